@@ -1,0 +1,35 @@
+"""The current record held against today's system."""
+
+from dagster import AssetsDefinition
+from gatecal.assets.keys import gate_key
+from gatecal.assets.session import Session
+from gatecal.assets.stage import Built, stage
+
+from gatecal.drift.summary import announce_failures, check_names, drift_checks, drift_inputs
+from gatecal.inspection import inspect_gate
+from gatecal.project import Project
+
+
+def drift(project: Project, gate: str) -> AssetsDefinition:
+    def build(session: Session) -> Built:
+        workspace = session.workspace
+        inspection = inspect_gate(workspace, gate)
+        checks = drift_checks(workspace, gate, inspection, thorough=True)
+        announce_failures(workspace, gate, inspection, checks)
+        metadata = {
+            "state": inspection.state,
+            "record": inspection.record["id"] if inspection.record else None,
+            "looked_at": inspection.looked_at,
+            "failed": ", ".join(check.name for check in checks if not check.passed) or "none",
+        }
+        return Built(drift_inputs(workspace, gate, inspection), metadata, checks)
+
+    return stage(
+        gate_key(gate, "drift"),
+        "Whether the current record still holds: against the live system, today's pool, traffic and audits.",
+        build,
+        gates=[],
+        deps=[gate_key(gate, "record")],
+        checks=check_names(project.gates[gate]),
+        blocking=False,
+    )

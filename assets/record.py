@@ -1,0 +1,49 @@
+"""The calibration record, which becomes current only when its blocking checks pass."""
+
+from typing import Any
+
+from dagster import AssetsDefinition, MetadataValue
+from gatecal.assets.keys import gate_key
+from gatecal.assets.session import Session
+from gatecal.assets.stage import Built, stage
+
+from gatecal.calibration.checks import record_check_names
+from gatecal.calibration.wording import promise
+from gatecal.errors import FindingError
+from gatecal.project import Project
+from gatecal.promotion import Offer, build_record, offer
+from gatecal.report.histogram import histogram_markdown
+
+
+def record(project: Project, gate: str) -> AssetsDefinition:
+    def build(session: Session) -> Built:
+        made = build_record(session.workspace, gate, session.run)
+        offered = session.offers[gate] = offer(session.workspace, gate, made, session.run)
+        if offered.refusal:
+            raise FindingError(offered.refusal, offered.checks)
+        return Built(made["id"], _metadata(session, offered), offered.checks)
+
+    return stage(
+        gate_key(gate, "record"),
+        "The two cuts, their error rates with bounds, and the conditions under which they hold.",
+        build,
+        gates=[gate],
+        deps=[gate_key(gate, "second_stage" if project.gates[gate].second_stage else "scores")],
+        checks=record_check_names(project.settings(gate).model_dump()),
+        kind="json",
+    )
+
+
+def _metadata(session: Session, offered: Offer) -> dict[str, Any]:
+    made = offered.record
+    return {
+        "record": made["id"],
+        "result": offered.result,
+        "promise": promise(made),
+        **{
+            name: made[name] for name in ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
+        },
+        **{name: made["operating_point"][name] for name in ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")},
+        "histogram": MetadataValue.md(histogram_markdown(made)),
+        "path": str(session.workspace.store.gate(made["gate"]).path(made["id"])),
+    }

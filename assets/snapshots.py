@@ -1,0 +1,45 @@
+"""Snapshots of labelled rows and of pools, checked by Great Expectations."""
+
+from dagster import AssetsDefinition
+from gatecal.assets.keys import gate_key, pool_key
+from gatecal.assets.stage import Built, stage
+
+from gatecal.errors import Check
+from gatecal.project import Project
+from gatecal.stages.snapshots import Intake
+
+
+def labelled_snapshot(project: Project, gate: str) -> AssetsDefinition:
+    return stage(
+        gate_key(gate, "labels"),
+        "An immutable, validated copy of the gate's labelled rows, keyed by their content.",
+        lambda session: _snapshot(session.workspace.labels(gate)),
+        gates=[gate],
+        checks=project.labels_table(gate).checks,
+        kind="parquet",
+    )
+
+
+def pool_snapshot(project: Project, pool: str, gates: list[str]) -> AssetsDefinition:
+    return stage(
+        pool_key(pool, "snapshot"),
+        "An immutable, validated copy of the pool's items, keyed by their content.",
+        lambda session: _snapshot(session.workspace.pool(pool)),
+        gates=gates,
+        checks=project.pool_table(pool).checks,
+        kind="parquet",
+    )
+
+
+def _snapshot(intake: Intake) -> Built:
+    rows, source = intake.snapshot()
+    counts = {name: rows.meta[name] for name in ("positives", "negatives", "other") if name in rows.meta}
+    metadata = {
+        "dagster/row_count": rows.meta["rows"],
+        **counts,
+        "columns": ", ".join(rows.meta["roles"]),
+        "files": source.meta["files"][:20],
+        "path": str(rows.folder),
+    }
+    # A table is stored only once it has passed them all.
+    return Built(rows.key, metadata, [Check(name, True, "", blocking=True) for name in intake.spec.checks])

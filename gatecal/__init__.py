@@ -1,0 +1,1 @@
+"""Similarity thresholds with guaranteed error rates."""

@@ -1,0 +1,3 @@
+from gatecal.cli import main
+
+main()

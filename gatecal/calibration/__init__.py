@@ -1,0 +1,1 @@
+"""From scored rows to the figures of a record. No I/O."""

@@ -1,0 +1,127 @@
+"""What must hold, and what should, before a record is served."""
+
+from gatecal.calibration.wording import labels_short
+from gatecal.digests import Json
+from gatecal.errors import Check
+from gatecal.stats.names import USES_BETA
+
+ROW_CHECKS = {"conflicting": "labels_agree", "in_pool": "held_out"}
+
+_MOST_LEFT_OUT = 0.05
+_LEAST_HARDNESS = 0.6
+
+
+def row_checks(kind: str, excluded: Json, kept: int, places: Json) -> list[Check]:
+    """Conflicts and queries that are in the pool warn, and block above 5% of the rows. `places` names the rows."""
+    total = kept + sum(excluded[reason] for reason in ("repeated", "conflicting", "in_pool"))
+    problems = {
+        "conflicting": "have both labels, and are left out ({}). Decide which label is right.",
+        "in_pool": 'are queries that are in the pool, and are left out ({}). Remove them, or set in_pool = "mask".',
+    }
+    checks = []
+    for reason in reasons_checked(kind):
+        count, blocking = excluded[reason], excluded[reason] > _MOST_LEFT_OUT * total
+        message = f"{count:,} of {total:,} rows {problems[reason].format(places.get(reason))}" if count else ""
+        checks.append(Check(ROW_CHECKS[reason], count == 0, message + " Over 5% blocks the gate." * blocking, blocking))
+    return checks
+
+
+def reasons_checked(kind: str) -> list[str]:
+    return {"pool": ["conflicting", "in_pool"], "pair": ["conflicting"]}.get(kind, [])
+
+
+def record_checks(record: Json, require_certified: bool) -> list[Check]:
+    """Each check that applies to the record. A failed blocking one keeps it from being promoted."""
+    problems = {
+        "informative": _uninformative(record),
+        "certified": _provisional(record, require_certified),
+        "texts_fit_the_model": _truncated(record),
+        "negatives_are_hard": _easy_negatives(record),
+        "slices_meet_target": _broken_slices(record),
+        "second_stage_helps": _idle_second_stage(record),
+        "temperature_is_settled": _unsettled_temperature(record),
+    }
+    blocking = {"informative", *(["certified"] if require_certified else [])}
+    return [
+        Check(name, problems[name] is None, problems[name] or "", name in blocking)
+        for name in record_check_names(record["settings"])
+    ]
+
+
+def record_check_names(settings: Json) -> list[str]:
+    applies = {
+        "informative": True,
+        "certified": True,
+        "texts_fit_the_model": settings["kind"] != "scores",
+        "negatives_are_hard": settings["kind"] == "pair",
+        "slices_meet_target": True,
+        "second_stage_helps": settings["second_stage"] is not None,
+        "temperature_is_settled": settings["statistic"] in (*USES_BETA, "auto") and settings["beta"] == "auto",
+    }
+    return [name for name in applies if applies[name]]
+
+
+def _uninformative(record: Json) -> str | None:
+    if record["verdict"] != "uninformative":
+        return None
+    low, high = record["auc_interval"]
+    found = f"The score is uninformative: AUC {record['auc']:.3f}, 95% interval {low:.3f} to {high:.3f}."
+    if high >= 0.5:
+        return f"{found} No threshold on it separates the classes. Try another model or statistic, or label more rows."
+    flag = "drop" if record["lower_is_better"] else "set"
+    remedy = f"{flag} lower_is_better (--lower-is-better), or " if record["kind"] == "scores" else ""
+    return f"{found} The direction looks reversed: {remedy}check which label is the positive one."
+
+
+def _provisional(record: Json, required: bool) -> str | None:
+    if record["verdict"] != "provisional":
+        return None
+    return f"The targets are not certified. {labels_short(record)}" + " require_certified is set." * required
+
+
+def _truncated(record: Json) -> str | None:
+    count = record["tallies"]["truncated"]
+    effect = (
+        "They are calibrated on and accepted"
+        if record["settings"]["allow_truncated"]
+        else "`apply` never accepts such rows"
+    )
+    return f"The model truncated a text in {count:,} rows, whose scores ignore its end. {effect}." if count else None
+
+
+def _easy_negatives(record: Json) -> str | None:
+    hardness = record["negatives_hardness"]
+    if hardness is None or (hardness["auc"] >= _LEAST_HARDNESS and hardness["auc_interval"][0] > 0.5):
+        return None
+    return (
+        f"The negatives are no harder than randomly re-paired texts (AUC {hardness['auc']:.2f} between the two). "
+        "Easy negatives flatter a gate: `gatecal mine` proposes harder ones."
+    )
+
+
+def _broken_slices(record: Json) -> str | None:
+    broken = [
+        f"{name} ({', '.join(_rate_there(entry, rate) for rate in entry['breaks'])})"
+        for name, entry in record["slices"].items()
+        if entry["breaks"] and not entry["served"]
+    ]
+    remedy = "Label more rows there" if record["settings"]["per_slice"] else "Set per_slice = true"
+    return f"The global cuts break the target in slice {'; '.join(broken[:5])}. {remedy}." if broken else None
+
+
+def _rate_there(entry: Json, rate: str) -> str:
+    return "error rate" if rate == "error" else f"{rate.upper()} {entry[f'global_{rate}']:.1%}"
+
+
+def _idle_second_stage(record: Json) -> str | None:
+    if record["second_stage"] is None or record["second_stage"]["used"]:
+        return None
+    if record["selection"] is None:
+        return "There are too few labelled rows to fit a second stage, so it is not used. Label more rows."
+    return "The second stage does not help: it decides no more than the first alone, so it is not used."
+
+
+def _unsettled_temperature(record: Json) -> str | None:
+    if record["statistic"] not in USES_BETA or not record["attention"]["at_edge"]:
+        return None
+    return f"The derived temperature, {record['attention']['beta']:.3g}, is at the edge of its grid. Consider setting `beta`."

@@ -1,0 +1,92 @@
+"""What is chosen from labels before any cut is certified: the statistic and the second stage's band.
+
+The choices look at the design rows only, so the other rows are still a fresh sample for the cuts.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gatecal.arrays import Mask
+from gatecal.calibration.evidence import Evidence
+from gatecal.config import Settings
+from gatecal.decision import Cuts, SecondCuts
+from gatecal.digests import Json
+from gatecal.stats.cuts import Band, Goal, fit_band
+from gatecal.stats.separation import Separation
+from gatecal.stats.two_stage import first_band, fit_two_stage
+
+_LEAST_OF_EACH_CLASS = 10
+_LEAST_GAIN = 0.02
+
+
+def goal_of(settings: Settings) -> Goal:
+    target = settings.target
+    far = target.far / settings.growth_factor if settings.headroom and target.far else target.far
+    return Goal(far, target.frr, target.error, target.confidence, settings.empirical)
+
+
+@dataclass(frozen=True)
+class Plan:
+    goal: Goal
+    statistic: str | None
+    lower_is_better: bool
+    band: Band | None = None  # the first scores that go to the second stage, higher being better
+    is_split: bool = False
+    candidates: Json = field(default_factory=dict)
+
+    def classes(self, evidence: Evidence) -> Separation:
+        return evidence.classes(self.statistic, self.lower_is_better)
+
+    def sends(self, evidence: Evidence) -> Mask:
+        second = SecondCuts(*self._in_users_units(self.band), None, None) if self.band else None
+        return np.asarray(Cuts(0, 0, self.lower_is_better, second).sends(evidence.scores(self.statistic)))
+
+    def fit(self, evidence: Evidence) -> tuple[Cuts, bool]:
+        """The cuts for these rows, and whether an error target passed its first test."""
+        scores = evidence.scores(self.statistic) * (-1 if self.lower_is_better else 1)
+        wrong, second = evidence.mask("wrong_answer"), None
+        if self.band is None or evidence.second_scores is None:
+            band = fit_band(self.classes(evidence), self.goal, scores[wrong])
+        else:
+            band, low, high = fit_two_stage(
+                scores, evidence.second_scores, evidence.is_positive, wrong, self.band, self.goal
+            )
+            second = SecondCuts(*self._in_users_units(self.band), low, high)
+        return Cuts(*self._in_users_units(band), self.lower_is_better, second), band.error_tested
+
+    def merit(self, design: Evidence) -> float:
+        """How much the plan decides on the design rows, at their observed rates: coverage for an error target."""
+        cuts, _ = replace(self, goal=self.goal._replace(empirical=True)).fit(design)
+        outcome = design.outcome(cuts, self.statistic)
+        return outcome.accepted / outcome.rows if self.goal.error else 1 - outcome.undecided
+
+    def second_stage_helps(self, design: Evidence) -> bool:
+        if self.band is None or design.second_scores is None:
+            return False
+        inside = Separation.of(design.second_scores, design.is_positive)
+        informative = inside.has_both and inside.auc().low > 0.5
+        return informative and self.merit(design) >= replace(self, band=None).merit(design) + _LEAST_GAIN
+
+    def _in_users_units(self, band: Band) -> tuple[float, float]:
+        return (-band.t_high, -band.t_low) if self.lower_is_better else (band.t_low, band.t_high)
+
+
+def make_plan(evidence: Evidence, settings: Settings) -> Plan:
+    names = evidence.meta["statistics"]
+    plan, design = Plan(goal_of(settings), names[0], settings.is_distance), evidence.where(evidence.mask("design"))
+    if not (len(names) > 1 or settings.second_stage):
+        return plan
+    parts = [plan.classes(part) for part in (design, evidence.where(~evidence.mask("design")))]
+    if min(len(side) for part in parts for side in (part.positives, part.negatives)) < _LEAST_OF_EACH_CLASS:
+        return plan
+    if len(names) > 1:
+        options = {name: replace(plan, statistic=name) for name in names}
+        candidates = {
+            name: {"merit": p.merit(design), "auc": p.classes(design).auc().value} for name, p in options.items()
+        }
+        best = max(names, key=lambda name: (candidates[name]["merit"], candidates[name]["auc"]))
+        plan = replace(options[best], candidates=candidates)
+    return replace(
+        plan, is_split=True, band=first_band(plan.classes(design), plan.goal) if settings.second_stage else None
+    )

@@ -1,0 +1,56 @@
+"""A record on the terminal."""
+
+from itertools import groupby
+
+from gatecal.calibration import wording
+from gatecal.cli.terminal import paragraph, say, table
+from gatecal.digests import Json
+from gatecal.report.histogram import bins
+
+_HEIGHT = 6
+_MOST_ROWS = 12
+_VERDICT_COLOURS = {"certified": "green", "provisional": "yellow", "uninformative": "red"}
+_BARS = {
+    (True, False): ("█", "blue"),
+    (False, True): ("░", "red"),
+    (True, True): ("▒", "magenta"),
+    (False, False): (" ", None),
+}
+
+
+def print_record(record: Json, standing: str = "") -> None:
+    say(f"{record['gate']}: ", bold=True, end="")
+    say(record["verdict"], _VERDICT_COLOURS[record["verdict"]], bold=True, end="")
+    say(f"  (record {record['id']}{', ' + standing if standing else ''})\n")
+    _print_histogram(record)
+    for action, rule in wording.rules(record).items():
+        paragraph(rule, action)
+    say()
+    paragraph(wording.promise(record), "promise")
+    for label, text in wording.facts(record).items():
+        paragraph(text, label)
+    for header, rows in (wording.slice_table(record), wording.negative_table(record)):
+        if rows:
+            say()
+            table(header, rows[:_MOST_ROWS])
+            if len(rows) > _MOST_ROWS:
+                paragraph(f"and {len(rows) - _MOST_ROWS:,} more: see --json")
+
+
+def _print_histogram(record: Json) -> None:
+    shares, histogram = bins(record), record["histogram"]
+    legend = {
+        _HEIGHT - 1: f"█ {record['positive_set']['n']:,} positives",
+        _HEIGHT - 2: f"░ {record['negative_set']['n']:,} negatives",
+        _HEIGHT - 3: "▒ both",
+    }
+    for level in reversed(range(_HEIGHT)):
+        say("  ", end="")
+        for positive, negative in zip(shares.positives, shares.negatives, strict=True):
+            say(*_BARS[positive * _HEIGHT > level + 0.25, negative * _HEIGHT > level + 0.25], end="")
+        say(f"   {legend.get(level, '')}".rstrip())
+    zones = [(action, len(list(cells))) for action, cells in groupby(shares.actions)]
+    say("  " + "".join(("═" if action == "escalate" else "─") * width for action, width in zones))
+    say("  " + "".join((action if len(action) < width else "").center(width) for action, width in zones).rstrip())
+    low, high = f"{histogram['low']:.3g}", f"{histogram['high']:.3g}"
+    say(f"  {low}{high.rjust(len(shares.actions) - len(low))}\n")

@@ -1,0 +1,1 @@
+"""Whether a record still does what it promised."""

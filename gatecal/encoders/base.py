@@ -1,0 +1,16 @@
+"""What every encoder offers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from gatecal.arrays import Floats, Mask
+
+
+class Encoded(NamedTuple):
+    vectors: Floats  # float32, a row for each text
+    truncated: Mask
+
+
+class Encoder(Protocol):
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        """Embed the texts as they are; any prefix is already in them."""

@@ -1,0 +1,109 @@
+"""The default encoder: ONNX Runtime on the CPU."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+from gatecal.arrays import Floats
+from gatecal.config import Model
+from gatecal.encoders.base import Encoded
+from gatecal.encoders.hub import read_setting
+from gatecal.errors import InputError
+from gatecal.stats.similarity import unit
+
+_BATCH_TOKENS = 512
+
+_POOLINGS: dict[str, Callable[[Floats], Floats]] = {
+    "mean": lambda tokens: tokens.mean(axis=1, dtype=np.float64),
+    "cls": lambda tokens: tokens[:, 0],
+    "max": lambda tokens: tokens.max(axis=1),
+    "last": lambda tokens: tokens[:, -1],
+}
+_POOLING_NAMES = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "lasttoken": "last"}
+
+# The default model's ONNX export leaves out the file in which its makers set this limit.
+_LIMITS_OF_ORIGINALS = {"sentence-transformers/all-MiniLM-L6-v2": 256}
+
+
+class OnnxEncoder:
+    """Batches hold texts of equal token length. That needs no padding, and gives the same bits in any batch."""
+
+    def __init__(self, model: Model, folder: Path, threads: int | None = None) -> None:
+        weights = [path for path in (folder / "onnx" / "model.onnx", folder / "model.onnx") if path.exists()]
+        if not weights or not (folder / "tokenizer.json").exists():
+            raise InputError(
+                f"The model '{model.name}' has no model.onnx with a tokenizer.json. "
+                'Name an ONNX export of it, or set backend = "sentence-transformers".'
+            )
+        listed = read_setting(folder / "modules.json")
+        modules = {module["type"].rpartition(".")[2]: module["path"] for module in listed}
+        if extra := set(modules) - {"Transformer", "Pooling", "Normalize"}:
+            raise InputError(f"'{model.name}' has a {min(extra)} layer. Set backend = \"sentence-transformers\".")
+        self.pool = _POOLINGS[model.pooling or _own_pooling(folder / modules.get("Pooling", "1_Pooling"))]
+        self.normalize = ("Normalize" in modules or not modules) if model.normalize is None else model.normalize
+        self.lower_case = read_setting(folder / "sentence_bert_config.json").get("do_lower_case", False)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(_token_limit(model, folder))
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # a batch for each core scales better than all cores on one batch
+        options.log_severity_level = 3
+        self.session = onnxruntime.InferenceSession(weights[0], options, providers=["CPUExecutionProvider"])
+        self.threads = threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        encodings = self.tokenizer.encode_batch([text.lower() if self.lower_case else text for text in texts])
+        by_length = defaultdict(list)
+        for row, encoding in enumerate(encodings):
+            by_length[len(encoding)].append(row)
+        batches = []
+        for length, rows in sorted(by_length.items(), reverse=True):
+            size = max(_BATCH_TOKENS // length, 1)
+            batches += [rows[start : start + size] for start in range(0, len(rows), size)]
+        with ThreadPoolExecutor(self.threads) as workers:
+            parts = list(workers.map(self._run, ([encodings[row].ids for row in rows] for rows in batches)))
+        vectors = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
+        return Encoded(vectors, np.array([bool(encoding.overflowing) for encoding in encodings]))
+
+    def _run(self, tokens: list[list[int]]) -> Floats:
+        ids = np.array(tokens, dtype=np.int64)
+        offered = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": np.ones_like(ids).cumsum(axis=1) - 1,
+        }
+        output = self.session.run(None, {wanted.name: offered[wanted.name] for wanted in self.session.get_inputs()})[0]
+        vectors = self.pool(output) if output.ndim == 3 else output
+        return np.asarray(unit(vectors) if self.normalize else vectors, dtype=np.float32)
+
+
+def _own_pooling(folder: Path) -> str:
+    config = read_setting(folder / "config.json")
+    flagged = [
+        key.removeprefix("pooling_mode_") for key, on in config.items() if key.startswith("pooling_mode_") and on
+    ]
+    modes = [_POOLING_NAMES.get(mode, mode) for mode in flagged or [str(config.get("pooling_mode", "mean"))]]
+    if len(modes) > 1 or modes[0] not in _POOLINGS:
+        raise InputError(f'The model pools by {" and ".join(modes)}. Set backend = "sentence-transformers".')
+    return modes[0]
+
+
+def _token_limit(model: Model, folder: Path) -> int:
+    config = read_setting(folder / "config.json")
+    positions = config.get("max_position_embeddings", 512)
+    if model.max_tokens and model.max_tokens > positions:
+        raise InputError(f"'{model.name}' takes at most {positions} tokens. Lower max_tokens.")
+    return int(
+        model.max_tokens
+        or read_setting(folder / "sentence_bert_config.json").get("max_seq_length")
+        or _LIMITS_OF_ORIGINALS.get(config.get("_name_or_path"))
+        or min(read_setting(folder / "tokenizer_config.json").get("model_max_length", positions), positions)
+    )

@@ -1,0 +1,68 @@
+"""A gate's current record held against the project as it is today."""
+
+from dataclasses import dataclass
+
+from gatecal.digests import Json, digest
+from gatecal.staleness import Live, stale_reasons
+from gatecal.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Inspection:
+    record: Json | None
+    reasons: dict[str, str]
+    inputs: str  # changes whenever a recalibration could give another record
+    looked_at: str
+    notes: list[str]
+    held: bool  # someone chose this record by hand, and no input has changed since
+
+    @property
+    def state(self) -> str:
+        return "missing" if self.record is None else "stale" if self.reasons else "fresh"
+
+
+def live_state(workspace: Workspace, gate: str, record: Json | None) -> Live:
+    settings, config = workspace.project.settings(gate), workspace.project.pool_of(gate)
+    space, second, pool = workspace.gate_space(gate), workspace.second_space(gate), workspace.gate_pool(gate)
+    calibrated_pool = record["inputs"].get("pool") if record else None
+    return Live(
+        space_version=space.version if space else settings.declared_space,
+        second_model=second.version if second else None,
+        snapshot=settings.snapshot,
+        pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
+        rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool else None,
+        labels=workspace.labels(gate).summary["key"],
+        settings=settings.model_dump(),
+        churn=config.churn if config else 0.0,
+    )
+
+
+def reasons_against(workspace: Workspace, gate: str, record: Json) -> dict[str, str]:
+    return stale_reasons(record, live_state(workspace, gate, record))
+
+
+def inputs_digest(workspace: Workspace, gate: str) -> str:
+    pool = workspace.gate_pool(gate)
+    return digest(live_state(workspace, gate, None)._replace(churn=0.0), pool.summary["key"] if pool else None)
+
+
+def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
+    records = workspace.store.gate(gate)
+    history, record = records.history(), records.current()
+    live, inputs = live_state(workspace, gate, record), inputs_digest(workspace, gate)
+    seen = {
+        "model": live.space_version,
+        "pool size": live.pool_size,
+        "snapshot": live.snapshot,
+        "labels": str(live.labels)[:12],
+    }
+    return Inspection(
+        record=record,
+        reasons=stale_reasons(record, live) if record else {},
+        inputs=inputs,
+        looked_at=", ".join(f"{name} {value}" for name, value in seen.items() if value),
+        notes=[
+            space.note for space in (workspace.gate_space(gate), workspace.second_space(gate)) if space and space.note
+        ],
+        held=bool(history) and history[-1]["holds_for"] == inputs,
+    )

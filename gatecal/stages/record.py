@@ -1,0 +1,84 @@
+"""The calibration record: its figures, the conditions they hold under, and where they came from."""
+
+import pandas as pd
+
+from gatecal.calibration.checks import row_checks
+from gatecal.calibration.exclusions import REASON_NAMES
+from gatecal.calibration.figures import calibrate
+from gatecal.calibration.schema import validated
+from gatecal.digests import Json, code_hash, seal
+from gatecal.errors import Check, FindingError
+from gatecal.stages.engine import Engine
+from gatecal.stages.recipe import Recipe
+from gatecal.stages.scores import EXCLUDED_FILE, build_scores, load_evidence, score_inputs
+from gatecal.stages.second_stage import build_second_scores
+from gatecal.stages.snapshots import load_rows
+from gatecal.store import files
+from gatecal.store.artifacts import Artifact
+from gatecal.store.records import SCHEMA_VERSION, record_id
+from gatecal.tables.cells import OTHER
+from gatecal.tables.places import name_places, rows_by_file
+
+
+def check_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> list[Check]:
+    """The checks on left-out rows. A blocking failure raises, so that no later stage can go on without them."""
+    excluded = scores.meta["excluded"]
+    rows = excluded_rows(recipe, scores, source) if excluded["conflicting"] or excluded["in_pool"] else {}
+    places = {reason: name_places(rows[reason], excluded[reason]) for reason in rows}
+    checks = row_checks(recipe.settings.kind, excluded, scores.meta["rows"], places)
+    for check in checks:
+        if check.blocking:
+            raise FindingError(check.message, checks)
+    return checks
+
+
+def excluded_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> Json:
+    if not any(scores.meta["excluded"].values()):
+        return {}
+    places, left_out = load_rows(source), pd.read_parquet(scores.folder / EXCLUDED_FILE)
+    found = {name: places.take(left_out["position"][left_out["reason"] == code]) for code, name in REASON_NAMES.items()}
+    found["other_label"] = places[load_rows(recipe.labels, "label")["label"] == OTHER]
+    names = [file["path"] for file in source.meta["files"]]
+    return {reason: rows_by_file(rows, names) for reason, rows in found.items() if len(rows)}
+
+
+def record_inputs(engine: Engine, recipe: Recipe, source: Artifact) -> dict[str, Artifact]:
+    """Every artifact that the record comes from, built where it is missing."""
+    inputs = {**score_inputs(engine, recipe), "scores": build_scores(engine, recipe)}
+    check_rows(recipe, inputs["scores"], source)
+    if recipe.pool:
+        inputs["pool"] = recipe.pool
+    if recipe.second:
+        inputs["second_model"] = engine.model(recipe.second)
+    if recipe.settings.second_stage:
+        inputs["second_scores"] = build_second_scores(engine, recipe, inputs["scores"])
+    return inputs
+
+
+def make_record(gate: str, recipe: Recipe, inputs: dict[str, Artifact], source: Artifact, provenance: Json) -> Json:
+    settings, corpus = recipe.settings, recipe.pool or recipe.labels
+    record = calibrate(load_evidence(inputs["scores"], inputs.get("second_scores")), settings)
+    record["positive_set"]["source"] = ", ".join(file["path"] for file in source.meta["files"][:5])
+    record["negative_set"]["descriptor"] = settings.negatives
+    if record["second_stage"]:
+        second = recipe.second
+        record["second_stage"] |= {"model": second and second.name, "model_version": second and second.version}
+    record |= {
+        "schema_version": SCHEMA_VERSION,
+        "gate": gate,
+        "created_at": files.now(),
+        "space_version": recipe.space.version if recipe.space else settings.declared_space,
+        "corpus_snapshot": {"id": settings.snapshot or corpus.key[:12], "date": corpus.manifest["created_at"][:10]},
+        "pool_size": recipe.pool.meta["rows"] if recipe.pool else settings.declared_pool_size,
+        **settings.model_dump(include={"kind", "query_type", "metric", "escalation", "seed"}),
+        "settings": settings.model_dump(),
+        "code_hash": code_hash(),
+        "inputs": {name: artifact.key for name, artifact in inputs.items()},
+        "provenance": {
+            **provenance,
+            "labels_source": source.key,
+            "excluded_rows": excluded_rows(recipe, inputs["scores"], source),
+        },
+        "probes": inputs["model"].meta["probes"] if recipe.space else None,
+    }
+    return validated(seal({**record, "id": record_id(record)}))

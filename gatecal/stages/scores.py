@@ -1,0 +1,191 @@
+"""A score for each labelled row, with all else that a record is computed from."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.arrays import Floats, Mask, seeded
+from gatecal.calibration import exclusions
+from gatecal.calibration.evidence import DESIGN_SHARE, Evidence, score_column
+from gatecal.config import Settings
+from gatecal.digests import Json, digest
+from gatecal.errors import InputError
+from gatecal.pool.neighbours import MISSING, Hiding
+from gatecal.stages.embeddings import build_embeddings, open_embeddings, usable_rows
+from gatecal.stages.engine import Engine
+from gatecal.stages.index import PoolIndex
+from gatecal.stages.recipe import Recipe
+from gatecal.stages.snapshots import load_rows, save_rows
+from gatecal.stages.temperature import build_temperature
+from gatecal.stats.names import STATISTICS
+from gatecal.stats.similarity import pair_scores, unit
+from gatecal.store.artifacts import Artifact, Store
+
+EXCLUDED_FILE = "excluded.parquet"
+
+_SHAPES_SCORES = {"kind", "metric", "statistic", "k", "beta", "seed", "repeats", "in_pool"}
+_RANDOM_DIRECTIONS = 100
+_PAIRS_AT_ONCE = 4096
+
+
+def score_inputs(engine: Engine, recipe: Recipe) -> dict[str, Artifact]:
+    """The artifacts that the scores come from, built where they are missing."""
+    inputs = {"labels": recipe.labels}
+    if recipe.space:
+        inputs["model"] = engine.model(recipe.space)
+        inputs["label_embeddings"] = build_embeddings(engine, recipe.labels, recipe.space)
+    if recipe.settings.kind == "pool":
+        index = pool_index(engine, recipe)
+        inputs |= {"pool": index.pool, "pool_embeddings": index.embeddings, "index": index.artifact}
+        if recipe.settings.beta == "auto":
+            inputs["temperature"] = build_temperature(index)
+    return inputs
+
+
+def pool_index(engine: Engine, recipe: Recipe) -> PoolIndex:
+    assert recipe.pool and recipe.space
+    return PoolIndex(engine, recipe.pool, recipe.space, recipe.settings)
+
+
+def build_scores(engine: Engine, recipe: Recipe) -> Artifact:
+    settings, inputs = recipe.settings, score_inputs(engine, recipe)
+
+    def make(folder: Path) -> Json:
+        rows, in_pool = usable_rows(recipe.labels), None
+        scored = _carried_over(rows, settings)
+        meta: Json = {"statistics": [None], "random_directions": {}, "relabelled": 0, "masked": 0}
+        if settings.kind == "scores":
+            scored[score_column(None)] = rows["score"]
+        elif settings.kind == "pair":
+            meta |= _score_pairs(engine, recipe, scored)
+        else:
+            index = pool_index(engine, recipe)
+            in_pool = exclusions.find_in_pool(rows, index.items)
+            meta |= _score_queries(index, inputs, scored, in_pool if settings.in_pool == "mask" else None)
+        reasons = exclusions.reasons_to_exclude(rows, settings, in_pool)
+        kept = reasons == exclusions.KEPT
+        if in_pool:
+            meta["relabelled"] = _judge_answers(index, rows, scored, kept)
+        save_rows(scored[kept], folder)
+        save_rows(pd.DataFrame({"position": rows.index[~kept], "reason": reasons[~kept]}), folder, EXCLUDED_FILE)
+        excluded = {name: int((reasons == code).sum()) for code, name in exclusions.REASON_NAMES.items()}
+        return {
+            **meta,
+            "rows": int(kept.sum()),
+            "excluded": {**excluded, "other_label": recipe.labels.meta.get("other", 0)},
+        }
+
+    return engine.store.derive("scores", inputs, settings.model_dump(include=_SHAPES_SCORES), make)
+
+
+def load_evidence(scores: Artifact, second_scores: Artifact | None = None) -> Evidence:
+    rows = load_rows(scores)
+    if second_scores:
+        rows["second_score"] = load_rows(second_scores)["second_score"]
+    return Evidence(rows, scores.meta)
+
+
+def record_evidence(store: Store, record: Json) -> Evidence:
+    """The scored rows that a record was computed from."""
+    inputs = record["inputs"]
+    return load_evidence(*(store.input(name, inputs[name]) for name in ("scores", "second_scores") if name in inputs))
+
+
+def _carried_over(rows: Any, settings: Settings) -> Any:
+    scored = rows[[role for role in ("label", "slice", "negative_type") if role in rows]].assign(position=rows.index)
+    # Drawn before any row is left out, so that the split stays the same when the pool changes.
+    design = seeded(settings.seed, "split").random_sample(len(rows)) < DESIGN_SHARE
+    return scored.assign(design=design, truncated=False, wrong_answer=False)
+
+
+def _score_pairs(engine: Engine, recipe: Recipe, scored: Any) -> Json:
+    assert recipe.space and recipe.settings.metric
+    (left, right), scored["truncated"] = open_embeddings(engine, recipe.labels, recipe.space)
+    metric, random = recipe.settings.metric, seeded(recipe.settings.seed, "re-pairing")
+    parts = np.array_split(np.arange(len(left)), len(left) // _PAIRS_AT_ONCE + 1)
+    order = random.permutation(len(left))
+    stranger = np.roll(order, 1)[np.argsort(order)]  # another row for each row
+    scored[score_column(None)] = np.concatenate([pair_scores(left[part], right[part], metric) for part in parts])
+    scored["re_paired"] = np.concatenate([pair_scores(left[part], right[stranger[part]], metric) for part in parts])
+    directions = _random_directions(left[order[:_RANDOM_DIRECTIONS]], recipe.settings.seed)
+    floor = pair_scores(directions, right[np.resize(order, _RANDOM_DIRECTIONS)], metric)
+    return {"random_directions": {score_column(None): _summary(floor)}}
+
+
+def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, hiding: Hiding | None) -> Json:
+    settings, count = index.settings, len(scored)
+    (vectors,), scored["truncated"] = open_embeddings(index.engine, inputs["labels"], index.space)
+    queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
+    masked = int((hiding.query_groups >= 0).sum()) if hiding else 0
+    if hiding:
+        hiding = hiding._replace(query_groups=np.pad(hiding.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
+    search = [
+        inputs["label_embeddings"].key,
+        settings.model_dump(include={"metric", "k", "seed", "in_pool"}),
+        index.pool.meta["roles"],
+    ]
+    by_size = index.nearest_by_fraction(
+        queries, hiding, index.engine.store.root / "cache" / "neighbours" / digest(search)
+    )
+    size = len(index.vectors)
+    given = {"beta": settings.beta, "description_length": None, "items": 0, "at_edge": False}
+    temperature = inputs["temperature"].meta if "temperature" in inputs else given
+    names, floors = _statistics(settings, index.answers is not None), {}
+    for name in names:
+        values = {items: index.statistic(name, queries, near, temperature["beta"]) for items, near in by_size.items()}
+        for items in values:
+            scored[score_column(name, None if items == size else items)] = values[items][:count]
+        floors[score_column(name)] = _summary(values[size][count:])
+    scored["nearest"] = by_size[size].ids[:count, 0]
+    return {
+        "statistics": names,
+        "random_directions": floors,
+        "pool_sizes": list(by_size),
+        "attention": {**temperature, "k": min(settings.k, size)},
+        "masked": masked,
+    }
+
+
+def _statistics(settings: Settings, has_answers: bool) -> list[str]:
+    if settings.statistic == "support" and not has_answers:
+        raise InputError("The support statistic needs an `answer` column in the pool. Add one, or choose another.")
+    if settings.statistic != "auto":
+        return [settings.statistic]
+    return [name for name in STATISTICS if name != "settled" and (name != "support" or has_answers)]
+
+
+def _judge_answers(index: PoolIndex, rows: Any, scored: Any, kept: Mask) -> int:
+    """Mark wrong top answers, and turn the negatives that the pool can now answer into positives. Counts those."""
+    if not {"answer", "label"} <= set(rows) or "answer" not in index.items:
+        return 0
+    scored["has_answer"] = has_answer = (rows["answer"] != "").to_numpy()
+    answerable = (
+        has_answer & (rows["label"] == 0).to_numpy() & rows["answer"].isin(index.items["answer"].unique()).to_numpy()
+    )
+    scored.loc[answerable, "label"] = 1
+    top = index.items["answer"].take(scored["nearest"]).to_numpy()
+    differs = (top != rows["answer"].to_numpy()) | (scored["nearest"] == MISSING)
+    scored["wrong_answer"] = (scored["label"] == 1) & has_answer & differs
+    return int((answerable & kept).sum())
+
+
+def _random_directions(like: Floats, seed: int) -> Floats:
+    """Vectors with no meaning, as long as the real ones."""
+    directions = unit(seeded(seed, "directions").standard_normal((_RANDOM_DIRECTIONS, like.shape[1])))
+    return np.asarray(directions * np.linalg.norm(like.astype(np.float64), axis=1).mean(), dtype=np.float32)
+
+
+def _summary(values: Floats) -> Json | None:
+    values = values[np.isfinite(values)]
+    return {"mean": float(values.mean()), "sd": float(values.std())} if len(values) else None
+
+
+def rows_behind(recipe: Recipe, evidence: Evidence) -> Any:
+    """The snapshot's row for each scored row, with the text of a query's nearest item."""
+    rows = load_rows(recipe.labels).take(evidence.rows["position"]).reset_index(drop=True)
+    if "nearest" in evidence.rows and recipe.pool and "text" in recipe.pool.meta["roles"]:
+        nearest = evidence.rows["nearest"].to_numpy()
+        rows["nearest"] = np.where(nearest == MISSING, "", load_rows(recipe.pool, "text")["text"].take(nearest))
+    return rows

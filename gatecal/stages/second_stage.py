@@ -1,0 +1,53 @@
+"""The second stage's scores, for the rows that the first stage escalates and no others."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.arrays import Floats, Mask
+from gatecal.calibration.plan import make_plan
+from gatecal.digests import Json
+from gatecal.encoders.space import Space
+from gatecal.errors import InputError
+from gatecal.stages.engine import Engine
+from gatecal.stages.recipe import Recipe
+from gatecal.stages.scores import load_evidence, rows_behind
+from gatecal.stages.snapshots import save_rows
+from gatecal.store.artifacts import Artifact
+
+_SHAPES_THE_BAND = {"target", "empirical", "headroom", "growth_factor", "lower_is_better"}
+
+
+def build_second_scores(engine: Engine, recipe: Recipe, scores: Artifact) -> Artifact:
+    def make(folder: Path) -> Json:
+        evidence = load_evidence(scores)
+        plan = make_plan(evidence, recipe.settings)
+        sent = plan.sends(evidence)
+        second, _ = second_opinions(engine, recipe.second, rows_behind(recipe, evidence), sent)
+        save_rows(pd.DataFrame({"second_score": second}), folder)
+        return {"rows": len(sent), "sent": int(sent.sum())}
+
+    inputs = {"scores": scores, **({"second_model": engine.model(recipe.second)} if recipe.second else {})}
+    return engine.store.derive("scores", inputs, recipe.settings.model_dump(include=_SHAPES_THE_BAND), make)
+
+
+def second_opinions(
+    engine: Engine, second: Space | None, rows: Any, sent: Mask, cached: bool = True
+) -> tuple[Floats, Mask]:
+    """The second score of the rows that are sent, NaN for the others; and which the second model truncated."""
+    scores, truncated = np.full(len(rows), np.nan), np.zeros(len(rows), dtype=bool)
+    if second is None:
+        scores[sent] = rows["second_score"][sent] if "second_score" in rows else np.nan
+    elif sent.any():
+        roles = ["text_a", "text_b"] if "text_a" in rows else ["text", "nearest"]
+        if not set(roles) <= set(rows):
+            raise InputError(
+                "A cross-encoder needs texts beside the vectors. Add them, or use a second-stage `column`."
+            )
+        pairs = [json.dumps(pair) for pair in rows.loc[sent, roles].to_numpy().tolist()]
+        encoded = engine.embed_all(second, pairs, cached)
+        scores[sent], truncated[sent] = encoded.vectors[:, 0], encoded.truncated
+    return np.where(np.isfinite(scores), scores, np.nan), truncated

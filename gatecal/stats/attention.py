@@ -1,0 +1,101 @@
+"""What a query's nearest items say about it, and the temperature at which to weigh them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gatecal.arrays import Floats, Ints
+from gatecal.stats.similarity import closeness, unit
+
+BETA_GRID = np.geomspace(0.5, 200, 81)
+
+_SETTLE_STEPS = 10
+_TINY = 1e-12
+
+
+class Neighbourhood(NamedTuple):
+    """A row for each query, nearest item first. A missing neighbour has a similarity of minus infinity."""
+
+    similarities: Floats
+    answers: Ints | None = None
+    queries: Floats | None = None
+    vectors: Floats | None = None
+
+
+def weights(similarities: Floats, beta: float) -> Floats:
+    with np.errstate(invalid="ignore"):
+        raised = np.exp(beta * (similarities - similarities.max(axis=1, keepdims=True)))
+    return np.asarray(raised / raised.sum(axis=1, keepdims=True))
+
+
+def statistic(name: str, near: Neighbourhood, beta: float) -> Floats:
+    """One value for each query; NaN for a query that has no neighbour."""
+    top = np.where(np.isfinite(near.similarities[:, 0]), near.similarities[:, 0], np.nan)
+    if name == "top1":
+        return top
+    compute = {
+        "first_contact": _first_contact,
+        "entropy": _entropy,
+        "ratio": _ratio,
+        "support": _support,
+        "settled": _settled,
+    }[name]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(np.isnan(top), np.nan, compute(near, beta))
+
+
+def _blend(w: Floats, vectors: Floats) -> Floats:
+    return np.asarray((w[:, :, None] * vectors).sum(axis=1))
+
+
+def _first_contact(near: Neighbourhood, beta: float) -> Floats:
+    assert near.queries is not None and near.vectors is not None
+    return closeness(near.queries, _blend(weights(near.similarities, beta), unit(near.vectors)), "cosine")
+
+
+def _entropy(near: Neighbourhood, beta: float) -> Floats:
+    w, found = weights(near.similarities, beta), np.isfinite(near.similarities).sum(axis=1)
+    entropy = -np.where(w > 0, w * np.log(w), 0.0).sum(axis=1)
+    return np.where(found > 1, 1 - entropy / np.log(found), 0.0)
+
+
+def _ratio(near: Neighbourhood, _beta: float) -> Floats:
+    s = near.similarities
+    found = np.isfinite(s)
+    other = found & (np.arange(s.shape[1]) > 0 if near.answers is None else near.answers != near.answers[:, :1])
+    rival = np.where(other.any(axis=1), other.argmax(axis=1), found.sum(axis=1) - 1)
+    room = 1 - s[np.arange(len(s)), rival]
+    return np.where(room > _TINY, 1 - (1 - s[:, 0]) / room, 0.0)
+
+
+def _support(near: Neighbourhood, beta: float) -> Floats:
+    assert near.answers is not None
+    w = weights(near.similarities, beta)
+    return np.asarray(near.similarities[:, 0] * (w * (near.answers == near.answers[:, :1])).sum(axis=1))
+
+
+def _settled(near: Neighbourhood, beta: float) -> Floats:
+    assert near.queries is not None and near.vectors is not None
+    vectors, found = unit(near.vectors), np.isfinite(near.similarities)
+    state = previous = unit(near.queries)
+    for _ in range(_SETTLE_STEPS):
+        similarities = np.where(found, np.vecdot(vectors, state[:, None, :]), -np.inf)
+        previous, state = state, unit(_blend(weights(similarities, beta), vectors))
+    return closeness(previous, state, "cosine")
+
+
+def answer_lengths(similarities: Floats, own_answer: Floats) -> Floats:
+    """For each β of the grid, the nats needed to name the items' answers from their neighbours."""
+    shares = [(weights(similarities, beta) * own_answer).sum(axis=1) for beta in BETA_GRID]
+    return np.asarray(-np.log(np.maximum(shares, _TINY)).sum(axis=1))
+
+
+def residual_lengths(similarities: Floats, neighbours: Floats) -> Floats:
+    """For each β of the grid, the nats needed to rebuild the items' unit vectors from their neighbours."""
+    vectors = unit(neighbours)
+    dimensions = vectors.shape[-1]
+    w = np.stack([weights(similarities, beta) for beta in BETA_GRID], axis=1)
+    # |x - Σ w K|² expanded, so that the vectors are touched once and not once for each β.
+    squared = 1 - 2 * np.vecdot(w, similarities[:, None, :]) + np.vecdot(w @ (vectors @ vectors.mT), w)
+    variance = np.maximum(squared / dimensions, _TINY)
+    return np.asarray(dimensions / 2 * np.log(2 * np.pi * np.e * variance).sum(axis=0))

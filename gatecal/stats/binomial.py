@@ -1,0 +1,51 @@
+"""Exact statements about a rate, from a count of errors among independent rows."""
+
+import math
+from bisect import bisect_left
+
+from scipy import special
+
+
+def cdf(errors: int, rows: int, rate: float) -> float:
+    """The chance of at most this many errors."""
+    return 1.0 if errors >= rows else float(special.betaincc(errors + 1, rows - errors, rate))
+
+
+def upper_bound(errors: int, rows: int, confidence: float) -> float:
+    """The one-sided Clopper-Pearson bound."""
+    return 1.0 if errors >= rows else float(special.betaincinv(errors + 1, rows - errors, confidence))
+
+
+def certifies(errors: int, rows: int, rate: float, confidence: float) -> bool:
+    return cdf(errors, rows, rate) <= 1 - confidence
+
+
+def allowed_errors(rows: int, rate: float, confidence: float, empirical: bool = False) -> int:
+    """The most errors that still certify the rate; 0 where even none would not."""
+    if empirical:
+        return min(math.floor(rate * rows + 1e-9), rows - 1)  # 0.29 * 100 is 28.999...
+    return max(bisect_left(range(rows), True, key=lambda errors: not certifies(errors, rows, rate, confidence)) - 1, 0)
+
+
+def rows_needed(errors: int, rate: float, confidence: float) -> int:
+    """The fewest rows among which this many errors certify the rate."""
+    return bisect_left(range(2**53), True, key=lambda rows: certifies(errors, rows, rate, confidence))
+
+
+def excess_p_value(errors: int, rows: int, rate: float) -> float:
+    """The chance of at least this many errors if the rate is met."""
+    return 1.0 if errors == 0 else float(special.betainc(errors, rows - errors + 1, rate))
+
+
+def excess_at_any_look(errors: int, rows: int, rate: float, false_alarms: float) -> bool:
+    """Whether a growing sample shows the rate exceeded.
+
+    The likelihood ratio against the rate, averaged over all higher rates, is a supermartingale while the rate is
+    met. By Ville's inequality it ever reaches 1 / false_alarms with at most that chance, however often it is read.
+    """
+    if errors <= rate * rows:
+        return False
+    a, b = errors + 1, rows - errors + 1
+    log_mixture = special.betaln(a, b) + math.log(special.betaincc(a, b, rate)) - math.log1p(-rate)
+    log_null = errors * math.log(rate) + (rows - errors) * math.log1p(-rate)
+    return bool(log_mixture - log_null >= -math.log(false_alarms))

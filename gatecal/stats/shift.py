@@ -1,0 +1,24 @@
+"""Whether two samples differ by enough to matter."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from gatecal.arrays import Floats
+
+
+class Shift(NamedTuple):
+    size: float  # the largest difference between the two cumulative distributions
+    p_value: float
+    matters: bool
+
+
+def shift(before: Floats, after: Floats, least_size: float, false_alarms: float) -> Shift:
+    """A Kolmogorov-Smirnov test, which ties only make more cautious. Large samples find any difference significant."""
+    before, after = before[~np.isnan(before)], after[~np.isnan(after)]
+    if min(len(before), len(after)) < 2:
+        return Shift(0.0, 1.0, False)
+    test = stats.ks_2samp(before, after, method="asymp")
+    size, p_value = float(test.statistic), float(test.pvalue)
+    return Shift(size, p_value, size >= least_size and p_value < false_alarms)

@@ -1,0 +1,1 @@
+"""The folder that holds artifacts, records and promotions."""

@@ -1,0 +1,159 @@
+"""Immutable artifacts, each a folder keyed by the digest of its inputs, and a cache of cheap answers."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gatecal.digests import Json, digest, file_digest, render, seal, unseal
+from gatecal.errors import DamagedError
+from gatecal.store import files
+from gatecal.store.layout import FORMAT, check_format, check_name
+from gatecal.store.records import GateRecords
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+MANIFEST = "manifest.json"
+
+# The kind of artifact behind each name in a record's or a manifest's `inputs`.
+KIND_OF_INPUT = {
+    **dict.fromkeys(("labels", "pool", "snapshot", "traffic"), "snapshots"),
+    **dict.fromkeys(("labels_source", "pool_source"), "sources"),
+    **dict.fromkeys(("model", "second_model"), "models"),
+    **dict.fromkeys(("label_embeddings", "pool_embeddings"), "embeddings"),
+    **dict.fromkeys(("scores", "second_scores"), "scores"),
+    "index": "indexes",
+    "temperature": "temperatures",
+}
+
+_HASHED_EVERY_TIME = 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Artifact:
+    folder: Path
+    manifest: Json
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def meta(self) -> Json:
+        return dict(self.manifest["meta"])
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        check_format(root)
+        self.root = root
+
+    def gate(self, name: str) -> GateRecords:
+        return GateRecords(self.root, name)
+
+    def create(self) -> None:
+        if not (self.root / "format.json").exists():
+            files.write(self.root / "format.json", render({"format": FORMAT}))
+
+    def lock(self, name: str) -> "BaseFileLock":
+        """A lock that the system releases when its holder dies."""
+        from filelock import FileLock
+
+        self.create()
+        return FileLock(self.root / "locks" / f"{name}.lock", thread_local=False)
+
+    def folder(self, kind: str, key: str) -> Path:
+        return self.root / "artifacts" / kind / check_name(key)
+
+    def find(self, kind: str, key: str) -> Artifact | None:
+        """The artifact, if it is stored and whole."""
+        folder = self.folder(kind, key)
+        try:
+            manifest = unseal((folder / MANIFEST).read_bytes())
+            if manifest and all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
+                return Artifact(folder, manifest)
+        except FileNotFoundError:
+            pass
+        return None
+
+    def input(self, name: str, key: str) -> Artifact:
+        """An artifact that a record names, and that cannot be done without."""
+        if artifact := self.find(KIND_OF_INPUT[name], key):
+            return artifact
+        raise DamagedError(
+            f"{self.folder(KIND_OF_INPUT[name], key)} is missing or damaged. "
+            "`gatecal verify` names the file, and `gatecal run` rebuilds what today's inputs give."
+        )
+
+    def derive(self, kind: str, inputs: Mapping[str, Artifact], params: Json, make: Callable[[Path], Json]) -> Artifact:
+        """The artifact for these inputs. Unless it is stored, `make` fills a folder and returns its metadata."""
+        keys = {name: artifact.key for name, artifact in inputs.items()}
+        return self.put(kind, digest(kind, keys, params), make, {"inputs": keys, "params": params})
+
+    def put(self, kind: str, key: str, make: Callable[[Path], Json], origin: Json | None = None) -> Artifact:
+        if artifact := self.find(kind, key):
+            return artifact
+        with self.lock(f"{kind}-{key}"), self.scratch() as scratch:
+            if artifact := self.find(kind, key):  # another run made it while this one waited
+                return artifact
+            meta = make(scratch)
+            sums = {path.name: file_digest(path) for path in sorted(scratch.iterdir())}
+            manifest = {"inputs": {}, **(origin or {}), "meta": meta, "files": sums, "created_at": files.now()}
+            (scratch / MANIFEST).write_bytes(render(seal(manifest)))
+            folder = self.folder(kind, key)
+            _move_into_place(scratch, folder)
+        for name, sha in sums.items():
+            if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
+                self.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
+        return Artifact(folder, seal(manifest))
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        folder = self.root / "tmp" / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def checksum(self, path: Path) -> str:
+        """The file's SHA-256. A large file is read again only after it has changed."""
+        if path.stat().st_size <= _HASHED_EVERY_TIME:
+            return file_digest(path)
+        return str(self.memo(["checksum", files.signature(path)], lambda: {"sha256": file_digest(path)})["sha256"])
+
+    def memo(self, question: object, answer: Callable[[], Json]) -> Json:
+        known = self.recall(question)
+        return self.remember(question, answer()) if known is None else known
+
+    def recall(self, question: object, max_age: float = float("inf")) -> Json | None:
+        path = self._memo_path(question)
+        try:
+            memo = unseal(path.read_bytes()) if time.time() - path.stat().st_mtime < max_age else None
+        except OSError:
+            return None
+        return memo["answer"] if memo else None
+
+    def remember(self, question: object, answer: Json) -> Json:
+        # Only a speed-up: a store that is read-only, full or not there yet does without.
+        with suppress(OSError):
+            if (self.root / "format.json").exists():
+                files.write(self._memo_path(question), render(seal({"answer": answer})), durable=False)
+        return answer
+
+    def _memo_path(self, question: object) -> Path:
+        return self.root / "cache" / "memos" / f"{digest(question)}.json"
+
+
+def _move_into_place(scratch: Path, folder: Path) -> None:
+    for path in (*scratch.iterdir(), scratch):
+        files.sync(path)
+    shutil.rmtree(folder, ignore_errors=True)  # only a damaged artifact is ever in the way
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    scratch.rename(folder)
+    files.sync(folder.parent)

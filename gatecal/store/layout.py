@@ -1,0 +1,50 @@
+"""Where things lie on disk. The runtime uses this too, so it imports nothing heavy."""
+
+import json
+import re
+from pathlib import Path
+
+from gatecal.digests import Json
+from gatecal.errors import DamagedError, InputError
+
+FORMAT = 1
+PROJECT_FILE = "gatecal.toml"
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+def check_name(name: str) -> str:
+    """Names become folder names, so they must not be able to point anywhere else."""
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} cannot be a name. Use up to 64 letters, digits, '_' and '-'.")
+    return name
+
+
+def read_project_file(path: Path) -> tuple[Path, Json]:
+    import tomllib
+
+    path = (path / PROJECT_FILE if path.is_dir() else path).absolute()
+    try:
+        return path, tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"There is no project file {path}. Name one with -p, or start with `gatecal init`.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}. Mend that place.") from None
+
+
+def check_format(root: Path) -> None:
+    path = root / "format.json"
+    try:
+        version = int(json.loads(path.read_bytes())["format"])
+    except FileNotFoundError:
+        return
+    except (ValueError, KeyError, TypeError):
+        raise DamagedError(f'{path} is damaged. It should hold {{"format": {FORMAT}}}.') from None
+    if version > FORMAT:
+        raise InputError(f"{path} says format {version}, newer than this gatecal reads ({FORMAT}). Upgrade gatecal.")
+
+
+def gate_folder(root: Path, gate: str) -> Path:
+    return root / "gates" / check_name(gate)

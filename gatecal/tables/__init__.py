@@ -1,0 +1,1 @@
+"""Users' files in, typed and validated tables out; and the sheets that gatecal writes."""

@@ -1,0 +1,40 @@
+"""The job that recalibrates gates, and the resource that its assets share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import dagster as dg
+from gatecal.assets.graph import AssetGraph
+from gatecal.assets.session import Session
+from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive
+
+from gatecal.project import Project
+from gatecal.promotion import Run
+from gatecal.workspace import Workspace
+
+_LONGEST_QUIET = 5
+
+
+def recalibration_job(graph: AssetGraph) -> Any:
+    # A process for each asset would take longer to start than most of these take to run.
+    return dg.define_asset_job(
+        JOB, list(graph.assets), description="Calibrates gates on today's inputs.", executor_def=dg.in_process_executor
+    )
+
+
+def session_resource(project: Project, given: Session | None = None) -> dg.ResourceDefinition:
+    @dg.resource(description="The project's store and its loaded models, for the length of one run.")
+    def session(context: dg.InitResourceContext) -> Iterator[Session]:
+        assert context.run
+        run = Run(context.run.run_id, context.run.tags.get(TRIGGER_TAG, "dagster"))
+        with ExitStack() as stack:
+            unattended = TRIGGER_TAG in context.run.tags
+            quiet_for = min(project.options.sensor_interval, _LONGEST_QUIET) if unattended else 0
+            current = given or Session(stack.enter_context(Workspace(project, quiet_for=quiet_for)), run)
+            current.run = run
+            stack.enter_context(current.workspace.working())
+            stack.enter_context(alive(current.workspace.store, context.run.run_id))
+            yield current
+
+    return session

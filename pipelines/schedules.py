@@ -1,0 +1,70 @@
+"""The schedule that recalibrates every gate, and the one that repeats the drift checks in between."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+from gatecal.assets.graph import AssetGraph
+from gatecal.assets.keys import gate_key
+from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
+
+from gatecal.drift.summary import drift_inputs
+from gatecal.errors import GatecalError, InputError
+from gatecal.inspection import inspect_gate
+from gatecal.project import Project
+from gatecal.workspace import Workspace
+
+_HOURLY = "17 * * * *"
+
+
+def build_schedules(project: Project, graph: AssetGraph, job: Any) -> list[dg.ScheduleDefinition]:
+    def recalibrate_all(_context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
+        """Calibrates every gate on today's inputs."""
+        for gate in project.gates:
+            tags = {**gate_tags([gate]), REASONS_TAG: "schedule", TRIGGER_TAG: "schedule"}
+            yield dg.RunRequest(run_key=gate, asset_selection=graph.keys_for(gate), tags=tags)
+
+    def check_drift(_context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        """Checks fresh gates whose pool, traffic or audit file has changed since their last drift checks."""
+        with Workspace(project, sparing=True) as workspace:
+            due = [gate for gate in project.gates if _drift_is_due(workspace, gate)]
+        requests = [
+            dg.RunRequest(
+                gate, tags={**gate_tags([gate]), TRIGGER_TAG: "drift"}, asset_selection=[gate_key(gate, "drift")]
+            )
+            for gate in due
+        ]
+        return requests or dg.SkipReason(
+            "No fresh gate's pool, traffic or audit file has changed since it was checked."
+        )
+
+    check_schedule(project)
+    shared: Any = {
+        "job": job,
+        "execution_timezone": project.options.timezone,
+        "default_status": dg.DefaultScheduleStatus.RUNNING,
+    }
+    return [
+        dg.ScheduleDefinition(
+            function.__name__, cron_schedule=cron, execution_fn=function, description=function.__doc__, **shared
+        )
+        for function, cron in ((recalibrate_all, project.options.schedule), (check_drift, _HOURLY))
+    ]
+
+
+def check_schedule(project: Project) -> None:
+    try:
+        dg.ScheduleDefinition(cron_schedule=project.options.schedule, job_name=JOB)
+    except dg.DagsterInvalidDefinitionError:
+        raise InputError(
+            f'{project.path.name}: project.schedule: {project.options.schedule!r} is no cron line. Write one like "0 3 * * *".'
+        ) from None
+
+
+def _drift_is_due(workspace: Workspace, gate: str) -> bool:
+    with suppress(GatecalError):  # the sensors deal with a gate that cannot be read
+        inspection, last = inspect_gate(workspace, gate), workspace.store.gate(gate).note("last_drift") or {}
+        standing = inspection.state == "fresh" or inspection.held
+        return standing and last.get("inputs") != drift_inputs(workspace, gate, inspection)
+    return False

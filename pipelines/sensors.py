@@ -1,0 +1,73 @@
+"""The sensors that recalibrate stale gates."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+from gatecal.assets.graph import AssetGraph
+from gatecal.pipelines.runs import LAUNCH_TAG, REASONS_TAG, TRIGGER_TAG, gate_tags
+from gatecal.pipelines.watch import Watch
+
+from gatecal.errors import GatecalError
+from gatecal.project import Project
+from gatecal.workspace import Workspace
+
+_SENSORS = {
+    "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
+    "corpus_snapshot": (
+        {"corpus", "labels", "settings", "missing", "unreadable"},
+        "Recalibrates a gate when its corpus, its labels or its settings have changed, or it has no record.",
+    ),
+    "pool_growth": (
+        {"growth"},
+        "Recalibrates a gate when its pool has reached growth_factor times the calibrated size.",
+    ),
+}
+
+
+def build_sensors(project: Project, graph: AssetGraph, job: Any) -> list[dg.SensorDefinition]:
+    def build(name: str, reasons: set[str], description: str) -> dg.SensorDefinition:
+        @dg.sensor(
+            name=name,
+            job=job,
+            description=description,
+            minimum_interval_seconds=project.options.sensor_interval,
+            default_status=dg.DefaultSensorStatus.RUNNING,
+        )
+        def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+            try:
+                # The file is read again on each tick: these definitions may be older than it is.
+                with Workspace(Project.load(project.path), sparing=True) as workspace:
+                    watch = Watch(workspace, context.instance, json.loads(context.cursor or "{}"))
+                    found = list(_tick(watch, graph, name, reasons))
+            except GatecalError as error:
+                return dg.SkipReason(f"Nothing is watched until this is mended: {error}")
+            requests = [item for item in found if isinstance(item, dg.RunRequest)]
+            skipped = None if requests else "\n".join(map(str, found))
+            return dg.SensorResult(requests, skip_reason=skipped, cursor=json.dumps(watch.first_seen))
+
+        return sensor
+
+    return [build(name, *details) for name, details in _SENSORS.items()]
+
+
+def _tick(watch: Watch, loaded: AssetGraph, sensor: str, watched: set[str]) -> Iterator[dg.RunRequest | str]:
+    """For each gate a run, or what was looked at."""
+    project, today = watch.workspace.project, None
+    for gate in project.gates:
+        need = watch.need(gate)
+        if not watched & set(need.reasons):
+            yield f"{gate}: " + (f"left to another sensor ({', '.join(need.reasons)})" if need.reasons else need.why)
+            continue
+        today = today or AssetGraph(project)
+        if not loaded.can_run(gate, today):
+            yield f"{gate}: its assets have changed, so the code location must be reloaded (`gatecal serve` does that)"
+            continue
+        token, wait = watch.claim(gate, need)
+        tags = {**gate_tags([gate]), REASONS_TAG: ",".join(need.reasons), TRIGGER_TAG: f"sensor:{sensor}"}
+        yield (
+            dg.RunRequest(asset_selection=loaded.keys_for(gate), tags={**tags, LAUNCH_TAG: token})
+            if token
+            else f"{gate}: {wait} ({need.why})"
+        )

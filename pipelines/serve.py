@@ -1,0 +1,142 @@
+"""Dagster's UI, daemon and code server as one service that follows the project file."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+import psutil
+from gatecal.pipelines.build import build_definitions
+from gatecal.pipelines.instance import dagster_home, open_instance
+from gatecal.pipelines.runs import is_held, working_runs
+
+from gatecal.errors import GatecalError, InputError
+from gatecal.project import Project
+from gatecal.store.artifacts import Store
+
+HOST = "127.0.0.1"
+_LOCATION = "gatecal"
+_RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{_LOCATION}") {{ __typename }} }}'
+_SECONDS_TO_STOP = 8
+
+
+def serve(project: Project, port: int, say: Callable[[str], None]) -> None:
+    """Run until SIGINT or SIGTERM."""
+    store, stop = Store(project.store_path), threading.Event()
+    loaded = project.path.read_bytes()
+    build_definitions(project.path)
+    _check_free(store, port)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: stop.set())
+    with store.lock("serve"), open_instance(store) as instance:
+        working_runs(instance, store, start_up=0)  # no run of an earlier service can still be starting
+        with _processes(project, dagster_home(store), port) as children:
+            say(f"Dagster's UI is starting on http://{HOST}:{port}. Press Ctrl-C to stop.")
+            while not stop.wait(1):
+                if ended := [name for name, child in children.items() if child.poll() is not None]:
+                    raise GatecalError(
+                        f"Dagster's {ended[0]} has stopped; its output is above. Start `gatecal serve` again."
+                    )
+                loaded = _follow(project.path, loaded, port, say)
+        working_runs(instance, store, start_up=0)
+
+
+def _check_free(store: Store, port: int) -> None:
+    if is_held(store, "serve"):
+        raise InputError(f"Another `gatecal serve` is using {store.root}. Stop it first.")
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with --port."
+        ) from None
+
+
+@contextmanager
+def _processes(project: Project, home: Path, port: int) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
+    environment = {**os.environ, "DAGSTER_HOME": str(home), "GATECAL_PROJECT": str(project.path)}
+    # Dagster's services stop when this pipe closes, so they do not outlive a killed parent.
+    lifeline, held_end = os.pipe()
+    with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
+        address, workspace = f"{folder}/code.sock", Path(folder, "workspace.yaml")
+        workspace.write_text(
+            json.dumps({"load_from": [{"grpc_server": {"socket": address, "location_name": _LOCATION}}]})
+        )
+        service = ["-w", str(workspace), "--shutdown-pipe", str(lifeline), "--log-level", "warning"]
+        code = [
+            "-m",
+            "gatecal.pipelines.definitions",
+            "-d",
+            folder,
+            "--location-name",
+            _LOCATION,
+            "--log-level",
+            "warning",
+        ]
+        commands = {
+            "code server": ["dagster", "code-server", "start", "--socket", address, *code],
+            "daemon": ["dagster._daemon", "run", *service],
+            "UI": [
+                "dagster_webserver",
+                "--host",
+                HOST,
+                "--port",
+                str(port),
+                "--dagster-log-level",
+                "warning",
+                *service[:-2],
+            ],
+        }
+        children: dict[str, subprocess.Popen[bytes]] = {}
+        try:
+            for name, command in commands.items():
+                children[name] = subprocess.Popen(
+                    [sys.executable, "-m", *command],
+                    cwd=folder,
+                    env=environment,
+                    stdout=sys.stderr,
+                    pass_fds=[lifeline],
+                )
+            yield children
+        finally:
+            _stop_descendants()
+            os.close(held_end)
+
+
+def _stop_descendants() -> None:
+    descendants = psutil.Process().children(recursive=True)
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                end(process)
+        _, descendants = psutil.wait_procs(descendants, timeout=_SECONDS_TO_STOP)
+
+
+def _follow(path: Path, seen: bytes, port: int, say: Callable[[str], None]) -> bytes:
+    """Reload the definitions if the project file has changed. Returns the content that has been dealt with."""
+    content = path.read_bytes() if path.exists() else b""
+    if content == seen:
+        return seen
+    try:
+        build_definitions(path)
+        request = Request(
+            f"http://{HOST}:{port}/graphql",
+            json.dumps({"query": _RELOAD}).encode(),
+            {"Content-Type": "application/json"},
+        )
+        build_opener(ProxyHandler({})).open(request, timeout=120).close()
+    except GatecalError as error:
+        say(f"The project file is broken, and nothing is recalibrated until it is mended. {error}")
+    except OSError:  # the UI is not up yet
+        return seen
+    else:
+        say(f"Reloaded {path.name}.")
+    return content

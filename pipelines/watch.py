@@ -1,0 +1,128 @@
+"""Whether a gate needs a run now. All three sensors ask here, which is why one change gives one run."""
+
+import time
+import uuid
+from typing import NamedTuple
+
+from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
+
+from gatecal.digests import Json, digest
+from gatecal.encoders.hub import model_files
+from gatecal.encoders.space import declare
+from gatecal.errors import DamagedError, GatecalError, InputError
+from gatecal.inspection import inputs_digest, inspect_gate, reasons_against
+from gatecal.promotion import Run, attempt_key, record_failure
+from gatecal.store.files import signature
+from gatecal.workspace import Workspace
+
+ATTEMPTS = 4
+_SECONDS_TO_APPEAR = 30  # for a requested run to show in Dagster's database
+
+
+class Need(NamedTuple):
+    reasons: list[str]  # empty where no run is needed
+    key: list[str]
+    why: str
+
+
+class Watch:
+    """One tick's view. `first_seen` lasts from tick to tick, in the sensor's cursor."""
+
+    def __init__(self, workspace: Workspace, instance: DagsterInstance, first_seen: Json) -> None:
+        self.workspace, self.instance, self.first_seen = workspace, instance, first_seen
+        self.interval = workspace.project.options.sensor_interval
+
+    def need(self, gate: str) -> Need:
+        files = self._files_digest(gate)
+        if not self._has_settled(gate, files):
+            return Need([], [], "waiting until its files have stopped changing")
+        try:
+            return self._need_of_readable(gate)
+        except GatecalError as error:
+            # The run fails for the same reason, which shows in its checks, in `status` and on the webhook.
+            return Need(["unreadable"], [files, digest(self.workspace.project.gates[gate].model_dump())], str(error))
+
+    def _need_of_readable(self, gate: str) -> Need:
+        records = self.workspace.store.gate(gate)
+        try:
+            found = inspect_gate(self.workspace, gate)
+        except DamagedError:  # a run on today's inputs may replace what is damaged
+            return Need(["missing"], attempt_key(self.workspace, gate, inputs_digest(self.workspace, gate)), "damaged")
+        seen = "; ".join([f"looked at {found.looked_at}", *found.notes])
+        key, last = attempt_key(self.workspace, gate, found.inputs), records.note("last_run") or {}
+        if found.state == "fresh":
+            return Need([], key, f"fresh ({seen})")
+        if found.held:
+            return Need(
+                [], key, f"{found.state}, but its record was promoted by hand and no input has changed ({seen})"
+            )
+        if last.get("result") == "refused" and last["for"] == key:
+            return Need([], key, f"{found.state}, and today's inputs were refused: {last['message']}")
+        waiting = last.get("result") == "candidate" and last["for"][1] == key[1]
+        if waiting and not reasons_against(self.workspace, gate, records.load(last["record"])):
+            return Need([], key, f"{found.state}, and candidate {last['record']} awaits promotion ({seen})")
+        return Need(list(found.reasons) or ["missing"], key, seen)
+
+    def claim(self, gate: str, need: Need) -> tuple[str | None, str]:
+        """A token to launch a run with, or else the reason to wait. Run keys would not do: they are spent for good."""
+        store, records = self.workspace.store, self.workspace.store.gate(gate)
+        with store.lock(f"launch-{gate}"):
+            for record in working_runs(self.instance, store):
+                if gate in record.dagster_run.tags.get(GATE_TAG, gate).split(","):
+                    return None, f"run {record.dagster_run.run_id[:8]} is under way"
+            last, failures = records.note("last_launch"), 0
+            if last:
+                failures, wait = self._after(gate, last, need)
+                if wait:
+                    return None, wait
+            token = uuid.uuid4().hex
+            records.keep_note("last_launch", {"token": token, "for": need.key, "failures": failures, "at": time.time()})
+        return token, ""
+
+    def _after(self, gate: str, launch: Json, need: Need) -> tuple[int, str | None]:
+        """How many runs in a row have failed on these inputs, and any reason to hold back the next."""
+        found = self.instance.get_run_records(RunsFilter(tags={LAUNCH_TAG: launch["token"]}), limit=1)
+        if not found:
+            pending = time.time() - launch["at"] < _SECONDS_TO_APPEAR
+            return launch["failures"] * (
+                launch["for"] == need.key
+            ), "a run has just been requested" if pending else None
+        run, ended = found[0].dagster_run, found[0].end_time or found[0].update_timestamp.timestamp()
+        last_run = self.workspace.store.gate(gate).note("last_run") or {}
+        if launch["for"] != need.key or run.status == DagsterRunStatus.SUCCESS:
+            return 0, None
+        if last_run.get("run_id") != run.run_id and last_run.get("at", "") < _iso(launch["at"]):
+            record_failure(self.workspace, gate, InputError("its process ended early."), Run(run.run_id, "sensor"))
+        failures = launch["failures"] + 1
+        if failures >= ATTEMPTS:
+            return failures, f"gave up after {failures} failed runs; change an input, or run `gatecal run {gate}`"
+        pause = self.interval * 2**failures - (time.time() - ended)
+        return failures, f"run {run.run_id[:8]} failed; trying again in {pause:.0f} s" if pause > 0 else None
+
+    def _files_digest(self, gate: str) -> str:
+        project, found = self.workspace.project, list[object]()
+        config, model = project.gates[gate], project.gate_model(gate)
+        for table in [project.labels_table(gate), *([project.pool_table(config.pool)] if config.pool else [])]:
+            try:
+                found.append([signature(path) for path in table.files()])
+            except (GatecalError, OSError):
+                found.append(table.source.data)
+        second = config.second_stage if config.second_stage and config.second_stage.model else None
+        for declared in filter(None, (model and project.models[model], second)):
+            space = declare(declared, project.folder)
+            found += [
+                space.declared,
+                [signature(path) for path in model_files(space.folder, space.model.backend)] if space.folder else [],
+            ]
+        return digest(found)
+
+    def _has_settled(self, gate: str, files: str) -> bool:
+        """Whether the files have stayed as they are for a whole interval, by this process's own clock."""
+        if self.first_seen.get(gate, [None])[0] != files:
+            self.first_seen[gate] = [files, time.time()]
+        return bool(time.time() - self.first_seen[gate][1] >= 0.9 * self.interval)
+
+
+def _iso(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(timestamp))
