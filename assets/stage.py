@@ -89,7 +89,8 @@ def _fail_gates(session: Session, gates: Sequence[str], selection: Any, error: E
     for gate in gates:
         if gate not in session.errors and (selection is None or gate_key(gate, "record") in selection):
             session.errors[gate] = error
-            record_failure(session.workspace, gate, error, session.run)
+            refused = session.offers[gate].record["id"] if gate in session.offers else None
+            record_failure(session.workspace, gate, error, session.run, refused)
 
 
 def _result(check: Check) -> dg.AssetCheckResult:

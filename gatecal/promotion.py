@@ -102,13 +102,13 @@ def promote(workspace: Workspace, gate: str, record: Json) -> bool:
     return True
 
 
-def record_failure(workspace: Workspace, gate: str, error: BaseException, run: Run) -> None:
+def record_failure(workspace: Workspace, gate: str, error: BaseException, run: Run, record: str | None = None) -> None:
     """Leave word of a failed run for `status` and the sensors, and tell the webhook."""
     message, settled = str(error) or repr(error), None
     if isinstance(error, FindingError) and not isinstance(error, DamagedError):  # trying again would find the same
         with suppress(GatecalError):
             settled = attempt_key(workspace, gate, inputs_digest(workspace, gate))
-    note = {"result": "refused" if settled else "failed", "record": None, "message": message, "for": settled}
+    note = {"result": "refused" if settled else "failed", "record": record, "message": message, "for": settled}
     with suppress(OSError):  # the disk may be what failed
         workspace.store.gate(gate).keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
     notify(workspace.project, "run_failed", gate, f"the run failed: {message}", run_id=run.id)

@@ -70,7 +70,10 @@ def _uninformative(record: Json) -> str | None:
         return f"{found} No threshold on it separates the classes. Try another model or statistic, or label more rows."
     flag = "drop" if record["lower_is_better"] else "set"
     remedy = f"{flag} lower_is_better (--lower-is-better), or " if record["kind"] == "scores" else ""
-    return f"{found} The direction looks reversed: {remedy}check which label is the positive one."
+    other = (
+        "" if record["statistic"] in (None, "top1") else f", or gate on another statistic than {record['statistic']}"
+    )
+    return f"{found} The direction looks reversed: {remedy}check which label is the positive one{other}."
 
 
 def _provisional(record: Json, required: bool) -> str | None:

@@ -1,13 +1,11 @@
 """Every figure of a record, from its scored rows and its settings alone."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gatecal.arrays import Floats
 from gatecal.calibration.breakdown import load_curve, negative_types, negatives_hardness, slices
 from gatecal.calibration.evidence import Evidence, score_column
-from gatecal.calibration.plan import Plan, make_plan
+from gatecal.calibration.plan import Plan, final_plan
 from gatecal.calibration.rates import cut_fields, meets, rate_fields, separation_fields
 from gatecal.config import Settings
 from gatecal.decision import Cuts
@@ -23,9 +21,7 @@ _ROC_POINTS = 40
 
 
 def calibrate(everything: Evidence, settings: Settings) -> Json:
-    plan, design = make_plan(everything, settings), everything.mask("design")
-    if plan.band and not plan.second_stage_helps(everything.where(design)):
-        plan = replace(plan, band=None)
+    plan, design = final_plan(everything, settings), everything.mask("design")
     evidence = everything.where(~design) if plan.is_split else everything
     classes = plan.classes(evidence)
     if not classes.has_both:

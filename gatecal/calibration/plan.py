@@ -90,3 +90,9 @@ def make_plan(evidence: Evidence, settings: Settings) -> Plan:
     return replace(
         plan, is_split=True, band=first_band(plan.classes(design), plan.goal) if settings.second_stage else None
     )
+
+
+def final_plan(evidence: Evidence, settings: Settings) -> Plan:
+    """The plan once the second scores are in: a second stage that does not help on the design rows is dropped."""
+    plan = make_plan(evidence, settings)
+    return replace(plan, band=None) if plan.band and not plan.second_stage_helps(evidence.where(evidence.mask("design"))) else plan

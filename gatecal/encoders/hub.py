@@ -43,7 +43,11 @@ def cached_revision(model: Model) -> str | None:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(model.name, revision=model.revision, local_files_only=True)).name
+        return Path(
+            snapshot_download(
+                model.name, revision=model.revision, allow_patterns=PATTERNS[model.backend], local_files_only=True
+            )
+        ).name
     except (OSError, ValueError):
         return None
 

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install install-dev install-all demo test lint bench clean
+
+install: .venv/.installed
+install-dev: .venv/.installed-dev
+install-all: .venv/.installed-all
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	$(BIN)/python -m compileall -q gatecal assets pipelines
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/.installed-all: .venv/.installed-dev
+	$(PIP) torch==2.13.0
+	$(PIP) --editable '.[sentence-transformers]'
+	touch $@
+
+demo: install
+	$(BIN)/gatecal demo demo
+
+test: install-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+# mypy and import-linter skip the two folders that setuptools maps into the package, so they read a copy laid out as installed.
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/installed && mkdir -p build/installed
+	cp -R gatecal build/installed/ && cp -R assets pipelines build/installed/gatecal/
+	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p gatecal
+	cd build/installed && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+bench: install-all
+	$(BIN)/python -m benchmarks.speed
+
+clean:
+	rm -rf .venv build dist demo

@@ -1,0 +1,51 @@
+"""The public data sets as gatecal's inputs. The tests use these too; docs/benchmarks.md says where to get them."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import pandas as pd
+
+
+def data_folder():
+    if not os.environ.get("GATECAL_DATA"):
+        raise SystemExit("Set GATECAL_DATA to the folder of public data sets that docs/benchmarks.md describes.")
+    return Path(os.environ["GATECAL_DATA"]).absolute()
+
+
+def clinc(*parts):
+    splits = json.loads((data_folder() / "clinc150" / "data_full.json").read_text())
+    rows = [(text, intent, int(intent != "oos")) for part in parts for text, intent in splits[part]]
+    return pd.DataFrame(rows, columns=["text", "answer", "label"])
+
+
+def clinc_gate():
+    """The pool and the labelled queries."""
+    return clinc("train").drop(columns="label"), clinc("test", "oos_test")
+
+
+def banking(part):
+    return pd.read_csv(data_folder() / "banking77" / f"{part}.csv").rename(columns={"category": "answer"})
+
+
+def banking_gate():
+    pool, queries = banking("train"), banking("test")
+    known = sorted(pool["answer"].unique())[:50]
+    return pool[pool["answer"].isin(known)], queries.assign(label=queries["answer"].isin(known).astype(int))
+
+
+def sick(part="test_annotated"):
+    """Entailments against contradictions."""
+    rows = _tsv(f"sick/SICK_{part}.txt").query("entailment_judgment != 'NEUTRAL'")
+    label = (rows["entailment_judgment"] == "ENTAILMENT").astype(int)
+    return pd.DataFrame({"text_a": rows["sentence_A"], "text_b": rows["sentence_B"], "label": label})
+
+
+def paws(rows=2000):
+    pairs = _tsv("paws-wiki/test.tsv")[:rows]
+    return pairs.rename(columns={"sentence1": "text_a", "sentence2": "text_b"})[["text_a", "text_b", "label"]]
+
+
+def _tsv(name):
+    return pd.read_csv(data_folder() / name, sep="\t", quoting=csv.QUOTE_NONE)

@@ -1,0 +1,57 @@
+import os
+
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+from benchmarks import datasets
+from gatecal.config import DEFAULT_MODEL, Model
+from gatecal.encoders.loading import files_of
+from gatecal.encoders.space import declare, resolve
+from gatecal.store.artifacts import Store
+from tests.helpers import EXAMPLE, SCORES_GATE, VECTOR_GATE, Folder, pool_rows, query_rows, score_rows
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "project")
+
+
+@pytest.fixture
+def scores_project(folder):
+    folder.write("scores.csv", score_rows())
+    return folder.configure(SCORES_GATE)
+
+
+@pytest.fixture
+def pool_project(folder):
+    folder.write("pool.parquet", pool_rows())
+    folder.write("queries.parquet", query_rows())
+    return folder.configure(VECTOR_GATE)
+
+
+@pytest.fixture
+def text_project(folder):
+    """Part of the example, on the real default model."""
+    for name, rows in (("pairs.csv", 100), ("faq.csv", 180), ("queries.csv", 120)):
+        folder.write(name, pd.read_csv(EXAMPLE / name)[:rows])
+    return folder.configure((EXAMPLE / "gatecal.toml").read_text())
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    base = tmp_path_factory.mktemp("model")
+    return files_of(resolve(declare(Model(name=DEFAULT_MODEL), base), Store(base)))
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not os.environ.get("GATECAL_DATA"):
+        pytest.skip("GATECAL_DATA does not name the folder of public data sets: see docs/benchmarks.md")
+    return datasets

@@ -1,0 +1,189 @@
+"""Small projects and the command line, for tests."""
+
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from gatecal.cli import app
+from gatecal.project import Project
+from gatecal.promotion import Run, build_record, offer
+from gatecal.workspace import Workspace
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "gatecal" / "example"
+GATECAL = [sys.executable, "-m", "gatecal"]
+
+SCORES_GATE = '[gates.g]\nkind = "scores"\ndata = "scores.csv"\n'
+VECTOR_GATE = """
+[models.given]
+backend = "vectors"
+name = "clusters"
+revision = "1"
+
+[pools.items]
+data = "pool.parquet"
+
+[gates.g]
+kind = "pool"
+pool = "items"
+data = "queries.parquet"
+"""
+
+
+def require(available, reason):
+    if not available:
+        (pytest.fail if os.environ.get("GATECAL_SKIP_NOTHING") else pytest.skip)(reason)
+
+
+def require_torch():
+    require(find_spec("sentence_transformers"), "needs the sentence-transformers extra: make install-all")
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(*arguments):
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    return Result(result.exit_code, result.stdout, result.stderr)
+
+
+class Folder:
+    """A project in a folder."""
+
+    def __init__(self, path):
+        self.path, self.file, self.store = path, path / "gatecal.toml", path / ".gatecal"
+        path.mkdir(exist_ok=True)
+
+    def configure(self, text):
+        self.file.write_text(text)
+        return self
+
+    def edit(self, old, new):
+        assert old in self.file.read_text()
+        return self.configure(self.file.read_text().replace(old, new))
+
+    def add(self, text):
+        return self.configure(self.file.read_text() + text + "\n")
+
+    def write(self, name, frame):
+        path, aside = self.path / name, self.path / f".{name}"
+        frame.to_parquet(aside) if name.endswith(".parquet") else frame.to_csv(aside, index=False)
+        aside.replace(path)
+        return path
+
+    def read(self, name):
+        return (pd.read_parquet if name.endswith(".parquet") else pd.read_csv)(self.path / name)
+
+    def cli(self, *arguments):
+        return cli(*arguments, "-p", self.file)
+
+    def workspace(self):
+        return Workspace(Project.load(self.file))
+
+    def calibrate(self, gate="g"):
+        """What `run` does for one gate, without Dagster's seconds of bookkeeping."""
+        with self.workspace() as workspace:
+            run = Run(None, "test")
+            return offer(workspace, gate, build_record(workspace, gate, run), run).record
+
+    def status(self, gate="g"):
+        result = self.cli("status", gate, "--json")
+        report = result.json["gates"][0]
+        return {**report, "code": result.code, "checks": {check["name"]: check for check in report["checks"]}}
+
+    def history(self, gate="g"):
+        return self.cli("history", gate, "--json").json["history"]
+
+    def stored_files(self):
+        return {path: path.read_bytes() for path in self.store.rglob("*") if path.is_file()}
+
+
+def score_rows(size=300, shift=2.0, seed=0):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {"score": np.r_[random.normal(shift, 1, size), random.normal(0, 1, size)], "label": [1] * size + [0] * size}
+    )
+
+
+def clustered(size, topics, seed, noise=1.0):
+    """Rows whose vectors scatter around their topics' fixed directions."""
+    random, centres = np.random.default_rng(seed), np.random.default_rng(99).normal(size=(200, 24))
+    topic = random.choice(list(topics), size)
+    vectors = (centres[topic] + noise * random.normal(size=(size, 24))).astype(np.float32)
+    return pd.DataFrame({"vector": list(vectors), "answer": [f"topic {number}" for number in topic]})
+
+
+def pool_rows(size=400, seed=1):
+    return clustered(size, range(20), seed)
+
+
+def query_rows(size=300, seed=2):
+    return pd.concat(
+        [clustered(size, range(20), seed).assign(label=1), clustered(size, range(20, 200), seed + 1000).assign(label=0)]
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.2)
+    return found
+
+
+@contextmanager
+def json_server(respond):
+    """A loopback server. `respond(path, headers, body)` gives the status and the JSON reply."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, reply = respond(self.path, self.headers, json.loads(body or "null"))
+            content = json.dumps(reply).encode()
+            self.send_response(status)
+            for name, value in {
+                "Content-Type": "application/json",
+                "Content-Length": len(content),
+                "retry-after-ms": 1,
+            }.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def do_GET(self):
+            self.do_POST()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
