@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from gatecal.store.layout import DEFAULT_STORE
+
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 Kind = Literal["pair", "pool", "scores"]
@@ -43,7 +45,7 @@ class Limits(Section):
 
 
 class ProjectOptions(Section):
-    store: str = ".gatecal"
+    store: str = DEFAULT_STORE
     schedule: str = "0 3 * * *"
     timezone: str = "UTC"
     sensor_interval: Count = 30

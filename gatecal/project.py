@@ -92,11 +92,11 @@ class Project:
     def labels_table(self, gate: str) -> TableSpec:
         return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
 
-    def extra_table(self, gate: str, source: Source | str, labelled: bool = False) -> TableSpec:
+    def extra_table(self, gate: str, source: Source | str, labelled: bool = False, **reading: Any) -> TableSpec:
         """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
         if isinstance(source, str):
             config = self.gates[gate]
-            source = Source(data=source, columns=config.columns, header=config.header, encoding=config.encoding)
+            source = Source(**config.model_dump(include=set(Source.model_fields)) | reading | {"data": source})
         return self._gate_table(gate, source, labelled, secondary=True)
 
     def _gate_table(self, gate: str, source: Source, labelled: bool, secondary: bool) -> TableSpec:

@@ -90,6 +90,8 @@ def promote(workspace: Workspace, gate: str, record: Json) -> bool:
     if refusal := _refusal(record_checks(record, workspace.project.gates[gate].require_certified)):
         raise FindingError(f"Record {record['id']} cannot be promoted. {refusal}")
     records, run = workspace.store.gate(gate), Run(None, "promote")
+    for name, key in record["inputs"].items():  # the drift checks and `verify` need them
+        workspace.store.input(name, key)
     with workspace.store.lock(f"gate-{gate}"):
         if [entry["record"] for entry in records.history()[-1:]] == [record["id"]]:
             return False

@@ -16,6 +16,7 @@ from gatecal.project import Project
 from gatecal.stages.recipe import Recipe
 from gatecal.stages.snapshots import Intake
 from gatecal.store.artifacts import Store
+from gatecal.store.records import GateRecords
 from gatecal.tables.spec import TableSpec
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ class Workspace:
         from gatecal.stages.engine import Engine
 
         return Engine(self.store, self._cleanup, self.project.options.dask)
+
+    def records(self, gate: str) -> GateRecords:
+        """The records of a gate that is in the project file, or once was."""
+        if gate not in self.store.gate_names():
+            self.project.gate(gate)
+        return self.store.gate(gate)
 
     def space(self, model: Model | SecondStage) -> Space:
         space = declare(model, self.project.folder)

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dagster import DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
-from filelock import Timeout
 
 from gatecal.store.artifacts import Store
 
@@ -31,12 +30,13 @@ def gate_tags(gates: list[str]) -> dict[str, str]:
 def alive(store: Store, run_id: str) -> Iterator[None]:
     """Hold a lock for as long as the run works. A process that dies leaves the file behind, unlocked."""
     marker = _marker(store, run_id)
-    with store.lock(f"run-{run_id}"):
+    with store.lock(f"run-{run_id}") as lock:
         marker.touch()
         try:
             yield
         finally:
             marker.unlink(missing_ok=True)
+    Path(lock.lock_file).unlink(missing_ok=True)
 
 
 def working_runs(instance: DagsterInstance, store: Store, start_up: float = _START_UP_SECONDS) -> list[RunRecord]:
@@ -47,21 +47,13 @@ def working_runs(instance: DagsterInstance, store: Store, start_up: float = _STA
         overdue = (
             run.status != DagsterRunStatus.QUEUED and time.time() - record.update_timestamp.timestamp() >= start_up
         )
-        if (overdue or _marker(store, run.run_id).exists()) and not is_held(store, f"run-{run.run_id}"):
+        if (overdue or _marker(store, run.run_id).exists()) and not store.is_held(f"run-{run.run_id}"):
             if (latest := instance.get_run_by_id(run.run_id)) and not latest.is_finished:
                 instance.report_run_failed(latest, "The run's process is gone.")
             _marker(store, run.run_id).unlink(missing_ok=True)
         else:
             working.append(record)
     return working
-
-
-def is_held(store: Store, name: str) -> bool:
-    try:
-        with store.lock(name).acquire(blocking=False):
-            return False
-    except Timeout:
-        return True
 
 
 def _marker(store: Store, run_id: str) -> Path:

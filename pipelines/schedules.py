@@ -25,19 +25,15 @@ def build_schedules(project: Project, graph: AssetGraph, job: Any) -> list[dg.Sc
             tags = {**gate_tags([gate]), REASONS_TAG: "schedule", TRIGGER_TAG: "schedule"}
             yield dg.RunRequest(run_key=gate, asset_selection=graph.keys_for(gate), tags=tags)
 
-    def check_drift(_context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+    def check_drift(_context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Checks fresh gates whose pool, traffic or audit file has changed since their last drift checks."""
         with Workspace(project, sparing=True) as workspace:
             due = [gate for gate in project.gates if _drift_is_due(workspace, gate)]
-        requests = [
-            dg.RunRequest(
-                gate, tags={**gate_tags([gate]), TRIGGER_TAG: "drift"}, asset_selection=[gate_key(gate, "drift")]
-            )
-            for gate in due
-        ]
-        return requests or dg.SkipReason(
-            "No fresh gate's pool, traffic or audit file has changed since it was checked."
-        )
+        for gate in due:
+            tags = {**gate_tags([gate]), TRIGGER_TAG: "drift"}
+            yield dg.RunRequest(run_key=gate, asset_selection=[gate_key(gate, "drift")], tags=tags)
+        if not due:
+            yield dg.SkipReason("No fresh gate's pool, traffic or audit file has changed since it was checked.")
 
     check_schedule(project)
     shared: Any = {

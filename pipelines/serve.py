@@ -16,7 +16,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psutil
 from gatecal.pipelines.build import build_definitions
 from gatecal.pipelines.instance import dagster_home, open_instance
-from gatecal.pipelines.runs import is_held, working_runs
+from gatecal.pipelines.runs import working_runs
 
 from gatecal.errors import GatecalError, InputError
 from gatecal.project import Project
@@ -50,7 +50,7 @@ def serve(project: Project, port: int, say: Callable[[str], None]) -> None:
 
 
 def _check_free(store: Store, port: int) -> None:
-    if is_held(store, "serve"):
+    if store.is_held("serve"):
         raise InputError(f"Another `gatecal serve` is using {store.root}. Stop it first.")
     try:
         socket.create_server((HOST, port)).close()

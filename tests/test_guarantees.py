@@ -41,11 +41,11 @@ def test_the_simulation_catches_a_cut_at_the_observed_quantile():
     assert np.mean(stats.norm.sf(cuts) > 0.05) > 0.4
 
 
-def population(statistics, second_shift=None):
+def population(statistics, second_shift=None, separation=2.0):
     random, size = np.random.default_rng(1), 200_000
     label = random.random(size) < 0.7
     wrong = label & (random.random(size) < 0.15)
-    quality = np.where(label & ~wrong, 2.0, np.where(wrong, 1.0, 0.0))
+    quality = np.where(label & ~wrong, separation, np.where(wrong, 1.0, 0.0))
     columns = {name or "score": quality + random.normal(size=size) for name in statistics}
     if second_shift is not None:
         columns["second_score"] = second_shift * label + random.normal(size=size)
@@ -63,12 +63,13 @@ def served(traffic, settings, rows, trials):
         yield traffic.outcome(cuts, plan.statistic), certified
 
 
-def test_the_error_target_holds_with_automatic_selection():
+@pytest.mark.parametrize("separation", [2, 3])  # at 2 the rate is close to its target already at the first cut
+def test_the_error_target_holds_with_automatic_selection(separation):
     # Equally good statistics are the worst case for selection: it can only pick up noise.
-    traffic = population(["top1", "first_contact", "entropy", "ratio", "support"])
+    traffic = population(["top1", "first_contact", "entropy", "ratio", "support"], separation=separation)
     results = list(served(traffic, Settings(kind="pool", statistic="auto", target=Target(error=0.05)), 3000, 400))
     assert_at_most_five_percent([certified and outcome.rate("error") > 0.05 for outcome, certified in results], "error")
-    assert np.median([outcome.accepted / outcome.rows for outcome, _ in results]) > 0.12
+    assert sum(certified for _, certified in results) > (390 if separation == 3 else 40)
 
 
 @pytest.mark.parametrize("second_shift", [0, 1, 3])

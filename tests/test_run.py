@@ -7,9 +7,9 @@ import dagster as dg
 import jsonschema
 import pandas as pd
 import pytest
+from gatecal.pipelines import build_definitions
 
 from gatecal.calibration.schema import json_schema
-from gatecal.pipelines import build_definitions
 from tests.helpers import ROOT, SCORES_GATE, Folder, cli, score_rows
 
 SCHEMA = json.loads((ROOT / "docs" / "record.schema.json").read_text())

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import dagster as dg
 import pandas as pd
 import pytest
-
 from gatecal.pipelines import build_definitions
+
 from tests.helpers import pool_rows, query_rows
 
 

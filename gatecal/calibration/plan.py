@@ -95,4 +95,8 @@ def make_plan(evidence: Evidence, settings: Settings) -> Plan:
 def final_plan(evidence: Evidence, settings: Settings) -> Plan:
     """The plan once the second scores are in: a second stage that does not help on the design rows is dropped."""
     plan = make_plan(evidence, settings)
-    return replace(plan, band=None) if plan.band and not plan.second_stage_helps(evidence.where(evidence.mask("design"))) else plan
+    return (
+        replace(plan, band=None)
+        if plan.band and not plan.second_stage_helps(evidence.where(evidence.mask("design")))
+        else plan
+    )

@@ -100,6 +100,7 @@ class Attention(Part):
     k: int
     items: Tally
     at_edge: bool
+    has_answers: bool
 
 
 class Selection(Part):

@@ -72,7 +72,8 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
                 print_json({"error": message})
         raise typer.Exit(status or 0)
 
-    return app.command()(guarded)
+    # `explain` takes negative numbers, which would otherwise read as options.
+    return app.command(context_settings={"ignore_unknown_options": function.__name__ == "explain"})(guarded)
 
 
 def explain(error: Exception) -> tuple[str, int]:
@@ -96,8 +97,7 @@ def open_workspace(project: Path | None) -> "Workspace":
 
 
 def find_record(workspace: "Workspace", gate: str, record: str | None = None) -> dict[str, Any]:
-    workspace.project.gate(gate)
-    return workspace.store.gate(gate).find(record)
+    return workspace.records(gate).find(record)
 
 
 def print_json(value: object) -> None:

@@ -20,6 +20,7 @@ from gatecal.cli.app import (
     open_workspace,
     print_json,
 )
+from gatecal.cli.options import Columns, assignments, split
 from gatecal.digests import Json, seal
 from gatecal.errors import InputError
 from gatecal.store.layout import PROJECT_FILE
@@ -86,9 +87,7 @@ def calibrate(
     empirical: Annotated[
         bool, typer.Option("--empirical", help="Cut at the observed rates, with no guarantee.")
     ] = False,
-    columns: Annotated[
-        list[str] | None, typer.Option(metavar="ROLE=NAME,...", help="A name, or a position from 1.")
-    ] = None,
+    columns: Columns = None,
     positive: Words = None,
     negative: Words = None,
     no_header: Annotated[bool, typer.Option("--no-header")] = False,
@@ -102,6 +101,7 @@ def calibrate(
     limits: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N,...", help="file_bytes, rows, text_length.")
     ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write the report.")] = None,
     as_json: AsJson = False,
 ) -> int:
     """Calibrate on one file, with no project."""
@@ -111,9 +111,9 @@ def calibrate(
         raise InputError("--current must be a finite number, such as 0.8.")
     gate = {
         "data": file,
-        "columns": _assignments(columns, "--columns"),
-        "positive": _split(positive),
-        "negative": _split(negative),
+        "columns": assignments(columns, "--columns"),
+        "positive": split(positive),
+        "negative": split(negative),
         "header": not no_header,
         "encoding": encoding,
         "target": {"far": far, "frr": frr, "confidence": confidence},
@@ -121,8 +121,12 @@ def calibrate(
         **({"lower_is_better": True} if lower_is_better else {}),
     }
     chosen = {key: value for key, value in (("name", model), ("backend", backend)) if value}
-    with calibrated(gate, chosen, _assignments(limits, "--limits")) as (workspace, record):
+    with calibrated(gate, chosen, assignments(limits, "--limits")) as (workspace, record):
         graded = {} if current is None else {"current": grade(workspace, record, current)}
+        if report:
+            from gatecal.report.page import write_report
+
+            write_report(report, workspace.store, record, Path(file).name)
     if as_json:
         print_json(seal({**record, **graded}))
     else:
@@ -139,18 +143,6 @@ def _graded(current: Json, far: float, frr: float) -> str:
         f"{current['frr']:.1%} of the positives. "
         + (f"It misses the {' and '.join(missed)} target." if missed else "On these rows it is within both targets.")
     )
-
-
-def _split(values: list[str] | None) -> list[str]:
-    return [part.strip() for value in values or () for part in value.split(",")]
-
-
-def _assignments(values: list[str] | None, option: str) -> Json:
-    pairs = [part.partition("=") for part in _split(values)]
-    for name, _, value in pairs:
-        if not value:
-            raise InputError(f"{option} takes NAME=VALUE, separated by commas, not {name!r}.")
-    return {name.strip(): int(value) if value.strip().isdecimal() else value.strip() for name, _, value in pairs}
 
 
 def _print_with_checks(record: Json, require_certified: bool, standing: str = "") -> None:

@@ -44,10 +44,11 @@ def _print_histogram(record: Json) -> None:
         _HEIGHT - 2: f"░ {record['negative_set']['n']:,} negatives",
         _HEIGHT - 3: "▒ both",
     }
+    # Heights are square roots, so that one tall bar does not flatten the tails, where the cuts are.
     for level in reversed(range(_HEIGHT)):
         say("  ", end="")
         for positive, negative in zip(shares.positives, shares.negatives, strict=True):
-            say(*_BARS[positive * _HEIGHT > level + 0.25, negative * _HEIGHT > level + 0.25], end="")
+            say(*_BARS[positive**0.5 * _HEIGHT > level + 0.5, negative**0.5 * _HEIGHT > level + 0.5], end="")
         say(f"   {legend.get(level, '')}".rstrip())
     zones = [(action, len(list(cells))) for action, cells in groupby(shares.actions)]
     say("  " + "".join(("═" if action == "escalate" else "─") * width for action, width in zones))

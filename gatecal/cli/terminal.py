@@ -43,6 +43,11 @@ def complain(message: str) -> None:
     say(f"Error: {message}", "red", to=sys.stderr)
 
 
+def warn(message: str | None) -> None:
+    if message:
+        say(f"Warning: {message}", "yellow", to=sys.stderr)
+
+
 def inform(message: str) -> None:
     say(message, to=sys.stderr)
 

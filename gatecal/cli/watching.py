@@ -51,8 +51,7 @@ def _print_status(report: Json) -> None:
 def history(gate: GateName, project: ProjectPath = None, as_json: AsJson = False) -> None:
     """List a gate's promotions, oldest first."""
     with open_workspace(project) as workspace:
-        workspace.project.gate(gate)
-        records = workspace.store.gate(gate)
+        records = workspace.records(gate)
         entries = [
             {name: entry[name] for name in ("record", "at", "reasons", "run_id", "trigger")}
             for entry in records.history()

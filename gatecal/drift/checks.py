@@ -1,6 +1,5 @@
 """The drift checks that need scores: promise, movement, traffic, audit and label age."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from gatecal.calibration.rates import RATES
 from gatecal.calibration.wording import RATE_NAMES, number, percent
 from gatecal.decision import Cuts
 from gatecal.digests import Json
-from gatecal.errors import Check, DamagedError, GatecalError
+from gatecal.errors import Check, GatecalError
 from gatecal.inspection import reasons_against
 from gatecal.stages.recipe import Recipe, served_settings
 from gatecal.stages.scores import build_scores, load_evidence, record_evidence, rows_behind
@@ -130,7 +129,7 @@ class Drift:
         return Check("audit", not broken, message, True, {**self._figures(outcome), "rows": outcome.rows})
 
     def label_age(self) -> Check:
-        first = first_use(self.workspace, self.gate, self.record)
+        first = self.store.gate(self.gate).first_use(self.record)
         changes = [
             text
             for why, text in reasons_against(self.workspace, self.gate, first).items()
@@ -219,14 +218,3 @@ class Drift:
         return " and ".join(
             f"{RATE_NAMES[name]} is above its target of {percent(self.targets[name])}" for name in names
         )
-
-
-def first_use(workspace: Workspace, gate: str, record: Json) -> Json:
-    """The gate's earliest record on the same labelled rows and some pool. Records are never removed."""
-    records, alike = workspace.store.gate(gate), [record]
-    for identifier in records.ids():
-        with suppress(DamagedError):
-            other = records.load(identifier)
-            if other["inputs"]["labels"] == record["inputs"]["labels"] and other["kind"] == record["kind"]:
-                alike.append(other)
-    return min(alike, key=lambda other: str(other["created_at"]))

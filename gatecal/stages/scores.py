@@ -143,7 +143,7 @@ def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, h
         "statistics": names,
         "random_directions": floors,
         "pool_sizes": list(by_size),
-        "attention": {**temperature, "k": min(settings.k, size)},
+        "attention": {**temperature, "k": min(settings.k, size), "has_answers": index.answers is not None},
         "masked": masked,
     }
 

@@ -56,6 +56,9 @@ class Store:
     def gate(self, name: str) -> GateRecords:
         return GateRecords(self.root, name)
 
+    def gate_names(self) -> list[str]:
+        return sorted(path.name for path in self.root.glob("gates/*") if path.is_dir())
+
     def create(self) -> None:
         if not (self.root / "format.json").exists():
             files.write(self.root / "format.json", render({"format": FORMAT}))
@@ -66,6 +69,13 @@ class Store:
 
         self.create()
         return FileLock(self.root / "locks" / f"{name}.lock", thread_local=False)
+
+    def is_held(self, name: str) -> bool:
+        try:
+            with self.lock(name).acquire(blocking=False):
+                return False
+        except TimeoutError:
+            return True
 
     def folder(self, kind: str, key: str) -> Path:
         return self.root / "artifacts" / kind / check_name(key)

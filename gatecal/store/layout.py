@@ -9,6 +9,7 @@ from gatecal.errors import DamagedError, InputError
 
 FORMAT = 1
 PROJECT_FILE = "gatecal.toml"
+DEFAULT_STORE = ".gatecal"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
@@ -32,6 +33,14 @@ def read_project_file(path: Path) -> tuple[Path, Json]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}. Mend that place.") from None
+
+
+def store_of(project_file: Path) -> Path:
+    """The store's folder, read without checking the rest of the project file."""
+    path, document = read_project_file(project_file)
+    root = path.parent / Path(document.get("project", {}).get("store", DEFAULT_STORE)).expanduser()
+    check_format(root)
+    return root
 
 
 def check_format(root: Path) -> None:

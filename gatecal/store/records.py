@@ -1,6 +1,7 @@
 """A gate's records and its promotion log. The runtime reads through this, so it imports nothing heavy."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from gatecal.digests import Json, digest, render, seal, unseal
@@ -106,6 +107,20 @@ class GateRecords:
         entry = seal({**promotion, "at": files.now(), "previous": history[-1]["checksum"] if history else None})
         # Replacing the file whole leaves no torn last line after a crash or on a full disk.
         files.write(self.log, render_log([*history, entry]))
+
+    def first_use(self, record: Json) -> Json:
+        """The earliest record on the same labelled rows. Records are never removed, so this needs no other memory."""
+        alike = [record]
+        for identifier in self.ids():
+            with suppress(DamagedError):
+                other = self.load(identifier)
+                if (other["inputs"]["labels"], other["kind"]) == (record["inputs"]["labels"], record["kind"]):
+                    alike.append(other)
+        return min(alike, key=lambda other: str(other["created_at"]))
+
+    def released(self) -> set[str]:
+        """The records whose artifacts `prune --keep` was allowed to remove."""
+        return set((self.note("released") or {}).get("records", []))
 
     def note(self, name: str) -> Json | None:
         """A small piece of working state, such as how the last run ended."""

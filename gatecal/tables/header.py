@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gatecal.errors import Check, InputError
-from gatecal.tables.spec import SHEET_MARK, TableSpec
+from gatecal.tables.spec import CARRIED, SHEET_MARK, TableSpec
 
 ROWS_ABOVE_HEADER = 20
 
@@ -32,8 +32,14 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
     positions = _positions(cells, spec.source.columns, spec, has_header)
     by_position = any(isinstance(column, int) for column in spec.source.columns.values())
     if by_role and (positions is None or by_position or not has_header):
-        return Layout(by_role, len(cells), is_sheet)
-    return Layout(positions, len(cells), is_sheet, has_header) if positions else None
+        positions, has_header = by_role, True
+    if not positions:
+        return None
+    for i in sorted(set(range(len(cells))) - set(positions.values())) if spec.carry else ():
+        name = str(cells[i]).strip() if has_header else f"column_{i + 1}"
+        if name and plain(name) != plain(SHEET_MARK):
+            positions.setdefault(CARRIED + name, i)
+    return Layout(positions, len(cells), is_sheet, has_header)
 
 
 def _positions(

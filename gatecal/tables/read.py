@@ -15,7 +15,7 @@ from gatecal.digests import digest
 from gatecal.errors import InputError
 from gatecal.tables import cells, formats
 from gatecal.tables.sheets import unescape
-from gatecal.tables.spec import NUMBER_ROLES, TEXT_ROLES, VECTOR_ROLES, TableSpec
+from gatecal.tables.spec import CARRIED, NUMBER_ROLES, TEXT_ROLES, VECTOR_ROLES, TableSpec
 
 
 class Batch(NamedTuple):
@@ -68,6 +68,8 @@ def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Ba
                 dimensions = vectors[role].shape[1]
             elif role in NUMBER_ROLES:
                 columns[role] = cells.numbers(column, raw.rows, wanted)
+            elif role.startswith(CARRIED) and not raw.is_escaped:
+                columns[role] = column
             else:
                 text = cells.texts(column, raw.rows, spec)
                 columns[role] = unescape(text) if raw.is_escaped else text

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from gatecal.errors import InputError
 from gatecal.store import files
-from gatecal.tables.spec import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
+from gatecal.tables.spec import SHEET_MARK, TEXT_ROLES
 
 # A spreadsheet runs a cell that starts with one of these; a leading apostrophe makes it text.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -26,25 +26,29 @@ def unescape(texts: pa.Array) -> pa.Array:
 
 def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
     """The rows with an empty label to fill in. The result reads back in as labelled data."""
-    inputs = [role for role in (*TEXT_ROLES, "slice", "score", "second_score", "nearest") if role in rows]
-    vectors = [role for role in VECTOR_ROLES if role in rows and rows[role].dtype == object]
-    return rows[inputs + vectors].assign(label="", **{SHEET_MARK: reason})
+    wanted = ["row", "id", *TEXT_ROLES, "slice", "score", "second_score", "nearest"]
+    return rows.filter(wanted).assign(label="", **{SHEET_MARK: reason})
+
+
+def check_output(path: Path, inputs: Sequence[Path] = ()) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"{path}: gatecal writes {', '.join(_WRITERS)}. End the name with one of them.")
+    if path.resolve() in map(Path.resolve, inputs):
+        raise InputError(f"{path} is being read, and would be overwritten. Name another file.")
 
 
 def write_table(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     """Write frames one after another, in the format of the path's suffix. The file appears only when whole."""
-    writers = {".csv": _csv, ".tsv": _tsv, ".jsonl": _json_lines, ".parquet": _parquet, ".xlsx": _xlsx}
-    if path.suffix.lower() not in writers:
-        raise InputError(f"{path}: gatecal writes {', '.join(writers)}. End the name with one of them.")
+    check_output(path)
     with files.replacing(path) as temporary:
-        writers[path.suffix.lower()](temporary, frames)
+        _WRITERS[path.suffix.lower()](temporary, frames)
 
 
 def _rows(frames: Iterable[pd.DataFrame], escape: bool) -> Iterator[list[object]]:
     """The header and then each row, with None for a missing value."""
     for number, frame in enumerate(frames):
         if number == 0:
-            yield list(frame)
+            yield [_escaped(name) if escape else name for name in frame]
         for row in pa.Table.from_pandas(frame, preserve_index=False).to_pylist():
             yield [_escaped(cell) if escape else cell for cell in row.values()]
 
@@ -66,7 +70,9 @@ def _json_lines(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     rows = _rows(frames, escape=False)
     names = next(rows, [])
     with path.open("w", encoding="utf-8") as stream:
-        stream.writelines(json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) + "\n" for row in rows)
+        stream.writelines(
+            json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False, default=str) + "\n" for row in rows
+        )
 
 
 def _parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
@@ -95,3 +101,12 @@ def _xlsx(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     for row in _rows(frames, escape=False):
         sheet.append([typed(value) for value in row])
     book.save(path)
+
+
+_WRITERS: dict[str, Callable[[Path, Iterable[pd.DataFrame]], None]] = {
+    ".csv": _csv,
+    ".tsv": _tsv,
+    ".jsonl": _json_lines,
+    ".parquet": _parquet,
+    ".xlsx": _xlsx,
+}

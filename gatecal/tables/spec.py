@@ -15,6 +15,7 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", "
 
 # The column that marks a sheet written by gatecal.
 SHEET_MARK = "review_reason"
+CARRIED = "carried:"
 
 
 def roles_for(kind: str, given_vectors: bool, labelled: bool = False) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -44,6 +45,7 @@ class TableSpec:
     limits: Limits = field(default_factory=Limits)
     secondary: bool = False  # traffic, an audit or rows to decide: not what a record is calibrated on
     sample: int | None = None  # keep at most so many of the rows that can be scored
+    carry: bool = False  # also pass on the columns that have no role, each under CARRIED + its name
 
     @property
     def roles(self) -> tuple[str, ...]:

@@ -1,0 +1,162 @@
+"""Hashing everything that a record depends on again, and computing the record again."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gatecal.audit.lineage import depends_on
+from gatecal.calibration.figures import calibrate
+from gatecal.config import Settings
+from gatecal.digests import Json, file_digest, render, unseal
+from gatecal.encoders.space import resolve
+from gatecal.errors import DamagedError
+from gatecal.stages.engine import Engine
+from gatecal.stages.recipe import Recipe
+from gatecal.stages.record import record_inputs
+from gatecal.stages.scores import load_evidence, record_evidence
+from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
+from gatecal.store.layout import FORMAT
+from gatecal.store.records import GateRecords, read_record, record_id, render_log
+
+_SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
+
+
+class Verifier:
+    def __init__(self, store: Store, cleanup: ExitStack, deep: bool) -> None:
+        self.store, self.cleanup, self.deep = store, cleanup, deep
+        self.problems: dict[Path, str] = {}
+        self.notes: list[str] = []
+        self.records, self.files = 0, 0
+        self._whole: dict[Path, bool] = {}
+
+    def everything(self) -> None:
+        for gate in self.store.gate_names():
+            self.gate(gate)
+        for folder in sorted(self.store.root.glob("artifacts/*/*")):
+            self._artifact(folder)
+        for path in sorted(self.store.root.glob("cache/*/*/*.npz")):
+            if file_digest(path) != path.stem:
+                self.notes.append(f"The cache file {path} is damaged. No record needs it, and it is rebuilt on demand.")
+
+    def gate(self, gate: str) -> None:
+        records, marker = self.store.gate(gate), self.store.root / "format.json"
+        if records.folder.exists() and not (marker.exists() and marker.read_bytes() == render({"format": FORMAT})):
+            self.problems[marker] = "missing or altered"
+        for note in sorted(records.folder.glob("*.json")):
+            self._sealed(note)
+        promoted, released = self._promoted(records), records.released()
+        for identifier in dict.fromkeys([*promoted, *records.ids()]):
+            if record := self._sealed(records.path(identifier)):
+                self.records += 1
+                read_record(records.path(identifier))  # refuses a newer format
+                self._record(records.path(identifier), record, identifier in released)
+
+    def _promoted(self, records: GateRecords) -> list[str]:
+        try:
+            history = records.history()
+        except DamagedError:
+            self.problems[records.log] = "altered"
+            return []
+        promoted, last_run = [entry["record"] for entry in history], records.note("last_run") or {}
+        if last_run.get("result") in ("promoted", "unchanged") and last_run["record"] not in promoted:
+            self.problems[records.log] = f"missing the promotion of {last_run['record']}"
+        elif history and records.log.read_bytes() != render_log(history):
+            self.problems[records.log] = "altered"
+        return promoted
+
+    def _record(self, path: Path, record: Json, released: bool) -> None:
+        if record_id(record) != path.stem or record["id"] != path.stem:
+            self.problems[path] = "its id is not that of its content"
+            return
+        folders = [self.store.folder(KIND_OF_INPUT[name], key) for name, key in depends_on(record).items()]
+        if released and not all(folder.exists() for folder in folders):
+            self.notes.append(f"The artifacts of record {record['id']} were pruned, so only the record was checked.")
+        elif all([self._artifact(folder) for folder in folders]):  # noqa: C419 - name every damaged file
+            figures = calibrate(record_evidence(self.store, record), Settings(**record["settings"]))
+            if differing := list(_differences(record, figures, "")):
+                self.problems[path] = f"its stored scores give another {', '.join(differing[:5])}"
+            elif self.deep and not self._scores_repeat(record):
+                self.problems[self.store.folder("scores", record["inputs"]["scores"])] = (
+                    "its snapshots give other scores"
+                )
+
+    def _artifact(self, folder: Path) -> bool:
+        if folder not in self._whole:
+            before, manifest = len(self.problems), self._sealed(folder / MANIFEST)
+            for name, expected in manifest["files"].items() if manifest else ():
+                self.files += 1
+                if not (folder / name).is_file():
+                    self.problems[folder / name] = "missing"
+                elif file_digest(folder / name) != expected:
+                    self.problems[folder / name] = "altered"
+            self._whole[folder] = len(self.problems) == before
+        return self._whole[folder]
+
+    def _sealed(self, path: Path) -> Json | None:
+        self.files += 1
+        document = unseal(path.read_bytes()) if path.is_file() else None
+        if document is None or render(document) != path.read_bytes():
+            self.problems[path] = "altered" if path.exists() else "missing"
+            return None
+        return document
+
+    @cached_property
+    def _fresh_engine(self) -> Engine:
+        folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gatecal-"))
+        return Engine(Store(Path(folder)), self.cleanup)
+
+    def _scores_repeat(self, record: Json) -> bool:
+        """Build the scores again from the snapshots, in an empty store."""
+        recipe, engine = Recipe.of_record(self.store, record), self._fresh_engine
+        kept_as_stored = {
+            "model": ("model", "label_embeddings", "pool_embeddings"),
+            "second_model": ("second_model", "second_scores"),
+        }
+        for name, space in (("model", recipe.space), ("second_model", recipe.second)):
+            replaced = (
+                space and space.folder and not (space.folder.is_dir() and resolve(space, self.store).key == space.key)
+            )
+            if space and (replaced or space.model.backend == "openai"):
+                self.notes.append(
+                    f"{space.version} cannot be run again, so record {record['id']} was rebuilt from its stored output."
+                )
+                self._lend(record, kept_as_stored[name])
+        rebuilt = record_inputs(
+            engine, recipe, self.store.input("labels_source", record["provenance"]["labels_source"])
+        )
+        new, old = (
+            load_evidence(rebuilt["scores"], rebuilt.get("second_scores")).rows,
+            record_evidence(self.store, record).rows,
+        )
+        numbers = [name for name in old if old[name].dtype.kind in "fib" and name != "nearest"]
+        return len(old) == len(new) and all(
+            np.allclose(old[name], new[name], _SCORE_TOLERANCE, _SCORE_TOLERANCE, equal_nan=True) for name in numbers
+        )
+
+    def _lend(self, record: Json, names: tuple[str, ...]) -> None:
+        for name in set(names) & set(record["inputs"]):
+            link = self._fresh_engine.store.folder(KIND_OF_INPUT[name], record["inputs"][name])
+            if not link.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(self.store.folder(KIND_OF_INPUT[name], record["inputs"][name]))
+
+
+def _differences(stored: Any, computed: Any, where: str) -> Iterator[str]:
+    """Fields that only one side has are passed over: a later release may compute more."""
+    if isinstance(stored, dict) and isinstance(computed, dict):
+        for name in stored:
+            yield from _differences(stored[name], computed.get(name, stored[name]), f"{where}.{name}".lstrip("."))
+    elif isinstance(stored, list) and isinstance(computed, list) and len(stored) == len(computed):
+        yield from dict.fromkeys(
+            found for pair in zip(stored, computed, strict=True) for found in _differences(*pair, where)
+        )
+    elif isinstance(stored, float) and isinstance(computed, float):
+        yield from [where] * (not math.isclose(stored, computed, rel_tol=1e-9, abs_tol=1e-12))
+    elif stored != computed:
+        yield where

@@ -1,0 +1,85 @@
+"""Commands that help to make a gate better: compare, mine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gatecal.cli import terminal
+from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, open_workspace, print_json
+from gatecal.cli.options import split
+from gatecal.digests import Json
+
+
+@command
+def compare(
+    gate: GateName,
+    statistics: Annotated[list[str] | None, typer.Option(metavar="NAME,...", help="Or all.")] = None,
+    models: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Models of the project, hub ids or folders.")
+    ] = None,
+    backend: Annotated[
+        str | None, typer.Option(help="For models that the project does not describe; onnx by default.")
+    ] = None,
+    project: ProjectPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set statistics or models side by side at the gate's target. Nothing is promoted."""
+    from gatecal.tools.compare import compare
+
+    with open_workspace(project) as workspace:
+        target = workspace.project.gate(gate).target
+        with workspace.working():
+            rows = compare(workspace, gate, split(statistics), split(models), backend)
+    if as_json:
+        return print_json({"gate": gate, "target": target.model_dump(), "rows": rows})
+    header = ["model", "statistic", "AUC", "floor AUC", "coverage", "escalated", "wrong", "t_high", "random", "verdict"]
+    terminal.table(header, map(_cells, rows))
+    terminal.say("\nFloor AUC is what shuffled labels reach; random is the mean score of random directions.")
+    terminal.say(
+        'Picking the best row uses these labels twice. For a statistic, statistic = "auto" keeps the guarantee.'
+    )
+
+
+def _cells(row: Json) -> list[str]:
+    directions = row["floor"]["random_directions"]
+    shares = [f"{row[name]:.1%}" for name in ("coverage", "ambiguity_fraction", "error_rate")]
+    aucs = [f"{row['auc']:.3f}", f"{row['floor']['auc_high']:.3f}"]
+    return [
+        row["model"] or "-",
+        row["statistic"] or "-",
+        *aucs,
+        *shares,
+        f"{row['t_high']:.4f}",
+        f"{directions['mean']:.3f}" if directions else "-",
+        row["verdict"],
+    ]
+
+
+@command
+def mine(
+    gate: GateName,
+    output: Output,
+    count: Annotated[int, typer.Option("--count", "-n", min=1)] = 200,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="The corpus, or the traffic, to draw from.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="The gate's by default.")] = None,
+    project: ProjectPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose rows to label: near neighbours for a pair gate, a random draw from traffic for a pool gate."""
+    from gatecal.errors import InputError
+    from gatecal.tables.sheets import write_table
+    from gatecal.tools.mine import mine
+
+    if output.exists():
+        raise InputError(f"{output} exists, and may hold labels. Name a new file.")
+    with open_workspace(project) as workspace, workspace.working():
+        sheet = mine(workspace, gate, count, str(source.absolute()) if source else None, seed)
+    write_table(output, [sheet])
+    if as_json:
+        return print_json({"gate": gate, "rows": len(sheet), "path": str(output)})
+    terminal.say(
+        f"Wrote {len(sheet):,} rows to {output}. Fill in `label` with 1 or 0, then let the gate's `data` take it in."
+    )

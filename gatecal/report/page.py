@@ -1,0 +1,140 @@
+"""One self-contained page about a record."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from gatecal.audit.lineage import lineage, tree_lines
+from gatecal.calibration import wording
+from gatecal.calibration.checks import record_checks
+from gatecal.calibration.evidence import Evidence
+from gatecal.calibration.plan import Plan, final_plan
+from gatecal.calibration.rates import meets
+from gatecal.calibration.wording import number, percent, share
+from gatecal.digests import Json
+from gatecal.errors import Check, DamagedError
+from gatecal.report import charts
+from gatecal.report.histogram import histogram_svg
+from gatecal.stages.recipe import Recipe
+from gatecal.stages.scores import record_evidence, rows_behind
+from gatecal.stages.snapshots import load_rows
+from gatecal.store import files
+from gatecal.store.artifacts import Store
+
+Table = tuple[list[str], list[list[str]]]
+
+_OTHER_TARGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_WORST_ROWS = 10
+_MOST_SLICES = 12
+_LONGEST_TEXT = 400
+
+
+def write_report(path: Path, store: Store, record: Json, title: str, drift: Sequence[Check] = ()) -> None:
+    recipe, everything = Recipe.of_record(store, record), record_evidence(store, record)
+    plan, evidence, promotions = (
+        final_plan(everything, recipe.settings),
+        everything.certified_by(record),
+        _promotions(store, record),
+    )
+    drawn = {
+        "ROC": charts.roc(record, plan.classes(evidence)),
+        "Coverage against error": charts.coverage(record, evidence),
+        **({"Load curve": charts.load(record)} if record["load_curve"] else {}),
+        **({"Cuts over time": charts.cuts_over_time(promotions)} if promotions else {}),
+    }
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    page = environment.get_template("page.html").render(
+        title=title,
+        record=record,
+        promise=wording.promise(record),
+        rules=wording.rules(record),
+        facts=wording.facts(record),
+        warnings=[check for check in record_checks(record, require_certified=False) if not check.passed],
+        histogram=Markup(histogram_svg(record)),
+        charts={name: Markup(svg) for name, svg in drawn.items()},
+        targets=_other_targets(evidence, plan),
+        slices=wording.slice_table(record),
+        transfer=transfer_table(evidence, plan),
+        negative_types=wording.negative_table(record),
+        worst=_worst_rows(store, record, recipe, evidence),
+        drift=drift,
+        lineage="\n".join(tree_lines(lineage(store, record["gate"], record))),
+    )
+    files.write(path, page.encode())
+
+
+def _promotions(store: Store, record: Json) -> list[tuple[str, Json]]:
+    """Those whose cuts are on the same kind of score."""
+    records, found = store.gate(record["gate"]), []
+    for entry in records.history():
+        with suppress(DamagedError):
+            found.append((entry["at"], records.load(entry["record"])))
+    return [(at, other) for at, other in found if all(other[name] == record[name] for name in ("metric", "statistic"))]
+
+
+def _other_targets(evidence: Evidence, plan: Plan) -> Table:
+    names = [name for name in ("far", "error", "frr") if getattr(plan.goal, name)]
+    goals = {plan.goal._replace(**dict[str, Any].fromkeys(names, rate)) for rate in _OTHER_TARGETS} | {plan.goal}
+    rows = []
+    for goal in sorted(goals, key=lambda goal: [getattr(goal, name) for name in names]):
+        cuts, tested = replace(plan, goal=goal).fit(evidence)
+        outcome = evidence.outcome(cuts, plan.statistic)
+        verdict = "certified" if tested and meets(outcome, goal) else "not certified by these labels"
+        shares = [
+            share(outcome.accepted / outcome.rows),
+            share(outcome.undecided),
+            share(outcome.rejected / outcome.rows),
+        ]
+        targets = " / ".join(percent(getattr(goal, name)) for name in names)
+        rows.append(
+            [
+                targets,
+                number(cuts.t_low),
+                number(cuts.t_high),
+                *shares,
+                verdict + " (this record)" * (goal == plan.goal),
+            ]
+        )
+    heading = " / ".join(wording.RATE_NAMES[name] for name in names)
+    return [f"target {heading}", "t_low", "t_high", "accepted", "escalated", "rejected", ""], rows
+
+
+def transfer_table(evidence: Evidence, plan: Plan) -> Table:
+    """FAR and FRR on each slice under the cuts of each, for the largest slices."""
+    usable = [(name, rows) for name, rows in evidence.groups("slice").items() if plan.classes(rows).has_both]
+    largest = dict(sorted(usable, key=lambda item: -len(item[1]))[:_MOST_SLICES])
+    table = []
+    for name, rows in largest.items() if len(largest) > 1 else ():
+        cuts, _ = plan.fit(rows)
+        outcomes = [other.outcome(cuts, plan.statistic) for other in largest.values()]
+        table.append([name, *(f"{outcome.rate('far'):.1%} / {outcome.rate('frr'):.1%}" for outcome in outcomes)])
+    return ["calibrated on", *largest], table
+
+
+def _worst_rows(store: Store, record: Json, recipe: Recipe, evidence: Evidence) -> dict[str, Table]:
+    accepted, rejected = evidence.decisions(record)
+    source = store.input("labels_source", record["provenance"]["labels_source"])
+    places, scores = load_rows(source).take(evidence.rows["position"]), evidence.scores(record["statistic"])
+    rows = rows_behind(recipe, evidence).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])
+    best_first = np.argsort(scores if record["lower_is_better"] else -scores, kind="stable")
+
+    def table(order: Any, wanted: Any) -> Table:
+        lines = []
+        for row in order[wanted[order]][:_WORST_ROWS]:
+            place = f"{Path(source.meta['files'][places['file'].iloc[row]]['path']).name}:{places['row'].iloc[row]}"
+            texts = [text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…" for text in rows.iloc[row]]
+            lines.append([number(scores[row]), *texts, place])
+        return ["score", *(name.replace("_", " ") for name in rows), "row"], lines
+
+    return {
+        "Worst false accepts": table(best_first, accepted & ~evidence.is_positive),
+        "Worst false rejects": table(best_first[::-1], rejected & evidence.is_positive),
+    }

@@ -1,0 +1,1 @@
+"""Putting a gate to work offline: apply, explain, export, compare and mine."""

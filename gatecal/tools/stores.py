@@ -1,0 +1,84 @@
+"""How each vector store spells a threshold."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Form(NamedTuple):
+    metric: str  # what the store computes, before it turns that into its own units
+    convert: Callable[[float], float]
+    operator: str
+    snippet: str  # with T where the threshold goes
+
+
+def _same(value: float) -> float:
+    return value
+
+
+def _one_minus(value: float) -> float:
+    return 1 - value
+
+
+def _negated(value: float) -> float:
+    return -value
+
+
+def _squared(value: float) -> float:
+    return value * abs(value)  # a cut just below zero must stay below it
+
+
+def _halfway_to_one(value: float) -> float:
+    return (1 + value) / 2
+
+
+_FAISS = "limits, scores, ids = index.range_search(queries, <T>)  # an index with {}"
+# Never `1 - (a <=> b) >= t`: a zero vector gives NaN, which PostgreSQL sorts above every number.
+_PGVECTOR = "SELECT id FROM items WHERE (embedding {0} $1) <= <T> ORDER BY embedding {0} $1 LIMIT 1;"
+_QDRANT = 'hits = client.query_points("items", query=vector, score_threshold=<T>, limit=1).points  # Distance.{}'
+_CHROMA = (
+    "found = collection.query(query_embeddings=[vector], n_results=1)  # space: {}\n"
+    'hits = [item for item, distance in zip(found["ids"][0], found["distances"][0]) if distance <= <T>]'
+)
+_MILVUS = 'hits = client.search("items", [vector], limit=1, search_params={{"metric_type": "{}", "params": {{"radius": <T>}}}})'
+_ELASTIC = '{{"knn": {{"field": "embedding", "query_vector": [...], "k": 1, "num_candidates": 100{}}}{}}}'
+_WEAVIATE = "hits = collection.query.near_vector(vector, {}=<T>, limit=1).objects  # distance: cosine"
+_REDIS = (
+    'query = VectorRangeQuery(vector, "embedding", distance_threshold=<T>, num_results=1)  # distance_metric: cosine'
+)
+
+# The first form of a store is its default, unless another computes the record's own metric.
+STORES = {
+    "faiss": {
+        "ip": Form("dot", _same, ">", _FAISS.format("METRIC_INNER_PRODUCT")),
+        "l2": Form("euclidean", _squared, "<", _FAISS.format("METRIC_L2")),
+    },
+    "pgvector": {
+        "cosine": Form("cosine", _one_minus, "<=", _PGVECTOR.format("<=>")),
+        "ip": Form("dot", _negated, "<=", _PGVECTOR.format("<#>")),
+        "l2": Form("euclidean", _same, "<=", _PGVECTOR.format("<->")),
+    },
+    "qdrant": {
+        "cosine": Form("cosine", _same, ">", _QDRANT.format("COSINE")),
+        "ip": Form("dot", _same, ">", _QDRANT.format("DOT")),
+        "l2": Form("euclidean", _same, "<", _QDRANT.format("EUCLID")),
+    },
+    "chroma": {
+        "cosine": Form("cosine", _one_minus, "<=", _CHROMA.format("cosine")),
+        "ip": Form("dot", _one_minus, "<=", _CHROMA.format("ip")),
+        "l2": Form("euclidean", _squared, "<=", _CHROMA.format("l2, Chroma's default")),
+    },
+    "milvus": {
+        "cosine": Form("cosine", _same, ">", _MILVUS.format("COSINE")),
+        "ip": Form("dot", _same, ">", _MILVUS.format("IP")),
+        "l2": Form("euclidean", _squared, "<", _MILVUS.format("L2")),
+    },
+    "elasticsearch": {
+        "cosine": Form("cosine", _same, ">=", _ELASTIC.format(', "similarity": <T>', "")),
+        "score": Form("cosine", _halfway_to_one, ">=", _ELASTIC.format("", ', "min_score": <T>')),
+    },
+    "weaviate": {
+        "cosine": Form("cosine", _one_minus, "<=", _WEAVIATE.format("distance")),
+        "certainty": Form("cosine", _halfway_to_one, ">=", _WEAVIATE.format("certainty")),
+    },
+    "redisvl": {"cosine": Form("cosine", _one_minus, "<=", _REDIS)},
+}
