@@ -53,6 +53,11 @@ class Workspace:
             self.project.gate(gate)
         return self.store.gate(gate)
 
+    @property
+    def embedded(self) -> int:
+        """How many texts have been sent to a model. Asking does not start the engine."""
+        return self.engine.embedded if "engine" in vars(self) else 0
+
     def space(self, model: Model | SecondStage) -> Space:
         space = declare(model, self.project.folder)
         ticks = _TICKS_BETWEEN_PROBES if space.model.backend == "openai" else 0.5

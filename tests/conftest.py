@@ -1,4 +1,8 @@
 import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,7 +13,17 @@ from gatecal.config import DEFAULT_MODEL, Model
 from gatecal.encoders.loading import files_of
 from gatecal.encoders.space import declare, resolve
 from gatecal.store.artifacts import Store
-from tests.helpers import EXAMPLE, SCORES_GATE, VECTOR_GATE, Folder, pool_rows, query_rows, score_rows
+from tests.helpers import (
+    EXAMPLE,
+    SCORES_GATE,
+    VECTOR_GATE,
+    Folder,
+    free_port,
+    pool_rows,
+    query_rows,
+    require,
+    score_rows,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,3 +69,24 @@ def public_data():
     if not os.environ.get("GATECAL_DATA"):
         pytest.skip("GATECAL_DATA does not name the folder of public data sets: see docs/benchmarks.md")
     return datasets
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The port of a real server on loopback, with pgvector installed."""
+    initdb = shutil.which("initdb", path=os.environ.get("GATECAL_POSTGRES"))
+    require(initdb, "needs PostgreSQL with pgvector: put initdb on PATH, or name its folder in GATECAL_POSTGRES")
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # PostgreSQL refuses to run as root
+    with tempfile.TemporaryDirectory() as home:
+        if user:
+            shutil.chown(home, user)
+
+        def call(program, *arguments):
+            subprocess.run(
+                [Path(initdb).with_name(program), "-D", f"{home}/data", *arguments], user=user, cwd=home, check=True
+            )
+
+        call("initdb", "--username=gatecal", "--auth=trust", "--no-sync")
+        call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F")
+        yield port
+        call("pg_ctl", "stop", "-m", "immediate")

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, which keeps `status` and `--help` quick."""
 
+import gc
+
 from gatecal.cli import auditing, calibrating, improving, using, watching
 from gatecal.cli.app import app
 
@@ -7,4 +9,10 @@ __all__ = ["app", "auditing", "calibrating", "improving", "main", "using", "watc
 
 
 def main() -> None:
-    app(prog_name="gatecal")
+    # Importing Dagster and Great Expectations makes a million objects that all stay alive. Searching them for
+    # garbage, again and again and once more at exit, would take a quarter of a short run.
+    gc.set_threshold(200_000, 50, 50)
+    try:
+        app(prog_name="gatecal")
+    finally:
+        gc.freeze()

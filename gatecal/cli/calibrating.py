@@ -174,7 +174,7 @@ def _run(names: list[str] | None, project: Path | None, as_json: bool) -> int:
         gates = workspace.project.select(names)
         session = run_gates(workspace, gates)
         reports = [_gate_report(session, gate, quiet=as_json) for gate in gates]
-        embedded = workspace.engine.embedded
+        embedded = workspace.embedded
     for message in dict.fromkeys(report["error"] for report, _ in reports if report["error"]):
         failed = ", ".join(report["gate"] for report, _ in reports if report["error"] == message)
         terminal.complain(f"{failed}: {message}")

@@ -23,8 +23,6 @@ from gatecal.tables.sheets import review_sheet, write_table
 from gatecal.tables.spec import TEXT_ROLES
 from gatecal.workspace import Workspace
 
-_TRAFFIC_FALSE_ALARMS = 0.05
-_LEAST_SHIFT = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}
 _ROWS_TO_REVIEW = 100
 
 
@@ -90,14 +88,13 @@ class Drift:
         return Check("movement", not broken, message + advice, figures={**moved, **self._figures(outcome)})
 
     def traffic(self) -> Check:
-        from gatecal.stats.shift import shift
+        from gatecal.stats.shift import traffic_shifts
 
         intake, seen = self.workspace.traffic(self.gate), self.record["provenance"]["traffic"]
         assert intake
         then = replace(self._then, labels=self.store.input("traffic", seen)) if seen else self._then
         before, after = self._signals(then), self._signals(replace(self._today, labels=intake.snapshot().rows))
-        level = _TRAFFIC_FALSE_ALARMS / len(_LEAST_SHIFT)
-        shifts = {name: shift(before[name], after[name], _LEAST_SHIFT[name], level) for name in before if name in after}
+        shifts = traffic_shifts(before, after)
         moved = [
             f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
             for name in shifts

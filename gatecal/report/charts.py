@@ -92,9 +92,7 @@ def load(record: Json) -> str:
         if target := record["operating_point"]["target"]["far"]:
             axes.axhline(target, linestyle=":", color="#999", label="target")
         axes.set_xscale("log")
-        axes.set_xticks(
-            sizes, [f"{size:,}\n{value:.3f}" for size, value in zip(sizes, auc, strict=True)], fontsize=8
-        )
+        axes.set_xticks(sizes, [f"{size:,}\n{value:.3f}" for size, value in zip(sizes, auc, strict=True)], fontsize=8)
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_ylim(bottom=0)
         _as_percent(axes.yaxis)

@@ -53,6 +53,11 @@ class Intake:
             return {"key": self._stored.rows.key, "rows": self._stored.rows.meta["rows"]}
         return self.store.memo(["table", self._signature], self._summarise)
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether these very files have been snapshotted, which is known without reading them."""
+        return self._stored is not None
+
     def rows_lost_since(self, earlier: str) -> int:
         """How many rows of an earlier snapshot have been edited or removed."""
 

@@ -1,4 +1,4 @@
-"""Whether two samples differ by enough to matter."""
+"""Whether two samples of traffic differ by enough to matter."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,9 @@ from scipy import stats
 
 from gatecal.arrays import Floats
 
+_FALSE_ALARMS = 0.05  # over all signals together
+_LEAST_SIZE = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}
+
 
 class Shift(NamedTuple):
     size: float  # the largest difference between the two cumulative distributions
@@ -14,7 +17,12 @@ class Shift(NamedTuple):
     matters: bool
 
 
-def shift(before: Floats, after: Floats, least_size: float, false_alarms: float) -> Shift:
+def traffic_shifts(before: dict[str, Floats], after: dict[str, Floats]) -> dict[str, Shift]:
+    level = _FALSE_ALARMS / len(_LEAST_SIZE)
+    return {name: _shift(before[name], after[name], _LEAST_SIZE[name], level) for name in before if name in after}
+
+
+def _shift(before: Floats, after: Floats, least_size: float, false_alarms: float) -> Shift:
     """A Kolmogorov-Smirnov test, which ties only make more cautious. Large samples find any difference significant."""
     before, after = before[~np.isnan(before)], after[~np.isnan(after)]
     if min(len(before), len(after)) < 2:

@@ -1,0 +1,72 @@
+"""What gates decide on public data: statistics at an error target, a larger model, and a second stage."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import datasets
+from benchmarks.projects import calibrate, scratch
+
+POOL_GATE = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "rows.csv"\n'
+PAIR_GATE = '[gates.gate]\nkind = "pair"\ndata = "rows.csv"\n'
+MPNET = '[models.mpnet]\nbackend = "sentence-transformers"\nname = "sentence-transformers/all-mpnet-base-v2"\n'
+NLI = 'second_stage = { model = "cross-encoder/nli-MiniLM2-L6-H768", label = "entailment" }\n'
+SEEDS = range(9)
+
+
+def record_for(folder, project):
+    (folder / "gatecal.toml").write_text(project)
+    return calibrate(folder)
+
+
+def print_gate(name, record):
+    point = record["operating_point"]
+    print(
+        f"{name}: AUC {record['auc']:.4f}, cuts {point['t_low']:.4f} and {point['t_high']:.4f}, "
+        f"{record['ambiguity_fraction']:.1%} escalated, equal-error threshold {record['eer']['threshold']:.2f}"
+    )
+
+
+def pools(folder):
+    for name, (pool, queries) in {"CLINC150": datasets.clinc_gate(), "BANKING77": datasets.banking_gate()}.items():
+        pool.to_csv(folder / "pool.csv", index=False)
+        queries.to_csv(folder / "rows.csv", index=False)
+        print_gate(name, record := record_for(folder, POOL_GATE))
+        print(f"  derived temperature {record['attention']['beta']:.1f}; coverage at an error rate of 5%:")
+        for statistic in ("top1", "first_contact", "entropy", "ratio", "support", "auto"):
+            project = f'{POOL_GATE}target = {{ error = 0.05 }}\nstatistic = "{statistic}"\n'
+            records = [
+                record_for(folder, f"{project}seed = {seed}") for seed in (SEEDS if statistic == "auto" else [0])
+            ]
+            print(
+                f"  {statistic}:",
+                ", ".join(f"{one['coverage']:.1%} ({one['statistic']}, {one['verdict']})" for one in records),
+            )
+
+
+def pairs(folder):
+    for name, rows in {"PAWS": datasets.paws(), "SICK": datasets.sick()}.items():
+        rows.to_csv(folder / "rows.csv", index=False)
+        print_gate(name, record_for(folder, PAIR_GATE))
+        stages = [record_for(folder, f"{PAIR_GATE}{NLI}seed = {seed}")["second_stage"] for seed in reversed(SEEDS)]
+        undecided, sent = ([stage[field] for stage in stages] for field in ("ambiguity_fraction", "share_sent"))
+        print(
+            f"  second stage, used in {sum(stage['used'] for stage in stages)} of {len(stages)} seeds: median "
+            f"{np.median(sent):.1%} sent and {np.median(undecided):.1%} undecided ({min(undecided):.1%} to {max(undecided):.1%})"
+        )
+    datasets.sick("train").to_csv(folder / "train.csv", index=False)
+    subprocess.run(
+        [sys.executable, "-m", "gatecal", "apply", "gate", "train.csv", "-o", "out.csv"], cwd=folder, check=True
+    )
+    decided = pd.read_csv(folder / "out.csv")
+    shares = pd.crosstab(decided["label"], decided["action"], normalize="index")
+    print(f"  seed 0 on SICK_train.txt: FAR {shares.loc[0, 'accept']:.1%}, FRR {shares.loc[1, 'reject']:.1%}")
+    print_gate("SICK with all-mpnet-base-v2", record_for(folder, MPNET + PAIR_GATE))
+
+
+if __name__ == "__main__":
+    with scratch() as project_folder:
+        pools(project_folder)
+        pairs(project_folder)

@@ -1,0 +1,242 @@
+"""Speed as ratios to a baseline that is measured in the same run. Name sections to run only those."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from benchmarks import datasets
+from benchmarks.projects import GIVEN_VECTORS, scratch, vector_table
+
+GATECAL = [sys.executable, "-m", "gatecal"]
+DIMENSIONS = 384
+
+# A child inherits its parent's peak memory, so a small process in between does the measuring.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: float
+
+
+def process(folder, *command, repeats=1):
+    """The median cost of a whole process."""
+    os.sync()  # or it would wait for the files that the benchmark has just written
+    outputs = [
+        subprocess.run([sys.executable, "-c", _MEASURE, *command], cwd=folder, capture_output=True, text=True)
+        for _ in range(repeats)
+    ]
+    if outputs[0].returncode:
+        raise SystemExit(outputs[0].stderr)
+    return Cost(*map(statistics.median, zip(*(map(float, done.stdout.split()) for done in outputs), strict=True)))
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def row(work, measured, against, target=None, unit="s", at_least=False):
+    ratio = measured / against
+    verdict = "" if target is None else "met" if (ratio >= target if at_least else ratio <= target) else "MISSED"
+    limit = "" if target is None else f"{'at least' if at_least else 'at most'} {target}"
+    print(f"| {work} | {measured:.3g} {unit} | {against:.3g} {unit} | {ratio:.3g} | {limit} | {verdict} |", flush=True)
+
+
+def clinc():
+    pool, queries = datasets.clinc_gate()
+    with scratch() as folder:
+        (folder / "gatecal.toml").write_text(
+            '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "queries.csv"'
+        )
+        script = [sys.executable, Path(__file__).with_name("baseline.py"), "pool.csv", "queries.csv"]
+        # Both models are downloaded, and both programs read from disk once, before any clock starts.
+        queries[::50].to_csv(folder / "queries.csv", index=False)
+        pool[::50].to_csv(folder / "pool.csv", index=False)
+        process(folder, *script)
+        process(folder, *GATECAL, "demo")
+        queries.to_csv(folder / "queries.csv", index=False)
+        pool.to_csv(folder / "pool.csv", index=False)
+        baseline = process(folder, *script).seconds
+        row("cold `run` on CLINC150", process(folder, *GATECAL, "run").seconds, baseline, 0.55)
+        pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")]).to_csv(folder / "pool.csv", index=False)
+        row("the same after the pool grows 10%", process(folder, *GATECAL, "run").seconds, baseline, 0.15)
+        row("`run` with nothing changed", process(folder, *GATECAL, "run", repeats=5).seconds, baseline, 0.05)
+        row("`status` with nothing changed", process(folder, *GATECAL, "status", repeats=5).seconds, baseline, 0.015)
+
+
+def embedding():
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    from gatecal.config import DEFAULT_MODEL, Model
+    from gatecal.encoders.loading import load_encoder
+    from gatecal.encoders.space import declare, resolve
+    from gatecal.store.artifacts import Store
+
+    with scratch() as folder:
+        encoder = load_encoder(resolve(declare(Model(name=DEFAULT_MODEL), folder), Store(folder)))
+    reference = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+    square, sentences = np.ones((3000, 3000), dtype=np.float32), datasets.paws(8000)["text_a"].tolist()
+    products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square))] * 3
+    matrix_rate = 2 * 3000**3 / min(timed(multiply, matrix, matrix) for multiply, matrix in products) / 1e9
+    corpora = {
+        "CLINC150 queries": (datasets.clinc("test", "oos_test")["text"].tolist(), 2),
+        "long texts": ([" ".join(sentences[start : start + 8]) for start in range(0, 3200, 8)], None),
+    }
+    for name, (texts, target) in corpora.items():
+        tokens = np.array([len(encoding) for encoding in encoder.tokenizer.encode_batch(texts)])
+        # Six layers, each with twelve 384 x 384 blocks of weights and the two products of attention.
+        work = 6 * (2 * 12 * DIMENSIONS**2 * tokens + 4 * DIMENSIONS * tokens**2).sum() / 1e9
+        encoder.encode(texts[:32]), reference.encode(texts[:32])
+        ours, theirs = timed(encoder.encode, texts), timed(reference.encode, texts)
+        label = f"embedding {name} ({tokens.mean():.0f} tokens)"
+        row(
+            f"{label}, against sentence-transformers",
+            tokens.sum() / ours / 1e3,
+            tokens.sum() / theirs / 1e3,
+            target,
+            "k tokens/s",
+            True,
+        )
+        row(f"{label}, against the float32 matrix rate", work / ours, matrix_rate, unit="GFLOP/s")
+
+
+def statistics_on_ten_million():
+    from sklearn.metrics import roc_auc_score, roc_curve
+
+    from gatecal.calibration.evidence import Evidence
+    from gatecal.calibration.figures import calibrate
+    from gatecal.config import Settings
+
+    random = np.random.default_rng(0)
+    label = random.random(10_000_000) < 0.5
+    score = random.normal(size=len(label)) + 2 * label
+    rows = pd.DataFrame({"score": score, "label": label, "design": False, "truncated": False, "wrong_answer": False})
+    meta = {"statistics": [None], "random_directions": {}, "relabelled": 0, "masked": 0, "excluded": {}}
+    ours = timed(calibrate, Evidence(rows, meta), Settings(kind="scores"))
+    row(
+        "all statistics on 10 million scores",
+        ours,
+        timed(roc_curve, label, score) + timed(roc_auc_score, label, score),
+        0.5,
+    )
+
+
+def unit_vectors(rows, seed):
+    vectors = np.random.default_rng(seed).standard_normal((rows, DIMENSIONS), dtype=np.float32)
+    vectors /= np.sqrt(np.vecdot(vectors, vectors))[:, None]
+    return vectors
+
+
+def write_pool(folder, pool):
+    # Dictionary encoding is pyarrow's default and of no use for floats; the search for it only slows the writing.
+    pq.write_table(vector_table(pool), folder / "pool.parquet", row_group_size=100_000, use_dictionary=False)
+
+
+def write_vector_project(folder, pool, count):
+    queries, label = unit_vectors(count, seed=1), np.arange(count) % 2
+    queries += 0.3 * label[:, None] * pool[np.arange(count) * 7 % len(pool)]
+    queries /= np.sqrt(np.vecdot(queries, queries))[:, None]
+    write_pool(folder, pool)
+    pq.write_table(vector_table(queries, label=label), folder / "queries.parquet")
+    (folder / "gatecal.toml").write_text(GIVEN_VECTORS)
+    return queries
+
+
+def current_id(folder):
+    return json.loads(subprocess.check_output([*GATECAL, "show", "gate", "--json"], cwd=folder))["id"]
+
+
+def million():
+    import faiss
+
+    def bare():
+        index = faiss.IndexFlatIP(DIMENSIONS)
+        index.add(pool)
+        index.search(queries, 20)
+
+    grown = unit_vectors(1_100_000, seed=0)
+    pool = grown[:1_000_000]
+    with scratch() as folder, scratch() as tenth:
+        queries = write_vector_project(folder, pool, 10_000)
+        cold = process(folder, *GATECAL, "run")
+        row("1 million given vectors, 10,000 queries, cold", cold.seconds, timed(bare), 1.5)
+        row(
+            "its peak memory, against 1.5 times the vectors plus 1 GB",
+            cold.peak_bytes / 1e9,
+            1.5 * pool.nbytes / 1e9 + 1,
+            1,
+            "GB",
+        )
+        write_pool(folder, grown)
+        row(
+            "the same after 10% more rows, against its cold run",
+            process(folder, *GATECAL, "run").seconds,
+            cold.seconds,
+            0.25,
+        )
+        incremental = current_id(folder)
+        (folder / ".gatecal").rename(folder / "earlier")
+        process(folder, *GATECAL, "run")
+        if current_id(folder) != incremental:
+            raise SystemExit("The incremental and the cold run gave different records.")
+        write_vector_project(tenth, pool[:100_000], 10_000)
+        tenfold("pool rows, 1 million against 100,000", cold, process(tenth, *GATECAL, "run"))
+
+
+def tenfold(what, large, small):
+    row(f"{what}: time", large.seconds, small.seconds, 12)
+    row(f"{what}: memory", large.peak_bytes / 1e9, small.peak_bytes / 1e9, 12, "GB")
+
+
+def scaling():
+    def labelled(rows):
+        with scratch() as folder:
+            write_vector_project(folder, unit_vectors(20_000, seed=0), rows)
+            return process(folder, *GATECAL, "run")
+
+    def gates(count):
+        with scratch() as folder:
+            write_vector_project(folder, unit_vectors(5_000, seed=0), 1_000)
+            gate = GIVEN_VECTORS[GIVEN_VECTORS.index("[gates") :]
+            others = (gate.replace("gates.gate", f"gates.g{seed}") + f"seed = {seed}\n" for seed in range(1, count))
+            (folder / "gatecal.toml").write_text(GIVEN_VECTORS + "".join(others))
+            return process(folder, *GATECAL, "run")
+
+    tenfold("labelled rows, 100,000 against 10,000", labelled(100_000), labelled(10_000))
+    tenfold("gates, 50 against 5", gates(50), gates(5))
+
+
+def importing():
+    with scratch() as folder:
+        costs = [
+            process(folder, sys.executable, "-c", line, repeats=15).seconds
+            for line in ("from gatecal import Gate", "import numpy")
+        ]
+    row("`from gatecal import Gate`, against `import numpy`", *costs, 1.5)
+
+
+if __name__ == "__main__":
+    sections = {
+        section.__name__: section
+        for section in (clinc, embedding, statistics_on_ten_million, million, scaling, importing)
+    }
+    print("| work | gatecal | baseline | ratio | target | |\n|---|---|---|---|---|---|")
+    for name in sys.argv[1:] or sections:
+        sections[name]()
