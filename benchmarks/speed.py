@@ -80,6 +80,18 @@ def clinc():
         row("`status` with nothing changed", process(folder, *GATECAL, "status", repeats=5).seconds, baseline, 0.015)
 
 
+def onnx_matmul(weights):
+    """ONNX Runtime's own product. On some processors it is the only one of the three that uses the widest registers."""
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, weights.shape)] for name in "xy"]
+    graph = helper.make_graph([helper.make_node("MatMul", ["x", "w"], ["y"])], "product", *ends, [numpy_helper.from_array(weights, "w")])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return lambda matrix, _: session.run(None, {"x": matrix})
+
+
 def embedding():
     import torch
     from sentence_transformers import SentenceTransformer
@@ -93,7 +105,7 @@ def embedding():
         encoder = load_encoder(resolve(declare(Model(name=DEFAULT_MODEL), folder), Store(folder)))
     reference = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
     square, sentences = np.ones((3000, 3000), dtype=np.float32), datasets.paws(8000)["text_a"].tolist()
-    products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square))] * 3
+    products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square)), (onnx_matmul(square), square)] * 3
     matrix_rate = 2 * 3000**3 / min(timed(multiply, matrix, matrix) for multiply, matrix in products) / 1e9
     corpora = {
         "CLINC150 queries": (datasets.clinc("test", "oos_test")["text"].tolist(), 2),

@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ from gatecal.encoders.hub import model_files
 from gatecal.encoders.loading import files_of, load_encoder
 from gatecal.encoders.space import Space
 from gatecal.errors import InputError, needs_extra
+from gatecal.parallel import in_order
 
 with needs_extra("dask"):
     import distributed
@@ -53,15 +53,13 @@ class Cluster:
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         """Results in order, with few tasks in flight. Each task holds its data, so it survives its worker's death."""
-        window, waiting = 2 * max(sum(self.client.nthreads().values()), 1), deque[Any]()
-        for item in items:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                waiting.append(self.client.submit(partial(function, item), pure=False))
-            if len(waiting) > window:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        window = 2 * max(sum(self.client.nthreads().values()), 1)
+        return in_order((self._submit(partial(function, item)) for item in items), window)
+
+    def _submit(self, task: Callable[[], Any]) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(task, pure=False)
 
     def encode(self, space: Space, chunks: Iterable[list[str]]) -> Iterator[Encoded]:
         if space.key not in self._shipped:

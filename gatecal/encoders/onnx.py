@@ -1,6 +1,5 @@
 """The default encoder: ONNX Runtime on the CPU."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from gatecal.config import Model
 from gatecal.encoders.base import Encoded
 from gatecal.encoders.hub import read_setting
 from gatecal.errors import InputError
+from gatecal.parallel import cores
 from gatecal.stats.similarity import unit
 
 _BATCH_TOKENS = 512
@@ -56,7 +56,7 @@ class OnnxEncoder:
         options.intra_op_num_threads = 1  # a batch for each core scales better than all cores on one batch
         options.log_severity_level = 3
         self.session = onnxruntime.InferenceSession(weights[0], options, providers=["CPUExecutionProvider"])
-        self.threads = threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
+        self.threads = threads or cores()
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         encodings = self.tokenizer.encode_batch([text.lower() if self.lower_case else text for text in texts])

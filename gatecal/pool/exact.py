@@ -13,11 +13,12 @@ import faiss
 import numpy as np
 
 from gatecal.arrays import Floats, Ints
+from gatecal.parallel import cores, thread_map
 from gatecal.pool.neighbours import Hiding, Neighbours
 from gatecal.pool.vectors import Vectors
 from gatecal.stats.similarity import closeness
 
-_BLOCK_ITEMS = 32_768
+_BLOCK_ITEMS = 8192
 _SPARE_CANDIDATES = 8
 _ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
@@ -39,6 +40,7 @@ def faiss_metric(metric: str) -> Any:
 
 
 def _search_block(queries: Floats, depth: int, metric: str, block: Floats) -> Neighbours:
+    faiss.omp_set_num_threads(1)  # for this thread: a block for each core is much faster than all cores on one block
     values, ids = faiss.knn(queries, prepared(block, metric), min(depth, len(block)), faiss_metric(metric))
     return Neighbours(ids, -values if metric == "euclidean" else values)
 
@@ -49,7 +51,7 @@ class ExactSearch:
     queries: Floats
     metric: str
     hiding: Hiding | None = None
-    mapper: Mapper = map
+    mapper: Mapper = thread_map
 
     def nearest(self, k: int, items: Ints | None = None) -> Neighbours:
         best = Neighbours.none(len(self.queries), k)
@@ -82,7 +84,8 @@ class ExactSearch:
         return np.asarray(queries[~settled])
 
     def _candidates(self, items: Ints, queries: Ints, depth: int) -> Neighbours:
-        blocks = np.array_split(items, -(-len(items) // _BLOCK_ITEMS))
+        items = items[np.argsort(self.pool.slots[items])]  # read the file from front to back
+        blocks = np.array_split(items, min(-(-len(items) // (_BLOCK_ITEMS * cores())) * cores(), len(items)))
         search = partial(_search_block, prepared(self.queries[queries], self.metric), depth, self.metric)
         ids, rough = np.empty((len(queries), 0), dtype=np.int64), np.empty((len(queries), 0), dtype=np.float32)
         for block, found in zip(blocks, self.mapper(search, (self.pool[block] for block in blocks)), strict=True):
@@ -92,8 +95,10 @@ class ExactSearch:
         return Neighbours(ids, rough)
 
     def _rescore(self, queries: Ints, items: Ints) -> Floats:
-        exact = np.empty(len(items))
-        for start in range(0, len(items), _RESCORED_AT_ONCE):
-            part = slice(start, start + _RESCORED_AT_ONCE)
-            exact[part] = closeness(self.queries[queries[part]], self.pool[items[part]], self.metric)
-        return exact
+        def score(rows: Ints) -> Floats:
+            parts = (rows[start : start + _RESCORED_AT_ONCE] for start in range(0, len(rows), _RESCORED_AT_ONCE))
+            return np.concatenate(
+                [[], *(closeness(self.queries[queries[part]], self.pool[items[part]], self.metric) for part in parts)]
+            )
+
+        return np.concatenate(list(thread_map(score, np.array_split(np.arange(len(items)), cores()))))

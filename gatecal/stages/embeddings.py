@@ -9,7 +9,7 @@ import pandas as pd
 from gatecal.arrays import Mask
 from gatecal.digests import Json
 from gatecal.encoders.space import Space
-from gatecal.pool.vectors import VECTOR_FILE, Vectors
+from gatecal.pool.vectors import Vectors, VectorWriter
 from gatecal.stages.engine import Engine
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.store.artifacts import Artifact
@@ -37,9 +37,9 @@ def build_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents
         roles = [role for role in TEXT_ROLES if role in frame]
         codes, distinct = pd.factorize(pd.concat([frame[role] for role in roles]))
         slots, truncated, written = np.empty(len(distinct), dtype=np.int64), np.empty(len(distinct), dtype=bool), 0
-        with (folder / VECTOR_FILE).open("wb") as sink:
+        with VectorWriter(folder) as writer:
             for positions, encoded in engine.embed(space, (prefix + distinct).tolist()):
-                sink.write(np.ascontiguousarray(encoded.vectors, dtype="<f4").data)
+                writer.append(encoded.vectors)
                 slots[positions], truncated[positions] = written + np.arange(len(positions)), encoded.truncated
                 written += len(positions)
         codes = codes.reshape(len(roles), -1)

@@ -13,6 +13,7 @@ from gatecal.config import Settings
 from gatecal.digests import Json
 from gatecal.encoders.space import Space
 from gatecal.errors import Check, InputError
+from gatecal.parallel import thread_map
 from gatecal.pool import approximate, shells
 from gatecal.pool.exact import ExactSearch
 from gatecal.pool.neighbours import Hiding, Neighbours
@@ -81,7 +82,7 @@ class PoolIndex:
     def exact(self, queries: Floats, metric: str, hiding: Hiding | None = None) -> ExactSearch:
         check_dimensions(queries.shape[1], self.vectors.dimensions)
         cluster = self.engine.cluster
-        return ExactSearch(self.vectors, queries, metric, hiding, cluster.map if cluster else map)
+        return ExactSearch(self.vectors, queries, metric, hiding, cluster.map if cluster else thread_map)
 
     def nearest(self, queries: Floats) -> Neighbours:
         search = self.exact(queries, self.metric)

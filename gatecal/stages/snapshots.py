@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from gatecal.store.artifacts import Artifact, Store
 from gatecal.tables.spec import VECTOR_ROLES, TableSpec
 
 if TYPE_CHECKING:
+    from gatecal.pool.vectors import VectorWriter
     from gatecal.tables.read import Table
 
 ROWS_FILE = "rows.parquet"
@@ -43,7 +45,7 @@ class Intake:
         self.store, self.spec, self._cleanup = store, spec, cleanup
         self._signature = self._settled_signature(quiet_for)
         self._table: Table | None = None
-        self._vector_file: Path | None = None
+        self._vectors: VectorWriter | None = None
         self._validated = False
 
     @cached_property
@@ -80,6 +82,8 @@ class Intake:
 
         table = self._read(keep_vectors=True)
         if not self._validated:
+            # Hashing the files frees the interpreter, so it passes unnoticed behind the validation.
+            self._checksums = self._cleanup.enter_context(ThreadPoolExecutor(1)).map(file_digest, self.spec.files())
             validate(table, self.spec, with_suite and not self.store.find("snapshots", table.key))
             self._validated = True
         return table.dimensions
@@ -90,8 +94,8 @@ class Intake:
         self.validate()
         table = self._read()
         files = [
-            {"path": name, "bytes": path.stat().st_size, "sha256": file_digest(path)}
-            for name, path in zip(table.files, self.spec.files(), strict=True)
+            {"path": name, "bytes": path.stat().st_size, "sha256": checksum}
+            for name, path, checksum in zip(table.files, self.spec.files(), self._checksums, strict=True)
         ]
         self._check_unchanged()
 
@@ -99,7 +103,9 @@ class Intake:
             save_rows(table.frame[["file", "row"]], folder)
             return {"files": files}
 
-        rows = self.store.put("snapshots", table.key, self._save)
+        rows = self.store.put(
+            "snapshots", table.key, self._save, checksums=self._vectors.checksums if self._vectors else None
+        )
         source = self.store.derive(
             "sources", {"snapshot": rows}, {"read": digest(files, self.spec.reading())}, save_source
         )
@@ -118,14 +124,13 @@ class Intake:
         return {"key": self._read().key, "rows": len(self._read().frame)}
 
     def _read(self, keep_vectors: bool = False) -> "Table":
-        from gatecal.pool.vectors import VECTOR_FILE
+        from gatecal.pool.vectors import VectorWriter
         from gatecal.tables.read import read_table
 
-        if keep_vectors and self._vector_file is None and self.spec.required[0] in VECTOR_ROLES:
-            path = self._cleanup.enter_context(self.store.scratch()) / VECTOR_FILE
-            with path.open("wb") as sink:
-                table = read_table(self.spec, sink)
-            self._vector_file = path
+        if keep_vectors and self._vectors is None and self.spec.required[0] in VECTOR_ROLES:
+            with VectorWriter(self._cleanup.enter_context(self.store.scratch())) as writer:
+                table = read_table(self.spec, writer.append)
+            self._vectors = writer
         elif self._table is None:
             table = read_table(self.spec)
         else:
@@ -137,8 +142,8 @@ class Intake:
     def _save(self, folder: Path) -> Json:
         table = self._read()
         save_rows(table.frame.drop(columns=["file", "row", "label_text"], errors="ignore"), folder)
-        if self._vector_file:
-            shutil.move(self._vector_file, folder)
+        if self._vectors:
+            shutil.move(self._vectors.path, folder)
         meta = {"rows": len(table.frame), "roles": table.roles, "dimensions": table.dimensions}
         if "label" in table.frame:
             counts = table.frame["label"].value_counts()

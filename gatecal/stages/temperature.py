@@ -11,7 +11,7 @@ from gatecal.stages.index import PoolIndex
 from gatecal.stats import attention
 from gatecal.store.artifacts import Artifact
 
-_COMPARISONS, _LEAST_SAMPLE = 250_000_000, 256
+_COMPARISONS, _LEAST_SAMPLE = 120_000_000, 256
 _ITEMS_AT_ONCE = 512
 _BETA_OF_ONE_ITEM = 20.0  # with one neighbour, every temperature gives it all the weight
 

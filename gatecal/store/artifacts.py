@@ -105,14 +105,24 @@ class Store:
         keys = {name: artifact.key for name, artifact in inputs.items()}
         return self.put(kind, digest(kind, keys, params), make, {"inputs": keys, "params": params})
 
-    def put(self, kind: str, key: str, make: Callable[[Path], Json], origin: Json | None = None) -> Artifact:
+    def put(
+        self,
+        kind: str,
+        key: str,
+        make: Callable[[Path], Json],
+        origin: Json | None = None,
+        checksums: Json | None = None,
+    ) -> Artifact:
+        """Store an artifact under a key of the caller's. `checksums` are those of its files that are known already."""
         if artifact := self.find(kind, key):
             return artifact
         with self.lock(f"{kind}-{key}"), self.scratch() as scratch:
             if artifact := self.find(kind, key):  # another run made it while this one waited
                 return artifact
             meta = make(scratch)
-            sums = {path.name: file_digest(path) for path in sorted(scratch.iterdir())}
+            sums = {
+                path.name: (checksums or {}).get(path.name) or file_digest(path) for path in sorted(scratch.iterdir())
+            }
             manifest = {"inputs": {}, **(origin or {}), "meta": meta, "files": sums, "created_at": files.now()}
             (scratch / MANIFEST).write_bytes(render(seal(manifest)))
             folder = self.folder(kind, key)

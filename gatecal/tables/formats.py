@@ -164,7 +164,7 @@ def _loads(text: str, first_line: int) -> Any:
 
 def _parquet(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
     with _open(path) if path.suffix.lower() == ".gz" else pa.OSFile(str(path)) as stream:
-        file = pq.ParquetFile(stream, buffer_size=2**22, pre_buffer=False)
+        file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
         _check_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)), spec)
         if file.metadata.num_rows > spec.limits.rows:
             raise over_limit("the rows pass", "rows", spec.limits.rows)
@@ -172,8 +172,11 @@ def _parquet(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
         layout = header.match(names, spec, named=True)
         if layout is None:
             raise header.missing_columns([names], spec)
-        first = 1
-        for batch in file.iter_batches(BATCH_ROWS, columns=sorted({names[i] for i in layout.positions.values()})):
+        # Batches of vectors stay small enough for the allocator to reuse their memory.
+        first, size = 1, BATCH_ROWS // 4 if set(layout.positions) & set(VECTOR_ROLES) else BATCH_ROWS
+        for batch in file.iter_batches(
+            size, use_threads=False, columns=sorted({names[i] for i in layout.positions.values()})
+        ):
             columns = {role: batch.column(names[i]) for role, i in layout.positions.items()}
             yield RawBatch(np.arange(first, first + len(batch)), columns, layout.is_sheet)
             first += len(batch)

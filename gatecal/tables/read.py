@@ -1,9 +1,9 @@
 """A table's files as typed rows, and those rows in an order that depends on their content alone."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -78,8 +78,8 @@ def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Ba
     return Batch(pa.table(columns).to_pandas(), vectors)
 
 
-def read_table(spec: TableSpec, vector_sink: IO[bytes] | None = None) -> Table:
-    """Read every row. Vectors go to the sink as float32, so that a large table is never held twice."""
+def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) -> Table:
+    """Read every row. Vectors are handed to `keep` a batch at a time, so that a large table is never held twice."""
     names = [spec.name_of(path) for path in spec.files()]
     frames, slots, dimensions = [], 0, None
     for frame, vectors in read_batches(spec):
@@ -90,8 +90,8 @@ def read_table(spec: TableSpec, vector_sink: IO[bytes] | None = None) -> Table:
                 raise InputError(f"{names[frame['file'].iloc[0]]}: {error}") from None
             frame[role], frame[f"{role}_slot"] = _hashes(matrix), np.arange(slots, slots + len(matrix))
             slots, dimensions = slots + len(matrix), matrix.shape[1]
-            if vector_sink:
-                vector_sink.write(matrix.data)
+            if keep:
+                keep(matrix)
         frames.append(frame)
     if not frames:
         raise InputError(f"{spec.source.data} is empty: it has no rows of data. Add rows, or mend the path.")
