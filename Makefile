@@ -38,7 +38,7 @@ lint: install-dev
 	rm -rf build/installed && mkdir -p build/installed
 	cp -R gatecal build/installed/ && cp -R assets pipelines build/installed/gatecal/
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p gatecal
-	cd build/installed && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 bench: install-all
 	$(BIN)/python -m benchmarks.speed

@@ -21,7 +21,7 @@ def index(project: Project, pool: str, gates: list[str]) -> AssetsDefinition:
     def build(session: Session) -> Built:
         from gatecal.stages.index import recall_check
 
-        indexes = {view.metric: view.artifact for view in _views(session, pool, gates, "metric")}
+        indexes = {str(view.metric): view.artifact for view in _views(session, pool, gates, "metric")}
         checks = [recall_check(min(indexes.values(), key=lambda found: found.meta["recall"]))] if approximate else []
         return _built(indexes)._replace(checks=checks)
 

@@ -4,6 +4,7 @@ from dagster import AssetsDefinition
 from gatecal.assets.keys import gate_key, pool_key
 from gatecal.assets.stage import Built, stage
 
+from gatecal.digests import Json
 from gatecal.errors import Check
 from gatecal.project import Project
 from gatecal.stages.snapshots import Intake
@@ -33,8 +34,8 @@ def pool_snapshot(project: Project, pool: str, gates: list[str]) -> AssetsDefini
 
 def _snapshot(intake: Intake) -> Built:
     rows, source = intake.snapshot()
-    counts = {name: rows.meta[name] for name in ("positives", "negatives", "other") if name in rows.meta}
-    metadata = {
+    counts: Json = {name: rows.meta[name] for name in ("positives", "negatives", "other") if name in rows.meta}
+    metadata: Json = {
         "dagster/row_count": rows.meta["rows"],
         **counts,
         "columns": ", ".join(rows.meta["roles"]),

@@ -72,7 +72,5 @@ if __name__ == "__main__":
     print("| items | frozen FAR | managed FAR |\n|---|---|---|")
     for size, (frozen, managed) in zip(SIZES, mean, strict=True):
         print(f"| {size:,} | {frozen:.1%} | {managed:.1%} |")
-    print(
-        f"Over {SEEDS} seeds, the managed gate's mean FAR is {mean[:, 1].mean():.1%}, and at its worst size {mean[:, 1].max():.1%}."
-    )
+    print(f"Over {SEEDS} seeds, managed FAR is {mean[:, 1].mean():.1%} on average and {mean[:, 1].max():.1%} at worst.")
     plot(mean, sys.argv[1] if len(sys.argv) > 1 else "docs/growth.png")

@@ -54,7 +54,8 @@ def pairs(folder):
         undecided, sent = ([stage[field] for stage in stages] for field in ("ambiguity_fraction", "share_sent"))
         print(
             f"  second stage, used in {sum(stage['used'] for stage in stages)} of {len(stages)} seeds: median "
-            f"{np.median(sent):.1%} sent and {np.median(undecided):.1%} undecided ({min(undecided):.1%} to {max(undecided):.1%})"
+            f"{np.median(sent):.1%} sent and {np.median(undecided):.1%} undecided "
+            f"({min(undecided):.1%} to {max(undecided):.1%})"
         )
     datasets.sick("train").to_csv(folder / "train.csv", index=False)
     subprocess.run(

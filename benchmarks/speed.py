@@ -86,7 +86,9 @@ def onnx_matmul(weights):
     from onnx import TensorProto, helper, numpy_helper
 
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, weights.shape)] for name in "xy"]
-    graph = helper.make_graph([helper.make_node("MatMul", ["x", "w"], ["y"])], "product", *ends, [numpy_helper.from_array(weights, "w")])
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], "product", *ends, [numpy_helper.from_array(weights, "w")]
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     return lambda matrix, _: session.run(None, {"x": matrix})

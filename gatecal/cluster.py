@@ -44,7 +44,8 @@ class Cluster:
         except (OSError, ValueError) as error:
             self._cleanup.close()
             raise InputError(
-                f"The Dask cluster at {self.address} cannot be used: {error}. Start it, or remove `dask` from [project]."
+                f"The Dask cluster at {self.address} cannot be used: {error}. "
+                "Start it, or remove `dask` from [project]."
             ) from None
         return self
 

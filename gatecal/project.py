@@ -96,7 +96,9 @@ class Project:
         """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
         if isinstance(source, str):
             config = self.gates[gate]
-            source = Source(**config.model_dump(include=set(Source.model_fields)) | reading | {"data": source})
+            source = Source.model_validate(
+                config.model_dump(include=set(Source.model_fields)) | reading | {"data": source}
+            )
         return self._gate_table(gate, source, labelled, secondary=True)
 
     def _gate_table(self, gate: str, source: Source, labelled: bool, secondary: bool) -> TableSpec:

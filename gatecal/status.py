@@ -51,7 +51,6 @@ def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) 
     ):
         notes.append(f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
     if result in ("failed", "refused"):
-        notes.append(
-            f"The last run {'failed' if result == 'failed' else 'was refused'}, at {last_run['at']}: {last_run['message']}"
-        )
+        ending = "failed" if result == "failed" else "was refused"
+        notes.append(f"The last run {ending}, at {last_run['at']}: {last_run['message']}")
     return notes

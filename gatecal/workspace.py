@@ -105,7 +105,7 @@ class Workspace:
         dimensions = [intake.validate(with_suite) for intake in (self.labels(gate), self.gate_pool(gate)) if intake]
         space, second, settings = self.gate_space(gate), self.second_space(gate), self.project.settings(gate)
         described = [self.engine.describe(model) for model in (space, second) if model]
-        if settings.kind == "pool":
+        if settings.kind == "pool" and settings.metric:
             from gatecal.pool import approximate
             from gatecal.stages.index import check_dimensions
 

@@ -13,10 +13,10 @@ from gatecal.project import Project
 
 
 def build_definitions(project_file: Path | str) -> Definitions:
-    """The assets, checks, job, sensors and schedules of a project. Merge them into your own with `Definitions.merge`."""
+    """A project's assets, checks, job, sensors and schedules. `Definitions.merge` adds them to your own."""
     project = Project.load(project_file)
     graph = AssetGraph(project)
-    job = recalibration_job(graph)
+    job = recalibration_job(project, graph)
     return Definitions(
         assets=list(graph.assets.values()),
         jobs=[job],

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
 from gatecal.assets.session import Session
-from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive
+from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, store_tags
 
 from gatecal.project import Project
 from gatecal.promotion import Run
@@ -16,10 +16,14 @@ from gatecal.workspace import Workspace
 _LONGEST_QUIET = 5
 
 
-def recalibration_job(graph: AssetGraph) -> Any:
+def recalibration_job(project: Project, graph: AssetGraph) -> Any:
     # A process for each asset would take longer to start than most of these take to run.
     return dg.define_asset_job(
-        JOB, list(graph.assets), description="Calibrates gates on today's inputs.", executor_def=dg.in_process_executor
+        JOB,
+        list(graph.assets),
+        description="Calibrates gates on today's inputs.",
+        executor_def=dg.in_process_executor,
+        run_tags=store_tags(project.store_path),
     )
 
 

@@ -8,7 +8,7 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.session import RESOURCE, Session
 from gatecal.pipelines.instance import dagster_home, open_instance
 from gatecal.pipelines.jobs import recalibration_job, session_resource
-from gatecal.pipelines.runs import JOB, TRIGGER_TAG, gate_tags
+from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.schedules import check_schedule
 from sqlalchemy.exc import DBAPIError
 
@@ -42,8 +42,9 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
             _execute(session, ready, settled)
         except (DBAPIError, sqlite3.Error) as error:
             raise InputError(
-                f"Dagster's database cannot be used: {getattr(error, 'orig', error)}. No record is lost. If the disk is "
-                f"full, free some space; if the database is damaged, delete {dagster_home(workspace.store)}."
+                f"Dagster's database cannot be used: {getattr(error, 'orig', error)}. No record is lost. "
+                "If the disk is full, free some space; "
+                f"if the database is damaged, delete {dagster_home(workspace.store)}."
             ) from None
     return session
 
@@ -83,14 +84,16 @@ def _execute(session: Session, gates: list[str], settled: list[str]) -> None:
     """A settled gate would find every artifact stored, at a cost of Dagster's bookkeeping, so only its drift is run."""
     project = session.workspace.project
     graph, resources = AssetGraph(project), {RESOURCE: session_resource(project, session)}
-    definitions = dg.Definitions(list(graph.assets.values()), jobs=[recalibration_job(graph)], resources=resources)
+    definitions = dg.Definitions(
+        list(graph.assets.values()), jobs=[recalibration_job(project, graph)], resources=resources
+    )
     wanted = {gate: [gate_key(gate, "drift")] if gate in settled else graph.keys_for(gate) for gate in gates}
     with open_instance(session.workspace.store) as instance:
         result = definitions.resolve_job_def(JOB).execute_in_process(
             run_config=_QUIET,
             instance=instance,
             asset_selection=sorted({key for keys in wanted.values() for key in keys}),
-            tags={**gate_tags(gates), TRIGGER_TAG: "cli"},
+            tags={**gate_tags(gates), REASONS_TAG: "requested", TRIGGER_TAG: "cli"},
             raise_on_error=False,
         )
     # An asset reports its own failure to its gates. This finds the rest: interrupts, and failures around the assets.

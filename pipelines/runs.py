@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dagster import DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
 
+from gatecal.digests import digest
 from gatecal.store.artifacts import Store
 
 JOB = "recalibrate_gates"
@@ -20,6 +21,11 @@ _UNFINISHED = [
     DagsterRunStatus.CANCELING,
 ]
 _START_UP_SECONDS = 300
+
+
+def store_tags(root: Path) -> dict[str, str]:
+    """Tells this project's runs from those of another that shares the Dagster instance."""
+    return {"gatecal/store": digest(str(root.resolve()))[:12]}
 
 
 def gate_tags(gates: list[str]) -> dict[str, str]:
@@ -40,9 +46,9 @@ def alive(store: Store, run_id: str) -> Iterator[None]:
 
 
 def working_runs(instance: DagsterInstance, store: Store, start_up: float = _START_UP_SECONDS) -> list[RunRecord]:
-    """The job's unfinished runs. Those whose process is gone are marked as failed, so that they block no gate."""
+    """The project's unfinished runs. Those whose process is gone are marked as failed, so that they block no gate."""
     working = []
-    for record in instance.get_run_records(RunsFilter(job_name=JOB, statuses=_UNFINISHED)):
+    for record in instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.root))):
         run = record.dagster_run
         overdue = (
             run.status != DagsterRunStatus.QUEUED and time.time() - record.update_timestamp.timestamp() >= start_up

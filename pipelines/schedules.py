@@ -54,7 +54,8 @@ def check_schedule(project: Project) -> None:
         dg.ScheduleDefinition(cron_schedule=project.options.schedule, job_name=JOB)
     except dg.DagsterInvalidDefinitionError:
         raise InputError(
-            f'{project.path.name}: project.schedule: {project.options.schedule!r} is no cron line. Write one like "0 3 * * *".'
+            f"{project.path.name}: project.schedule: {project.options.schedule!r} is no cron line. "
+            'Write one like "0 3 * * *".'
         ) from None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
 from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
+from gatecal.config import Model, SecondStage
 from gatecal.digests import Json, digest
 from gatecal.encoders.hub import model_files
 from gatecal.encoders.space import declare
@@ -32,6 +33,7 @@ class Watch:
     def __init__(self, workspace: Workspace, instance: DagsterInstance, first_seen: Json) -> None:
         self.workspace, self.instance, self.first_seen = workspace, instance, first_seen
         self.interval = workspace.project.options.sensor_interval
+        working_runs(instance, workspace.store)  # a dead run would also hold a place that the queue needs
 
     def need(self, gate: str) -> Need:
         files = self._files_digest(gate)
@@ -109,7 +111,8 @@ class Watch:
             except (GatecalError, OSError):
                 found.append(table.source.data)
         second = config.second_stage if config.second_stage and config.second_stage.model else None
-        for declared in filter(None, (model and project.models[model], second)):
+        models: list[Model | SecondStage | None] = [project.models[model] if model else None, second]
+        for declared in filter(None, models):
             space = declare(declared, project.folder)
             found += [
                 space.declared,

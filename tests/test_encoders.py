@@ -101,7 +101,8 @@ def test_e5_gets_its_two_prefixes(text_project):
 
     text_project.edit(
         f'"{DEFAULT_MODEL}"',
-        '"intfloat/e5-small-v2"\nbackend = "sentence-transformers"\ndevice = "cpu"\nquery_prefix = "query: "\ndocument_prefix = "passage: "',
+        '"intfloat/e5-small-v2"\nbackend = "sentence-transformers"\ndevice = "cpu"\n'
+        'query_prefix = "query: "\ndocument_prefix = "passage: "',
     )
     model = SentenceTransformer("intfloat/e5-small-v2")
     queries = model.encode(("query: " + text_project.read("queries.csv").query("label == 0")["text"]).tolist())

@@ -147,7 +147,8 @@ def test_no_name_reaches_outside_the_store(scores_project):
 def test_a_run_opens_no_connection(pool_project):
     program = (
         "import os, sys; from gatecal.cli import main;"
-        "sys.addaudithook(lambda event, details: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(77)); main()"
+        "sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and os._exit(77));"
+        "main()"
     )
     environment = {name: value for name, value in os.environ.items() if name not in ("CI", "PYTEST_CURRENT_TEST")}
     assert (

@@ -70,6 +70,7 @@ SAME = {
     "true.csv": delimited(relabelled("TRUE", "False")),
     "yes.csv": delimited(relabelled(" Yes", "no")),
     "float.csv": delimited(relabelled("1.0", "0.0")),
+    "numpy.csv": "# " + delimited(relabelled("1.000000e+00", "0E+00")),
     "title.csv": "sep=;\nLabelled pairs, March;;\n\n" + delimited(delimiter=";"),
     "decomposed.csv": delimited().replace("é", "e\u0301"),
     "pairs.CSV.gz": gzip.compress(delimited().encode()),

@@ -208,6 +208,9 @@ def test_records_outlive_dagsters_database(scores_project):
     shutil.rmtree(scores_project.store / "dagster")
     assert scores_project.cli("run", "--json").json["gates"][0]["record"] == record
     assert len(scores_project.history()) == 1
+    with dg.DagsterInstance.from_config(str(scores_project.store / "dagster")) as instance:
+        (run,) = instance.get_runs()
+        assert run.is_success and {"gatecal/store", "gatecal/gate", "gatecal/reasons"} <= set(run.tags)
 
 
 def test_init_does_not_overwrite_a_project(scores_project):

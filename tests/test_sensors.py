@@ -125,3 +125,13 @@ def test_the_schedules(daemon, pool_project):
     assert (
         daemon.execute(requests("recalibrate_all")[0]).success and pool_project.history()[-1]["trigger"] == "schedule"
     )
+
+
+def test_dead_runs_are_failed_but_not_those_of_another_project(daemon, pool_project):
+    job = daemon.definitions.resolve_job_def("recalibrate_gates")
+    ours, theirs = (
+        daemon.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=tags).run_id
+        for tags in (job.run_tags, {"gatecal/store": "elsewhere"})
+    )
+    daemon.tick(after=600)
+    assert [daemon.instance.get_run_by_id(run).is_failure for run in (ours, theirs)] == [True, False]

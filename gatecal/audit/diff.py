@@ -2,7 +2,7 @@
 
 from gatecal.digests import Json
 from gatecal.errors import FindingError
-from gatecal.pool.shells import MISSING, positions_in
+from gatecal.pool.shells import rows_lost
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Store
 from gatecal.store.records import GateRecords
@@ -67,5 +67,5 @@ def _rows_changed(store: Store, *keys: str | None) -> Json:
     if not all(snapshots):
         return {}
     old, new = (load_rows(snapshot, "hash")["hash"].to_numpy() for snapshot in snapshots if snapshot)
-    removed = int((positions_in(new, old) == MISSING).sum())
+    removed = rows_lost(new, old)
     return {"rows_removed": removed, "rows_added": len(new) - len(old) + removed}

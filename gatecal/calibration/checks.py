@@ -127,4 +127,4 @@ def _idle_second_stage(record: Json) -> str | None:
 def _unsettled_temperature(record: Json) -> str | None:
     if record["statistic"] not in USES_BETA or not record["attention"]["at_edge"]:
         return None
-    return f"The derived temperature, {record['attention']['beta']:.3g}, is at the edge of its grid. Consider setting `beta`."
+    return f"The derived temperature, {record['attention']['beta']:.3g}, is at the edge of its grid. Try a fixed beta."

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from gatecal.config import Kind, Metric
-from gatecal.digests import Json
+from gatecal.digests import Json, render
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Tally = Annotated[int, Field(ge=0)]
@@ -251,3 +251,7 @@ def validated(record: Json) -> Json:
     """The record with its fields in the schema's order."""
     Record.model_validate(record)
     return {name: record[name] for name in Record.model_fields}
+
+
+if __name__ == "__main__":
+    print(render(json_schema()).decode(), end="")

@@ -93,7 +93,8 @@ def facts(record: Json) -> dict[str, str]:
         f"(bound {point['frr_bound']:.1%}); {undecided:.1%} escalated",
         "accepted": f"{record['coverage']:.1%} of rows, of which {record['error_rate']:.1%} are wrong"
         + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
-        "AUC": f"{record['auc']:.3f} (95% interval {low:.3f} to {high:.3f}; shuffled labels reach {record['floor']['auc_high']:.3f}); "
+        "AUC": f"{record['auc']:.3f} (95% interval {low:.3f} to {high:.3f}; "
+        f"shuffled labels reach {record['floor']['auc_high']:.3f}); "
         f"equal-error rate {record['eer']['rate']:.1%} at {number(record['eer']['threshold'])}",
         "gap": record["gap"] and f"the classes do not overlap between {' and '.join(map(number, record['gap']))}",
         "score": _score(record),

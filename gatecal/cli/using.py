@@ -39,14 +39,15 @@ def apply(
         record = find_record(workspace, gate)
         terminal.warn(staleness_warning(workspace, gate, record, allow_stale))
         given = {"columns": assignments(columns, "--columns"), "encoding": encoding}
-        reading = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
+        reading: Json = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
         with workspace.working():
             spec = workspace.project.extra_table(gate, str(file.absolute()), **reading)
             counts = apply(Scorer(workspace, gate, record), spec, output, review)
     if as_json:
         return print_json({"gate": gate, "record": record["id"], **counts})
     terminal.say(
-        f"Wrote {output}: {counts['accept']:,} accepted, {counts['reject']:,} rejected, {counts['escalate']:,} escalated."
+        f"Wrote {output}: {counts['accept']:,} accepted, {counts['reject']:,} rejected, "
+        f"{counts['escalate']:,} escalated."
     )
     if counts["truncated"]:
         terminal.warn(f"The model truncated a text in {counts['truncated']:,} rows.")

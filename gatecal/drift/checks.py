@@ -164,7 +164,7 @@ class Drift:
 
     @cached_property
     def _then(self) -> Recipe:
-        """The record's rows and pool, scored as the record is served. The models are the same ones, as reached today."""
+        """The record's rows and pool, scored as it is served, with its models as they are reached today."""
         recipe, workspace = Recipe.of_record(self.store, self.record), self.workspace
         second = workspace.second_space(self.gate) if recipe.second else None
         return replace(

@@ -47,6 +47,10 @@ def positions_in(hashes: Ints, earlier: Ints) -> Ints:
     return np.where(positions < hashes.searchsorted(earlier, "right"), positions, MISSING)
 
 
+def rows_lost(hashes: Ints, earlier: Ints) -> int:
+    return int((positions_in(hashes, earlier) == MISSING).sum())
+
+
 def _recall(memory: Path) -> tuple[Ints, list[Neighbours]] | None:
     for path in memory.glob("*.npz"):
         if saved := archives.load(path, "hashes", "ids", "closeness"):

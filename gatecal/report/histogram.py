@@ -1,4 +1,4 @@
-"""The two score distributions with the band, from the record alone. It is drawn on every run, so it loads no library."""
+"""The two score distributions with the band. Every run draws this, so it loads no plotting library."""
 
 import base64
 from typing import NamedTuple
@@ -39,7 +39,8 @@ def histogram_svg(record: Json) -> str:
 
     band = x_of(point["t_low"]), x_of(point["t_high"])
     parts = [
-        f'<rect x="{band[0]:.1f}" y="{top - 18}" width="{band[1] - band[0]:.1f}" height="{bottom - top + 18}" fill="{BAND_COLOUR}" opacity=".22"/>'
+        f'<rect x="{band[0]:.1f}" y="{top - 18}" width="{band[1] - band[0]:.1f}" '
+        f'height="{bottom - top + 18}" fill="{BAND_COLOUR}" opacity=".22"/>'
     ]
     shares = bins(record)
     step = (right - left) / len(shares.actions)
@@ -64,7 +65,8 @@ def histogram_svg(record: Json) -> str:
     parts.append(text(310, bottom + 38, f"&#9632; {record['negative_set']['n']:,} negatives", "end", NEGATIVE_COLOUR))
     parts.append(text(330, bottom + 38, f"&#9632; {record['positive_set']['n']:,} positives", "start", POSITIVE_COLOUR))
     return (
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 284" width="640" height="284" font-family="sans-serif" '
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 284" width="640" height="284" '
+        'font-family="sans-serif" '
         f'font-size="13"><rect width="640" height="284" fill="#fff"/>{"".join(parts)}</svg>'
     )
 

@@ -82,7 +82,8 @@ def _promotions(store: Store, record: Json) -> list[tuple[str, Json]]:
 
 def _other_targets(evidence: Evidence, plan: Plan) -> Table:
     names = [name for name in ("far", "error", "frr") if getattr(plan.goal, name)]
-    goals = {plan.goal._replace(**dict[str, Any].fromkeys(names, rate)) for rate in _OTHER_TARGETS} | {plan.goal}
+    changes: list[Json] = [dict.fromkeys(names, rate) for rate in _OTHER_TARGETS]
+    goals = {plan.goal, *(plan.goal._replace(**change) for change in changes)}
     rows = []
     for goal in sorted(goals, key=lambda goal: [getattr(goal, name) for name in names]):
         cuts, tested = replace(plan, goal=goal).fit(evidence)

@@ -130,7 +130,7 @@ def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, h
         queries, hiding, index.engine.store.root / "cache" / "neighbours" / digest(search)
     )
     size = len(index.vectors)
-    given = {"beta": settings.beta, "description_length": None, "items": 0, "at_edge": False}
+    given: Json = {"beta": settings.beta, "description_length": None, "items": 0, "at_edge": False}
     temperature = inputs["temperature"].meta if "temperature" in inputs else given
     names, floors = _statistics(settings, index.answers is not None), {}
     for name in names:

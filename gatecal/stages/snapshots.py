@@ -64,12 +64,12 @@ class Intake:
         """How many rows of an earlier snapshot have been edited or removed."""
 
         def count() -> Json:
-            from gatecal.pool.shells import MISSING, positions_in
+            from gatecal.pool.shells import rows_lost
 
             stored = self.store.find("snapshots", self.summary["key"])
             now = load_rows(stored, "hash") if stored else self._read().frame
             before = load_rows(self.store.input("snapshot", earlier), "hash")
-            return {"rows": int((positions_in(now["hash"].to_numpy(), before["hash"].to_numpy()) == MISSING).sum())}
+            return {"rows": rows_lost(now["hash"].to_numpy(), before["hash"].to_numpy())}
 
         key = self.summary["key"]
         return 0 if key == earlier else int(self.store.memo(["lost", earlier, key], count)["rows"])

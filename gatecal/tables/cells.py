@@ -44,7 +44,10 @@ def labels(words: pa.Array, spec: TableSpec, is_sheet: bool) -> Ints:
 
 
 def _label_key(word: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", clean(word).casefold())
+    """1, 1.0 and 1.0e+00 are one label."""
+    word = clean(word).casefold()
+    is_decimal = re.fullmatch(r"-?\d+([.,]0+(e\+?0+)?|e\+?0+)", word)
+    return re.split("[.,e]", word)[0] if is_decimal else word
 
 
 def numbers(column: pa.Array, rows: Ints, wanted: Mask) -> Floats:

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gatecal.errors import InputError
 from gatecal.tables import header
@@ -80,7 +80,7 @@ def _tabs_are_quoted(lines: Iterator[str], width: int) -> bool:
 
 
 def _parse(lines: Iterator[str], delimiter: str, quoted: bool, offset: int) -> NumberedRows:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=delimiter != "\t")
     line = offset + 1
     try:

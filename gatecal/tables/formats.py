@@ -74,7 +74,9 @@ def _lines(path: Path, spec: TableSpec, longest: int | None = None) -> Iterator[
                 _check_size(size + len(line), spec)
                 raise over_limit("a line is far longer than", "text_length", spec.limits.text_length)
             if "\0" in line:  # UTF-16 without a byte-order mark decodes as UTF-8
-                raise UnicodeError
+                raise InputError(
+                    'the file holds NUL bytes, so it is not UTF-8 text. Remove them, or set encoding = "utf-16-le".'
+                )
             yield line if size else line.removeprefix("\ufeff")
             size += len(line)
             if size > spec.limits.file_bytes:

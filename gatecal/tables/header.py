@@ -19,8 +19,8 @@ class Layout(NamedTuple):
 
 
 def plain(name: object) -> str:
-    """A column's name without letter case, spacing or a byte-order mark."""
-    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFC", str(name))).casefold()
+    """A column's name without letter case, spacing, a byte-order mark or the # that NumPy puts before a header."""
+    return re.sub(r"^#|[\s_\-\ufeff]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
 def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layout | None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,7 @@ def read_batches(spec: TableSpec) -> Iterator[Batch]:
 
 
 def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
-    columns, vectors = {"row": raw.rows}, {}
+    columns, vectors = dict[str, Any](row=raw.rows), dict[str, Floats]()
     wanted = np.ones(len(raw.rows), dtype=bool)
     for role in sorted(raw.columns, key=lambda role: role != "label"):
         column = raw.columns[role]

@@ -20,7 +20,7 @@ def compare(
     """A row for each model and statistic, with the first stage alone."""
     recipe, rows = workspace.recipe(gate), []
     names = _statistics(recipe, statistics or ([] if models else ["all"]))
-    spaces = {name: _space(workspace, recipe, name, backend) for name in models} or {
+    spaces: dict[str, Space | None] = {name: _space(workspace, recipe, name, backend) for name in models} or {
         workspace.project.gate_model(gate) or "": recipe.space
     }
     for model, space in spaces.items():

@@ -30,8 +30,8 @@ def export(engine: Engine, record: Json, store: str, form_name: str | None, slic
     _check_convertible(record, store, slice_name)
     if form.metric != metric and not _has_unit_vectors(engine, record):
         raise FindingError(
-            f"The record's metric is {metric}, and {store}'s {form_name} follows from that only for unit vectors, which "
-            "these are not known to be. Use the store's matching --metric, or set normalize = true for the model."
+            f"The record's metric is {metric}, and {store}'s {form_name} follows from that only for unit "
+            "vectors, which these are not known to be. Use the store's matching --metric, or set normalize = true."
         )
     cuts = Cuts.of(record, slice_name)
     accept, reject = (cuts.t_low, cuts.t_high) if cuts.lower_is_better else (cuts.t_high, cuts.t_low)

@@ -77,7 +77,7 @@ class Scorer:
     def _vectors(self, batch: Batch) -> tuple[list[Floats], Mask, Mask]:
         """Each side's vectors, which rows were truncated, and which are usable. The others hold a stand-in."""
         assert self.space
-        truncated = np.zeros(len(batch.frame), dtype=bool)
+        truncated: Any = np.zeros(len(batch.frame), dtype=bool)
         if batch.vectors:
             sides = [batch.vectors[role] for role in sorted(batch.vectors)]
             usable = np.logical_and.reduce([np.isfinite(side).all(axis=1) & side.any(axis=1) for side in sides])

@@ -39,7 +39,10 @@ _CHROMA = (
     "found = collection.query(query_embeddings=[vector], n_results=1)  # space: {}\n"
     'hits = [item for item, distance in zip(found["ids"][0], found["distances"][0]) if distance <= <T>]'
 )
-_MILVUS = 'hits = client.search("items", [vector], limit=1, search_params={{"metric_type": "{}", "params": {{"radius": <T>}}}})'
+_MILVUS = (
+    'hits = client.search("items", [vector], limit=1, '
+    'search_params={{"metric_type": "{}", "params": {{"radius": <T>}}}})'
+)
 _ELASTIC = '{{"knn": {{"field": "embedding", "query_vector": [...], "k": 1, "num_candidates": 100{}}}{}}}'
 _WEAVIATE = "hits = collection.query.near_vector(vector, {}=<T>, limit=1).objects  # distance: cosine"
 _REDIS = (
