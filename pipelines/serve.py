@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -105,6 +106,9 @@ def _processes(project: Project, home: Path, port: int) -> Iterator[dict[str, su
                     stdout=sys.stderr,
                     pass_fds=[lifeline],
                 )
+                # The other two print a stack trace if they find no code server.
+                while not Path(address).exists() and children[name].poll() is None:
+                    time.sleep(0.1)
             yield children
         finally:
             _stop_descendants()

@@ -130,6 +130,7 @@ def test_the_daemon_keeps_a_gate_valid(service, pool_project):
 
 def test_sigint_stops_everything(service):
     service.let_sensors_look()
+    assert "Stack Trace" not in service.log.read_text()
     assert_stops_cleanly(service, signal.SIGINT)
 
 

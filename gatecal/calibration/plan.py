@@ -12,12 +12,13 @@ from gatecal.calibration.evidence import Evidence
 from gatecal.config import Settings
 from gatecal.decision import Cuts, SecondCuts
 from gatecal.digests import Json
-from gatecal.stats.cuts import Band, Goal, fit_band
+from gatecal.stats.cuts import Band, Goal, Outcome, fit_band
 from gatecal.stats.separation import Separation
 from gatecal.stats.two_stage import first_band, fit_two_stage
 
 _LEAST_OF_EACH_CLASS = 10
 _LEAST_GAIN = 0.02
+_SHARES_OF_TARGET = (0.25, 0.5, 0.75, 1.0)
 
 
 def goal_of(settings: Settings) -> Goal:
@@ -56,10 +57,16 @@ class Plan:
         return Cuts(*self._in_users_units(band), self.lower_is_better, second), band.error_tested
 
     def merit(self, design: Evidence) -> float:
-        """How much the plan decides on the design rows, at their observed rates: coverage for an error target."""
-        cuts, _ = replace(self, goal=self.goal._replace(empirical=True)).fit(design)
-        outcome = design.outcome(cuts, self.statistic)
-        return outcome.accepted / outcome.rows if self.goal.error else 1 - outcome.undecided
+        """How much the plan decides on the design rows at their observed rates; for an error target, accepts."""
+        goal = self.goal._replace(empirical=True)
+        if goal.error is None:
+            return 1 - self._outcome(goal, design).undecided
+        # Stricter targets count too: a statistic that errs among its surest rows fails the sequence's first test.
+        outcomes = [self._outcome(goal._replace(error=goal.error * share), design) for share in _SHARES_OF_TARGET]
+        return float(np.mean([outcome.accepted / outcome.rows for outcome in outcomes]))
+
+    def _outcome(self, goal: Goal, rows: Evidence) -> Outcome:
+        return rows.outcome(replace(self, goal=goal).fit(rows)[0], self.statistic)
 
     def second_stage_helps(self, design: Evidence) -> bool:
         if self.band is None or design.second_scores is None:

@@ -1,0 +1,78 @@
+"""The docs' commands and snippets, run as they are printed."""
+
+import re
+import shlex
+import shutil
+import tomllib
+
+import pytest
+from typer.main import get_command
+
+from gatecal import config
+from gatecal.cli import app
+from gatecal.project import Project
+from tests.helpers import ROOT, cli
+
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_commands(page):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("gatecal ") and not line.startswith("gatecal serve"):  # test_serve.py runs that one
+            result = cli(*shlex.split(line.partition(" > ")[0], comments=True)[1:])
+            assert result.code == 0, f"{line}\n{result.err}"
+
+
+def run_python(page):
+    for block in blocks(page, "python"):
+        exec(block, {})
+
+
+def test_commands_and_snippets_on_the_example(tmp_path, monkeypatch):
+    printed = cli("demo", tmp_path).out
+    monkeypatch.chdir(tmp_path)
+    for page in ("README.md", "commands.md", "production.md", "deployment.md"):
+        run_commands(page)
+        run_python(page)
+    # Ids differ between processors, and a terminal wraps lines where a pipe does not.
+    shown = blocks("README.md", "text")[0].split("\n", 1)[1]
+    assert " ".join(shown.split()) in " ".join(printed.split())
+
+
+def test_the_tutorial(tmp_path, monkeypatch, public_data):
+    shutil.copytree(public_data.data_folder() / "banking77", tmp_path / "data", copy_function=shutil.copyfile).chmod(
+        0o700
+    )
+    monkeypatch.chdir(tmp_path / "data")
+    run_python("tutorial.md")
+    (tmp_path / "data" / "gatecal.toml").write_text(blocks("tutorial.md", "toml")[0])
+    run_commands("tutorial.md")
+    record = cli("show", "router", "--json").json
+    assert record["verdict"] == "certified" and record["excluded"]["in_pool"] == 6
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_project_files_parse_and_links_lead_somewhere(page):
+    for block in blocks(page, "toml"):
+        Project.parse(
+            {"gates": {"g": {"kind": "scores", "data": "s.csv"}}} | tomllib.loads(block), ROOT / "gatecal.toml"
+        )
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_key_and_command_is_documented():
+    sections = (config.ProjectOptions, config.Model, config.Pool, config.GateConfig, config.SecondStage)
+    keys = {key for section in sections for key in section.model_fields}
+    assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
+    assert set(get_command(app).commands) <= set(
+        re.findall(r"^\| `(\w+)", PAGES["commands.md"].read_text(), re.MULTILINE)
+    )
