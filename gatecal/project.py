@@ -61,11 +61,13 @@ class Project:
         """The named gates, or all of them."""
         chosen = list(dict.fromkeys(names or self.gates))
         for name in chosen:
-            _require(name, self.gates, "gate")
+            self.gate(name)
         return chosen
 
     def gate(self, name: str) -> GateConfig:
-        return self.gates[_require(name, self.gates, "gate")]
+        if name not in self.gates:
+            raise InputError(f"{self.path.name} has no gate '{name}'. {suggest(name, list(self.gates))}")
+        return self.gates[name]
 
     def pool_of(self, gate: str) -> Pool | None:
         name = self.gates[gate].pool
@@ -83,7 +85,7 @@ class Project:
         return self._model_named(config.model, f"gates.{gate}")
 
     def settings(self, gate: str) -> Settings:
-        return self.gates[gate].settings(self.pool_of(gate))
+        return self.gate(gate).settings(self.pool_of(gate))
 
     def pool_table(self, pool: str) -> TableSpec:
         roles = roles_for("items", given_vectors=self._has_vectors(self.pool_model(pool)))

@@ -87,7 +87,7 @@ def offer(workspace: Workspace, gate: str, record: Json, run: Run) -> Offer:
 
 def promote(workspace: Workspace, gate: str, record: Json) -> bool:
     """Make a stored record current by hand. It stays so until an input changes. False if it already was."""
-    if refusal := _refusal(record_checks(record, workspace.project.gates[gate].require_certified)):
+    if refusal := _refusal(record_checks(record, workspace.project.gate(gate).require_certified)):
         raise FindingError(f"Record {record['id']} cannot be promoted. {refusal}")
     records, run = workspace.store.gate(gate), Run(None, "promote")
     for name, key in record["inputs"].items():  # the drift checks and `verify` need them

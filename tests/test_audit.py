@@ -104,3 +104,21 @@ def test_prune_removes_only_what_no_kept_record_needs(pool_project):
     assert len(list(pool_project.store.glob("artifacts/scores/*"))) == 1
     assert set(pool_project.store.glob("gates/g/records/*")) == records
     assert pool_project.cli("verify").code == 0 and pool_project.status()["code"] == 0
+
+
+def test_a_gate_that_left_the_project_file_can_be_audited_but_not_used(scores_project):
+    record = scores_project.calibrate()["id"]
+    scores_project.edit("[gates.g]", "[gates.other]")
+    out = scores_project.path / "out"
+    for audit in (["show"], ["history"], ["lineage"], ["verify"], ["report", "-o", out.with_suffix(".html")]):
+        assert scores_project.cli(audit[0], "g", *audit[1:]).code == 0, audit
+    for use in (
+        ["promote", record],
+        ["export", "--to", "json"],
+        ["apply", scores_project.path / "scores.csv", "-o", out.with_suffix(".csv")],
+        ["explain", "a text"],
+        ["mine", "-o", out.with_suffix(".csv")],
+        ["compare"],
+    ):
+        result = scores_project.cli(use[0], "g", *use[1:])
+        assert result.code == 2 and "gatecal.toml has no gate 'g'" in result.err, use

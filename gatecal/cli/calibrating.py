@@ -73,7 +73,8 @@ def show(gate: GateName, record: RecordId = None, project: ProjectPath = None, a
         found = find_record(workspace, gate, record)
         if as_json:
             return print_json(found)
-        _print_with_checks(found, workspace.project.gates[gate].require_certified, f"made {found['created_at'][:10]}")
+        config = workspace.project.gates.get(gate)  # a gate that has left the project file keeps its records
+        _print_with_checks(found, bool(config and config.require_certified), f"made {found['created_at'][:10]}")
 
 
 @command
