@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -71,11 +72,16 @@ def clinc():
         process(folder, *script)
         process(folder, *GATECAL, "demo")
         queries.to_csv(folder / "queries.csv", index=False)
-        pool.to_csv(folder / "pool.csv", index=False)
-        baseline = process(folder, *script).seconds
-        row("cold `run` on CLINC150", process(folder, *GATECAL, "run").seconds, baseline, 0.55)
-        pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")]).to_csv(folder / "pool.csv", index=False)
-        row("the same after the pool grows 10%", process(folder, *GATECAL, "run").seconds, baseline, 0.15)
+        grown, rounds = pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")]), []
+        for _ in range(3):  # in turn, since a shared machine's speed drifts from minute to minute
+            shutil.rmtree(folder / ".gatecal", ignore_errors=True)
+            pool.to_csv(folder / "pool.csv", index=False)
+            costs = [process(folder, *script), process(folder, *GATECAL, "run")]
+            grown.to_csv(folder / "pool.csv", index=False)
+            rounds.append([cost.seconds for cost in (*costs, process(folder, *GATECAL, "run"))])
+        baseline, cold, incremental = np.median(rounds, axis=0)
+        row("cold `run` on CLINC150", cold, baseline, 0.55)
+        row("the same after the pool grows 10%", incremental, baseline, 0.15)
         row("`run` with nothing changed", process(folder, *GATECAL, "run", repeats=5).seconds, baseline, 0.05)
         row("`status` with nothing changed", process(folder, *GATECAL, "status", repeats=5).seconds, baseline, 0.015)
 
@@ -107,8 +113,10 @@ def embedding():
         encoder = load_encoder(resolve(declare(Model(name=DEFAULT_MODEL), folder), Store(folder)))
     reference = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
     square, sentences = np.ones((3000, 3000), dtype=np.float32), datasets.paws(8000)["text_a"].tolist()
-    products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square)), (onnx_matmul(square), square)] * 3
-    matrix_rate = 2 * 3000**3 / min(timed(multiply, matrix, matrix) for multiply, matrix in products) / 1e9
+    products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square)), (onnx_matmul(square), square)]
+    # Several in a row, since one library's idle threads spin for a while and slow the next.
+    fastest = min(timed(multiply, matrix, matrix) for multiply, matrix in products for _ in range(12))
+    matrix_rate = 2 * 3000**3 / fastest / 1e9
     corpora = {
         "CLINC150 queries": (datasets.clinc("test", "oos_test")["text"].tolist(), 2),
         "long texts": ([" ".join(sentences[start : start + 8]) for start in range(0, 3200, 8)], None),

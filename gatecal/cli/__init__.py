@@ -11,7 +11,7 @@ __all__ = ["app", "auditing", "calibrating", "improving", "main", "using", "watc
 def main() -> None:
     # Importing Dagster and Great Expectations makes a million objects that all stay alive. Searching them for
     # garbage, again and again and once more at exit, would take a quarter of a short run.
-    gc.set_threshold(200_000, 50, 50)
+    gc.set_threshold(1_000_000, 50, 50)
     try:
         app(prog_name="gatecal")
     finally:
