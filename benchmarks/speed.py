@@ -76,9 +76,10 @@ def clinc():
         for _ in range(3):  # in turn, since a shared machine's speed drifts from minute to minute
             shutil.rmtree(folder / ".gatecal", ignore_errors=True)
             pool.to_csv(folder / "pool.csv", index=False)
-            costs = [process(folder, *script), process(folder, *GATECAL, "run")]
+            baseline, cold = process(folder, *script), process(folder, *GATECAL, "run")
             grown.to_csv(folder / "pool.csv", index=False)
-            rounds.append([cost.seconds for cost in (*costs, process(folder, *GATECAL, "run"))])
+            incremental = process(folder, *GATECAL, "run")
+            rounds.append((baseline.seconds, cold.seconds, incremental.seconds))
         baseline, cold, incremental = np.median(rounds, axis=0)
         row("cold `run` on CLINC150", cold, baseline, 0.55)
         row("the same after the pool grows 10%", incremental, baseline, 0.15)

@@ -24,7 +24,8 @@ _ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
 _RESCORED_AT_ONCE = 256  # few enough to stay in the processor's cache
 
-# Under this many numbers in the queries, FAISS compares them one at a time. Its default triples the time of 300.
+# Below this many numbers in a batch of queries, FAISS compares them one at a time. At its default, 300 queries take
+# three times as long. FAISS offers the setting only for the whole process.
 faiss.cvar.distance_compute_blas_threshold = 4096
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
