@@ -49,10 +49,10 @@ class StaleGateWarning(UserWarning):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import into the command that mends it."""
+    """Turn a missing package into the command that installs it. A package that is there and broken is not that."""
     try:
         yield
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         raise InputError(
             f"This needs the {extra} extra ({error}). In gatecal's source folder, run: pip install '.[{extra}]'"
         ) from error

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -77,14 +78,16 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
 
 
 def explain(error: Exception) -> tuple[str, int]:
-    """The message and exit status for an error. A bug in gatecal is raised again, with its traceback."""
+    """The message and exit status for an error. An unexpected one also prints its traceback."""
     if isinstance(error, GatecalError):
         return str(error), error.exit_code
     if isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Nothing stored is lost. Free some space (`gatecal prune` may help), then try again."
         return f"{error}. {remedy if full else 'Check the path and its permissions.'}", 2
-    raise error
+    traceback.print_exception(error)
+    cause = traceback.format_exception_only(error)[-1].strip()
+    return f"Unexpected {cause}\nThis is a fault in gatecal or in a library that it uses, not in your input.", 3
 
 
 def open_workspace(project: Path | None) -> "Workspace":

@@ -14,3 +14,6 @@ class Encoded(NamedTuple):
 class Encoder(Protocol):
     def encode(self, texts: Sequence[str]) -> Encoded:
         """Embed the texts as they are; any prefix is already in them."""
+
+    def unreadable(self, texts: Sequence[str]) -> Mask:
+        """Which of these texts, given without a prefix, the model's vocabulary cannot spell."""

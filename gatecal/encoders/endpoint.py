@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gatecal import probes
-from gatecal.arrays import Floats
+from gatecal.arrays import Floats, Mask
 from gatecal.encoders.base import Encoded
 from gatecal.encoders.space import Space
 from gatecal.errors import InputError, needs_extra
@@ -45,6 +45,9 @@ class EndpointEncoder:
         vectors = np.concatenate([self._guarded(list(texts[part])) for part in requests_of(texts)])
         return Encoded(vectors, np.zeros(len(texts), dtype=bool))
 
+    def unreadable(self, texts: Sequence[str]) -> Mask:
+        return np.zeros(len(texts), dtype=bool)  # a server does not show its tokens
+
     def _guarded(self, texts: list[str]) -> Floats:
         """One probe rides along, so that a model swapped in mid-run cannot put its vectors in the old cache."""
         if self.space.probes is None:
@@ -56,11 +59,7 @@ class EndpointEncoder:
 
     def _request(self, texts: list[str]) -> Floats:
         try:
-            items = self.client.embeddings.create(model=self.space.model.name, input=texts).data
-            by_index = {item.index: item.embedding for item in items}
-            vectors = np.array([by_index[index] for index in range(len(texts))], dtype=np.float32)
-            if vectors.ndim != 2 or not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
-                raise ValueError("a vector is zero or not finite")
+            reply = self.client.embeddings.with_raw_response.create(model=self.space.model.name, input=texts)
         except self.failure as error:
             # Some servers echo the key in their refusal.
             cause = str(error).replace(self.key, "[key]") if self.key else str(error)
@@ -68,6 +67,11 @@ class EndpointEncoder:
                 f"The endpoint for '{self.space.name}' failed: {cause[:300].rstrip('.')}. "
                 "Check base_url, the model's name and OPENAI_API_KEY. What was embedded so far is kept."
             ) from None
+        try:
+            by_index = {item.index: item.embedding for item in reply.parse().data}
+            vectors = np.array([by_index[index] for index in range(len(texts))], dtype=np.float32)
+            if vectors.ndim != 2 or not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
+                raise ValueError("a vector is zero or not finite")
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(
                 f"The endpoint for '{self.space.name}' did not return one usable vector for each text. Check base_url."

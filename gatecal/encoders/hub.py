@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ PATTERNS = {
 }
 _OLD_WEIGHTS = "pytorch_model*.bin"
 _TIMEOUT = 5
+# The client raises its HTTP library's errors as well as its own, and has changed that library twice.
+_HUB_ERRORS = (OSError, "HTTPError", "HFValidationError")
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -27,16 +31,17 @@ def model_files(folder: Path, backend: str) -> list[Path]:
 
 
 def read_setting(path: Path) -> Any:
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Restore the model's file.") from None
 
 
 def current_revision(model: Model) -> str:
     from huggingface_hub import HfApi
 
-    try:
+    with loading(model, *_HUB_ERRORS, "JSONDecodeError", context="it is no folder, and the hub says: "):
         return str(HfApi().model_info(model.name, revision=model.revision, timeout=_TIMEOUT).sha)
-    except Exception as error:  # the client raises its HTTP library's errors as well as its own
-        raise cannot_load(model, f"it is no folder, and the hub says: {error}") from None
 
 
 def cached_revision(model: Model) -> str | None:
@@ -57,7 +62,8 @@ def download(model: Model, revision: str, offline: bool) -> Path:
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     def fetch(at: str | None, patterns: list[str]) -> Path:
-        return Path(snapshot_download(model.name, revision=at, allow_patterns=patterns, local_files_only=offline))
+        with loading(model, *_HUB_ERRORS):
+            return Path(snapshot_download(model.name, revision=at, allow_patterns=patterns, local_files_only=offline))
 
     if cached_revision(model) == revision:
         disable_progress_bars()
@@ -68,6 +74,21 @@ def download(model: Model, revision: str, offline: bool) -> Path:
     if model.backend != "onnx" and not any(folder.glob("*.safetensors")):
         fetch(revision, [_OLD_WEIGHTS])
     return folder
+
+
+@contextmanager
+def loading(model: Model, *expected: type[Exception] | str, context: str = "") -> Iterator[None]:
+    """Report the errors that mean a wrong or broken model. Any other is a library's fault, and passes as it is.
+
+    A class that cannot be imported from every release of its library is given by name.
+    """
+    try:
+        yield
+    except Exception as error:
+        classes = {type(error), *type(error).__mro__[:-3]}  # its bases, short of Exception itself
+        if not any(kind in expected or kind.__name__ in expected for kind in classes):
+            raise
+        raise cannot_load(model, f"{context}{error}") from error
 
 
 def cannot_load(model: Model, cause: object) -> InputError:

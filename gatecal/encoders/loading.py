@@ -5,7 +5,7 @@ from pathlib import Path
 from gatecal.encoders import hub
 from gatecal.encoders.base import Encoder
 from gatecal.encoders.space import Space
-from gatecal.errors import GatecalError, needs_extra
+from gatecal.errors import needs_extra
 
 
 def files_of(space: Space) -> Path:
@@ -13,22 +13,17 @@ def files_of(space: Space) -> Path:
 
 
 def load_encoder(space: Space, threads: int | None = None) -> Encoder:
-    try:
-        if space.model.backend == "openai":
-            from gatecal.encoders.endpoint import EndpointEncoder
+    if space.model.backend == "openai":
+        from gatecal.encoders.endpoint import EndpointEncoder
 
-            return EndpointEncoder(space)
-        if space.model.backend == "onnx":
-            from gatecal.encoders.onnx import OnnxEncoder
+        return EndpointEncoder(space)
+    if space.model.backend == "onnx":
+        from gatecal.encoders.onnx import OnnxEncoder
 
-            return OnnxEncoder(space.model, files_of(space), threads)
-        with needs_extra("sentence-transformers"):
-            from gatecal.encoders.transformer import PairScorer, TransformerEncoder
+        return OnnxEncoder(space.model, files_of(space), threads)
+    with needs_extra("sentence-transformers"):
+        from gatecal.encoders.transformer import PairScorer, TransformerEncoder
 
-        if space.output is not None:
-            return PairScorer(space.output, files_of(space))
-        return TransformerEncoder(space.model, files_of(space))
-    except GatecalError:
-        raise
-    except Exception as error:  # each runtime has its own errors for a broken model, some a bare Exception
-        raise hub.cannot_load(space.model, error) from error
+    if space.output is not None:
+        return PairScorer(space.model, space.output, files_of(space))
+    return TransformerEncoder(space.model, files_of(space))

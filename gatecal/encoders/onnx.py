@@ -7,18 +7,24 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from tokenizers import Tokenizer
 
-from gatecal.arrays import Floats
+from gatecal.arrays import Floats, Ints, Mask
 from gatecal.config import Model
 from gatecal.encoders.base import Encoded
-from gatecal.encoders.hub import read_setting
+from gatecal.encoders.hub import cannot_load, loading, read_setting
+from gatecal.encoders.tokens import Tokenizer
 from gatecal.errors import InputError
 from gatecal.parallel import cores
 from gatecal.stats.similarity import unit
 
 _BATCH_TOKENS = 512
 
+_INPUTS: dict[str, Callable[[Ints], Ints]] = {
+    "input_ids": np.asarray,
+    "attention_mask": np.ones_like,
+    "token_type_ids": np.zeros_like,
+    "position_ids": lambda ids: np.ones_like(ids).cumsum(axis=1) - 1,
+}
 _POOLINGS: dict[str, Callable[[Floats], Floats]] = {
     "mean": lambda tokens: tokens.mean(axis=1, dtype=np.float64),
     "cls": lambda tokens: tokens[:, 0],
@@ -48,39 +54,43 @@ class OnnxEncoder:
         self.pool = _POOLINGS[model.pooling or _own_pooling(folder / modules.get("Pooling", "1_Pooling"))]
         self.normalize = ("Normalize" in modules or not modules) if model.normalize is None else model.normalize
         self.lower_case = read_setting(folder / "sentence_bert_config.json").get("do_lower_case", False)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(_token_limit(model, folder))
+        with loading(model, ValueError, "Exception"):  # tokenizers before 1.0 refuses a file with a bare Exception
+            self.tokenizer = Tokenizer((folder / "tokenizer.json").read_bytes(), _token_limit(model, folder))
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a batch for each core scales better than all cores on one batch
         options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(weights[0], options, providers=["CPUExecutionProvider"])
+        with loading(model, "InvalidProtobuf", "InvalidGraph", "InvalidArgument", "NoSuchFile", "Fail"):
+            self.session = onnxruntime.InferenceSession(weights[0], options, providers=["CPUExecutionProvider"])
+        for wanted in self.session.get_inputs():
+            if wanted.name not in _INPUTS or wanted.type != "tensor(int64)":
+                raise cannot_load(model, f"it takes {wanted.name} as {wanted.type}, which is no text model's input")
         self.threads = threads or cores()
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        encodings = self.tokenizer.encode_batch([text.lower() if self.lower_case else text for text in texts])
+        tokens, truncated = self.tokenizer.encode(self._cased(texts))
         by_length = defaultdict(list)
-        for row, encoding in enumerate(encodings):
-            by_length[len(encoding)].append(row)
+        for row, ids in enumerate(tokens):
+            by_length[len(ids)].append(row)
         batches = []
         for length, rows in sorted(by_length.items(), reverse=True):
             size = max(_BATCH_TOKENS // length, 1)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
         with ThreadPoolExecutor(self.threads) as workers:
-            parts = list(workers.map(self._run, ([encodings[row].ids for row in rows] for rows in batches)))
+            parts = list(workers.map(self._run, ([tokens[row] for row in rows] for rows in batches)))
         vectors = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
-        return Encoded(vectors, np.array([bool(encoding.overflowing) for encoding in encodings]))
+        return Encoded(vectors, truncated)
+
+    def unreadable(self, texts: Sequence[str]) -> Mask:
+        return self.tokenizer.unreadable(self._cased(texts))
+
+    def _cased(self, texts: Sequence[str]) -> Sequence[str]:
+        return [text.lower() for text in texts] if self.lower_case else texts
 
     def _run(self, tokens: list[list[int]]) -> Floats:
         ids = np.array(tokens, dtype=np.int64)
-        offered = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-            "position_ids": np.ones_like(ids).cumsum(axis=1) - 1,
-        }
-        output = self.session.run(None, {wanted.name: offered[wanted.name] for wanted in self.session.get_inputs()})[0]
+        inputs = {wanted.name: _INPUTS[wanted.name](ids) for wanted in self.session.get_inputs()}
+        output = self.session.run(None, inputs)[0]
         vectors = self.pool(output) if output.ndim == 3 else output
         return np.asarray(unit(vectors) if self.normalize else vectors, dtype=np.float32)
 

@@ -13,7 +13,8 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from gatecal.arrays import Mask
 from gatecal.config import Model, suggest
 from gatecal.encoders.base import Encoded
-from gatecal.encoders.hub import read_setting
+from gatecal.encoders.hub import loading, read_setting
+from gatecal.encoders.tokens import Tokenizer, unreadable
 from gatecal.errors import InputError
 
 transformers.logging.set_verbosity_error()
@@ -22,7 +23,11 @@ transformers.logging.disable_progress_bar()
 
 class TransformerEncoder:
     def __init__(self, model: Model, folder: Path) -> None:
-        self.network = _load(SentenceTransformer, folder, device=model.device)
+        try:
+            torch.empty(0, device=model.device)
+        except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built with CUDA
+            raise InputError(f"The device '{model.device}' cannot be used: {error}. Mend or remove `device`.") from None
+        self.network = _load(SentenceTransformer, model, folder, device=model.device)
         self.normalize = bool(model.normalize)
         if model.max_tokens:
             positions = read_setting(folder / "config.json").get("max_position_embeddings", model.max_tokens)
@@ -43,12 +48,15 @@ class TransformerEncoder:
         )
         return Encoded(np.asarray(vectors, dtype=np.float32), _too_long(self.network, list(texts)))
 
+    def unreadable(self, texts: Sequence[str]) -> Mask:
+        return _unreadable(self.network.tokenizer, texts)
+
 
 class PairScorer:
     """A cross-encoder in the shape of an encoder, so that it is cached alike: a JSON pair in, one number out."""
 
-    def __init__(self, label: str, folder: Path) -> None:
-        self.network = _load(CrossEncoder, folder)
+    def __init__(self, model: Model, label: str, folder: Path) -> None:
+        self.network = _load(CrossEncoder, model, folder)
         labels = {str(name).lower(): int(index) for index, name in self.network.model.config.id2label.items()}
         if len(labels) > 1 and label.lower() not in labels:
             problem = f"no output '{label}'" if label else "several outputs"
@@ -64,8 +72,11 @@ class PairScorer:
         scores = logits.softmax(dim=1) if logits.shape[1] > 1 else logits.sigmoid()
         return Encoded(scores[:, [self.output]].numpy(), _too_long(self.network, *map(list, zip(*pairs, strict=True))))
 
+    def unreadable(self, texts: Sequence[str]) -> Mask:
+        return _unreadable(self.network.tokenizer, texts)
 
-def _load(network: Any, folder: Path, **options: Any) -> Any:
+
+def _load(network: Any, model: Model, folder: Path, **options: Any) -> Any:
     # modules.json names classes to import, and a folder on disk is trusted with its own.
     for module in read_setting(folder / "modules.json"):
         if not module["type"].startswith("sentence_transformers."):
@@ -73,7 +84,15 @@ def _load(network: Any, folder: Path, **options: Any) -> Any:
                 f"The model in {folder} asks to run its own code ({module['type']}), which gatecal never does. "
                 'Embed with it yourself, and use backend = "vectors".'
             )
-    return network(str(folder), trust_remote_code=False, local_files_only=True, **options)
+    with loading(model, OSError, ValueError, "SafetensorError", "UnpicklingError"):
+        return network(str(folder), trust_remote_code=False, local_files_only=True, **options)
+
+
+def _unreadable(tokenizer: Any, texts: Sequence[str]) -> Mask:
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):  # that of static embeddings
+        return Tokenizer(tokenizer.to_str()).unreadable(texts)
+    ids = tokenizer(list(texts), add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
+    return unreadable(texts, ids, tokenizer.unk_token_id, tokenizer.convert_ids_to_tokens)
 
 
 def _too_long(network: Any, *texts: list[str]) -> Mask:

@@ -12,13 +12,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from gatecal import probes
 from gatecal.digests import Json
-from gatecal.encoders import hub
 from gatecal.encoders.base import Encoded, Encoder
 from gatecal.encoders.cache import VectorCache
 from gatecal.encoders.endpoint import requests_of
 from gatecal.encoders.loading import load_encoder
 from gatecal.encoders.space import Space
-from gatecal.errors import GatecalError
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
@@ -52,14 +50,8 @@ class Engine:
             return stored.meta
         found = space.probes
         if space.model.backend != "vectors" and found is None:
-            encoder = self.encoder(space)
-            try:
-                texts = [space.model.query_prefix + text for text in probes.TEXTS]
-                found = probes.pack(encoder.encode(texts).vectors) if space.output is None else None
-            except GatecalError:
-                raise
-            except Exception as error:  # a graph with other inputs loads well, and fails only here
-                raise hub.cannot_load(space.model, repr(error)) from error
+            encoder, texts = self.encoder(space), [space.model.query_prefix + text for text in probes.TEXTS]
+            found = probes.pack(encoder.encode(texts).vectors) if space.output is None else None
         return {
             "version": space.version,
             "model": space.declared,

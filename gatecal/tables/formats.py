@@ -21,6 +21,7 @@ from gatecal.tables.delimited import read_delimited
 from gatecal.tables.spec import VECTOR_ROLES, TableSpec, format_of
 
 BATCH_ROWS = 8192
+ARROW_REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)  # of data, unlike its other errors
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 
@@ -42,7 +43,7 @@ def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
             f"the file is not {spec.source.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
             'such as encoding = "cp1252" or "utf-16" (--encoding).'
         ) from None
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, *ARROW_REFUSALS) as error:
         raise InputError(f"the file cannot be read as {path.suffix} ({error}). Check that it is whole.") from None
 
 

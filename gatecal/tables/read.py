@@ -73,7 +73,7 @@ def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Ba
             else:
                 text = cells.texts(column, raw.rows, spec)
                 columns[role] = unescape(text) if raw.is_escaped else text
-        except pa.ArrowException:
+        except formats.ARROW_REFUSALS:
             raise InputError(f"the {role} column holds {column.type}. Name another column for that role.") from None
     return Batch(pa.table(columns).to_pandas(), vectors)
 

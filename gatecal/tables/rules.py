@@ -50,7 +50,11 @@ def _run_suite(frame: pd.DataFrame, rules: dict[str, Rule]) -> set[str]:
         for kind, arguments in rule.expectations
     ]
     results = batch.validate(gx.ExpectationSuite("snapshot", expectations), result_format="BOOLEAN_ONLY").results
-    return {result.expectation_config.meta["rule"] for result in results if not result.success}
+    failed = {result.expectation_config.meta["rule"]: result for result in results if not result.success}
+    for name, result in failed.items():
+        if rules[name].problem() is None:  # it reports its own exceptions as failed expectations
+            raise RuntimeError(f"Great Expectations failed {name} on rows that meet it: {result.exception_info}")
+    return set(failed)
 
 
 class _Rules:
