@@ -8,7 +8,7 @@ from gatecal.assets.session import Session
 from gatecal.assets.stage import Built, stage
 
 from gatecal.calibration.checks import record_check_names
-from gatecal.calibration.wording import promise
+from gatecal.calibration.promise import promise
 from gatecal.errors import FindingError
 from gatecal.project import Project
 from gatecal.promotion import Offer, build_record, offer

@@ -43,4 +43,7 @@ def _snapshot(intake: Intake) -> Built:
         "path": str(rows.folder),
     }
     # A table is stored only once it has passed them all.
-    return Built(rows.key, metadata, [Check(name, True, "", blocking=True) for name in intake.spec.checks])
+    checks = {name: Check(name, True, "", blocking=True) for name in intake.spec.checks}
+    if blank := source.meta["blank"]:
+        checks["no_empty_text"] = Check("no_empty_text", False, f"{blank} Such rows are left out.")
+    return Built(rows.key, metadata, list(checks.values()))

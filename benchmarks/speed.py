@@ -152,7 +152,7 @@ def statistics_on_ten_million():
     score = random.normal(size=len(label)) + 2 * label
     rows = pd.DataFrame({"score": score, "label": label, "design": False, "truncated": False, "wrong_answer": False})
     meta = {"statistics": [None], "random_directions": {}, "relabelled": 0, "masked": 0, "excluded": {}}
-    ours = timed(calibrate, Evidence(rows, meta), Settings(kind="scores"))
+    ours = timed(calibrate, Evidence(rows, meta), Settings(kind="scores", metric=None))
     row(
         "all statistics on 10 million scores",
         ours,

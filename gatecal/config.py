@@ -5,7 +5,7 @@ from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from gatecal.store.layout import DEFAULT_STORE
 
@@ -18,7 +18,17 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(gt=0)]
 # TOML reads an unquoted 2026-12-01 as a date and 3 as a number; both are fine names.
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float | date) else value)]
-Labels = Annotated[list[Text], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_set(values: list[str]) -> list[str]:
+    return sorted(set(values))
+
+
+Labels = Annotated[list[Text], BeforeValidator(_listed)]
 
 
 def suggest(word: str, known: list[str]) -> str:
@@ -94,7 +104,7 @@ class Source(Section):
 
     data: Annotated[str, Field(min_length=1)]
     columns: dict[str, Annotated[int, Field(gt=0, strict=True)] | str] = {}
-    header: bool = True
+    header: bool | None = None  # by default there is one, unless the first row is plainly data
     encoding: str | None = None
 
 
@@ -152,6 +162,8 @@ class _Calibration(Section):
     escalation: Literal["human", "reranker", "cross-encoder", "second-signal"] = "human"
     negatives: str | None = None
     snapshot: Text | None = None
+    prevalence: Rate | None = None
+    certify_on: Annotated[list[Literal["mined", "escalated"]], BeforeValidator(_listed), AfterValidator(_as_set)] = []
 
 
 class Settings(_Calibration):
@@ -193,6 +205,18 @@ class GateConfig(Source, _Calibration):
     space_version: Text | None = None
     pool_size: Count | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _prevalence_may_stand_in_the_target(cls, values: Any) -> Any:
+        if not (
+            isinstance(values, dict) and isinstance(values.get("target"), dict) and "prevalence" in values["target"]
+        ):
+            return values
+        if "prevalence" in values:
+            raise ValueError("'prevalence' is given twice. Remove it from the target.")
+        target = dict(values["target"])
+        return {**values, "prevalence": target.pop("prevalence"), "target": target}
+
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
         for key in sorted(self.model_fields_set):
@@ -204,8 +228,10 @@ class GateConfig(Source, _Calibration):
             "give 'snapshot' or 'pool', not both.": self.snapshot and self.pool,
             "name both the positive and the negative labels.": bool(self.positive) != bool(self.negative),
             f'{self.statistic} needs metric = "cosine".': self.statistic != "top1" and self.metric != "cosine",
-            "headroom needs the top1 statistic and a far target.": self.headroom
+            "headroom needs the top1 statistic and a far target. Remove it.": self.headroom
             and (self.statistic != "top1" or self.target.far is None),
+            "only a pair gate has mined rows: for a pool gate, `mine` draws from traffic, and such rows certify by "
+            "themselves. Remove 'mined'.": self.kind == "pool" and "mined" in self.certify_on,
             "a scores gate has no texts for a cross-encoder. Use 'column'.": self.kind == "scores" and cross_encoder,
         }
         for message, applies in conflicts.items():

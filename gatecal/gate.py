@@ -5,10 +5,11 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
-from gatecal.decision import ACCEPT, ESCALATE, REJECT, Cuts, decide_rows, is_score, serves_own_cuts
+from gatecal.decision import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score, printed_cut, slice_named
 from gatecal.digests import Json
 from gatecal.errors import GatecalError, InputError, StaleGateError, StaleGateWarning
 from gatecal.staleness import Live, stale_reasons
@@ -39,6 +40,7 @@ class LiveState(TypedDict, total=False):
 
 class _Serving(NamedTuple):
     record: Json
+    policy: Policy
     stale: dict[str, str]
 
 
@@ -51,7 +53,7 @@ class Gate:
         if record["verdict"] == "uninformative":
             raise InputError(f"Record {record['id']} is uninformative, so it cannot be served. Use another record.")
         self._on_stale, self._lock, self._warned = on_stale, threading.RLock(), set[object]()
-        self._serving, self._live = _Serving(record, {}), Json()
+        self._serving, self._live = _Serving(record, Policy.of(record), {}), Json()
         self._followed: GateRecords | None = None
         self._log_state: object = None
         self.update(**live)
@@ -101,46 +103,58 @@ class Gate:
         self,
         score: float | None,
         *,
-        slice: str | None = None,
+        slice: object = None,
         second: float | Callable[[], float] | None = None,
-        truncated: bool = False,
+        truncated: bool | None = None,
+        unreadable: bool | None = None,
     ) -> Decision:
-        """`second` is the second stage's score, or a function that is called only if that score is needed."""
-        record = (serving := self._current()).record
+        """`second` is the second stage's score, or a function that is called only if that score is needed.
+
+        `truncated` and `unreadable` say that the model cut a text short, or saw mostly unknown tokens in it.
+        """
+        record, policy, _ = serving = self._current()
         if self._guard(serving):
             return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record["id"])
-        value = math.nan if score is None else float(score)
-        if not is_score(value):
-            return Decision(ESCALATE, "there is no score: NaN, a zero vector or a missing neighbour", record["id"])
-        cuts, opinion = Cuts.of(record, slice), None
-        if second is not None and cuts.sends(value):
+        self._expect_flags(record, truncated, unreadable)
+        value, name = math.nan if score is None else float(score), slice_named(slice, record["slices"])
+        cuts, opinion = policy.cuts_for(name), None
+        if second is not None and cuts.sends(value) and not unreadable:
             opinion = float(second() if callable(second) else second)
-        accepted, rejected = cuts.decide(value, opinion)
-        if accepted and truncated and not record["settings"]["allow_truncated"]:
-            return Decision(ESCALATE, "the model truncated the text, so its score ignores the end", record["id"])
+        accepted, rejected = policy.decide(value, opinion, name, bool(truncated), bool(unreadable))
         action = ACCEPT if accepted else REJECT if rejected else ESCALATE
-        return Decision(action, _reason(action, value, opinion, cuts) + _whose_cuts(record, slice), record["id"])
+        if action == ESCALATE and (
+            cause := _held_back(record, policy, value, any(cuts.decide(value, opinion)), unreadable)
+        ):
+            return Decision(ESCALATE, cause, record["id"])
+        reason = _reason(action, value, opinion, cuts, record.get("decimals"))
+        return Decision(action, reason + _whose_cuts(record, policy, name), record["id"])
 
-    def decide_many(self, scores: Any, *, slices: Any = None, second: Any = None, truncated: Any = None) -> Any:
+    def decide_many(
+        self, scores: Any, *, slices: Any = None, second: Any = None, truncated: Any = None, unreadable: Any = None
+    ) -> Any:
         """A NumPy array of actions. `second` is an array, or a function of the positions whose score is needed."""
         import numpy as np
 
-        record = (serving := self._current()).record
+        record, policy, _ = serving = self._current()
         shape, scores = np.shape(scores), np.asarray(scores, dtype=np.float64).ravel()
         if self._guard(serving):
             return np.full(shape, ESCALATE)
+        self._expect_flags(record, truncated, unreadable)
 
-        def flat(values: Any, kind: type) -> Any:
-            return None if values is None else np.broadcast_to(np.asarray(values, dtype=kind), shape).ravel()
+        def flat(values: Any, kind: type, default: object = None) -> Any:
+            return default if values is None else np.broadcast_to(np.asarray(values, dtype=kind), shape).ravel()
 
         if callable(second):
-            needed, opinions = np.flatnonzero(Cuts.of(record).sends(scores)), np.full(len(scores), np.nan)
+            needed, opinions = np.flatnonzero(policy.cuts.sends(scores)), np.full(len(scores), np.nan)
             opinions[needed] = second(needed) if len(needed) else []
         else:
             opinions = flat(second, float)
-        accepted, rejected = decide_rows(record, scores, opinions, flat(slices, object))
-        if truncated is not None and not record["settings"]["allow_truncated"]:
-            accepted &= ~flat(truncated, bool)
+        names = None
+        if policy.slices and slices is not None:
+            name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, record["slices"]))
+            names = np.array(list(map(name_of, flat(slices, object))), dtype=object)
+        flags = (flat(flag, bool, False) for flag in (truncated, unreadable))
+        accepted, rejected = policy.decide(scores, opinions, names, *flags)
         return np.array([ESCALATE, ACCEPT, REJECT])[accepted + 2 * rejected].reshape(shape)
 
     def score_pair(self, a: Any, b: Any) -> Any:
@@ -201,7 +215,7 @@ class Gate:
             pool_size=live.get("pool_size"),
             settings={name: live[name] for name in ("metric", "query_type") if live.get(name) is not None},
         )
-        self._serving = _Serving(record, stale_reasons(record, state))
+        self._serving = _Serving(record, Policy.of(record), stale_reasons(record, state))
 
     def _guard(self, serving: _Serving) -> bool:
         """Whether everything must be escalated."""
@@ -213,6 +227,14 @@ class Gate:
         escalating = self._on_stale == "escalate"
         self._warn_once((serving.record["id"], *serving.stale), problem + " It escalates everything." * escalating)
         return escalating
+
+    def _expect_flags(self, record: Json, truncated: object, unreadable: object) -> None:
+        if truncated is None and unreadable is None and record["operating_point"].get("needs_guards"):
+            self._warn_once(
+                (record["id"], "guards"),
+                "meets its target only if rows that the model truncated or could not read are escalated. "
+                "Pass truncated= and unreadable=.",
+            )
 
     def _warn_once(self, about: object, message: str) -> None:
         with self._lock:
@@ -241,22 +263,34 @@ def _scoring(record: Json) -> Json:
     }
 
 
-def _reason(action: str, score: float, opinion: float | None, cuts: Cuts) -> str:
+def _held_back(record: Json, policy: Policy, score: float, past_a_cut: bool, unreadable: bool | None) -> str | None:
+    """Why a row was escalated, where it was not for its score's place between the cuts."""
+    if unreadable:
+        return "unreadable: a text is mostly unknown tokens to the model, so its score means nothing"
+    if not is_score(score):
+        return "there is no score: NaN, a zero vector or a missing neighbour"
+    if policy.guards.is_impossible(score):
+        return f"score {score!r} is out of range: the {record['metric']} metric cannot give it"
+    return "the model truncated the text, so its score ignores the end" if past_a_cut else None
+
+
+def _reason(action: str, score: float, opinion: float | None, cuts: Cuts, decimals: int | None) -> str:
+    shown = printed_cut(score, decimals and decimals + 2)
     if opinion is not None:
         return f"score {score:.6g} is in the band, and the second score {opinion:.6g} " + (
             "does not settle it" if action == ESCALATE else f"says {action}"
         )
     if action == ESCALATE:
-        return f"score {score:.6g} is between the cuts {cuts.t_low:.6g} and {cuts.t_high:.6g}"
+        return f"score {shown} is between the cuts {' and '.join(printed_cut(cut, decimals) for cut in cuts[:2])}"
     signs = {ACCEPT: ("<=", cuts.t_low), REJECT: (">", cuts.t_high)}
     sign, cut = (signs if cuts.lower_is_better else {ACCEPT: (">=", cuts.t_high), REJECT: ("<", cuts.t_low)})[action]
-    return f"score {score:.6g} {sign} {cut:.6g}"
+    return f"score {shown} {sign} {printed_cut(cut, decimals)}"
 
 
-def _whose_cuts(record: Json, name: str | None) -> str:
+def _whose_cuts(record: Json, policy: Policy, name: str | None) -> str:
     if name is None:
         return ""
-    if serves_own_cuts(record, name):
+    if name in policy.slices:
         return f" (the cuts of slice {name!r})"
     if not record["settings"]["per_slice"]:
         return " (global cuts: per_slice is off)"

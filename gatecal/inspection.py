@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from gatecal.digests import Json, digest
-from gatecal.staleness import Live, stale_reasons
+from gatecal.staleness import LATER_SETTINGS, Live, stale_reasons
+from gatecal.tables.spec import SHEET_MARK
+from gatecal.versions import VERSIONS
 from gatecal.workspace import Workspace
 
 
@@ -38,12 +40,27 @@ def live_state(workspace: Workspace, gate: str, record: Json | None) -> Live:
 
 
 def reasons_against(workspace: Workspace, gate: str, record: Json) -> dict[str, str]:
-    return stale_reasons(record, live_state(workspace, gate, record))
+    reasons = stale_reasons(record, live_state(workspace, gate, record))
+    if record.get("rules_version", 1) == VERSIONS["record"]:
+        return reasons
+    if "labels" in reasons and {"group", SHEET_MARK} & set(workspace.labels(gate).summary["roles"]):
+        reasons["labels"] += ": rows of review sheets no longer certify, and each `group` now counts once"
+
+    def corrected() -> Json:
+        from gatecal.corrections import corrections
+
+        return corrections(workspace, gate, record)
+
+    return reasons or workspace.store.memo(["corrections", record["id"], VERSIONS], corrected)
 
 
 def inputs_digest(workspace: Workspace, gate: str) -> str:
-    pool = workspace.gate_pool(gate)
-    return digest(live_state(workspace, gate, None)._replace(churn=0.0), pool.summary["key"] if pool else None)
+    """A rollback holds for as long as this stays the same, so an upgrade alone must not change it."""
+    pool, live = workspace.gate_pool(gate), live_state(workspace, gate, None)
+    settings = {
+        name: value for name, value in (live.settings or {}).items() if (name, value) not in LATER_SETTINGS.items()
+    }
+    return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None)
 
 
 def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
@@ -58,7 +75,7 @@ def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
     }
     return Inspection(
         record=record,
-        reasons=stale_reasons(record, live) if record else {},
+        reasons=reasons_against(workspace, gate, record) if record else {},
         inputs=inputs,
         looked_at=", ".join(f"{name} {value}" for name, value in seen.items() if value),
         notes=[

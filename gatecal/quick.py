@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gatecal.config import DEFAULT_MODEL, ProjectFile
-from gatecal.decision import Cuts
+from gatecal.decision import Cuts, Policy
 from gatecal.digests import Json
 from gatecal.errors import InputError
 from gatecal.project import Project, explain_invalid
@@ -26,10 +26,11 @@ def calibrated(gate: Json, model: Json, limits: Json) -> Iterator[tuple[Workspac
     """The record for a gate's table that names no kind: the file's columns tell."""
     with tempfile.TemporaryDirectory(prefix="gatecal-") as store:
 
-        def project_as(kind: str) -> Project:
+        def project_as(kind: str, model: Json) -> Project:
+            name = "given" if model.get("backend") == "vectors" else DEFAULT_MODEL
             document = {
                 "project": {"store": store, "limits": limits},
-                "models": {"model": {"name": DEFAULT_MODEL, **model}},
+                "models": {"model": {"name": name, **model}},
                 "gates": {GATE: {**gate, "kind": kind}},
             }
             try:
@@ -38,7 +39,7 @@ def calibrated(gate: Json, model: Json, limits: Json) -> Iterator[tuple[Workspac
                 raise InputError(explain_invalid(error).removeprefix(f"gates.{GATE}").lstrip(".: ")) from None
             return Project.parse(document, Path.cwd() / PROJECT_FILE)
 
-        with Workspace(_fitting([project_as(kind) for kind in _kinds(gate, model)])) as workspace:
+        with Workspace(_fitting([project_as(*reading) for reading in _readings(gate, model)])) as workspace:
             workspace.preflight(GATE, with_suite=False)
             yield workspace, build_record(workspace, GATE, Run(None, "calibrate"))
 
@@ -46,15 +47,22 @@ def calibrated(gate: Json, model: Json, limits: Json) -> Iterator[tuple[Workspac
 def grade(workspace: Workspace, record: Json, threshold: float) -> Json:
     """The error rates of one threshold on the record's rows."""
     outcome = record_evidence(workspace.store, record).outcome(
-        Cuts(threshold, threshold, record["lower_is_better"]), None
+        Policy(Cuts(threshold, threshold, record["lower_is_better"])), None
     )
     return {"threshold": threshold, "far": outcome.rate("far"), "frr": outcome.rate("frr")}
 
 
-def _kinds(gate: Json, model: Json) -> list[str]:
-    if "score" in gate["columns"] or gate.get("lower_is_better"):
-        return ["scores"]
-    return ["pair"] if model or {"text_a", "text_b"} & set(gate["columns"]) else ["scores", "pair"]
+def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
+    """The kinds and models to try. What the file has computed already comes first, unless a model is named."""
+    named, scores, texts = set(gate["columns"]), ("scores", model), ("pair", model)
+    vectors = ("pair", {**model, "backend": "vectors"})
+    if "score" in named or gate.get("lower_is_better"):
+        return [scores]
+    if named & {"vector_a", "vector_b"}:
+        return [vectors]
+    if model:
+        return [texts]
+    return [vectors, texts] if named & {"text_a", "text_b"} else [scores, vectors, texts]
 
 
 def _fitting(projects: list[Project]) -> Project:
@@ -67,4 +75,5 @@ def _fitting(projects: list[Project]) -> Project:
             if len(projects) == 1 or not any(check.name == "columns_present" for check in error.checks):
                 raise
             lacking.append(error)
-    raise InputError(f"{lacking[0]} A file of scores needs score and label; a file of pairs text_a, text_b and label.")
+    likeliest = lacking[0 if projects[0].gates[GATE].kind == "scores" else -1]
+    raise InputError(f"{likeliest} A file of scores needs score and label; a file of pairs text_a, text_b and label.")

@@ -8,6 +8,8 @@ REASONS = ("model", "corpus", "growth", "labels", "settings")
 
 # These move no cut and no decision, or have a reason of their own.
 _DESCRIPTIVE_SETTINGS = {"escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"}
+# Settings that the first release lacked, with the values that its records stand for.
+LATER_SETTINGS: Json = {"prevalence": None, "certify_on": []}
 
 
 class Live(NamedTuple):
@@ -65,5 +67,5 @@ def _growth(record: Json, live: Live) -> str | None:
 def _settings_change(record: Json, live: Live) -> str | None:
     old, new = record["settings"], live.settings or {}
     ignored = _DESCRIPTIVE_SETTINGS - ({"growth_factor"} if old["headroom"] else set())
-    changed = [name for name in new if name not in ignored and name in old and old[name] != new[name]]
+    changed = [name for name in new if name not in ignored and old.get(name, LATER_SETTINGS.get(name)) != new[name]]
     return f"{', '.join(changed)} changed" if changed else None

@@ -17,6 +17,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from gatecal import Gate
 from gatecal.cli import app
 from gatecal.project import Project
 from gatecal.promotion import Run, build_record, offer
@@ -27,6 +28,8 @@ EXAMPLE = ROOT / "gatecal" / "example"
 GATECAL = [sys.executable, "-m", "gatecal"]
 
 SCORES_GATE = '[gates.g]\nkind = "scores"\ndata = "scores.csv"\n'
+PAIR_GATE = '[gates.g]\nkind = "pair"\ndata = "pairs*.csv"\n'
+VECTOR_PAIR_GATE = '[models.given]\nbackend = "vectors"\nname = "angles"\n' + PAIR_GATE.replace(".csv", ".parquet")
 VECTOR_GATE = """
 [models.given]
 backend = "vectors"
@@ -106,6 +109,13 @@ class Folder:
             run = Run(None, "test")
             return offer(workspace, gate, build_record(workspace, gate, run), run).record
 
+    def gate(self, gate="g"):
+        """The served gate for today's files, with no Great Expectations either: quick enough for a simulation."""
+        with self.workspace() as workspace:
+            workspace.preflight(gate, with_suite=False)
+            run = Run(None, "test")
+            return Gate(offer(workspace, gate, build_record(workspace, gate, run), run).record)
+
     def status(self, gate="g"):
         result = self.cli("status", gate, "--json")
         report = result.json["gates"][0]
@@ -141,6 +151,23 @@ def query_rows(size=300, seed=2):
     return pd.concat(
         [clustered(size, range(20), seed).assign(label=1), clustered(size, range(20, 200), seed + 1000).assign(label=0)]
     )
+
+
+def vector_pairs(cosines, random):
+    """Pairs of distinct vectors with these cosines."""
+    angles = random.uniform(0, 2 * np.pi, len(cosines)), np.arccos(cosines)
+    sides = {"vector_a": angles[0], "vector_b": angles[0] + angles[1]}
+    return pd.DataFrame({name: list(np.c_[np.cos(at), np.sin(at)].astype(np.float32)) for name, at in sides.items()})
+
+
+def assert_at_most_five_percent(missed, what):
+    """Within two standard errors, as a seeded simulation of this size can show."""
+    print(f"{what}: missed in {np.mean(missed):.2%} of {len(missed)} samples")
+    assert np.mean(missed) <= 0.05 + 2 * (0.05 * 0.95 / len(missed)) ** 0.5
+
+
+def left_out(record):
+    return {reason: count for reason, count in record["excluded"].items() if count}
 
 
 def free_port():

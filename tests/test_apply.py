@@ -7,7 +7,7 @@ import pytest
 
 from gatecal.stages.scores import record_evidence
 from gatecal.store.artifacts import Store
-from tests.helpers import pool_rows, query_rows
+from tests.helpers import left_out, pool_rows, query_rows
 
 AWKWARD = ["=1+1", "'=1+1", "@home", "-5 degrees", "</script><b>", "[red]\x1b[2J"]
 
@@ -125,7 +125,7 @@ def test_mined_pairs_are_new_and_unlabelled_and_read_back_in(text_project):
     assert text_project.cli("mine", "dedup", "-o", sheet).code == 2
     text_project.write(sheet.name, mined.assign(label=0))
     record = text_project.calibrate("dedup")
-    assert record["negative_set"]["n"] == (pairs["label"] == 0).sum() + 30 and not any(record["excluded"].values())
+    assert record["negative_set"]["n"] == (pairs["label"] == 0).sum() and left_out(record) == {"not_random": 30}
 
 
 def test_mined_queries_are_a_seeded_draw_from_traffic(text_project):

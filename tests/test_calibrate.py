@@ -3,9 +3,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from tests.helpers import cli, score_rows
+from tests.helpers import cli, score_rows, vector_pairs
 
 
 def test_it_grades_the_current_threshold_and_gives_the_record_that_a_project_would(scores_project):
@@ -72,3 +73,31 @@ def test_bad_options(scores_project, options, message):
 def test_constant_scores_are_uninformative(folder):
     result = cli("calibrate", folder.write("s.csv", score_rows().assign(score=1.0)))
     assert result.code == 1 and "Nothing is promised" in result.out
+
+
+@pytest.mark.parametrize("name", ["s.csv", "s.xlsx"])
+def test_columns_by_position_lose_no_row_with_or_without_a_header(folder, name):
+    rows, path = score_rows(40).round(4), folder.path / name
+    expected = cli("calibrate", folder.write("clean.csv", rows), "--json").json["id"]
+    for header in (False, True, ["sim", "gold"], ["0", "1"]):
+        (rows.to_csv if name.endswith("csv") else rows.to_excel)(path, header=header, index=False)
+        assert cli("calibrate", path, "--columns", "score=1,label=2", "--json").json["id"] == expected, header
+
+
+def test_a_first_row_of_texts_is_data_if_its_label_tells_and_else_is_pointed_out(text_project, caplog):
+    pairs, path = text_project.read("pairs.csv").iloc[:, :3], text_project.path / "bare.csv"
+    pairs.to_csv(path, header=False, index=False)
+    record = cli("calibrate", path, "--columns", "text_a=1,text_b=2,label=3", "--json").json
+    assert record["auc"] == text_project.calibrate("dedup")["auc"] and "taken as a header" not in caplog.text
+    text_project.cli("apply", "dedup", path, "--columns", "text_a=1,text_b=2", "-o", text_project.path / "out.csv")
+    assert "taken as a header" in caplog.text
+
+
+def test_a_files_own_vectors_are_used_unless_a_model_is_named(text_project):
+    pairs = text_project.read("pairs.csv")
+    vectors = vector_pairs(0.1 + 0.8 * pairs["label"], np.random.default_rng(0))
+    path = text_project.write("both.parquet", pairs.join(vectors))
+    result = cli("calibrate", path, "--json")
+    assert result.json["gap"] == pytest.approx([0.1, 0.9], abs=1e-6) and "own vectors" in result.err
+    embedded = cli("calibrate", path, "--model", "Xenova/all-MiniLM-L6-v2", "--json").json
+    assert embedded["auc"] == text_project.calibrate("dedup")["auc"]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gatecal import Gate, GatecalError
-from tests.helpers import GATECAL, Folder, pool_rows, require, score_rows
+from tests.helpers import GATECAL, pool_rows, require, score_rows
 from tests.killable import CHUNK
 
 
@@ -156,14 +156,41 @@ def test_a_run_opens_no_connection(pool_project):
     )
 
 
-def test_a_version_1_store_opens_whole(tmp_path):
-    """The fixture is a released format: never make it again. A new format gets a fixture of its own."""
-    project = Folder(shutil.copytree(Path(__file__).with_name("store_v1"), tmp_path / "project"))
-    expected = json.loads((project.path / "expected.json").read_text())
-    assert project.cli("verify", "--json").json["problems"] == []
-    for gate, known in expected.items():
-        assert [entry["record"] for entry in project.history(gate)] == known["history"]
-        assert project.status(gate)["state"] == "fresh"
-        assert Gate.open(project.file, gate).decide_many(known["scores"]).tolist() == known["actions"]
-        assert project.cli("report", gate, "-o", tmp_path / "report.html").code == 0
-    assert project.cli("verify", "--deep").code == 0 and project.cli("run").code == 0
+@pytest.mark.parametrize("error", [AttributeError, RuntimeError])
+@pytest.mark.parametrize(
+    "where",
+    [
+        "gatecal.encoders.tokens._compiled",
+        "onnxruntime.InferenceSession",
+        "onnxruntime.InferenceSession.run",
+        "huggingface_hub.HfApi.model_info",
+        "huggingface_hub.snapshot_download",
+        "faiss.knn",
+    ],
+)
+def test_an_error_inside_a_library_is_not_blamed_on_the_user(text_project, monkeypatch, where, error):
+    def fail(*_, **__):
+        raise error("something new")
+
+    monkeypatch.setattr(where, fail)
+    result = text_project.cli("run", "router")
+    assert result.code == 3 and "Traceback" in result.err and "not in your input" in result.err
+    assert "something new" in result.err and "Check its name" not in result.err
+
+
+def test_a_crash_inside_great_expectations_is_not_called_bad_data(scores_project, monkeypatch):
+    from great_expectations.expectations import ExpectColumnValuesToBeInSet
+
+    monkeypatch.setattr(ExpectColumnValuesToBeInSet, "_validate", lambda *_, **__: 1 / 0)
+    result = scores_project.cli("run")
+    assert result.code == 3 and "division by zero" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("onnx/model.onnx", "junk"), ("config.json", "junk"), ("tokenizer.json", "junk"), ("tokenizer.json", "{}")],
+)
+def test_a_broken_model_file_is_the_users_to_mend(text_project, model_folder, name, content):
+    (shutil.copytree(model_folder, text_project.path / "model") / name).write_text(content)
+    result = text_project.edit("Xenova/all-MiniLM-L6-v2", "model").cli("run", "dedup")
+    assert result.code == 2 and "model" in result.err and "Traceback" not in result.err

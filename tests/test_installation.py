@@ -1,52 +1,79 @@
-"""A wheel and an install from git each work outside the checkout."""
+"""gatecal as a user installs it: resolved afresh, with no constraints, and run outside the checkout."""
 
+import json
 import os
 import shutil
-import site
 import subprocess
 import sys
-import venv
-from pathlib import Path
+import tomllib
+from importlib.metadata import distributions
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, cli
+
+pytestmark = pytest.mark.xdist_group("installation")
+
+UV = [sys.executable, "-m", "uv"]
+DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_install_runs_the_demo_and_adds_one_import_name(tmp_path, way):
-    def call(*command, cwd=tmp_path):
-        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": ""})
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    source, pip = tmp_path / "source", [sys.executable, "-m", "pip"]
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "demo", "*.egg-info", "__pycache__"))
-    modules = {
-        path.relative_to(source) for name in ("gatecal", "assets", "pipelines") for path in (source / name).rglob("*.*")
+def call(*command, cwd):
+    environment = {
+        name: value for name, value in os.environ.items() if name != "PYTHONPATH" and "CONSTRAINT" not in name
     }
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    """The demo's records in the pinned environment."""
+    folder = tmp_path_factory.mktemp("pinned")
+    gates = cli("demo", folder, "--json").json["gates"]
+    return {gate["gate"]: cli("show", gate["gate"], "-p", folder, "--json").json for gate in gates}
+
+
+def install(folder, way, resolution):
+    source = folder / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "demo", "*.egg-info", "__pycache__"))
     if way == "wheel":
-        call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-        target = next(tmp_path.glob("gatecal-*.whl"))
+        call(*UV, "build", "--wheel", "--out-dir", folder, cwd=source)
+        target = next(folder.glob("gatecal-*.whl"))
     else:
-        for command in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Test"],
-        ):
+        author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for command in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
             call("git", *command, cwd=source)
         target = f"git+{source.as_uri()}"
-    venv.create(tmp_path / "env")
-    call(*pip, "--python", tmp_path / "env/bin/python", "install", "--no-deps", target)
+    call(*UV, "venv", "--python", sys.executable, "env", cwd=folder)
+    # Naming the dependencies makes them direct, which is what "lowest-direct" applies to.
+    call(*UV, "pip", "install", "--python", "env", "--resolution", resolution, target, *DEPENDENCIES, cwd=folder)
     shutil.rmtree(source)
-    packages = next(tmp_path.glob("env/lib/*/site-packages"))
-    assert [path.name for path in packages.iterdir() if path.suffix != ".dist-info"] == ["gatecal"]
-    assert all(
-        (packages / path if path.parts[0] == "gatecal" else packages / "gatecal" / path).exists() for path in modules
+    return next(folder.glob("env/lib/*/site-packages"))
+
+
+@pytest.mark.parametrize(("way", "resolution"), [("wheel", "highest"), ("git", "lowest-direct")])
+def test_a_fresh_install_runs_the_demo_and_gives_the_same_cuts(tmp_path, expected, way, resolution):
+    packages, gatecal = install(tmp_path, way, resolution), tmp_path / "env/bin/gatecal"
+    (installed,) = distributions(name="gatecal", path=[str(packages)])
+    files = {file.as_posix() for file in installed.files if file.parts[0] != ".." and "dist-info" not in file.parts[0]}
+    assert files == {
+        f"gatecal/{path.relative_to(ROOT).as_posix().removeprefix('gatecal/')}"
+        for name in ("gatecal", "assets", "pipelines")
+        for path in (ROOT / name).rglob("*.*")
+        if "__pycache__" not in path.parts
+    }
+    assert call(gatecal, "demo", cwd=tmp_path).count(": certified") == 2
+    for gate, pinned in expected.items():
+        record = json.loads(call(gatecal, "show", gate, "--json", cwd=tmp_path / "demo"))
+        assert record["inputs"]["labels"] == pinned["inputs"]["labels"]
+        for cut in ("t_low", "t_high"):
+            assert record["operating_point"][cut] == pytest.approx(pinned["operating_point"][cut], abs=1e-5)
+    (tmp_path / "new.csv").write_text(
+        f"text_a,text_b\n🐶🐱,🚗🚕\n{'so long ' * 200}a,{'so long ' * 200}b\nhello,hello\n"
     )
-    # The dependencies are borrowed by path, which leaves out the checkout's own editable hook.
-    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
-    assert Path(call(tmp_path / "env/bin/python", "-c", "import gatecal; print(gatecal.__file__)")).is_relative_to(
-        packages
+    counts = json.loads(
+        call(gatecal, "apply", "dedup", "new.csv", "-o", "out.xlsx", "-p", "demo", "--json", cwd=tmp_path)
     )
-    assert call(tmp_path / "env/bin/gatecal", "demo").count(": certified") == 2
+    assert (counts["unreadable"], counts["truncated"], counts["accept"]) == (1, 1, 1)

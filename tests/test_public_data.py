@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gatecal.decision import Policy
 from gatecal.stages.scores import record_evidence, rows_behind
 from gatecal.stats.shift import traffic_shifts
 from tests.helpers import Folder, require_torch
@@ -68,7 +69,7 @@ def variant(project, settings, rows=None):
     [
         ("clinc", (4498, 1000), {"in_pool": 2}, (0.9625, 0.5497, 0.6783, 0.1462)),
         ("banking", (1993, 1080), {"in_pool": 6, "repeated": 1}, (0.9329, 0.7312, 0.8736, 0.2952)),
-        ("sick", (1414, 720), {"other_label": 2793}, (0.7721, 0.6075, 0.9198, 0.6640)),
+        ("sick", (1408, 712), {"other_label": 2793, "repeated": 14}, (0.7705, 0.6075, 0.9209, 0.6679)),
         ("paws", (889, 1111), {}, (0.6495, 0.8778, 0.9971, 0.8685)),
     ],
 )
@@ -121,7 +122,7 @@ def test_unchanged_traffic_rarely_warns(project, size):
     with project.workspace() as workspace:
         evidence = record_evidence(workspace.store, record)
         texts = rows_behind(workspace.recipe("clinc"), evidence)["text"]
-    accepted, rejected = evidence.decisions(record)
+    accepted, rejected = evidence.decisions(Policy.of(record), "top1")
     signals = {
         "scores": evidence.scores("top1"),
         "share escalated": 1.0 - accepted - rejected,

@@ -10,7 +10,7 @@ import pytest
 from gatecal.pipelines import build_definitions
 
 from gatecal.calibration.schema import json_schema
-from tests.helpers import ROOT, SCORES_GATE, Folder, cli, score_rows
+from tests.helpers import ROOT, SCORES_GATE, Folder, cli, left_out, score_rows
 
 SCHEMA = json.loads((ROOT / "docs" / "record.schema.json").read_text())
 
@@ -128,8 +128,8 @@ BAD_INPUT = {
         "queries.csv", lambda rows: rows.assign(label=rows["label"].astype(object).where(rows.index != 3, "maybe"))
     ),
     "no negative rows": rewrite("queries.csv", lambda rows: rows.assign(label=1)),
-    "row 4: the text is empty": rewrite(
-        "queries.csv", lambda rows: rows.assign(text=rows["text"].where(rows.index != 2, " "))
+    "rows 4, 5, 6, 7, 8 and 2 more: the text is empty": rewrite(
+        "queries.csv", lambda rows: rows.assign(text=rows["text"].mask(rows.index.isin(range(2, 9)), " "))
     ),
     "faq.csv is empty": rewrite("faq.csv", lambda rows: rows[:0]),
     "used more than once": rewrite("faq.csv", lambda rows: rows.assign(id=7)),
@@ -165,7 +165,7 @@ def test_repeats_conflicts_and_queries_in_the_pool_are_left_out_and_named(text_p
     extra[1]["label"], extra[2]["text"] = 1 - extra[1]["label"], f" {item.upper().replace(' ', '  ')} "
     text_project.write("queries.csv", pd.concat([queries, pd.DataFrame(extra)]))
     record = text_project.calibrate("router")
-    assert record["excluded"] == {"repeated": 1, "conflicting": 2, "in_pool": 1, "other_label": 0}
+    assert left_out(record) == {"repeated": 1, "conflicting": 2, "in_pool": 1}
     rows = {reason: places["queries.csv"] for reason, places in record["provenance"]["excluded_rows"].items()}
     assert rows == {"repeated": [122], "conflicting": [3, 123], "in_pool": [124]}
     record = text_project.add('repeats = "keep"').calibrate("router")

@@ -8,10 +8,12 @@ from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from gatecal.decision import Cuts
+from gatecal.decision import Cuts, printed_cut
 from gatecal.stats import binomial
-from gatecal.stats.cuts import Goal, fit_band
+from gatecal.stats.cuts import Goal, Sample, fit_band
+from gatecal.stats.error_rate import Accepted, sequence
 from gatecal.stats.floor import permuted_auc
+from gatecal.stats.rounding import decimals_for
 from gatecal.stats.separation import Separation
 
 tied = st.lists(st.integers(0, 12).map(lambda n: n / 8), min_size=1, max_size=150)
@@ -70,10 +72,39 @@ def test_rows_needed():
     assert [binomial.rows_needed(*case, 0.95) for case in ((0, 0.05), (0, 0.01), (1, 0.05))] == [59, 299, 93]
 
 
+@pytest.mark.parametrize("rate", [0.05, 0.01, 0.2])
+def test_the_advised_number_of_rows_has_its_power(rate):
+    rows = binomial.rows_for_power(rate / 2, rate, 0.95)
+    allowed = max(k for k in range(rows) if stats.binom.cdf(k, rows, rate) <= 0.05)
+    assert 0.9 <= stats.binom.cdf(allowed, rows, rate / 2) < 0.92
+
+
+def test_the_error_bound_agrees_with_scipy_and_scales_the_odds_of_a_negative():
+    exact = stats.binomtest(7, 207, alternative="less").proportion_ci(0.95, "exact").high
+    assert Accepted(200, 4, 3).bound(0.95) == pytest.approx(exact)
+    assert Accepted(200, 7, 0, weight=9).bound(0.95) == pytest.approx(9 * exact / (9 * exact + 1 - exact))
+
+
+@given(st.integers(1, 200_000), st.sampled_from([0.2, 0.05, 0.001]))
+def test_the_sequence_spends_the_risk_once_and_starts_where_a_test_can_first_succeed(rows, rate):
+    counts, shares = np.transpose(sequence(rows, rate, 0.95))
+    assert (np.diff(counts) > 0).all() and counts[-1] == rows and sum(shares) == pytest.approx(1)
+    assert counts[0] == rows or (1 - rate) ** counts[0] <= 0.05 * shares[0]
+    assert counts[0] <= np.ceil(np.log(0.025) / np.log(1 - rate))
+
+
+@given(samples, st.sampled_from([1e-9, 1e-3, 1, 1e7]), st.sampled_from([0, 0.999]))
+def test_a_printed_cut_decides_every_row_like_the_exact_one(sample, scale, offset):
+    positives, negatives = (offset + scale * side for side in sample)
+    cuts, scores = fit_band(Sample(Separation(positives, negatives)), Goal(0.3, 0.3))[:2], np.r_[positives, negatives]
+    for cut in cuts:
+        assert ((scores >= float(printed_cut(cut, decimals_for((cuts, scores))))) == (scores >= cut)).all()
+
+
 @given(samples, st.sampled_from([0.01, 0.05, 0.3]), st.booleans())
 def test_cuts_keep_to_their_counts_and_sit_on_no_score(sample, rate, empirical):
     positives, negatives = sample
-    low, high, _ = fit_band(Separation(*sample), Goal(rate, rate, empirical=empirical))
+    low, high, _ = fit_band(Sample(Separation(*sample)), Goal(rate, rate, empirical=empirical))
 
     def allowed(rows):
         certified = [k for k in range(rows) if stats.binom.cdf(k, rows, rate) <= 0.05]
@@ -99,11 +130,11 @@ def test_cuts_keep_to_their_counts_and_sit_on_no_score(sample, rate, empirical):
     ],
 )
 def test_cuts_worked_by_hand(positives, negatives, goal, expected):
-    assert fit_band(Separation(np.array(positives, float), np.array(negatives, float)), goal)[:2] == expected
+    assert fit_band(Sample(Separation(np.array(positives, float), np.array(negatives, float))), goal)[:2] == expected
 
 
 def test_a_cut_just_above_the_highest_score_is_above_it_in_float32_too():
-    high = fit_band(Separation(np.array([0.5]), np.array([0.2, 1.0])), Goal(0.05, 0.05)).t_high
+    high = fit_band(Sample(Separation(np.array([0.5]), np.array([0.2, 1.0]))), Goal(0.05, 0.05)).t_high
     assert 1 < np.float32(high) < 1 + 1e-6
 
 

@@ -4,6 +4,7 @@ from gatecal.digests import Json
 from gatecal.errors import FindingError
 from gatecal.pool.shells import rows_lost
 from gatecal.stages.snapshots import load_rows
+from gatecal.staleness import LATER_SETTINGS
 from gatecal.store.artifacts import Store
 from gatecal.store.records import GateRecords
 
@@ -45,7 +46,7 @@ def diff(store: Store, old: Json, new: Json) -> Json:
 def _inputs(record: Json) -> Json:
     settings = {
         name: value
-        for name, value in record["settings"].items()
+        for name, value in (LATER_SETTINGS | record["settings"]).items()
         if not name.startswith("declared_") and name != "target"
     }
     return {
@@ -58,6 +59,7 @@ def _inputs(record: Json) -> Json:
         **{f"target.{name}": value for name, value in record["settings"]["target"].items()},
         "chosen_statistic": record["statistic"] if settings["statistic"] == "auto" else None,
         "verdict": record["verdict"],
+        "rules": record.get("rules_version", 1),
         "code": record["code_hash"],
     }
 

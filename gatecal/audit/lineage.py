@@ -8,7 +8,19 @@ from gatecal.errors import FindingError, InputError
 from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
 from gatecal.store.records import GateRecords
 
-_SHOWN = ("rows", "items", "texts", "dimensions", "version", "revision", "index", "recall", "beta", "sent")
+_SHOWN = (
+    "rows",
+    "items",
+    "texts",
+    "dimensions",
+    "version",
+    "revision",
+    "index",
+    "recall",
+    "beta",
+    "sent",
+    "unreadable",
+)
 
 
 def depends_on(record: Json) -> dict[str, str]:

@@ -4,22 +4,27 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gatecal.audit.lineage import depends_on
+from gatecal.calibration.evidence import Evidence
 from gatecal.calibration.figures import calibrate
+from gatecal.calibration.rates import separation_fields
 from gatecal.config import Settings
+from gatecal.decision import Cuts, Guards, Policy
 from gatecal.digests import Json, file_digest, render, unseal
-from gatecal.encoders.space import resolve
+from gatecal.encoders.space import Space, resolve
 from gatecal.errors import DamagedError
 from gatecal.stages.engine import Engine
 from gatecal.stages.recipe import Recipe
-from gatecal.stages.record import record_inputs
-from gatecal.stages.scores import load_evidence, record_evidence
+from gatecal.stages.scores import build_scores, load_evidence, record_evidence
+from gatecal.stages.second_stage import build_second_scores
 from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
 from gatecal.store.layout import FORMAT
 from gatecal.store.records import GateRecords, read_record, record_id, render_log
@@ -78,13 +83,23 @@ class Verifier:
         if released and not all(folder.exists() for folder in folders):
             self.notes.append(f"The artifacts of record {record['id']} were pruned, so only the record was checked.")
         elif all([self._artifact(folder) for folder in folders]):  # noqa: C419 - name every damaged file
-            figures = calibrate(record_evidence(self.store, record), Settings(**record["settings"]))
-            if differing := list(_differences(record, figures, "")):
+            if differing := self._recompute(record):
                 self.problems[path] = f"its stored scores give another {', '.join(differing[:5])}"
             elif self.deep and not self._scores_repeat(record):
                 self.problems[self.store.folder("scores", record["inputs"]["scores"])] = (
                     "its snapshots give other scores"
                 )
+
+    def _recompute(self, record: Json) -> list[str]:
+        """The fields for which the record's stored scores give another value."""
+        evidence = record_evidence(self.store, record)
+        differing = list(_differences(record, calibrate(evidence, Settings(**record["settings"])), ""))
+        if not (differing and "rules_version" not in record and _rules_have_changed_for(record)):
+            return differing
+        self.notes.append(
+            f"Record {record['id']} was placed by earlier rules, so its rates were counted at its own cuts."
+        )
+        return list(_differences(record, _recount(record, evidence), ""))
 
     def _artifact(self, folder: Path) -> bool:
         if folder not in self._whole:
@@ -114,30 +129,35 @@ class Verifier:
     def _scores_repeat(self, record: Json) -> bool:
         """Build the scores again from the snapshots, in an empty store."""
         recipe, engine = Recipe.of_record(self.store, record), self._fresh_engine
-        kept_as_stored = {
-            "model": ("model", "label_embeddings", "pool_embeddings"),
-            "second_model": ("second_model", "second_scores"),
-        }
-        for name, space in (("model", recipe.space), ("second_model", recipe.second)):
-            replaced = (
-                space and space.folder and not (space.folder.is_dir() and resolve(space, self.store).key == space.key)
+        recipe = replace(recipe, checks_readability="readability" in record["inputs"])
+        if self._is_gone(recipe.space, record):
+            self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
+        scores, second = build_scores(engine, recipe), None
+        if recipe.settings.second_stage and not self._is_gone(recipe.second, record):
+            second = build_second_scores(engine, recipe, scores)
+        old, new = record_evidence(self.store, record).rows.set_index("position"), load_evidence(scores, second)
+        rows = new.rows.set_index("position")
+        if "rules_version" not in record:  # today's rules may leave out more rows, and send others to a second stage
+            rows = pd.concat([rows, new.left_out.set_index("position")]).reindex(old.index)
+            if second:
+                was, now = old["second_score"], rows["second_score"]
+                rows["second_score"] = now.where(was.notna() & now.notna(), was)
+        numbers = [name for name in old if old[name].dtype.kind in "fib" and name != "nearest" and name in rows]
+        return old.index.equals(rows.index) and all(
+            np.allclose(old[name], rows[name].astype(float), _SCORE_TOLERANCE, _SCORE_TOLERANCE, equal_nan=True)
+            for name in numbers
+        )
+
+    def _is_gone(self, space: Space | None, record: Json) -> bool:
+        """Whether the model is an endpoint's, or was in a folder that has been replaced."""
+        if space is None:
+            return False
+        replaced = space.folder and not (space.folder.is_dir() and resolve(space, self.store).key == space.key)
+        if gone := bool(replaced or space.model.backend == "openai"):
+            self.notes.append(
+                f"{space.version} cannot be run again, so record {record['id']} was rebuilt from its stored output."
             )
-            if space and (replaced or space.model.backend == "openai"):
-                self.notes.append(
-                    f"{space.version} cannot be run again, so record {record['id']} was rebuilt from its stored output."
-                )
-                self._lend(record, kept_as_stored[name])
-        rebuilt = record_inputs(
-            engine, recipe, self.store.input("labels_source", record["provenance"]["labels_source"])
-        )
-        new, old = (
-            load_evidence(rebuilt["scores"], rebuilt.get("second_scores")).rows,
-            record_evidence(self.store, record).rows,
-        )
-        numbers = [name for name in old if old[name].dtype.kind in "fib" and name != "nearest"]
-        return len(old) == len(new) and all(
-            np.allclose(old[name], new[name], _SCORE_TOLERANCE, _SCORE_TOLERANCE, equal_nan=True) for name in numbers
-        )
+        return gone
 
     def _lend(self, record: Json, names: tuple[str, ...]) -> None:
         for name in set(names) & set(record["inputs"]):
@@ -145,6 +165,31 @@ class Verifier:
             if not link.exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(self.store.folder(KIND_OF_INPUT[name], record["inputs"][name]))
+
+
+def _rules_have_changed_for(record: Json) -> bool:
+    """Whether a record of the first release uses a feature whose rules have since been corrected."""
+    settings, histogram, guards = record["settings"], record["histogram"], Guards.of(record["settings"])
+    held_back = record["tallies"]["truncated"] or any(map(guards.is_impossible, (histogram["low"], histogram["high"])))
+    return bool(settings["per_slice"] or settings["target"]["error"] or held_back)
+
+
+def _recount(record: Json, everything: Evidence) -> Json:
+    """The figures of such a record that follow from its cuts, as that release counted them: with no guards."""
+    evidence, statistic = everything.certified_by(record), record["statistic"]
+
+    def rates(rows: Evidence, point: Json) -> Json:
+        outcome = rows.outcome(Policy(Cuts.of(record, point)), statistic)
+        return {"far": outcome.rate("far"), "frr": outcome.rate("frr")}
+
+    outcome, slices = evidence.outcome(Policy(Cuts.of(record)), statistic), evidence.groups("slice")
+    return {
+        **separation_fields(evidence.classes(statistic, record["lower_is_better"]), record["lower_is_better"]),
+        "operating_point": rates(evidence, record["operating_point"]),
+        "slices": {name: rates(slices[name], entry) for name, entry in record["slices"].items() if entry["served"]},
+        "coverage": outcome.accepted / outcome.rows,
+        "error_rate": outcome.rate("error"),
+    }
 
 
 def _differences(stored: Any, computed: Any, where: str) -> Iterator[str]:

@@ -2,24 +2,25 @@
 
 import numpy as np
 
-from gatecal.calibration.evidence import Evidence
+from gatecal.calibration.certify import certify
+from gatecal.calibration.evidence import Evidence, score_column
 from gatecal.calibration.plan import Plan
-from gatecal.calibration.rates import RATES, cut_fields, rate_fields, separation_fields
+from gatecal.calibration.rates import cut_and_rate_fields, separation_fields
 from gatecal.config import Settings
-from gatecal.decision import Cuts
+from gatecal.decision import Policy
 from gatecal.digests import Json
 from gatecal.stats import binomial
-from gatecal.stats.cuts import Outcome
+from gatecal.stats.outcome import RATES
 from gatecal.stats.separation import Separation
 
 _FALSE_ALARMS = 0.05  # over all slices and rates together
 
 
-def slices(evidence: Evidence, plan: Plan, cuts: Cuts, settings: Settings) -> Json:
+def slices(evidence: Evidence, plan: Plan, policy: Policy, settings: Settings) -> Json:
     groups, found = evidence.groups("slice"), {}
     targets = {name: rate for name in RATES if (rate := getattr(settings.target, name))}
     for name, rows in groups.items():
-        outcome = rows.outcome(cuts, plan.statistic)
+        outcome = plan.outcome(rows, policy.cuts)
         p_values = {rate: binomial.excess_p_value(*outcome.counts(rate), targets[rate]) for rate in targets}
         found[name] = {
             "positives": outcome.positives,
@@ -27,35 +28,29 @@ def slices(evidence: Evidence, plan: Plan, cuts: Cuts, settings: Settings) -> Js
             "global_far": outcome.rate("far") if outcome.negatives else None,
             "global_frr": outcome.rate("frr") if outcome.positives else None,
             "breaks": [rate for rate in targets if p_values[rate] < _FALSE_ALARMS / (len(groups) * len(targets))],
-            **_own_cuts(rows, plan, outcome, settings.per_slice),
+            **_own_figures(rows, plan),
+            "served": name in policy.slices,
         }
     thresholds = [entry["eer"]["threshold"] for entry in found.values() if "eer" in entry]
     return {"slices": found, "threshold_spread": max(thresholds) - min(thresholds) if thresholds else None}
 
 
-def _own_cuts(rows: Evidence, plan: Plan, counted: Outcome, per_slice: bool) -> Json:
-    classes, goal = plan.classes(rows), plan.goal
+def _own_figures(rows: Evidence, plan: Plan) -> Json:
+    classes = plan.classes(rows)
     if not classes.has_both:
-        return {"served": False}
-    cuts, error_tested = plan.fit(rows)
-    outcome = rows.outcome(cuts, plan.statistic)
-    sizes = ((counted.negatives, goal.far), (counted.positives, goal.frr))
-    large_enough = error_tested and all(
-        binomial.certifies(0, size, rate, goal.confidence) for size, rate in sizes if rate
-    )
+        return {}
+    own = certify(rows, plan)
     return {
         **separation_fields(classes, plan.lower_is_better),
-        **cut_fields(cuts),
-        **rate_fields(outcome, goal.confidence),
-        "ambiguity_fraction": outcome.undecided,
-        "served": per_slice and large_enough,
+        **cut_and_rate_fields(own),
+        "ambiguity_fraction": own.outcome.undecided,
     }
 
 
-def negative_types(evidence: Evidence, plan: Plan, cuts: Cuts) -> Json:
+def negative_types(evidence: Evidence, plan: Plan, policy: Policy) -> Json:
     found = {}
     for name, rows in evidence.where(~evidence.is_positive).groups("negative_type").items():
-        outcome = rows.outcome(cuts, plan.statistic)
+        outcome = rows.outcome(policy, plan.statistic)
         found[name] = {
             "n": outcome.negatives,
             "far": outcome.rate("far"),
@@ -74,13 +69,15 @@ def negatives_hardness(evidence: Evidence, plan: Plan) -> Json | None:
     return {"auc": auc.value, "auc_interval": [auc.low, auc.high]}
 
 
-def load_curve(evidence: Evidence, plan: Plan, cuts: Cuts) -> list[Json]:
+def load_curve(evidence: Evidence, plan: Plan, policy: Policy) -> list[Json]:
     """What the first stage's accept cut would let through at smaller sizes of the pool."""
     sizes, points = evidence.meta.get("pool_sizes", []), []
     for size in sizes:
         at = None if size == sizes[-1] else size
         classes = evidence.classes(plan.statistic, plan.lower_is_better, at)
-        accepted, _ = cuts.decide(evidence.scores(plan.statistic, at))
+        smaller = evidence.rows.drop(columns="second_score", errors="ignore")
+        smaller[score_column(plan.statistic)] = evidence.scores(plan.statistic, at)
+        accepted, _ = Evidence(smaller, evidence.meta).decisions(policy, plan.statistic)
         if classes.has_both:
             far = float(np.mean(accepted[~evidence.is_positive]))
             points.append({"pool_size": size, "far": far, "auc": classes.auc().value})

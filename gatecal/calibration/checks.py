@@ -1,9 +1,11 @@
 """What must hold, and what should, before a record is served."""
 
-from gatecal.calibration.wording import labels_short
+from gatecal.calibration.promise import LEAST_EFFECTIVE_SHARE
+from gatecal.calibration.wording import counts_wrong_answers, labels_short
 from gatecal.digests import Json
 from gatecal.errors import Check
 from gatecal.stats.names import USES_BETA
+from gatecal.tables.places import name_places
 
 ROW_CHECKS = {"conflicting": "labels_agree", "in_pool": "held_out"}
 
@@ -13,7 +15,7 @@ _LEAST_HARDNESS = 0.6
 
 def row_checks(kind: str, excluded: Json, kept: int, places: Json) -> list[Check]:
     """Conflicts and queries that are in the pool warn, and block above 5% of the rows. `places` names the rows."""
-    total = kept + sum(excluded[reason] for reason in ("repeated", "conflicting", "in_pool"))
+    total = kept + sum(excluded[reason] for reason in ("repeated", "conflicting", "in_pool", "same_group"))
     problems = {
         "conflicting": "have both labels, and are left out ({}). Decide which label is right.",
         "in_pool": 'are queries that are in the pool, and are left out ({}). Remove them, or set in_pool = "mask".',
@@ -35,7 +37,12 @@ def record_checks(record: Json, require_certified: bool) -> list[Check]:
     problems = {
         "informative": _uninformative(record),
         "certified": _provisional(record, require_certified),
+        "accepts_something": _accepts_nothing(record),
         "texts_fit_the_model": _truncated(record),
+        "texts_are_readable": _unreadable(record),
+        "scores_fit_the_metric": _out_of_range(record),
+        "rows_are_independent": _shared_texts(record),
+        "answers_are_judged": _unjudged(record),
         "negatives_are_hard": _easy_negatives(record),
         "slices_meet_target": _broken_slices(record),
         "second_stage_helps": _idle_second_stage(record),
@@ -52,7 +59,12 @@ def record_check_names(settings: Json) -> list[str]:
     applies = {
         "informative": True,
         "certified": True,
+        "accepts_something": True,
         "texts_fit_the_model": settings["kind"] != "scores",
+        "texts_are_readable": settings["kind"] != "scores",
+        "scores_fit_the_metric": settings["kind"] == "scores" and settings["metric"] is not None,
+        "rows_are_independent": settings["kind"] == "pair",
+        "answers_are_judged": settings["kind"] == "pool",
         "negatives_are_hard": settings["kind"] == "pair",
         "slices_meet_target": True,
         "second_stage_helps": settings["second_stage"] is not None,
@@ -79,17 +91,74 @@ def _uninformative(record: Json) -> str | None:
 def _provisional(record: Json, required: bool) -> str | None:
     if record["verdict"] != "provisional":
         return None
-    return f"The targets are not certified. {labels_short(record)}" + " require_certified is set." * required
+    return (
+        f"The targets are not certified, so the cuts carry no guarantee. {labels_short(record)}"
+        + " require_certified is set." * required
+    )
+
+
+def _accepts_nothing(record: Json) -> str | None:
+    if record["coverage"] or record["verdict"] == "uninformative":
+        return None
+    return (
+        "The gate accepts nothing: no labelled row passes its accept cut, since errors score as well as the best "
+        "positives. Check the labels of the best-scoring rows, loosen the target, or try another model."
+    )
+
+
+def _flagged(record: Json, flag: str) -> str | None:
+    """Such as "2 rows (pairs.csv: rows 3, 9)"."""
+    count, places = record["tallies"].get(flag), record["provenance"].get("flagged_rows", {}).get(flag)
+    return f"{count:,} rows{f' ({name_places(places, count)})' if places else ''}" if count else None
+
+
+def _unreadable(record: Json) -> str | None:
+    rows = _flagged(record, "unreadable")
+    return rows and (
+        f"{rows} are unreadable: a text is mostly unknown tokens to the model. Such rows are always escalated. "
+        "For other scripts, use a multilingual model."
+    )
+
+
+def _out_of_range(record: Json) -> str | None:
+    rows = _flagged(record, "out_of_range")
+    return rows and (
+        f"{rows} have a score that the {record['metric']} metric cannot give, and are never accepted. "
+        "Mend the scores, or `metric`."
+    )
+
+
+def _shared_texts(record: Json) -> str | None:
+    share = record.get("effective_share", 1)
+    if share >= LEAST_EFFECTIVE_SHARE:
+        return None
+    return (
+        f"Many pairs share a text, which cuts the effective sample to {share:.0%} of the rows, so the bounds are too "
+        'tight. Add a `group` column that is equal for related pairs, or name one: columns = { group = "text_a" }.'
+    )
+
+
+def _unjudged(record: Json) -> str | None:
+    """A pool without answers, such as a cache, has nothing to judge by, and only its promise says so."""
+    if counts_wrong_answers(record) or not (
+        record["attention"]["has_answers"] or record["settings"]["target"]["error"]
+    ):
+        return None
+    count = record["tallies"].get("unjudged", record["positive_set"]["n"])
+    return (
+        f"The right answer of {count:,} positives is not known, so wrong answers to them go uncounted, and the real "
+        "error rate may be higher. Give the labelled queries and the pool an `answer` column."
+    )
 
 
 def _truncated(record: Json) -> str | None:
-    count = record["tallies"]["truncated"]
+    rows = _flagged(record, "truncated")
     effect = (
         "They are calibrated on and accepted"
         if record["settings"]["allow_truncated"]
         else "`apply` never accepts such rows"
     )
-    return f"The model truncated a text in {count:,} rows, whose scores ignore its end. {effect}." if count else None
+    return rows and f"The model truncated a text in {rows}, whose scores ignore its end. {effect}."
 
 
 def _easy_negatives(record: Json) -> str | None:
@@ -98,7 +167,8 @@ def _easy_negatives(record: Json) -> str | None:
         return None
     return (
         f"The negatives are no harder than randomly re-paired texts (AUC {hardness['auc']:.2f} between the two). "
-        "Easy negatives flatter a gate: `gatecal mine` proposes harder ones."
+        "If production compares near neighbours, easy negatives flatter the gate: label the pairs that `gatecal mine` "
+        'proposes, and set certify_on = ["mined"].'
     )
 
 

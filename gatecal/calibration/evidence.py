@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gatecal.arrays import Floats, Mask
-from gatecal.decision import Cuts, decide_rows
+from gatecal.decision import Guards, Policy
 from gatecal.digests import Json
-from gatecal.stats.cuts import Outcome
+from gatecal.stats.cuts import Rows
+from gatecal.stats.outcome import Outcome
 from gatecal.stats.separation import Separation
 
 DESIGN_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
@@ -22,6 +23,7 @@ def score_column(statistic: str | None, pool_size: int | None = None) -> str:
 class Evidence:
     rows: Any
     meta: Json
+    left_out: Any = None  # the rows that were scored and do not count
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -30,7 +32,8 @@ class Evidence:
         return Evidence(self.rows.iloc[rows], self.meta)
 
     def mask(self, column: str) -> Mask:
-        return np.asarray(self.rows[column].to_numpy(), dtype=bool)
+        """A column of flags. One that was never stored flags nothing."""
+        return np.asarray(self.rows[column].to_numpy() if column in self.rows else np.zeros(len(self), bool), bool)
 
     @property
     def is_positive(self) -> Mask:
@@ -43,26 +46,40 @@ class Evidence:
     def scores(self, statistic: str | None, pool_size: int | None = None) -> Floats:
         return np.asarray(self.rows[score_column(statistic, pool_size)].to_numpy())
 
+    def every_score(self, column: str) -> Floats:
+        """A column's values on all labelled rows, also on those that are left out."""
+        frames = [rows for rows in (self.rows, self.left_out) if rows is not None and column in rows]
+        return np.concatenate([rows[column].to_numpy() for rows in frames])
+
     def classes(self, statistic: str | None, lower_is_better: bool, pool_size: int | None = None) -> Separation:
-        """The two classes, a distance turned round so that higher is better."""
-        scores = self.scores(statistic, pool_size)
+        """The two classes without their unreadable rows, a distance turned round so that higher is better."""
+        scores, unreadable = self.scores(statistic, pool_size), self.mask("unreadable")
+        scores = np.where(unreadable, np.nan, scores) if unreadable.any() else scores
         return Separation.of(-scores if lower_is_better else scores, self.is_positive)
+
+    def for_fitting(self, statistic: str | None, lower_is_better: bool, guards: Guards, two_stages: bool) -> Rows:
+        scores, unreadable = self.scores(statistic), self.mask("unreadable")
+        held_back = guards.hold_back(scores, self._truncated(two_stages), unreadable)
+        return Rows(
+            -scores if lower_is_better else scores, self.is_positive, self.mask("wrong_answer"), held_back, unreadable
+        )
 
     def groups(self, column: str) -> dict[str, "Evidence"]:
         found = self.rows.groupby(column).indices if column in self.rows else {}
         return {name: self.where(rows) for name, rows in sorted(found.items()) if name}
 
-    def outcome(self, cuts: Cuts, statistic: str | None) -> Outcome:
-        return self.count(*cuts.decide(self.scores(statistic), self.second_scores))
+    def decisions(self, policy: Policy, statistic: str | None) -> tuple[Mask, Mask]:
+        """Which rows the policy accepts, and which it rejects."""
+        slices = self.rows["slice"].to_numpy() if policy.slices and "slice" in self.rows else None
+        truncated = self._truncated(policy.cuts.second is not None)
+        return policy.decide(self.scores(statistic), self.second_scores, slices, truncated, self.mask("unreadable"))
 
-    def count(self, accepted: Mask, rejected: Mask) -> Outcome:
-        return Outcome.of(accepted, rejected, self.is_positive, self.mask("wrong_answer"))
-
-    def decisions(self, record: Json) -> tuple[Mask, Mask]:
-        """Which rows the record accepts and rejects, as it is served."""
-        slices = self.rows["slice"].to_numpy() if "slice" in self.rows and record["settings"]["per_slice"] else None
-        return decide_rows(record, self.scores(record["statistic"]), self.second_scores, slices)
+    def outcome(self, policy: Policy, statistic: str | None) -> Outcome:
+        return Outcome.of(*self.decisions(policy, statistic), self.is_positive, self.mask("wrong_answer"))
 
     def certified_by(self, record: Json) -> "Evidence":
         """The rows that a record's figures count: all but those that its choices were made on."""
         return self.where(~self.mask("design")) if record["selection"] else self
+
+    def _truncated(self, two_stages: bool) -> Mask:
+        return self.mask("truncated") | self.mask("second_truncated") if two_stages else self.mask("truncated")

@@ -1,17 +1,35 @@
-"""Which labelled rows are left out, and why."""
+"""Which labelled rows certify, and why each of the others is left out."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gatecal.arrays import Ints
+from gatecal.arrays import Ints, Mask, seeded
+from gatecal.calibration.evidence import DESIGN_SHARE
 from gatecal.config import Settings
+from gatecal.digests import Json
 from gatecal.pool.neighbours import Hiding
-from gatecal.tables.spec import TEXT_ROLES, VECTOR_ROLES
+from gatecal.tables.sheets import CLOSEST, MINED, RANDOM
+from gatecal.tables.spec import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
 
-KEPT, REPEATED, CONFLICTING, IN_POOL = range(4)
-REASON_NAMES = {REPEATED: "repeated", CONFLICTING: "conflicting", IN_POOL: "in_pool"}
+KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP = range(7)
+REASON_NAMES = {
+    REPEATED: "repeated",
+    CONFLICTING: "conflicting",
+    IN_POOL: "in_pool",
+    NOT_RANDOM: "not_random",
+    OTHER_POPULATION: "other_population",
+    SAME_GROUP: "same_group",
+}
+
+
+class Selection(NamedTuple):
+    rows: Any  # with the labels that were checked again
+    reasons: Ints
+    design: Mask  # the split for whatever is chosen from labels
+    rechecked: Mask
 
 
 def find_in_pool(queries: Any, items: Any) -> Hiding:
@@ -27,16 +45,95 @@ def find_in_pool(queries: Any, items: Any) -> Hiding:
     return Hiding(np.where(np.isin(query_groups, item_groups), query_groups, -1), item_groups)
 
 
-def reasons_to_exclude(rows: Any, settings: Settings, in_pool: Hiding | None) -> Ints:
-    reasons = np.full(len(rows), KEPT, dtype=np.int8)
-    if "label" not in rows or settings.kind == "scores":  # traffic may recur, and equal scores are never repeats
-        return reasons
+def select(rows: Any, settings: Settings, in_pool: Hiding | None = None) -> Selection:
+    """Leave out what is no independent draw from the population that the gate is certified on."""
+    reasons, none = np.full(len(rows), KEPT, dtype=np.int8), np.zeros(len(rows), dtype=bool)
+    if "label" not in rows:  # traffic, which may recur
+        return Selection(rows, reasons, none, none)
+    drawn, rechecked = in_population(rows, settings.certify_on), none
+    if settings.kind != "scores":  # equal scores are never repeats
+        ordered, unordered = _identities(rows, settings)
+        rows, rechecked, disputed = _with_new_labels(rows, drawn, ordered, unordered)
+        keys = pd.DataFrame({"row": unordered, "label": rows["label"].to_numpy(), "drawn": drawn})
+        if in_pool and settings.in_pool == "drop":
+            reasons[in_pool.query_groups >= 0] = IN_POOL
+        if settings.repeats == "drop":
+            reasons[keys.duplicated().to_numpy()] = REPEATED
+        reasons[disputed | (keys.groupby([ordered, drawn])["label"].transform("nunique") > 1).to_numpy()] = CONFLICTING
+    reasons[~drawn] = OTHER_POPULATION if settings.certify_on else NOT_RANDOM
+    return Selection(rows, reasons, _split(rows, drawn, settings.seed), rechecked)
+
+
+def in_population(rows: Any, certify_on: Sequence[str]) -> Mask:
+    wanted = [*certify_on, *[CLOSEST] * (MINED in certify_on)] or [RANDOM]
+    return np.asarray(rows[SHEET_MARK].isin(wanted) if SHEET_MARK in rows else np.full(len(rows), not certify_on))
+
+
+def one_for_each_group(selection: Selection, is_positive: Mask, seed: int) -> tuple[Ints, float | None]:
+    """Keep a seeded draw of one row for each group and class. Also gives the share of positives before that draw."""
+    rows, reasons = selection.rows, selection.reasons.copy()
+    if "group" not in rows:
+        return reasons, None
+    kept = seeded(seed, "groups").permutation(np.flatnonzero(reasons == KEPT))
+    further = kept[pd.Series(2 * _groups(rows)[kept] + is_positive[kept]).duplicated().to_numpy()]
+    reasons[further] = SAME_GROUP
+    return reasons, float(is_positive[kept].mean()) if len(further) else None
+
+
+def describe(rows: Any, settings: Settings) -> Json:
+    """What the promise must say about the rows that certify."""
+    closest = int((rows[SHEET_MARK] == CLOSEST).sum()) if SHEET_MARK in rows else 0
+    return {"closest_first": closest, "effective_share": _effective_share(rows) if settings.kind == "pair" else 1.0}
+
+
+def _sides(rows: Any, pairs: bool) -> list[Ints]:
+    """A number for each distinct text, or each distinct vector where texts are lacking; an array for each side."""
     texts = [role for role in TEXT_ROLES if role in rows]
-    complete = len(texts) == (2 if settings.kind == "pair" else 1) and (rows[texts] != "").all(axis=None)
-    identity = texts if complete else [role for role in VECTOR_ROLES if role in rows]
-    if in_pool and settings.in_pool == "drop":
-        reasons[in_pool.query_groups >= 0] = IN_POOL
-    if settings.repeats == "drop":
-        reasons[rows.duplicated(identity).to_numpy()] = REPEATED
-    reasons[(rows.groupby(identity, sort=False)["label"].transform("nunique") > 1).to_numpy()] = CONFLICTING
-    return reasons
+    complete = len(texts) == 1 + pairs and (rows[texts] != "").all(axis=None)
+    roles = texts if complete else [role for role in VECTOR_ROLES if role in rows]
+    return list(pd.factorize(pd.concat([rows[role] for role in roles]))[0].reshape(len(roles), len(rows)))
+
+
+def _identities(rows: Any, settings: Settings) -> tuple[Ints, Ints]:
+    """A number for each distinct row; and one that a pair shares with its mirror, if the two score alike."""
+    sides = _sides(rows, settings.kind == "pair")
+    a, b, size = sides[0], sides[-1], 2 * len(rows)
+    return a * size + b, a * size + b if settings.second_stage else np.minimum(a, b) * size + np.maximum(a, b)
+
+
+def _with_new_labels(rows: Any, drawn: Mask, *identities: Ints) -> tuple[Any, Mask, Mask]:
+    """A review sheet's label replaces that of the same row. Also says for which rows, and where sheets disagree."""
+    labels, rechecked, disputed = rows["label"].to_numpy().copy(), *np.zeros((2, len(rows)), dtype=bool)
+    if SHEET_MARK not in rows:
+        return rows, rechecked, disputed
+    reviewed = ~drawn & (rows[SHEET_MARK] != RANDOM).to_numpy()
+    for identity in identities:
+        verdicts = pd.Series(labels[reviewed]).groupby(identity[reviewed]).mean().reindex(identity).to_numpy()
+        found = drawn & ~rechecked & ~np.isnan(verdicts)
+        labels[found], disputed[found] = verdicts[found].round(), verdicts[found] % 1 > 0
+        rechecked |= found
+    return rows.assign(label=labels), rechecked, disputed
+
+
+def _groups(rows: Any) -> Ints:
+    """A number for each group. A row without one is a group by itself."""
+    own = np.arange(len(rows))
+    return np.where(rows["group"] == "", len(rows) + own, pd.factorize(rows["group"])[0]) if "group" in rows else own
+
+
+def _split(rows: Any, drawn: Mask, seed: int) -> Mask:
+    """Drawn for whole groups, and before any row is left out, so that it stays the same when the pool changes."""
+    design, groups = np.zeros(len(rows), dtype=bool), _groups(rows)[drawn]
+    draws = seeded(seed, "split").random_sample(len(groups))
+    design[drawn] = draws[pd.factorize(groups)[0] if "group" in rows else slice(None)] < DESIGN_SHARE
+    return design
+
+
+def _effective_share(pairs: Any) -> float:
+    """The share of the worse class that is left if the pairs that share a text count as one row between them."""
+    a, b = _sides(pairs, pairs=True)
+    distinct, shares = pd.DataFrame({"a": a, "b": b, "label": pairs["label"].to_numpy()}).drop_duplicates(), [1.0]
+    for _, rows in distinct.groupby("label"):
+        uses = np.bincount(np.concatenate([rows["a"], rows["b"][rows["a"] != rows["b"]]]))
+        shares.append(float(np.mean(1 / np.maximum(uses[rows["a"]], uses[rows["b"]]))))
+    return min(shares)

@@ -4,17 +4,20 @@ import numpy as np
 
 from gatecal.arrays import Floats
 from gatecal.calibration.breakdown import load_curve, negative_types, negatives_hardness, slices
+from gatecal.calibration.certify import Certificate, certify, needs_guards
 from gatecal.calibration.evidence import Evidence, score_column
-from gatecal.calibration.plan import Plan, final_plan
-from gatecal.calibration.rates import cut_fields, meets, rate_fields, separation_fields
+from gatecal.calibration.plan import Plan, final_plan, prevalence_of
+from gatecal.calibration.rates import cut_and_rate_fields, separation_fields
+from gatecal.calibration.shortfall import labels_needed
 from gatecal.config import Settings
-from gatecal.decision import Cuts
+from gatecal.decision import Cuts, Policy
 from gatecal.digests import Json
 from gatecal.errors import FindingError
-from gatecal.stats import binomial
-from gatecal.stats.cuts import Goal, Outcome
 from gatecal.stats.floor import permuted_auc
+from gatecal.stats.outcome import Outcome
+from gatecal.stats.rounding import decimals_for
 from gatecal.stats.separation import Separation
+from gatecal.versions import VERSIONS
 
 _HISTOGRAM_BINS = 48
 _ROC_POINTS = 40
@@ -25,38 +28,37 @@ def calibrate(everything: Evidence, settings: Settings) -> Json:
     evidence = everything.where(~design) if plan.is_split else everything
     classes = plan.classes(evidence)
     if not classes.has_both:
-        lacking = "negative" if len(classes.positives) else "positive"
-        raise FindingError(
-            f"No {lacking} row is left to calibrate on: each was left out, had no neighbour, or has an answer "
-            f"that is in the pool by now. Label more {lacking} rows."
-        )
-    cuts, error_tested = plan.fit(evidence)
-    outcome, separation = evidence.outcome(cuts, plan.statistic), separation_fields(classes, plan.lower_is_better)
-    certified = error_tested and meets(outcome, plan.goal)
+        raise _no_rows_left("negative" if len(classes.positives) else "positive", everything, settings)
+    certificate = certify(evidence, plan, settings.per_slice)
+    policy, outcome, separation = (
+        certificate.policy,
+        certificate.outcome,
+        separation_fields(classes, plan.lower_is_better),
+    )
+    informative, by_slice = separation["auc_interval"][0] > 0.5, slices(evidence, plan, policy, settings)
     return {
-        "verdict": "uninformative"
-        if separation["auc_interval"][0] <= 0.5
-        else "certified"
-        if certified
-        else "provisional",
+        "rules_version": VERSIONS["record"],
+        "verdict": ("certified" if certificate.meets_goal else "provisional") if informative else "uninformative",
         "statistic": plan.statistic,
         "lower_is_better": plan.lower_is_better,
         **_distributions(classes, outcome, plan.lower_is_better),
         **separation,
-        "operating_point": _operating_point(cuts, outcome, plan.goal, settings),
-        "ambiguity_fraction": evidence.outcome(cuts._replace(second=None), plan.statistic).undecided,
+        "operating_point": _operating_point(evidence, plan, certificate, settings),
+        "decimals": _decimals(everything, plan, policy.cuts, by_slice["slices"]),
+        "ambiguity_fraction": _first_stage_outcome(evidence, plan, certificate).undecided,
         "coverage": outcome.accepted / outcome.rows,
         "error_rate": outcome.rate("error"),
-        "top1_accuracy": _top1_accuracy(evidence, cuts, plan),
-        "labels_needed": _labels_needed(outcome, plan.goal, error_tested),
+        "top1_accuracy": _top1_accuracy(evidence, policy, plan),
+        "labels_needed": labels_needed(evidence, plan, certificate),
         "excluded": everything.meta["excluded"],
-        "tallies": _tallies(everything, plan),
+        "tallies": _tallies(everything, plan, settings),
+        "effective_share": everything.meta.get("effective_share", 1.0),
         "selection": {"rows": int(design.sum()), "candidates": plan.candidates} if plan.is_split else None,
         "attention": everything.meta.get("attention"),
         "floor": _floor(evidence, plan, settings.seed),
-        "load_curve": load_curve(evidence, plan, cuts),
-        **slices(evidence, plan, cuts, settings),
-        "negative_types": negative_types(evidence, plan, cuts),
+        "load_curve": load_curve(evidence, plan, policy),
+        **by_slice,
+        "negative_types": negative_types(evidence, plan, policy),
         "negatives_hardness": negatives_hardness(evidence, plan),
         "second_stage": _second_stage(evidence, plan, outcome) if settings.second_stage else None,
         **_curves(classes, plan.lower_is_better),
@@ -78,45 +80,74 @@ def _distributions(classes: Separation, outcome: Outcome, lower_is_better: bool)
     }
 
 
-def _operating_point(cuts: Cuts, outcome: Outcome, goal: Goal, settings: Settings) -> Json:
+def _no_rows_left(lacking: str, everything: Evidence, settings: Settings) -> FindingError:
+    if settings.certify_on:
+        cause = f"only {' and '.join(settings.certify_on)} rows count. Label more of those, or remove `certify_on`."
+    elif everything.meta["excluded"].get("not_random"):
+        cause = (
+            "rows of a review sheet were picked by their score, and certify nothing about traffic. Label rows drawn at "
+            'random, or certify for such rows alone with certify_on = ["mined"] or ["escalated"] (--certify-on).'
+        )
+    else:
+        cause = (
+            "each was left out, was unreadable to the model, had no neighbour, or has an answer that is in the pool by "
+            f"now. Label more {lacking} rows."
+        )
+    return FindingError(f"No {lacking} row is left to calibrate on: {cause}")
+
+
+def _operating_point(evidence: Evidence, plan: Plan, certificate: Certificate, settings: Settings) -> Json:
+    outcome = certificate.outcome
     rejected_negatives = outcome.rejected - outcome.false_rejects
     accepted_positives = outcome.accepted - outcome.false_accepts
     return {
-        **cut_fields(cuts),
+        **cut_and_rate_fields(certificate),
         "target": settings.target.model_dump(),
-        "far_calibrated_at": goal.far,
-        **rate_fields(outcome, goal.confidence),
+        "far_calibrated_at": plan.goal.far,
+        "prevalence": prevalence_of(evidence, settings),
+        "needs_guards": needs_guards(evidence, plan, certificate),
         "far_if_escalations_accepted": (outcome.negatives - rejected_negatives) / outcome.negatives,
         "frr_if_escalations_rejected": (outcome.positives - accepted_positives) / outcome.positives,
     }
 
 
-def _labels_needed(outcome: Outcome, goal: Goal, error_tested: bool) -> Json:
-    """How many more rows would certify each target if none of them were an error."""
-
-    def short_of(name: str, rate: float | None) -> int:
-        errors, rows = outcome.counts(name)
-        return max(binomial.rows_needed(errors, rate, goal.confidence) - rows, 0) if rate else 0
-
-    for_error = max(short_of("error", goal.error), int(not error_tested))
-    return {"positives": max(short_of("frr", goal.frr), for_error), "negatives": short_of("far", goal.far)}
+def _first_stage_outcome(evidence: Evidence, plan: Plan, certificate: Certificate) -> Outcome:
+    if evidence.second_scores is None:
+        return certificate.outcome
+    unasked = Evidence(evidence.rows.drop(columns="second_score"), evidence.meta)
+    return unasked.outcome(certificate.policy, plan.statistic)
 
 
-def _top1_accuracy(evidence: Evidence, cuts: Cuts, plan: Plan) -> float | None:
+def _decimals(everything: Evidence, plan: Plan, cuts: Cuts, by_slice: Json) -> int | None:
+    """How many it takes for every cut that is printed to decide each labelled row as the exact one does."""
+    own = [entry[cut] for entry in by_slice.values() for cut in ("t_low", "t_high") if cut in entry]
+    scales = [([*cuts.numbers, *own], everything.every_score(score_column(plan.statistic)))]
+    if cuts.second:
+        scales.append(([cut for cut in cuts.second[2:] if cut is not None], everything.every_score("second_score")))
+    return decimals_for(*scales)
+
+
+def _top1_accuracy(evidence: Evidence, policy: Policy, plan: Plan) -> float | None:
     """Among the accepted positives whose answer is known, the share whose nearest item has it."""
     if "has_answer" not in evidence.rows:
         return None
-    accepted, _ = cuts.decide(evidence.scores(plan.statistic), evidence.second_scores)
+    accepted, _ = evidence.decisions(policy, plan.statistic)
     judged = accepted & evidence.is_positive & evidence.mask("has_answer")
     return float(1 - evidence.mask("wrong_answer")[judged].mean()) if judged.any() else None
 
 
-def _tallies(evidence: Evidence, plan: Plan) -> Json:
+def _tallies(evidence: Evidence, plan: Plan, settings: Settings) -> Json:
+    scores = evidence.scores(plan.statistic)
+    flags = {
+        "truncated": evidence.mask("truncated"),
+        "unreadable": evidence.mask("unreadable"),
+        "out_of_range": plan.guards.is_impossible(scores),
+        "unscored": np.isnan(scores),
+        "unjudged": evidence.is_positive & ~evidence.mask("has_answer") & (settings.kind == "pool"),
+    }
     return {
-        "truncated": int(evidence.mask("truncated").sum()),
-        "unscored": int(np.isnan(evidence.scores(plan.statistic)).sum()),
-        "relabelled": evidence.meta["relabelled"],
-        "masked": evidence.meta["masked"],
+        **{name: int(np.count_nonzero(rows)) for name, rows in flags.items()},
+        **{name: evidence.meta.get(name, 0) for name in ("relabelled", "masked", "rechecked", "closest_first")},
     }
 
 

@@ -10,9 +10,11 @@ import numpy as np
 from gatecal.arrays import Mask
 from gatecal.calibration.evidence import Evidence
 from gatecal.config import Settings
-from gatecal.decision import Cuts, SecondCuts
+from gatecal.decision import Cuts, Guards, Policy, SecondCuts
 from gatecal.digests import Json
-from gatecal.stats.cuts import Band, Goal, Outcome, fit_band
+from gatecal.stats.cuts import Band, Goal, Rows, fit_band
+from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.outcome import Outcome
 from gatecal.stats.separation import Separation
 from gatecal.stats.two_stage import first_band, fit_two_stage
 
@@ -21,10 +23,16 @@ _LEAST_GAIN = 0.02
 _SHARES_OF_TARGET = (0.25, 0.5, 0.75, 1.0)
 
 
-def goal_of(settings: Settings) -> Goal:
-    target = settings.target
+def prevalence_of(evidence: Evidence, settings: Settings) -> float | None:
+    """The share of positives at which the error rate is bounded, where that is not the certifying rows' own."""
+    return settings.prevalence or evidence.meta.get("prevalence")
+
+
+def goal_for(certifying: Evidence, settings: Settings) -> Goal:
+    target, positives = settings.target, int(np.count_nonzero(certifying.is_positive))
     far = target.far / settings.growth_factor if settings.headroom and target.far else target.far
-    return Goal(far, target.frr, target.error, target.confidence, settings.empirical)
+    weight = negative_weight(positives, len(certifying) - positives, prevalence_of(certifying, settings))
+    return Goal(far, target.frr, target.error, target.confidence, settings.empirical, weight)
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class Plan:
     goal: Goal
     statistic: str | None
     lower_is_better: bool
+    guards: Guards
     band: Band | None = None  # the first scores that go to the second stage, higher being better
     is_split: bool = False
     candidates: Json = field(default_factory=dict)
@@ -39,34 +48,35 @@ class Plan:
     def classes(self, evidence: Evidence) -> Separation:
         return evidence.classes(self.statistic, self.lower_is_better)
 
+    def rows(self, evidence: Evidence) -> Rows:
+        return evidence.for_fitting(self.statistic, self.lower_is_better, self.guards, self.band is not None)
+
     def sends(self, evidence: Evidence) -> Mask:
         second = SecondCuts(*self._in_users_units(self.band), None, None) if self.band else None
         return np.asarray(Cuts(0, 0, self.lower_is_better, second).sends(evidence.scores(self.statistic)))
 
-    def fit(self, evidence: Evidence) -> tuple[Cuts, bool]:
-        """The cuts for these rows, and whether an error target passed its first test."""
-        scores = evidence.scores(self.statistic) * (-1 if self.lower_is_better else 1)
-        wrong, second = evidence.mask("wrong_answer"), None
+    def fit(self, evidence: Evidence) -> tuple[Cuts, float]:
+        """The cuts for these rows, and the least bound on the error rate that can be claimed for them."""
+        rows, second = self.rows(evidence), None
         if self.band is None or evidence.second_scores is None:
-            band = fit_band(self.classes(evidence), self.goal, scores[wrong])
+            band = fit_band(rows.sample(), self.goal)
         else:
-            band, low, high = fit_two_stage(
-                scores, evidence.second_scores, evidence.is_positive, wrong, self.band, self.goal
-            )
+            band, low, high = fit_two_stage(rows, evidence.second_scores, self.band, self.goal)
             second = SecondCuts(*self._in_users_units(self.band), low, high)
-        return Cuts(*self._in_users_units(band), self.lower_is_better, second), band.error_tested
+        return Cuts(*self._in_users_units(band), self.lower_is_better, second), band.error_bound
+
+    def outcome(self, evidence: Evidence, cuts: Cuts) -> Outcome:
+        """What one pair of cuts, behind the guards, does to these rows."""
+        return evidence.outcome(Policy(cuts, self.guards), self.statistic)
 
     def merit(self, design: Evidence) -> float:
         """How much the plan decides on the design rows at their observed rates; for an error target, accepts."""
         goal = self.goal._replace(empirical=True)
         if goal.error is None:
-            return 1 - self._outcome(goal, design).undecided
-        # Stricter targets count too: a statistic that errs among its surest rows fails the sequence's first test.
-        outcomes = [self._outcome(goal._replace(error=goal.error * share), design) for share in _SHARES_OF_TARGET]
+            return 1 - self._outcome_at(goal, design).undecided
+        # Stricter targets count too: a statistic that errs among its surest rows fails the sequence's first tests.
+        outcomes = [self._outcome_at(goal._replace(error=goal.error * share), design) for share in _SHARES_OF_TARGET]
         return float(np.mean([outcome.accepted / outcome.rows for outcome in outcomes]))
-
-    def _outcome(self, goal: Goal, rows: Evidence) -> Outcome:
-        return rows.outcome(replace(self, goal=goal).fit(rows)[0], self.statistic)
 
     def second_stage_helps(self, design: Evidence) -> bool:
         if self.band is None or design.second_scores is None:
@@ -75,18 +85,23 @@ class Plan:
         informative = inside.has_both and inside.auc().low > 0.5
         return informative and self.merit(design) >= replace(self, band=None).merit(design) + _LEAST_GAIN
 
+    def _outcome_at(self, goal: Goal, rows: Evidence) -> Outcome:
+        return self.outcome(rows, replace(self, goal=goal).fit(rows)[0])
+
     def _in_users_units(self, band: Band) -> tuple[float, float]:
         return (-band.t_high, -band.t_low) if self.lower_is_better else (band.t_low, band.t_high)
 
 
 def make_plan(evidence: Evidence, settings: Settings) -> Plan:
     names = evidence.meta["statistics"]
-    plan, design = Plan(goal_of(settings), names[0], settings.is_distance), evidence.where(evidence.mask("design"))
+    plan = Plan(goal_for(evidence, settings), names[0], settings.is_distance, Guards.of(settings.model_dump()))
     if not (len(names) > 1 or settings.second_stage):
         return plan
-    parts = [plan.classes(part) for part in (design, evidence.where(~evidence.mask("design")))]
+    design, certifying = evidence.where(evidence.mask("design")), evidence.where(~evidence.mask("design"))
+    parts = [plan.classes(part) for part in (design, certifying)]
     if min(len(side) for part in parts for side in (part.positives, part.negatives)) < _LEAST_OF_EACH_CLASS:
         return plan
+    plan = replace(plan, goal=goal_for(certifying, settings), is_split=True)
     if len(names) > 1:
         options = {name: replace(plan, statistic=name) for name in names}
         candidates = {
@@ -94,9 +109,7 @@ def make_plan(evidence: Evidence, settings: Settings) -> Plan:
         }
         best = max(names, key=lambda name: (candidates[name]["merit"], candidates[name]["auc"]))
         plan = replace(options[best], candidates=candidates)
-    return replace(
-        plan, is_split=True, band=first_band(plan.classes(design), plan.goal) if settings.second_stage else None
-    )
+    return replace(plan, band=first_band(plan.rows(design).sample(), plan.goal)) if settings.second_stage else plan
 
 
 def final_plan(evidence: Evidence, settings: Settings) -> Plan:

@@ -73,11 +73,18 @@ class OperatingPoint(Part):
     error_bound: Share
     far_if_escalations_accepted: Share
     frr_if_escalations_rejected: Share
+    prevalence: Share | None = None
+    """The share of positives at which error_bound holds; null for that of the labelled rows."""
+    needs_guards: bool = False
+    """Whether a target is met only if truncated and unreadable rows are escalated."""
 
 
 class LabelsNeeded(Part):
     positives: Tally
     negatives: Tally
+    positives_advised: Tally | None = None
+    """A realistic number to label in one go; null where more labels are unlikely to help."""
+    negatives_advised: Tally | None = None
 
 
 class Excluded(Part):
@@ -85,6 +92,10 @@ class Excluded(Part):
     conflicting: Tally
     in_pool: Tally
     other_label: Tally
+    blank: Tally = 0
+    not_random: Tally = 0
+    other_population: Tally = 0
+    same_group: Tally = 0
 
 
 class Tallies(Part):
@@ -92,6 +103,13 @@ class Tallies(Part):
     unscored: Tally
     relabelled: Tally
     masked: Tally
+    unreadable: Tally = 0
+    out_of_range: Tally = 0
+    rechecked: Tally = 0
+    closest_first: Tally = 0
+    """Mined rows that were picked as the closest candidates, and not at random."""
+    unjudged: Tally = 0
+    """A pool gate's positives whose right answer is not known."""
 
 
 class Attention(Part):
@@ -190,12 +208,15 @@ class Provenance(Part):
     pool_source: str | None
     traffic: str | None
     excluded_rows: dict[str, dict[str, list[int]]]
+    flagged_rows: dict[str, dict[str, list[int]]] = {}
 
 
 class Record(Part):
     """A gatecal calibration record: two cuts, the evidence for them, and the conditions under which they hold."""
 
     schema_version: Literal[1]
+    rules_version: int = 1
+    """The version of the rules that placed the cuts."""
     id: str
     gate: str
     kind: Kind
@@ -215,6 +236,8 @@ class Record(Part):
     eer: EqualError
     gap: Interval | None
     operating_point: OperatingPoint
+    decimals: int | None = None
+    """Rounded to so many, the cuts decide each labelled row alike; null where only the exact numbers do."""
     ambiguity_fraction: Share
     coverage: Share
     error_rate: Share
@@ -222,6 +245,8 @@ class Record(Part):
     labels_needed: LabelsNeeded
     excluded: Excluded
     tallies: Tallies
+    effective_share: Share = 1.0
+    """What is left of the sample if pairs that share a text count as one."""
     selection: Selection | None
     attention: Attention | None
     floor: Floor

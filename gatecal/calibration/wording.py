@@ -1,5 +1,8 @@
 """A record in plain words, for the terminal and the report alike."""
 
+from functools import partial
+
+from gatecal.decision import printed_cut
 from gatecal.digests import Json
 from gatecal.stats.names import USES_BETA
 from gatecal.tables.places import name_places
@@ -12,53 +15,47 @@ def percent(rate: float) -> str:
     return f"{100 * rate:.4g}%"
 
 
-def number(value: float, *neighbours: float) -> str:
-    """A score to four places, or as many more as it takes to tell it from its neighbours."""
-    if value and not 1e-3 <= abs(value) < 1e6:
-        return f"{value:.5g}"
-    others = [other for other in (*neighbours, 1.0) if other != value]
-    places = next((p for p in range(4, 10) if all(round(value, p) != round(other, p) for other in others)), 10)
-    return f"{value:.{places}f}"
+def listed(names: list[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def number(value: float) -> str:
+    """A score to read, not to copy."""
+    return f"{value:.5g}" if value and not 1e-3 <= abs(value) < 1e6 else f"{value:.4f}"
+
+
+def counts_wrong_answers(record: Json) -> bool:
+    """False for a pool gate with positives whose right answer is not known."""
+    return record["kind"] != "pool" or not record["tallies"].get("unjudged", record["top1_accuracy"] is None)
 
 
 def rules(record: Json) -> dict[str, str]:
     """When each action is taken."""
     point = record["operating_point"]
-    low, high = number(point["t_low"], point["t_high"]), number(point["t_high"], point["t_low"])
+    low, high = (printed_cut(point[name], record.get("decimals")) for name in ("t_low", "t_high"))
     accept, reject = (f"<= {low}", f"> {high}") if record["lower_is_better"] else (f">= {high}", f"< {low}")
     between = "never: one cut meets both targets" if point["t_low"] == point["t_high"] else "in between"
     return {"accept": f"score {accept}", "reject": f"score {reject}", "escalate": between}
 
 
-def promise(record: Json) -> str:
-    point = record["operating_point"]
-    target = point["target"]
-    if record["verdict"] == "uninformative":
-        return "Nothing is promised: this score does not tell positives from negatives."
-    claims = {
-        "far": "of negatives are accepted",
-        "error": "of accepted rows are wrong",
-        "frr": "of positives are rejected",
-    }
-    limits = {
-        name: percent(target[name]) if record["verdict"] == "certified" else f"{point[f'{name}_bound']:.1%}"
-        for name in claims
-        if target[name]
-    }
-    stated = " and ".join(f"at most {limit} {claims[name]}" for name, limit in limits.items())
-    size = f", at a pool size of {record['pool_size']:,}" if record["pool_size"] else ""
-    if record["settings"]["headroom"]:
-        size += f" (FAR up to {record['settings']['growth_factor']:g} times that, if new items resemble the old)"
-    distinct = "distinct, " if record["kind"] != "scores" and record["settings"]["repeats"] == "drop" else ""
-    return (
-        f"{stated[0].upper()}{stated[1:]}. Each bound holds at {percent(target['confidence'])} confidence by itself, "
-        f"for {distinct}independent rows drawn like real traffic{size}."
-    )
-
-
 def labels_short(record: Json) -> str:
-    needed = " and ".join(f"{count:,} more {name}" for name, count in record["labels_needed"].items() if count)
-    return f"Certifying takes at least {needed}." if needed else "Label more rows."
+    needed = record["labels_needed"]
+
+    def more(suffix: str) -> str:
+        sides = ("positives", "negatives")
+        return " and ".join(f"{count:,} more {side}" for side in sides if (count := needed.get(side + suffix)))
+
+    if record["settings"]["empirical"]:
+        return "Cuts at the observed rates seldom can be. Remove `empirical`."
+    if needed.get("positives_advised", 0) is None:
+        return "Even the best-scoring rows are wrong too often, so more labels are unlikely to help. Improve the score."
+    least = f"Certifying takes at least {more('')}." if more("") else "Label more rows."
+    if not more("_advised"):
+        return least
+    return (
+        f"{least} A realistic number is {more('_advised')}. Draw them at random and label them in one go: "
+        "adding a few at a time until the verdict flips voids the guarantee."
+    )
 
 
 def left_out(record: Json) -> list[str]:
@@ -69,34 +66,40 @@ def left_out(record: Json) -> list[str]:
         "conflicting": "with both labels",
         "in_pool": "in the pool",
         "other_label": "with another label",
+        "blank": "with a blank text",
+        "not_random": "from review sheets, not drawn at random",
+        "other_population": "outside certify_on",
+        "same_group": "from a group that counts already",
     }
     phrases = [
         f"{excluded[reason]:,} {name} ({name_places(places[reason], excluded[reason])})"
         for reason, name in names.items()
-        if excluded[reason]
+        if excluded.get(reason)
     ]
     notes = {
         "relabelled": "negatives count as positives, their answer being in the pool",
         "masked": "queries had their own item hidden",
+        "rechecked": "rows have their label from a review sheet",
         "unscored": "rows have no neighbour, and count as escalated",
     }
-    return phrases + [f"{tallies[name]:,} {note}" for name, note in notes.items() if tallies[name]]
+    return phrases + [f"{tallies[name]:,} {note}" for name, note in notes.items() if tallies.get(name)]
 
 
 def facts(record: Json) -> dict[str, str]:
     """What was observed, and under which conditions, by heading."""
     point, (low, high), second = record["operating_point"], record["auc_interval"], record["second_stage"]
     undecided = (second or record)["ambiguity_fraction"]
-    accuracy = record["top1_accuracy"]
+    accuracy, threshold = record["top1_accuracy"], partial(printed_cut, decimals=record.get("decimals"))
     found = {
         "observed": f"FAR {point['far']:.1%} (bound {point['far_bound']:.1%}), FRR {point['frr']:.1%} "
         f"(bound {point['frr_bound']:.1%}); {undecided:.1%} escalated",
-        "accepted": f"{record['coverage']:.1%} of rows, of which {record['error_rate']:.1%} are wrong"
+        "accepted": f"{record['coverage']:.1%} of rows, of which {record['error_rate']:.1%} are "
+        + ("wrong" if counts_wrong_answers(record) else "known to be wrong (wrong answers go uncounted)")
         + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
         "AUC": f"{record['auc']:.3f} (95% interval {low:.3f} to {high:.3f}; "
         f"shuffled labels reach {record['floor']['auc_high']:.3f}); "
-        f"equal-error rate {record['eer']['rate']:.1%} at {number(record['eer']['threshold'])}",
-        "gap": record["gap"] and f"the classes do not overlap between {' and '.join(map(number, record['gap']))}",
+        f"equal-error rate {record['eer']['rate']:.1%} at {threshold(record['eer']['threshold'])}",
+        "gap": record["gap"] and f"the classes do not overlap between {' and '.join(map(threshold, record['gap']))}",
         "score": _score(record),
         "2nd stage": second and second["used"] and _second_stage(record),
         "rows": "; ".join(left_out(record)),
@@ -118,7 +121,11 @@ def _score(record: Json) -> str:
 def _second_stage(record: Json) -> str:
     second, cuts = record["second_stage"], record["operating_point"]["second_cuts"]
     signs = {"t_high": "accept at >=", "t_low": "reject below"}
-    rule = ", ".join(f"{sign} {number(cuts[cut])}" for cut, sign in signs.items() if cuts[cut] is not None)
+    rule = ", ".join(
+        f"{sign} {printed_cut(cuts[name], record.get('decimals'))}"
+        for name, sign in signs.items()
+        if cuts[name] is not None
+    )
     return f"{second['model'] or 'your column'} is asked about {second['share_sent']:.1%} of rows: {rule}"
 
 
@@ -131,8 +138,13 @@ def slice_table(record: Json) -> tuple[list[str], list[list[str]]]:
     rows = []
     for name, entry in record["slices"].items():
         fitted = "auc" in entry
-        own = f"{number(entry['t_low'])} {number(entry['t_high'])}{' (served)' * entry['served']}" if fitted else "-"
-        separation = [f"{entry['auc']:.3f}", number(entry["eer"]["threshold"])] if fitted else ["-", "-"]
+        cuts = [printed_cut(entry[name], record.get("decimals")) for name in ("t_low", "t_high") if fitted]
+        own = " ".join(cuts) + " (served)" * entry["served"] or "-"
+        separation = (
+            [f"{entry['auc']:.3f}", printed_cut(entry["eer"]["threshold"], record.get("decimals"))]
+            if fitted
+            else ["-", "-"]
+        )
         counts = [f"{entry['positives']:,}", f"{entry['negatives']:,}"]
         rows.append([name, *counts, *separation, share(entry["global_far"]), share(entry["global_frr"]), own])
     return header, rows

@@ -17,6 +17,7 @@ from gatecal.errors import GatecalError
 from gatecal.store.layout import PROJECT_FILE
 
 if TYPE_CHECKING:
+    from gatecal.project import Project
     from gatecal.workspace import Workspace
 
 app = typer.Typer(
@@ -90,13 +91,25 @@ def explain(error: Exception) -> tuple[str, int]:
     return f"Unexpected {cause}\nThis is a fault in gatecal or in a library that it uses, not in your input.", 3
 
 
+def _project_file(given: Path | None = None) -> Path | str:
+    return given or _before_command["project"] or os.environ.get("GATECAL_PROJECT") or PROJECT_FILE
+
+
 def open_workspace(project: Path | None) -> "Workspace":
     from gatecal.project import Project
     from gatecal.workspace import Workspace
 
-    return Workspace(
-        Project.load(project or _before_command["project"] or os.environ.get("GATECAL_PROJECT") or PROJECT_FILE)
-    )
+    return Workspace(Project.load(_project_file(project)))
+
+
+def nearby_project() -> "Project | None":
+    """The project that other commands would use here, if there is one. Its files need guarding all the same."""
+    from gatecal.project import Project
+
+    try:
+        return Project.load(_project_file())
+    except GatecalError:
+        return None
 
 
 def find_record(workspace: "Workspace", gate: str, record: str | None = None) -> dict[str, Any]:

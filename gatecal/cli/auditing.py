@@ -17,6 +17,7 @@ from gatecal.cli.app import (
     open_workspace,
     print_json,
 )
+from gatecal.decision import printed_cut
 from gatecal.digests import Json
 from gatecal.errors import Check, GatecalError, InputError
 
@@ -28,17 +29,18 @@ def report(
     """Write one HTML page about a record, which works offline."""
     from gatecal.drift.summary import drift_checks
     from gatecal.inspection import inspect_gate
+    from gatecal.outputs import claim
     from gatecal.report.page import write_report
 
     with open_workspace(project) as workspace:
-        found = find_record(workspace, gate, record)
+        found, (page,) = find_record(workspace, gate, record), claim([output], workspace.project)
         try:
             inspection = inspect_gate(workspace, gate)
             is_current = inspection.record is not None and inspection.record["id"] == found["id"]
             drift = drift_checks(workspace, gate, inspection, thorough=True) if is_current else []
         except GatecalError as error:
             drift = [Check("binding", False, f"The live system could not be read. {error}")]
-        write_report(output, workspace.store, found, gate, drift)
+        write_report(page, workspace.store, found, gate, drift)
     print_json({"gate": gate, "record": found["id"], "path": str(output)}) if as_json else terminal.say(
         f"Wrote {output}."
     )
@@ -76,15 +78,20 @@ def diff(
 
     with open_workspace(project) as workspace:
         records = workspace.records(gate)
-        found = diff(workspace.store, *((records.find(old), records.find(new)) if old else last_two(records)))
+        before, after = (records.find(old), records.find(new)) if old else last_two(records)
+        found = diff(workspace.store, before, after)
     if as_json:
         return print_json(found)
     terminal.say(f"{gate}: {found['old']} -> {found['new']}", bold=True)
     for name, change in found["changed"].items():
         terminal.paragraph(_describe(change), name)
     terminal.say()
+
+    def shown(name: str, value: float, record: Json) -> str:
+        return printed_cut(value, record.get("decimals")) if name.startswith("t_") else f"{value:.4f}"
+
     rows = [
-        [name, f"{value['old']:.4f}", f"{value['new']:.4f}", f"{value['change']:+.4f}"]
+        [name, shown(name, value["old"], before), shown(name, value["new"], after), f"{value['change']:+.4f}"]
         for name, value in found["figures"].items()
     ]
     terminal.table(["", "old", "new", "change"], rows)

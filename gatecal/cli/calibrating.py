@@ -17,6 +17,7 @@ from gatecal.cli.app import (
     command,
     explain,
     find_record,
+    nearby_project,
     open_workspace,
     print_json,
 )
@@ -98,6 +99,9 @@ def calibrate(
     backend: Annotated[
         str | None, typer.Option(help="onnx by default, or sentence-transformers, openai, vectors.")
     ] = None,
+    certify_on: Annotated[
+        list[str] | None, typer.Option(metavar="mined,escalated", help="Certify for such rows of review sheets alone.")
+    ] = None,
     current: Annotated[float | None, typer.Option(metavar="T", help="Grade the threshold that you use today.")] = None,
     limits: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N,...", help="file_bytes, rows, text_length.")
@@ -106,7 +110,10 @@ def calibrate(
     as_json: AsJson = False,
 ) -> int:
     """Calibrate on one file, with no project."""
+    from gatecal.config import Source
+    from gatecal.outputs import claim
     from gatecal.quick import calibrated, grade
+    from gatecal.tables.spec import TableSpec
 
     if current is not None and not math.isfinite(current):
         raise InputError("--current must be a finite number, such as 0.8.")
@@ -115,19 +122,23 @@ def calibrate(
         "columns": assignments(columns, "--columns"),
         "positive": split(positive),
         "negative": split(negative),
-        "header": not no_header,
+        "header": False if no_header else None,
+        "certify_on": split(certify_on),
         "encoding": encoding,
         "target": {"far": far, "frr": frr, "confidence": confidence},
         "empirical": empirical,
         **({"lower_is_better": True} if lower_is_better else {}),
     }
     chosen = {key: value for key, value in (("name", model), ("backend", backend)) if value}
+    pages = claim([report], nearby_project(), TableSpec(Path(), Source(data=file), (), ()).files()) if report else []
     with calibrated(gate, chosen, assignments(limits, "--limits")) as (workspace, record):
         graded = {} if current is None else {"current": grade(workspace, record, current)}
-        if report:
+        for page in pages:
             from gatecal.report.page import write_report
 
-            write_report(report, workspace.store, record, Path(file).name)
+            write_report(page, workspace.store, record, Path(file).name)
+        if not chosen and record["kind"] == "pair" and not record["probes"]:
+            terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
         print_json(seal({**record, **graded}))
     else:
@@ -140,7 +151,7 @@ def calibrate(
 def _graded(current: Json, far: float, frr: float) -> str:
     missed = [name.upper() for name, target in (("far", far), ("frr", frr)) if current[name] > target]
     return (
-        f"Your threshold of {current['threshold']:g} accepts {current['far']:.1%} of the negatives and rejects "
+        f"Your threshold of {current['threshold']!r} accepts {current['far']:.1%} of the negatives and rejects "
         f"{current['frr']:.1%} of the positives. "
         + (f"It misses the {' and '.join(missed)} target." if missed else "On these rows it is within both targets.")
     )

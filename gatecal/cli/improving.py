@@ -8,6 +8,7 @@ import typer
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, open_workspace, print_json
 from gatecal.cli.options import split
+from gatecal.decision import printed_cut
 from gatecal.digests import Json
 
 
@@ -50,7 +51,7 @@ def _cells(row: Json) -> list[str]:
         row["statistic"] or "-",
         *aucs,
         *shares,
-        f"{row['t_high']:.4f}",
+        printed_cut(row["t_high"], row["decimals"]),
         f"{directions['mean']:.3f}" if directions else "-",
         row["verdict"],
     ]
@@ -70,16 +71,21 @@ def mine(
 ) -> None:
     """Propose rows to label: near neighbours for a pair gate, a random draw from traffic for a pool gate."""
     from gatecal.errors import InputError
-    from gatecal.tables.sheets import write_table
+    from gatecal.outputs import claim
+    from gatecal.tables.sheets import check_format, write_table
     from gatecal.tools.mine import mine
 
-    if output.exists():
+    check_format(output)
+    if output.exists():  # even an empty sheet: someone may have it open
         raise InputError(f"{output} exists, and may hold labels. Name a new file.")
     with open_workspace(project) as workspace, workspace.working():
+        (target,) = claim([output], workspace.project)
         sheet = mine(workspace, gate, count, str(source.absolute()) if source else None, seed)
-    write_table(output, [sheet])
+    write_table(target, [sheet])
     if as_json:
         return print_json({"gate": gate, "rows": len(sheet), "path": str(output)})
     terminal.say(
         f"Wrote {len(sheet):,} rows to {output}. Fill in `label` with 1 or 0, then let the gate's `data` take it in."
     )
+    if workspace.project.gates[gate].kind == "pair" and "mined" not in workspace.project.gates[gate].certify_on:
+        terminal.say('Near neighbours are not like all pairs, so they place no cut unless certify_on = ["mined"].')

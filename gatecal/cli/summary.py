@@ -3,6 +3,7 @@
 from itertools import groupby
 
 from gatecal.calibration import wording
+from gatecal.calibration.promise import promise
 from gatecal.cli.terminal import paragraph, say, table
 from gatecal.digests import Json
 from gatecal.report.histogram import bins
@@ -26,7 +27,7 @@ def print_record(record: Json, standing: str = "") -> None:
     for action, rule in wording.rules(record).items():
         paragraph(rule, action)
     say()
-    paragraph(wording.promise(record), "promise")
+    paragraph(promise(record), "promise")
     for label, text in wording.facts(record).items():
         paragraph(text, label)
     for header, rows in (wording.slice_table(record), wording.negative_table(record)):

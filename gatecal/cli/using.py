@@ -32,6 +32,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Score and decide new rows."""
+    from gatecal.outputs import claim
     from gatecal.tools.apply import apply
     from gatecal.tools.scorer import Scorer, staleness_warning
 
@@ -42,7 +43,8 @@ def apply(
         reading: Json = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
         with workspace.working():
             spec = workspace.project.extra_table(gate, str(file.absolute()), **reading)
-            counts = apply(Scorer(workspace, gate, record), spec, output, review)
+            outputs = claim([output, *filter(None, [review])], workspace.project, spec.files())
+            counts = apply(Scorer(workspace, gate, record), spec, *outputs)
     if as_json:
         return print_json({"gate": gate, "record": record["id"], **counts})
     terminal.say(
@@ -51,6 +53,8 @@ def apply(
     )
     if counts["truncated"]:
         terminal.warn(f"The model truncated a text in {counts['truncated']:,} rows.")
+    if counts["unreadable"]:
+        terminal.warn(f"{counts['unreadable']:,} rows are escalated as unreadable: a text is mostly unknown tokens.")
 
 
 @command
@@ -90,7 +94,7 @@ def _number(values: list[str]) -> float | None:
 def _print_explanation(found: Json, lower_is_better: bool) -> None:
     terminal.say(f"{found['action']}: ", bold=True, end="")
     terminal.say(found["reason"])
-    if found["score"] is not None:
+    if found["score"] is not None and not found["reason"].startswith("unreadable"):
         terminal.say(
             f"{found['positives_above']:.1%} of the known positives and {found['negatives_above']:.1%} of the known "
             f"negatives score this {'low or lower' if lower_is_better else 'high or higher'}."
@@ -130,6 +134,8 @@ def export(
             raise StaleGateError(
                 f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
             )
+        if record["operating_point"].get("needs_guards"):
+            terminal.warn("The cuts meet their target only if you escalate truncated and unreadable texts yourself.")
         if to.lower() == "json":
             sys.stdout.write(render(record).decode())
             return None

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from gatecal.calibration.evidence import Evidence
-from gatecal.calibration.rates import RATES
-from gatecal.calibration.wording import RATE_NAMES, number, percent
-from gatecal.decision import Cuts
+from gatecal.calibration.wording import RATE_NAMES, percent
+from gatecal.decision import Cuts, Policy, printed_cut
 from gatecal.digests import Json
 from gatecal.errors import Check, GatecalError
-from gatecal.inspection import reasons_against
+from gatecal.inspection import live_state
+from gatecal.outputs import claim
 from gatecal.stages.recipe import Recipe, served_settings
 from gatecal.stages.scores import build_scores, load_evidence, record_evidence, rows_behind
 from gatecal.stages.second_stage import second_opinions
+from gatecal.staleness import stale_reasons
 from gatecal.stats import binomial
-from gatecal.stats.cuts import Outcome
+from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.outcome import RATES, Outcome
 from gatecal.store.artifacts import Artifact
 from gatecal.tables.sheets import review_sheet, write_table
 from gatecal.tables.spec import TEXT_ROLES
@@ -55,11 +57,12 @@ class Drift:
             evidence.classes(self.record["statistic"], self.record["lower_is_better"]),
         )
         auc = classes.auc().value if classes.has_both else None
-        broken = [name for name, rate in self.targets.items() if outcome.rate(name) > rate]
-        message = f"Today: {self._rates(outcome)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
+        figures = self._figures(outcome, self.record["operating_point"].get("prevalence"))
+        broken = [name for name, rate in self.targets.items() if figures[name] > rate]
+        message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
             message += f" The promise is broken: {self._above(broken)}. Run `gatecal run {self.gate}`."
-        return Check("promise", not broken, message, True, {**self._figures(outcome), "auc": auc})
+        return Check("promise", not broken, message, True, {**figures, "auc": auc})
 
     def movement(self) -> Check:
         history = self.store.gate(self.gate).history()
@@ -71,21 +74,22 @@ class Drift:
                 "movement", True, f"Record {before['id']} cut another kind of score, so the cuts do not compare."
             )
         old, new = Cuts.of(before), Cuts.of(self.record)
-        outcome = (
-            record_evidence(self.store, self.record).certified_by(self.record).outcome(old, self.record["statistic"])
+        evidence = record_evidence(self.store, self.record).certified_by(self.record)
+        outcome = evidence.outcome(Policy.of(before), self.record["statistic"])
+        figures = self._figures(outcome, self.record["operating_point"].get("prevalence"))
+        broken = [name for name, rate in self.targets.items() if figures[name] > rate]
+        was, now = (
+            " and ".join(printed_cut(cut, record.get("decimals")) for cut in Cuts.of(record)[:2])
+            for record in (before, self.record)
         )
-        broken = [name for name, rate in self.targets.items() if outcome.rate(name) > rate]
-        message = (
-            f"The cuts moved from {number(old.t_low)} and {number(old.t_high)} to {number(new.t_low)} and "
-            f"{number(new.t_high)}. On the new scores the old cuts give {self._rates(outcome)}."
-        )
+        message = f"The cuts moved from {was} to {now}. On the new scores the old cuts give {self._rates(figures)}."
         moved = {
             "t_low_moved": new.t_low - old.t_low,
             "t_high_moved": new.t_high - old.t_high,
             "previous": before["id"],
         }
         advice = " Update any copy of the old cuts." if broken else ""
-        return Check("movement", not broken, message + advice, figures={**moved, **self._figures(outcome)})
+        return Check("movement", not broken, message + advice, figures={**moved, **figures})
 
     def traffic(self) -> Check:
         from gatecal.stats.shift import traffic_shifts
@@ -114,13 +118,15 @@ class Drift:
         if not rows.meta["positives"] + rows.meta["negatives"]:
             return Check("audit", False, "No audit row has a positive or a negative label yet.")
         outcome = self._outcome(self._score(replace(self._today, labels=rows)))
+        if not outcome.rows:
+            return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
         level = (1 - self.record["operating_point"]["target"]["confidence"]) / len(self.targets)
         broken = [
             name
             for name, rate in self.targets.items()
             if binomial.excess_at_any_look(*outcome.counts(name), rate, level)
         ]
-        message = f"On {outcome.rows:,} audited rows: {self._rates(outcome)}."
+        message = f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}."
         if broken:
             message += f" That shows {self._above(broken)}. Recalibrate on fresh labels."
         return Check("audit", not broken, message, True, {**self._figures(outcome), "rows": outcome.rows})
@@ -129,7 +135,7 @@ class Drift:
         first = self.store.gate(self.gate).first_use(self.record)
         changes = [
             text
-            for why, text in reasons_against(self.workspace, self.gate, first).items()
+            for why, text in stale_reasons(first, live_state(self.workspace, self.gate, first)).items()
             if why in ("corpus", "growth")
         ]
         if not changes or self.workspace.labels(self.gate).summary["key"] != first["inputs"]["labels"]:
@@ -158,7 +164,8 @@ class Drift:
         path = self.store.root / "review" / f"{self.gate}-{self.record['id']}-{self._today.pool.key[:8]}.csv"
         if not path.exists():  # someone may be filling it in
             write_table(
-                path, [review_sheet(rows, [f"a negative whose score rose by {value:.3f}" for value in rows["rise"]])]
+                claim([path], None)[0],
+                [review_sheet(rows, [f"a negative whose score rose by {value:.3f}" for value in rows["rise"]])],
             )
         return str(path)
 
@@ -188,7 +195,7 @@ class Drift:
         evidence = load_evidence(build_scores(engine, recipe))
         if cuts.second and "label" in evidence.rows:
             sent = cuts.sends(evidence.scores(self.record["statistic"]))
-            evidence.rows["second_score"], _ = second_opinions(
+            evidence.rows["second_score"], evidence.rows["second_truncated"] = second_opinions(
                 engine, recipe.second, rows_behind(recipe, evidence), sent
             )
         return evidence
@@ -203,13 +210,16 @@ class Drift:
         return signals
 
     def _outcome(self, evidence: Evidence) -> Outcome:
-        return evidence.count(*evidence.decisions(self.record))
+        return evidence.outcome(Policy.of(self.record), self.record["statistic"])
 
-    def _rates(self, outcome: Outcome) -> str:
-        return ", ".join(f"{RATE_NAMES[name]} {outcome.rate(name):.1%}" for name in self._figures(outcome))
+    def _rates(self, figures: Json) -> str:
+        return ", ".join(f"{RATE_NAMES[name]} {rate:.1%}" for name, rate in figures.items())
 
-    def _figures(self, outcome: Outcome) -> Json:
-        return {name: outcome.rate(name) for name in RATES if name != "error" or name in self.targets}
+    def _figures(self, outcome: Outcome, prevalence: float | None = None) -> Json:
+        figures = {name: outcome.rate(name) for name in ("far", "frr")}
+        if "error" in self.targets:
+            figures["error"] = outcome.among_accepted(negative_weight(*outcome[:2], prevalence)).rate
+        return figures
 
     def _above(self, names: list[str]) -> str:
         return " and ".join(

@@ -9,6 +9,7 @@ from gatecal.digests import Json, digest, unseal
 from gatecal.encoders import hub
 from gatecal.errors import InputError
 from gatecal.store.artifacts import MANIFEST, Artifact, Store
+from gatecal.versions import versioned
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,13 @@ class Space:
         return self.folder.name if self.folder else self.model.name
 
     @property
+    def has_tokenizer(self) -> bool:
+        """Whether gatecal sees the model's tokens, and so can tell what it cannot read."""
+        return self.model.backend in hub.PATTERNS
+
+    @property
     def key(self) -> str:
-        return digest({**self.declared, "revision": self.revision}, self.output)
+        return digest(versioned("model", {**self.declared, "revision": self.revision}), self.output)
 
     @property
     def version(self) -> str:

@@ -18,7 +18,8 @@ class Tokenizer:
     """A model's tokenizer.json, with no padding. Its own settings are edited as JSON, which every release reads."""
 
     def __init__(self, content: str | bytes, limit: int | None = None) -> None:
-        settings, self._limit = {**json.loads(content), "padding": None, "truncation": None}, limit
+        settings: Json = {**json.loads(content), "padding": None, "truncation": None}
+        self._limit = limit
         truncation = {"max_length": limit, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
         self._whole = _compiled(settings)
         self._truncating = _compiled({**settings, "truncation": truncation}) if limit else self._whole
@@ -29,7 +30,7 @@ class Tokenizer:
         """Each text's ids, cut to the limit, and which texts were cut."""
         ids = [encoding.ids for encoding in self._whole.encode_batch(list(texts))]
         truncated = np.array([len(row) > (self._limit or len(row)) for row in ids], dtype=bool)
-        for row in np.flatnonzero(truncated):
+        for row in np.flatnonzero(truncated).tolist():
             ids[row] = self._truncating.encode(texts[row]).ids
         return ids, truncated
 

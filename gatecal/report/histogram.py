@@ -3,8 +3,7 @@
 import base64
 from typing import NamedTuple
 
-from gatecal.calibration.wording import number
-from gatecal.decision import Cuts
+from gatecal.decision import Cuts, printed_cut
 from gatecal.digests import Json
 
 POSITIVE_COLOUR, NEGATIVE_COLOUR, BAND_COLOUR = "#1f6fb2", "#d9652b", "#f2c94c"
@@ -54,7 +53,13 @@ def histogram_svg(record: Json) -> str:
     ]:
         parts.append(f'<path d="M{x:.1f} {top - 22}V{bottom}" stroke="#222" stroke-dasharray="4 3"/>')
         parts.append(
-            text(min(max(x + (12 if anchor == "end" else -12), 52), 588), top - 28, number(cut), anchor, "#222")
+            text(
+                min(max(x + (12 if anchor == "end" else -12), 52), 588),
+                top - 28,
+                printed_cut(cut, record.get("decimals")),
+                anchor,
+                "#222",
+            )
         )
     outer = ("accept", "reject") if record["lower_is_better"] else ("reject", "accept")
     for start, end, action in ((left, band[0], outer[0]), (*band, "escalate"), (band[1], right, outer[1])):

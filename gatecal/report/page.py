@@ -10,21 +10,25 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from gatecal.arrays import Floats
 from gatecal.audit.lineage import lineage, tree_lines
 from gatecal.calibration import wording
+from gatecal.calibration.certify import certify
 from gatecal.calibration.checks import record_checks
-from gatecal.calibration.evidence import Evidence
+from gatecal.calibration.evidence import Evidence, score_column
 from gatecal.calibration.plan import Plan, final_plan
-from gatecal.calibration.rates import meets
+from gatecal.calibration.promise import promise
 from gatecal.calibration.wording import number, percent, share
+from gatecal.decision import Policy, printed_cut
 from gatecal.digests import Json
 from gatecal.errors import Check, DamagedError
+from gatecal.outputs import Output
 from gatecal.report import charts
 from gatecal.report.histogram import histogram_svg
 from gatecal.stages.recipe import Recipe
 from gatecal.stages.scores import record_evidence, rows_behind
 from gatecal.stages.snapshots import load_rows
-from gatecal.store import files
+from gatecal.stats.rounding import decimals_for
 from gatecal.store.artifacts import Store
 
 Table = tuple[list[str], list[list[str]]]
@@ -35,7 +39,7 @@ _MOST_SLICES = 12
 _LONGEST_TEXT = 400
 
 
-def write_report(path: Path, store: Store, record: Json, title: str, drift: Sequence[Check] = ()) -> None:
+def write_report(output: Output, store: Store, record: Json, title: str, drift: Sequence[Check] = ()) -> None:
     recipe, everything = Recipe.of_record(store, record), record_evidence(store, record)
     plan, evidence, promotions = (
         final_plan(everything, recipe.settings),
@@ -54,13 +58,15 @@ def write_report(path: Path, store: Store, record: Json, title: str, drift: Sequ
     page = environment.get_template("page.html").render(
         title=title,
         record=record,
-        promise=wording.promise(record),
+        promise=promise(record),
         rules=wording.rules(record),
         facts=wording.facts(record),
         warnings=[check for check in record_checks(record, require_certified=False) if not check.passed],
         histogram=Markup(histogram_svg(record)),
         charts={name: Markup(svg) for name, svg in drawn.items()},
-        targets=_other_targets(evidence, plan),
+        targets=_other_targets(
+            evidence, plan, recipe.settings.per_slice, everything.every_score(score_column(plan.statistic))
+        ),
         slices=wording.slice_table(record),
         transfer=transfer_table(evidence, plan),
         negative_types=wording.negative_table(record),
@@ -68,7 +74,8 @@ def write_report(path: Path, store: Store, record: Json, title: str, drift: Sequ
         drift=drift,
         lineage="\n".join(tree_lines(lineage(store, record["gate"], record))),
     )
-    files.write(path, page.encode())
+    with output.replacing() as temporary:
+        temporary.write_bytes(page.encode())
 
 
 def _promotions(store: Store, record: Json) -> list[tuple[str, Json]]:
@@ -80,15 +87,15 @@ def _promotions(store: Store, record: Json) -> list[tuple[str, Json]]:
     return [(at, other) for at, other in found if all(other[name] == record[name] for name in ("metric", "statistic"))]
 
 
-def _other_targets(evidence: Evidence, plan: Plan) -> Table:
+def _other_targets(evidence: Evidence, plan: Plan, per_slice: bool, scores: Floats) -> Table:
     names = [name for name in ("far", "error", "frr") if getattr(plan.goal, name)]
     changes: list[Json] = [dict.fromkeys(names, rate) for rate in _OTHER_TARGETS]
     goals = {plan.goal, *(plan.goal._replace(**change) for change in changes)}
     rows = []
     for goal in sorted(goals, key=lambda goal: [getattr(goal, name) for name in names]):
-        cuts, tested = replace(plan, goal=goal).fit(evidence)
-        outcome = evidence.outcome(cuts, plan.statistic)
-        verdict = "certified" if tested and meets(outcome, goal) else "not certified by these labels"
+        certificate = certify(evidence, replace(plan, goal=goal), per_slice)
+        cuts, outcome = certificate.policy.cuts[:2], certificate.outcome
+        verdict = "certified" if certificate.meets_goal else "not certified by these labels"
         shares = [
             share(outcome.accepted / outcome.rows),
             share(outcome.undecided),
@@ -98,8 +105,7 @@ def _other_targets(evidence: Evidence, plan: Plan) -> Table:
         rows.append(
             [
                 targets,
-                number(cuts.t_low),
-                number(cuts.t_high),
+                *(printed_cut(cut, decimals_for((cuts, scores))) for cut in cuts),
                 *shares,
                 verdict + " (this record)" * (goal == plan.goal),
             ]
@@ -115,13 +121,13 @@ def transfer_table(evidence: Evidence, plan: Plan) -> Table:
     table = []
     for name, rows in largest.items() if len(largest) > 1 else ():
         cuts, _ = plan.fit(rows)
-        outcomes = [other.outcome(cuts, plan.statistic) for other in largest.values()]
+        outcomes = [plan.outcome(other, cuts) for other in largest.values()]
         table.append([name, *(f"{outcome.rate('far'):.1%} / {outcome.rate('frr'):.1%}" for outcome in outcomes)])
     return ["calibrated on", *largest], table
 
 
 def _worst_rows(store: Store, record: Json, recipe: Recipe, evidence: Evidence) -> dict[str, Table]:
-    accepted, rejected = evidence.decisions(record)
+    accepted, rejected = evidence.decisions(Policy.of(record), record["statistic"])
     source = store.input("labels_source", record["provenance"]["labels_source"])
     places, scores = load_rows(source).take(evidence.rows["position"]), evidence.scores(record["statistic"])
     rows = rows_behind(recipe, evidence).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])

@@ -13,7 +13,9 @@ from gatecal.pool.vectors import Vectors, VectorWriter
 from gatecal.stages.engine import Engine
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.store.artifacts import Artifact
+from gatecal.tables.read import is_blank
 from gatecal.tables.spec import TEXT_ROLES, VECTOR_ROLES
+from gatecal.versions import versioned
 
 
 class Embeddings(NamedTuple):
@@ -21,10 +23,16 @@ class Embeddings(NamedTuple):
     truncated: Mask
 
 
+def is_blank_row(snapshot: Artifact, frame: Any) -> Mask:
+    """Which rows lack a text to embed. Beside given vectors, a text is optional."""
+    embedded = not set(VECTOR_ROLES) & set(snapshot.meta["roles"])
+    return is_blank(frame, [role for role in TEXT_ROLES if role in frame and embedded])
+
+
 def usable_rows(snapshot: Artifact, *columns: str) -> Any:
-    """The rows that are scored: all but those with another label. The index is the position in the snapshot."""
+    """The rows that are scored: those with a known label and their texts. The index is the position in the snapshot."""
     frame = load_rows(snapshot, *columns, "label") if columns else load_rows(snapshot)
-    return frame[frame["label"] >= 0] if "label" in frame else frame
+    return frame[(frame["label"] >= 0) & ~is_blank_row(snapshot, frame)] if "label" in frame else frame
 
 
 def build_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents: bool = False) -> Artifact:
@@ -48,7 +56,21 @@ def build_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents
         return {"dimensions": model.meta["dimensions"], "texts": len(distinct), "truncated": int(truncated.sum())}
 
     model = engine.model(space)
-    return engine.store.derive("embeddings", {"snapshot": snapshot, "model": model}, {"prefix": prefix}, make)
+    return engine.store.derive(
+        "embeddings", {"snapshot": snapshot, "model": model}, versioned("embeddings", {"prefix": prefix}), make
+    )
+
+
+def build_readability(engine: Engine, snapshot: Artifact, space: Space) -> Artifact:
+    """Which rows have a text that the model's vocabulary cannot spell."""
+
+    def make(folder: Path) -> Json:
+        unreadable = engine.unreadable(space, usable_rows(snapshot, *TEXT_ROLES).filter(TEXT_ROLES))
+        save_rows(pd.DataFrame({"unreadable": unreadable}), folder)
+        return {"rows": len(unreadable), "unreadable": int(unreadable.sum())}
+
+    inputs = {"snapshot": snapshot, "model": engine.model(space)}
+    return engine.store.derive("readability", inputs, versioned("readability", {}), make)
 
 
 def open_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents: bool = False) -> Embeddings:

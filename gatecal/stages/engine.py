@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from gatecal import probes
+from gatecal.arrays import Mask
 from gatecal.digests import Json
 from gatecal.encoders.base import Encoded, Encoder
 from gatecal.encoders.cache import VectorCache
@@ -101,6 +103,17 @@ class Engine:
         else:
             pieces = tuple(encoded for _, encoded in self._encode(space, list(slots)))
         return Encoded(*(np.concatenate(arrays)[rows] for arrays in zip(*pieces, strict=True)))
+
+    def unreadable(self, space: Space, texts: Any) -> Mask:
+        """Which rows of a frame of texts hold one that the model cannot read."""
+        if not space.has_tokenizer:
+            return np.zeros(len(texts), dtype=bool)
+        cells = texts.to_numpy().ravel().tolist()
+        distinct, lost = list(dict.fromkeys(cells)), set[str]()
+        for start in range(0, len(distinct), CHUNK_TEXTS):
+            chunk = distinct[start : start + CHUNK_TEXTS]
+            lost.update(compress(chunk, self.encoder(space).unreadable(chunk)))
+        return np.asarray(np.reshape([text in lost for text in cells], texts.shape).any(axis=1))
 
     def _encode(self, space: Space, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
         remote = space.model.backend == "openai"

@@ -25,6 +25,7 @@ from gatecal.stats import attention
 from gatecal.stats.names import USES_VECTORS
 from gatecal.stats.similarity import in_metric_units
 from gatecal.store.artifacts import Artifact
+from gatecal.versions import versioned
 
 _INDEX_FILE = "index.faiss"
 _LEAST_RECALL = 0.9
@@ -60,7 +61,7 @@ class PoolIndex:
                 "recall": approximate.recall(approximate.tune(index, self.settings.search), self.vectors, self.metric),
             }
 
-        params = self.settings.model_dump(include={"index", "search", "metric"})
+        params = versioned("index", self.settings.model_dump(include={"index", "search", "metric"}))
         return self.engine.store.derive("indexes", {"pool_embeddings": self.embeddings}, params, make)
 
     @cached_property

@@ -15,6 +15,7 @@ class Recipe:
     pool: Artifact | None = None
     space: Space | None = None
     second: Space | None = None
+    checks_readability: bool = True  # False to repeat a record from before that was checked
 
     @classmethod
     def of_record(cls, store: Store, record: Json) -> "Recipe":
@@ -22,7 +23,7 @@ class Recipe:
         names = [name for name in ("labels", "pool", "model", "second_model") if name in record["inputs"]]
         stored = {name: store.input(name, record["inputs"][name]) for name in names}
         spaces = [Space.stored_as(stored[name]) if name in stored else None for name in ("model", "second_model")]
-        return cls(Settings(**record["settings"]), stored["labels"], stored.get("pool"), *spaces)
+        return cls(Settings(**record["settings"]), stored["labels"], stored.get("pool"), spaces[0], spaces[1])
 
 
 def served_settings(record: Json) -> Settings:

@@ -3,11 +3,14 @@
 import pandas as pd
 
 from gatecal.calibration.checks import row_checks
+from gatecal.calibration.evidence import Evidence
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate
 from gatecal.calibration.schema import validated
+from gatecal.decision import Guards
 from gatecal.digests import Json, code_hash, seal
 from gatecal.errors import Check, FindingError
+from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.engine import Engine
 from gatecal.stages.recipe import Recipe
 from gatecal.stages.scores import EXCLUDED_FILE, build_scores, load_evidence, score_inputs
@@ -18,6 +21,7 @@ from gatecal.store.artifacts import Artifact
 from gatecal.store.records import SCHEMA_VERSION, record_id
 from gatecal.tables.cells import OTHER
 from gatecal.tables.places import name_places, rows_by_file
+from gatecal.tables.spec import TEXT_ROLES
 
 
 def check_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> list[Check]:
@@ -37,7 +41,25 @@ def excluded_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> Json:
         return {}
     places, left_out = load_rows(source), pd.read_parquet(scores.folder / EXCLUDED_FILE)
     found = {name: places.take(left_out["position"][left_out["reason"] == code]) for code, name in REASON_NAMES.items()}
-    found["other_label"] = places[load_rows(recipe.labels, "label")["label"] == OTHER]
+    labelled = load_rows(recipe.labels, "label", *TEXT_ROLES)
+    other = (labelled["label"] == OTHER).to_numpy()
+    found |= {"other_label": places[other], "blank": places[~other & is_blank_row(recipe.labels, labelled)]}
+    return _by_file(found, source)
+
+
+def _flagged_rows(evidence: Evidence, record: Json, source: Artifact) -> Json:
+    """The rows that count, and that a guard holds back."""
+    impossible = Guards.of(record["settings"]).is_impossible(evidence.scores(record["statistic"]))
+    flags = {
+        "truncated": evidence.mask("truncated"),
+        "unreadable": evidence.mask("unreadable"),
+        "out_of_range": impossible,
+    }
+    positions = {name: evidence.rows["position"][rows] for name, rows in flags.items() if rows.any()}
+    return _by_file({name: load_rows(source).take(rows) for name, rows in positions.items()}, source)
+
+
+def _by_file(found: Json, source: Artifact) -> Json:
     names = [file["path"] for file in source.meta["files"]]
     return {reason: rows_by_file(rows, names) for reason, rows in found.items() if len(rows)}
 
@@ -57,7 +79,8 @@ def record_inputs(engine: Engine, recipe: Recipe, source: Artifact) -> dict[str,
 
 def make_record(gate: str, recipe: Recipe, inputs: dict[str, Artifact], source: Artifact, provenance: Json) -> Json:
     settings, corpus = recipe.settings, recipe.pool or recipe.labels
-    record = calibrate(load_evidence(inputs["scores"], inputs.get("second_scores")), settings)
+    evidence = load_evidence(inputs["scores"], inputs.get("second_scores"))
+    record = {**calibrate(evidence, settings), "settings": settings.model_dump()}
     record["positive_set"]["source"] = ", ".join(file["path"] for file in source.meta["files"][:5])
     record["negative_set"]["descriptor"] = settings.negatives
     if record["second_stage"]:
@@ -71,13 +94,13 @@ def make_record(gate: str, recipe: Recipe, inputs: dict[str, Artifact], source: 
         "corpus_snapshot": {"id": settings.snapshot or corpus.key[:12], "date": corpus.manifest["created_at"][:10]},
         "pool_size": recipe.pool.meta["rows"] if recipe.pool else settings.declared_pool_size,
         **settings.model_dump(include={"kind", "query_type", "metric", "escalation", "seed"}),
-        "settings": settings.model_dump(),
         "code_hash": code_hash(),
         "inputs": {name: artifact.key for name, artifact in inputs.items()},
         "provenance": {
             **provenance,
             "labels_source": source.key,
             "excluded_rows": excluded_rows(recipe, inputs["scores"], source),
+            "flagged_rows": _flagged_rows(evidence, record, source),
         },
         "probes": inputs["model"].meta["probes"] if recipe.space else None,
     }

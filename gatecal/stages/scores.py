@@ -8,12 +8,12 @@ import pandas as pd
 
 from gatecal.arrays import Floats, Mask, seeded
 from gatecal.calibration import exclusions
-from gatecal.calibration.evidence import DESIGN_SHARE, Evidence, score_column
+from gatecal.calibration.evidence import Evidence, score_column
 from gatecal.config import Settings
 from gatecal.digests import Json, digest
 from gatecal.errors import InputError
 from gatecal.pool.neighbours import MISSING, Hiding
-from gatecal.stages.embeddings import build_embeddings, open_embeddings, usable_rows
+from gatecal.stages.embeddings import build_embeddings, build_readability, open_embeddings, usable_rows
 from gatecal.stages.engine import Engine
 from gatecal.stages.index import PoolIndex
 from gatecal.stages.recipe import Recipe
@@ -22,10 +22,22 @@ from gatecal.stages.temperature import build_temperature
 from gatecal.stats.names import STATISTICS
 from gatecal.stats.similarity import pair_scores, unit
 from gatecal.store.artifacts import Artifact, Store
+from gatecal.versions import versioned
 
 EXCLUDED_FILE = "excluded.parquet"
 
-_SHAPES_SCORES = {"kind", "metric", "statistic", "k", "beta", "seed", "repeats", "in_pool"}
+_SHAPES_SCORES = {
+    "kind",
+    "metric",
+    "statistic",
+    "k",
+    "beta",
+    "seed",
+    "repeats",
+    "in_pool",
+    "certify_on",
+    "second_stage",
+}
 _RANDOM_DIRECTIONS = 100
 _PAIRS_AT_ONCE = 4096
 
@@ -36,6 +48,8 @@ def score_inputs(engine: Engine, recipe: Recipe) -> dict[str, Artifact]:
     if recipe.space:
         inputs["model"] = engine.model(recipe.space)
         inputs["label_embeddings"] = build_embeddings(engine, recipe.labels, recipe.space)
+        if recipe.space.has_tokenizer and recipe.checks_readability:
+            inputs["readability"] = build_readability(engine, recipe.labels, recipe.space)
     if recipe.settings.kind == "pool":
         index = pool_index(engine, recipe)
         inputs |= {"pool": index.pool, "pool_embeddings": index.embeddings, "index": index.artifact}
@@ -53,38 +67,44 @@ def build_scores(engine: Engine, recipe: Recipe) -> Artifact:
     settings, inputs = recipe.settings, score_inputs(engine, recipe)
 
     def make(folder: Path) -> Json:
-        rows, in_pool = usable_rows(recipe.labels), None
-        scored = _carried_over(rows, settings)
-        meta: Json = {"statistics": [None], "random_directions": {}, "relabelled": 0, "masked": 0}
-        if settings.kind == "scores":
-            scored[score_column(None)] = rows["score"]
+        rows, index = usable_rows(recipe.labels), pool_index(engine, recipe) if settings.kind == "pool" else None
+        in_pool = exclusions.find_in_pool(rows, index.items) if index else None
+        selection = exclusions.select(rows, settings, in_pool)
+        scored, relabelled = _carried_over(selection), np.zeros(len(rows), dtype=bool)
+        meta: Json = {"statistics": [None], "random_directions": {}, "masked": 0}
+        if index:
+            meta |= _score_queries(index, inputs, scored, in_pool if settings.in_pool == "mask" else None)
+            relabelled = _judge_answers(index, selection.rows, scored)
         elif settings.kind == "pair":
             meta |= _score_pairs(engine, recipe, scored)
         else:
-            index = pool_index(engine, recipe)
-            in_pool = exclusions.find_in_pool(rows, index.items)
-            meta |= _score_queries(index, inputs, scored, in_pool if settings.in_pool == "mask" else None)
-        reasons = exclusions.reasons_to_exclude(rows, settings, in_pool)
+            scored[score_column(None)] = rows["score"]
+        if "readability" in inputs:
+            scored["unreadable"] = load_rows(inputs["readability"])["unreadable"].to_numpy()
+        labels = scored["label"].to_numpy() == 1 if "label" in scored else relabelled
+        reasons, meta["prevalence"] = exclusions.one_for_each_group(selection, labels, settings.seed)
         kept = reasons == exclusions.KEPT
-        if in_pool:
-            meta["relabelled"] = _judge_answers(index, rows, scored, kept)
         save_rows(scored[kept], folder)
-        save_rows(pd.DataFrame({"position": rows.index[~kept], "reason": reasons[~kept]}), folder, EXCLUDED_FILE)
+        save_rows(scored[~kept].assign(reason=reasons[~kept]), folder, EXCLUDED_FILE)
         excluded = {name: int((reasons == code).sum()) for code, name in exclusions.REASON_NAMES.items()}
+        other = recipe.labels.meta.get("other", 0)
         return {
             **meta,
+            **(exclusions.describe(selection.rows[kept], settings) if "label" in rows else {}),
             "rows": int(kept.sum()),
-            "excluded": {**excluded, "other_label": recipe.labels.meta.get("other", 0)},
+            "relabelled": int((relabelled & kept).sum()),
+            "rechecked": int((selection.rechecked & kept).sum()),
+            "excluded": {**excluded, "other_label": other, "blank": recipe.labels.meta["rows"] - other - len(rows)},
         }
 
-    return engine.store.derive("scores", inputs, settings.model_dump(include=_SHAPES_SCORES), make)
+    return engine.store.derive("scores", inputs, versioned("scores", settings.model_dump(include=_SHAPES_SCORES)), make)
 
 
 def load_evidence(scores: Artifact, second_scores: Artifact | None = None) -> Evidence:
     rows = load_rows(scores)
     if second_scores:
-        rows["second_score"] = load_rows(second_scores)["second_score"]
-    return Evidence(rows, scores.meta)
+        rows = rows.join(load_rows(second_scores))
+    return Evidence(rows, scores.meta, pd.read_parquet(scores.folder / EXCLUDED_FILE))
 
 
 def record_evidence(store: Store, record: Json) -> Evidence:
@@ -93,11 +113,9 @@ def record_evidence(store: Store, record: Json) -> Evidence:
     return load_evidence(*(store.input(name, inputs[name]) for name in ("scores", "second_scores") if name in inputs))
 
 
-def _carried_over(rows: Any, settings: Settings) -> Any:
-    scored = rows[[role for role in ("label", "slice", "negative_type") if role in rows]].assign(position=rows.index)
-    # Drawn before any row is left out, so that the split stays the same when the pool changes.
-    design = seeded(settings.seed, "split").random_sample(len(rows)) < DESIGN_SHARE
-    return scored.assign(design=design, truncated=False, wrong_answer=False)
+def _carried_over(selection: exclusions.Selection) -> Any:
+    rows = selection.rows.filter(["label", "slice", "negative_type"])
+    return rows.assign(position=rows.index, design=selection.design, truncated=False, wrong_answer=False)
 
 
 def _score_pairs(engine: Engine, recipe: Recipe, scored: Any) -> Json:
@@ -123,7 +141,7 @@ def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, h
         hiding = hiding._replace(query_groups=np.pad(hiding.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
     search = [
         inputs["label_embeddings"].key,
-        settings.model_dump(include={"metric", "k", "seed", "in_pool"}),
+        versioned("scores", settings.model_dump(include={"metric", "k", "seed", "in_pool"})),
         index.pool.meta["roles"],
     ]
     by_size = index.nearest_by_fraction(
@@ -156,10 +174,10 @@ def _statistics(settings: Settings, has_answers: bool) -> list[str]:
     return [name for name in STATISTICS if name != "settled" and (name != "support" or has_answers)]
 
 
-def _judge_answers(index: PoolIndex, rows: Any, scored: Any, kept: Mask) -> int:
-    """Mark wrong top answers, and turn the negatives that the pool can now answer into positives. Counts those."""
+def _judge_answers(index: PoolIndex, rows: Any, scored: Any) -> Mask:
+    """Mark wrong top answers, and turn the negatives that the pool can now answer into positives. Returns those."""
     if not {"answer", "label"} <= set(rows) or "answer" not in index.items:
-        return 0
+        return np.zeros(len(rows), dtype=bool)
     scored["has_answer"] = has_answer = (rows["answer"] != "").to_numpy()
     answerable = (
         has_answer & (rows["label"] == 0).to_numpy() & rows["answer"].isin(index.items["answer"].unique()).to_numpy()
@@ -168,7 +186,7 @@ def _judge_answers(index: PoolIndex, rows: Any, scored: Any, kept: Mask) -> int:
     top = index.items["answer"].take(scored["nearest"]).to_numpy()
     differs = (top != rows["answer"].to_numpy()) | (scored["nearest"] == MISSING)
     scored["wrong_answer"] = (scored["label"] == 1) & has_answer & differs
-    return int((answerable & kept).sum())
+    return np.asarray(answerable)
 
 
 def _random_directions(like: Floats, seed: int) -> Floats:

@@ -17,8 +17,17 @@ from gatecal.stages.recipe import Recipe
 from gatecal.stages.scores import load_evidence, rows_behind
 from gatecal.stages.snapshots import save_rows
 from gatecal.store.artifacts import Artifact
+from gatecal.versions import versioned
 
-_SHAPES_THE_BAND = {"target", "empirical", "headroom", "growth_factor", "lower_is_better"}
+_SHAPES_THE_BAND = {
+    "target",
+    "empirical",
+    "headroom",
+    "growth_factor",
+    "lower_is_better",
+    "prevalence",
+    "allow_truncated",
+}
 
 
 def build_second_scores(engine: Engine, recipe: Recipe, scores: Artifact) -> Artifact:
@@ -26,18 +35,20 @@ def build_second_scores(engine: Engine, recipe: Recipe, scores: Artifact) -> Art
         evidence = load_evidence(scores)
         plan = make_plan(evidence, recipe.settings)
         sent = plan.sends(evidence)
-        second, _ = second_opinions(engine, recipe.second, rows_behind(recipe, evidence), sent)
-        save_rows(pd.DataFrame({"second_score": second}), folder)
+        second, truncated = second_opinions(engine, recipe.second, rows_behind(recipe, evidence), sent)
+        save_rows(pd.DataFrame({"second_score": second, "second_truncated": truncated}), folder)
         return {"rows": len(sent), "sent": int(sent.sum())}
 
     inputs = {"scores": scores, **({"second_model": engine.model(recipe.second)} if recipe.second else {})}
-    return engine.store.derive("scores", inputs, recipe.settings.model_dump(include=_SHAPES_THE_BAND), make)
+    params = versioned("second_scores", recipe.settings.model_dump(include=_SHAPES_THE_BAND))
+    return engine.store.derive("scores", inputs, params, make)
 
 
 def second_opinions(
     engine: Engine, second: Space | None, rows: Any, sent: Mask, cached: bool = True
 ) -> tuple[Floats, Mask]:
-    """The second score of the rows that are sent, NaN for the others; and which the second model truncated."""
+    """The second score of the rows that are sent, NaN for the others and where the second model cannot read a text;
+    and which rows it truncated."""
     scores, truncated = np.full(len(rows), np.nan), np.zeros(len(rows), dtype=bool)
     if second is None:
         scores[sent] = rows["second_score"][sent] if "second_score" in rows else np.nan
@@ -49,5 +60,6 @@ def second_opinions(
             )
         pairs = [json.dumps(pair) for pair in rows.loc[sent, roles].to_numpy().tolist()]
         encoded = engine.embed_all(second, pairs, cached)
-        scores[sent], truncated[sent] = encoded.vectors[:, 0], encoded.truncated
+        scores[sent] = np.where(engine.unreadable(second, rows.loc[sent, roles]), np.nan, encoded.vectors[:, 0])
+        truncated[sent] = encoded.truncated
     return np.where(np.isfinite(scores), scores, np.nan), truncated

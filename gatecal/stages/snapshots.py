@@ -50,9 +50,9 @@ class Intake:
 
     @cached_property
     def summary(self) -> Json:
-        """The snapshot's key and row count, with nothing stored."""
+        """The snapshot's key, row count and roles, with nothing stored."""
         if self._stored:
-            return {"key": self._stored.rows.key, "rows": self._stored.rows.meta["rows"]}
+            return {"key": self._stored.rows.key, **{name: self._stored.rows.meta[name] for name in ("rows", "roles")}}
         return self.store.memo(["table", self._signature], self._summarise)
 
     @property
@@ -100,8 +100,10 @@ class Intake:
         self._check_unchanged()
 
         def save_source(folder: Path) -> Json:
+            from gatecal.tables.rules import blank_rows
+
             save_rows(table.frame[["file", "row"]], folder)
-            return {"files": files}
+            return {"files": files, "blank": blank_rows(table, self.spec)[0]}
 
         rows = self.store.put(
             "snapshots", table.key, self._save, checksums=self._vectors.checksums if self._vectors else None
@@ -121,7 +123,7 @@ class Intake:
         return Snapshot(rows, source) if rows and source else None
 
     def _summarise(self) -> Json:
-        return {"key": self._read().key, "rows": len(self._read().frame)}
+        return {"key": self._read().key, "rows": len(self._read().frame), "roles": self._read().roles}
 
     def _read(self, keep_vectors: bool = False) -> "Table":
         from gatecal.pool.vectors import VectorWriter

@@ -10,6 +10,7 @@ from gatecal.pool.neighbours import Hiding
 from gatecal.stages.index import PoolIndex
 from gatecal.stats import attention
 from gatecal.store.artifacts import Artifact
+from gatecal.versions import versioned
 
 _COMPARISONS, _LEAST_SAMPLE = 120_000_000, 256
 _ITEMS_AT_ONCE = 512
@@ -43,5 +44,5 @@ def build_temperature(index: PoolIndex) -> Artifact:
         }
 
     return index.engine.store.derive(
-        "temperatures", {"pool_embeddings": index.embeddings}, {"k": index.settings.k}, make
+        "temperatures", {"pool_embeddings": index.embeddings}, versioned("temperature", {"k": index.settings.k}), make
     )

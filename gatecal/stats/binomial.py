@@ -32,6 +32,15 @@ def rows_needed(errors: int, rate: float, confidence: float) -> int:
     return bisect_left(range(2**53), True, key=lambda rows: certifies(errors, rows, rate, confidence))
 
 
+def rows_for_power(expected: float, rate: float, confidence: float, power: float = 0.9) -> int:
+    """A number of rows that certifies the rate with this chance, if the true rate is `expected`, which is lower."""
+
+    def suffices(errors: int) -> bool:
+        return cdf(errors, rows_needed(errors, rate, confidence), expected) >= power
+
+    return rows_needed(bisect_left(range(2**24), True, key=suffices), rate, confidence)
+
+
 def excess_p_value(errors: int, rows: int, rate: float) -> float:
     """The chance of at least this many errors if the rate is met."""
     return 1.0 if errors == 0 else float(special.betainc(errors, rows - errors + 1, rate))

@@ -1,16 +1,17 @@
 """Where the two cuts go."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from gatecal.arrays import Floats, Mask
-from gatecal.stats import binomial
+from gatecal.stats import binomial, error_rate
+from gatecal.stats.error_rate import Accepted
 from gatecal.stats.separation import Separation
 
 # A few float32 steps: a cut "just above" a score must stay above it in a float32 engine.
 _JUST = 2.0**-21
-_FIRST_COVERAGE, _COVERAGE_STEP = 0.10, 0.01
 
 
 class Goal(NamedTuple):
@@ -19,31 +20,82 @@ class Goal(NamedTuple):
     error: float | None = None
     confidence: float = 0.95
     empirical: bool = False
+    negative_weight: float = 1.0  # see `Accepted`
 
 
 class Band(NamedTuple):
     t_low: float
     t_high: float
-    error_tested: bool = True  # False where an error target failed its first test, so that no cut is certified
+    error_bound: float = 0.0  # the least that can be claimed for a cut that was picked by its error rate
 
 
-def fit_band(classes: Separation, goal: Goal, wrong: Floats | None = None) -> Band:
-    """The cuts for a goal. `wrong` holds the scores of the positives whose top answer is not theirs."""
-    k = binomial.allowed_errors(len(classes.positives), goal.frr, goal.confidence, goal.empirical)
-    t_low, t_high, tested = cut_below(classes, classes.positives[k]), -np.inf, True
+class Rows(NamedTuple):
+    """Labelled rows, higher scores being better."""
+
+    scores: Floats
+    is_positive: Mask
+    wrong_answer: Mask
+    never_accepted: Mask
+    never_decided: Mask  # always escalated; these are never accepted either
+
+    def sample(self) -> "Sample":
+        usable = np.where(self.never_decided, np.nan, self.scores) if self.never_decided.any() else self.scores
+        classes, acceptable = Separation.of(usable, self.is_positive), ~self.never_accepted
+        escalated = self.is_positive[self.never_decided & ~np.isnan(self.scores)]
+        return Sample(
+            classes,
+            None if acceptable.all() else Separation.of(self.scores[acceptable], self.is_positive[acceptable]),
+            np.sort(self.scores[self.wrong_answer & acceptable & ~np.isnan(self.scores)]),
+            int(escalated.sum()),
+            int((~escalated).sum()),
+        )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Sorted scores. A row that a guard holds back can be no error, and still counts as a row of its class."""
+
+    classes: Separation
+    past_the_guards: Separation | None = None  # the rows that may be accepted, where that is not all of them
+    wrong_answers: Floats = field(default_factory=lambda: np.empty(0))
+    escalated_positives: int = 0
+    escalated_negatives: int = 0
+
+    @property
+    def acceptable(self) -> Separation:
+        return self.past_the_guards or self.classes
+
+    def accepted(self, cut: float, weight: float) -> Accepted:
+        sides = (self.acceptable.positives, self.acceptable.negatives, self.wrong_answers)
+        positives, negatives, wrong = (int(len(side) - side.searchsorted(cut)) for side in sides)
+        return Accepted(positives - wrong, negatives, wrong, weight)
+
+
+def fit_band(sample: Sample, goal: Goal) -> Band:
+    classes = sample.classes
+
+    def allowed(rows: int, rate: float) -> int:
+        return binomial.allowed_errors(rows, rate, goal.confidence, goal.empirical)
+
+    k = allowed(len(classes.positives) + sample.escalated_positives, goal.frr)
+    t_low, t_high = cut_below(classes, classes.positives[min(k, len(classes.positives) - 1)]), -np.inf
     if goal.far is not None:
-        k = binomial.allowed_errors(len(classes.negatives), goal.far, goal.confidence, goal.empirical)
-        t_high = cut_above(classes, classes.negatives[-1 - k])
+        k, negatives = (
+            allowed(len(classes.negatives) + sample.escalated_negatives, goal.far),
+            sample.acceptable.negatives,
+        )
+        t_high = cut_above(classes, negatives[-1 - k] if k < len(negatives) else classes.negatives[0])
     if goal.error is None:
         return Band(*_resolve(classes, t_low, t_high))
-    errors = _Errors(classes, np.empty(0) if wrong is None else wrong, goal)
-    cut, tested = errors.loosest_cut()
+    errors = _ErrorTarget(sample, goal, goal.error)
+    cut, bound = errors.observed_cut() if goal.empirical else errors.certified_cut()
     t_high = max(t_high, cut)
     low, high = _resolve(classes, t_low, t_high)
     # The error rate is not monotone, so moving the accept cut is safe only where the target holds there too.
-    if high != t_high and not (errors.holds_at(high) and (high > t_high or tested)):
+    found = goal.empirical or bound <= goal.error
+    if high != t_high and not (errors.holds_at(high) and (high > t_high or found)):
         low, high = min(t_low, t_high), t_high
-    return Band(low, high, tested)
+    return Band(low, high, bound)
 
 
 def cut_above(classes: Separation, score: float) -> float:
@@ -71,70 +123,44 @@ def _resolve(classes: Separation, t_low: float, t_high: float) -> tuple[float, f
     return cut, cut
 
 
-class _Errors:
-    """Wrong answers among the accepted, as the accept cut falls."""
+class _ErrorTarget:
+    """Finds the accept cut for a target on the error rate, and the bound that this search leaves valid."""
 
-    def __init__(self, classes: Separation, wrong: Floats, goal: Goal) -> None:
-        assert goal.error is not None
-        self.classes, self.goal, self.rate = classes, goal, goal.error
-        self.scores = np.sort(np.concatenate([classes.positives, classes.negatives]))
-        self.wrong = np.sort(np.concatenate([wrong[~np.isnan(wrong)], classes.negatives]))
+    def __init__(self, sample: Sample, goal: Goal, rate: float) -> None:
+        self.sample, self.goal, self.rate, self.risk = sample, goal, rate, 1 - goal.confidence
+        scores = np.sort(np.concatenate([sample.acceptable.positives, sample.acceptable.negatives]))
+        steps = error_rate.sequence(len(scores), error_rate.sample_rate(rate, goal.negative_weight), goal.confidence)
+        self.steps = [(cut_below(sample.classes, scores[-count]), share) for count, share in steps if count]
 
     def holds_at(self, cut: float) -> bool:
-        rows, errors = (int(len(side) - side.searchsorted(cut)) for side in (self.scores, self.wrong))
         if self.goal.empirical:
-            return errors <= self.rate * rows + 1e-9
-        return binomial.certifies(errors, rows, self.rate, self.goal.confidence)
+            return self.sample.accepted(cut, self.goal.negative_weight).rate <= self.rate + 1e-12
+        return self._bound(cut, 1) <= self.rate
 
-    def loosest_cut(self) -> tuple[float, bool]:
-        """Fixed-sequence testing from strict to loose: stop at the first cut that fails, and keep the one before."""
-        total = len(self.scores)
-        # With fewer accepted rows than this, one error would end the sequence at its start.
-        first = max(_FIRST_COVERAGE * total, binomial.rows_needed(0, self.rate, self.goal.confidence))
-        counts = np.ceil([*np.arange(first, total, _COVERAGE_STEP * total), total]).astype(int).clip(max=total)
-        passed = None
-        for count in counts:
-            cut = cut_below(self.classes, self.scores[-count])
-            if self.holds_at(cut):
+    def certified_cut(self) -> tuple[float, float]:
+        """Wiens's fallback procedure: a cut that passes hands its share of the risk on, and one that fails loses it."""
+        held, passed = 0.0, None
+        for cut, share in self.steps:
+            held += share
+            if held and self._bound(cut, held) <= self.rate:
                 passed = cut
-            elif not self.goal.empirical:
-                break
-        return (cut_above(self.classes, self.wrong[-1]), False) if passed is None else (passed, True)
+            else:
+                held = 0.0
+        if passed is not None:
+            return passed, self.rate
+        cut, (first, share) = self._above_every_error(), self.steps[0] if self.steps else (np.inf, 1.0)
+        clean = self._bound(cut, share)
+        return cut, clean if clean > self.rate else self._bound(first, share)
 
+    def observed_cut(self) -> tuple[float, float]:
+        """The loosest cut whose observed rate is within the target. Its bound pays for every cut that was tried."""
+        cut = min((cut for cut, _ in self.steps if self.holds_at(cut)), default=self._above_every_error())
+        return cut, self._bound(cut, 1 / (len(self.steps) + 1))
 
-class Outcome(NamedTuple):
-    """What cuts did to labelled rows, in counts."""
+    def _bound(self, cut: float, share: float) -> float:
+        return self.sample.accepted(cut, self.goal.negative_weight).bound(1 - share * self.risk)
 
-    positives: int
-    negatives: int
-    accepted: int
-    rejected: int
-    false_accepts: int
-    false_rejects: int
-    wrong_answers: int
-
-    @classmethod
-    def of(cls, accepted: Mask, rejected: Mask, is_positive: Mask, wrong_answer: Mask) -> "Outcome":
-        negative = ~is_positive
-        masks = (is_positive, negative, accepted, rejected, accepted & negative, rejected & is_positive)
-        return cls(*(int(np.count_nonzero(mask)) for mask in (*masks, accepted & wrong_answer)))
-
-    @property
-    def rows(self) -> int:
-        return self.positives + self.negatives
-
-    @property
-    def undecided(self) -> float:
-        return (self.rows - self.accepted - self.rejected) / self.rows
-
-    def counts(self, rate: str) -> tuple[int, int]:
-        """The errors and the rows behind "far", "frr" or "error"."""
-        return {
-            "far": (self.false_accepts, self.negatives),
-            "frr": (self.false_rejects, self.positives),
-            "error": (self.false_accepts + self.wrong_answers, self.accepted),
-        }[rate]
-
-    def rate(self, rate: str) -> float:
-        errors, rows = self.counts(rate)
-        return errors / rows if rows else 0.0
+    def _above_every_error(self) -> float:
+        sample = self.sample
+        errors = [sample.classes.negatives[0], *sample.acceptable.negatives[-1:], *sample.wrong_answers[-1:]]
+        return cut_above(sample.classes, max(errors))

@@ -27,6 +27,7 @@ KIND_OF_INPUT = {
     **dict.fromkeys(("model", "second_model"), "models"),
     **dict.fromkeys(("label_embeddings", "pool_embeddings"), "embeddings"),
     **dict.fromkeys(("scores", "second_scores"), "scores"),
+    "readability": "readability",
     "index": "indexes",
     "temperature": "temperatures",
 }

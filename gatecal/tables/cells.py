@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from gatecal.arrays import Floats, Ints, Mask
 from gatecal.errors import Check, InputError
-from gatecal.tables.formats import over_limit
-from gatecal.tables.spec import TableSpec
+from gatecal.tables.spec import TableSpec, over_limit
 
 POSITIVE, NEGATIVE, OTHER, UNKNOWN = 1, 0, -1, -2
 
@@ -41,6 +40,14 @@ def labels(words: pa.Array, spec: TableSpec, is_sheet: bool) -> Ints:
     coded = pc.dictionary_encode(words)
     codes = [known.get(_label_key(word), OTHER if named else UNKNOWN) for word in coded.dictionary.to_pylist()]
     return np.asarray(np.array(codes, dtype=np.int8)[coded.indices.to_numpy()])
+
+
+def is_label(word: str, spec: TableSpec) -> bool:
+    return _label_key(word) in {*_PLAIN_LABELS, *map(_label_key, (*spec.positive, *spec.negative))}
+
+
+def is_number(word: str) -> bool:
+    return bool(re.match(_NUMBER, word.replace("\N{MINUS SIGN}", "-").replace(",", ".")))
 
 
 def _label_key(word: str) -> str:
@@ -74,7 +81,10 @@ def _refuse(words: pa.Array, rows: Ints, bad: Mask, problem: str) -> None:
 
 def vectors(column: pa.Array, rows: Ints, dimensions: int | None) -> Floats:
     if not hasattr(column.type, "value_type") or pa.types.is_dictionary(column.type):
-        raise InputError(f"the vector column holds {column.type}. Store vectors as a list column in Parquet.")
+        raise InputError(
+            f"the vector column holds {column.type}. Store vectors as a list column in Parquet, "
+            "or name a model (--model) to embed the texts."
+        )
     lengths = pc.fill_null(pc.list_value_length(column), 0).to_numpy()
     dimensions = dimensions or max(int(np.bincount(lengths).argmax()), 1)
     if (odd := lengths != dimensions).any():

@@ -40,7 +40,7 @@ def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start
                 rows.append((above, cells))
             above = reader.line_num
         seen += rows[: header.ROWS_ABOVE_HEADER]
-        for index, (above, cells) in enumerate(rows[: header.ROWS_ABOVE_HEADER if spec.source.header else 1]):
+        for index, (above, cells) in enumerate(rows[: 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER]):
             if layout := header.match(cells, spec):
                 regular = sum(len(row) == len(cells) for _, row in rows[index:]) / len(rows[index:])
                 starts.append(((len(layout.positions), layout.width > 1, regular), _Start(delimiter, layout, above)))

@@ -18,7 +18,7 @@ from gatecal.arrays import Ints
 from gatecal.errors import InputError
 from gatecal.tables import header
 from gatecal.tables.delimited import read_delimited
-from gatecal.tables.spec import VECTOR_ROLES, TableSpec, format_of
+from gatecal.tables.spec import VECTOR_ROLES, TableSpec, format_of, over_limit
 
 BATCH_ROWS = 8192
 ARROW_REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)  # of data, unlike its other errors
@@ -45,12 +45,6 @@ def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
         ) from None
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, *ARROW_REFUSALS) as error:
         raise InputError(f"the file cannot be read as {path.suffix} ({error}). Check that it is whole.") from None
-
-
-def over_limit(what: str, name: str, limit: int) -> InputError:
-    return InputError(
-        f"{what} the limit of {limit:,}. If that is intended, raise limits.{name} in [project] (--limits)."
-    )
 
 
 def _check_size(size: int, spec: TableSpec) -> None:
@@ -121,7 +115,7 @@ def _xlsx(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
 def _sheet_table(sheet: Any, spec: TableSpec, seen: list[Sequence[Any]]) -> tuple[Rows, header.Layout] | None:
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
     rows = ((number, cells) for number, cells in enumerate(sheet.values, 1) if not _is_blank(cells))
-    for number, cells in islice(rows, header.ROWS_ABOVE_HEADER if spec.source.header else 1):
+    for number, cells in islice(rows, 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER):
         seen.append([_as_text(cell) for cell in cells])
         if layout := header.match(seen[-1], spec):
             return (rows if layout.has_header else chain([(number, cells)], rows)), layout

@@ -1,11 +1,14 @@
 """Finding each role's column among the cells of a header."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from gatecal.errors import Check, InputError
+from gatecal.tables.cells import is_label, is_number
 from gatecal.tables.spec import CARRIED, SHEET_MARK, TableSpec
 
 ROWS_ABOVE_HEADER = 20
@@ -26,7 +29,7 @@ def plain(name: object) -> str:
 def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layout | None:
     """The layout if these cells are the header (or, without one, a row). `named` formats always have a header."""
     names = [plain(cell) for cell in cells]
-    is_sheet, has_header = plain(SHEET_MARK) in names, named or spec.source.header
+    is_sheet, has_header = plain(SHEET_MARK) in names, named or _has_header(cells, spec)
     # A review sheet or a file of traffic may use the plain role names, whatever the gate's own file calls them.
     by_role = _positions(cells, {}, spec) if is_sheet or spec.secondary else None
     positions = _positions(cells, spec.source.columns, spec, has_header)
@@ -40,6 +43,35 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
         if name and plain(name) != plain(SHEET_MARK):
             positions.setdefault(CARRIED + name, i)
     return Layout(positions, len(cells), is_sheet, has_header)
+
+
+def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
+    """Columns that are all given by position need no header, so there the first row itself must tell."""
+    columns = spec.source.columns
+    positions = {role: column - 1 for role, column in columns.items() if isinstance(column, int)}
+    if spec.source.header is not None or len(positions) < len(columns) or not set(spec.required) <= set(positions):
+        return spec.source.header is not False
+    texts = [str(cell).strip() for cell in cells]
+    if max(positions.values()) >= len(texts) or texts == [
+        str(number) for number in range(len(texts))
+    ]:  # as pandas names them
+        return True
+    if "score" in spec.required:
+        return not is_number(texts[positions["score"]])
+    if "label" in spec.required:
+        return not is_label(texts[positions["label"]], spec)
+    if all(plain(texts[positions[role]]) != plain(role) for role in spec.required):
+        _warn_of_header(spec.source.data, ", ".join(repr(text[:30]) for text in texts[:4]))
+    return True
+
+
+@cache  # a file is opened several times in one command
+def _warn_of_header(data: str, cells: str) -> None:
+    logging.getLogger("gatecal").warning(
+        "Warning: %s: the first row (%s) is taken as a header. If it is data, set header = false (--no-header).",
+        data,
+        cells,
+    )
 
 
 def _positions(

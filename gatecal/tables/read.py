@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatecal.arrays import Floats, Ints, seeded
+from gatecal.arrays import Floats, Ints, Mask, seeded
 from gatecal.digests import digest
 from gatecal.errors import InputError
 from gatecal.tables import cells, formats
-from gatecal.tables.sheets import unescape
-from gatecal.tables.spec import CARRIED, NUMBER_ROLES, TEXT_ROLES, VECTOR_ROLES, TableSpec
+from gatecal.tables.sheets import origins, unescape
+from gatecal.tables.spec import CARRIED, NUMBER_ROLES, SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, TableSpec, over_limit
 
 
 class Batch(NamedTuple):
@@ -31,6 +31,7 @@ class Table:
     files: list[str]
     roles: list[str]
     dimensions: int | None
+    blank_items: pd.DataFrame  # `file` and `row` of a pool's items that have no text, and are not in the frame
 
     @property
     def key(self) -> str:
@@ -44,7 +45,7 @@ def read_batches(spec: TableSpec) -> Iterator[Batch]:
             for raw in formats.read_file(path, spec):
                 total += len(raw.rows)
                 if total > spec.limits.rows:
-                    raise formats.over_limit("the rows pass", "rows", spec.limits.rows)
+                    raise over_limit("the rows pass", "rows", spec.limits.rows)
                 batch = _typed(raw, spec, dimensions)
                 dimensions = next((matrix.shape[1] for matrix in batch.vectors.values()), None)
                 batch.frame["file"] = np.int32(number)
@@ -68,6 +69,8 @@ def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Ba
                 dimensions = vectors[role].shape[1]
             elif role in NUMBER_ROLES:
                 columns[role] = cells.numbers(column, raw.rows, wanted)
+            elif role == SHEET_MARK:
+                columns[role] = origins(cells.texts(column, raw.rows, spec))
             elif role.startswith(CARRIED) and not raw.is_escaped:
                 columns[role] = column
             else:
@@ -96,12 +99,23 @@ def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) 
     if not frames:
         raise InputError(f"{spec.source.data} is empty: it has no rows of data. Add rows, or mend the path.")
     frame = pd.concat(frames, ignore_index=True)
+    # A labelled row with a blank text stays, to be counted in the record.
+    is_blank_item = is_blank(frame, spec.texts) & ("label" not in frame and not spec.secondary)
+    frame, blank_items = (
+        (frame[~is_blank_item].copy(), frame[is_blank_item]) if is_blank_item.any() else (frame, frame[:0])
+    )
+    if frame.empty:
+        raise InputError(f"{spec.source.data}: every text is empty. Fill them in, or name another column.")
     roles = _used_roles(frame, spec)
     frame["hash"] = _row_hashes(frame, roles)
     frame = frame.take(np.argsort(frame["hash"].to_numpy(), kind="stable"))
     if spec.sample:
         frame = _sample(frame, spec, spec.sample)
-    return Table(frame.reset_index(drop=True), names, roles, dimensions)
+    return Table(frame.reset_index(drop=True), names, roles, dimensions, blank_items[["file", "row"]])
+
+
+def is_blank(frame: pd.DataFrame, texts: list[str]) -> Mask:
+    return np.asarray((frame[texts] == "").any(axis=1)) if texts else np.zeros(len(frame), dtype=bool)
 
 
 def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
@@ -113,10 +127,11 @@ def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
 
 
 def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:
-    """The roles that hold anything. An optional column that is empty throughout is dropped from the frame."""
+    """The roles that hold anything. An optional column that is empty throughout is dropped from the frame,
+    and so are groups that each hold one row."""
     for role in set(spec.optional) & set(frame) - set(NUMBER_ROLES):
         frame[role] = frame[role].fillna("")
-        if (frame[role] == "").all():
+        if (frame[role] == "").all() or (role == "group" and frame[role].is_unique):
             del frame[role]
     return sorted(set(spec.roles) & set(frame))
 
@@ -124,11 +139,18 @@ def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:
 def _row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
     parts = []
     for role in roles:
+        if role == SHEET_MARK:
+            continue
         # A number goes in by its bits, which no library prints in more than one way.
         values = frame[role].fillna(np.inf).to_numpy().view(np.int64) if role in NUMBER_ROLES else frame[role]
         part = pc.cast(pa.array(values), pa.large_string())
         parts += [pc.cast(pc.binary_length(part), pa.large_string()), part] if role in TEXT_ROLES else [part]
-    joined = pc.cast(pc.binary_join_element_wise(*parts, pa.scalar("\x1f", pa.large_string())), pa.large_binary())
+    joined = pc.binary_join_element_wise(*parts, pa.scalar("\x1f", pa.large_string()))
+    if SHEET_MARK in roles:  # an ordinary row keeps its hash, and so its side of the split, when a sheet is taken in
+        joined = pc.binary_join_element_wise(
+            pa.array(frame[SHEET_MARK], pa.large_string()), joined, pa.scalar("", pa.large_string())
+        )
+    joined = pc.cast(joined, pa.large_binary())
     step = formats.BATCH_ROWS
     return np.concatenate([_hashes(joined[i : i + step].to_pylist()) for i in range(0, len(joined), step)])
 

@@ -12,8 +12,10 @@ from gatecal.digests import Json
 from gatecal.errors import Check, InputError
 from gatecal.tables.cells import NEGATIVE, OTHER, POSITIVE, UNKNOWN
 from gatecal.tables.places import name_places, rows_by_file
-from gatecal.tables.read import Table
-from gatecal.tables.spec import TEXT_ROLES, TableSpec
+from gatecal.tables.read import Table, is_blank
+from gatecal.tables.spec import TableSpec
+
+MOST_LEFT_OUT = 0.05  # of a table's rows, for each reason
 
 
 class Rule(NamedTuple):
@@ -26,6 +28,7 @@ def validate(table: Table, spec: TableSpec, with_suite: bool) -> None:
     frame = table.frame
     used = frame[frame["label"] != OTHER] if "label" in frame else frame
     rules = _Rules(table, used, spec).all()
+    used = used.assign(blank_share=blank_rows(table, spec)[1]) if spec.texts else used
     failed = _run_suite(used, rules) if with_suite and len(used) else {name for name in rules if rules[name].problem()}
     checks = [
         Check(name, name not in failed, (rule.problem() or name) if name in failed else "", blocking=True)
@@ -33,6 +36,16 @@ def validate(table: Table, spec: TableSpec, with_suite: bool) -> None:
     ]
     if failed:
         raise InputError(next(check.message for check in checks if not check.passed), checks)
+
+
+def blank_rows(table: Table, spec: TableSpec) -> tuple[str | None, float]:
+    """A sentence that names the rows with a blank text, if there are any, and their share of the rows."""
+    used = table.frame[table.frame["label"] != OTHER] if "label" in table.frame else table.frame
+    blank = pd.concat([table.blank_items, used.loc[is_blank(used, spec.texts), ["file", "row"]]])
+    if blank.empty:
+        return None, 0.0
+    places = name_places(rows_by_file(blank, table.files), len(blank))
+    return f"{places}: the text is empty.", len(blank) / (len(used) + len(table.blank_items))
 
 
 def _run_suite(frame: pd.DataFrame, rules: dict[str, Rule]) -> set[str]:
@@ -63,7 +76,6 @@ class _Rules:
 
     def all(self) -> dict[str, Rule]:
         """The rules for this table's roles, under the names that `TableSpec.checks` lists."""
-        texts = [role for role in self.spec.required if role in TEXT_ROLES]
         largest = {"min_value": -sys.float_info.max, "max_value": sys.float_info.max}
         rules = {
             # The reader has already refused a file that lacks one, with the columns that it does have.
@@ -75,10 +87,8 @@ class _Rules:
                 self._unknown_labels,
             ),
             "no_empty_text": Rule(
-                [("ExpectColumnValueLengthsToBeBetween", {"column": role, "min_value": 1}) for role in texts],
-                lambda: self._rows(
-                    (self.used[texts] == "").any(axis=1), "the text is empty. Fill it in or remove the row."
-                ),
+                [("ExpectColumnMaxToBeBetween", {"column": "blank_share", "max_value": MOST_LEFT_OUT})],
+                self._many_blanks,
             ),
             "finite_scores": Rule(
                 [  # NaN passes Between
@@ -114,6 +124,11 @@ class _Rules:
             f"unknown label {self._labels_in(self.used[unknown])}. Use 1/0, true/false or yes/no, or name yours "
             "with `positive` and `negative` (--positive, --negative). Remove a totals row or a note.",
         )
+
+    def _many_blanks(self) -> str | None:
+        problem, share = blank_rows(self.table, self.spec)
+        remedy = f"That is {share:.1%} of the rows, and over 5% blocks the gate. Fill them in, or remove the rows."
+        return f"{problem} {remedy}" if share > MOST_LEFT_OUT else None
 
     def _one_class(self) -> str | None:
         for code, name in ((POSITIVE, "positive"), (NEGATIVE, "negative")):

@@ -3,8 +3,9 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -12,12 +13,30 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gatecal.errors import InputError
-from gatecal.store import files
 from gatecal.tables.spec import SHEET_MARK, TEXT_ROLES
+
+if TYPE_CHECKING:
+    from gatecal.outputs import Output
 
 # A spreadsheet runs a cell that starts with one of these; a leading apostrophe makes it text.
 _FORMULA = r"'*[=+\-@\t\r]"
 _STARTS_FORMULA = re.compile(_FORMULA)
+
+# How a sheet's rows were chosen. An ordinary row, with no reason, counts as drawn at random.
+RANDOM, MINED, CLOSEST, ESCALATED, PICKED = "", "mined", "closest", "escalated", "picked"
+DRAWN_FROM_TRAFFIC = "drawn at random from traffic"
+DRAWN_FROM_NEIGHBOURS = "a pair of nearest neighbours"
+_ORIGINS = {
+    **dict.fromkeys(("", DRAWN_FROM_TRAFFIC), RANDOM),
+    DRAWN_FROM_NEIGHBOURS: MINED,
+    "near neighbours in the corpus": CLOSEST,  # the first release offered its closest candidates first
+    **dict.fromkeys(("between the cuts", "truncated", "unreadable", "out of range", "no score"), ESCALATED),
+}
+
+
+def origins(reasons: pa.Array) -> pa.Array:
+    """How each row was chosen, from its review reason. A reason that is not known here is no random draw."""
+    return pa.array([_ORIGINS.get(reason.lower(), PICKED) for reason in reasons.to_pylist()], pa.large_string())
 
 
 def unescape(texts: pa.Array) -> pa.Array:
@@ -30,18 +49,16 @@ def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
     return rows.filter(wanted).assign(label="", **{SHEET_MARK: reason})
 
 
-def check_output(path: Path, inputs: Sequence[Path] = ()) -> None:
+def check_format(path: Path) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"{path}: gatecal writes {', '.join(_WRITERS)}. End the name with one of them.")
-    if path.resolve() in map(Path.resolve, inputs):
-        raise InputError(f"{path} is being read, and would be overwritten. Name another file.")
 
 
-def write_table(path: Path, frames: Iterable[pd.DataFrame]) -> None:
+def write_table(output: "Output", frames: Iterable[pd.DataFrame]) -> None:
     """Write frames one after another, in the format of the path's suffix. The file appears only when whole."""
-    check_output(path)
-    with files.replacing(path) as temporary:
-        _WRITERS[path.suffix.lower()](temporary, frames)
+    check_format(output.path)
+    with output.replacing() as temporary:
+        _WRITERS[output.path.suffix.lower()](temporary, frames)
 
 
 def _rows(frames: Iterable[pd.DataFrame], escape: bool) -> Iterator[list[object]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from gatecal.config import Limits, Source
 from gatecal.errors import InputError
 from gatecal.store.files import signature
+from gatecal.versions import versioned
 
 TEXT_ROLES = ("text", "text_a", "text_b")
 VECTOR_ROLES = ("vector", "vector_a", "vector_b")
@@ -26,8 +27,15 @@ def roles_for(kind: str, given_vectors: bool, labelled: bool = False) -> tuple[t
     if kind == "items":
         return required, (*optional, "id", "answer")
     if labelled:
-        return (*required, "label"), (*optional, "slice", "negative_type", *(("answer",) if kind == "pool" else ()))
+        about = ("slice", "negative_type", "group", SHEET_MARK, *(("answer",) if kind == "pool" else ()))
+        return (*required, "label"), (*optional, *about)
     return required, (*optional, "slice")
+
+
+def over_limit(what: str, name: str, limit: int) -> InputError:
+    return InputError(
+        f"{what} the limit of {limit:,}. If that is intended, raise limits.{name} in [project] (--limits)."
+    )
 
 
 def format_of(path: Path) -> str:
@@ -52,12 +60,17 @@ class TableSpec:
         return self.required + self.optional
 
     @property
+    def texts(self) -> list[str]:
+        """The texts that a row cannot be scored without."""
+        return [role for role in self.required if role in TEXT_ROLES]
+
+    @property
     def checks(self) -> list[str]:
         """The names of the rules that apply to this table, in the order in which failures are reported."""
         applies = {
             "columns_present": True,
             "known_labels": "label" in self.required,
-            "no_empty_text": any(role in TEXT_ROLES for role in self.required),
+            "no_empty_text": bool(self.texts),
             "finite_scores": "score" in self.required,
             "both_classes_present": "label" in self.required and not self.secondary,
             "unique_ids": "id" in self.optional,
@@ -85,7 +98,8 @@ class TableSpec:
     def reading(self) -> list[object]:
         """All that decides what the files read as."""
         how = self.source.model_dump(include={"columns", "header", "encoding"})
-        return [how, self.roles, self.positive, self.negative, self.limits.model_dump(), self.secondary, self.sample]
+        labels, how = [self.positive, self.negative], versioned("snapshot", how)
+        return [how, self.roles, labels, self.limits.model_dump(), self.secondary, self.sample]
 
     def signature(self) -> list[object]:
         """Changes whenever reading the table again could give other rows."""

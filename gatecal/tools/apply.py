@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatecal.decision import ACCEPT, ESCALATE, REJECT, is_score
+from gatecal.decision import ACCEPT, ESCALATE, REJECT, Guards, is_score
 from gatecal.digests import Json
 from gatecal.errors import InputError
+from gatecal.outputs import Output
 from gatecal.tables.read import read_batches
-from gatecal.tables.sheets import check_output, review_sheet, write_table
+from gatecal.tables.sheets import check_format, review_sheet, write_table
 from gatecal.tables.spec import CARRIED, TableSpec
 from gatecal.tools.scorer import Scorer
 
@@ -31,11 +31,11 @@ _RESULTS = (
 )
 
 
-def apply(scorer: Scorer, spec: TableSpec, output: Path, review: Path | None) -> Json:
+def apply(scorer: Scorer, spec: TableSpec, output: Output, review: Output | None = None) -> Json:
     """Write each row with its score and action, in the file's order. Returns the counts."""
-    for path in filter(None, (output, review)):
-        check_output(path, spec.files())
-    counts = Counter(dict.fromkeys((ACCEPT, REJECT, ESCALATE, "truncated"), 0))
+    for target in filter(None, (output, review)):
+        check_format(target.path)
+    counts = Counter(dict.fromkeys((ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
     with scorer.engine.store.scratch() as spool:
 
         def decided() -> Iterator[Any]:
@@ -43,6 +43,7 @@ def apply(scorer: Scorer, spec: TableSpec, output: Path, review: Path | None) ->
             for number, batch in enumerate(read_batches(replace(spec, carry=True))):
                 rows = _for_output(scorer.decide(batch).rows, scorer.record)
                 counts.update(rows["action"].value_counts().to_dict(), truncated=int(rows["truncated"].sum()))
+                counts["unreadable"] += int((rows["reason"] == "unreadable").sum())
                 if review:
                     escalated = rows[rows["action"] == ESCALATE]
                     review_sheet(escalated, escalated["reason"]).to_parquet(spool / f"{number:09}", index=False)
@@ -60,11 +61,14 @@ def _for_output(rows: Any, record: Json) -> Any:
     escalated, second = rows["action"] == ESCALATE, rows.get("second_score", np.nan)
     reasons = {
         "no score": ~is_score(rows["score"]),
+        "unreadable": rows["unreadable"],
+        "out of range": Guards.of(record["settings"]).is_impossible(rows["score"]),
         "truncated": escalated & rows["truncated"],
         "between the cuts": escalated,
         "second stage": np.isfinite(second) & np.ones(len(rows), dtype=bool),
     }
     rows = rows.assign(reason=np.select(list(reasons.values()), list(reasons), "past the cut"), record=record["id"])
+    del rows["unreadable"]
     rows["score"] = rows["score"].where(np.isfinite(rows["score"]))
     own = {name: name.removeprefix(CARRIED) for name in rows if name.startswith(CARRIED)}
     rows = rows.rename(columns={name: f"input_{plain}" if plain in rows else plain for name, plain in own.items()})

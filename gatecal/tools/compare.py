@@ -40,6 +40,7 @@ def compare(
                 "error_rate",
                 "floor",
                 "eer",
+                "decimals",
             )
             cuts = {cut: figures["operating_point"][cut] for cut in ("t_low", "t_high")}
             rows.append({"model": model, **{field: figures[field] for field in wanted}, **cuts})

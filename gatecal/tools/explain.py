@@ -19,9 +19,15 @@ from gatecal.tools.scorer import Scorer
 
 
 def explain_score(
-    store: Store, record: Json, score: float, slice_name: str | None, second: float | None, truncated: bool = False
+    store: Store,
+    record: Json,
+    score: float,
+    slice_name: str | None,
+    second: float | None,
+    truncated: bool = False,
+    unreadable: bool = False,
 ) -> Json:
-    decision = Gate(record).decide(score, slice=slice_name, second=second, truncated=truncated)
+    decision = Gate(record).decide(score, slice=slice_name, second=second, truncated=truncated, unreadable=unreadable)
     evidence = record_evidence(store, record).certified_by(record)
     classes = evidence.classes(record["statistic"], record["lower_is_better"])
     far, frr = classes.rates(-score if record["lower_is_better"] else score)
@@ -50,7 +56,13 @@ def explain_texts(scorer: Scorer, texts: list[str], slice_name: str | None, seco
     if second is None and np.isfinite(row.get("second_score", np.nan)):
         second = float(row["second_score"])
     explained = explain_score(
-        scorer.engine.store, record, float(row["score"]), slice_name, second, bool(row["truncated"])
+        scorer.engine.store,
+        record,
+        float(row["score"]),
+        slice_name,
+        second,
+        bool(row["truncated"]),
+        bool(row["unreadable"]),
     )
     return {**explained, "second_score": second, "neighbours": _neighbours(scorer, near) if near else []}
 

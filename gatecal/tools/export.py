@@ -1,20 +1,19 @@
 """A record's cuts in a vector store's own units, or the reason why no such threshold would be right."""
 
 import math
-import re
 
 import numpy as np
 
 from gatecal.config import suggest
-from gatecal.decision import Cuts, serves_own_cuts
+from gatecal.decision import Policy, slice_named
 from gatecal.digests import Json
 from gatecal.errors import FindingError, InputError
 from gatecal.stages.embeddings import open_embeddings
 from gatecal.stages.engine import Engine
 from gatecal.stages.recipe import Recipe
+from gatecal.stats.names import keeps_vectors
 from gatecal.tools.stores import STORES
 
-_KEEPS_VECTORS = re.compile(r"Flat|IVF\w+,Flat|HNSW\d*(,Flat)?")
 _UNIT_TOLERANCE = 1e-3
 _ROWS_AT_ONCE = 32_768
 
@@ -33,7 +32,7 @@ def export(engine: Engine, record: Json, store: str, form_name: str | None, slic
             f"The record's metric is {metric}, and {store}'s {form_name} follows from that only for unit "
             "vectors, which these are not known to be. Use the store's matching --metric, or set normalize = true."
         )
-    cuts = Cuts.of(record, slice_name)
+    cuts = Policy.of(record).cuts_for(slice_named(slice_name, record["slices"]))
     accept, reject = (cuts.t_low, cuts.t_high) if cuts.lower_is_better else (cuts.t_high, cuts.t_low)
     threshold, escalate_until = (form.convert(_on_unit_sphere(cut, metric, form.metric)) for cut in (accept, reject))
     return {
@@ -49,7 +48,7 @@ def export(engine: Engine, record: Json, store: str, form_name: str | None, slic
 
 
 def _check_convertible(record: Json, store: str, slice_name: str | None) -> None:
-    index, served = record["settings"]["index"], [name for name in record["slices"] if serves_own_cuts(record, name)]
+    index, served = record["settings"]["index"], list(Policy.of(record).slices)
     refusals = {
         f"{store} does not compute the {record['statistic']} statistic. Apply the record with gatecal.Gate, or "
         'calibrate with statistic = "top1".': record["statistic"] not in (None, "top1"),
@@ -58,7 +57,7 @@ def _check_convertible(record: Json, store: str, slice_name: str | None) -> None
         "The record's scores are distances, but not of its metric.": record["lower_is_better"]
         and record["metric"] != "euclidean",
         f"The cuts are for the approximate scores of the index {index}, which {store} does not compute. "
-        'Calibrate with index = "Flat".': store != "faiss" and not _KEEPS_VECTORS.fullmatch(index),
+        'Calibrate with index = "Flat".': store != "faiss" and not keeps_vectors(index),
         f"This gate has cuts for each slice. Export one at a time with --slice: {', '.join(served)}, or any other "
         "name for the global cuts.": served and slice_name is None,
     }
@@ -77,7 +76,7 @@ def _on_unit_sphere(value: float, metric: str, wanted: str) -> float:
 
 def _has_unit_vectors(engine: Engine, record: Json) -> bool:
     recipe = Recipe.of_record(engine.store, record)
-    if recipe.space is None or not _KEEPS_VECTORS.fullmatch(recipe.settings.index):
+    if recipe.space is None or not keeps_vectors(recipe.settings.index):
         # A compressed index keeps the inner product that it was calibrated on, and nothing else.
         return False
     sides = open_embeddings(engine, recipe.labels, recipe.space).sides

@@ -22,7 +22,7 @@ from gatecal.workspace import Workspace
 
 
 class Scored(NamedTuple):
-    rows: Any  # the batch's frame, with `score`, `truncated` and `action`
+    rows: Any  # the batch's frame, with `score`, `truncated`, `unreadable` and `action`
     near: Neighbours | None
 
 
@@ -49,7 +49,7 @@ class Scorer:
         return PoolIndex(self.engine, pool.snapshot().rows, self.space, served_settings(self.record))
 
     def decide(self, batch: Batch) -> Scored:
-        rows, near = batch.frame.assign(truncated=False), None
+        rows, near = batch.frame.assign(truncated=False, unreadable=False), None
         if self.space:
             sides, rows["truncated"], usable = self._vectors(batch)
             if self.record["kind"] == "pair":
@@ -61,6 +61,7 @@ class Scorer:
                 )
                 rows = rows.assign(**self._nearest_item(np.where(usable, near.ids[:, 0], MISSING)))
             rows["score"] = np.where(usable, scores, np.nan)
+            rows["unreadable"] = self.engine.unreadable(self.space, rows.filter(TEXT_ROLES)) & usable
         cuts = Cuts.of(self.record)
         if cuts.second:
             sent = cuts.sends(rows["score"].to_numpy())
@@ -68,9 +69,12 @@ class Scorer:
                 self.engine, self.workspace.second_space(self.gate), rows, sent, cached=False
             )
             rows["truncated"] |= cut_short
-        guarded = None if self.workspace.project.gates[self.gate].allow_truncated else rows["truncated"]
         rows["action"] = Gate(self.record).decide_many(
-            rows["score"], slices=rows.get("slice"), second=rows.get("second_score"), truncated=guarded
+            rows["score"],
+            slices=rows.get("slice"),
+            second=rows.get("second_score"),
+            truncated=rows["truncated"],
+            unreadable=rows["unreadable"],
         )
         return Scored(rows, near)
 

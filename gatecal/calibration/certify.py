@@ -1,0 +1,63 @@
+"""Fitting the policy that will be served, and bounding that very policy's errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gatecal.arrays import Mask
+from gatecal.calibration.evidence import Evidence
+from gatecal.calibration.plan import Plan
+from gatecal.decision import Cuts, Policy
+from gatecal.stats import binomial
+from gatecal.stats.outcome import Outcome, meets
+
+
+class Certificate(NamedTuple):
+    policy: Policy
+    outcome: Outcome
+    bounds: dict[str, float]
+    meets_goal: bool
+    parts: int = 1  # how many sets of cuts were fitted, each for rows of its own
+
+
+def certify(evidence: Evidence, plan: Plan, per_slice: bool = False) -> Certificate:
+    cuts, least_error_bound = plan.fit(evidence)
+    own = _slices_own_cuts(evidence, plan) if per_slice else {}
+    parts = max(len(own), 1)
+    if own and (others := ~evidence.rows["slice"].isin(own).to_numpy()).any():
+        # The global cuts were fitted on every row, and are left to serve these alone. They must suit both.
+        cuts, parts = cuts.and_also(_cuts_of_the_others(evidence, others, plan)), parts + 1
+    policy = Policy(cuts, plan.guards, own)
+    outcome = evidence.outcome(policy, plan.statistic)
+    bounds = outcome.bounds(plan.goal, least_error_bound, parts)
+    return Certificate(policy, outcome, bounds, meets(bounds, plan.goal), parts)
+
+
+def needs_guards(evidence: Evidence, plan: Plan, certificate: Certificate) -> bool:
+    """Whether a target is met only because truncated and unreadable rows are held back."""
+    flags = [name for name in ("truncated", "second_truncated", "unreadable") if evidence.mask(name).any()]
+    if not (flags and certificate.meets_goal):
+        return False
+    unguarded = Evidence(evidence.rows.drop(columns=flags), evidence.meta).outcome(certificate.policy, plan.statistic)
+    return not meets(unguarded.bounds(plan.goal, parts=certificate.parts), plan.goal)
+
+
+def _slices_own_cuts(evidence: Evidence, plan: Plan) -> dict[str, Cuts]:
+    """The cuts of each slice that has rows enough to certify them."""
+    goal, found = plan.goal, {}
+    for name, rows in evidence.groups("slice").items():
+        positives = int(np.count_nonzero(rows.is_positive))
+        sizes = ((len(rows) - positives, goal.far), (positives, goal.frr))
+        large_enough = all(binomial.certifies(0, size, rate, goal.confidence) for size, rate in sizes if rate)
+        if large_enough and plan.classes(rows).has_both:
+            cuts, least_error_bound = plan.fit(rows)
+            if goal.error is None or goal.empirical or least_error_bound <= goal.error:
+                found[name] = cuts
+    return found
+
+
+def _cuts_of_the_others(evidence: Evidence, others: Mask, plan: Plan) -> Cuts:
+    """Where these rows lack a class, all rows of that class stand in."""
+    classes, positive = plan.classes(evidence.where(others)), evidence.is_positive
+    stand_ins = (positive & (len(classes.positives) == 0)) | (~positive & (len(classes.negatives) == 0))
+    return plan.fit(evidence.where(others | stand_ins))[0]
