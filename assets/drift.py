@@ -5,12 +5,12 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
 from gatecal.assets.stage import Built, stage
 
-from gatecal.drift.summary import announce_failures, check_names, drift_checks, drift_inputs
-from gatecal.inspection import inspect_gate
-from gatecal.project import Project
+from gatecal.lifecycle.drift import announce_failures, check_names, drift_checks, drift_inputs
+from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.project.file import ProjectFile
 
 
-def drift(project: Project, gate: str) -> AssetsDefinition:
+def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
     def build(session: Session) -> Built:
         workspace = session.workspace
         inspection = inspect_gate(workspace, gate)

@@ -5,12 +5,12 @@ from gatecal.assets.keys import gate_key, model_key, pool_key
 from gatecal.assets.session import Session
 from gatecal.assets.stage import Built, stage
 
-from gatecal.encoders.space import Space
-from gatecal.project import Project
-from gatecal.stages.snapshots import Intake
+from gatecal.encoders.model import EmbeddingModel
+from gatecal.project.file import ProjectFile
+from gatecal.stages.snapshots import LiveTable
 
 
-def model(project: Project, name: str, gates: list[str]) -> AssetsDefinition:
+def model(project: ProjectFile, name: str, gates: list[str]) -> AssetsDefinition:
     def build(session: Session) -> Built:
         space = session.workspace.space(project.models[name])
         artifact = session.workspace.engine.model(space)
@@ -25,25 +25,25 @@ def label_embeddings(gate: str, model_name: str) -> AssetsDefinition:
     return stage(
         gate_key(gate, "embeddings"),
         "A vector for each labelled text. Texts that the model has seen before come from the cache.",
-        lambda session: _embed(session, session.workspace.labels(gate), session.workspace.gate_space(gate), False),
+        lambda session: _embed(session, session.workspace.labels(gate), session.workspace.gate_model(gate), False),
         gates=[gate],
         deps=[gate_key(gate, "labels"), model_key(model_name)],
         kind="numpy",
     )
 
 
-def pool_embeddings(project: Project, pool: str, gates: list[str]) -> AssetsDefinition:
+def pool_embeddings(project: ProjectFile, pool: str, gates: list[str]) -> AssetsDefinition:
     return stage(
         pool_key(pool, "embeddings"),
         "A vector for each item. A grown pool embeds only its new rows.",
-        lambda session: _embed(session, session.workspace.pool(pool), session.workspace.pool_space(pool), True),
+        lambda session: _embed(session, session.workspace.pool(pool), session.workspace.pool_model(pool), True),
         gates=gates,
         deps=[pool_key(pool, "snapshot"), model_key(project.pool_model(pool))],
         kind="numpy",
     )
 
 
-def _embed(session: Session, intake: Intake, space: Space | None, documents: bool) -> Built:
+def _embed(session: Session, intake: LiveTable, space: EmbeddingModel | None, documents: bool) -> Built:
     from gatecal.stages.embeddings import build_embeddings
 
     assert space

@@ -4,11 +4,11 @@ from dagster import AssetKey, AssetsDefinition
 from gatecal.assets import drift, embeddings, pools, record, scores, snapshots
 from gatecal.assets.keys import gate_key
 
-from gatecal.project import Project
+from gatecal.project.file import ProjectFile
 
 
 class AssetGraph:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectFile) -> None:
         self.assets = {asset.key: asset for asset in _models(project) + _pools(project) + _gates(project)}
 
     def keys_for(self, gate: str) -> list[AssetKey]:
@@ -27,12 +27,12 @@ class AssetGraph:
         return same_checks and self.keys_for(gate) == keys
 
 
-def _models(project: Project) -> list[AssetsDefinition]:
+def _models(project: ProjectFile) -> list[AssetsDefinition]:
     users = {name: [gate for gate in project.gates if project.gate_model(gate) == name] for name in project.models}
     return [embeddings.model(project, name, gates) for name, gates in users.items() if gates]
 
 
-def _pools(project: Project) -> list[AssetsDefinition]:
+def _pools(project: ProjectFile) -> list[AssetsDefinition]:
     assets = []
     for pool in project.pools:
         bound = [gate for gate, config in project.gates.items() if config.pool == pool]
@@ -47,7 +47,7 @@ def _pools(project: Project) -> list[AssetsDefinition]:
     return assets
 
 
-def _gates(project: Project) -> list[AssetsDefinition]:
+def _gates(project: ProjectFile) -> list[AssetsDefinition]:
     assets = []
     for gate, config in project.gates.items():
         assets.append(snapshots.labelled_snapshot(project, gate))

@@ -2,7 +2,7 @@
 
 from dagster import AssetKey
 
-from gatecal.digests import digest
+from gatecal.base.digests import digest
 
 
 def model_key(model: str) -> AssetKey:

@@ -7,15 +7,15 @@ from gatecal.assets.keys import pool_key
 from gatecal.assets.session import Session
 from gatecal.assets.stage import Built, stage
 
-from gatecal.digests import digest
-from gatecal.project import Project
+from gatecal.base.digests import digest
+from gatecal.project.file import ProjectFile
 from gatecal.store.artifacts import Artifact
 
 if TYPE_CHECKING:
     from gatecal.stages.index import PoolIndex
 
 
-def index(project: Project, pool: str, gates: list[str]) -> AssetsDefinition:
+def index(project: ProjectFile, pool: str, gates: list[str]) -> AssetsDefinition:
     approximate = project.pools[pool].index != "Flat"
 
     def build(session: Session) -> Built:
@@ -58,7 +58,7 @@ def _views(session: Session, pool: str, gates: list[str], differing_in: str) -> 
 
     workspace = session.workspace
     variants = {getattr(settings, differing_in): settings for settings in map(workspace.project.settings, gates)}
-    rows, space = workspace.pool(pool).snapshot().rows, workspace.pool_space(pool)
+    rows, space = workspace.pool(pool).snapshot().rows, workspace.pool_model(pool)
     return [PoolIndex(workspace.engine, rows, space, settings) for settings in variants.values()]
 
 

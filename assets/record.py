@@ -10,12 +10,12 @@ from gatecal.assets.stage import Built, stage
 from gatecal.calibration.checks import record_check_names
 from gatecal.calibration.promise import promise
 from gatecal.errors import FindingError
-from gatecal.project import Project
-from gatecal.promotion import Offer, build_record, offer
+from gatecal.lifecycle.promotion import PromotionResult, build_record, offer
+from gatecal.project.file import ProjectFile
 from gatecal.report.histogram import histogram_markdown
 
 
-def record(project: Project, gate: str) -> AssetsDefinition:
+def record(project: ProjectFile, gate: str) -> AssetsDefinition:
     def build(session: Session) -> Built:
         made = build_record(session.workspace, gate, session.run)
         offered = session.offers[gate] = offer(session.workspace, gate, made, session.run)
@@ -34,7 +34,7 @@ def record(project: Project, gate: str) -> AssetsDefinition:
     )
 
 
-def _metadata(session: Session, offered: Offer) -> dict[str, Any]:
+def _metadata(session: Session, offered: PromotionResult) -> dict[str, Any]:
     made = offered.record
     return {
         "record": made["id"],

@@ -6,10 +6,10 @@ from gatecal.assets.session import Session
 from gatecal.assets.stage import Built, stage
 
 from gatecal.calibration.checks import ROW_CHECKS, reasons_checked
-from gatecal.project import Project
+from gatecal.project.file import ProjectFile
 
 
-def scores(project: Project, gate: str) -> AssetsDefinition:
+def scores(project: ProjectFile, gate: str) -> AssetsDefinition:
     def build(session: Session) -> Built:
         from gatecal.stages.record import check_rows
         from gatecal.stages.scores import build_scores
@@ -54,7 +54,7 @@ def second_scores(gate: str) -> AssetsDefinition:
     )
 
 
-def _upstream(project: Project, gate: str) -> list[AssetKey]:
+def _upstream(project: ProjectFile, gate: str) -> list[AssetKey]:
     config = project.gates[gate]
     own = gate_key(gate, "labels" if config.kind == "scores" else "embeddings")
     if config.pool is None:

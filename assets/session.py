@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from gatecal.errors import Check
-from gatecal.promotion import Offer, Run
-from gatecal.workspace import Workspace
+from gatecal.lifecycle.promotion import PromotionResult, Run
+from gatecal.project.workspace import Workspace
 
 RESOURCE = "gatecal"
 
@@ -13,6 +13,6 @@ RESOURCE = "gatecal"
 class Session:
     workspace: Workspace
     run: Run
-    offers: dict[str, Offer] = field(default_factory=dict)
+    offers: dict[str, PromotionResult] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     checks: dict[str, list[Check]] = field(default_factory=dict)

@@ -4,13 +4,13 @@ from dagster import AssetsDefinition
 from gatecal.assets.keys import gate_key, pool_key
 from gatecal.assets.stage import Built, stage
 
-from gatecal.digests import Json
+from gatecal.base.digests import Json
 from gatecal.errors import Check
-from gatecal.project import Project
-from gatecal.stages.snapshots import Intake
+from gatecal.project.file import ProjectFile
+from gatecal.stages.snapshots import LiveTable
 
 
-def labelled_snapshot(project: Project, gate: str) -> AssetsDefinition:
+def labelled_snapshot(project: ProjectFile, gate: str) -> AssetsDefinition:
     return stage(
         gate_key(gate, "labels"),
         "An immutable, validated copy of the gate's labelled rows, keyed by their content.",
@@ -21,7 +21,7 @@ def labelled_snapshot(project: Project, gate: str) -> AssetsDefinition:
     )
 
 
-def pool_snapshot(project: Project, pool: str, gates: list[str]) -> AssetsDefinition:
+def pool_snapshot(project: ProjectFile, pool: str, gates: list[str]) -> AssetsDefinition:
     return stage(
         pool_key(pool, "snapshot"),
         "An immutable, validated copy of the pool's items, keyed by their content.",
@@ -32,7 +32,7 @@ def pool_snapshot(project: Project, pool: str, gates: list[str]) -> AssetsDefini
     )
 
 
-def _snapshot(intake: Intake) -> Built:
+def _snapshot(intake: LiveTable) -> Built:
     rows, source = intake.snapshot()
     counts: Json = {name: rows.meta[name] for name in ("positives", "negatives", "other") if name in rows.meta}
     metadata: Json = {

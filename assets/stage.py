@@ -7,9 +7,9 @@ import dagster as dg
 from gatecal.assets.keys import gate_key, identifier
 from gatecal.assets.session import RESOURCE, Session
 
-from gatecal.digests import code_hash
+from gatecal.base.digests import code_hash
 from gatecal.errors import Check, GatecalError
-from gatecal.promotion import record_failure
+from gatecal.lifecycle.promotion import record_failure
 
 _CHECK_DESCRIPTIONS = {
     "columns_present": "Every required column is in the file.",

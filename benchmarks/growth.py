@@ -9,13 +9,13 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from benchmarks import datasets
 from benchmarks.projects import GIVEN_VECTORS, calibrate, scratch, vector_table
-from gatecal.config import DEFAULT_MODEL, Model
 from gatecal.encoders.loading import load_encoder
-from gatecal.encoders.space import declare, resolve
-from gatecal.inspection import inspect_gate
-from gatecal.project import Project
+from gatecal.encoders.model import declare, resolve
+from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.project.file import ProjectFile
+from gatecal.project.settings import DEFAULT_MODEL, Model
+from gatecal.project.workspace import Workspace
 from gatecal.store.artifacts import Store
-from gatecal.workspace import Workspace
 
 SEEDS = 10
 SIZES = np.geomspace(750, 15_000, 43).round().astype(int)  # 7.4% a step, so the gate is also seen just under its limit
@@ -35,7 +35,7 @@ def grow(seed, items, positives, negatives):
             pq.write_table(vector_table(items[:size]), folder / "pool.parquet", use_dictionary=False)
             if size == SIZES[0]:
                 frozen = calibrate(folder, "frozen")
-            with Workspace(Project.load(folder)) as workspace:  # the sensors' own question
+            with Workspace(ProjectFile.load(folder)) as workspace:  # the sensors' own question
                 if inspect_gate(workspace, "gate").state != "fresh":
                     managed = calibrate(folder)
             rates.append(

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gatecal.project import Project
-from gatecal.promotion import Run, build_record, offer
-from gatecal.workspace import Workspace
+from gatecal.lifecycle.promotion import Run, build_record, offer
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 
 GIVEN_VECTORS = """
 [models.given]
@@ -36,6 +36,6 @@ def vector_table(matrix, **columns):
 
 
 def calibrate(folder, gate="gate"):
-    with Workspace(Project.load(folder)) as workspace:
+    with Workspace(ProjectFile.load(folder)) as workspace:
         run = Run(None, "benchmark")
         return offer(workspace, gate, build_record(workspace, gate, run), run).record

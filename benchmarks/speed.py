@@ -105,9 +105,9 @@ def embedding():
     import torch
     from sentence_transformers import SentenceTransformer
 
-    from gatecal.config import DEFAULT_MODEL, Model
     from gatecal.encoders.loading import load_encoder
-    from gatecal.encoders.space import declare, resolve
+    from gatecal.encoders.model import declare, resolve
+    from gatecal.project.settings import DEFAULT_MODEL, Model
     from gatecal.store.artifacts import Store
 
     with scratch() as folder:
@@ -143,16 +143,16 @@ def embedding():
 def statistics_on_ten_million():
     from sklearn.metrics import roc_auc_score, roc_curve
 
-    from gatecal.calibration.evidence import Evidence
     from gatecal.calibration.figures import calibrate
-    from gatecal.config import Settings
+    from gatecal.calibration.scored_rows import ScoredRows
+    from gatecal.project.settings import Settings
 
     random = np.random.default_rng(0)
     label = random.random(10_000_000) < 0.5
     score = random.normal(size=len(label)) + 2 * label
     rows = pd.DataFrame({"score": score, "label": label, "design": False, "truncated": False, "wrong_answer": False})
     meta = {"statistics": [None], "random_directions": {}, "relabelled": 0, "masked": 0, "excluded": {}}
-    ours = timed(calibrate, Evidence(rows, meta), Settings(kind="scores", metric=None))
+    ours = timed(calibrate, ScoredRows(rows, meta), Settings(kind="scores", metric=None))
     row(
         "all statistics on 10 million scores",
         ours,

@@ -9,12 +9,12 @@ from gatecal.pipelines.jobs import recalibration_job, session_resource
 from gatecal.pipelines.schedules import build_schedules
 from gatecal.pipelines.sensors import build_sensors
 
-from gatecal.project import Project
+from gatecal.project.file import ProjectFile
 
 
 def build_definitions(project_file: Path | str) -> Definitions:
     """A project's assets, checks, job, sensors and schedules. `Definitions.merge` adds them to your own."""
-    project = Project.load(project_file)
+    project = ProjectFile.load(project_file)
     graph = AssetGraph(project)
     job = recalibration_job(project, graph)
     return Definitions(

@@ -9,14 +9,14 @@ from gatecal.assets.graph import AssetGraph
 from gatecal.assets.session import Session
 from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, store_tags
 
-from gatecal.project import Project
-from gatecal.promotion import Run
-from gatecal.workspace import Workspace
+from gatecal.lifecycle.promotion import Run
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 
 _LONGEST_QUIET = 5
 
 
-def recalibration_job(project: Project, graph: AssetGraph) -> Any:
+def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
     # A process for each asset would take longer to start than most of these take to run.
     return dg.define_asset_job(
         JOB,
@@ -27,7 +27,7 @@ def recalibration_job(project: Project, graph: AssetGraph) -> Any:
     )
 
 
-def session_resource(project: Project, given: Session | None = None) -> dg.ResourceDefinition:
+def session_resource(project: ProjectFile, given: Session | None = None) -> dg.ResourceDefinition:
     @dg.resource(description="The project's store and its loaded models, for the length of one run.")
     def session(context: dg.InitResourceContext) -> Iterator[Session]:
         assert context.run

@@ -12,14 +12,14 @@ from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.schedules import check_schedule
 from sqlalchemy.exc import DBAPIError
 
-from gatecal.digests import code_hash
-from gatecal.drift.summary import check_names
+from gatecal.base.digests import code_hash
 from gatecal.errors import Check, GatecalError, InputError
-from gatecal.inspection import inputs_digest
-from gatecal.notify import notify
-from gatecal.promotion import Run, offer
+from gatecal.lifecycle.drift import check_names
+from gatecal.lifecycle.inspection import inputs_digest
+from gatecal.lifecycle.notify import notify
+from gatecal.lifecycle.promotion import Run, offer
+from gatecal.project.workspace import Workspace
 from gatecal.store.artifacts import KIND_OF_INPUT
-from gatecal.workspace import Workspace
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 

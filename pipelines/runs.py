@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dagster import DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
 
-from gatecal.digests import digest
+from gatecal.base.digests import digest
 from gatecal.store.artifacts import Store
 
 JOB = "recalibrate_gates"

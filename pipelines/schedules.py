@@ -9,16 +9,16 @@ from gatecal.assets.graph import AssetGraph
 from gatecal.assets.keys import gate_key
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 
-from gatecal.drift.summary import drift_inputs
 from gatecal.errors import GatecalError, InputError
-from gatecal.inspection import inspect_gate
-from gatecal.project import Project
-from gatecal.workspace import Workspace
+from gatecal.lifecycle.drift import drift_inputs
+from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 
 _HOURLY = "17 * * * *"
 
 
-def build_schedules(project: Project, graph: AssetGraph, job: Any) -> list[dg.ScheduleDefinition]:
+def build_schedules(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.ScheduleDefinition]:
     def recalibrate_all(_context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
         """Calibrates every gate on today's inputs."""
         for gate in project.gates:
@@ -27,7 +27,7 @@ def build_schedules(project: Project, graph: AssetGraph, job: Any) -> list[dg.Sc
 
     def check_drift(_context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Checks fresh gates whose pool, traffic or audit file has changed since their last drift checks."""
-        with Workspace(project, sparing=True) as workspace:
+        with Workspace(project, reuse_recent_answers=True) as workspace:
             due = [gate for gate in project.gates if _drift_is_due(workspace, gate)]
         for gate in due:
             tags = {**gate_tags([gate]), TRIGGER_TAG: "drift"}
@@ -49,7 +49,7 @@ def build_schedules(project: Project, graph: AssetGraph, job: Any) -> list[dg.Sc
     ]
 
 
-def check_schedule(project: Project) -> None:
+def check_schedule(project: ProjectFile) -> None:
     try:
         dg.ScheduleDefinition(cron_schedule=project.options.schedule, job_name=JOB)
     except dg.DagsterInvalidDefinitionError:

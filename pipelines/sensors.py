@@ -10,8 +10,8 @@ from gatecal.pipelines.runs import LAUNCH_TAG, REASONS_TAG, TRIGGER_TAG, gate_ta
 from gatecal.pipelines.watch import Watch
 
 from gatecal.errors import GatecalError
-from gatecal.project import Project
-from gatecal.workspace import Workspace
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 
 _SENSORS = {
     "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
@@ -26,7 +26,7 @@ _SENSORS = {
 }
 
 
-def build_sensors(project: Project, graph: AssetGraph, job: Any) -> list[dg.SensorDefinition]:
+def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.SensorDefinition]:
     def build(name: str, reasons: set[str], description: str) -> dg.SensorDefinition:
         @dg.sensor(
             name=name,
@@ -38,7 +38,7 @@ def build_sensors(project: Project, graph: AssetGraph, job: Any) -> list[dg.Sens
         def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
             try:
                 # The file is read again on each tick: these definitions may be older than it is.
-                with Workspace(Project.load(project.path), sparing=True) as workspace:
+                with Workspace(ProjectFile.load(project.path), reuse_recent_answers=True) as workspace:
                     watch = Watch(workspace, context.instance, json.loads(context.cursor or "{}"))
                     found = list(_tick(watch, graph, name, reasons))
             except GatecalError as error:

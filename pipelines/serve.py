@@ -20,7 +20,7 @@ from gatecal.pipelines.instance import dagster_home, open_instance
 from gatecal.pipelines.runs import working_runs
 
 from gatecal.errors import GatecalError, InputError
-from gatecal.project import Project
+from gatecal.project.file import ProjectFile
 from gatecal.store.artifacts import Store
 
 HOST = "127.0.0.1"
@@ -29,7 +29,7 @@ _RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{_LOCA
 _SECONDS_TO_STOP = 8
 
 
-def serve(project: Project, port: int, say: Callable[[str], None]) -> None:
+def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     """Run until SIGINT or SIGTERM."""
     store, stop = Store(project.store_path), threading.Event()
     loaded = project.path.read_bytes()
@@ -62,7 +62,7 @@ def _check_free(store: Store, port: int) -> None:
 
 
 @contextmanager
-def _processes(project: Project, home: Path, port: int) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
+def _processes(project: ProjectFile, home: Path, port: int) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
     environment = {**os.environ, "DAGSTER_HOME": str(home), "GATECAL_PROJECT": str(project.path)}
     # Dagster's services stop when this pipe closes, so they do not outlive a killed parent.
     lifeline, held_end = os.pipe()

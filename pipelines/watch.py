@@ -7,15 +7,15 @@ from typing import NamedTuple
 from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
 from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
-from gatecal.config import Model, SecondStage
-from gatecal.digests import Json, digest
+from gatecal.base.digests import Json, digest
 from gatecal.encoders.hub import model_files
-from gatecal.encoders.space import declare
+from gatecal.encoders.model import declare
 from gatecal.errors import DamagedError, GatecalError, InputError
-from gatecal.inspection import inputs_digest, inspect_gate, reasons_against
-from gatecal.promotion import Run, attempt_key, record_failure
+from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
+from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
+from gatecal.project.settings import Model, SecondStage
+from gatecal.project.workspace import Workspace
 from gatecal.store.files import signature
-from gatecal.workspace import Workspace
 
 ATTEMPTS = 4
 _SECONDS_TO_APPEAR = 30  # for a requested run to show in Dagster's database

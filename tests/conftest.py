@@ -9,9 +9,9 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import datasets
-from gatecal.config import DEFAULT_MODEL, Model
 from gatecal.encoders.loading import files_of
-from gatecal.encoders.space import declare, resolve
+from gatecal.encoders.model import declare, resolve
+from gatecal.project.settings import DEFAULT_MODEL, Model
 from gatecal.store.artifacts import Store
 from tests.helpers import (
     EXAMPLE,

@@ -19,9 +19,9 @@ from typer.testing import CliRunner
 
 from gatecal import Gate
 from gatecal.cli import app
-from gatecal.project import Project
-from gatecal.promotion import Run, build_record, offer
-from gatecal.workspace import Workspace
+from gatecal.lifecycle.promotion import Run, build_record, offer
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "gatecal" / "example"
@@ -101,7 +101,7 @@ class Folder:
         return cli(*arguments, "-p", self.file)
 
     def workspace(self):
-        return Workspace(Project.load(self.file))
+        return Workspace(ProjectFile.load(self.file))
 
     def calibrate(self, gate="g"):
         """What `run` does for one gate, without Dagster's seconds of bookkeeping."""

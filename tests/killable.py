@@ -16,7 +16,12 @@ from gatecal.stages import engine
 CHUNK = 16
 
 if __name__ == "__main__":
-    for module in ("great_expectations", "gatecal.pipelines.launch", "gatecal.stages.record", "gatecal.drift.checks"):
+    for module in (
+        "great_expectations",
+        "gatecal.pipelines.launch",
+        "gatecal.stages.record",
+        "gatecal.lifecycle.drift_checks",
+    ):
         importlib.import_module(module)
     engine.CHUNK_TEXTS, encode = CHUNK, OnnxEncoder.encode
 

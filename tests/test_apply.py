@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from gatecal.stages.scores import record_evidence
+from gatecal.stages.scores import record_rows
 from gatecal.store.artifacts import Store
 from tests.helpers import left_out, pool_rows, query_rows
 
@@ -21,11 +21,9 @@ def applied(project, gate, name, *options):
 @pytest.mark.parametrize(("gate", "name"), [("dedup", "pairs.csv"), ("router", "queries.csv")])
 def test_apply_gives_calibrations_own_scores_in_the_files_order(text_project, monkeypatch, gate, name):
     record = text_project.calibrate(gate)
-    monkeypatch.setattr("gatecal.tables.formats.BATCH_ROWS", 37)
+    monkeypatch.setattr("gatecal.sources.formats.BATCH_ROWS", 37)
     rows = applied(text_project, gate, name)
-    assert sorted(rows["score"]) == sorted(
-        record_evidence(Store(text_project.store), record).scores(record["statistic"])
-    )
+    assert sorted(rows["score"]) == sorted(record_rows(Store(text_project.store), record).scores(record["statistic"]))
     assert rows["label"].astype(int).tolist() == text_project.read(name)["label"].tolist()
     assert (rows["action"] == "accept").mean() == record["coverage"]
 
@@ -72,7 +70,7 @@ def test_bad_vectors_escalate_and_a_stale_gate_is_refused(pool_project):
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "jsonl"])
 def test_a_review_sheet_keeps_texts_as_text_and_reads_back_in(text_project, suffix):
-    from gatecal.tables.read import read_table
+    from gatecal.sources.read import read_table
 
     text_project.edit('data = "pairs.csv"', 'data = "pairs.csv"\ncolumns = { text_a = 1, text_b = 2 }').calibrate(
         "dedup"
@@ -152,6 +150,6 @@ def test_apply_keeps_no_more_than_a_batch_in_memory(pool_project, monkeypatch):
         return most
 
     pool_project.calibrate()
-    monkeypatch.setattr("gatecal.tables.formats.BATCH_ROWS", 500)
+    monkeypatch.setattr("gatecal.sources.formats.BATCH_ROWS", 500)
     peak(500)
     assert peak(5000) < 1.5 * peak(500)

@@ -6,7 +6,7 @@ import random
 
 import pandas as pd
 
-from gatecal.digests import render, seal
+from gatecal.base.digests import render, seal
 from gatecal.store.records import record_id
 from tests.helpers import pool_rows, query_rows
 

@@ -37,7 +37,7 @@ def test_a_cluster_gives_the_same_record_also_when_a_worker_dies(text_project, c
     client, workers = cluster
     expected = text_project.calibrate("router")["id"]
     monkeypatch.setattr("gatecal.stages.engine.CHUNK_TEXTS", 8)
-    monkeypatch.setattr("gatecal.pool.exact._BLOCK_ITEMS", 32)
+    monkeypatch.setattr("gatecal.search.exact._BLOCK_ITEMS", 32)
     text_project.add(f'[project]\ndask = "{client.scheduler.address}"')
 
     def executed():

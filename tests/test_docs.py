@@ -8,9 +8,9 @@ import tomllib
 import pytest
 from typer.main import get_command
 
-from gatecal import config
 from gatecal.cli import app
-from gatecal.project import Project
+from gatecal.project import settings as config
+from gatecal.project.file import ProjectFile
 from tests.helpers import ROOT, cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -58,7 +58,7 @@ def test_the_tutorial(tmp_path, monkeypatch, public_data):
 @pytest.mark.parametrize("page", PAGES)
 def test_project_files_parse_and_links_lead_somewhere(page):
     for block in blocks(page, "toml"):
-        Project.parse(
+        ProjectFile.parse(
             {"gates": {"g": {"kind": "scores", "data": "s.csv"}}} | tomllib.loads(block), ROOT / "gatecal.toml"
         )
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):

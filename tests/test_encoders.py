@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gatecal.config import DEFAULT_MODEL, Model, SecondStage
 from gatecal.encoders.endpoint import requests_of
 from gatecal.encoders.loading import files_of, load_encoder
+from gatecal.encoders.model import declare, resolve
 from gatecal.encoders.onnx import OnnxEncoder
-from gatecal.encoders.space import declare, resolve
 from gatecal.errors import InputError
+from gatecal.project.settings import DEFAULT_MODEL, Model, SecondStage
 from gatecal.store.artifacts import Store
 from tests.helpers import json_server, pool_rows, require_torch
 
@@ -158,8 +158,8 @@ def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(
 
 
 def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, endpoint, model_folder):
-    from gatecal.inspection import inspect_gate
-    from gatecal.workspace import Workspace
+    from gatecal.lifecycle.inspection import inspect_gate
+    from gatecal.project.workspace import Workspace
 
     first, original = served_project(text_project, endpoint).calibrate("dedup"), endpoint.encoder
     endpoint.encoder = SimpleNamespace(
@@ -167,7 +167,7 @@ def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, end
     )
     assert text_project.status("dedup")["state"] == "fresh"
     endpoint.encoder, asked = OnnxEncoder(Model(name="m", pooling="cls"), model_folder), len(endpoint.requests)
-    inspect_gate(Workspace(text_project.workspace().project, sparing=True), "dedup")
+    inspect_gate(Workspace(text_project.workspace().project, reuse_recent_answers=True), "dedup")
     assert len(endpoint.requests) == asked  # a sensor does not probe on every tick
     assert text_project.status("dedup")["reasons"] == ["model"]
     assert text_project.cli("run", "dedup", "--json").json["embedded"] == 200

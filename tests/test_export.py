@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gatecal import Gate
-from gatecal.tools.stores import STORES
+from gatecal.adapters.stores import STORES
 from tests.helpers import EXAMPLE, Folder, pool_rows
 
 pytestmark = pytest.mark.xdist_group("export")
@@ -30,7 +30,7 @@ def banking(tmp_path_factory, public_data):
     project.calibrate("router")
     with project.workspace() as workspace:
         items, vectors = (
-            workspace.engine.embed_all(workspace.gate_space("router"), rows["text"].str.strip().tolist()).vectors
+            workspace.engine.embed_all(workspace.gate_model("router"), rows["text"].str.strip().tolist()).vectors
             for rows in (pool, queries)
         )
     accepted = Gate.open(project.file, "router").decide_many((vectors @ items.T).max(axis=1)) == "accept"

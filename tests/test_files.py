@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gatecal.config import Limits, Source
 from gatecal.errors import InputError
-from gatecal.tables.cells import clean
-from gatecal.tables.read import read_table
-from gatecal.tables.rules import validate
-from gatecal.tables.spec import TableSpec, roles_for
+from gatecal.project.settings import Limits, Source
+from gatecal.sources.cells import clean
+from gatecal.sources.read import read_table
+from gatecal.sources.rules import validate
+from gatecal.sources.spec import TableSpec, roles_for
 
 HEADER = ["text_a", "text_b", "label"]
 ROWS = [["NA", "null", 1], ["None", "007", 0], ['say "hi", then; go', "two\nlines", 1], ["café", "1.50", 0]]

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from gatecal.calibration.certify import certify
-from gatecal.calibration.evidence import Evidence
 from gatecal.calibration.plan import final_plan
-from gatecal.config import Settings, Target
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.project.settings import Settings, Target
 from gatecal.stats import binomial
 from gatecal.stats.cuts import Goal, Sample, fit_band
 from gatecal.stats.error_rate import negative_weight
@@ -53,7 +53,7 @@ def population(statistics, second_shift=None, separation=2.0):
     if second_shift is not None:
         columns["second_score"] = second_shift * label + random.normal(size=size)
     rows = pd.DataFrame({**columns, "label": label, "wrong_answer": wrong, "design": random.random(size) < 1 / 3})
-    return Evidence(rows, {"statistics": statistics})
+    return ScoredRows(rows, {"statistics": statistics})
 
 
 def served(traffic, settings, rows, trials):
@@ -112,7 +112,7 @@ def test_the_error_bound_holds_at_the_chosen_cut_and_the_real_mix(goal, rows, la
         is_positive = random.random(rows) < labelled
         scores = random.normal(size=rows) + shift * (is_positive | (random.random(rows) < lures))
         flags = {"label": is_positive, "wrong_answer": is_positive & (random.random(rows) < wrong)}
-        evidence = Evidence(pd.DataFrame({"score": scores, **flags}), {"statistics": [None]})
+        evidence = ScoredRows(pd.DataFrame({"score": scores, **flags}), {"statistics": [None]})
         weight = negative_weight(is_positive.sum(), (~is_positive).sum(), real if real != labelled else None)
         plan = replace(
             final_plan(evidence, Settings(kind="scores", metric=None)), goal=goal._replace(negative_weight=weight)
@@ -133,7 +133,7 @@ def test_slices_with_cuts_of_their_own_keep_the_target_together(sizes):
         part, is_positive = random.choice(len(sizes), 2 * sum(sizes), p=shares), random.random(2 * sum(sizes)) < 0.5
         scores = random.normal(size=len(part)) + offsets[part] + 2 * is_positive
         rows = pd.DataFrame({"score": scores, "label": is_positive, "slice": part.astype(str)})
-        evidence = Evidence(rows, {"statistics": [None]})
+        evidence = ScoredRows(rows, {"statistics": [None]})
         certificate = certify(evidence, final_plan(evidence, Settings(kind="scores", metric=None)), per_slice=True)
         low, high = np.transpose([certificate.policy.cuts_for(str(i))[:2] for i in range(len(sizes))])
         rates = shares @ stats.norm.sf(high - offsets), shares @ stats.norm.cdf(low - offsets - 2)

@@ -85,7 +85,7 @@ def test_decisions_are_replaced_unless_someone_has_labelled_them(project):
 
 def test_labels_that_are_saved_while_the_command_runs_are_kept(project):
     from gatecal.errors import InputError
-    from gatecal.outputs import claim
+    from gatecal.project.outputs import claim
 
     (output,) = claim([project.path / "todo.csv"], None)
     with pytest.raises(InputError, match="holds labels"), output.replacing() as temporary:

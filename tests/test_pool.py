@@ -7,10 +7,10 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from gatecal import Gate
-from gatecal.pool import exact, shells
-from gatecal.pool.neighbours import Hiding
-from gatecal.pool.vectors import Vectors
-from gatecal.stages.scores import record_evidence
+from gatecal.search import exact, fractions
+from gatecal.search.neighbours import ExcludedItems
+from gatecal.search.vectors import Vectors
+from gatecal.stages.scores import record_rows
 from gatecal.stats.attention import Neighbourhood, statistic
 from gatecal.stats.names import STATISTICS
 from gatecal.stats.similarity import closeness
@@ -50,7 +50,7 @@ def test_each_statistic_in_calibration_apply_drift_report_and_the_runtime(pool_p
     pool_project.add(f'statistic = "{name}"\nbeta = 12').write("pool.parquet", pool)
     record, items, answers = pool_project.calibrate(), units(pool), pool["answer"].to_numpy()
     expected = [by_definition(name, query, items, answers, 12) for query in units(queries)]
-    assert np.sort(record_evidence(Store(pool_project.store), record).scores(name)) == pytest.approx(
+    assert np.sort(record_rows(Store(pool_project.store), record).scores(name)) == pytest.approx(
         np.sort(expected), abs=1e-9
     )
     if pool_size == 7 or record["verdict"] == "uninformative":
@@ -101,9 +101,9 @@ def test_exact_search_is_the_same_in_blocks_after_changes_and_with_ties(tmp_path
     matrix = random.permutation(matrix)
     hashes, queries = np.sort(random.integers(2**64, size=600, dtype=np.uint64)), matrix[:80] + np.float32(0.01)
     for rows in (np.arange(0, 600, 2), np.arange(600), np.flatnonzero(random.random(600) < 0.8)):
-        hiding = Hiding(np.arange(80), rows)
-        search = exact.ExactSearch(Vectors(matrix, rows), queries, metric, hiding)
-        found = shells.search_fractions(search, 5, hashes[rows], shells.shell_of(hashes[rows], 0), tmp_path)[-1]
+        excluded = ExcludedItems(np.arange(80), rows)
+        search = exact.ExactSearch(Vectors(matrix, rows), queries, metric, excluded)
+        found = fractions.search_fractions(search, 5, hashes[rows], fractions.shell_of(hashes[rows], 0), tmp_path)[-1]
         every = np.array(
             [
                 [-np.inf if i == j else closeness(query, matrix[j], metric) for j in rows]

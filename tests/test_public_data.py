@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gatecal.decision import Policy
-from gatecal.stages.scores import record_evidence, rows_behind
+from gatecal.record.policy import Policy
+from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stats.shift import traffic_shifts
 from tests.helpers import Folder, require_torch
 
@@ -120,7 +120,7 @@ def test_banking_traffic_and_labels_trip_a_clinc_gate(project, public_data):
 def test_unchanged_traffic_rarely_warns(project, size):
     record, random = project.calibrate("clinc"), np.random.default_rng(size)
     with project.workspace() as workspace:
-        evidence = record_evidence(workspace.store, record)
+        evidence = record_rows(workspace.store, record)
         texts = rows_behind(workspace.recipe("clinc"), evidence)["text"]
     accepted, rejected = evidence.decisions(Policy.of(record), "top1")
     signals = {

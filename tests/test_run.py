@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from gatecal.pipelines import build_definitions
 
-from gatecal.calibration.schema import json_schema
+from gatecal.record.schema import json_schema
 from tests.helpers import ROOT, SCORES_GATE, Folder, cli, left_out, score_rows
 
 SCHEMA = json.loads((ROOT / "docs" / "record.schema.json").read_text())

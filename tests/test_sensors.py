@@ -68,7 +68,7 @@ def test_a_file_that_keeps_changing_is_left_alone(daemon, pool_project):
 
 def test_a_quiet_tick_reads_no_file(daemon, monkeypatch):
     daemon.settle()
-    monkeypatch.setattr("gatecal.tables.read.read_table", lambda *_: pytest.fail("a table was read"))
+    monkeypatch.setattr("gatecal.sources.read.read_table", lambda *_: pytest.fail("a table was read"))
     monkeypatch.setattr("gatecal.stages.snapshots.load_rows", lambda *_: pytest.fail("a snapshot was read"))
     assert daemon.tick() == [] and "fresh" in daemon.skips
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gatecal import probes
+from gatecal.base.versions import VERSIONS
+from gatecal.record import probes
 from gatecal.store.artifacts import Store
-from gatecal.versions import VERSIONS
 from tests.helpers import Folder
 
 KNOWN = Path(__file__).with_name("stage_results.json")

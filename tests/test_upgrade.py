@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 
 from gatecal import Gate
-from gatecal.calibration.schema import json_schema
-from gatecal.digests import render, seal
+from gatecal.base.digests import render, seal
+from gatecal.record.schema import json_schema
 from gatecal.store.records import record_id
 from tests.helpers import Folder
 

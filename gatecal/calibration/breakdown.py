@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from gatecal.base.digests import Json
 from gatecal.calibration.certify import certify
-from gatecal.calibration.evidence import Evidence, score_column
 from gatecal.calibration.plan import Plan
 from gatecal.calibration.rates import cut_and_rate_fields, separation_fields
-from gatecal.config import Settings
-from gatecal.decision import Policy
-from gatecal.digests import Json
+from gatecal.calibration.scored_rows import ScoredRows, score_column
+from gatecal.project.settings import Settings
+from gatecal.record.policy import Policy
 from gatecal.stats import binomial
 from gatecal.stats.outcome import RATES
 from gatecal.stats.separation import Separation
@@ -16,7 +16,7 @@ from gatecal.stats.separation import Separation
 _FALSE_ALARMS = 0.05  # over all slices and rates together
 
 
-def slices(evidence: Evidence, plan: Plan, policy: Policy, settings: Settings) -> Json:
+def slices(evidence: ScoredRows, plan: Plan, policy: Policy, settings: Settings) -> Json:
     groups, found = evidence.groups("slice"), {}
     targets = {name: rate for name in RATES if (rate := getattr(settings.target, name))}
     for name, rows in groups.items():
@@ -35,7 +35,7 @@ def slices(evidence: Evidence, plan: Plan, policy: Policy, settings: Settings) -
     return {"slices": found, "threshold_spread": max(thresholds) - min(thresholds) if thresholds else None}
 
 
-def _own_figures(rows: Evidence, plan: Plan) -> Json:
+def _own_figures(rows: ScoredRows, plan: Plan) -> Json:
     classes = plan.classes(rows)
     if not classes.has_both:
         return {}
@@ -47,7 +47,7 @@ def _own_figures(rows: Evidence, plan: Plan) -> Json:
     }
 
 
-def negative_types(evidence: Evidence, plan: Plan, policy: Policy) -> Json:
+def negative_types(evidence: ScoredRows, plan: Plan, policy: Policy) -> Json:
     found = {}
     for name, rows in evidence.where(~evidence.is_positive).groups("negative_type").items():
         outcome = rows.outcome(policy, plan.statistic)
@@ -60,7 +60,7 @@ def negative_types(evidence: Evidence, plan: Plan, policy: Policy) -> Json:
     return found
 
 
-def negatives_hardness(evidence: Evidence, plan: Plan) -> Json | None:
+def negatives_hardness(evidence: ScoredRows, plan: Plan) -> Json | None:
     """How often a labelled negative scores better than a randomly re-paired text: 0.5 is no harder at all."""
     if "re_paired" not in evidence.rows:
         return None
@@ -69,7 +69,7 @@ def negatives_hardness(evidence: Evidence, plan: Plan) -> Json | None:
     return {"auc": auc.value, "auc_interval": [auc.low, auc.high]}
 
 
-def load_curve(evidence: Evidence, plan: Plan, policy: Policy) -> list[Json]:
+def load_curve(evidence: ScoredRows, plan: Plan, policy: Policy) -> list[Json]:
     """What the first stage's accept cut would let through at smaller sizes of the pool."""
     sizes, points = evidence.meta.get("pool_sizes", []), []
     for size in sizes:
@@ -77,7 +77,7 @@ def load_curve(evidence: Evidence, plan: Plan, policy: Policy) -> list[Json]:
         classes = evidence.classes(plan.statistic, plan.lower_is_better, at)
         smaller = evidence.rows.drop(columns="second_score", errors="ignore")
         smaller[score_column(plan.statistic)] = evidence.scores(plan.statistic, at)
-        accepted, _ = Evidence(smaller, evidence.meta).decisions(policy, plan.statistic)
+        accepted, _ = ScoredRows(smaller, evidence.meta).decisions(policy, plan.statistic)
         if classes.has_both:
             far = float(np.mean(accepted[~evidence.is_positive]))
             points.append({"pool_size": size, "far": far, "auc": classes.auc().value})

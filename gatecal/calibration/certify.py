@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatecal.arrays import Mask
-from gatecal.calibration.evidence import Evidence
+from gatecal.base.arrays import Mask
 from gatecal.calibration.plan import Plan
-from gatecal.decision import Cuts, Policy
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.record.policy import Cuts, Policy
 from gatecal.stats import binomial
 from gatecal.stats.outcome import Outcome, meets
 
@@ -20,7 +20,7 @@ class Certificate(NamedTuple):
     parts: int = 1  # how many sets of cuts were fitted, each for rows of its own
 
 
-def certify(evidence: Evidence, plan: Plan, per_slice: bool = False) -> Certificate:
+def certify(evidence: ScoredRows, plan: Plan, per_slice: bool = False) -> Certificate:
     cuts, least_error_bound = plan.fit(evidence)
     own = _slices_own_cuts(evidence, plan) if per_slice else {}
     parts = max(len(own), 1)
@@ -33,16 +33,16 @@ def certify(evidence: Evidence, plan: Plan, per_slice: bool = False) -> Certific
     return Certificate(policy, outcome, bounds, meets(bounds, plan.goal), parts)
 
 
-def needs_guards(evidence: Evidence, plan: Plan, certificate: Certificate) -> bool:
+def needs_guards(evidence: ScoredRows, plan: Plan, certificate: Certificate) -> bool:
     """Whether a target is met only because truncated and unreadable rows are held back."""
     flags = [name for name in ("truncated", "second_truncated", "unreadable") if evidence.mask(name).any()]
     if not (flags and certificate.meets_goal):
         return False
-    unguarded = Evidence(evidence.rows.drop(columns=flags), evidence.meta).outcome(certificate.policy, plan.statistic)
+    unguarded = ScoredRows(evidence.rows.drop(columns=flags), evidence.meta).outcome(certificate.policy, plan.statistic)
     return not meets(unguarded.bounds(plan.goal, parts=certificate.parts), plan.goal)
 
 
-def _slices_own_cuts(evidence: Evidence, plan: Plan) -> dict[str, Cuts]:
+def _slices_own_cuts(evidence: ScoredRows, plan: Plan) -> dict[str, Cuts]:
     """The cuts of each slice that has rows enough to certify them."""
     goal, found = plan.goal, {}
     for name, rows in evidence.groups("slice").items():
@@ -56,7 +56,7 @@ def _slices_own_cuts(evidence: Evidence, plan: Plan) -> dict[str, Cuts]:
     return found
 
 
-def _cuts_of_the_others(evidence: Evidence, others: Mask, plan: Plan) -> Cuts:
+def _cuts_of_the_others(evidence: ScoredRows, others: Mask, plan: Plan) -> Cuts:
     """Where these rows lack a class, all rows of that class stand in."""
     classes, positive = plan.classes(evidence.where(others)), evidence.is_positive
     stand_ins = (positive & (len(classes.positives) == 0)) | (~positive & (len(classes.negatives) == 0))

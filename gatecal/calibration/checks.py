@@ -1,11 +1,11 @@
 """What must hold, and what should, before a record is served."""
 
+from gatecal.base.digests import Json
 from gatecal.calibration.promise import LEAST_EFFECTIVE_SHARE
 from gatecal.calibration.wording import counts_wrong_answers, labels_short
-from gatecal.digests import Json
 from gatecal.errors import Check
+from gatecal.sources.places import name_places
 from gatecal.stats.names import USES_BETA
-from gatecal.tables.places import name_places
 
 ROW_CHECKS = {"conflicting": "labels_agree", "in_pool": "held_out"}
 

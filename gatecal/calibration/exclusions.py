@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gatecal.arrays import Ints, Mask, seeded
-from gatecal.calibration.evidence import DESIGN_SHARE
-from gatecal.config import Settings
-from gatecal.digests import Json
-from gatecal.pool.neighbours import Hiding
-from gatecal.tables.sheets import CLOSEST, MINED, RANDOM
-from gatecal.tables.spec import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
+from gatecal.base.arrays import Ints, Mask, seeded
+from gatecal.base.digests import Json
+from gatecal.calibration.scored_rows import DESIGN_SHARE
+from gatecal.project.settings import Settings
+from gatecal.search.neighbours import ExcludedItems
+from gatecal.sources.sheets import CLOSEST, MINED, RANDOM
+from gatecal.sources.spec import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
 
 KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP = range(7)
 REASON_NAMES = {
@@ -32,7 +32,7 @@ class Selection(NamedTuple):
     rechecked: Mask
 
 
-def find_in_pool(queries: Any, items: Any) -> Hiding:
+def find_in_pool(queries: Any, items: Any) -> ExcludedItems:
     """Group each query with the items that are the same text, letter case and spacing aside, or the same vector."""
     if "text" in queries and "text" in items:
         query_keys, item_keys = (
@@ -42,10 +42,10 @@ def find_in_pool(queries: Any, items: Any) -> Hiding:
         query_keys, item_keys = queries["vector"], items["vector"]
     distinct = pd.Index(query_keys).unique().drop("", errors="ignore")
     query_groups, item_groups = distinct.get_indexer(query_keys), distinct.get_indexer(item_keys)
-    return Hiding(np.where(np.isin(query_groups, item_groups), query_groups, -1), item_groups)
+    return ExcludedItems(np.where(np.isin(query_groups, item_groups), query_groups, -1), item_groups)
 
 
-def select(rows: Any, settings: Settings, in_pool: Hiding | None = None) -> Selection:
+def select(rows: Any, settings: Settings, in_pool: ExcludedItems | None = None) -> Selection:
     """Leave out what is no independent draw from the population that the gate is certified on."""
     reasons, none = np.full(len(rows), KEPT, dtype=np.int8), np.zeros(len(rows), dtype=bool)
     if "label" not in rows:  # traffic, which may recur

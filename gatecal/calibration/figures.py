@@ -2,28 +2,28 @@
 
 import numpy as np
 
-from gatecal.arrays import Floats
+from gatecal.base.arrays import Floats
+from gatecal.base.digests import Json
+from gatecal.base.versions import VERSIONS
 from gatecal.calibration.breakdown import load_curve, negative_types, negatives_hardness, slices
 from gatecal.calibration.certify import Certificate, certify, needs_guards
-from gatecal.calibration.evidence import Evidence, score_column
 from gatecal.calibration.plan import Plan, final_plan, prevalence_of
 from gatecal.calibration.rates import cut_and_rate_fields, separation_fields
+from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.calibration.shortfall import labels_needed
-from gatecal.config import Settings
-from gatecal.decision import Cuts, Policy
-from gatecal.digests import Json
 from gatecal.errors import FindingError
+from gatecal.project.settings import Settings
+from gatecal.record.policy import Cuts, Policy
 from gatecal.stats.floor import permuted_auc
 from gatecal.stats.outcome import Outcome
 from gatecal.stats.rounding import decimals_for
 from gatecal.stats.separation import Separation
-from gatecal.versions import VERSIONS
 
 _HISTOGRAM_BINS = 48
 _ROC_POINTS = 40
 
 
-def calibrate(everything: Evidence, settings: Settings) -> Json:
+def calibrate(everything: ScoredRows, settings: Settings) -> Json:
     plan, design = final_plan(everything, settings), everything.mask("design")
     evidence = everything.where(~design) if plan.is_split else everything
     classes = plan.classes(evidence)
@@ -80,7 +80,7 @@ def _distributions(classes: Separation, outcome: Outcome, lower_is_better: bool)
     }
 
 
-def _no_rows_left(lacking: str, everything: Evidence, settings: Settings) -> FindingError:
+def _no_rows_left(lacking: str, everything: ScoredRows, settings: Settings) -> FindingError:
     if settings.certify_on:
         cause = f"only {' and '.join(settings.certify_on)} rows count. Label more of those, or remove `certify_on`."
     elif everything.meta["excluded"].get("not_random"):
@@ -96,7 +96,7 @@ def _no_rows_left(lacking: str, everything: Evidence, settings: Settings) -> Fin
     return FindingError(f"No {lacking} row is left to calibrate on: {cause}")
 
 
-def _operating_point(evidence: Evidence, plan: Plan, certificate: Certificate, settings: Settings) -> Json:
+def _operating_point(evidence: ScoredRows, plan: Plan, certificate: Certificate, settings: Settings) -> Json:
     outcome = certificate.outcome
     rejected_negatives = outcome.rejected - outcome.false_rejects
     accepted_positives = outcome.accepted - outcome.false_accepts
@@ -111,14 +111,14 @@ def _operating_point(evidence: Evidence, plan: Plan, certificate: Certificate, s
     }
 
 
-def _first_stage_outcome(evidence: Evidence, plan: Plan, certificate: Certificate) -> Outcome:
+def _first_stage_outcome(evidence: ScoredRows, plan: Plan, certificate: Certificate) -> Outcome:
     if evidence.second_scores is None:
         return certificate.outcome
-    unasked = Evidence(evidence.rows.drop(columns="second_score"), evidence.meta)
+    unasked = ScoredRows(evidence.rows.drop(columns="second_score"), evidence.meta)
     return unasked.outcome(certificate.policy, plan.statistic)
 
 
-def _decimals(everything: Evidence, plan: Plan, cuts: Cuts, by_slice: Json) -> int | None:
+def _decimals(everything: ScoredRows, plan: Plan, cuts: Cuts, by_slice: Json) -> int | None:
     """How many it takes for every cut that is printed to decide each labelled row as the exact one does."""
     own = [entry[cut] for entry in by_slice.values() for cut in ("t_low", "t_high") if cut in entry]
     scales = [([*cuts.numbers, *own], everything.every_score(score_column(plan.statistic)))]
@@ -127,7 +127,7 @@ def _decimals(everything: Evidence, plan: Plan, cuts: Cuts, by_slice: Json) -> i
     return decimals_for(*scales)
 
 
-def _top1_accuracy(evidence: Evidence, policy: Policy, plan: Plan) -> float | None:
+def _top1_accuracy(evidence: ScoredRows, policy: Policy, plan: Plan) -> float | None:
     """Among the accepted positives whose answer is known, the share whose nearest item has it."""
     if "has_answer" not in evidence.rows:
         return None
@@ -136,7 +136,7 @@ def _top1_accuracy(evidence: Evidence, policy: Policy, plan: Plan) -> float | No
     return float(1 - evidence.mask("wrong_answer")[judged].mean()) if judged.any() else None
 
 
-def _tallies(evidence: Evidence, plan: Plan, settings: Settings) -> Json:
+def _tallies(evidence: ScoredRows, plan: Plan, settings: Settings) -> Json:
     scores = evidence.scores(plan.statistic)
     flags = {
         "truncated": evidence.mask("truncated"),
@@ -151,7 +151,7 @@ def _tallies(evidence: Evidence, plan: Plan, settings: Settings) -> Json:
     }
 
 
-def _floor(evidence: Evidence, plan: Plan, seed: int) -> Json:
+def _floor(evidence: ScoredRows, plan: Plan, seed: int) -> Json:
     scores = evidence.scores(plan.statistic)
     scored = ~np.isnan(scores)
     mean, high = permuted_auc(scores[scored], evidence.is_positive[scored], seed)
@@ -159,7 +159,7 @@ def _floor(evidence: Evidence, plan: Plan, seed: int) -> Json:
     return {"auc": mean, "auc_high": high, "random_directions": directions}
 
 
-def _second_stage(evidence: Evidence, plan: Plan, outcome: Outcome) -> Json:
+def _second_stage(evidence: ScoredRows, plan: Plan, outcome: Outcome) -> Json:
     return {
         "used": plan.band is not None,
         "share_sent": float(plan.sends(evidence).mean()),

@@ -1,7 +1,7 @@
 """What a record promises, in words that claim no more than was certified."""
 
+from gatecal.base.digests import Json
 from gatecal.calibration.wording import counts_wrong_answers, listed, percent, share
-from gatecal.digests import Json
 
 LEAST_EFFECTIVE_SHARE = 2 / 3
 

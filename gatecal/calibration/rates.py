@@ -1,7 +1,7 @@
 """The groups of fields that a record and each of its slices share."""
 
+from gatecal.base.digests import Json
 from gatecal.calibration.certify import Certificate
-from gatecal.digests import Json
 from gatecal.stats.separation import Separation
 
 

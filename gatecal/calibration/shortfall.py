@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
+from gatecal.base.digests import Json
 from gatecal.calibration.certify import Certificate
-from gatecal.calibration.evidence import Evidence
 from gatecal.calibration.plan import Plan
-from gatecal.digests import Json
+from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import sample_rate
 
 
-def labels_needed(evidence: Evidence, plan: Plan, certificate: Certificate) -> Json:
+def labels_needed(evidence: ScoredRows, plan: Plan, certificate: Certificate) -> Json:
     """The least suffices if no further row is an error. The advised number would nine times in ten certify a cut
     whose true rate is half its target. It is None where no cut comes near an error target."""
     goal, outcome, needed = plan.goal, certificate.outcome, Json()
@@ -33,7 +33,7 @@ def labels_needed(evidence: Evidence, plan: Plan, certificate: Certificate) -> J
     return needed
 
 
-def _growth_for_error(evidence: Evidence, plan: Plan, target: float) -> tuple[float, float | None]:
+def _growth_for_error(evidence: ScoredRows, plan: Plan, target: float) -> tuple[float, float | None]:
     """By what share the sample must grow, judged from the most top rows whose error rate is half the target."""
     rows, goal = plan.rows(evidence), plan.goal
     order = np.argsort(-rows.scores, kind="stable")

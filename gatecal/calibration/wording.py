@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from gatecal.decision import printed_cut
-from gatecal.digests import Json
+from gatecal.base.digests import Json
+from gatecal.record.policy import printed_cut
+from gatecal.sources.places import name_places
 from gatecal.stats.names import USES_BETA
-from gatecal.tables.places import name_places
 
 RATE_NAMES = {"far": "FAR", "frr": "FRR", "error": "error rate"}
 

@@ -2,10 +2,10 @@
 
 import gc
 
-from gatecal.cli import auditing, calibrating, improving, using, watching
+from gatecal.cli import calibrating, improving, tracing, using, watching
 from gatecal.cli.app import app
 
-__all__ = ["app", "auditing", "calibrating", "improving", "main", "using", "watching"]
+__all__ = ["app", "calibrating", "improving", "main", "tracing", "using", "watching"]
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ from gatecal.errors import GatecalError
 from gatecal.store.layout import PROJECT_FILE
 
 if TYPE_CHECKING:
-    from gatecal.project import Project
-    from gatecal.workspace import Workspace
+    from gatecal.project.file import ProjectFile
+    from gatecal.project.workspace import Workspace
 
 app = typer.Typer(
     help="Similarity thresholds from labelled data, with guaranteed error rates.",
@@ -96,18 +96,18 @@ def _project_file(given: Path | None = None) -> Path | str:
 
 
 def open_workspace(project: Path | None) -> "Workspace":
-    from gatecal.project import Project
-    from gatecal.workspace import Workspace
+    from gatecal.project.file import ProjectFile
+    from gatecal.project.workspace import Workspace
 
-    return Workspace(Project.load(_project_file(project)))
+    return Workspace(ProjectFile.load(_project_file(project)))
 
 
-def nearby_project() -> "Project | None":
+def nearby_project() -> "ProjectFile | None":
     """The project that other commands would use here, if there is one. Its files need guarding all the same."""
-    from gatecal.project import Project
+    from gatecal.project.file import ProjectFile
 
     try:
-        return Project.load(_project_file())
+        return ProjectFile.load(_project_file())
     except GatecalError:
         return None
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gatecal.base.digests import Json, seal
 from gatecal.cli import terminal
 from gatecal.cli.app import (
     AsJson,
@@ -22,7 +23,6 @@ from gatecal.cli.app import (
     print_json,
 )
 from gatecal.cli.options import Columns, assignments, split
-from gatecal.digests import Json, seal
 from gatecal.errors import InputError
 from gatecal.store.layout import PROJECT_FILE
 
@@ -110,10 +110,10 @@ def calibrate(
     as_json: AsJson = False,
 ) -> int:
     """Calibrate on one file, with no project."""
-    from gatecal.config import Source
-    from gatecal.outputs import claim
-    from gatecal.quick import calibrated, grade
-    from gatecal.tables.spec import TableSpec
+    from gatecal.api.one_file import calibrated, grade
+    from gatecal.project.outputs import claim
+    from gatecal.project.settings import Source
+    from gatecal.sources.spec import TableSpec
 
     if current is not None and not math.isfinite(current):
         raise InputError("--current must be a finite number, such as 0.8.")

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, open_workspace, print_json
 from gatecal.cli.options import split
-from gatecal.decision import printed_cut
-from gatecal.digests import Json
+from gatecal.record.policy import printed_cut
 
 
 @command
@@ -26,7 +26,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set statistics or models side by side at the gate's target. Nothing is promoted."""
-    from gatecal.tools.compare import compare
+    from gatecal.api.compare import compare
 
     with open_workspace(project) as workspace:
         target = workspace.project.gate(gate).target
@@ -71,9 +71,9 @@ def mine(
 ) -> None:
     """Propose rows to label: near neighbours for a pair gate, a random draw from traffic for a pool gate."""
     from gatecal.errors import InputError
-    from gatecal.outputs import claim
-    from gatecal.tables.sheets import check_format, write_table
-    from gatecal.tools.mine import mine
+    from gatecal.labelling.mine import mine
+    from gatecal.project.outputs import claim
+    from gatecal.sources.sheets import check_format, write_table
 
     check_format(output)
     if output.exists():  # even an empty sheet: someone may have it open

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gatecal.digests import Json
+from gatecal.base.digests import Json
 from gatecal.errors import InputError
 
 Columns = Annotated[list[str] | None, typer.Option(metavar="ROLE=NAME,...", help="A name, or a position from 1.")]

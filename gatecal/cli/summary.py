@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
+from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.promise import promise
 from gatecal.cli.terminal import paragraph, say, table
-from gatecal.digests import Json
 from gatecal.report.histogram import bins
 
 _HEIGHT = 6

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from gatecal.base.digests import Json, render
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, find_record, open_workspace, print_json
 from gatecal.cli.options import Columns, assignments
-from gatecal.digests import Json, render
 from gatecal.errors import StaleGateError
 
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Go on although the model or the pool has changed.")]
@@ -32,9 +32,9 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Score and decide new rows."""
-    from gatecal.outputs import claim
-    from gatecal.tools.apply import apply
-    from gatecal.tools.scorer import Scorer, staleness_warning
+    from gatecal.api.apply import apply
+    from gatecal.api.scorer import Scorer, staleness_warning
+    from gatecal.project.outputs import claim
 
     with open_workspace(project) as workspace:
         record = find_record(workspace, gate)
@@ -69,8 +69,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say what a score, a query or a pair means for a gate."""
-    from gatecal.tools.explain import explain_score, explain_texts
-    from gatecal.tools.scorer import Scorer, staleness_warning
+    from gatecal.api.explain import explain_score, explain_texts
+    from gatecal.api.scorer import Scorer, staleness_warning
 
     with open_workspace(project) as workspace:
         record, score = find_record(workspace, gate), None if text else _number(values)
@@ -125,8 +125,8 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Print the threshold in a vector store's own units."""
-    from gatecal.inspection import reasons_against
-    from gatecal.tools.export import export
+    from gatecal.adapters.export import export
+    from gatecal.lifecycle.inspection import reasons_against
 
     with open_workspace(project) as workspace:
         record = find_record(workspace, gate)

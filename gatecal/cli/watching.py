@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, GateNames, ProjectPath, command, find_record, open_workspace, print_json
-from gatecal.digests import Json
 from gatecal.errors import Check
 
 _STATE_COLOURS = {"fresh": "green", "stale": "red", "missing": "yellow"}
@@ -15,7 +15,7 @@ _STATE_COLOURS = {"fresh": "green", "stale": "red", "missing": "yellow"}
 @command
 def status(gates: GateNames = None, project: ProjectPath = None, as_json: AsJson = False) -> int:
     """Say whether each record still matches the live system, and keeps its promise."""
-    from gatecal.status import gate_status
+    from gatecal.lifecycle.status import gate_status
 
     with open_workspace(project) as workspace:
         reports, statuses = zip(
@@ -76,7 +76,7 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Make a stored record current: a candidate, or an older one to roll back."""
-    from gatecal import promotion
+    from gatecal.lifecycle import promotion
 
     with open_workspace(project) as workspace:
         found = find_record(workspace, gate, record)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from gatecal.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Mask
 
 
 class Encoded(NamedTuple):

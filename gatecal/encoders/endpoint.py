@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gatecal import probes
-from gatecal.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Mask
 from gatecal.encoders.base import Encoded
-from gatecal.encoders.space import Space
+from gatecal.encoders.model import EmbeddingModel
 from gatecal.errors import InputError, needs_extra
+from gatecal.record import probes
 from gatecal.stats.similarity import unit
 
 # The API allows 2,048 inputs and 300,000 tokens in a request. No token is shorter than a byte.
@@ -29,7 +29,7 @@ def requests_of(texts: Sequence[str]) -> Iterator[slice]:
 
 
 class EndpointEncoder:
-    def __init__(self, space: Space, retries: int = 6) -> None:
+    def __init__(self, space: EmbeddingModel, retries: int = 6) -> None:
         with needs_extra("openai"):
             import openai
 

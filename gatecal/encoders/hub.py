@@ -8,8 +8,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from gatecal.config import Model
 from gatecal.errors import InputError
+from gatecal.project.settings import Model
 
 # Weights, settings and vocabularies only: code is never fetched.
 PATTERNS = {

@@ -4,15 +4,15 @@ from pathlib import Path
 
 from gatecal.encoders import hub
 from gatecal.encoders.base import Encoder
-from gatecal.encoders.space import Space
+from gatecal.encoders.model import EmbeddingModel
 from gatecal.errors import needs_extra
 
 
-def files_of(space: Space) -> Path:
+def files_of(space: EmbeddingModel) -> Path:
     return space.folder or hub.download(space.model, space.revision, offline=space.note is not None)
 
 
-def load_encoder(space: Space, threads: int | None = None) -> Encoder:
+def load_encoder(space: EmbeddingModel, threads: int | None = None) -> Encoder:
     if space.model.backend == "openai":
         from gatecal.encoders.endpoint import EndpointEncoder
 

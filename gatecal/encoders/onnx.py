@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from gatecal.arrays import Floats, Ints, Mask
-from gatecal.config import Model
+from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.base.parallel import cores
 from gatecal.encoders.base import Encoded
 from gatecal.encoders.hub import cannot_load, loading, read_setting
 from gatecal.encoders.tokens import Tokenizer
 from gatecal.errors import InputError
-from gatecal.parallel import cores
+from gatecal.project.settings import Model
 from gatecal.stats.similarity import unit
 
 _BATCH_TOKENS = 512

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from gatecal.arrays import Mask
-from gatecal.digests import Json
+from gatecal.base.arrays import Mask
+from gatecal.base.digests import Json
 
 _LEAST_LETTERS_READ = 0.75
 

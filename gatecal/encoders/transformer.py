@@ -10,12 +10,12 @@ import torch
 import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from gatecal.arrays import Mask
-from gatecal.config import Model, suggest
+from gatecal.base.arrays import Mask
 from gatecal.encoders.base import Encoded
 from gatecal.encoders.hub import loading, read_setting
 from gatecal.encoders.tokens import Tokenizer, unreadable
 from gatecal.errors import InputError
+from gatecal.project.settings import Model, suggest
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from gatecal.calibration.evidence import Evidence
-from gatecal.digests import Json
+from gatecal.base.digests import Json
+from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
 from gatecal.stats.separation import Separation
 
@@ -62,7 +62,7 @@ def roc(record: Json, classes: Separation) -> str:
     return _chart("negatives accepted", "positives accepted", draw)
 
 
-def coverage(record: Json, evidence: Evidence) -> str:
+def coverage(record: Json, evidence: ScoredRows) -> str:
     scores = evidence.scores(record["statistic"]) * (-1 if record["lower_is_better"] else 1)
     wrong = ~evidence.is_positive | evidence.mask("wrong_answer")
     answers = Separation.of(scores, ~wrong)

@@ -3,8 +3,8 @@
 import base64
 from typing import NamedTuple
 
-from gatecal.decision import Cuts, printed_cut
-from gatecal.digests import Json
+from gatecal.base.digests import Json
+from gatecal.record.policy import Cuts, printed_cut
 
 POSITIVE_COLOUR, NEGATIVE_COLOUR, BAND_COLOUR = "#1f6fb2", "#d9652b", "#f2c94c"
 

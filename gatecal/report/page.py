@@ -10,23 +10,23 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from gatecal.arrays import Floats
-from gatecal.audit.lineage import lineage, tree_lines
+from gatecal.base.arrays import Floats
+from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.certify import certify
 from gatecal.calibration.checks import record_checks
-from gatecal.calibration.evidence import Evidence, score_column
 from gatecal.calibration.plan import Plan, final_plan
 from gatecal.calibration.promise import promise
+from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.calibration.wording import number, percent, share
-from gatecal.decision import Policy, printed_cut
-from gatecal.digests import Json
 from gatecal.errors import Check, DamagedError
-from gatecal.outputs import Output
+from gatecal.lineage.trace import lineage, tree_lines
+from gatecal.project.outputs import Output
+from gatecal.record.policy import Policy, printed_cut
 from gatecal.report import charts
 from gatecal.report.histogram import histogram_svg
-from gatecal.stages.recipe import Recipe
-from gatecal.stages.scores import record_evidence, rows_behind
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.rounding import decimals_for
 from gatecal.store.artifacts import Store
@@ -40,7 +40,7 @@ _LONGEST_TEXT = 400
 
 
 def write_report(output: Output, store: Store, record: Json, title: str, drift: Sequence[Check] = ()) -> None:
-    recipe, everything = Recipe.of_record(store, record), record_evidence(store, record)
+    recipe, everything = GateInputs.of_record(store, record), record_rows(store, record)
     plan, evidence, promotions = (
         final_plan(everything, recipe.settings),
         everything.certified_by(record),
@@ -87,7 +87,7 @@ def _promotions(store: Store, record: Json) -> list[tuple[str, Json]]:
     return [(at, other) for at, other in found if all(other[name] == record[name] for name in ("metric", "statistic"))]
 
 
-def _other_targets(evidence: Evidence, plan: Plan, per_slice: bool, scores: Floats) -> Table:
+def _other_targets(evidence: ScoredRows, plan: Plan, per_slice: bool, scores: Floats) -> Table:
     names = [name for name in ("far", "error", "frr") if getattr(plan.goal, name)]
     changes: list[Json] = [dict.fromkeys(names, rate) for rate in _OTHER_TARGETS]
     goals = {plan.goal, *(plan.goal._replace(**change) for change in changes)}
@@ -114,7 +114,7 @@ def _other_targets(evidence: Evidence, plan: Plan, per_slice: bool, scores: Floa
     return [f"target {heading}", "t_low", "t_high", "accepted", "escalated", "rejected", ""], rows
 
 
-def transfer_table(evidence: Evidence, plan: Plan) -> Table:
+def transfer_table(evidence: ScoredRows, plan: Plan) -> Table:
     """FAR and FRR on each slice under the cuts of each, for the largest slices."""
     usable = [(name, rows) for name, rows in evidence.groups("slice").items() if plan.classes(rows).has_both]
     largest = dict(sorted(usable, key=lambda item: -len(item[1]))[:_MOST_SLICES])
@@ -126,7 +126,7 @@ def transfer_table(evidence: Evidence, plan: Plan) -> Table:
     return ["calibrated on", *largest], table
 
 
-def _worst_rows(store: Store, record: Json, recipe: Recipe, evidence: Evidence) -> dict[str, Table]:
+def _worst_rows(store: Store, record: Json, recipe: GateInputs, evidence: ScoredRows) -> dict[str, Table]:
     accepted, rejected = evidence.decisions(Policy.of(record), record["statistic"])
     source = store.input("labels_source", record["provenance"]["labels_source"])
     places, scores = load_rows(source).take(evidence.rows["position"]), evidence.scores(record["statistic"])

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gatecal.arrays import Mask
-from gatecal.digests import Json
-from gatecal.encoders.space import Space
-from gatecal.pool.vectors import Vectors, VectorWriter
+from gatecal.base.arrays import Mask
+from gatecal.base.digests import Json
+from gatecal.base.versions import versioned
+from gatecal.encoders.model import EmbeddingModel
+from gatecal.search.vectors import Vectors, VectorWriter
+from gatecal.sources.read import is_blank
+from gatecal.sources.spec import TEXT_ROLES, VECTOR_ROLES
 from gatecal.stages.engine import Engine
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.store.artifacts import Artifact
-from gatecal.tables.read import is_blank
-from gatecal.tables.spec import TEXT_ROLES, VECTOR_ROLES
-from gatecal.versions import versioned
 
 
 class Embeddings(NamedTuple):
@@ -35,7 +35,7 @@ def usable_rows(snapshot: Artifact, *columns: str) -> Any:
     return frame[(frame["label"] >= 0) & ~is_blank_row(snapshot, frame)] if "label" in frame else frame
 
 
-def build_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents: bool = False) -> Artifact:
+def build_embeddings(engine: Engine, snapshot: Artifact, space: EmbeddingModel, documents: bool = False) -> Artifact:
     prefix = space.model.document_prefix if documents else space.model.query_prefix
 
     def make(folder: Path) -> Json:
@@ -61,7 +61,7 @@ def build_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents
     )
 
 
-def build_readability(engine: Engine, snapshot: Artifact, space: Space) -> Artifact:
+def build_readability(engine: Engine, snapshot: Artifact, space: EmbeddingModel) -> Artifact:
     """Which rows have a text that the model's vocabulary cannot spell."""
 
     def make(folder: Path) -> Json:
@@ -73,7 +73,7 @@ def build_readability(engine: Engine, snapshot: Artifact, space: Space) -> Artif
     return engine.store.derive("readability", inputs, versioned("readability", {}), make)
 
 
-def open_embeddings(engine: Engine, snapshot: Artifact, space: Space, documents: bool = False) -> Embeddings:
+def open_embeddings(engine: Engine, snapshot: Artifact, space: EmbeddingModel, documents: bool = False) -> Embeddings:
     artifact, given = build_embeddings(engine, snapshot, space, documents), space.model.backend == "vectors"
     columns = [f"{role}_slot" for role in VECTOR_ROLES]
     rows = usable_rows(snapshot, *columns) if given else load_rows(artifact)

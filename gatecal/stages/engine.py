@@ -11,18 +11,18 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from gatecal import probes
-from gatecal.arrays import Mask
-from gatecal.digests import Json
+from gatecal.base.arrays import Mask
+from gatecal.base.digests import Json
 from gatecal.encoders.base import Encoded, Encoder
 from gatecal.encoders.cache import VectorCache
 from gatecal.encoders.endpoint import requests_of
 from gatecal.encoders.loading import load_encoder
-from gatecal.encoders.space import Space
+from gatecal.encoders.model import EmbeddingModel
+from gatecal.record import probes
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
-    from gatecal.cluster import Cluster
+    from gatecal.stages.cluster import Cluster
 
 CHUNK_TEXTS = 1024  # the most that a crash can make a run embed twice
 
@@ -37,16 +37,16 @@ class Engine:
     def cluster(self) -> "Cluster | None":
         if self._dask is None:
             return None
-        from gatecal.cluster import Cluster
+        from gatecal.stages.cluster import Cluster
 
         return self._cleanup.enter_context(Cluster(self._dask))
 
-    def encoder(self, space: Space) -> Encoder:
+    def encoder(self, space: EmbeddingModel) -> Encoder:
         if space.key not in self._encoders:
             self._encoders[space.key] = load_encoder(space)
         return self._encoders[space.key]
 
-    def describe(self, space: Space) -> Json:
+    def describe(self, space: EmbeddingModel) -> Json:
         """What the store keeps about a model. Unless it is stored, this proves that the model loads and runs."""
         if stored := self.store.find("models", space.key):
             return stored.meta
@@ -64,7 +64,7 @@ class Engine:
             "probes": found,
         }
 
-    def model(self, space: Space) -> Artifact:
+    def model(self, space: EmbeddingModel) -> Artifact:
         description = self.describe(space)
 
         def make(_folder: Path) -> Json:
@@ -72,7 +72,7 @@ class Engine:
 
         return self.store.put("models", space.key, make)
 
-    def embed(self, space: Space, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
+    def embed(self, space: EmbeddingModel, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
         """The vectors of distinct texts, in pieces with their positions. What is not cached is embedded and cached."""
         cache, missing = VectorCache(self.store.root, space.key), np.ones(len(texts), dtype=bool)
         for positions, found in cache.lookup(texts):
@@ -93,7 +93,7 @@ class Engine:
                 progress.advance(task, len(encoded.vectors))
                 yield todo[part], encoded
 
-    def embed_all(self, space: Space, texts: Sequence[str], cached: bool = True) -> Encoded:
+    def embed_all(self, space: EmbeddingModel, texts: Sequence[str], cached: bool = True) -> Encoded:
         """The vectors of one or more texts, which may repeat, in their order."""
         slots: dict[str, int] = {}
         rows = [slots.setdefault(text, len(slots)) for text in texts]
@@ -104,7 +104,7 @@ class Engine:
             pieces = tuple(encoded for _, encoded in self._encode(space, list(slots)))
         return Encoded(*(np.concatenate(arrays)[rows] for arrays in zip(*pieces, strict=True)))
 
-    def unreadable(self, space: Space, texts: Any) -> Mask:
+    def unreadable(self, space: EmbeddingModel, texts: Any) -> Mask:
         """Which rows of a frame of texts hold one that the model cannot read."""
         if not space.has_tokenizer:
             return np.zeros(len(texts), dtype=bool)
@@ -115,7 +115,7 @@ class Engine:
             lost.update(compress(chunk, self.encoder(space).unreadable(chunk)))
         return np.asarray(np.reshape([text in lost for text in cells], texts.shape).any(axis=1))
 
-    def _encode(self, space: Space, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
+    def _encode(self, space: EmbeddingModel, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
         remote = space.model.backend == "openai"
         # One request is one chunk, so that nothing that was paid for waits in memory.
         parts = (

@@ -8,16 +8,17 @@ import faiss
 import numpy as np
 import pandas as pd
 
-from gatecal.arrays import Floats, Ints
-from gatecal.config import Settings
-from gatecal.digests import Json
-from gatecal.encoders.space import Space
+from gatecal.base.arrays import Floats, Ints
+from gatecal.base.digests import Json
+from gatecal.base.parallel import thread_map
+from gatecal.base.versions import versioned
+from gatecal.encoders.model import EmbeddingModel
 from gatecal.errors import Check, InputError
-from gatecal.parallel import thread_map
-from gatecal.pool import approximate, shells
-from gatecal.pool.exact import ExactSearch
-from gatecal.pool.neighbours import Hiding, Neighbours
-from gatecal.pool.vectors import Vectors
+from gatecal.project.settings import Settings
+from gatecal.search import approximate, fractions
+from gatecal.search.exact import ExactSearch
+from gatecal.search.neighbours import ExcludedItems, Neighbours
+from gatecal.search.vectors import Vectors
 from gatecal.stages.embeddings import build_embeddings, open_embeddings
 from gatecal.stages.engine import Engine
 from gatecal.stages.snapshots import load_rows
@@ -25,7 +26,6 @@ from gatecal.stats import attention
 from gatecal.stats.names import USES_VECTORS
 from gatecal.stats.similarity import in_metric_units
 from gatecal.store.artifacts import Artifact
-from gatecal.versions import versioned
 
 _INDEX_FILE = "index.faiss"
 _LEAST_RECALL = 0.9
@@ -42,7 +42,7 @@ def check_dimensions(queries: int | None, items: int | None) -> None:
 class PoolIndex:
     """A pool as one gate's settings search it."""
 
-    def __init__(self, engine: Engine, pool: Artifact, space: Space, settings: Settings) -> None:
+    def __init__(self, engine: Engine, pool: Artifact, space: EmbeddingModel, settings: Settings) -> None:
         self.engine, self.pool, self.space, self.settings = engine, pool, space, settings
         self.metric, self.is_exact = settings.metric or "cosine", settings.index == "Flat"
         self.embeddings = build_embeddings(engine, pool, space, documents=True)
@@ -80,10 +80,10 @@ class PoolIndex:
         blank = (self.items["answer"] == "").to_numpy()
         return np.where(blank, -1 - np.arange(len(blank)), pd.factorize(self.items["answer"])[0])
 
-    def exact(self, queries: Floats, metric: str, hiding: Hiding | None = None) -> ExactSearch:
+    def exact(self, queries: Floats, metric: str, excluded: ExcludedItems | None = None) -> ExactSearch:
         check_dimensions(queries.shape[1], self.vectors.dimensions)
         cluster = self.engine.cluster
-        return ExactSearch(self.vectors, queries, metric, hiding, cluster.map if cluster else thread_map)
+        return ExactSearch(self.vectors, queries, metric, excluded, cluster.map if cluster else thread_map)
 
     def nearest(self, queries: Floats) -> Neighbours:
         search = self.exact(queries, self.metric)
@@ -91,16 +91,18 @@ class PoolIndex:
             return search.nearest(self.settings.k)
         return approximate.nearest(self._index, np.arange(len(self.vectors)), queries, self.settings.k, self.metric)
 
-    def nearest_by_fraction(self, queries: Floats, hiding: Hiding | None, memory: Path) -> dict[int, Neighbours]:
+    def nearest_by_fraction(
+        self, queries: Floats, excluded: ExcludedItems | None, memory: Path
+    ) -> dict[int, Neighbours]:
         """The neighbours in seeded fractions of the pool, by their size; the last is the whole pool."""
-        hashes, k, search = self.items["hash"].to_numpy(), self.settings.k, self.exact(queries, self.metric, hiding)
-        shell = shells.shell_of(hashes, self.settings.seed)
-        parts = [np.flatnonzero(shell <= level) for level in range(len(shells.FRACTIONS))]
+        hashes, k, search = self.items["hash"].to_numpy(), self.settings.k, self.exact(queries, self.metric, excluded)
+        shell = fractions.shell_of(hashes, self.settings.seed)
+        parts = [np.flatnonzero(shell <= level) for level in range(len(fractions.FRACTIONS))]
         if self.is_exact:
-            found = shells.search_fractions(search, k, hashes, shell, memory)
+            found = fractions.search_fractions(search, k, hashes, shell, memory)
             return {len(items): near for items, near in zip(parts, found, strict=True) if len(items)}
         return {
-            len(items): approximate.nearest(self._index_of(items), items, queries, k, self.metric, hiding)
+            len(items): approximate.nearest(self._index_of(items), items, queries, k, self.metric, excluded)
             for items in parts
             if len(items)
         }

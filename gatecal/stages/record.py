@@ -2,29 +2,29 @@
 
 import pandas as pd
 
+from gatecal.base.digests import Json, code_hash, seal
 from gatecal.calibration.checks import row_checks
-from gatecal.calibration.evidence import Evidence
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate
-from gatecal.calibration.schema import validated
-from gatecal.decision import Guards
-from gatecal.digests import Json, code_hash, seal
+from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check, FindingError
+from gatecal.record.policy import Guards
+from gatecal.record.schema import validated
+from gatecal.sources.cells import OTHER
+from gatecal.sources.places import name_places, rows_by_file
+from gatecal.sources.spec import TEXT_ROLES
 from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.engine import Engine
-from gatecal.stages.recipe import Recipe
-from gatecal.stages.scores import EXCLUDED_FILE, build_scores, load_evidence, score_inputs
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import EXCLUDED_FILE, build_scores, load_scored_rows, score_inputs
 from gatecal.stages.second_stage import build_second_scores
 from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
 from gatecal.store.artifacts import Artifact
 from gatecal.store.records import SCHEMA_VERSION, record_id
-from gatecal.tables.cells import OTHER
-from gatecal.tables.places import name_places, rows_by_file
-from gatecal.tables.spec import TEXT_ROLES
 
 
-def check_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> list[Check]:
+def check_rows(recipe: GateInputs, scores: Artifact, source: Artifact) -> list[Check]:
     """The checks on left-out rows. A blocking failure raises, so that no later stage can go on without them."""
     excluded = scores.meta["excluded"]
     rows = excluded_rows(recipe, scores, source) if excluded["conflicting"] or excluded["in_pool"] else {}
@@ -36,7 +36,7 @@ def check_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> list[Check
     return checks
 
 
-def excluded_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> Json:
+def excluded_rows(recipe: GateInputs, scores: Artifact, source: Artifact) -> Json:
     if not any(scores.meta["excluded"].values()):
         return {}
     places, left_out = load_rows(source), pd.read_parquet(scores.folder / EXCLUDED_FILE)
@@ -47,7 +47,7 @@ def excluded_rows(recipe: Recipe, scores: Artifact, source: Artifact) -> Json:
     return _by_file(found, source)
 
 
-def _flagged_rows(evidence: Evidence, record: Json, source: Artifact) -> Json:
+def _flagged_rows(evidence: ScoredRows, record: Json, source: Artifact) -> Json:
     """The rows that count, and that a guard holds back."""
     impossible = Guards.of(record["settings"]).is_impossible(evidence.scores(record["statistic"]))
     flags = {
@@ -64,7 +64,7 @@ def _by_file(found: Json, source: Artifact) -> Json:
     return {reason: rows_by_file(rows, names) for reason, rows in found.items() if len(rows)}
 
 
-def record_inputs(engine: Engine, recipe: Recipe, source: Artifact) -> dict[str, Artifact]:
+def record_inputs(engine: Engine, recipe: GateInputs, source: Artifact) -> dict[str, Artifact]:
     """Every artifact that the record comes from, built where it is missing."""
     inputs = {**score_inputs(engine, recipe), "scores": build_scores(engine, recipe)}
     check_rows(recipe, inputs["scores"], source)
@@ -77,9 +77,9 @@ def record_inputs(engine: Engine, recipe: Recipe, source: Artifact) -> dict[str,
     return inputs
 
 
-def make_record(gate: str, recipe: Recipe, inputs: dict[str, Artifact], source: Artifact, provenance: Json) -> Json:
+def make_record(gate: str, recipe: GateInputs, inputs: dict[str, Artifact], source: Artifact, provenance: Json) -> Json:
     settings, corpus = recipe.settings, recipe.pool or recipe.labels
-    evidence = load_evidence(inputs["scores"], inputs.get("second_scores"))
+    evidence = load_scored_rows(inputs["scores"], inputs.get("second_scores"))
     record = {**calibrate(evidence, settings), "settings": settings.model_dump()}
     record["positive_set"]["source"] = ", ".join(file["path"] for file in source.meta["files"][:5])
     record["negative_set"]["descriptor"] = settings.negatives

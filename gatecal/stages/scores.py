@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatecal.arrays import Floats, Mask, seeded
+from gatecal.base.arrays import Floats, Mask, seeded
+from gatecal.base.digests import Json, digest
+from gatecal.base.versions import versioned
 from gatecal.calibration import exclusions
-from gatecal.calibration.evidence import Evidence, score_column
-from gatecal.config import Settings
-from gatecal.digests import Json, digest
+from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.errors import InputError
-from gatecal.pool.neighbours import MISSING, Hiding
+from gatecal.project.settings import Settings
+from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.stages.embeddings import build_embeddings, build_readability, open_embeddings, usable_rows
 from gatecal.stages.engine import Engine
 from gatecal.stages.index import PoolIndex
-from gatecal.stages.recipe import Recipe
+from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stages.temperature import build_temperature
 from gatecal.stats.names import STATISTICS
 from gatecal.stats.similarity import pair_scores, unit
 from gatecal.store.artifacts import Artifact, Store
-from gatecal.versions import versioned
 
 EXCLUDED_FILE = "excluded.parquet"
 
@@ -42,7 +42,7 @@ _RANDOM_DIRECTIONS = 100
 _PAIRS_AT_ONCE = 4096
 
 
-def score_inputs(engine: Engine, recipe: Recipe) -> dict[str, Artifact]:
+def score_inputs(engine: Engine, recipe: GateInputs) -> dict[str, Artifact]:
     """The artifacts that the scores come from, built where they are missing."""
     inputs = {"labels": recipe.labels}
     if recipe.space:
@@ -58,12 +58,12 @@ def score_inputs(engine: Engine, recipe: Recipe) -> dict[str, Artifact]:
     return inputs
 
 
-def pool_index(engine: Engine, recipe: Recipe) -> PoolIndex:
+def pool_index(engine: Engine, recipe: GateInputs) -> PoolIndex:
     assert recipe.pool and recipe.space
     return PoolIndex(engine, recipe.pool, recipe.space, recipe.settings)
 
 
-def build_scores(engine: Engine, recipe: Recipe) -> Artifact:
+def build_scores(engine: Engine, recipe: GateInputs) -> Artifact:
     settings, inputs = recipe.settings, score_inputs(engine, recipe)
 
     def make(folder: Path) -> Json:
@@ -100,17 +100,19 @@ def build_scores(engine: Engine, recipe: Recipe) -> Artifact:
     return engine.store.derive("scores", inputs, versioned("scores", settings.model_dump(include=_SHAPES_SCORES)), make)
 
 
-def load_evidence(scores: Artifact, second_scores: Artifact | None = None) -> Evidence:
+def load_scored_rows(scores: Artifact, second_scores: Artifact | None = None) -> ScoredRows:
     rows = load_rows(scores)
     if second_scores:
         rows = rows.join(load_rows(second_scores))
-    return Evidence(rows, scores.meta, pd.read_parquet(scores.folder / EXCLUDED_FILE))
+    return ScoredRows(rows, scores.meta, pd.read_parquet(scores.folder / EXCLUDED_FILE))
 
 
-def record_evidence(store: Store, record: Json) -> Evidence:
+def record_rows(store: Store, record: Json) -> ScoredRows:
     """The scored rows that a record was computed from."""
     inputs = record["inputs"]
-    return load_evidence(*(store.input(name, inputs[name]) for name in ("scores", "second_scores") if name in inputs))
+    return load_scored_rows(
+        *(store.input(name, inputs[name]) for name in ("scores", "second_scores") if name in inputs)
+    )
 
 
 def _carried_over(selection: exclusions.Selection) -> Any:
@@ -118,7 +120,7 @@ def _carried_over(selection: exclusions.Selection) -> Any:
     return rows.assign(position=rows.index, design=selection.design, truncated=False, wrong_answer=False)
 
 
-def _score_pairs(engine: Engine, recipe: Recipe, scored: Any) -> Json:
+def _score_pairs(engine: Engine, recipe: GateInputs, scored: Any) -> Json:
     assert recipe.space and recipe.settings.metric
     (left, right), scored["truncated"] = open_embeddings(engine, recipe.labels, recipe.space)
     metric, random = recipe.settings.metric, seeded(recipe.settings.seed, "re-pairing")
@@ -132,20 +134,22 @@ def _score_pairs(engine: Engine, recipe: Recipe, scored: Any) -> Json:
     return {"random_directions": {score_column(None): _summary(floor)}}
 
 
-def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, hiding: Hiding | None) -> Json:
+def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, excluded: ExcludedItems | None) -> Json:
     settings, count = index.settings, len(scored)
     (vectors,), scored["truncated"] = open_embeddings(index.engine, inputs["labels"], index.space)
     queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
-    masked = int((hiding.query_groups >= 0).sum()) if hiding else 0
-    if hiding:
-        hiding = hiding._replace(query_groups=np.pad(hiding.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
+    masked = int((excluded.query_groups >= 0).sum()) if excluded else 0
+    if excluded:
+        excluded = excluded._replace(
+            query_groups=np.pad(excluded.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1)
+        )
     search = [
         inputs["label_embeddings"].key,
         versioned("scores", settings.model_dump(include={"metric", "k", "seed", "in_pool"})),
         index.pool.meta["roles"],
     ]
     by_size = index.nearest_by_fraction(
-        queries, hiding, index.engine.store.root / "cache" / "neighbours" / digest(search)
+        queries, excluded, index.engine.store.root / "cache" / "neighbours" / digest(search)
     )
     size = len(index.vectors)
     given: Json = {"beta": settings.beta, "description_length": None, "items": 0, "at_edge": False}
@@ -200,7 +204,7 @@ def _summary(values: Floats) -> Json | None:
     return {"mean": float(values.mean()), "sd": float(values.std())} if len(values) else None
 
 
-def rows_behind(recipe: Recipe, evidence: Evidence) -> Any:
+def rows_behind(recipe: GateInputs, evidence: ScoredRows) -> Any:
     """The snapshot's row for each scored row, with the text of a query's nearest item."""
     rows = load_rows(recipe.labels).take(evidence.rows["position"]).reset_index(drop=True)
     if "nearest" in evidence.rows and recipe.pool and "text" in recipe.pool.meta["roles"]:

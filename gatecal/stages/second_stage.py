@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatecal.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Mask
+from gatecal.base.digests import Json
+from gatecal.base.versions import versioned
 from gatecal.calibration.plan import make_plan
-from gatecal.digests import Json
-from gatecal.encoders.space import Space
+from gatecal.encoders.model import EmbeddingModel
 from gatecal.errors import InputError
 from gatecal.stages.engine import Engine
-from gatecal.stages.recipe import Recipe
-from gatecal.stages.scores import load_evidence, rows_behind
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import load_scored_rows, rows_behind
 from gatecal.stages.snapshots import save_rows
 from gatecal.store.artifacts import Artifact
-from gatecal.versions import versioned
 
 _SHAPES_THE_BAND = {
     "target",
@@ -30,9 +30,9 @@ _SHAPES_THE_BAND = {
 }
 
 
-def build_second_scores(engine: Engine, recipe: Recipe, scores: Artifact) -> Artifact:
+def build_second_scores(engine: Engine, recipe: GateInputs, scores: Artifact) -> Artifact:
     def make(folder: Path) -> Json:
-        evidence = load_evidence(scores)
+        evidence = load_scored_rows(scores)
         plan = make_plan(evidence, recipe.settings)
         sent = plan.sends(evidence)
         second, truncated = second_opinions(engine, recipe.second, rows_behind(recipe, evidence), sent)
@@ -45,7 +45,7 @@ def build_second_scores(engine: Engine, recipe: Recipe, scores: Artifact) -> Art
 
 
 def second_opinions(
-    engine: Engine, second: Space | None, rows: Any, sent: Mask, cached: bool = True
+    engine: Engine, second: EmbeddingModel | None, rows: Any, sent: Mask, cached: bool = True
 ) -> tuple[Floats, Mask]:
     """The second score of the rows that are sent, NaN for the others and where the second model cannot read a text;
     and which rows it truncated."""

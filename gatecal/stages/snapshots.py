@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gatecal.digests import Json, digest, file_digest
+from gatecal.base.digests import Json, digest, file_digest
 from gatecal.errors import InputError
+from gatecal.sources.spec import VECTOR_ROLES, TableSpec
 from gatecal.store.artifacts import Artifact, Store
-from gatecal.tables.spec import VECTOR_ROLES, TableSpec
 
 if TYPE_CHECKING:
-    from gatecal.pool.vectors import VectorWriter
-    from gatecal.tables.read import Table
+    from gatecal.search.vectors import VectorWriter
+    from gatecal.sources.read import Table
 
 ROWS_FILE = "rows.parquet"
 _PATIENCE = 120
@@ -38,7 +38,7 @@ def save_rows(frame: Any, folder: Path, name: str = ROWS_FILE) -> None:
     frame.to_parquet(folder / name, index=False, compression="zstd", use_dictionary=False)
 
 
-class Intake:
+class LiveTable:
     """One table as it stood when first looked at. It is read at most once."""
 
     def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, quiet_for: float = 0) -> None:
@@ -64,7 +64,7 @@ class Intake:
         """How many rows of an earlier snapshot have been edited or removed."""
 
         def count() -> Json:
-            from gatecal.pool.shells import rows_lost
+            from gatecal.search.fractions import rows_lost
 
             stored = self.store.find("snapshots", self.summary["key"])
             now = load_rows(stored, "hash") if stored else self._read().frame
@@ -78,7 +78,7 @@ class Intake:
         """Read and check the table, storing nothing. Returns the dimension of its vectors, if it has any."""
         if self._stored:
             return self._stored.rows.meta.get("dimensions")
-        from gatecal.tables.rules import validate
+        from gatecal.sources.rules import validate
 
         table = self._read(keep_vectors=True)
         if not self._validated:
@@ -100,7 +100,7 @@ class Intake:
         self._check_unchanged()
 
         def save_source(folder: Path) -> Json:
-            from gatecal.tables.rules import blank_rows
+            from gatecal.sources.rules import blank_rows
 
             save_rows(table.frame[["file", "row"]], folder)
             return {"files": files, "blank": blank_rows(table, self.spec)[0]}
@@ -126,8 +126,8 @@ class Intake:
         return {"key": self._read().key, "rows": len(self._read().frame), "roles": self._read().roles}
 
     def _read(self, keep_vectors: bool = False) -> "Table":
-        from gatecal.pool.vectors import VectorWriter
-        from gatecal.tables.read import read_table
+        from gatecal.search.vectors import VectorWriter
+        from gatecal.sources.read import read_table
 
         if keep_vectors and self._vectors is None and self.spec.required[0] in VECTOR_ROLES:
             with VectorWriter(self._cleanup.enter_context(self.store.scratch())) as writer:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gatecal.arrays import seeded
-from gatecal.digests import Json
-from gatecal.pool.neighbours import Hiding
+from gatecal.base.arrays import seeded
+from gatecal.base.digests import Json
+from gatecal.base.versions import versioned
+from gatecal.search.neighbours import ExcludedItems
 from gatecal.stages.index import PoolIndex
 from gatecal.stats import attention
 from gatecal.store.artifacts import Artifact
-from gatecal.versions import versioned
 
 _COMPARISONS, _LEAST_SAMPLE = 120_000_000, 256
 _ITEMS_AT_ONCE = 512
@@ -26,7 +26,7 @@ def build_temperature(index: PoolIndex) -> Artifact:
         answers = index.answers
         readable = np.arange(size) if answers is None else np.flatnonzero(answers >= 0)
         sample = np.sort(seeded(0, "temperature").permutation(readable)[: max(_COMPARISONS // size, _LEAST_SAMPLE)])
-        near = index.exact(index.vectors[sample], "cosine", Hiding(sample, np.arange(size))).nearest(k)
+        near = index.exact(index.vectors[sample], "cosine", ExcludedItems(sample, np.arange(size))).nearest(k)
         lengths = np.zeros(len(attention.BETA_GRID))
         for start in range(0, len(sample), _ITEMS_AT_ONCE):
             part = slice(start, start + _ITEMS_AT_ONCE)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatecal.arrays import Floats, Ints
+from gatecal.base.arrays import Floats, Ints
 from gatecal.stats.similarity import closeness, unit
 
 BETA_GRID = np.geomspace(0.5, 200, 81)

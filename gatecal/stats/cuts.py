@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatecal.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Mask
 from gatecal.stats import binomial, error_rate
 from gatecal.stats.error_rate import Accepted
 from gatecal.stats.separation import Separation

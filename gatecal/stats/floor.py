@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gatecal.arrays import Floats, Mask, seeded
+from gatecal.base.arrays import Floats, Mask, seeded
 
 _PERMUTATIONS = 200
 _MOST_ROWS = 20_000

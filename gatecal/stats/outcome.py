@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gatecal.arrays import Mask
+from gatecal.base.arrays import Mask
 from gatecal.stats import binomial
 from gatecal.stats.cuts import Goal
 from gatecal.stats.error_rate import Accepted

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gatecal.arrays import Floats
+from gatecal.base.arrays import Floats
 
 _LEAST_DECIMALS, _LEAST_DIGITS, _MOST_DIGITS = 4, 3, 15
 

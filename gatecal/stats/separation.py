@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gatecal.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Mask
 
 _Z_95 = 1.959963984540054
 

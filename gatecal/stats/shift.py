@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from gatecal.arrays import Floats
+from gatecal.base.arrays import Floats
 
 _FALSE_ALARMS = 0.05  # over all signals together
 _LEAST_SIZE = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}

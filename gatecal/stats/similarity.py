@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gatecal.arrays import Floats
+from gatecal.base.arrays import Floats
 
 
 def unit(vectors: Floats) -> Floats:

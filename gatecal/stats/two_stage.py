@@ -6,7 +6,7 @@ by second score, above it by first score. Cuts certified on that ordering hold e
 
 import numpy as np
 
-from gatecal.arrays import Floats
+from gatecal.base.arrays import Floats
 from gatecal.stats.cuts import Band, Goal, Rows, Sample, fit_band
 
 FIRST_STAGE_BUDGET = 0.2

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gatecal.digests import Json, digest, file_digest, render, seal, unseal
+from gatecal.base.digests import Json, digest, file_digest, render, seal, unseal
 from gatecal.errors import DamagedError
 from gatecal.store import files
 from gatecal.store.layout import FORMAT, check_format, check_name

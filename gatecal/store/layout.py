@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from gatecal.digests import Json
+from gatecal.base.digests import Json
 from gatecal.errors import DamagedError, InputError
 
 FORMAT = 1

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from gatecal.digests import Json, digest, render, seal, unseal
+from gatecal.base.digests import Json, digest, render, seal, unseal
 from gatecal.errors import DamagedError, FindingError, InputError
 from gatecal.store import files
 from gatecal.store.layout import check_name, gate_folder

@@ -1,0 +1,1 @@
+"""A record's cuts in other systems' own terms."""

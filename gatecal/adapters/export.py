@@ -1,0 +1,86 @@
+"""A record's cuts in a vector store's own units, or the reason why no such threshold would be right."""
+
+import math
+
+import numpy as np
+
+from gatecal.adapters.stores import STORES
+from gatecal.base.digests import Json
+from gatecal.errors import FindingError, InputError
+from gatecal.project.settings import suggest
+from gatecal.record.policy import Policy, slice_named
+from gatecal.stages.embeddings import open_embeddings
+from gatecal.stages.engine import Engine
+from gatecal.stages.inputs import GateInputs
+from gatecal.stats.names import keeps_vectors
+
+_UNIT_TOLERANCE = 1e-3
+_ROWS_AT_ONCE = 32_768
+
+
+def export(engine: Engine, record: Json, store: str, form_name: str | None, slice_name: str | None) -> Json:
+    if store not in STORES:
+        raise InputError(f"There is no export to '{store}'. {suggest(store, [*STORES, 'json'])}")
+    forms, metric = STORES[store], record["metric"]
+    form_name = form_name or next((name for name in forms if forms[name].metric == metric), next(iter(forms)))
+    if form_name not in forms:
+        raise InputError(f"{store} has no metric '{form_name}'. {suggest(form_name, list(forms))}")
+    form = forms[form_name]
+    _check_convertible(record, store, slice_name)
+    if form.metric != metric and not _has_unit_vectors(engine, record):
+        raise FindingError(
+            f"The record's metric is {metric}, and {store}'s {form_name} follows from that only for unit "
+            "vectors, which these are not known to be. Use the store's matching --metric, or set normalize = true."
+        )
+    cuts = Policy.of(record).cuts_for(slice_named(slice_name, record["slices"]))
+    accept, reject = (cuts.t_low, cuts.t_high) if cuts.lower_is_better else (cuts.t_high, cuts.t_low)
+    threshold, escalate_until = (form.convert(_on_unit_sphere(cut, metric, form.metric)) for cut in (accept, reject))
+    return {
+        "gate": record["gate"],
+        "record": record["id"],
+        "store": store,
+        "metric": form_name,
+        "operator": form.operator,
+        "threshold": threshold,
+        "reject_threshold": escalate_until,
+        "snippet": form.snippet.replace("<T>", repr(threshold)),
+    }
+
+
+def _check_convertible(record: Json, store: str, slice_name: str | None) -> None:
+    index, served = record["settings"]["index"], list(Policy.of(record).slices)
+    refusals = {
+        f"{store} does not compute the {record['statistic']} statistic. Apply the record with gatecal.Gate, or "
+        'calibrate with statistic = "top1".': record["statistic"] not in (None, "top1"),
+        "The record does not say what its scores are. If they are cosines, dot products or Euclidean distances, "
+        "declare `metric` for the gate.": record["metric"] is None,
+        "The record's scores are distances, but not of its metric.": record["lower_is_better"]
+        and record["metric"] != "euclidean",
+        f"The cuts are for the approximate scores of the index {index}, which {store} does not compute. "
+        'Calibrate with index = "Flat".': store != "faiss" and not keeps_vectors(index),
+        f"This gate has cuts for each slice. Export one at a time with --slice: {', '.join(served)}, or any other "
+        "name for the global cuts.": served and slice_name is None,
+    }
+    for message, applies in refusals.items():
+        if applies:
+            raise FindingError(message)
+
+
+def _on_unit_sphere(value: float, metric: str, wanted: str) -> float:
+    if (metric == "euclidean") == (wanted == "euclidean"):
+        return value
+    if wanted == "euclidean":
+        return math.copysign(math.sqrt(abs(2 - 2 * value)), 1 - value)  # a cosine just above 1 is a distance below 0
+    return 1 - value * abs(value) / 2
+
+
+def _has_unit_vectors(engine: Engine, record: Json) -> bool:
+    recipe = GateInputs.of_record(engine.store, record)
+    if recipe.space is None or not keeps_vectors(recipe.settings.index):
+        # A compressed index keeps the inner product that it was calibrated on, and nothing else.
+        return False
+    sides = open_embeddings(engine, recipe.labels, recipe.space).sides
+    if record["kind"] == "pool" and recipe.pool:
+        sides += open_embeddings(engine, recipe.pool, recipe.space, documents=True).sides
+    blocks = (side[start : start + _ROWS_AT_ONCE] for side in sides for start in range(0, len(side), _ROWS_AT_ONCE))
+    return all(np.allclose(np.linalg.norm(block, axis=1), 1, rtol=0, atol=_UNIT_TOLERANCE) for block in blocks)

@@ -1,0 +1,24 @@
+"""The version of each stage. Raise one whenever the stage would give another result for the same inputs.
+
+The version is part of the stage's key, so a corrected stage never reuses an old result. tests/test_stage_versions.py
+fails when a result changes and its version does not.
+"""
+
+from gatecal.base.digests import Json
+
+VERSIONS = {
+    "snapshot": 2,
+    "model": 1,
+    "embeddings": 1,
+    "readability": 1,
+    "index": 1,
+    "temperature": 1,
+    "scores": 2,
+    "second_scores": 2,
+    "record": 2,
+}
+
+
+def versioned(stage: str, params: Json) -> Json:
+    """A stage's parameters with its version. Version 1 adds nothing, so that the first release's keys still hold."""
+    return params if VERSIONS[stage] == 1 else {**params, "version": VERSIONS[stage]}

@@ -1,1 +1,0 @@
-"""Whether a record still does what it promised."""

@@ -1,0 +1,1 @@
+"""Proposing rows for people to label."""

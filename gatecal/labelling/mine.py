@@ -1,0 +1,107 @@
+"""Rows worth labelling. They come with an empty label: nothing here judges them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.arrays import Ints, seeded
+from gatecal.calibration.exclusions import in_population
+from gatecal.errors import InputError
+from gatecal.project.settings import Source
+from gatecal.project.workspace import Workspace
+from gatecal.search.exact import ExactSearch
+from gatecal.search.neighbours import MISSING, ExcludedItems
+from gatecal.search.vectors import Vectors
+from gatecal.sources.read import read_table
+from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, MINED, review_sheet
+from gatecal.sources.spec import TableSpec
+
+_NEIGHBOURS = 5
+_LEAST_ANCHORS = 256
+
+
+def mine(workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None) -> Any:
+    """A review sheet. `source` stands in for the corpus of a pair gate, or the traffic of a pool gate."""
+    config, space = workspace.project.gate(gate), workspace.gate_model(gate)
+    if space is None or space.model.backend == "vectors":
+        raise InputError(f"Gate '{gate}' has no texts to propose: mining needs a model that gatecal runs.")
+    labelled = read_table(workspace.project.labels_table(gate)).frame
+    # Where rows may recur, none is passed over, so each sheet needs a draw of its own.
+    purpose = f"mining after {len(labelled)}" if config.repeats == "keep" else "mining"
+    random = seeded(config.seed if seed is None else seed, purpose)
+    if config.kind == "pair":
+        sheet = review_sheet(_near_pairs(workspace, gate, labelled, count, source, random), DRAWN_FROM_NEIGHBOURS)
+    else:
+        sheet = review_sheet(_drawn_queries(workspace, gate, labelled, count, source, random), DRAWN_FROM_TRAFFIC)
+        if config.pool and "answer" in workspace.pool(config.pool).summary["roles"]:
+            sheet.insert(sheet.columns.get_loc("label") + 1, "answer", "")
+    if sheet.empty:
+        raise InputError(
+            "There is nothing to propose: every candidate is labelled already. Name more rows with --from."
+        )
+    return sheet
+
+
+def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
+    config = workspace.project.gates[gate]
+    if not (traffic := source or config.traffic):
+        raise InputError(f"Gate '{gate}' has no traffic to draw from. Set traffic = FILE for it, or pass --from FILE.")
+    rows = read_table(workspace.project.extra_table(gate, traffic)).frame
+    rows = rows[rows["text"] != ""]
+    if config.repeats == "drop":  # the guarantee is then about distinct texts, so each has the same chance
+        # A text from a review sheet stays in the draw: without those, the draw would lack the hard ones.
+        rows = rows[~rows["text"].isin(labelled["text"][in_population(labelled, [])])].drop_duplicates("text")
+    return rows.iloc[random.permutation(len(rows))[:count]].filter(["text", "slice"])
+
+
+def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
+    project, space = workspace.project, workspace.gate_model(gate)
+    assert space
+    pool = project.gates[gate].pool
+    if source:
+        corpus = read_table(
+            TableSpec(project.folder, Source(data=source), ("text",), (), limits=project.options.limits)
+        ).frame["text"]
+    else:
+        corpus = (
+            read_table(project.pool_table(pool)).frame["text"]
+            if pool
+            else pd.concat([labelled["text_a"], labelled["text_b"]])
+        )
+    texts = sorted(set(corpus) - {""})
+    if len(texts) < 2:
+        return pd.DataFrame(columns=["text_a", "text_b"])
+    vectors = Vectors(
+        workspace.engine.embed_all(space, [space.model.query_prefix + text for text in texts]).vectors,
+        np.arange(len(texts)),
+    )
+    numbers = {text: number for number, text in enumerate(texts)}
+    known = (
+        pd.DataFrame({side: labelled[side].map(numbers) for side in ("text_a", "text_b")}).fillna(MISSING).astype(int)
+    )
+    mined = in_population(labelled, [MINED])
+    ordinary, taken = (set(map(frozenset, known[rows].to_numpy().tolist())) for rows in (~mined, mined))
+
+    def partners(anchors: Ints) -> Ints:
+        """Each text's nearest neighbour, those aside that it is labelled with. Mining does not change this."""
+        search = ExactSearch(
+            vectors, vectors[anchors], project.gates[gate].metric, ExcludedItems(anchors, vectors.slots)
+        )
+        return np.array(
+            [
+                next((other for other in ids if frozenset((anchor, other)) not in ordinary), MISSING)
+                for anchor, ids in zip(anchors, search.nearest(_NEIGHBOURS).ids, strict=True)
+            ]
+        )
+
+    order, pairs = random.permutation(len(texts)), list[tuple[str, str]]()
+    for anchors in np.array_split(order, len(order) // (4 * count + _LEAST_ANCHORS) + 1):
+        found = partners(anchors)
+        # Two texts that are each other's nearest are one candidate, and must not have two chances.
+        counts = (found != MISSING) & ((partners(np.maximum(found, 0)) != anchors) | (anchors < found))
+        drawn = zip(anchors[counts], found[counts], strict=True)
+        pairs += [(texts[a], texts[b]) for a, b in drawn if frozenset((a, b)) not in taken]
+        if len(pairs) >= count:
+            break
+    return pd.DataFrame(pairs[:count], columns=["text_a", "text_b"])

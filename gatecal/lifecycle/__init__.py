@@ -1,0 +1,1 @@
+"""Keeping a gate valid: staleness, promotion, drift checks and notifications."""

@@ -1,0 +1,64 @@
+"""A gate's drift checks. Their results are remembered until something that they look at changes."""
+
+from contextlib import suppress
+
+from gatecal.base.digests import code_hash, digest
+from gatecal.errors import Check, GatecalError
+from gatecal.lifecycle.inspection import Inspection
+from gatecal.lifecycle.notify import notify
+from gatecal.project.settings import GateConfig
+from gatecal.project.workspace import Workspace
+
+
+def check_names(config: GateConfig) -> list[str]:
+    optional = {"traffic": config.traffic, "audit": config.audit, "label_age": config.kind == "pool"}
+    return ["binding", "promise", "movement", *(name for name in optional if optional[name])]
+
+
+def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str:
+    config, files = workspace.project.gates[gate], []
+    for source in filter(None, (config.traffic, config.audit)):
+        with suppress(GatecalError):
+            files.append(workspace.project.extra_table(gate, source).signature())
+    last_promotion = workspace.store.gate(gate).history()[-1:]
+    return digest(inspection.inputs, last_promotion, files, config.model_dump(), list(inspection.reasons), code_hash())
+
+
+def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorough: bool) -> list[Check]:
+    """The checks that can be made. A stale gate is a finding already, so only `thorough` embeds texts for one."""
+    record, binding = inspection.record, _binding(gate, inspection)
+    if record is None:
+        return [binding]
+    question = ["drift", gate, drift_inputs(workspace, gate, inspection)]
+    if known := workspace.store.recall(question):
+        return [binding, *(Check(*fields) for fields in known["checks"])]
+
+    from gatecal.lifecycle.drift_checks import Drift
+
+    may_score = thorough or not inspection.reasons
+    drift = Drift(workspace, gate, record, may_score and "model" not in inspection.reasons)
+    checks = drift.run(check_names(workspace.project.gates[gate])[1:])
+    if may_score and drift.complete:
+        workspace.store.remember(question, {"checks": [list(check) for check in checks]})
+    return [binding, *checks]
+
+
+def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, checks: list[Check]) -> None:
+    """Tell the webhook of each failed check once for each record, and note what was checked."""
+    records, record = workspace.store.gate(gate), inspection.record and inspection.record["id"]
+    # Movement is about the cuts that were just replaced, and the promotion has been announced.
+    failed = {f"{record} {check.name}": check for check in checks if not check.passed and check.name != "movement"}
+    note = {"failed": list(failed), "inputs": drift_inputs(workspace, gate, inspection)}
+    before = records.note("last_drift") or {"failed": [], "inputs": None}
+    for key, check in failed.items():
+        if key not in before["failed"]:
+            notify(workspace.project, "drift_check_failed", gate, check.message, check=check.name, record=record)
+    if any(before[name] != note[name] for name in note):
+        records.keep_note("last_drift", note)
+
+
+def _binding(gate: str, inspection: Inspection) -> Check:
+    if inspection.record is None:
+        return Check("binding", False, f"There is no current record. Run `gatecal run {gate}`.", blocking=True)
+    changes = "; ".join(f"{reason}: {detail}" for reason, detail in inspection.reasons.items())
+    return Check("binding", not changes, changes or "The record matches the live system.", blocking=True)

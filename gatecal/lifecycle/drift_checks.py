@@ -1,0 +1,227 @@
+"""The drift checks that need scores: promise, movement, traffic, audit and label age."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gatecal.base.digests import Json
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.wording import RATE_NAMES, percent
+from gatecal.errors import Check, GatecalError
+from gatecal.lifecycle.inspection import live_state
+from gatecal.project.outputs import claim
+from gatecal.project.workspace import Workspace
+from gatecal.record.policy import Cuts, Policy, printed_cut
+from gatecal.record.staleness import stale_reasons
+from gatecal.sources.sheets import review_sheet, write_table
+from gatecal.sources.spec import TEXT_ROLES
+from gatecal.stages.inputs import GateInputs, served_settings
+from gatecal.stages.scores import build_scores, load_scored_rows, record_rows, rows_behind
+from gatecal.stages.second_stage import second_opinions
+from gatecal.stats import binomial
+from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.outcome import RATES, Outcome
+from gatecal.store.artifacts import Artifact
+
+_ROWS_TO_REVIEW = 100
+
+
+class Drift:
+    def __init__(self, workspace: Workspace, gate: str, record: Json, may_score: bool) -> None:
+        self.workspace, self.gate, self.record, self.may_score = workspace, gate, record, may_score
+        self.store, self.complete = workspace.store, True
+        target = record["operating_point"]["target"]
+        self.targets = {name: target[name] for name in RATES if target[name]}
+
+    def run(self, names: list[str]) -> list[Check]:
+        checks = []
+        for name in names:
+            try:
+                if self.may_score or name in ("movement", "label_age"):
+                    with self.workspace.working():
+                        checks.append(getattr(self, name)())
+            except GatecalError as error:
+                self.complete = False
+                checks.append(
+                    Check(name, False, f"It could not be checked. {error}", blocking=name in ("promise", "audit"))
+                )
+        return checks
+
+    def promise(self) -> Check:
+        """The record's own labelled rows, scored against today's pool."""
+        evidence = self._labelled_today.certified_by(self.record)
+        outcome, classes = (
+            self._outcome(evidence),
+            evidence.classes(self.record["statistic"], self.record["lower_is_better"]),
+        )
+        auc = classes.auc().value if classes.has_both else None
+        figures = self._figures(outcome, self.record["operating_point"].get("prevalence"))
+        broken = [name for name, rate in self.targets.items() if figures[name] > rate]
+        message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
+        if broken:
+            message += f" The promise is broken: {self._above(broken)}. Run `gatecal run {self.gate}`."
+        return Check("promise", not broken, message, True, {**figures, "auc": auc})
+
+    def movement(self) -> Check:
+        history = self.store.gate(self.gate).history()
+        if len(history) < 2:
+            return Check("movement", True, "This is the first record.")
+        before = self.store.gate(self.gate).load(history[-2]["record"])
+        if any(before[name] != self.record[name] for name in ("kind", "metric", "statistic", "lower_is_better")):
+            return Check(
+                "movement", True, f"Record {before['id']} cut another kind of score, so the cuts do not compare."
+            )
+        old, new = Cuts.of(before), Cuts.of(self.record)
+        evidence = record_rows(self.store, self.record).certified_by(self.record)
+        outcome = evidence.outcome(Policy.of(before), self.record["statistic"])
+        figures = self._figures(outcome, self.record["operating_point"].get("prevalence"))
+        broken = [name for name, rate in self.targets.items() if figures[name] > rate]
+        was, now = (
+            " and ".join(printed_cut(cut, record.get("decimals")) for cut in Cuts.of(record)[:2])
+            for record in (before, self.record)
+        )
+        message = f"The cuts moved from {was} to {now}. On the new scores the old cuts give {self._rates(figures)}."
+        moved = {
+            "t_low_moved": new.t_low - old.t_low,
+            "t_high_moved": new.t_high - old.t_high,
+            "previous": before["id"],
+        }
+        advice = " Update any copy of the old cuts." if broken else ""
+        return Check("movement", not broken, message + advice, figures={**moved, **figures})
+
+    def traffic(self) -> Check:
+        from gatecal.stats.shift import traffic_shifts
+
+        intake, seen = self.workspace.traffic(self.gate), self.record["provenance"]["traffic"]
+        assert intake
+        then = replace(self._then, labels=self.store.input("traffic", seen)) if seen else self._then
+        before, after = self._signals(then), self._signals(replace(self._today, labels=intake.snapshot().rows))
+        shifts = traffic_shifts(before, after)
+        moved = [
+            f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
+            for name in shifts
+            if shifts[name].matters
+        ]
+        baseline = "the traffic at calibration" if seen else "the labelled rows"
+        message = f"Traffic differs from {baseline} in {', '.join(moved)}. Label a fresh sample."
+        figures = {name.replace(" ", "_"): found._asdict() for name, found in shifts.items()}
+        return Check("traffic", not moved, message if moved else f"Traffic resembles {baseline}.", figures=figures)
+
+    def audit(self) -> Check:
+        source = self.workspace.project.gates[self.gate].audit
+        assert source
+        rows = (
+            self.workspace.intake(self.workspace.project.extra_table(self.gate, source, labelled=True)).snapshot().rows
+        )
+        if not rows.meta["positives"] + rows.meta["negatives"]:
+            return Check("audit", False, "No audit row has a positive or a negative label yet.")
+        outcome = self._outcome(self._score(replace(self._today, labels=rows)))
+        if not outcome.rows:
+            return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
+        level = (1 - self.record["operating_point"]["target"]["confidence"]) / len(self.targets)
+        broken = [
+            name
+            for name, rate in self.targets.items()
+            if binomial.excess_at_any_look(*outcome.counts(name), rate, level)
+        ]
+        message = f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}."
+        if broken:
+            message += f" That shows {self._above(broken)}. Recalibrate on fresh labels."
+        return Check("audit", not broken, message, True, {**self._figures(outcome), "rows": outcome.rows})
+
+    def label_age(self) -> Check:
+        first = self.store.gate(self.gate).first_use(self.record)
+        changes = [
+            text
+            for why, text in stale_reasons(first, live_state(self.workspace, self.gate, first)).items()
+            if why in ("corpus", "growth")
+        ]
+        if not changes or self.workspace.labels(self.gate).summary["key"] != first["inputs"]["labels"]:
+            return Check("label_age", True, "The labels are as recent as the pool.")
+        message = (
+            f"A fresh labelled sample is due: since these labels were first used, {' and '.join(changes)}. "
+            "Old negatives may be answerable now, which makes the gate needlessly strict."
+        )
+        sheet = self._review(first) if self.may_score and self.record["kind"] == "pool" else None
+        advice = f" The negatives whose scores rose most are in {sheet}." if sheet else ""
+        return Check("label_age", False, message + advice, figures={"review_sheet": sheet})
+
+    def _review(self, first: Json) -> str | None:
+        now, name = self._labelled_today, self.record["statistic"]
+        if all(first[field] == self.record[field] for field in ("space_version", "metric", "statistic")):
+            then = record_rows(self.store, first)
+        else:
+            then = self._score(replace(self._today, pool=self.store.input("pool", first["inputs"]["pool"])))
+        earlier = then.rows.set_index("position")[name].reindex(now.rows["position"]).to_numpy()
+        rise = (now.scores(name) - earlier) * (-1 if self.record["lower_is_better"] else 1)
+        rows = rows_behind(self._today, now).assign(score=now.scores(name), rise=rise)
+        rows = rows[~now.is_positive & (rise > 0)].nlargest(_ROWS_TO_REVIEW, "rise")
+        if rows.empty:
+            return None
+        assert self._today.pool
+        path = self.store.root / "review" / f"{self.gate}-{self.record['id']}-{self._today.pool.key[:8]}.csv"
+        if not path.exists():  # someone may be filling it in
+            write_table(
+                claim([path], None)[0],
+                [review_sheet(rows, [f"a negative whose score rose by {value:.3f}" for value in rows["rise"]])],
+            )
+        return str(path)
+
+    @cached_property
+    def _then(self) -> GateInputs:
+        """The record's rows and pool, scored as it is served, with its models as they are reached today."""
+        recipe, workspace = GateInputs.of_record(self.store, self.record), self.workspace
+        second = workspace.second_model(self.gate) if recipe.second else None
+        return replace(
+            recipe, settings=served_settings(self.record), space=workspace.gate_model(self.gate), second=second
+        )
+
+    @cached_property
+    def _today(self) -> GateInputs:
+        pool = self.workspace.gate_pool(self.gate) if self.record["kind"] == "pool" else None
+        return replace(self._then, pool=pool.snapshot().rows) if pool else self._then
+
+    @cached_property
+    def _labelled_today(self) -> ScoredRows:
+        pool: Artifact | None = self._today.pool
+        if pool is None or pool.key == self.record["inputs"]["pool"]:
+            return record_rows(self.store, self.record)
+        return self._score(self._today)
+
+    def _score(self, recipe: GateInputs) -> ScoredRows:
+        engine, cuts = self.workspace.engine, Cuts.of(self.record)
+        evidence = load_scored_rows(build_scores(engine, recipe))
+        if cuts.second and "label" in evidence.rows:
+            sent = cuts.sends(evidence.scores(self.record["statistic"]))
+            evidence.rows["second_score"], evidence.rows["second_truncated"] = second_opinions(
+                engine, recipe.second, rows_behind(recipe, evidence), sent
+            )
+        return evidence
+
+    def _signals(self, recipe: GateInputs) -> dict[str, Any]:
+        evidence = self._score(recipe)
+        scores, rows = evidence.scores(self.record["statistic"]), rows_behind(recipe, evidence)
+        accepted, rejected = Cuts.of(self.record).decide(scores)
+        signals = {"scores": scores, "share escalated": (~(accepted | rejected)).astype(float)}
+        if lengths := [rows[role].str.len().to_numpy(dtype=float) for role in TEXT_ROLES if role in rows]:
+            signals["text length"] = sum(lengths)
+        return signals
+
+    def _outcome(self, evidence: ScoredRows) -> Outcome:
+        return evidence.outcome(Policy.of(self.record), self.record["statistic"])
+
+    def _rates(self, figures: Json) -> str:
+        return ", ".join(f"{RATE_NAMES[name]} {rate:.1%}" for name, rate in figures.items())
+
+    def _figures(self, outcome: Outcome, prevalence: float | None = None) -> Json:
+        figures = {name: outcome.rate(name) for name in ("far", "frr")}
+        if "error" in self.targets:
+            figures["error"] = outcome.among_accepted(negative_weight(*outcome[:2], prevalence)).rate
+        return figures
+
+    def _above(self, names: list[str]) -> str:
+        return " and ".join(
+            f"{RATE_NAMES[name]} is above its target of {percent(self.targets[name])}" for name in names
+        )

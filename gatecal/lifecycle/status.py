@@ -1,0 +1,56 @@
+"""All that `gatecal status` knows about a gate."""
+
+from gatecal.base.digests import Json
+from gatecal.errors import GatecalError
+from gatecal.lifecycle.drift import drift_checks
+from gatecal.lifecycle.inspection import Inspection, inspect_gate
+from gatecal.project.workspace import Workspace
+from gatecal.store.records import GateRecords
+
+
+def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
+    """The report, and the exit status that it calls for."""
+    records = workspace.store.gate(gate)
+    report: Json = {
+        "gate": gate,
+        "state": "missing",
+        "reasons": [],
+        "record": None,
+        "checks": [],
+        "notes": [],
+        "error": None,
+    }
+    last_run = records.note("last_run") or {}
+    report["last_run"] = (
+        {name: last_run[name] for name in ("result", "record", "message", "run_id", "at")} if last_run else None
+    )
+    try:
+        if record := records.current():
+            report |= {"state": "stale", "record": record["id"]}  # until the live system shows otherwise
+        inspection = inspect_gate(workspace, gate)
+    except GatecalError as error:
+        return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
+    checks = drift_checks(workspace, gate, inspection, thorough=False)
+    report |= {
+        "state": inspection.state,
+        "reasons": list(inspection.reasons),
+        "checks": [check._asdict() for check in checks],
+        "notes": [*inspection.notes, *_notes(records, last_run, inspection)],
+    }
+    return report, int(any(check.blocking and not check.passed for check in checks))
+
+
+def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) -> list[str]:
+    notes, result, gate = [], last_run.get("result"), records.gate
+    if inspection and inspection.held:
+        notes.append("This record was promoted by hand, and stays until an input changes.")
+    if inspection and inspection.record and inspection.record["verdict"] == "provisional":
+        notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
+    if result == "candidate" and not (
+        inspection and inspection.record and inspection.record["id"] == last_run["record"]
+    ):
+        notes.append(f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
+    if result in ("failed", "refused"):
+        ending = "failed" if result == "failed" else "was refused"
+        notes.append(f"The last run {ending}, at {last_run['at']}: {last_run['message']}")
+    return notes

@@ -1,0 +1,73 @@
+"""Which inputs differ between two records, and what that did to cuts and rates."""
+
+from gatecal.base.digests import Json
+from gatecal.errors import FindingError
+from gatecal.record.staleness import LATER_SETTINGS
+from gatecal.search.fractions import rows_lost
+from gatecal.stages.snapshots import load_rows
+from gatecal.store.artifacts import Store
+from gatecal.store.records import GateRecords
+
+_OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
+_OF_THE_RECORD = ("auc", "coverage", "ambiguity_fraction", "error_rate")
+
+
+def last_two(records: GateRecords) -> tuple[Json, Json]:
+    history = records.history()
+    if len(history) < 2:
+        raise FindingError(
+            f"Gate '{records.gate}' has not been promoted twice. Name two records: gatecal diff GATE OLD NEW."
+        )
+    return records.load(history[-2]["record"]), records.load(history[-1]["record"])
+
+
+def diff(store: Store, old: Json, new: Json) -> Json:
+    before, after = _inputs(old), _inputs(new)
+    changed = {
+        name: {"old": before.get(name), "new": after.get(name)}
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    }
+    for name in {"labels", "pool"} & set(changed):
+        changed[name] |= _rows_changed(store, before[name], after[name])
+    figures = {
+        **{name: (old["operating_point"][name], new["operating_point"][name]) for name in _OF_THE_CUTS},
+        **{name: (old[name], new[name]) for name in _OF_THE_RECORD},
+    }
+    return {
+        "gate": new["gate"],
+        "old": old["id"],
+        "new": new["id"],
+        "changed": changed,
+        "figures": {name: {"old": was, "new": now, "change": now - was} for name, (was, now) in figures.items()},
+    }
+
+
+def _inputs(record: Json) -> Json:
+    settings = {
+        name: value
+        for name, value in (LATER_SETTINGS | record["settings"]).items()
+        if not name.startswith("declared_") and name != "target"
+    }
+    return {
+        "model": record["space_version"],
+        "second_model": (record["second_stage"] or {}).get("model_version"),
+        "labels": record["inputs"]["labels"],
+        "pool": record["inputs"].get("pool"),
+        "pool_size": record["pool_size"],
+        **settings,
+        **{f"target.{name}": value for name, value in record["settings"]["target"].items()},
+        "chosen_statistic": record["statistic"] if settings["statistic"] == "auto" else None,
+        "verdict": record["verdict"],
+        "rules": record.get("rules_version", 1),
+        "code": record["code_hash"],
+    }
+
+
+def _rows_changed(store: Store, *keys: str | None) -> Json:
+    snapshots = [store.find("snapshots", key) if key else None for key in keys]
+    if not all(snapshots):
+        return {}
+    old, new = (load_rows(snapshot, "hash")["hash"].to_numpy() for snapshot in snapshots if snapshot)
+    removed = rows_lost(new, old)
+    return {"rows_removed": removed, "rows_added": len(new) - len(old) + removed}

@@ -1,0 +1,125 @@
+"""The tree from a record to its source files, and which record was current when."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time
+
+from gatecal.base.digests import Json, unseal
+from gatecal.errors import FindingError, InputError
+from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
+from gatecal.store.records import GateRecords
+
+_SHOWN = (
+    "rows",
+    "items",
+    "texts",
+    "dimensions",
+    "version",
+    "revision",
+    "index",
+    "recall",
+    "beta",
+    "sent",
+    "unreadable",
+)
+
+
+def depends_on(record: Json) -> dict[str, str]:
+    """Every artifact that a record needs, as its key under its input name."""
+    extra = {name: record["provenance"][name] for name in ("labels_source", "pool_source", "traffic")}
+    return {**record["inputs"], **{name: key for name, key in extra.items() if key}}
+
+
+def current_at(records: GateRecords, moment: str) -> Json:
+    """A bare date means its end, and a time without a zone is UTC."""
+    try:
+        when = (
+            datetime.combine(date.fromisoformat(moment), time.max)
+            if len(moment) <= 10
+            else datetime.fromisoformat(moment)
+        )
+    except ValueError:
+        raise InputError(f"{moment!r} is no date. Write it like 2026-12-01 or 2026-12-01T14:30Z.") from None
+    when = when if when.tzinfo else when.replace(tzinfo=UTC)
+    earlier = [entry for entry in records.history() if datetime.fromisoformat(entry["at"]) <= when]
+    if not earlier:
+        raise FindingError(
+            f"Gate '{records.gate}' had no current record at {moment}. `gatecal history` lists its promotions."
+        )
+    return records.load(earlier[-1]["record"])
+
+
+def lineage(store: Store, gate: str, record: Json) -> Json:
+    keys = depends_on(record)
+    name_of = {key: name for name, key in keys.items()}
+
+    def node(name: str) -> Json:
+        path = store.folder(KIND_OF_INPUT[name], keys[name]) / MANIFEST
+        manifest = unseal(path.read_bytes()) if path.exists() else None
+        if manifest is None:
+            return {"name": name, "digest": keys[name], "missing": True, "inputs": []}
+        meta, inputs = manifest["meta"], [name_of[key] for key in manifest["inputs"].values() if key in name_of]
+        if name.endswith("_source"):
+            return {"name": name, "digest": keys[name], "source_files": meta["files"], "inputs": []}
+        inputs += [f"{name}_source"] * (f"{name}_source" in keys)
+        shown = {field: meta[field] for field in _SHOWN if meta.get(field) is not None}
+        return {
+            "name": name,
+            "digest": keys[name],
+            **shown,
+            "files": manifest["files"],
+            "inputs": _direct(list(map(node, inputs))),
+        }
+
+    promotions = [entry for entry in store.gate(gate).history() if entry["record"] == record["id"]]
+    return {
+        "gate": gate,
+        "record": record["id"],
+        **{field: record[field] for field in ("created_at", "verdict", "code_hash")},
+        **{field: record["provenance"][field] for field in ("run_id", "trigger")},
+        "promotions": [
+            {field: entry[field] for field in ("at", "trigger", "reasons", "run_id")} for entry in promotions
+        ],
+        "inputs": _direct([node(name) for name in record["inputs"]]),
+    }
+
+
+def _direct(nodes: list[Json]) -> list[Json]:
+    """Those that are not further down another one's branch."""
+    deeper = {below["name"] for node in nodes for below in _below(node)}
+    return [node for node in nodes if node["name"] not in deeper]
+
+
+def _below(node: Json) -> Iterator[Json]:
+    for child in node["inputs"]:
+        yield child
+        yield from _below(child)
+
+
+def tree_lines(tree: Json) -> list[str]:
+    lines = [
+        f"record {tree['record']} of gate {tree['gate']}, {tree['verdict']}, made {tree['created_at']}",
+        f"│  code {tree['code_hash']}, Dagster run {tree['run_id'] or 'none'}, started by {tree['trigger']}",
+    ]
+    for entry in tree["promotions"]:
+        reasons = f" ({', '.join(entry['reasons'])})" if entry["reasons"] else ""
+        lines.append(f"│  promoted {entry['at']} by {entry['trigger']}{reasons}")
+    return [*lines, *_branches(tree["inputs"], "", set())]
+
+
+def _branches(nodes: list[Json], indent: str, seen: set[str]) -> Iterator[str]:
+    for node in nodes:
+        fork, further = ("└─ ", "   ") if node is nodes[-1] else ("├─ ", "│  ")
+        head = f"{indent}{fork}{node['name']} {node['digest'][:12]}"
+        if node["name"] in seen:
+            yield f"{head}  (as above)"
+            continue
+        seen.add(node["name"])
+        facts = [
+            f"{field} {value:.4g}" if isinstance(value := node[field], float) else f"{field} {value}"
+            for field in _SHOWN
+            if field in node and field != "revision"
+        ]
+        yield f"{head}  {'pruned or missing' if node.get('missing') else ', '.join(facts)}".rstrip()
+        for file in node.get("source_files", []):
+            yield f"{indent}{further}{file['path']}, {file['bytes']:,} bytes, sha256 {file['sha256'][:12]}"
+        yield from _branches(node["inputs"], indent + further, seen)

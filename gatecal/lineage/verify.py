@@ -1,0 +1,207 @@
+"""Hashing everything that a record depends on again, and computing the record again."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.digests import Json, file_digest, render, unseal
+from gatecal.calibration.figures import calibrate
+from gatecal.calibration.rates import separation_fields
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.encoders.model import EmbeddingModel, resolve
+from gatecal.errors import DamagedError
+from gatecal.lineage.trace import depends_on
+from gatecal.project.settings import Settings
+from gatecal.record.policy import Cuts, Guards, Policy
+from gatecal.stages.engine import Engine
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import build_scores, load_scored_rows, record_rows
+from gatecal.stages.second_stage import build_second_scores
+from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
+from gatecal.store.layout import FORMAT
+from gatecal.store.records import GateRecords, read_record, record_id, render_log
+
+_SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
+
+
+class Verifier:
+    def __init__(self, store: Store, cleanup: ExitStack, deep: bool) -> None:
+        self.store, self.cleanup, self.deep = store, cleanup, deep
+        self.problems: dict[Path, str] = {}
+        self.notes: list[str] = []
+        self.records, self.files = 0, 0
+        self._whole: dict[Path, bool] = {}
+
+    def everything(self) -> None:
+        for gate in self.store.gate_names():
+            self.gate(gate)
+        for folder in sorted(self.store.root.glob("artifacts/*/*")):
+            self._artifact(folder)
+        for path in sorted(self.store.root.glob("cache/*/*/*.npz")):
+            if file_digest(path) != path.stem:
+                self.notes.append(f"The cache file {path} is damaged. No record needs it, and it is rebuilt on demand.")
+
+    def gate(self, gate: str) -> None:
+        records, marker = self.store.gate(gate), self.store.root / "format.json"
+        if records.folder.exists() and not (marker.exists() and marker.read_bytes() == render({"format": FORMAT})):
+            self.problems[marker] = "missing or altered"
+        for note in sorted(records.folder.glob("*.json")):
+            self._sealed(note)
+        promoted, released = self._promoted(records), records.released()
+        for identifier in dict.fromkeys([*promoted, *records.ids()]):
+            if record := self._sealed(records.path(identifier)):
+                self.records += 1
+                read_record(records.path(identifier))  # refuses a newer format
+                self._record(records.path(identifier), record, identifier in released)
+
+    def _promoted(self, records: GateRecords) -> list[str]:
+        try:
+            history = records.history()
+        except DamagedError:
+            self.problems[records.log] = "altered"
+            return []
+        promoted, last_run = [entry["record"] for entry in history], records.note("last_run") or {}
+        if last_run.get("result") in ("promoted", "unchanged") and last_run["record"] not in promoted:
+            self.problems[records.log] = f"missing the promotion of {last_run['record']}"
+        elif history and records.log.read_bytes() != render_log(history):
+            self.problems[records.log] = "altered"
+        return promoted
+
+    def _record(self, path: Path, record: Json, released: bool) -> None:
+        if record_id(record) != path.stem or record["id"] != path.stem:
+            self.problems[path] = "its id is not that of its content"
+            return
+        folders = [self.store.folder(KIND_OF_INPUT[name], key) for name, key in depends_on(record).items()]
+        if released and not all(folder.exists() for folder in folders):
+            self.notes.append(f"The artifacts of record {record['id']} were pruned, so only the record was checked.")
+        elif all([self._artifact(folder) for folder in folders]):  # noqa: C419 - name every damaged file
+            if differing := self._recompute(record):
+                self.problems[path] = f"its stored scores give another {', '.join(differing[:5])}"
+            elif self.deep and not self._scores_repeat(record):
+                self.problems[self.store.folder("scores", record["inputs"]["scores"])] = (
+                    "its snapshots give other scores"
+                )
+
+    def _recompute(self, record: Json) -> list[str]:
+        """The fields for which the record's stored scores give another value."""
+        evidence = record_rows(self.store, record)
+        differing = list(_differences(record, calibrate(evidence, Settings(**record["settings"])), ""))
+        if not (differing and "rules_version" not in record and _rules_have_changed_for(record)):
+            return differing
+        self.notes.append(
+            f"Record {record['id']} was placed by earlier rules, so its rates were counted at its own cuts."
+        )
+        return list(_differences(record, _recount(record, evidence), ""))
+
+    def _artifact(self, folder: Path) -> bool:
+        if folder not in self._whole:
+            before, manifest = len(self.problems), self._sealed(folder / MANIFEST)
+            for name, expected in manifest["files"].items() if manifest else ():
+                self.files += 1
+                if not (folder / name).is_file():
+                    self.problems[folder / name] = "missing"
+                elif file_digest(folder / name) != expected:
+                    self.problems[folder / name] = "altered"
+            self._whole[folder] = len(self.problems) == before
+        return self._whole[folder]
+
+    def _sealed(self, path: Path) -> Json | None:
+        self.files += 1
+        document = unseal(path.read_bytes()) if path.is_file() else None
+        if document is None or render(document) != path.read_bytes():
+            self.problems[path] = "altered" if path.exists() else "missing"
+            return None
+        return document
+
+    @cached_property
+    def _fresh_engine(self) -> Engine:
+        folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gatecal-"))
+        return Engine(Store(Path(folder)), self.cleanup)
+
+    def _scores_repeat(self, record: Json) -> bool:
+        """Build the scores again from the snapshots, in an empty store."""
+        recipe, engine = GateInputs.of_record(self.store, record), self._fresh_engine
+        recipe = replace(recipe, checks_readability="readability" in record["inputs"])
+        if self._is_gone(recipe.space, record):
+            self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
+        scores, second = build_scores(engine, recipe), None
+        if recipe.settings.second_stage and not self._is_gone(recipe.second, record):
+            second = build_second_scores(engine, recipe, scores)
+        old, new = record_rows(self.store, record).rows.set_index("position"), load_scored_rows(scores, second)
+        rows = new.rows.set_index("position")
+        if "rules_version" not in record:  # today's rules may leave out more rows, and send others to a second stage
+            rows = pd.concat([rows, new.left_out.set_index("position")]).reindex(old.index)
+            if second:
+                was, now = old["second_score"], rows["second_score"]
+                rows["second_score"] = now.where(was.notna() & now.notna(), was)
+        numbers = [name for name in old if old[name].dtype.kind in "fib" and name != "nearest" and name in rows]
+        return old.index.equals(rows.index) and all(
+            np.allclose(old[name], rows[name].astype(float), _SCORE_TOLERANCE, _SCORE_TOLERANCE, equal_nan=True)
+            for name in numbers
+        )
+
+    def _is_gone(self, space: EmbeddingModel | None, record: Json) -> bool:
+        """Whether the model is an endpoint's, or was in a folder that has been replaced."""
+        if space is None:
+            return False
+        replaced = space.folder and not (space.folder.is_dir() and resolve(space, self.store).key == space.key)
+        if gone := bool(replaced or space.model.backend == "openai"):
+            self.notes.append(
+                f"{space.version} cannot be run again, so record {record['id']} was rebuilt from its stored output."
+            )
+        return gone
+
+    def _lend(self, record: Json, names: tuple[str, ...]) -> None:
+        for name in set(names) & set(record["inputs"]):
+            link = self._fresh_engine.store.folder(KIND_OF_INPUT[name], record["inputs"][name])
+            if not link.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(self.store.folder(KIND_OF_INPUT[name], record["inputs"][name]))
+
+
+def _rules_have_changed_for(record: Json) -> bool:
+    """Whether a record of the first release uses a feature whose rules have since been corrected."""
+    settings, histogram, guards = record["settings"], record["histogram"], Guards.of(record["settings"])
+    held_back = record["tallies"]["truncated"] or any(map(guards.is_impossible, (histogram["low"], histogram["high"])))
+    return bool(settings["per_slice"] or settings["target"]["error"] or held_back)
+
+
+def _recount(record: Json, everything: ScoredRows) -> Json:
+    """The figures of such a record that follow from its cuts, as that release counted them: with no guards."""
+    evidence, statistic = everything.certified_by(record), record["statistic"]
+
+    def rates(rows: ScoredRows, point: Json) -> Json:
+        outcome = rows.outcome(Policy(Cuts.of(record, point)), statistic)
+        return {"far": outcome.rate("far"), "frr": outcome.rate("frr")}
+
+    outcome, slices = evidence.outcome(Policy(Cuts.of(record)), statistic), evidence.groups("slice")
+    return {
+        **separation_fields(evidence.classes(statistic, record["lower_is_better"]), record["lower_is_better"]),
+        "operating_point": rates(evidence, record["operating_point"]),
+        "slices": {name: rates(slices[name], entry) for name, entry in record["slices"].items() if entry["served"]},
+        "coverage": outcome.accepted / outcome.rows,
+        "error_rate": outcome.rate("error"),
+    }
+
+
+def _differences(stored: Any, computed: Any, where: str) -> Iterator[str]:
+    """Fields that only one side has are passed over: a later release may compute more."""
+    if isinstance(stored, dict) and isinstance(computed, dict):
+        for name in stored:
+            yield from _differences(stored[name], computed.get(name, stored[name]), f"{where}.{name}".lstrip("."))
+    elif isinstance(stored, list) and isinstance(computed, list) and len(stored) == len(computed):
+        yield from dict.fromkeys(
+            found for pair in zip(stored, computed, strict=True) for found in _differences(*pair, where)
+        )
+    elif isinstance(stored, float) and isinstance(computed, float):
+        yield from [where] * (not math.isclose(stored, computed, rel_tol=1e-9, abs_tol=1e-12))
+    elif stored != computed:
+        yield where

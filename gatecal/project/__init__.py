@@ -1,0 +1,1 @@
+"""The project file, and a project joined to its store."""

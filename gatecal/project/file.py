@@ -1,0 +1,158 @@
+"""A loaded project: its file checked as a whole, and each name resolved."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gatecal.errors import InputError
+from gatecal.project.settings import (
+    DEFAULT_MODEL,
+    GateConfig,
+    Model,
+    Pool,
+    ProjectOptions,
+    ProjectTables,
+    Settings,
+    Source,
+    suggest,
+)
+from gatecal.sources.spec import TableSpec, roles_for
+from gatecal.store.layout import check_name, read_project_file
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    path: Path
+    options: ProjectOptions
+    models: dict[str, Model]
+    pools: dict[str, Pool]
+    gates: dict[str, GateConfig]
+
+    @classmethod
+    def load(cls, path: Path | str) -> "ProjectFile":
+        path, document = read_project_file(Path(path))
+        return cls.parse(document, path)
+
+    @classmethod
+    def parse(cls, document: Mapping[str, Any], path: Path) -> "ProjectFile":
+        try:
+            parsed = ProjectTables.model_validate(document)
+            models = parsed.models or {"default": Model(name=DEFAULT_MODEL)}
+            project = cls(path, parsed.project, models, parsed.pools, parsed.gates)
+            project._check_references()
+        except ValidationError as error:
+            raise InputError(f"{path.name}: {explain_invalid(error)}") from None
+        except InputError as error:
+            raise InputError(f"{path.name}: {error}") from None
+        return project
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def store_path(self) -> Path:
+        return self.folder / Path(self.options.store).expanduser()
+
+    def select(self, names: Iterable[str] | None) -> list[str]:
+        """The named gates, or all of them."""
+        chosen = list(dict.fromkeys(names or self.gates))
+        for name in chosen:
+            self.gate(name)
+        return chosen
+
+    def gate(self, name: str) -> GateConfig:
+        if name not in self.gates:
+            raise InputError(f"{self.path.name} has no gate '{name}'. {suggest(name, list(self.gates))}")
+        return self.gates[name]
+
+    def pool_of(self, gate: str) -> Pool | None:
+        name = self.gates[gate].pool
+        return self.pools[name] if name else None
+
+    def pool_model(self, pool: str) -> str:
+        return self._model_named(self.pools[pool].model, f"pools.{pool}")
+
+    def gate_model(self, gate: str) -> str | None:
+        config = self.gates[gate]
+        if config.kind == "scores":
+            return None
+        if config.pool and not config.model:
+            return self.pool_model(config.pool)
+        return self._model_named(config.model, f"gates.{gate}")
+
+    def settings(self, gate: str) -> Settings:
+        return self.gate(gate).settings(self.pool_of(gate))
+
+    def pool_table(self, pool: str) -> TableSpec:
+        roles = roles_for("items", given_vectors=self._has_vectors(self.pool_model(pool)))
+        return TableSpec(self.folder, self.pools[pool], *roles, limits=self.options.limits)
+
+    def labels_table(self, gate: str) -> TableSpec:
+        return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
+
+    def extra_table(self, gate: str, source: Source | str, labelled: bool = False, **reading: Any) -> TableSpec:
+        """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
+        if isinstance(source, str):
+            config = self.gates[gate]
+            source = Source.model_validate(
+                config.model_dump(include=set(Source.model_fields)) | reading | {"data": source}
+            )
+        return self._gate_table(gate, source, labelled, secondary=True)
+
+    def _gate_table(self, gate: str, source: Source, labelled: bool, secondary: bool) -> TableSpec:
+        config = self.gates[gate]
+        required, optional = roles_for(config.kind, self._has_vectors(self.gate_model(gate)), labelled)
+        if config.second_stage and config.second_stage.column:
+            optional += ("second_score",)
+            columns = {"second_score": config.second_stage.column, **source.columns}
+            source = source.model_copy(update={"columns": columns})
+        labels = (tuple(config.positive), tuple(config.negative))
+        return TableSpec(self.folder, source, required, optional, *labels, self.options.limits, secondary)
+
+    def _has_vectors(self, model: str | None) -> bool:
+        return model is not None and self.models[model].backend == "vectors"
+
+    def _model_named(self, name: str | None, where: str) -> str:
+        if name is None and len(self.models) > 1:
+            raise InputError(f"{where} needs 'model': one of {', '.join(self.models)}.")
+        return _require(name or next(iter(self.models)), self.models, "model")
+
+    def _check_references(self) -> None:
+        if not self.gates:
+            raise InputError("there is no gate. Add a [gates.NAME] table; `gatecal init DIR` writes an example.")
+        for names in (self.models, self.pools, self.gates):
+            for name in names:
+                check_name(name)
+            if len({name.lower() for name in names}) < len(names):
+                raise InputError(f"two of {', '.join(names)} differ only in letter case. Rename one.")
+        tables = {f"pools.{name}": self.pool_table(name) for name in self.pools}
+        for name, gate in self.gates.items():
+            if gate.pool:
+                _require(gate.pool, self.pools, "pool")
+            tables[f"gates.{name}"] = self.labels_table(name)
+        for where, table in tables.items():
+            for role in sorted(set(table.source.columns) - set(table.roles)):
+                raise InputError(f"{where}.columns: unknown role '{role}'. {suggest(role, list(table.roles))}")
+
+
+def _require(name: str, known: Mapping[str, object], what: str) -> str:
+    if name not in known:
+        raise InputError(f"there is no {what} '{name}'. {suggest(name, list(known))}")
+    return name
+
+
+def explain_invalid(error: ValidationError) -> str:
+    # A key that takes two forms fails once for each; the message of our own says the most.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "value_error")
+    where = ".".join(
+        part for part in map(str, problem["loc"]) if "[" not in part and not part.startswith("constrained")
+    )
+    if problem["type"] == "missing":
+        return f"{where} is missing. Add it."
+    if problem["type"] == "value_error":
+        return f"{where}: {problem['ctx']['error']}".removeprefix(": ")
+    return f"{where}: {problem['msg']}, not {problem['input']!r}."

@@ -1,0 +1,113 @@
+"""The one guard before every file that a command writes for its user. Nothing that holds their work is replaced."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+from gatecal.encoders.model import declare
+from gatecal.errors import InputError
+from gatecal.project.file import ProjectFile
+from gatecal.project.settings import Model, SecondStage, Source
+from gatecal.sources.spec import SHEET_MARK, SUFFIXES, TableSpec, format_of
+from gatecal.store import files
+from gatecal.store.artifacts import Store
+
+
+@dataclass(frozen=True)
+class Output:
+    """A path that has passed the guard. Writers take this, and no bare path."""
+
+    path: Path
+    project: ProjectFile | None
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        before = _state(self.path)
+        with files.replacing(self.path) as temporary:
+            yield temporary
+            if _state(self.path) != before:  # someone saved it while the command ran
+                _refuse_labels(self)
+        if self.project:
+            Store(self.project.store_path).remember(_last_written(self.path), {"state": _state(self.path)})
+
+
+def claim(paths: Sequence[Path], project: ProjectFile | None, reading: Sequence[Path] = ()) -> list[Output]:
+    """Refuse a path that is another output, an input of the command or the project, or a table with labels in it."""
+    for one, other in combinations(paths, 2):
+        if _is_same(one, other):
+            raise InputError(f"{other} is named for two outputs, and one would replace the other. Give each its own.")
+    outputs = [Output(path, project) for path in paths]
+    for output in (output for output in outputs if output.path.exists()):
+        if output.path.is_dir():
+            raise InputError(f"{output.path} is a folder. Name a file.")
+        inputs = [*((path, "being read") for path in reading), *(_inputs_of(project, output.path) if project else ())]
+        for path, role in inputs:
+            if _is_same(output.path, path):
+                raise InputError(f"{output.path} is {role}, and would be overwritten. Name another file.")
+        _refuse_labels(output)
+    return outputs
+
+
+def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]:
+    yield project.path, "the project file"
+    tables = [(f"the data of pool '{name}'", project.pool_table(name)) for name in project.pools]
+    for name, gate in project.gates.items():
+        tables.append((f"the labelled data of gate '{name}'", project.labels_table(name)))
+        extra = {"traffic": gate.traffic, "audit": gate.audit}
+        tables += [
+            (f"the {key} of gate '{name}'", project.extra_table(name, data)) for key, data in extra.items() if data
+        ]
+    for role, table in tables:
+        with suppress(InputError):  # a file that is not there cannot be lost
+            yield from ((path, role) for path in table.files())
+    models: list[Model | SecondStage] = [*project.models.values()]
+    models += [gate.second_stage for gate in project.gates.values() if gate.second_stage and gate.second_stage.model]
+    folders = [(declare(model, project.folder).folder, "a model's file") for model in models]
+    for folder, role in (*folders, (project.store_path, "part of the store")):
+        if folder and output.resolve().is_relative_to(folder.resolve()) and output.suffix != ".html":
+            yield output, role
+
+
+def _refuse_labels(output: Output) -> None:
+    path, project = output.path, output.project
+    if format_of(path) not in SUFFIXES or not path.exists() or not path.stat().st_size:
+        return
+    written = Store(project.store_path).recall(_last_written(path)) if project else None
+    if written and written["state"] == _state(path):
+        return
+    gates = project.gates.values() if project else ()
+    for column in {"label", *(name for gate in gates if isinstance(name := gate.columns.get("label"), str))}:
+        if _holds_labels(path, column, was_edited=written is not None):
+            raise InputError(f"{path} holds labels, and they would be lost. Name another file, or move that one.")
+
+
+def _holds_labels(path: Path, column: str, was_edited: bool) -> bool:
+    from gatecal.sources.formats import read_file
+
+    source = Source(data=path.name, columns={"label": column})
+    try:
+        for batch in read_file(path, TableSpec(path.parent, source, ("label",), ("action", "record", SHEET_MARK))):
+            if {"action", "record"} <= set(batch.columns) and not (batch.is_sheet or was_edited):
+                return False  # what `apply` wrote, with a copy of its input's labels
+            if any(cell is not None and str(cell).strip() for cell in batch.columns["label"].to_pylist()):
+                return True
+    except InputError as error:
+        if not any(check.name == "columns_present" for check in error.checks):
+            raise InputError(
+                f"{path} may hold labels, and cannot be read to tell: {error} Or name another file."
+            ) from None
+    return False
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def _state(path: Path) -> list[object] | None:
+    return files.signature(path.resolve()) if path.exists() else None
+
+
+def _last_written(path: Path) -> list[str]:
+    return ["output", str(path.resolve())]

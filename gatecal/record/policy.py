@@ -1,0 +1,164 @@
+"""The one rule that turns a score into a decision, for a number and for an array alike.
+
+Calibration counts the errors of the same `Policy` that a service applies, so a bound is about what is served.
+"""
+
+import math
+import unicodedata
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+from gatecal.base.digests import Json
+from gatecal.stats.names import keeps_vectors
+
+ACCEPT, REJECT, ESCALATE = "accept", "reject", "escalate"
+
+# FAISS reports a missing neighbour as the largest float32, with either sign.
+_LARGEST_SCORE = 3.4e38
+_ROUNDING = 2e-3  # two steps of half precision
+
+
+def is_score(score: Any) -> Any:
+    """False for NaN, the infinities and a missing neighbour."""
+    return abs(score) < _LARGEST_SCORE
+
+
+def printed_cut(value: float, decimals: int | None) -> str:
+    """A cut to copy. With the record's `decimals`, it decides every labelled row as the exact cut does."""
+    return repr(float(value)) if decimals is None else f"{value:.{decimals}f}"
+
+
+class SecondCuts(NamedTuple):
+    """The first scores that go to the second stage, and the cuts on its score. None means never."""
+
+    band_low: float
+    band_high: float
+    t_low: float | None
+    t_high: float | None
+
+
+class Cuts(NamedTuple):
+    t_low: float
+    t_high: float
+    lower_is_better: bool = False
+    second: SecondCuts | None = None
+
+    @classmethod
+    def of(cls, record: Json, point: Json | None = None) -> "Cuts":
+        """A record's global cuts, or those in one of its slices."""
+        point = point or record["operating_point"]
+        second = point["second_cuts"]
+        return cls(point["t_low"], point["t_high"], record["lower_is_better"], second and SecondCuts(**second))
+
+    @property
+    def numbers(self) -> list[float]:
+        """Every threshold on the first score."""
+        return [self.t_low, self.t_high, *(self.second[:2] if self.second else ())]
+
+    def sends(self, score: Any) -> Any:
+        """Whether the second stage is asked about this score."""
+        if self.second is None:
+            return is_score(score) & False
+        if self.lower_is_better:
+            return (score > self.second.band_low) & (score <= self.second.band_high)
+        return (score >= self.second.band_low) & (score < self.second.band_high)
+
+    def decide(self, score: Any, second_score: Any = None) -> tuple[Any, Any]:
+        """Whether the score is accepted, and whether it is rejected. Neither means escalate."""
+        if self.lower_is_better:
+            accepted, rejected = score <= self.t_low, score > self.t_high
+        else:
+            accepted, rejected = score >= self.t_high, score < self.t_low
+        if self.second is not None and second_score is not None:
+            sent = self.sends(score) & is_score(second_score)
+            if self.second.t_high is not None:
+                accepted = accepted | (sent & (second_score >= self.second.t_high))
+            if self.second.t_low is not None:
+                rejected = rejected | (sent & (second_score < self.second.t_low))
+        valid = is_score(score)
+        return accepted & valid, rejected & valid
+
+    def and_also(self, other: "Cuts") -> "Cuts":
+        """Cuts that decide a row only where both of these do. The two share a second stage's band."""
+        second = self.second
+        if second and other.second:
+            lows, highs = (second.t_low, other.second.t_low), (second.t_high, other.second.t_high)
+            second = second._replace(t_low=_strictest(min, *lows), t_high=_strictest(max, *highs))
+        return Cuts(min(self.t_low, other.t_low), max(self.t_high, other.t_high), self.lower_is_better, second)
+
+
+def _strictest(pick: Any, one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else float(pick(one, other))
+
+
+class Guards(NamedTuple):
+    """What keeps a row from being accepted, whatever its score. A row that the model cannot read is escalated."""
+
+    allow_truncated: bool = True
+    least: float = -math.inf
+    most: float = math.inf
+
+    @classmethod
+    def of(cls, settings: Json) -> "Guards":
+        metric, least, most = settings["metric"], -math.inf, math.inf
+        if metric == "euclidean" or (metric == "cosine" and settings["lower_is_better"]):
+            least = -_ROUNDING
+        elif metric == "cosine" and keeps_vectors(settings["index"]):  # a compressed index can score above 1
+            most = 1 + _ROUNDING
+        return cls(settings["allow_truncated"], least, most)
+
+    def is_impossible(self, score: Any) -> Any:
+        """Whether the score is better than any that the metric can give."""
+        return is_score(score) & ((score < self.least) | (score > self.most))
+
+    def hold_back(self, score: Any, truncated: Any, unreadable: Any) -> Any:
+        return self.is_impossible(score) | unreadable | (truncated & (not self.allow_truncated))
+
+
+class Policy(NamedTuple):
+    cuts: Cuts  # for every row whose slice has none of its own
+    guards: Guards = Guards()
+    slices: Mapping[str, Cuts] = {}
+
+    @classmethod
+    def of(cls, record: Json) -> "Policy":
+        own = {name: Cuts.of(record, entry) for name, entry in record["slices"].items() if entry["served"]}
+        return cls(Cuts.of(record), Guards.of(record["settings"]), own)
+
+    def decide(
+        self, score: Any, second_score: Any = None, slices: Any = None, truncated: Any = False, unreadable: Any = False
+    ) -> tuple[Any, Any]:
+        """Whether each row is accepted, and whether it is rejected. `slices` is one name, or an array of names."""
+        if slices is None or isinstance(slices, str):
+            accepted, rejected = self.cuts_for(slices).decide(score, second_score)
+        else:
+            accepted, rejected = self.cuts.decide(score, second_score)
+            for name, cuts in self.slices.items():
+                rows = slices == name
+                second = None if second_score is None else second_score[rows]
+                accepted[rows], rejected[rows] = cuts.decide(score[rows], second)
+        # `^ True` is "not" for a bool and for an array alike.
+        return accepted & (self.guards.hold_back(score, truncated, unreadable) ^ True), rejected & (unreadable ^ True)
+
+    def cuts_for(self, slice_name: str | None) -> Cuts:
+        return self.slices.get(slice_name or "", self.cuts)
+
+
+def slice_named(value: object, names: Mapping[str, object]) -> str | None:
+    """The name that the labelled file would have given this value: 3 and 3.0 find "3", and True finds "true"."""
+    value = value.value if isinstance(value, Enum) else value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    name = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
+    alike = [] if name in names else [known for known in names if _as_value(known) == _as_value(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
+def _as_value(name: str) -> object:
+    for parse in (int, float):
+        try:
+            return parse(name)
+        except ValueError:
+            continue
+    return {"true": 1, "false": 0}.get(name.lower(), name)

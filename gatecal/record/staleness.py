@@ -1,0 +1,71 @@
+"""The one answer to "is this record stale, and why", for the CLI, the sensors, the drift checks and the runtime."""
+
+from typing import NamedTuple
+
+from gatecal.base.digests import Json
+
+REASONS = ("model", "corpus", "growth", "labels", "settings")
+
+# These move no cut and no decision, or have a reason of their own.
+_DESCRIPTIVE_SETTINGS = {"escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"}
+# Settings that the first release lacked, with the values that its records stand for.
+LATER_SETTINGS: Json = {"prevalence": None, "certify_on": []}
+
+
+class Live(NamedTuple):
+    """What is known about the live system. None means not stated, and is never a mismatch."""
+
+    space_version: str | None = None
+    probes_match: bool | None = None
+    second_model: str | None = None
+    snapshot: str | None = None
+    pool_size: int | None = None
+    rows_lost: int | None = None
+    labels: str | None = None
+    settings: Json | None = None
+    churn: float = 0.0
+
+
+def stale_reasons(record: Json, live: Live) -> dict[str, str]:
+    """Each reason that applies, with a sentence about it. Empty when the record is fresh."""
+    found = {
+        "model": _model_change(record, live),
+        "corpus": _corpus_change(record, live),
+        "growth": _growth(record, live),
+        "labels": "the labelled rows changed" if live.labels not in (None, record["inputs"]["labels"]) else None,
+        "settings": _settings_change(record, live),
+    }
+    return {reason: detail for reason, detail in found.items() if detail}
+
+
+def _model_change(record: Json, live: Live) -> str | None:
+    if live.space_version not in (None, record["space_version"]):
+        return f"calibrated on {record['space_version']}, now {live.space_version}"
+    if live.probes_match is False:
+        return f"the probe texts no longer embed as they did under {record['space_version']}"
+    second = (record["second_stage"] or {}).get("model_version")
+    if second and live.second_model not in (None, second):
+        return f"the second stage was {second}, now {live.second_model}"
+    return None
+
+
+def _corpus_change(record: Json, live: Live) -> str | None:
+    if live.snapshot not in (None, record["corpus_snapshot"]["id"]):
+        return f"calibrated on snapshot {record['corpus_snapshot']['id']}, now {live.snapshot}"
+    if live.rows_lost and record["pool_size"] and live.rows_lost / record["pool_size"] > live.churn:
+        return f"{live.rows_lost:,} of the {record['pool_size']:,} calibrated rows were edited or removed"
+    return None
+
+
+def _growth(record: Json, live: Live) -> str | None:
+    size, factor = record["pool_size"], {**record["settings"], **(live.settings or {})}["growth_factor"]
+    if size and live.pool_size and live.pool_size / size >= factor:
+        return f"the pool grew from {size:,} to {live.pool_size:,} items (the limit is {factor:g} times)"
+    return None
+
+
+def _settings_change(record: Json, live: Live) -> str | None:
+    old, new = record["settings"], live.settings or {}
+    ignored = _DESCRIPTIVE_SETTINGS - ({"growth_factor"} if old["headroom"] else set())
+    changed = [name for name in new if name not in ignored and old.get(name, LATER_SETTINGS.get(name)) != new[name]]
+    return f"{', '.join(changed)} changed" if changed else None

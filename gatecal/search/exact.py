@@ -1,0 +1,108 @@
+"""Exact search whose result depends on the vectors alone: not on batches, shards or what was searched before.
+
+FAISS proposes candidates in float32, where a score moves by about 1e-6 with its batch. Every candidate that could be
+among the k nearest is scored again in float64, by itself.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import faiss
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints
+from gatecal.base.parallel import cores, thread_map
+from gatecal.search.neighbours import ExcludedItems, Neighbours
+from gatecal.search.vectors import Vectors
+from gatecal.stats.similarity import closeness
+
+_BLOCK_ITEMS = 8192
+_SPARE_CANDIDATES = 8
+_ROUNDING = 1e-5
+_MOST_CANDIDATES = 2**22
+_RESCORED_AT_ONCE = 256  # few enough to stay in the processor's cache
+
+# Below this many numbers in a batch of queries, FAISS compares them one at a time. At its default, 300 queries take
+# three times as long. FAISS offers the setting only for the whole process.
+faiss.cvar.distance_compute_blas_threshold = 4096
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+
+def prepared(vectors: Floats, metric: str) -> Floats:
+    """The vectors as FAISS compares them. The argument may be overwritten."""
+    vectors = np.require(vectors, np.float32, ["C", "W"])
+    if metric == "cosine":
+        faiss.normalize_L2(vectors)
+    return vectors
+
+
+def faiss_metric(metric: str) -> Any:
+    return faiss.METRIC_L2 if metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
+
+
+def _search_block(queries: Floats, depth: int, metric: str, block: Floats) -> Neighbours:
+    faiss.omp_set_num_threads(1)  # for this thread: a block for each core is much faster than all cores on one block
+    values, ids = faiss.knn(queries, prepared(block, metric), min(depth, len(block)), faiss_metric(metric))
+    return Neighbours(ids, -values if metric == "euclidean" else values)
+
+
+@dataclass(frozen=True)
+class ExactSearch:
+    pool: Vectors
+    queries: Floats
+    metric: str
+    excluded: ExcludedItems | None = None
+    mapper: Mapper = thread_map
+
+    def nearest(self, k: int, items: Ints | None = None) -> Neighbours:
+        best = Neighbours.none(len(self.queries), k)
+        self.improve(best, np.arange(len(self.pool)) if items is None else items, np.arange(len(self.queries)))
+        return best
+
+    def improve(self, best: Neighbours, items: Ints, queries: Ints) -> None:
+        """Merge the nearest of these items into `best`, for these queries."""
+        depth = best.ids.shape[1] + _SPARE_CANDIDATES
+        while len(queries) and len(items):
+            depth = min(depth, len(items))
+            parts = np.array_split(queries, min(len(queries) * depth // _MOST_CANDIDATES + 1, len(queries)))
+            queries = np.concatenate([self._settle(best, items, part, depth) for part in parts])
+            depth *= 8
+
+    def _settle(self, best: Neighbours, items: Ints, queries: Ints, depth: int) -> Ints:
+        """Finish the queries whose candidates surely hold their nearest items, and return the others."""
+        ids, rough = self._candidates(items, queries, depth)
+        size = np.abs(rough[:, 0]) + (self.metric != "cosine") * np.vecdot(self.queries[queries], self.queries[queries])
+        last, known = rough[:, -1].copy(), best.take(queries)
+        if self.excluded:
+            rough[self.excluded.hides(queries, ids)] = -np.inf
+        k = known.ids.shape[1]
+        floor = np.sort(np.hstack([known.closeness, rough]), axis=1)[:, -k] - _ROUNDING * np.maximum(size, 1)
+        settled = (last < floor) | (depth == len(items))
+        rows, columns = np.nonzero((rough >= floor[:, None]) & (rough > -np.inf) & settled[:, None])
+        exact = np.full(rough.shape, -np.inf)
+        exact[rows, columns] = self._rescore(queries[rows], ids[rows, columns])
+        best.put(queries, known.merge(Neighbours(ids, exact)))
+        return np.asarray(queries[~settled])
+
+    def _candidates(self, items: Ints, queries: Ints, depth: int) -> Neighbours:
+        items = items[np.argsort(self.pool.slots[items])]  # read the file from front to back
+        blocks = np.array_split(items, min(-(-len(items) // (_BLOCK_ITEMS * cores())) * cores(), len(items)))
+        search = partial(_search_block, prepared(self.queries[queries], self.metric), depth, self.metric)
+        ids, rough = np.empty((len(queries), 0), dtype=np.int64), np.empty((len(queries), 0), dtype=np.float32)
+        for block, found in zip(blocks, self.mapper(search, (self.pool[block] for block in blocks)), strict=True):
+            ids, rough = np.hstack([ids, block[found.ids]]), np.hstack([rough, found.closeness])
+            order = np.argsort(-rough, axis=1)[:, :depth]
+            ids, rough = np.take_along_axis(ids, order, axis=1), np.take_along_axis(rough, order, axis=1)
+        return Neighbours(ids, rough)
+
+    def _rescore(self, queries: Ints, items: Ints) -> Floats:
+        def score(rows: Ints) -> Floats:
+            parts = (rows[start : start + _RESCORED_AT_ONCE] for start in range(0, len(rows), _RESCORED_AT_ONCE))
+            return np.concatenate(
+                [[], *(closeness(self.queries[queries[part]], self.pool[items[part]], self.metric) for part in parts)]
+            )
+
+        return np.concatenate(list(thread_map(score, np.array_split(np.arange(len(items)), cores()))))

@@ -1,0 +1,1 @@
+"""Reading rows from where users keep them, checking them, and writing tables."""

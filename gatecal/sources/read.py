@@ -1,0 +1,160 @@
+"""A table's files as typed rows, and those rows in an order that depends on their content alone."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gatecal.base.arrays import Floats, Ints, Mask, seeded
+from gatecal.base.digests import digest
+from gatecal.errors import InputError
+from gatecal.sources import cells, formats
+from gatecal.sources.sheets import origins, unescape
+from gatecal.sources.spec import CARRIED, NUMBER_ROLES, SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, TableSpec, over_limit
+
+
+class Batch(NamedTuple):
+    frame: pd.DataFrame  # a column for each role, with `file` and `row`
+    vectors: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Table:
+    """All rows, sorted by `hash`. A vector role holds its vector's hash, and ROLE_slot where it was written."""
+
+    frame: pd.DataFrame
+    files: list[str]
+    roles: list[str]
+    dimensions: int | None
+    blank_items: pd.DataFrame  # `file` and `row` of a pool's items that have no text, and are not in the frame
+
+    @property
+    def key(self) -> str:
+        return digest("table", self.roles, hashlib.sha256(self.frame["hash"].to_numpy().astype("<u8")).hexdigest())
+
+
+def read_batches(spec: TableSpec) -> Iterator[Batch]:
+    total, dimensions = 0, None
+    for number, path in enumerate(spec.files()):
+        try:
+            for raw in formats.read_file(path, spec):
+                total += len(raw.rows)
+                if total > spec.limits.rows:
+                    raise over_limit("the rows pass", "rows", spec.limits.rows)
+                batch = _typed(raw, spec, dimensions)
+                dimensions = next((matrix.shape[1] for matrix in batch.vectors.values()), None)
+                batch.frame["file"] = np.int32(number)
+                yield batch
+        except InputError as error:
+            raise InputError(f"{spec.name_of(path)}: {error}", error.checks) from None
+
+
+def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
+    columns, vectors = dict[str, Any](row=raw.rows), dict[str, Floats]()
+    wanted = np.ones(len(raw.rows), dtype=bool)
+    for role in sorted(raw.columns, key=lambda role: role != "label"):
+        column = raw.columns[role]
+        try:
+            if role == "label":
+                words = pc.fill_null(pc.cast(column, pa.large_string()), "")
+                columns |= {"label": cells.labels(words, spec, raw.is_sheet), "label_text": words}
+                wanted = columns["label"] >= cells.NEGATIVE
+            elif role in VECTOR_ROLES:
+                vectors[role] = cells.vectors(column, raw.rows, dimensions)
+                dimensions = vectors[role].shape[1]
+            elif role in NUMBER_ROLES:
+                columns[role] = cells.numbers(column, raw.rows, wanted)
+            elif role == SHEET_MARK:
+                columns[role] = origins(cells.texts(column, raw.rows, spec))
+            elif role.startswith(CARRIED) and not raw.is_escaped:
+                columns[role] = column
+            else:
+                text = cells.texts(column, raw.rows, spec)
+                columns[role] = unescape(text) if raw.is_escaped else text
+        except formats.ARROW_REFUSALS:
+            raise InputError(f"the {role} column holds {column.type}. Name another column for that role.") from None
+    return Batch(pa.table(columns).to_pandas(), vectors)
+
+
+def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) -> Table:
+    """Read every row. Vectors are handed to `keep` a batch at a time, so that a large table is never held twice."""
+    names = [spec.name_of(path) for path in spec.files()]
+    frames, slots, dimensions = [], 0, None
+    for frame, vectors in read_batches(spec):
+        for role, matrix in vectors.items():
+            try:
+                cells.check_vectors(matrix, frame["row"].to_numpy())
+            except InputError as error:
+                raise InputError(f"{names[frame['file'].iloc[0]]}: {error}") from None
+            frame[role], frame[f"{role}_slot"] = _hashes(matrix), np.arange(slots, slots + len(matrix))
+            slots, dimensions = slots + len(matrix), matrix.shape[1]
+            if keep:
+                keep(matrix)
+        frames.append(frame)
+    if not frames:
+        raise InputError(f"{spec.source.data} is empty: it has no rows of data. Add rows, or mend the path.")
+    frame = pd.concat(frames, ignore_index=True)
+    # A labelled row with a blank text stays, to be counted in the record.
+    is_blank_item = is_blank(frame, spec.texts) & ("label" not in frame and not spec.secondary)
+    frame, blank_items = (
+        (frame[~is_blank_item].copy(), frame[is_blank_item]) if is_blank_item.any() else (frame, frame[:0])
+    )
+    if frame.empty:
+        raise InputError(f"{spec.source.data}: every text is empty. Fill them in, or name another column.")
+    roles = _used_roles(frame, spec)
+    frame["hash"] = _row_hashes(frame, roles)
+    frame = frame.take(np.argsort(frame["hash"].to_numpy(), kind="stable"))
+    if spec.sample:
+        frame = _sample(frame, spec, spec.sample)
+    return Table(frame.reset_index(drop=True), names, roles, dimensions, blank_items[["file", "row"]])
+
+
+def is_blank(frame: pd.DataFrame, texts: list[str]) -> Mask:
+    return np.asarray((frame[texts] == "").any(axis=1)) if texts else np.zeros(len(frame), dtype=bool)
+
+
+def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
+    for role in set(spec.required) - set(VECTOR_ROLES):
+        frame = frame[np.isfinite(frame[role]) if role in NUMBER_ROLES else frame[role] != ""]
+    if frame.empty:
+        raise InputError(f"{spec.source.data} has no row that can be scored. Add rows, or mend the path.")
+    return frame.iloc[np.sort(seeded(0, "sample").permutation(len(frame))[:size])]
+
+
+def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:
+    """The roles that hold anything. An optional column that is empty throughout is dropped from the frame,
+    and so are groups that each hold one row."""
+    for role in set(spec.optional) & set(frame) - set(NUMBER_ROLES):
+        frame[role] = frame[role].fillna("")
+        if (frame[role] == "").all() or (role == "group" and frame[role].is_unique):
+            del frame[role]
+    return sorted(set(spec.roles) & set(frame))
+
+
+def _row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
+    parts = []
+    for role in roles:
+        if role == SHEET_MARK:
+            continue
+        # A number goes in by its bits, which no library prints in more than one way.
+        values = frame[role].fillna(np.inf).to_numpy().view(np.int64) if role in NUMBER_ROLES else frame[role]
+        part = pc.cast(pa.array(values), pa.large_string())
+        parts += [pc.cast(pc.binary_length(part), pa.large_string()), part] if role in TEXT_ROLES else [part]
+    joined = pc.binary_join_element_wise(*parts, pa.scalar("\x1f", pa.large_string()))
+    if SHEET_MARK in roles:  # an ordinary row keeps its hash, and so its side of the split, when a sheet is taken in
+        joined = pc.binary_join_element_wise(
+            pa.array(frame[SHEET_MARK], pa.large_string()), joined, pa.scalar("", pa.large_string())
+        )
+    joined = pc.cast(joined, pa.large_binary())
+    step = formats.BATCH_ROWS
+    return np.concatenate([_hashes(joined[i : i + step].to_pylist()) for i in range(0, len(joined), step)])
+
+
+def _hashes(items: Floats | list[bytes]) -> Ints:
+    sha256 = hashlib.sha256
+    return np.frombuffer(b"".join([sha256(item).digest() for item in items]), dtype="<u8")[::4].copy()

@@ -1,0 +1,99 @@
+"""Embedding and exact search on a Dask cluster. All that a worker needs is sent to it, so it needs no shared disk."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Self
+
+from gatecal.base.parallel import in_order
+from gatecal.encoders.base import Encoded, Encoder
+from gatecal.encoders.hub import model_files
+from gatecal.encoders.loading import files_of, load_encoder
+from gatecal.encoders.model import EmbeddingModel
+from gatecal.errors import InputError, needs_extra
+
+with needs_extra("dask"):
+    import distributed
+
+_SECONDS_TO_CONNECT = 30
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        self.address, self._cleanup, self._shipped = address, ExitStack(), set[str]()
+
+    def __enter__(self) -> Self:
+        target: Any = self.address
+        try:
+            if self.address == "local":
+                local = distributed.LocalCluster(
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    threads_per_worker=1,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                )
+                target = self._cleanup.enter_context(local)
+            self.client = self._cleanup.enter_context(
+                distributed.Client(target, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+            )
+            self.client.wait_for_workers(1, timeout=_SECONDS_TO_CONNECT)
+        except (OSError, ValueError) as error:
+            self._cleanup.close()
+            raise InputError(
+                f"The Dask cluster at {self.address} cannot be used: {error}. "
+                "Start it, or remove `dask` from [project]."
+            ) from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Results in order, with few tasks in flight. Each task holds its data, so it survives its worker's death."""
+        window = 2 * max(sum(self.client.nthreads().values()), 1)
+        return in_order((self._submit(partial(function, item)) for item in items), window)
+
+    def _submit(self, task: Callable[[], Any]) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(task, pure=False)
+
+    def encode(self, space: EmbeddingModel, chunks: Iterable[list[str]]) -> Iterator[Encoded]:
+        if space.key not in self._shipped:
+            folder = files_of(space)
+            files = {
+                path.relative_to(folder).as_posix(): path.read_bytes()
+                for path in model_files(folder, space.model.backend)
+            }
+            self.client.register_plugin(_ModelFiles(space.key, files))
+            self._shipped.add(space.key)
+        return self.map(partial(_encode, space.key, replace(space, probes=None)), chunks)
+
+
+class _ModelFiles(distributed.WorkerPlugin):  # type: ignore[misc]
+    """The scheduler gives a plugin to every worker, also to one that joins later."""
+
+    idempotent = True
+
+    def __init__(self, key: str, files: dict[str, bytes]) -> None:
+        self.name, self.files = f"gatecal-{key}", files
+
+    def setup(self, worker: Any) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=worker.local_directory))
+        for name, content in self.files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_bytes(content)
+
+
+def _encode(key: str, space: EmbeddingModel, texts: list[str]) -> Encoded:
+    folder = distributed.get_worker().plugins[f"gatecal-{key}"].folder
+    return _encoder(replace(space, folder=folder)).encode(texts)
+
+
+@cache
+def _encoder(space: EmbeddingModel) -> Encoder:
+    return load_encoder(space, threads=1)  # Dask runs a task for each of a worker's threads

@@ -1,1 +1,0 @@
-"""Users' files in, typed and validated tables out; and the sheets that gatecal writes."""

@@ -1,1 +1,0 @@
-"""Putting a gate to work offline: apply, explain, export, compare and mine."""
