@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-dev install-all demo test lint bench clean
+.PHONY: install install-dev install-all demo test lint schema bench clean
 
 install: .venv/.installed
 install-dev: .venv/.installed-dev
@@ -39,6 +39,9 @@ lint: install-dev
 	cp -R gatecal build/installed/ && cp -R assets pipelines build/installed/gatecal/
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p gatecal
 	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
+
+schema: install
+	$(BIN)/python -c 'import json; from gatecal.record.schema import json_schema; print(json.dumps(json_schema(), indent=2))' > docs/record.schema.json
 
 bench: install-all
 	$(BIN)/python -m benchmarks.speed

@@ -18,7 +18,7 @@ def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
         announce_failures(workspace, gate, inspection, checks)
         metadata = {
             "state": inspection.state,
-            "record": inspection.record["id"] if inspection.record else None,
+            "record": inspection.record.id if inspection.record else None,
             "looked_at": inspection.looked_at,
             "failed": ", ".join(check.name for check in checks if not check.passed) or "none",
         }

@@ -7,7 +7,7 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
 from gatecal.assets.stage import Built, stage
 
-from gatecal.calibration.checks import record_check_names
+from gatecal.calibration.checks import checks_for
 from gatecal.calibration.promise import promise
 from gatecal.errors import FindingError
 from gatecal.lifecycle.promotion import PromotionResult, build_record, offer
@@ -21,7 +21,7 @@ def record(project: ProjectFile, gate: str) -> AssetsDefinition:
         offered = session.offers[gate] = offer(session.workspace, gate, made, session.run)
         if offered.refusal:
             raise FindingError(offered.refusal, offered.checks)
-        return Built(made["id"], _metadata(session, offered), offered.checks)
+        return Built(made.id, _metadata(session, offered), offered.checks)
 
     return stage(
         gate_key(gate, "record"),
@@ -29,7 +29,7 @@ def record(project: ProjectFile, gate: str) -> AssetsDefinition:
         build,
         gates=[gate],
         deps=[gate_key(gate, "second_stage" if project.gates[gate].second_stage else "scores")],
-        checks=record_check_names(project.settings(gate).model_dump()),
+        checks=[check.name for check in checks_for(project.settings(gate))],
         kind="json",
     )
 
@@ -37,13 +37,17 @@ def record(project: ProjectFile, gate: str) -> AssetsDefinition:
 def _metadata(session: Session, offered: PromotionResult) -> dict[str, Any]:
     made = offered.record
     return {
-        "record": made["id"],
+        "record": made.id,
         "result": offered.result,
         "promise": promise(made),
         **{
-            name: made[name] for name in ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
+            name: made.json[name]
+            for name in ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
         },
-        **{name: made["operating_point"][name] for name in ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")},
+        **{
+            name: getattr(made.operating_point, name)
+            for name in ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
+        },
         "histogram": MetadataValue.md(histogram_markdown(made)),
-        "path": str(session.workspace.store.gate(made["gate"]).path(made["id"])),
+        "path": str(session.workspace.store.gate(made.gate).path(made.id)),
     }

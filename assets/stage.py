@@ -94,7 +94,7 @@ def _fail_gates(session: Session, gates: Sequence[str], selection: Any, error: E
     for gate in gates:
         if gate not in session.errors and (selection is None or gate_key(gate, "record") in selection):
             session.errors[gate] = error
-            refused = session.offers[gate].record["id"] if gate in session.offers else None
+            refused = session.offers[gate].record.id if gate in session.offers else None
             record_failure(session.workspace, gate, error, session.run, refused)
 
 

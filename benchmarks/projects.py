@@ -38,4 +38,4 @@ def vector_table(matrix, **columns):
 def calibrate(folder, gate="gate"):
     with Workspace(ProjectFile.load(folder)) as workspace:
         run = Run(None, "benchmark")
-        return offer(workspace, gate, build_record(workspace, gate, run), run).record
+        return offer(workspace, gate, build_record(workspace, gate, run), run).record.json

@@ -145,7 +145,7 @@ def statistics_on_ten_million():
 
     from gatecal.calibration.figures import calibrate
     from gatecal.calibration.scored_rows import ScoredRows
-    from gatecal.project.settings import Settings
+    from gatecal.record.settings import Settings
 
     random = np.random.default_rng(0)
     label = random.random(10_000_000) < 0.5

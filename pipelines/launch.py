@@ -58,9 +58,7 @@ def _is_up_to_date(session: Session, gate: str) -> bool:
     if known is None or [entry["record"] for entry in records.history()[-1:]] != [known["record"]]:
         return False
     record = records.load(known["record"]) if records.path(known["record"]).exists() else None
-    if record is None or not all(
-        workspace.store.find(KIND_OF_INPUT[name], key) for name, key in record["inputs"].items()
-    ):
+    if record is None or not all(workspace.store.find(KIND_OF_INPUT[name], key) for name, key in record.inputs.items()):
         return False
     session.offers[gate] = offer(workspace, gate, record, session.run)
     session.checks[gate] = [Check(*fields) for fields in known["checks"]]
@@ -76,7 +74,7 @@ def _remember(session: Session, gate: str) -> None:
     drift = check_names(session.workspace.project.gates[gate])
     checks = [list(check) for check in session.checks[gate] if check.name not in drift]
     session.workspace.store.remember(
-        _question(session.workspace, gate), {"record": session.offers[gate].record["id"], "checks": checks}
+        _question(session.workspace, gate), {"record": session.offers[gate].record.id, "checks": checks}
     )
 
 

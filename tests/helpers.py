@@ -107,7 +107,7 @@ class Folder:
         """What `run` does for one gate, without Dagster's seconds of bookkeeping."""
         with self.workspace() as workspace:
             run = Run(None, "test")
-            return offer(workspace, gate, build_record(workspace, gate, run), run).record
+            return offer(workspace, gate, build_record(workspace, gate, run), run).record.json
 
     def gate(self, gate="g"):
         """The served gate for today's files, with no Great Expectations either: quick enough for a simulation."""

@@ -5,6 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from gatecal.record.schema import Record
 from gatecal.stages.scores import record_rows
 from gatecal.store.artifacts import Store
 from tests.helpers import left_out, pool_rows, query_rows
@@ -23,7 +24,7 @@ def test_apply_gives_calibrations_own_scores_in_the_files_order(text_project, mo
     record = text_project.calibrate(gate)
     monkeypatch.setattr("gatecal.sources.formats.BATCH_ROWS", 37)
     rows = applied(text_project, gate, name)
-    assert sorted(rows["score"]) == sorted(record_rows(Store(text_project.store), record).scores(record["statistic"]))
+    assert sorted(rows["score"]) == sorted(record_rows(Store(text_project.store), Record.of(record)).scores)
     assert rows["label"].astype(int).tolist() == text_project.read(name)["label"].tolist()
     assert (rows["action"] == "accept").mean() == record["coverage"]
 

@@ -7,7 +7,7 @@ import random
 import pandas as pd
 
 from gatecal.base.digests import render, seal
-from gatecal.store.records import record_id
+from gatecal.record.schema import record_id
 from tests.helpers import pool_rows, query_rows
 
 

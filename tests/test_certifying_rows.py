@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gatecal.record.schema import Record
 from gatecal.stages.scores import record_rows
 from gatecal.store.artifacts import Store
 from tests.helpers import VECTOR_PAIR_GATE, cli, left_out, score_rows, vector_pairs
@@ -86,7 +87,7 @@ def test_a_sheet_leaves_the_split_alone_and_a_split_parts_no_group(scores_projec
     (scores_project.path / "scores-1.csv").unlink()
     scores_project.write("scores.csv", rows.assign(group=np.arange(1200) % 300, slice=np.arange(1200) % 300))
     record = scores_project.gate().record
-    sides = record_rows(Store(scores_project.store), record).rows.groupby("slice")["design"]
+    sides = record_rows(Store(scores_project.store), Record.of(record)).rows.groupby("slice")["design"]
     assert left_out(record) == {"same_group": 600} and (sides.size() == 2).all() and (sides.nunique() == 1).all()
 
 

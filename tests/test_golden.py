@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gatecal.store.records import record_id
+from gatecal.record.schema import record_id
 from tests.helpers import EXAMPLE, Folder, pool_rows, query_rows, score_rows, vector_pairs
 
 GOLDEN = Path(__file__).with_name("golden.json.gz")

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from gatecal.calibration.certify import certify
-from gatecal.calibration.plan import final_plan
+from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.project.settings import Settings, Target
+from gatecal.record.settings import Settings, Target
 from gatecal.stats import binomial
 from gatecal.stats.cuts import Goal, Sample, fit_band
 from gatecal.stats.error_rate import negative_weight
@@ -61,9 +61,9 @@ def served(traffic, settings, rows, trials):
     random = np.random.default_rng(2)
     for _ in range(trials):
         sample = traffic.where(random.integers(len(traffic), size=rows))
-        plan, design = final_plan(sample, settings), sample.mask("design")
-        certificate = certify(sample.where(~design), plan)
-        yield traffic.outcome(certificate.policy, plan.statistic), certificate.meets_goal
+        plan, sample = make_plan(sample, settings)
+        certificate = certify(sample.where(~sample.mask("design")), plan)
+        yield replace(traffic, statistic=sample.statistic).outcome(certificate.policy), certificate.meets_goal
 
 
 @pytest.mark.parametrize("separation", [2, 3])  # at 2 the rate is close to its target already at the first cut
@@ -71,7 +71,7 @@ def test_the_error_target_holds_with_automatic_selection(separation):
     # Equally good statistics are the worst case for selection: it can only pick up noise.
     traffic = population(["top1", "first_contact", "entropy", "ratio", "support"], separation=separation)
     results = list(
-        served(traffic, Settings(kind="pool", metric="dot", statistic="auto", target=Target(error=0.05)), 3000, 400)
+        served(traffic, Settings(kind="pool", statistic="auto", target=Target(far=None, error=0.05)), 3000, 400)
     )
     assert_at_most_five_percent([certified and outcome.rate("error") > 0.05 for outcome, certified in results], "error")
     assert sum(certified for _, certified in results) > (390 if separation == 3 else 40)
@@ -79,9 +79,7 @@ def test_the_error_target_holds_with_automatic_selection(separation):
 
 @pytest.mark.parametrize("second_shift", [0, 1, 3])
 def test_the_two_stage_target_holds_end_to_end(second_shift):
-    results = list(
-        served(population([None], second_shift), Settings(kind="scores", metric=None, second_stage="column"), 1500, 500)
-    )
+    results = list(served(population([None], second_shift), Settings(kind="scores", second_stage="column"), 1500, 500))
     for rate in ("far", "frr"):
         assert_at_most_five_percent([outcome.rate(rate) > 0.05 for outcome, _ in results], f"two-stage {rate}")
     assert (np.median([outcome.undecided for outcome, _ in results]) < 0.1) == (second_shift == 3)
@@ -114,9 +112,7 @@ def test_the_error_bound_holds_at_the_chosen_cut_and_the_real_mix(goal, rows, la
         flags = {"label": is_positive, "wrong_answer": is_positive & (random.random(rows) < wrong)}
         evidence = ScoredRows(pd.DataFrame({"score": scores, **flags}), {"statistics": [None]})
         weight = negative_weight(is_positive.sum(), (~is_positive).sum(), real if real != labelled else None)
-        plan = replace(
-            final_plan(evidence, Settings(kind="scores", metric=None)), goal=goal._replace(negative_weight=weight)
-        )
+        plan = replace(make_plan(evidence, Settings(kind="scores"))[0], goal=goal._replace(negative_weight=weight))
         certificate = certify(evidence, plan)
         low, high = stats.norm.sf(certificate.policy.cuts.t_high - np.array([0, shift]))
         assert certificate.outcome.accepted == (scores >= certificate.policy.cuts.t_high).sum()
@@ -134,7 +130,7 @@ def test_slices_with_cuts_of_their_own_keep_the_target_together(sizes):
         scores = random.normal(size=len(part)) + offsets[part] + 2 * is_positive
         rows = pd.DataFrame({"score": scores, "label": is_positive, "slice": part.astype(str)})
         evidence = ScoredRows(rows, {"statistics": [None]})
-        certificate = certify(evidence, final_plan(evidence, Settings(kind="scores", metric=None)), per_slice=True)
+        certificate = certify(evidence, make_plan(evidence, Settings(kind="scores"))[0], per_slice=True)
         low, high = np.transpose([certificate.policy.cuts_for(str(i))[:2] for i in range(len(sizes))])
         rates = shares @ stats.norm.sf(high - offsets), shares @ stats.norm.cdf(low - offsets - 2)
         missed.append([rate > certificate.bounds[name] for name, rate in zip(("far", "frr"), rates, strict=True)])

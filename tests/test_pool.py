@@ -7,6 +7,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from gatecal import Gate
+from gatecal.record.schema import Record
 from gatecal.search import exact, fractions
 from gatecal.search.neighbours import ExcludedItems
 from gatecal.search.vectors import Vectors
@@ -50,7 +51,7 @@ def test_each_statistic_in_calibration_apply_drift_report_and_the_runtime(pool_p
     pool_project.add(f'statistic = "{name}"\nbeta = 12').write("pool.parquet", pool)
     record, items, answers = pool_project.calibrate(), units(pool), pool["answer"].to_numpy()
     expected = [by_definition(name, query, items, answers, 12) for query in units(queries)]
-    assert np.sort(record_rows(Store(pool_project.store), record).scores(name)) == pytest.approx(
+    assert np.sort(record_rows(Store(pool_project.store), Record.of(record)).scores) == pytest.approx(
         np.sort(expected), abs=1e-9
     )
     if pool_size == 7 or record["verdict"] == "uninformative":

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from gatecal.record.policy import Policy
+from gatecal.record.schema import Record
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stats.shift import traffic_shifts
 from tests.helpers import Folder, require_torch
@@ -120,11 +121,11 @@ def test_banking_traffic_and_labels_trip_a_clinc_gate(project, public_data):
 def test_unchanged_traffic_rarely_warns(project, size):
     record, random = project.calibrate("clinc"), np.random.default_rng(size)
     with project.workspace() as workspace:
-        evidence = record_rows(workspace.store, record)
+        evidence = record_rows(workspace.store, Record.of(record))
         texts = rows_behind(workspace.recipe("clinc"), evidence)["text"]
-    accepted, rejected = evidence.decisions(Policy.of(record), "top1")
+    accepted, rejected = evidence.decisions(Policy.of(Record.of(record)))
     signals = {
-        "scores": evidence.scores("top1"),
+        "scores": evidence.scores,
         "share escalated": 1.0 - accepted - rejected,
         "text length": texts.str.len().to_numpy(float),
     }

@@ -8,7 +8,8 @@ from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from gatecal.record.policy import Cuts, printed_cut
+from gatecal.record.policy import Cuts
+from gatecal.record.schema import printed_cut
 from gatecal.stats import binomial
 from gatecal.stats.cuts import Goal, Sample, fit_band
 from gatecal.stats.error_rate import Accepted, sequence

@@ -9,8 +9,7 @@ import pytest
 
 from gatecal import Gate
 from gatecal.base.digests import render, seal
-from gatecal.record.schema import json_schema
-from gatecal.store.records import record_id
+from gatecal.record.schema import json_schema, record_id
 from tests.helpers import Folder
 
 

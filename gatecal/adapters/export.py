@@ -9,6 +9,7 @@ from gatecal.base.digests import Json
 from gatecal.errors import FindingError, InputError
 from gatecal.project.settings import suggest
 from gatecal.record.policy import Policy, slice_named
+from gatecal.record.schema import Record
 from gatecal.stages.embeddings import open_embeddings
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
@@ -18,10 +19,10 @@ _UNIT_TOLERANCE = 1e-3
 _ROWS_AT_ONCE = 32_768
 
 
-def export(engine: Engine, record: Json, store: str, form_name: str | None, slice_name: str | None) -> Json:
+def export(engine: Engine, record: Record, store: str, form_name: str | None, slice_name: str | None) -> Json:
     if store not in STORES:
         raise InputError(f"There is no export to '{store}'. {suggest(store, [*STORES, 'json'])}")
-    forms, metric = STORES[store], record["metric"]
+    forms, metric = STORES[store], record.metric
     form_name = form_name or next((name for name in forms if forms[name].metric == metric), next(iter(forms)))
     if form_name not in forms:
         raise InputError(f"{store} has no metric '{form_name}'. {suggest(form_name, list(forms))}")
@@ -32,12 +33,14 @@ def export(engine: Engine, record: Json, store: str, form_name: str | None, slic
             f"The record's metric is {metric}, and {store}'s {form_name} follows from that only for unit "
             "vectors, which these are not known to be. Use the store's matching --metric, or set normalize = true."
         )
-    cuts = Policy.of(record).cuts_for(slice_named(slice_name, record["slices"]))
+    cuts = Policy.of(record).cuts_for(slice_named(slice_name, record.slices))
     accept, reject = (cuts.t_low, cuts.t_high) if cuts.lower_is_better else (cuts.t_high, cuts.t_low)
-    threshold, escalate_until = (form.convert(_on_unit_sphere(cut, metric, form.metric)) for cut in (accept, reject))
+    threshold, escalate_until = (
+        form.convert(_on_unit_sphere(cut, str(metric), form.metric)) for cut in (accept, reject)
+    )
     return {
-        "gate": record["gate"],
-        "record": record["id"],
+        "gate": record.gate,
+        "record": record.id,
         "store": store,
         "metric": form_name,
         "operator": form.operator,
@@ -47,15 +50,15 @@ def export(engine: Engine, record: Json, store: str, form_name: str | None, slic
     }
 
 
-def _check_convertible(record: Json, store: str, slice_name: str | None) -> None:
-    index, served = record["settings"]["index"], list(Policy.of(record).slices)
+def _check_convertible(record: Record, store: str, slice_name: str | None) -> None:
+    index, served = record.settings.index, list(Policy.of(record).slices)
     refusals = {
-        f"{store} does not compute the {record['statistic']} statistic. Apply the record with gatecal.Gate, or "
-        'calibrate with statistic = "top1".': record["statistic"] not in (None, "top1"),
+        f"{store} does not compute the {record.statistic} statistic. Apply the record with gatecal.Gate, or "
+        'calibrate with statistic = "top1".': record.statistic not in (None, "top1"),
         "The record does not say what its scores are. If they are cosines, dot products or Euclidean distances, "
-        "declare `metric` for the gate.": record["metric"] is None,
-        "The record's scores are distances, but not of its metric.": record["lower_is_better"]
-        and record["metric"] != "euclidean",
+        "declare `metric` for the gate.": record.metric is None,
+        "The record's scores are distances, but not of its metric.": record.lower_is_better
+        and record.metric != "euclidean",
         f"The cuts are for the approximate scores of the index {index}, which {store} does not compute. "
         'Calibrate with index = "Flat".': store != "faiss" and not keeps_vectors(index),
         f"This gate has cuts for each slice. Export one at a time with --slice: {', '.join(served)}, or any other "
@@ -74,13 +77,13 @@ def _on_unit_sphere(value: float, metric: str, wanted: str) -> float:
     return 1 - value * abs(value) / 2
 
 
-def _has_unit_vectors(engine: Engine, record: Json) -> bool:
+def _has_unit_vectors(engine: Engine, record: Record) -> bool:
     recipe = GateInputs.of_record(engine.store, record)
     if recipe.space is None or not keeps_vectors(recipe.settings.index):
         # A compressed index keeps the inner product that it was calibrated on, and nothing else.
         return False
     sides = open_embeddings(engine, recipe.labels, recipe.space).sides
-    if record["kind"] == "pool" and recipe.pool:
+    if record.kind == "pool" and recipe.pool:
         sides += open_embeddings(engine, recipe.pool, recipe.space, documents=True).sides
     blocks = (side[start : start + _ROWS_AT_ONCE] for side in sides for start in range(0, len(side), _ROWS_AT_ONCE))
     return all(np.allclose(np.linalg.norm(block, axis=1), 1, rtol=0, atol=_UNIT_TOLERANCE) for block in blocks)

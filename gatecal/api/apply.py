@@ -14,6 +14,7 @@ from gatecal.base.digests import Json
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Guards, is_score
+from gatecal.record.schema import Record
 from gatecal.sources.read import read_batches
 from gatecal.sources.sheets import check_format, review_sheet, write_table
 from gatecal.sources.spec import CARRIED, TableSpec
@@ -57,17 +58,17 @@ def apply(scorer: Scorer, spec: TableSpec, output: Output, review: Output | None
     return {"rows": sum(counts[action] for action in (ACCEPT, REJECT, ESCALATE)), **counts}
 
 
-def _for_output(rows: Any, record: Json) -> Any:
+def _for_output(rows: Any, record: Record) -> Any:
     escalated, second = rows["action"] == ESCALATE, rows.get("second_score", np.nan)
     reasons = {
         "no score": ~is_score(rows["score"]),
         "unreadable": rows["unreadable"],
-        "out of range": Guards.of(record["settings"]).is_impossible(rows["score"]),
+        "out of range": Guards.of(record.settings).is_impossible(rows["score"]),
         "truncated": escalated & rows["truncated"],
         "between the cuts": escalated,
         "second stage": np.isfinite(second) & np.ones(len(rows), dtype=bool),
     }
-    rows = rows.assign(reason=np.select(list(reasons.values()), list(reasons), "past the cut"), record=record["id"])
+    rows = rows.assign(reason=np.select(list(reasons.values()), list(reasons), "past the cut"), record=record.id)
     del rows["unreadable"]
     rows["score"] = rows["score"].where(np.isfinite(rows["score"]))
     own = {name: name.removeprefix(CARRIED) for name in rows if name.startswith(CARRIED)}

@@ -25,11 +25,11 @@ def compare(
     }
     for model, space in spaces.items():
         for name in names:
-            settings = recipe.settings.model_copy(update={"statistic": name, "second_stage": None, "headroom": False})
+            settings = replace(recipe.settings, statistic=name, second_stage=None, headroom=False)
             variant = replace(recipe, settings=settings, space=space, second=None)
             scores = build_scores(workspace.engine, variant)
             check_rows(variant, scores, workspace.labels(gate).snapshot().source)
-            figures = calibrate(load_scored_rows(scores), settings)
+            figures = calibrate(load_scored_rows(settings, scores), settings).to_json()
             wanted = (
                 "statistic",
                 "verdict",

@@ -14,6 +14,7 @@ from gatecal.project.file import ProjectFile, explain_invalid
 from gatecal.project.settings import DEFAULT_MODEL, ProjectTables
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts, Policy
+from gatecal.record.schema import Record
 from gatecal.sources.read import read_batches
 from gatecal.stages.scores import record_rows
 from gatecal.store.layout import PROJECT_FILE
@@ -22,7 +23,7 @@ GATE = "calibrate"
 
 
 @contextmanager
-def calibrated(gate: Json, model: Json, limits: Json) -> Iterator[tuple[Workspace, Json]]:
+def calibrated(gate: Json, model: Json, limits: Json) -> Iterator[tuple[Workspace, Record]]:
     """The record for a gate's table that names no kind: the file's columns tell."""
     with tempfile.TemporaryDirectory(prefix="gatecal-") as store:
 
@@ -44,11 +45,9 @@ def calibrated(gate: Json, model: Json, limits: Json) -> Iterator[tuple[Workspac
             yield workspace, build_record(workspace, GATE, Run(None, "calibrate"))
 
 
-def grade(workspace: Workspace, record: Json, threshold: float) -> Json:
+def grade(workspace: Workspace, record: Record, threshold: float) -> Json:
     """The error rates of one threshold on the record's rows."""
-    outcome = record_rows(workspace.store, record).outcome(
-        Policy(Cuts(threshold, threshold, record["lower_is_better"])), None
-    )
+    outcome = record_rows(workspace.store, record).outcome(Policy(Cuts(threshold, threshold, record.lower_is_better)))
     return {"threshold": threshold, "far": outcome.rate("far"), "frr": outcome.rate("frr")}
 
 

@@ -11,6 +11,7 @@ from gatecal.errors import StaleGateError
 from gatecal.lifecycle.inspection import reasons_against
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts
+from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.sources.read import Batch
@@ -26,11 +27,11 @@ class Scored(NamedTuple):
     near: Neighbours | None
 
 
-def staleness_warning(workspace: Workspace, gate: str, record: Json, allow_stale: bool) -> str | None:
+def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_stale: bool) -> str | None:
     """Refuse a record whose scores or pool are no longer today's. New labels or settings leave it usable."""
     reasons = reasons_against(workspace, gate, record)
     message = f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}`"
-    if record["kind"] != workspace.project.gates[gate].kind:
+    if record.kind != workspace.project.gates[gate].kind:
         raise StaleGateError(f"{message}.")
     if set(reasons) - {"labels", "settings"} and not allow_stale:
         raise StaleGateError(f"{message}, or go on without the guarantee with --allow-stale.")
@@ -38,7 +39,7 @@ def staleness_warning(workspace: Workspace, gate: str, record: Json, allow_stale
 
 
 class Scorer:
-    def __init__(self, workspace: Workspace, gate: str, record: Json) -> None:
+    def __init__(self, workspace: Workspace, gate: str, record: Record) -> None:
         self.workspace, self.gate, self.record, self.engine = workspace, gate, record, workspace.engine
         self.space = workspace.gate_model(gate)
 
@@ -52,13 +53,12 @@ class Scorer:
         rows, near = batch.frame.assign(truncated=False, unreadable=False), None
         if self.space:
             sides, rows["truncated"], usable = self._vectors(batch)
-            if self.record["kind"] == "pair":
-                scores = pair_scores(sides[0], sides[1], self.record["metric"])
+            if self.record.kind == "pair":
+                scores = pair_scores(sides[0], sides[1], str(self.record.metric))
             else:
+                assert self.record.statistic and self.record.attention
                 near = self.index.nearest(sides[0])
-                scores = self.index.statistic(
-                    self.record["statistic"], sides[0], near, self.record["attention"]["beta"]
-                )
+                scores = self.index.statistic(self.record.statistic, sides[0], near, self.record.attention.beta)
                 rows = rows.assign(**self._nearest_item(np.where(usable, near.ids[:, 0], MISSING)))
             rows["score"] = np.where(usable, scores, np.nan)
             rows["unreadable"] = self.engine.unreadable(self.space, rows.filter(TEXT_ROLES)) & usable

@@ -1,84 +1,73 @@
 """A gate's rates by slice, by type of negative and by pool size."""
 
-import numpy as np
+from dataclasses import replace
 
-from gatecal.base.digests import Json
 from gatecal.calibration.certify import certify
 from gatecal.calibration.plan import Plan
-from gatecal.calibration.rates import cut_and_rate_fields, separation_fields
 from gatecal.calibration.scored_rows import ScoredRows, score_column
-from gatecal.project.settings import Settings
 from gatecal.record.policy import Policy
+from gatecal.record.schema import EqualError, FittedSlice, Hardness, LoadPoint, NegativeType, Separability, Slice
 from gatecal.stats import binomial
-from gatecal.stats.outcome import RATES
 from gatecal.stats.separation import Separation
 
 _FALSE_ALARMS = 0.05  # over all slices and rates together
 
 
-def slices(evidence: ScoredRows, plan: Plan, policy: Policy, settings: Settings) -> Json:
-    groups, found = evidence.groups("slice"), {}
-    targets = {name: rate for name in RATES if (rate := getattr(settings.target, name))}
+def separability(scored: ScoredRows) -> Separability:
+    classes = scored.classes
+    auc, (rate, threshold) = classes.auc(), classes.equal_error()
+    return Separability(
+        auc=auc.value,
+        auc_interval=[auc.low, auc.high],
+        eer=EqualError(rate=rate, threshold=scored.turned(threshold)),
+        gap=sorted(map(scored.turned, classes.gap)) if classes.gap else None,
+    )
+
+
+def slices(scored: ScoredRows, plan: Plan, policy: Policy, targets: dict[str, float]) -> dict[str, FittedSlice | Slice]:
+    groups, found = scored.groups("slice"), dict[str, FittedSlice | Slice]()
     for name, rows in groups.items():
-        outcome = plan.outcome(rows, policy.cuts)
-        p_values = {rate: binomial.excess_p_value(*outcome.counts(rate), targets[rate]) for rate in targets}
-        found[name] = {
-            "positives": outcome.positives,
-            "negatives": outcome.negatives,
-            "global_far": outcome.rate("far") if outcome.negatives else None,
-            "global_frr": outcome.rate("frr") if outcome.positives else None,
-            "breaks": [rate for rate in targets if p_values[rate] < _FALSE_ALARMS / (len(groups) * len(targets))],
-            **_own_figures(rows, plan),
-            "served": name in policy.slices,
-        }
-    thresholds = [entry["eer"]["threshold"] for entry in found.values() if "eer" in entry]
-    return {"slices": found, "threshold_spread": max(thresholds) - min(thresholds) if thresholds else None}
-
-
-def _own_figures(rows: ScoredRows, plan: Plan) -> Json:
-    classes = plan.classes(rows)
-    if not classes.has_both:
-        return {}
-    own = certify(rows, plan)
-    return {
-        **separation_fields(classes, plan.lower_is_better),
-        **cut_and_rate_fields(own),
-        "ambiguity_fraction": own.outcome.undecided,
-    }
-
-
-def negative_types(evidence: ScoredRows, plan: Plan, policy: Policy) -> Json:
-    found = {}
-    for name, rows in evidence.where(~evidence.is_positive).groups("negative_type").items():
-        outcome = rows.outcome(policy, plan.statistic)
-        found[name] = {
-            "n": outcome.negatives,
-            "far": outcome.rate("far"),
-            "far_bound": binomial.upper_bound(*outcome.counts("far"), plan.goal.confidence),
-            "escalated": outcome.undecided,
-        }
+        outcome, level = plan.outcome(rows, policy.cuts), _FALSE_ALARMS / (len(groups) * len(targets))
+        found[name] = Slice(
+            positives=outcome.positives,
+            negatives=outcome.negatives,
+            global_far=outcome.rate("far") if outcome.negatives else None,
+            global_frr=outcome.rate("frr") if outcome.positives else None,
+            breaks=[rate for rate in targets if binomial.excess_p_value(*outcome.counts(rate), targets[rate]) < level],
+            served=name in policy.slices,
+        )
+        if rows.classes.has_both:
+            own = certify(rows, plan)
+            parts = vars(found[name]) | vars(separability(rows)) | vars(own.cuts_and_rates)
+            found[name] = FittedSlice(**parts, ambiguity_fraction=own.outcome.undecided)
     return found
 
 
-def negatives_hardness(evidence: ScoredRows, plan: Plan) -> Json | None:
+def negative_types(scored: ScoredRows, policy: Policy, confidence: float) -> dict[str, NegativeType]:
+    found = {}
+    for name, rows in (
+        scored.where(~scored.is_positive).groups("negative_type").items() if "negative_type" in scored.rows else ()
+    ):
+        outcome = rows.outcome(policy)
+        bound = binomial.upper_bound(*outcome.counts("far"), confidence)
+        found[name] = NegativeType(n=len(rows), far=outcome.rate("far"), far_bound=bound, escalated=outcome.undecided)
+    return found
+
+
+def negatives_hardness(scored: ScoredRows) -> Hardness | None:
     """How often a labelled negative scores better than a randomly re-paired text: 0.5 is no harder at all."""
-    if "re_paired" not in evidence.rows:
+    if "re_paired" not in scored.rows:
         return None
-    re_paired = evidence.rows["re_paired"].to_numpy() * (-1 if plan.lower_is_better else 1)
-    auc = Separation(plan.classes(evidence).negatives, re_paired).auc()
-    return {"auc": auc.value, "auc_interval": [auc.low, auc.high]}
+    auc = Separation(scored.classes.negatives, scored.turned(scored.rows["re_paired"].to_numpy())).auc()
+    return Hardness(auc=auc.value, auc_interval=[auc.low, auc.high])
 
 
-def load_curve(evidence: ScoredRows, plan: Plan, policy: Policy) -> list[Json]:
+def load_curve(scored: ScoredRows, policy: Policy) -> list[LoadPoint]:
     """What the first stage's accept cut would let through at smaller sizes of the pool."""
-    sizes, points = evidence.meta.get("pool_sizes", []), []
+    sizes, points = scored.meta.get("pool_sizes", []), []
     for size in sizes:
-        at = None if size == sizes[-1] else size
-        classes = evidence.classes(plan.statistic, plan.lower_is_better, at)
-        smaller = evidence.rows.drop(columns="second_score", errors="ignore")
-        smaller[score_column(plan.statistic)] = evidence.scores(plan.statistic, at)
-        accepted, _ = ScoredRows(smaller, evidence.meta).decisions(policy, plan.statistic)
-        if classes.has_both:
-            far = float(np.mean(accepted[~evidence.is_positive]))
-            points.append({"pool_size": size, "far": far, "auc": classes.auc().value})
+        column = score_column(scored.statistic, None if size == sizes[-1] else size)
+        rows = replace(scored.without("second_score"), statistic=column)
+        if rows.classes.has_both:
+            points.append(LoadPoint(pool_size=size, far=rows.outcome(policy).rate("far"), auc=rows.classes.auc().value))
     return points

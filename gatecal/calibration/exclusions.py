@@ -8,11 +8,12 @@ import pandas as pd
 
 from gatecal.base.arrays import Ints, Mask, seeded
 from gatecal.base.digests import Json
-from gatecal.calibration.scored_rows import DESIGN_SHARE
-from gatecal.project.settings import Settings
+from gatecal.record.settings import Settings
 from gatecal.search.neighbours import ExcludedItems
 from gatecal.sources.sheets import CLOSEST, MINED, RANDOM
 from gatecal.sources.spec import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
+
+DESIGN_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
 
 KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP = range(7)
 REASON_NAMES = {

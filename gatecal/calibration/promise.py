@@ -1,7 +1,7 @@
 """What a record promises, in words that claim no more than was certified."""
 
-from gatecal.base.digests import Json
 from gatecal.calibration.wording import counts_wrong_answers, listed, percent, share
+from gatecal.record.schema import Record
 
 LEAST_EFFECTIVE_SHARE = 2 / 3
 
@@ -11,99 +11,98 @@ _POPULATIONS = {
 }
 
 
-def promise(record: Json) -> str:
-    if record["verdict"] == "uninformative":
+def promise(record: Record) -> str:
+    if record.verdict == "uninformative":
         return "Nothing is promised: this score does not tell positives from negatives."
     parts = (_claims, _conditions, _mix, _answers, _slices, _guards, _dependence, _growth)
     return " ".join(filter(None, (part(record) for part in parts)))
 
 
-def _claims(record: Json) -> str:
-    point, certified = record["operating_point"], record["verdict"] == "certified"
+def _claims(record: Record) -> str:
+    point, certified = record.operating_point, record.verdict == "certified"
     claims = {
         "far": "of negatives are accepted",
         "error": f"of accepted rows are {'wrong' if counts_wrong_answers(record) else 'negatives'}",
         "frr": "of positives are rejected",
     }
     stated = " and ".join(
-        f"at most {percent(target) if certified else share(point[f'{name}_bound'])} {claim}"
+        f"at most {percent(target) if certified else share(point.bounds[name])} {claim}"
         for name, claim in claims.items()
-        if (target := point["target"][name])
+        if (target := point.target.rates.get(name))
     )
     if not certified:
         return f"These cuts carry no guarantee that the targets are met. The labels show only that {stated}."
     return f"{stated[0].upper()}{stated[1:]}."
 
 
-def _conditions(record: Json) -> str:
-    settings, population = record["settings"], "real traffic"
-    if sheets := settings.get("certify_on"):
+def _conditions(record: Record) -> str:
+    settings, population = record.settings, "real traffic"
+    if sheets := settings.certify_on:
         names = dict(_POPULATIONS)
-        if record["tallies"]["closest_first"]:
+        if record.tallies.closest_first:
             names["mined"] = "the closest of the mined pairs"
         population = f"{' and '.join(names[name] for name in sheets)} ({' and '.join(sheets)} rows, not all traffic)"
-    distinct = "distinct, " if record["kind"] != "scores" and settings["repeats"] == "drop" else ""
-    groups = ", each group counting once" if record["excluded"].get("same_group") else ""
-    size = f", at a pool size of {record['pool_size']:,}" if record["pool_size"] else ""
+    distinct = "distinct, " if record.kind != "scores" and settings.repeats == "drop" else ""
+    groups = ", each group counting once" if record.excluded.same_group else ""
+    size = f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
     return (
-        f"Each bound holds at {percent(settings['target']['confidence'])} confidence by itself, "
+        f"Each bound holds at {percent(settings.target.confidence)} confidence by itself, "
         f"for {distinct}independent rows drawn like {population}{groups}{size}."
     )
 
 
-def _mix(record: Json) -> str | None:
-    if not record["settings"]["target"]["error"]:
+def _mix(record: Record) -> str | None:
+    if not record.settings.target.error:
         return None
-    if stated := record["settings"].get("prevalence"):
+    if stated := record.settings.prevalence:
         return f"The error rate holds where {percent(stated)} of the rows are positives."
-    positives, negatives = record["positive_set"]["n"], record["negative_set"]["n"]
-    mix = record["operating_point"].get("prevalence") or positives / (positives + negatives)
+    positives, negatives = record.positive_set.n, record.negative_set.n
+    mix = record.operating_point.prevalence or positives / (positives + negatives)
     return (
         f"The error rate holds where {percent(round(mix, 3) or mix)} of the rows are positives, as in the labelled "
         "sample. With fewer it is higher: state the real share as `prevalence`."
     )
 
 
-def _answers(record: Json) -> str | None:
+def _answers(record: Record) -> str | None:
     if counts_wrong_answers(record):
         return None
     return "An accepted query may still get the wrong answer: that is not counted where its right `answer` is unknown."
 
 
-def _slices(record: Json) -> str | None:
-    served = {name: entry for name, entry in record["slices"].items() if entry["served"]}
+def _slices(record: Record) -> str | None:
+    served, targets = record.served_slices, record.settings.target.rates
     if not served:
         return None
-    targets = {name: rate for name, rate in record["settings"]["target"].items() if rate and name != "confidence"}
-    held = [name for name, entry in served.items() if all(entry[f"{n}_bound"] <= rate for n, rate in targets.items())]
+    held = [name for name, entry in served.items() if all(entry.bounds[rate] <= targets[rate] for rate in targets)]
     within = f"Within each of the slices {listed(held)}, the targets hold by themselves. " if held else ""
-    if "rules_version" not in record:  # the slices' cuts were not yet certified together
+    if record.rules_version == 1:  # the slices' cuts were not yet certified together
         return f"{within}That is all: nothing is promised for other slices, or for all together."
     return (
         f"That is over all slices together. {within}Nothing is promised within any {'other' if held else 'one'} slice."
     )
 
 
-def _guards(record: Json) -> str | None:
-    if not record["operating_point"].get("needs_guards"):
+def _guards(record: Record) -> str | None:
+    if not record.operating_point.needs_guards:
         return None
     return "It takes escalating the rows that the model truncated or could not read, as `gatecal apply` does."
 
 
-def _dependence(record: Json) -> str | None:
-    if record.get("effective_share", 1) >= LEAST_EFFECTIVE_SHARE:
+def _dependence(record: Record) -> str | None:
+    if record.effective_share >= LEAST_EFFECTIVE_SHARE:
         return None
     return "These labelled pairs share texts, so they are not independent, and the real confidence is lower."
 
 
-def _growth(record: Json) -> str | None:
+def _growth(record: Record) -> str | None:
     """A negative that passes against n items with chance p passes against g times n with at most 1 - (1 - p)^g."""
-    point, factor = record["operating_point"], record["settings"]["growth_factor"]
-    if not record["pool_size"] or record["kind"] == "pair":
+    point, factor = record.operating_point, record.settings.growth_factor
+    if not record.pool_size or record.kind == "pair":
         return None
-    expected, bound = (1 - (1 - point[name]) ** factor for name in ("far", "far_bound"))
-    target, remedy = point["target"]["far"], ""
-    if target and bound > target and record["statistic"] == "top1" and not record["settings"]["headroom"]:
+    expected, bound = (1 - (1 - far) ** factor for far in (point.far, point.far_bound))
+    target, remedy = point.target.far, ""
+    if target and bound > target and record.statistic == "top1" and not record.settings.headroom:
         remedy = " Set headroom = true to keep the target until then."
     return (
         f"At the growth limit, {factor:g} times that size, expect a FAR of {expected:.1%} (bound {bound:.1%}) "

@@ -1,9 +1,6 @@
 """A record in plain words, for the terminal and the report alike."""
 
-from functools import partial
-
-from gatecal.base.digests import Json
-from gatecal.record.policy import printed_cut
+from gatecal.record.schema import FittedSlice, Record
 from gatecal.sources.places import name_places
 from gatecal.stats.names import USES_BETA
 
@@ -24,30 +21,31 @@ def number(value: float) -> str:
     return f"{value:.5g}" if value and not 1e-3 <= abs(value) < 1e6 else f"{value:.4f}"
 
 
-def counts_wrong_answers(record: Json) -> bool:
+def counts_wrong_answers(record: Record) -> bool:
     """False for a pool gate with positives whose right answer is not known."""
-    return record["kind"] != "pool" or not record["tallies"].get("unjudged", record["top1_accuracy"] is None)
+    unjudged = record.tallies.unjudged  # None in the first release's records
+    return record.attention is None or not (record.top1_accuracy is None if unjudged is None else unjudged)
 
 
-def rules(record: Json) -> dict[str, str]:
+def rules(record: Record) -> dict[str, str]:
     """When each action is taken."""
-    point = record["operating_point"]
-    low, high = (printed_cut(point[name], record.get("decimals")) for name in ("t_low", "t_high"))
-    accept, reject = (f"<= {low}", f"> {high}") if record["lower_is_better"] else (f">= {high}", f"< {low}")
-    between = "never: one cut meets both targets" if point["t_low"] == point["t_high"] else "in between"
+    point = record.operating_point
+    low, high = record.printed(point.t_low), record.printed(point.t_high)
+    accept, reject = (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
+    between = "never: one cut meets both targets" if point.t_low == point.t_high else "in between"
     return {"accept": f"score {accept}", "reject": f"score {reject}", "escalate": between}
 
 
-def labels_short(record: Json) -> str:
-    needed = record["labels_needed"]
+def labels_short(record: Record) -> str:
+    needed = record.labels_needed
 
     def more(suffix: str) -> str:
         sides = ("positives", "negatives")
-        return " and ".join(f"{count:,} more {side}" for side in sides if (count := needed.get(side + suffix)))
+        return " and ".join(f"{count:,} more {side}" for side in sides if (count := getattr(needed, side + suffix)))
 
-    if record["settings"]["empirical"]:
+    if record.settings.empirical:
         return "Cuts at the observed rates seldom can be. Remove `empirical`."
-    if needed.get("positives_advised", 0) is None:
+    if needed.positives_advised is None:
         return "Even the best-scoring rows are wrong too often, so more labels are unlikely to help. Improve the score."
     least = f"Certifying takes at least {more('')}." if more("") else "Label more rows."
     if not more("_advised"):
@@ -58,9 +56,9 @@ def labels_short(record: Json) -> str:
     )
 
 
-def left_out(record: Json) -> list[str]:
+def left_out(record: Record) -> list[str]:
     """A phrase for each kind of row that was not taken at face value."""
-    excluded, tallies, places = record["excluded"], record["tallies"], record["provenance"]["excluded_rows"]
+    excluded, tallies, places = vars(record.excluded), vars(record.tallies), record.provenance.excluded_rows
     names = {
         "repeated": "repeated",
         "conflicting": "with both labels",
@@ -85,75 +83,66 @@ def left_out(record: Json) -> list[str]:
     return phrases + [f"{tallies[name]:,} {note}" for name, note in notes.items() if tallies.get(name)]
 
 
-def facts(record: Json) -> dict[str, str]:
+def facts(record: Record) -> dict[str, str]:
     """What was observed, and under which conditions, by heading."""
-    point, (low, high), second = record["operating_point"], record["auc_interval"], record["second_stage"]
-    undecided = (second or record)["ambiguity_fraction"]
-    accuracy, threshold = record["top1_accuracy"], partial(printed_cut, decimals=record.get("decimals"))
+    point, (low, high), second = record.operating_point, record.auc_interval, record.second_stage
+    undecided = (second or record).ambiguity_fraction
+    accuracy, threshold = record.top1_accuracy, record.printed
     found = {
-        "observed": f"FAR {point['far']:.1%} (bound {point['far_bound']:.1%}), FRR {point['frr']:.1%} "
-        f"(bound {point['frr_bound']:.1%}); {undecided:.1%} escalated",
-        "accepted": f"{record['coverage']:.1%} of rows, of which {record['error_rate']:.1%} are "
+        "observed": f"FAR {point.far:.1%} (bound {point.far_bound:.1%}), FRR {point.frr:.1%} "
+        f"(bound {point.frr_bound:.1%}); {undecided:.1%} escalated",
+        "accepted": f"{record.coverage:.1%} of rows, of which {record.error_rate:.1%} are "
         + ("wrong" if counts_wrong_answers(record) else "known to be wrong (wrong answers go uncounted)")
         + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
-        "AUC": f"{record['auc']:.3f} (95% interval {low:.3f} to {high:.3f}; "
-        f"shuffled labels reach {record['floor']['auc_high']:.3f}); "
-        f"equal-error rate {record['eer']['rate']:.1%} at {threshold(record['eer']['threshold'])}",
-        "gap": record["gap"] and f"the classes do not overlap between {' and '.join(map(threshold, record['gap']))}",
+        "AUC": f"{record.auc:.3f} (95% interval {low:.3f} to {high:.3f}; "
+        f"shuffled labels reach {record.floor.auc_high:.3f}); "
+        f"equal-error rate {record.eer.rate:.1%} at {threshold(record.eer.threshold)}",
+        "gap": record.gap and f"the classes do not overlap between {' and '.join(map(threshold, record.gap))}",
         "score": _score(record),
-        "2nd stage": second and second["used"] and _second_stage(record),
+        "2nd stage": _second_stage(record),
         "rows": "; ".join(left_out(record)),
     }
     return {heading: text for heading, text in found.items() if text}
 
 
-def _score(record: Json) -> str:
-    parts = [record["statistic"], record["metric"], record["space_version"]]
-    if record["statistic"] in USES_BETA:
-        parts.insert(1, f"beta {record['attention']['beta']:.3g}")
-    if directions := record["floor"]["random_directions"]:
+def _score(record: Record) -> str:
+    parts = [record.statistic, record.metric, record.space_version]
+    if record.attention and record.statistic in USES_BETA:
+        parts.insert(1, f"beta {record.attention.beta:.3g}")
+    if directions := record.floor.random_directions:
         parts.append(f"random directions score {directions['mean']:.3f}")
-    if record["selection"]:
-        parts.append(f"choices were made on {record['selection']['rows']:,} further rows")
+    if record.selection:
+        parts.append(f"choices were made on {record.selection.rows:,} further rows")
     return ", ".join(filter(None, parts))
 
 
-def _second_stage(record: Json) -> str:
-    second, cuts = record["second_stage"], record["operating_point"]["second_cuts"]
-    signs = {"t_high": "accept at >=", "t_low": "reject below"}
-    rule = ", ".join(
-        f"{sign} {printed_cut(cuts[name], record.get('decimals'))}"
-        for name, sign in signs.items()
-        if cuts[name] is not None
-    )
-    return f"{second['model'] or 'your column'} is asked about {second['share_sent']:.1%} of rows: {rule}"
+def _second_stage(record: Record) -> str | None:
+    second, cuts = record.second_stage, record.operating_point.second_cuts
+    if not (second and cuts):
+        return None
+    sides = {"accept at >=": cuts.t_high, "reject below": cuts.t_low}
+    rule = ", ".join(f"{sign} {record.printed(cut)}" for sign, cut in sides.items() if cut is not None)
+    return f"{second.model or 'your column'} is asked about {second.share_sent:.1%} of rows: {rule}"
 
 
 def share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-def slice_table(record: Json) -> tuple[list[str], list[list[str]]]:
+def slice_table(record: Record) -> tuple[list[str], list[list[str]]]:
     header = ["slice", "pos", "neg", "AUC", "equal-error at", "global FAR", "global FRR", "own cuts"]
     rows = []
-    for name, entry in record["slices"].items():
-        fitted = "auc" in entry
-        cuts = [printed_cut(entry[name], record.get("decimals")) for name in ("t_low", "t_high") if fitted]
-        own = " ".join(cuts) + " (served)" * entry["served"] or "-"
-        separation = (
-            [f"{entry['auc']:.3f}", printed_cut(entry["eer"]["threshold"], record.get("decimals"))]
-            if fitted
-            else ["-", "-"]
-        )
-        counts = [f"{entry['positives']:,}", f"{entry['negatives']:,}"]
-        rows.append([name, *counts, *separation, share(entry["global_far"]), share(entry["global_frr"]), own])
+    for name, entry in record.slices.items():
+        own, separation = "-", ["-", "-"]
+        if isinstance(entry, FittedSlice):
+            own = f"{record.printed(entry.t_low)} {record.printed(entry.t_high)}{' (served)' * entry.served}"
+            separation = [f"{entry.auc:.3f}", record.printed(entry.eer.threshold)]
+        counts = [f"{entry.positives:,}", f"{entry.negatives:,}"]
+        rows.append([name, *counts, *separation, share(entry.global_far), share(entry.global_frr), own])
     return header, rows
 
 
-def negative_table(record: Json) -> tuple[list[str], list[list[str]]]:
-    types = sorted(record["negative_types"].items(), key=lambda item: -item[1]["far"])
-    rows = [
-        [name, f"{entry['n']:,}", *(share(entry[rate]) for rate in ("far", "far_bound", "escalated"))]
-        for name, entry in types
-    ]
+def negative_table(record: Record) -> tuple[list[str], list[list[str]]]:
+    types = sorted(record.negative_types.items(), key=lambda item: -item[1].far)
+    rows = [[name, f"{entry.n:,}", *map(share, (entry.far, entry.far_bound, entry.escalated))] for name, entry in types]
     return ["negative type", "rows", "accepted", "bound", "escalated"], rows

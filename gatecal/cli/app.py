@@ -19,6 +19,7 @@ from gatecal.store.layout import PROJECT_FILE
 if TYPE_CHECKING:
     from gatecal.project.file import ProjectFile
     from gatecal.project.workspace import Workspace
+    from gatecal.record.schema import Record
 
 app = typer.Typer(
     help="Similarity thresholds from labelled data, with guaranteed error rates.",
@@ -112,7 +113,7 @@ def nearby_project() -> "ProjectFile | None":
         return None
 
 
-def find_record(workspace: "Workspace", gate: str, record: str | None = None) -> dict[str, Any]:
+def find_record(workspace: "Workspace", gate: str, record: str | None = None) -> "Record":
     return workspace.records(gate).find(record)
 
 

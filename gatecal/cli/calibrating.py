@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,7 @@ from gatecal.cli.app import (
 )
 from gatecal.cli.options import Columns, assignments, split
 from gatecal.errors import InputError
+from gatecal.record.schema import Record
 from gatecal.store.layout import PROJECT_FILE
 
 if TYPE_CHECKING:
@@ -73,9 +75,9 @@ def show(gate: GateName, record: RecordId = None, project: ProjectPath = None, a
     with open_workspace(project) as workspace:
         found = find_record(workspace, gate, record)
         if as_json:
-            return print_json(found)
+            return print_json(found.json)
         config = workspace.project.gates.get(gate)  # a gate that has left the project file keeps its records
-        _print_with_checks(found, bool(config and config.require_certified), f"made {found['created_at'][:10]}")
+        _print_with_checks(found, bool(config and config.require_certified), f"made {found.created_at[:10]}")
 
 
 @command
@@ -137,15 +139,15 @@ def calibrate(
             from gatecal.report.page import write_report
 
             write_report(page, workspace.store, record, Path(file).name)
-        if not chosen and record["kind"] == "pair" and not record["probes"]:
+        if not chosen and record.kind == "pair" and not record.probes:
             terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
-        print_json(seal({**record, **graded}))
+        print_json(seal({**record.json, **graded}))
     else:
-        _print_with_checks({**record, "gate": Path(file).name}, require_certified=False)
+        _print_with_checks(replace(record, gate=Path(file).name), require_certified=False)
         if graded:
             terminal.paragraph(_graded(graded["current"], far, frr), "today")
-    return int(record["verdict"] == "uninformative")
+    return int(record.verdict == "uninformative")
 
 
 def _graded(current: Json, far: float, frr: float) -> str:
@@ -157,7 +159,7 @@ def _graded(current: Json, far: float, frr: float) -> str:
     )
 
 
-def _print_with_checks(record: Json, require_certified: bool, standing: str = "") -> None:
+def _print_with_checks(record: Record, require_certified: bool, standing: str = "") -> None:
     from gatecal.calibration.checks import record_checks
     from gatecal.cli.summary import print_record
 
@@ -212,10 +214,10 @@ def _gate_report(session: "Session", gate: str, quiet: bool) -> tuple[Json, int]
         terminal.say(end="\n" * bool(failed))
     report = {
         "gate": gate,
-        "record": offer.record["id"] if offer else None,
+        "record": offer.record.id if offer else None,
         "promoted": bool(offer and offer.result == "promoted"),
         "result": offer.result if offer else "failed",
-        "verdict": offer.record["verdict"] if offer else None,
+        "verdict": offer.record.verdict if offer else None,
         "checks": [check._asdict() for check in failed],
         "error": message,
     }

@@ -9,7 +9,7 @@ from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, open_workspace, print_json
 from gatecal.cli.options import split
-from gatecal.record.policy import printed_cut
+from gatecal.record.schema import printed_cut
 
 
 @command

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.promise import promise
 from gatecal.cli.terminal import paragraph, say, table
+from gatecal.record.schema import Record
 from gatecal.report.histogram import bins
 
 _HEIGHT = 6
@@ -19,10 +19,10 @@ _BARS = {
 }
 
 
-def print_record(record: Json, standing: str = "") -> None:
-    say(f"{record['gate']}: ", bold=True, end="")
-    say(record["verdict"], _VERDICT_COLOURS[record["verdict"]], bold=True, end="")
-    say(f"  (record {record['id']}{', ' + standing if standing else ''})\n")
+def print_record(record: Record, standing: str = "") -> None:
+    say(f"{record.gate}: ", bold=True, end="")
+    say(record.verdict, _VERDICT_COLOURS[record.verdict], bold=True, end="")
+    say(f"  (record {record.id}{', ' + standing if standing else ''})\n")
     _print_histogram(record)
     for action, rule in wording.rules(record).items():
         paragraph(rule, action)
@@ -38,11 +38,11 @@ def print_record(record: Json, standing: str = "") -> None:
                 paragraph(f"and {len(rows) - _MOST_ROWS:,} more: see --json")
 
 
-def _print_histogram(record: Json) -> None:
-    shares, histogram = bins(record), record["histogram"]
+def _print_histogram(record: Record) -> None:
+    shares, histogram = bins(record), record.histogram
     legend = {
-        _HEIGHT - 1: f"█ {record['positive_set']['n']:,} positives",
-        _HEIGHT - 2: f"░ {record['negative_set']['n']:,} negatives",
+        _HEIGHT - 1: f"█ {record.positive_set.n:,} positives",
+        _HEIGHT - 2: f"░ {record.negative_set.n:,} negatives",
         _HEIGHT - 3: "▒ both",
     }
     # Heights are square roots, so that one tall bar does not flatten the tails, where the cuts are.
@@ -54,5 +54,5 @@ def _print_histogram(record: Json) -> None:
     zones = [(action, len(list(cells))) for action, cells in groupby(shares.actions)]
     say("  " + "".join(("═" if action == "escalate" else "─") * width for action, width in zones))
     say("  " + "".join((action if len(action) < width else "").center(width) for action, width in zones).rstrip())
-    low, high = f"{histogram['low']:.3g}", f"{histogram['high']:.3g}"
+    low, high = f"{histogram.low:.3g}", f"{histogram.high:.3g}"
     say(f"  {low}{high.rjust(len(shares.actions) - len(low))}\n")

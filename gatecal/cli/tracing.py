@@ -19,7 +19,7 @@ from gatecal.cli.app import (
     print_json,
 )
 from gatecal.errors import Check, GatecalError, InputError
-from gatecal.record.policy import printed_cut
+from gatecal.record.schema import Record
 
 
 @command
@@ -36,14 +36,12 @@ def report(
         found, (page,) = find_record(workspace, gate, record), claim([output], workspace.project)
         try:
             inspection = inspect_gate(workspace, gate)
-            is_current = inspection.record is not None and inspection.record["id"] == found["id"]
+            is_current = inspection.record is not None and inspection.record.id == found.id
             drift = drift_checks(workspace, gate, inspection, thorough=True) if is_current else []
         except GatecalError as error:
             drift = [Check("binding", False, f"The live system could not be read. {error}")]
         write_report(page, workspace.store, found, gate, drift)
-    print_json({"gate": gate, "record": found["id"], "path": str(output)}) if as_json else terminal.say(
-        f"Wrote {output}."
-    )
+    print_json({"gate": gate, "record": found.id, "path": str(output)}) if as_json else terminal.say(f"Wrote {output}.")
 
 
 @command
@@ -87,8 +85,8 @@ def diff(
         terminal.paragraph(_describe(change), name)
     terminal.say()
 
-    def shown(name: str, value: float, record: Json) -> str:
-        return printed_cut(value, record.get("decimals")) if name.startswith("t_") else f"{value:.4f}"
+    def shown(name: str, value: float, record: Record) -> str:
+        return record.printed(value) if name.startswith("t_") else f"{value:.4f}"
 
     rows = [
         [name, shown(name, value["old"], before), shown(name, value["new"], after), f"{value['change']:+.4f}"]

@@ -46,7 +46,7 @@ def apply(
             outputs = claim([output, *filter(None, [review])], workspace.project, spec.files())
             counts = apply(Scorer(workspace, gate, record), spec, *outputs)
     if as_json:
-        return print_json({"gate": gate, "record": record["id"], **counts})
+        return print_json({"gate": gate, "record": record.id, **counts})
     terminal.say(
         f"Wrote {output}: {counts['accept']:,} accepted, {counts['reject']:,} rejected, "
         f"{counts['escalate']:,} escalated."
@@ -80,7 +80,7 @@ def explain(
                 found = explain_texts(Scorer(workspace, gate, record), values, slice_name, second)
         else:
             found = explain_score(workspace.store, record, score, slice_name, second)
-    print_json(found) if as_json else _print_explanation(found, record["lower_is_better"])
+    print_json(found) if as_json else _print_explanation(found, record.lower_is_better)
 
 
 def _number(values: list[str]) -> float | None:
@@ -134,10 +134,10 @@ def export(
             raise StaleGateError(
                 f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
             )
-        if record["operating_point"].get("needs_guards"):
+        if record.operating_point.needs_guards:
             terminal.warn("The cuts meet their target only if you escalate truncated and unreadable texts yourself.")
         if to.lower() == "json":
-            sys.stdout.write(render(record).decode())
+            sys.stdout.write(render(record.json).decode())
             return None
         found = export(workspace.engine, record, to.lower(), metric, slice_name)
     if as_json:

@@ -82,9 +82,9 @@ def promote(
         found = find_record(workspace, gate, record)
         promoted = promotion.promote(workspace, gate, found)
     if as_json:
-        return print_json({"gate": gate, "record": found["id"], "promoted": promoted})
+        return print_json({"gate": gate, "record": found.id, "promoted": promoted})
     terminal.say(
-        f"{gate}: record {found['id']} is "
+        f"{gate}: record {found.id} is "
         + ("now current, and stays so until an input changes." if promoted else "current already.")
     )
 

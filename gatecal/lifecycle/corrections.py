@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gatecal.base.digests import Json
 from gatecal.calibration import exclusions
 from gatecal.calibration.figures import calibrate
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import FindingError
-from gatecal.project.settings import Settings
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Policy
+from gatecal.record.schema import Record
+from gatecal.record.settings import Settings
 from gatecal.sources.spec import TEXT_ROLES
 from gatecal.stages.embeddings import usable_rows
 from gatecal.stages.inputs import GateInputs
@@ -22,7 +22,7 @@ from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_opinions
 
 
-def corrections(workspace: Workspace, gate: str, record: Json) -> dict[str, str]:
+def corrections(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     """The reason for staleness with its sentence, or nothing. The record's models must still be the gate's."""
     recipe = replace(
         GateInputs.of_record(workspace.store, record),
@@ -30,13 +30,13 @@ def corrections(workspace: Workspace, gate: str, record: Json) -> dict[str, str]
         second=workspace.second_model(gate),
     )
     stored = record_rows(workspace.store, record)
-    evidence = _under_todays_rules(workspace, recipe, stored)
-    if _is_placed_alike(record, evidence, recipe.settings):
+    scored = _under_todays_rules(workspace, recipe, stored)
+    if _is_placed_alike(record, scored, recipe.settings):
         return {}
-    held_back = evidence.mask("truncated") | evidence.mask("second_truncated")
+    held_back = scored.mask("truncated") | scored.mask("second_truncated")
     causes = {
-        ("labels", "a pair and its mirror now count once"): len(evidence) < len(stored),
-        ("labels", "rows that the model cannot read are now escalated"): evidence.mask("unreadable").any(),
+        ("labels", "a pair and its mirror now count once"): len(scored) < len(stored),
+        ("labels", "rows that the model cannot read are now escalated"): scored.mask("unreadable").any(),
         ("labels", "truncated rows now count as escalated"): held_back.any() and not recipe.settings.allow_truncated,
         ("settings", "the slices' cuts are now certified together"): recipe.settings.per_slice,
         ("settings", "an error target is now tested from a stricter cut on"): recipe.settings.target.error,
@@ -48,22 +48,20 @@ def corrections(workspace: Workspace, gate: str, record: Json) -> dict[str, str]
 def _under_todays_rules(workspace: Workspace, recipe: GateInputs, stored: ScoredRows) -> ScoredRows:
     labelled = usable_rows(recipe.labels)
     repeats = labelled.index[exclusions.select(labelled, recipe.settings).reasons == exclusions.REPEATED]
-    evidence = ScoredRows(stored.rows[~stored.rows["position"].isin(repeats)].reset_index(drop=True), stored.meta)
-    texts = rows_behind(recipe, evidence)
+    scored = replace(stored, rows=stored.rows[~stored.rows["position"].isin(repeats)].reset_index(drop=True))
+    texts = rows_behind(recipe, scored)
     if recipe.space:
-        evidence.rows["unreadable"] = workspace.engine.unreadable(recipe.space, texts.filter(TEXT_ROLES))
+        scored.rows["unreadable"] = workspace.engine.unreadable(recipe.space, texts.filter(TEXT_ROLES))
     if recipe.second:
-        sent = np.isfinite(evidence.rows["second_score"].to_numpy())
-        opinions, evidence.rows["second_truncated"] = second_opinions(workspace.engine, recipe.second, texts, sent)
-        evidence.rows.loc[np.isnan(opinions), "second_score"] = np.nan
-    return evidence
+        sent = np.isfinite(scored.rows["second_score"].to_numpy())
+        opinions, scored.rows["second_truncated"] = second_opinions(workspace.engine, recipe.second, texts, sent)
+        scored.rows.loc[np.isnan(opinions), "second_score"] = np.nan
+    return scored
 
 
-def _is_placed_alike(record: Json, evidence: ScoredRows, settings: Settings) -> bool:
+def _is_placed_alike(record: Record, scored: ScoredRows, settings: Settings) -> bool:
     try:
-        today = {**record, **calibrate(evidence, settings)}
+        today = replace(record, **vars(calibrate(scored, settings)))
     except FindingError:  # no row of a class is left
         return False
-    return Policy.of(today) == Policy.of(record) and all(
-        today[name] == record[name] for name in ("verdict", "statistic")
-    )
+    return (Policy.of(today), today.verdict, today.statistic) == (Policy.of(record), record.verdict, record.statistic)

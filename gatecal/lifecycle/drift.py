@@ -45,7 +45,7 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
 
 def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, checks: list[Check]) -> None:
     """Tell the webhook of each failed check once for each record, and note what was checked."""
-    records, record = workspace.store.gate(gate), inspection.record and inspection.record["id"]
+    records, record = workspace.store.gate(gate), inspection.record and inspection.record.id
     # Movement is about the cuts that were just replaced, and the promotion has been announced.
     failed = {f"{record} {check.name}": check for check in checks if not check.passed and check.name != "movement"}
     note = {"failed": list(failed), "inputs": drift_inputs(workspace, gate, inspection)}

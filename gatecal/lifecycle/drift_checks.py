@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gatecal.base.digests import Json
 from gatecal.calibration.scored_rows import ScoredRows
@@ -13,7 +14,8 @@ from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.inspection import live_state
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
-from gatecal.record.policy import Cuts, Policy, printed_cut
+from gatecal.record.policy import Cuts, Policy
+from gatecal.record.schema import Record
 from gatecal.record.staleness import stale_reasons
 from gatecal.sources.sheets import review_sheet, write_table
 from gatecal.sources.spec import TEXT_ROLES
@@ -22,18 +24,17 @@ from gatecal.stages.scores import build_scores, load_scored_rows, record_rows, r
 from gatecal.stages.second_stage import second_opinions
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight
-from gatecal.stats.outcome import RATES, Outcome
+from gatecal.stats.outcome import Outcome
 from gatecal.store.artifacts import Artifact
 
 _ROWS_TO_REVIEW = 100
 
 
 class Drift:
-    def __init__(self, workspace: Workspace, gate: str, record: Json, may_score: bool) -> None:
+    def __init__(self, workspace: Workspace, gate: str, record: Record, may_score: bool) -> None:
         self.workspace, self.gate, self.record, self.may_score = workspace, gate, record, may_score
         self.store, self.complete = workspace.store, True
-        target = record["operating_point"]["target"]
-        self.targets = {name: target[name] for name in RATES if target[name]}
+        self.targets = record.settings.target.rates
 
     def run(self, names: list[str]) -> list[Check]:
         checks = []
@@ -51,13 +52,10 @@ class Drift:
 
     def promise(self) -> Check:
         """The record's own labelled rows, scored against today's pool."""
-        evidence = self._labelled_today.certified_by(self.record)
-        outcome, classes = (
-            self._outcome(evidence),
-            evidence.classes(self.record["statistic"], self.record["lower_is_better"]),
-        )
+        scored = self._labelled_today.certified_by(self.record)
+        outcome, classes = self._outcome(scored), scored.classes
         auc = classes.auc().value if classes.has_both else None
-        figures = self._figures(outcome, self.record["operating_point"].get("prevalence"))
+        figures = self._figures(outcome, self.record.operating_point.prevalence)
         broken = [name for name, rate in self.targets.items() if figures[name] > rate]
         message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
@@ -69,24 +67,23 @@ class Drift:
         if len(history) < 2:
             return Check("movement", True, "This is the first record.")
         before = self.store.gate(self.gate).load(history[-2]["record"])
-        if any(before[name] != self.record[name] for name in ("kind", "metric", "statistic", "lower_is_better")):
-            return Check(
-                "movement", True, f"Record {before['id']} cut another kind of score, so the cuts do not compare."
-            )
+        if any(
+            before.json[name] != self.record.json[name] for name in ("kind", "metric", "statistic", "lower_is_better")
+        ):
+            return Check("movement", True, f"Record {before.id} cut another kind of score, so the cuts do not compare.")
         old, new = Cuts.of(before), Cuts.of(self.record)
-        evidence = record_rows(self.store, self.record).certified_by(self.record)
-        outcome = evidence.outcome(Policy.of(before), self.record["statistic"])
-        figures = self._figures(outcome, self.record["operating_point"].get("prevalence"))
+        scored = record_rows(self.store, self.record).certified_by(self.record)
+        outcome = scored.outcome(Policy.of(before))
+        figures = self._figures(outcome, self.record.operating_point.prevalence)
         broken = [name for name, rate in self.targets.items() if figures[name] > rate]
         was, now = (
-            " and ".join(printed_cut(cut, record.get("decimals")) for cut in Cuts.of(record)[:2])
-            for record in (before, self.record)
+            " and ".join(record.printed(cut) for cut in Cuts.of(record)[:2]) for record in (before, self.record)
         )
         message = f"The cuts moved from {was} to {now}. On the new scores the old cuts give {self._rates(figures)}."
         moved = {
             "t_low_moved": new.t_low - old.t_low,
             "t_high_moved": new.t_high - old.t_high,
-            "previous": before["id"],
+            "previous": before.id,
         }
         advice = " Update any copy of the old cuts." if broken else ""
         return Check("movement", not broken, message + advice, figures={**moved, **figures})
@@ -94,7 +91,7 @@ class Drift:
     def traffic(self) -> Check:
         from gatecal.stats.shift import traffic_shifts
 
-        intake, seen = self.workspace.traffic(self.gate), self.record["provenance"]["traffic"]
+        intake, seen = self.workspace.traffic(self.gate), self.record.provenance.traffic
         assert intake
         then = replace(self._then, labels=self.store.input("traffic", seen)) if seen else self._then
         before, after = self._signals(then), self._signals(replace(self._today, labels=intake.snapshot().rows))
@@ -120,7 +117,7 @@ class Drift:
         outcome = self._outcome(self._score(replace(self._today, labels=rows)))
         if not outcome.rows:
             return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
-        level = (1 - self.record["operating_point"]["target"]["confidence"]) / len(self.targets)
+        level = (1 - self.record.operating_point.target.confidence) / len(self.targets)
         broken = [
             name
             for name, rate in self.targets.items()
@@ -138,30 +135,30 @@ class Drift:
             for why, text in stale_reasons(first, live_state(self.workspace, self.gate, first)).items()
             if why in ("corpus", "growth")
         ]
-        if not changes or self.workspace.labels(self.gate).summary["key"] != first["inputs"]["labels"]:
+        if not changes or self.workspace.labels(self.gate).summary["key"] != first.inputs["labels"]:
             return Check("label_age", True, "The labels are as recent as the pool.")
         message = (
             f"A fresh labelled sample is due: since these labels were first used, {' and '.join(changes)}. "
             "Old negatives may be answerable now, which makes the gate needlessly strict."
         )
-        sheet = self._review(first) if self.may_score and self.record["kind"] == "pool" else None
+        sheet = self._review(first) if self.may_score and self.record.kind == "pool" else None
         advice = f" The negatives whose scores rose most are in {sheet}." if sheet else ""
         return Check("label_age", False, message + advice, figures={"review_sheet": sheet})
 
-    def _review(self, first: Json) -> str | None:
-        now, name = self._labelled_today, self.record["statistic"]
-        if all(first[field] == self.record[field] for field in ("space_version", "metric", "statistic")):
+    def _review(self, first: Record) -> str | None:
+        now = self._labelled_today
+        if all(first.json[field] == self.record.json[field] for field in ("space_version", "metric", "statistic")):
             then = record_rows(self.store, first)
         else:
-            then = self._score(replace(self._today, pool=self.store.input("pool", first["inputs"]["pool"])))
-        earlier = then.rows.set_index("position")[name].reindex(now.rows["position"]).to_numpy()
-        rise = (now.scores(name) - earlier) * (-1 if self.record["lower_is_better"] else 1)
-        rows = rows_behind(self._today, now).assign(score=now.scores(name), rise=rise)
+            then = self._score(replace(self._today, pool=self.store.input("pool", first.inputs["pool"])))
+        earlier = pd.Series(then.scores, then.rows["position"]).reindex(now.rows["position"]).to_numpy()
+        rise = now.turned(now.scores - earlier)
+        rows = rows_behind(self._today, now).assign(score=now.scores, rise=rise)
         rows = rows[~now.is_positive & (rise > 0)].nlargest(_ROWS_TO_REVIEW, "rise")
         if rows.empty:
             return None
         assert self._today.pool
-        path = self.store.root / "review" / f"{self.gate}-{self.record['id']}-{self._today.pool.key[:8]}.csv"
+        path = self.store.root / "review" / f"{self.gate}-{self.record.id}-{self._today.pool.key[:8]}.csv"
         if not path.exists():  # someone may be filling it in
             write_table(
                 claim([path], None)[0],
@@ -180,37 +177,37 @@ class Drift:
 
     @cached_property
     def _today(self) -> GateInputs:
-        pool = self.workspace.gate_pool(self.gate) if self.record["kind"] == "pool" else None
+        pool = self.workspace.gate_pool(self.gate) if self.record.kind == "pool" else None
         return replace(self._then, pool=pool.snapshot().rows) if pool else self._then
 
     @cached_property
     def _labelled_today(self) -> ScoredRows:
         pool: Artifact | None = self._today.pool
-        if pool is None or pool.key == self.record["inputs"]["pool"]:
+        if pool is None or pool.key == self.record.inputs["pool"]:
             return record_rows(self.store, self.record)
         return self._score(self._today)
 
     def _score(self, recipe: GateInputs) -> ScoredRows:
         engine, cuts = self.workspace.engine, Cuts.of(self.record)
-        evidence = load_scored_rows(build_scores(engine, recipe))
-        if cuts.second and "label" in evidence.rows:
-            sent = cuts.sends(evidence.scores(self.record["statistic"]))
-            evidence.rows["second_score"], evidence.rows["second_truncated"] = second_opinions(
-                engine, recipe.second, rows_behind(recipe, evidence), sent
+        scored = load_scored_rows(recipe.settings, build_scores(engine, recipe))
+        if cuts.second and "label" in scored.rows:
+            sent = cuts.sends(scored.scores)
+            scored.rows["second_score"], scored.rows["second_truncated"] = second_opinions(
+                engine, recipe.second, rows_behind(recipe, scored), sent
             )
-        return evidence
+        return scored
 
     def _signals(self, recipe: GateInputs) -> dict[str, Any]:
-        evidence = self._score(recipe)
-        scores, rows = evidence.scores(self.record["statistic"]), rows_behind(recipe, evidence)
+        scored = self._score(recipe)
+        scores, rows = scored.scores, rows_behind(recipe, scored)
         accepted, rejected = Cuts.of(self.record).decide(scores)
         signals = {"scores": scores, "share escalated": (~(accepted | rejected)).astype(float)}
         if lengths := [rows[role].str.len().to_numpy(dtype=float) for role in TEXT_ROLES if role in rows]:
             signals["text length"] = sum(lengths)
         return signals
 
-    def _outcome(self, evidence: ScoredRows) -> Outcome:
-        return evidence.outcome(Policy.of(self.record), self.record["statistic"])
+    def _outcome(self, scored: ScoredRows) -> Outcome:
+        return scored.outcome(Policy.of(self.record))
 
     def _rates(self, figures: Json) -> str:
         return ", ".join(f"{RATE_NAMES[name]} {rate:.1%}" for name, rate in figures.items())

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS
 from gatecal.project.workspace import Workspace
-from gatecal.record.staleness import LATER_SETTINGS, Live, stale_reasons
+from gatecal.record.schema import Record
+from gatecal.record.staleness import Live, stale_reasons
 from gatecal.sources.spec import SHEET_MARK
+
+_LATER_SETTINGS: Json = {"prevalence": None, "certify_on": []}  # the first release lacked these
 
 
 @dataclass(frozen=True)
 class Inspection:
-    record: Json | None
+    record: Record | None
     reasons: dict[str, str]
     inputs: str  # changes whenever a recalibration could give another record
     looked_at: str
@@ -23,10 +26,10 @@ class Inspection:
         return "missing" if self.record is None else "stale" if self.reasons else "fresh"
 
 
-def live_state(workspace: Workspace, gate: str, record: Json | None) -> Live:
+def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
     settings, config = workspace.project.settings(gate), workspace.project.pool_of(gate)
     space, second, pool = workspace.gate_model(gate), workspace.second_model(gate), workspace.gate_pool(gate)
-    calibrated_pool = record["inputs"].get("pool") if record else None
+    calibrated_pool = record.inputs.get("pool") if record else None
     return Live(
         space_version=space.version if space else settings.declared_space,
         second_model=second.version if second else None,
@@ -34,14 +37,14 @@ def live_state(workspace: Workspace, gate: str, record: Json | None) -> Live:
         pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
         rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool else None,
         labels=workspace.labels(gate).summary["key"],
-        settings=settings.model_dump(),
+        settings=settings.to_json(),
         churn=config.churn if config else 0.0,
     )
 
 
-def reasons_against(workspace: Workspace, gate: str, record: Json) -> dict[str, str]:
+def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
-    if record.get("rules_version", 1) == VERSIONS["record"]:
+    if record.rules_version == VERSIONS["record"]:
         return reasons
     if "labels" in reasons and {"group", SHEET_MARK} & set(workspace.labels(gate).summary["roles"]):
         reasons["labels"] += ": rows of review sheets no longer certify, and each `group` now counts once"
@@ -51,14 +54,14 @@ def reasons_against(workspace: Workspace, gate: str, record: Json) -> dict[str, 
 
         return corrections(workspace, gate, record)
 
-    return reasons or workspace.store.memo(["corrections", record["id"], VERSIONS], corrected)
+    return reasons or workspace.store.memo(["corrections", record.id, VERSIONS], corrected)
 
 
 def inputs_digest(workspace: Workspace, gate: str) -> str:
     """A rollback holds for as long as this stays the same, so an upgrade alone must not change it."""
     pool, live = workspace.gate_pool(gate), live_state(workspace, gate, None)
     settings = {
-        name: value for name, value in (live.settings or {}).items() if (name, value) not in LATER_SETTINGS.items()
+        name: value for name, value in (live.settings or {}).items() if (name, value) not in _LATER_SETTINGS.items()
     }
     return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None)
 

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from gatecal.base.digests import Json, code_hash, digest
+from gatecal.base.digests import code_hash, digest
 from gatecal.calibration.checks import record_checks
 from gatecal.errors import Check, DamagedError, FindingError, GatecalError
 from gatecal.lifecycle.inspection import inputs_digest, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.project.workspace import Workspace
+from gatecal.record.schema import Provenance, Record
 from gatecal.store import files
 
 
@@ -18,34 +19,35 @@ class Run(NamedTuple):
 
 
 class PromotionResult(NamedTuple):
-    record: Json
+    record: Record
     result: str  # promoted, unchanged, candidate, held or refused
     checks: list[Check]
     refusal: str | None
 
 
-def build_record(workspace: Workspace, gate: str, run: Run) -> Json:
+def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """The stored record for today's inputs. It is computed only if this code has not made it before."""
     from gatecal.stages.record import make_record, record_inputs
 
     store, recipe, source = workspace.store, workspace.recipe(gate), workspace.labels(gate).snapshot().source
     inputs, records = record_inputs(workspace.engine, recipe, source), store.gate(gate)
     made_from = [(artifact.key, artifact.manifest["files"]) for artifact in inputs.values()]
-    question = ["record", made_from, recipe.settings.model_dump(), code_hash()]
+    question = ["record", made_from, recipe.settings.to_json(), code_hash()]
     known = store.recall(question)
     if known and records.path(known["id"]).exists():
         return records.load(known["id"])
     pool = workspace.gate_pool(gate)
-    provenance = {
-        "run_id": run.id,
-        "trigger": run.trigger,
-        "pool_source": pool.snapshot().source.key if pool else None,
-        "traffic": _traffic_now(workspace, gate),
-    }
+    provenance = Provenance(
+        run_id=run.id,
+        trigger=run.trigger,
+        pool_source=pool.snapshot().source.key if pool else None,
+        traffic=_traffic_now(workspace, gate),
+        labels_source=source.key,
+    )
     record = make_record(gate, recipe, inputs, source, provenance)
     with store.lock(f"gate-{gate}"):
         record = records.save(record)
-    store.remember(question, {"id": record["id"]})
+    store.remember(question, {"id": record.id})
     return record
 
 
@@ -56,7 +58,7 @@ def _traffic_now(workspace: Workspace, gate: str) -> str | None:
     return None
 
 
-def offer(workspace: Workspace, gate: str, record: Json, run: Run) -> PromotionResult:
+def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> PromotionResult:
     """Promote the record unless a blocking check, manual promotion or a rollback stands in the way."""
     config, records = workspace.project.gates[gate], workspace.store.gate(gate)
     checks, inputs = record_checks(record, config.require_certified), inputs_digest(workspace, gate)
@@ -65,7 +67,7 @@ def offer(workspace: Workspace, gate: str, record: Json, run: Run) -> PromotionR
         last = (records.history() or [{}])[-1]
         if refusal:
             result = "refused"
-        elif last.get("record") == record["id"]:
+        elif last.get("record") == record.id:
             result = "unchanged"
         elif last.get("holds_for") == inputs:
             result = "held"
@@ -75,7 +77,7 @@ def offer(workspace: Workspace, gate: str, record: Json, run: Run) -> PromotionR
             _append(workspace, gate, record, run, holds_for=None)
         note = {
             "result": result,
-            "record": record["id"],
+            "record": record.id,
             "message": refusal,
             "for": attempt_key(workspace, gate, inputs),
         }
@@ -85,15 +87,15 @@ def offer(workspace: Workspace, gate: str, record: Json, run: Run) -> PromotionR
     return PromotionResult(record, result, checks, refusal)
 
 
-def promote(workspace: Workspace, gate: str, record: Json) -> bool:
+def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     """Make a stored record current by hand. It stays so until an input changes. False if it already was."""
     if refusal := _refusal(record_checks(record, workspace.project.gate(gate).require_certified)):
-        raise FindingError(f"Record {record['id']} cannot be promoted. {refusal}")
+        raise FindingError(f"Record {record.id} cannot be promoted. {refusal}")
     records, run = workspace.store.gate(gate), Run(None, "promote")
-    for name, key in record["inputs"].items():  # the drift checks and `verify` need them
+    for name, key in record.inputs.items():  # the drift checks and `verify` need them
         workspace.store.input(name, key)
     with workspace.store.lock(f"gate-{gate}"):
-        if [entry["record"] for entry in records.history()[-1:]] == [record["id"]]:
+        if [entry["record"] for entry in records.history()[-1:]] == [record.id]:
             return False
         try:
             inputs = inputs_digest(workspace, gate)
@@ -125,17 +127,17 @@ def _refusal(checks: list[Check]) -> str | None:
     return next((check.message for check in checks if check.blocking and not check.passed), None)
 
 
-def _append(workspace: Workspace, gate: str, record: Json, run: Run, holds_for: str | None) -> None:
+def _append(workspace: Workspace, gate: str, record: Record, run: Run, holds_for: str | None) -> None:
     records, reasons = workspace.store.gate(gate), []
     with suppress(GatecalError):  # a damaged predecessor must not block its replacement
         if (before := records.current()) and run.trigger != "promote":
             reasons = list(reasons_against(workspace, gate, before))
     records.append(
-        {"record": record["id"], "reasons": reasons, "run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
+        {"record": record.id, "reasons": reasons, "run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
     )
 
 
-def _announce(workspace: Workspace, gate: str, record: Json, run: Run) -> None:
-    point = record["operating_point"]
-    details = {"record": record["id"], "verdict": record["verdict"], "t_low": point["t_low"], "t_high": point["t_high"]}
-    notify(workspace.project, "promotion", gate, f"record {record['id']} is now current", run_id=run.id, **details)
+def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None:
+    point = record.operating_point
+    details = {"record": record.id, "verdict": record.verdict, "t_low": point.t_low, "t_high": point.t_high}
+    notify(workspace.project, "promotion", gate, f"record {record.id} is now current", run_id=run.id, **details)

@@ -26,7 +26,7 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
     )
     try:
         if record := records.current():
-            report |= {"state": "stale", "record": record["id"]}  # until the live system shows otherwise
+            report |= {"state": "stale", "record": record.id}  # until the live system shows otherwise
         inspection = inspect_gate(workspace, gate)
     except GatecalError as error:
         return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
@@ -44,11 +44,9 @@ def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) 
     notes, result, gate = [], last_run.get("result"), records.gate
     if inspection and inspection.held:
         notes.append("This record was promoted by hand, and stays until an input changes.")
-    if inspection and inspection.record and inspection.record["verdict"] == "provisional":
+    if inspection and inspection.record and inspection.record.verdict == "provisional":
         notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
-    if result == "candidate" and not (
-        inspection and inspection.record and inspection.record["id"] == last_run["record"]
-    ):
+    if result == "candidate" and not (inspection and inspection.record and inspection.record.id == last_run["record"]):
         notes.append(f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
     if result in ("failed", "refused"):
         ending = "failed" if result == "failed" else "was refused"

@@ -2,7 +2,7 @@
 
 from gatecal.base.digests import Json
 from gatecal.errors import FindingError
-from gatecal.record.staleness import LATER_SETTINGS
+from gatecal.record.schema import Record
 from gatecal.search.fractions import rows_lost
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Store
@@ -12,7 +12,7 @@ _OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
 _OF_THE_RECORD = ("auc", "coverage", "ambiguity_fraction", "error_rate")
 
 
-def last_two(records: GateRecords) -> tuple[Json, Json]:
+def last_two(records: GateRecords) -> tuple[Record, Record]:
     history = records.history()
     if len(history) < 2:
         raise FindingError(
@@ -21,7 +21,7 @@ def last_two(records: GateRecords) -> tuple[Json, Json]:
     return records.load(history[-2]["record"]), records.load(history[-1]["record"])
 
 
-def diff(store: Store, old: Json, new: Json) -> Json:
+def diff(store: Store, old: Record, new: Record) -> Json:
     before, after = _inputs(old), _inputs(new)
     changed = {
         name: {"old": before.get(name), "new": after.get(name)}
@@ -31,36 +31,36 @@ def diff(store: Store, old: Json, new: Json) -> Json:
     for name in {"labels", "pool"} & set(changed):
         changed[name] |= _rows_changed(store, before[name], after[name])
     figures = {
-        **{name: (old["operating_point"][name], new["operating_point"][name]) for name in _OF_THE_CUTS},
-        **{name: (old[name], new[name]) for name in _OF_THE_RECORD},
+        **{name: (getattr(old.operating_point, name), getattr(new.operating_point, name)) for name in _OF_THE_CUTS},
+        **{name: (getattr(old, name), getattr(new, name)) for name in _OF_THE_RECORD},
     }
     return {
-        "gate": new["gate"],
-        "old": old["id"],
-        "new": new["id"],
+        "gate": new.gate,
+        "old": old.id,
+        "new": new.id,
         "changed": changed,
         "figures": {name: {"old": was, "new": now, "change": now - was} for name, (was, now) in figures.items()},
     }
 
 
-def _inputs(record: Json) -> Json:
+def _inputs(record: Record) -> Json:
     settings = {
         name: value
-        for name, value in (LATER_SETTINGS | record["settings"]).items()
+        for name, value in record.settings.to_json().items()
         if not name.startswith("declared_") and name != "target"
     }
     return {
-        "model": record["space_version"],
-        "second_model": (record["second_stage"] or {}).get("model_version"),
-        "labels": record["inputs"]["labels"],
-        "pool": record["inputs"].get("pool"),
-        "pool_size": record["pool_size"],
+        "model": record.space_version,
+        "second_model": record.second_stage and record.second_stage.model_version,
+        "labels": record.inputs["labels"],
+        "pool": record.inputs.get("pool"),
+        "pool_size": record.pool_size,
         **settings,
-        **{f"target.{name}": value for name, value in record["settings"]["target"].items()},
-        "chosen_statistic": record["statistic"] if settings["statistic"] == "auto" else None,
-        "verdict": record["verdict"],
-        "rules": record.get("rules_version", 1),
-        "code": record["code_hash"],
+        **{f"target.{name}": value for name, value in vars(record.settings.target).items()},
+        "chosen_statistic": record.statistic if settings["statistic"] == "auto" else None,
+        "verdict": record.verdict,
+        "rules": record.rules_version,
+        "code": record.code_hash,
     }
 
 

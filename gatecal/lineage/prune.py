@@ -10,6 +10,7 @@ from gatecal.encoders.model import declare
 from gatecal.errors import FindingError
 from gatecal.lineage.trace import depends_on
 from gatecal.project.workspace import Workspace
+from gatecal.record.schema import Record
 from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST
 from gatecal.store.records import GateRecords
 
@@ -26,7 +27,7 @@ def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
             raise FindingError(
                 "A run is using the store, and its half-built artifacts would look unneeded. Try again later."
             )
-        kept: list[Json] = []
+        kept: list[Record] = []
         for records in map(store.gate, store.gate_names()):
             staying = _kept_ids(records, keep)
             kept += map(records.load, staying)
@@ -47,11 +48,11 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     promoted = [entry["record"] for entry in records.history()]
     staying = set(promoted[-keep:]) if keep else set(records.ids()) - records.released()
     if current := records.current():  # the label-age check compares with the labels' first use
-        staying |= {current["id"], records.first_use(current)["id"]}
+        staying |= {current.id, records.first_use(current).id}
     return staying | set(filter(None, [(records.note("last_run") or {}).get("record")]))
 
 
-def _unneeded(workspace: Workspace, kept: list[Json]) -> Iterator[Path]:
+def _unneeded(workspace: Workspace, kept: list[Record]) -> Iterator[Path]:
     root, project = workspace.store.root, workspace.project
     needed = {(KIND_OF_INPUT[name], key) for record in kept for name, key in depends_on(record).items()}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
@@ -73,11 +74,11 @@ def _unneeded(workspace: Workspace, kept: list[Json]) -> Iterator[Path]:
     yield from root.glob("tmp/*")
 
 
-def _is_superseded(model: Json, kept: list[Json]) -> bool:
+def _is_superseded(model: Json, kept: list[Record]) -> bool:
     """Whether a record has since been made on a later revision of the same model."""
     name = model["meta"]["model"]["name"]
-    later = (record for record in kept if record["created_at"] > model["created_at"])
-    return any(str(record["space_version"]).rpartition("@")[0] == name for record in later)
+    later = (record for record in kept if record.created_at > model["created_at"])
+    return any(str(record.space_version).rpartition("@")[0] == name for record in later)
 
 
 def _size(path: Path) -> int:

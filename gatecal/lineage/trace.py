@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time
 
 from gatecal.base.digests import Json, unseal
 from gatecal.errors import FindingError, InputError
+from gatecal.record.schema import Record
 from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
 from gatecal.store.records import GateRecords
 
@@ -23,13 +24,13 @@ _SHOWN = (
 )
 
 
-def depends_on(record: Json) -> dict[str, str]:
+def depends_on(record: Record) -> dict[str, str]:
     """Every artifact that a record needs, as its key under its input name."""
-    extra = {name: record["provenance"][name] for name in ("labels_source", "pool_source", "traffic")}
-    return {**record["inputs"], **{name: key for name, key in extra.items() if key}}
+    extra = {name: getattr(record.provenance, name) for name in ("labels_source", "pool_source", "traffic")}
+    return {**record.inputs, **{name: key for name, key in extra.items() if key}}
 
 
-def current_at(records: GateRecords, moment: str) -> Json:
+def current_at(records: GateRecords, moment: str) -> Record:
     """A bare date means its end, and a time without a zone is UTC."""
     try:
         when = (
@@ -48,7 +49,7 @@ def current_at(records: GateRecords, moment: str) -> Json:
     return records.load(earlier[-1]["record"])
 
 
-def lineage(store: Store, gate: str, record: Json) -> Json:
+def lineage(store: Store, gate: str, record: Record) -> Json:
     keys = depends_on(record)
     name_of = {key: name for name, key in keys.items()}
 
@@ -70,16 +71,16 @@ def lineage(store: Store, gate: str, record: Json) -> Json:
             "inputs": _direct(list(map(node, inputs))),
         }
 
-    promotions = [entry for entry in store.gate(gate).history() if entry["record"] == record["id"]]
+    promotions = [entry for entry in store.gate(gate).history() if entry["record"] == record.id]
     return {
         "gate": gate,
-        "record": record["id"],
-        **{field: record[field] for field in ("created_at", "verdict", "code_hash")},
-        **{field: record["provenance"][field] for field in ("run_id", "trigger")},
+        "record": record.id,
+        **{field: record.json[field] for field in ("created_at", "verdict", "code_hash")},
+        **{field: getattr(record.provenance, field) for field in ("run_id", "trigger")},
         "promotions": [
             {field: entry[field] for field in ("at", "trigger", "reasons", "run_id")} for entry in promotions
         ],
-        "inputs": _direct([node(name) for name in record["inputs"]]),
+        "inputs": _direct([node(name) for name in record.inputs]),
     }
 
 

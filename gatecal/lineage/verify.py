@@ -13,21 +13,21 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json, file_digest, render, unseal
+from gatecal.calibration.breakdown import separability
 from gatecal.calibration.figures import calibrate
-from gatecal.calibration.rates import separation_fields
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.encoders.model import EmbeddingModel, resolve
 from gatecal.errors import DamagedError
 from gatecal.lineage.trace import depends_on
-from gatecal.project.settings import Settings
 from gatecal.record.policy import Cuts, Guards, Policy
+from gatecal.record.schema import Record, record_id
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import build_scores, load_scored_rows, record_rows
 from gatecal.stages.second_stage import build_second_scores
 from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
 from gatecal.store.layout import FORMAT
-from gatecal.store.records import GateRecords, read_record, record_id, render_log
+from gatecal.store.records import GateRecords, read_record, render_log
 
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
 
@@ -57,10 +57,9 @@ class Verifier:
             self._sealed(note)
         promoted, released = self._promoted(records), records.released()
         for identifier in dict.fromkeys([*promoted, *records.ids()]):
-            if record := self._sealed(records.path(identifier)):
+            if self._sealed(path := records.path(identifier)):
                 self.records += 1
-                read_record(records.path(identifier))  # refuses a newer format
-                self._record(records.path(identifier), record, identifier in released)
+                self._record(path, read_record(path), identifier in released)
 
     def _promoted(self, records: GateRecords) -> list[str]:
         try:
@@ -75,31 +74,27 @@ class Verifier:
             self.problems[records.log] = "altered"
         return promoted
 
-    def _record(self, path: Path, record: Json, released: bool) -> None:
-        if record_id(record) != path.stem or record["id"] != path.stem:
+    def _record(self, path: Path, record: Record, released: bool) -> None:
+        if record_id(record.json) != path.stem or record.id != path.stem:
             self.problems[path] = "its id is not that of its content"
             return
         folders = [self.store.folder(KIND_OF_INPUT[name], key) for name, key in depends_on(record).items()]
         if released and not all(folder.exists() for folder in folders):
-            self.notes.append(f"The artifacts of record {record['id']} were pruned, so only the record was checked.")
+            self.notes.append(f"The artifacts of record {record.id} were pruned, so only the record was checked.")
         elif all([self._artifact(folder) for folder in folders]):  # noqa: C419 - name every damaged file
             if differing := self._recompute(record):
                 self.problems[path] = f"its stored scores give another {', '.join(differing[:5])}"
             elif self.deep and not self._scores_repeat(record):
-                self.problems[self.store.folder("scores", record["inputs"]["scores"])] = (
-                    "its snapshots give other scores"
-                )
+                self.problems[self.store.folder("scores", record.inputs["scores"])] = "its snapshots give other scores"
 
-    def _recompute(self, record: Json) -> list[str]:
+    def _recompute(self, record: Record) -> list[str]:
         """The fields for which the record's stored scores give another value."""
-        evidence = record_rows(self.store, record)
-        differing = list(_differences(record, calibrate(evidence, Settings(**record["settings"])), ""))
-        if not (differing and "rules_version" not in record and _rules_have_changed_for(record)):
+        scored = record_rows(self.store, record)
+        differing = list(_differences(record.json, _figures(scored, record), ""))
+        if not (differing and record.rules_version == 1 and _rules_have_changed_for(record)):
             return differing
-        self.notes.append(
-            f"Record {record['id']} was placed by earlier rules, so its rates were counted at its own cuts."
-        )
-        return list(_differences(record, _recount(record, evidence), ""))
+        self.notes.append(f"Record {record.id} was placed by earlier rules, so its rates were counted at its own cuts.")
+        return list(_differences(record.json, _recount(record, scored), ""))
 
     def _artifact(self, folder: Path) -> bool:
         if folder not in self._whole:
@@ -126,18 +121,21 @@ class Verifier:
         folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gatecal-"))
         return Engine(Store(Path(folder)), self.cleanup)
 
-    def _scores_repeat(self, record: Json) -> bool:
+    def _scores_repeat(self, record: Record) -> bool:
         """Build the scores again from the snapshots, in an empty store."""
         recipe, engine = GateInputs.of_record(self.store, record), self._fresh_engine
-        recipe = replace(recipe, checks_readability="readability" in record["inputs"])
+        recipe = replace(recipe, checks_readability="readability" in record.inputs)
         if self._is_gone(recipe.space, record):
             self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
         scores, second = build_scores(engine, recipe), None
         if recipe.settings.second_stage and not self._is_gone(recipe.second, record):
             second = build_second_scores(engine, recipe, scores)
-        old, new = record_rows(self.store, record).rows.set_index("position"), load_scored_rows(scores, second)
+        old, new = (
+            record_rows(self.store, record).rows.set_index("position"),
+            load_scored_rows(recipe.settings, scores, second),
+        )
         rows = new.rows.set_index("position")
-        if "rules_version" not in record:  # today's rules may leave out more rows, and send others to a second stage
+        if record.rules_version == 1:  # today's rules may leave out more rows, and send others to a second stage
             rows = pd.concat([rows, new.left_out.set_index("position")]).reindex(old.index)
             if second:
                 was, now = old["second_score"], rows["second_score"]
@@ -148,45 +146,53 @@ class Verifier:
             for name in numbers
         )
 
-    def _is_gone(self, space: EmbeddingModel | None, record: Json) -> bool:
+    def _is_gone(self, space: EmbeddingModel | None, record: Record) -> bool:
         """Whether the model is an endpoint's, or was in a folder that has been replaced."""
         if space is None:
             return False
         replaced = space.folder and not (space.folder.is_dir() and resolve(space, self.store).key == space.key)
         if gone := bool(replaced or space.model.backend == "openai"):
             self.notes.append(
-                f"{space.version} cannot be run again, so record {record['id']} was rebuilt from its stored output."
+                f"{space.version} cannot be run again, so record {record.id} was rebuilt from its stored output."
             )
         return gone
 
-    def _lend(self, record: Json, names: tuple[str, ...]) -> None:
-        for name in set(names) & set(record["inputs"]):
-            link = self._fresh_engine.store.folder(KIND_OF_INPUT[name], record["inputs"][name])
+    def _lend(self, record: Record, names: tuple[str, ...]) -> None:
+        for name in set(names) & set(record.inputs):
+            link = self._fresh_engine.store.folder(KIND_OF_INPUT[name], record.inputs[name])
             if not link.exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(self.store.folder(KIND_OF_INPUT[name], record["inputs"][name]))
+                link.symlink_to(self.store.folder(KIND_OF_INPUT[name], record.inputs[name]))
 
 
-def _rules_have_changed_for(record: Json) -> bool:
+def _figures(scored: ScoredRows, record: Record) -> Json:
+    """The record's figures computed again, without the fields that name where its inputs came from."""
+    figures = calibrate(scored, record.settings).to_json()
+    del figures["positive_set"]["source"], figures["negative_set"]["descriptor"]
+    for name in ("model", "model_version") if figures["second_stage"] else ():
+        del figures["second_stage"][name]
+    return figures
+
+
+def _rules_have_changed_for(record: Record) -> bool:
     """Whether a record of the first release uses a feature whose rules have since been corrected."""
-    settings, histogram, guards = record["settings"], record["histogram"], Guards.of(record["settings"])
-    held_back = record["tallies"]["truncated"] or any(map(guards.is_impossible, (histogram["low"], histogram["high"])))
-    return bool(settings["per_slice"] or settings["target"]["error"] or held_back)
+    settings, ends = record.settings, (record.histogram.low, record.histogram.high)
+    held_back = record.tallies.truncated or any(map(Guards.of(settings).is_impossible, ends))
+    return bool(settings.per_slice or settings.target.error or held_back)
 
 
-def _recount(record: Json, everything: ScoredRows) -> Json:
+def _recount(record: Record, everything: ScoredRows) -> Json:
     """The figures of such a record that follow from its cuts, as that release counted them: with no guards."""
-    evidence, statistic = everything.certified_by(record), record["statistic"]
+    scored = everything.certified_by(record)
 
-    def rates(rows: ScoredRows, point: Json) -> Json:
-        outcome = rows.outcome(Policy(Cuts.of(record, point)), statistic)
-        return {"far": outcome.rate("far"), "frr": outcome.rate("frr")}
+    def rates(rows: ScoredRows, cuts: Cuts) -> Json:
+        return {name: rows.outcome(Policy(cuts)).rate(name) for name in ("far", "frr")}
 
-    outcome, slices = evidence.outcome(Policy(Cuts.of(record)), statistic), evidence.groups("slice")
+    outcome, slices = scored.outcome(Policy(Cuts.of(record))), scored.groups("slice")
     return {
-        **separation_fields(evidence.classes(statistic, record["lower_is_better"]), record["lower_is_better"]),
-        "operating_point": rates(evidence, record["operating_point"]),
-        "slices": {name: rates(slices[name], entry) for name, entry in record["slices"].items() if entry["served"]},
+        **separability(scored).to_json(),
+        "operating_point": rates(scored, Cuts.of(record)),
+        "slices": {name: rates(slices[name], cuts) for name, cuts in Policy.of(record).slices.items()},
         "coverage": outcome.accepted / outcome.rows,
         "error_rate": outcome.rate("error"),
     }

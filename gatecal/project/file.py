@@ -15,10 +15,10 @@ from gatecal.project.settings import (
     Pool,
     ProjectOptions,
     ProjectTables,
-    Settings,
     Source,
     suggest,
 )
+from gatecal.record.settings import Settings
 from gatecal.sources.spec import TableSpec, roles_for
 from gatecal.store.layout import check_name, read_project_file
 

@@ -7,12 +7,11 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from gatecal.record.settings import Kind, Metric, Settings
 from gatecal.store.layout import DEFAULT_STORE
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-Kind = Literal["pair", "pool", "scores"]
-Metric = Literal["cosine", "dot", "euclidean"]
 Statistic = Literal["top1", "first_contact", "entropy", "ratio", "support", "settled", "auto"]
 Rate = Annotated[float, Field(gt=0, lt=1)]
 Count = Annotated[int, Field(gt=0)]
@@ -166,22 +165,6 @@ class _Calibration(Section):
     certify_on: Annotated[list[Literal["mined", "escalated"]], BeforeValidator(_listed), AfterValidator(_as_set)] = []
 
 
-class Settings(_Calibration):
-    """All that shapes a record besides the rows and the models."""
-
-    metric: Metric | None = "cosine"
-    has_pool: bool = False
-    index: str = "Flat"
-    search: str | None = None
-    second_stage: Literal["model", "column"] | None = None
-    declared_space: str | None = None
-    declared_pool_size: int | None = None
-
-    @property
-    def is_distance(self) -> bool:
-        return self.lower_is_better or self.metric == "euclidean"
-
-
 _KINDS_OF_KEY = {
     **dict.fromkeys(("statistic", "k", "beta", "in_pool", "headroom"), ("pool",)),
     **dict.fromkeys(("lower_is_better", "space_version", "pool_size"), ("scores",)),
@@ -240,7 +223,7 @@ class GateConfig(Source, _Calibration):
         return self
 
     def settings(self, pool: Pool | None) -> Settings:
-        values = {name: getattr(self, name) for name in _Calibration.model_fields}
+        values = self.model_dump(include=set(_Calibration.model_fields))
         # Scores from another engine have a metric only where their owner declares one.
         values["metric"] = self.metric if self.kind != "scores" or "metric" in self.model_fields_set else None
         values["has_pool"] = bool(pool or self.pool_size)
@@ -250,7 +233,7 @@ class GateConfig(Source, _Calibration):
             values |= {"index": pool.index, "search": pool.search}
         if self.second_stage:
             values["second_stage"] = "model" if self.second_stage.model else "column"
-        return Settings(**values, declared_space=self.space_version, declared_pool_size=self.pool_size)
+        return Settings.of({**values, "declared_space": self.space_version, "declared_pool_size": self.pool_size})
 
 
 class ProjectTables(Section):

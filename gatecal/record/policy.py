@@ -6,10 +6,12 @@ Calibration counts the errors of the same `Policy` that a service applies, so a 
 import math
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import Enum
 from typing import Any, NamedTuple
 
-from gatecal.base.digests import Json
+from gatecal.record.schema import CutsAndRates, Record, SecondCuts
+from gatecal.record.settings import Settings
 from gatecal.stats.names import keeps_vectors
 
 ACCEPT, REJECT, ESCALATE = "accept", "reject", "escalate"
@@ -24,20 +26,6 @@ def is_score(score: Any) -> Any:
     return abs(score) < _LARGEST_SCORE
 
 
-def printed_cut(value: float, decimals: int | None) -> str:
-    """A cut to copy. With the record's `decimals`, it decides every labelled row as the exact cut does."""
-    return repr(float(value)) if decimals is None else f"{value:.{decimals}f}"
-
-
-class SecondCuts(NamedTuple):
-    """The first scores that go to the second stage, and the cuts on its score. None means never."""
-
-    band_low: float
-    band_high: float
-    t_low: float | None
-    t_high: float | None
-
-
 class Cuts(NamedTuple):
     t_low: float
     t_high: float
@@ -45,16 +33,10 @@ class Cuts(NamedTuple):
     second: SecondCuts | None = None
 
     @classmethod
-    def of(cls, record: Json, point: Json | None = None) -> "Cuts":
+    def of(cls, record: Record, point: CutsAndRates | None = None) -> "Cuts":
         """A record's global cuts, or those in one of its slices."""
-        point = point or record["operating_point"]
-        second = point["second_cuts"]
-        return cls(point["t_low"], point["t_high"], record["lower_is_better"], second and SecondCuts(**second))
-
-    @property
-    def numbers(self) -> list[float]:
-        """Every threshold on the first score."""
-        return [self.t_low, self.t_high, *(self.second[:2] if self.second else ())]
+        point = point or record.operating_point
+        return cls(point.t_low, point.t_high, record.lower_is_better, point.second_cuts)
 
     def sends(self, score: Any) -> Any:
         """Whether the second stage is asked about this score."""
@@ -84,7 +66,7 @@ class Cuts(NamedTuple):
         second = self.second
         if second and other.second:
             lows, highs = (second.t_low, other.second.t_low), (second.t_high, other.second.t_high)
-            second = second._replace(t_low=_strictest(min, *lows), t_high=_strictest(max, *highs))
+            second = replace(second, t_low=_strictest(min, *lows), t_high=_strictest(max, *highs))
         return Cuts(min(self.t_low, other.t_low), max(self.t_high, other.t_high), self.lower_is_better, second)
 
 
@@ -100,13 +82,13 @@ class Guards(NamedTuple):
     most: float = math.inf
 
     @classmethod
-    def of(cls, settings: Json) -> "Guards":
-        metric, least, most = settings["metric"], -math.inf, math.inf
-        if metric == "euclidean" or (metric == "cosine" and settings["lower_is_better"]):
+    def of(cls, settings: Settings) -> "Guards":
+        metric, least, most = settings.metric, -math.inf, math.inf
+        if metric == "euclidean" or (metric == "cosine" and settings.lower_is_better):
             least = -_ROUNDING
-        elif metric == "cosine" and keeps_vectors(settings["index"]):  # a compressed index can score above 1
+        elif metric == "cosine" and keeps_vectors(settings.index):  # a compressed index can score above 1
             most = 1 + _ROUNDING
-        return cls(settings["allow_truncated"], least, most)
+        return cls(settings.allow_truncated, least, most)
 
     def is_impossible(self, score: Any) -> Any:
         """Whether the score is better than any that the metric can give."""
@@ -122,9 +104,9 @@ class Policy(NamedTuple):
     slices: Mapping[str, Cuts] = {}
 
     @classmethod
-    def of(cls, record: Json) -> "Policy":
-        own = {name: Cuts.of(record, entry) for name, entry in record["slices"].items() if entry["served"]}
-        return cls(Cuts.of(record), Guards.of(record["settings"]), own)
+    def of(cls, record: Record) -> "Policy":
+        own = {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()}
+        return cls(Cuts.of(record), Guards.of(record.settings), own)
 
     def decide(
         self, score: Any, second_score: Any = None, slices: Any = None, truncated: Any = False, unreadable: Any = False

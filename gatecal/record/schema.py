@@ -1,20 +1,15 @@
 """The record's fields. Every new record is validated against these, and docs/record.schema.json is made from them."""
 
-from typing import Annotated, Any, Literal
+from dataclasses import field
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from gatecal.base.digests import Json, digest, seal
+from gatecal.record.parts import Interval, Part, Share, Tally
+from gatecal.record.settings import Kind, Metric, Settings, Target
 
-from gatecal.base.digests import Json, render
-from gatecal.project.settings import Kind, Metric
+SCHEMA_VERSION: Literal[1] = 1
 
-Share = Annotated[float, Field(ge=0, le=1)]
-Tally = Annotated[int, Field(ge=0)]
-Interval = tuple[float, float]
-
-
-class Part(BaseModel):
-    # Later releases add fields, so a reader must let unknown ones pass.
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, use_attribute_docstrings=True)
+RowsByFile = dict[str, list[int]]
 
 
 class CorpusSnapshot(Part):
@@ -30,11 +25,11 @@ class Distribution(Part):
 
 
 class PositiveSet(Distribution):
-    source: str
+    source: str = ""
 
 
 class NegativeSet(Distribution):
-    descriptor: str | None
+    descriptor: str | None = None
 
 
 class EqualError(Part):
@@ -42,11 +37,11 @@ class EqualError(Part):
     threshold: float
 
 
-class Target(Part):
-    far: Share | None
-    frr: Share
-    error: Share | None
-    confidence: Share
+class Separability(Part):
+    auc: Share
+    auc_interval: Interval
+    eer: EqualError
+    gap: Interval | None
 
 
 class SecondCuts(Part):
@@ -58,19 +53,26 @@ class SecondCuts(Part):
     t_high: float | None
 
 
-class OperatingPoint(Part):
-    """Accept at score >= t_high, reject below t_low. With lower_is_better: accept at <= t_low, reject above t_high."""
-
+class CutsAndRates(Part):
     t_low: float
     t_high: float
     second_cuts: SecondCuts | None
-    target: Target
-    far_calibrated_at: Share | None
     far: Share
     frr: Share
     far_bound: Share
     frr_bound: Share
     error_bound: Share
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        return {"far": self.far_bound, "frr": self.frr_bound, "error": self.error_bound}
+
+
+class OperatingPoint(CutsAndRates):
+    """Accept at score >= t_high, reject below t_low. With lower_is_better: accept at <= t_low, reject above t_high."""
+
+    target: Target
+    far_calibrated_at: Share | None
     far_if_escalations_accepted: Share
     frr_if_escalations_rejected: Share
     prevalence: Share | None = None
@@ -82,16 +84,16 @@ class OperatingPoint(Part):
 class LabelsNeeded(Part):
     positives: Tally
     negatives: Tally
-    positives_advised: Tally | None = None
+    positives_advised: Tally | None = 0
     """A realistic number to label in one go; null where more labels are unlikely to help."""
-    negatives_advised: Tally | None = None
+    negatives_advised: Tally | None = 0
 
 
 class Excluded(Part):
-    repeated: Tally
-    conflicting: Tally
-    in_pool: Tally
-    other_label: Tally
+    repeated: Tally = 0
+    conflicting: Tally = 0
+    in_pool: Tally = 0
+    other_label: Tally = 0
     blank: Tally = 0
     not_random: Tally = 0
     other_population: Tally = 0
@@ -108,7 +110,7 @@ class Tallies(Part):
     rechecked: Tally = 0
     closest_first: Tally = 0
     """Mined rows that were picked as the closest candidates, and not at random."""
-    unjudged: Tally = 0
+    unjudged: Tally | None = None
     """A pool gate's positives whose right answer is not known."""
 
 
@@ -141,25 +143,22 @@ class LoadPoint(Part):
 
 
 class Slice(Part):
-    """A slice that lacks a class has no figures of its own."""
+    """A slice that lacks a class, and so has no cuts of its own."""
 
     positives: Tally
     negatives: Tally
     global_far: Share | None
     global_frr: Share | None
-    breaks: list[Literal["far", "frr", "error"]]
+    breaks: list[str]
+    """The targets that the global cuts break here: far, frr or error."""
     served: bool
     """Whether this slice's own cuts are applied to it."""
-    auc: Share | None = None
-    eer: EqualError | None = None
-    t_low: float | None = None
-    t_high: float | None = None
-    second_cuts: SecondCuts | None = None
-    far: Share | None = None
-    frr: Share | None = None
-    far_bound: Share | None = None
-    frr_bound: Share | None = None
-    ambiguity_fraction: Share | None = None
+
+
+class FittedSlice(CutsAndRates, Separability, Slice):
+    """A slice with cuts of its own."""
+
+    ambiguity_fraction: Share
 
 
 class NegativeType(Part):
@@ -175,11 +174,11 @@ class Hardness(Part):
 
 
 class SecondStage(Part):
-    model: str | None
-    model_version: str | None
     used: bool
     share_sent: Share
     ambiguity_fraction: Share
+    model: str | None = None
+    model_version: str | None = None
 
 
 class Histogram(Part):
@@ -204,37 +203,38 @@ class Probes(Part):
 class Provenance(Part):
     run_id: str | None
     trigger: str
-    labels_source: str
     pool_source: str | None
     traffic: str | None
-    excluded_rows: dict[str, dict[str, list[int]]]
-    flagged_rows: dict[str, dict[str, list[int]]] = {}
+    labels_source: str
+    excluded_rows: dict[str, RowsByFile] = field(default_factory=dict)
+    flagged_rows: dict[str, RowsByFile] = field(default_factory=dict)
 
 
-class Record(Part):
-    """A gatecal calibration record: two cuts, the evidence for them, and the conditions under which they hold."""
+class Conditions(Part):
+    """What a record is for."""
 
     schema_version: Literal[1]
-    rules_version: int = 1
-    """The version of the rules that placed the cuts."""
     id: str
     gate: str
     kind: Kind
     created_at: str
-    verdict: Literal["certified", "provisional", "uninformative"]
     space_version: str | None
     corpus_snapshot: CorpusSnapshot
     pool_size: Tally | None
     query_type: str | None
     metric: Metric | None
+
+
+class Figures(Separability):
+    """All that follows from the scored rows and the settings."""
+
+    rules_version: int = 1
+    """The version of the rules that placed the cuts."""
+    verdict: Literal["certified", "provisional", "uninformative"]
     statistic: str | None
     lower_is_better: bool
     positive_set: PositiveSet
     negative_set: NegativeSet
-    auc: Share
-    auc_interval: Interval
-    eer: EqualError
-    gap: Interval | None
     operating_point: OperatingPoint
     decimals: int | None = None
     """Rounded to so many, the cuts decide each labelled row alike; null where only the exact numbers do."""
@@ -251,32 +251,73 @@ class Record(Part):
     attention: Attention | None
     floor: Floor
     load_curve: list[LoadPoint]
-    slices: dict[str, Slice]
+    slices: dict[str, FittedSlice | Slice]
     threshold_spread: float | None
     negative_types: dict[str, NegativeType]
     negatives_hardness: Hardness | None
     second_stage: SecondStage | None
+    histogram: Histogram
+    roc: Roc
+
+    @property
+    def served_slices(self) -> dict[str, FittedSlice]:
+        return {name: entry for name, entry in self.slices.items() if isinstance(entry, FittedSlice) and entry.served}
+
+    def printed(self, cut: float) -> str:
+        return printed_cut(cut, self.decimals)
+
+
+class Record(Figures, Conditions):
+    """A gatecal calibration record: two cuts, the evidence for them, and the conditions under which they hold."""
+
     escalation: str
     seed: int
-    settings: dict[str, Any]
+    settings: Settings
     code_hash: str
     inputs: dict[str, str]
     provenance: Provenance
-    histogram: Histogram
-    roc: Roc
     probes: Probes | None
     checksum: str
 
+    def __post_init__(self) -> None:
+        self._document: Json = {}
+
+    @classmethod
+    def of(cls, document: Json) -> Self:
+        record = super().of(document)
+        record._document = document
+        return record
+
+    @property
+    def json(self) -> Json:
+        """The record exactly as it was read, with the fields of whichever release wrote it."""
+        return self._document
+
+    def sealed(self) -> "Record":
+        """This record with the id and the checksum of its content."""
+        from pydantic import TypeAdapter
+
+        document = self.to_json()
+        document = seal({**document, "id": record_id(document)})
+        TypeAdapter(Record).validate_python(document)
+        return Record.of(document)
+
+
+def record_id(document: Json) -> str:
+    """A digest of all that follows from the rows and the settings: no name, date, path or row number."""
+    outside = ("id", "gate", "created_at", "code_hash", "checksum", "provenance", "probes")
+    content = {name: value for name, value in document.items() if name not in outside}
+    content["corpus_snapshot"] = document["corpus_snapshot"]["id"]
+    content["positive_set"] = {**document["positive_set"], "source": None}
+    return digest(content)[:16]
+
+
+def printed_cut(value: float, decimals: int | None) -> str:
+    """A cut to copy. With the record's `decimals`, it decides every labelled row as the exact cut does."""
+    return repr(float(value)) if decimals is None else f"{value:.{decimals}f}"
+
 
 def json_schema() -> Json:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Record.model_json_schema()}
+    from pydantic import TypeAdapter
 
-
-def validated(record: Json) -> Json:
-    """The record with its fields in the schema's order."""
-    Record.model_validate(record)
-    return {name: record[name] for name in Record.model_fields}
-
-
-if __name__ == "__main__":
-    print(render(json_schema()).decode(), end="")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **TypeAdapter(Record).json_schema()}

@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
+from gatecal.record.schema import Record
 
 REASONS = ("model", "corpus", "growth", "labels", "settings")
 
 # These move no cut and no decision, or have a reason of their own.
 _DESCRIPTIVE_SETTINGS = {"escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"}
-# Settings that the first release lacked, with the values that its records stand for.
-LATER_SETTINGS: Json = {"prevalence": None, "certify_on": []}
 
 
 class Live(NamedTuple):
@@ -26,46 +25,46 @@ class Live(NamedTuple):
     churn: float = 0.0
 
 
-def stale_reasons(record: Json, live: Live) -> dict[str, str]:
+def stale_reasons(record: Record, live: Live) -> dict[str, str]:
     """Each reason that applies, with a sentence about it. Empty when the record is fresh."""
     found = {
         "model": _model_change(record, live),
         "corpus": _corpus_change(record, live),
         "growth": _growth(record, live),
-        "labels": "the labelled rows changed" if live.labels not in (None, record["inputs"]["labels"]) else None,
+        "labels": "the labelled rows changed" if live.labels not in (None, record.inputs["labels"]) else None,
         "settings": _settings_change(record, live),
     }
     return {reason: detail for reason, detail in found.items() if detail}
 
 
-def _model_change(record: Json, live: Live) -> str | None:
-    if live.space_version not in (None, record["space_version"]):
-        return f"calibrated on {record['space_version']}, now {live.space_version}"
+def _model_change(record: Record, live: Live) -> str | None:
+    if live.space_version not in (None, record.space_version):
+        return f"calibrated on {record.space_version}, now {live.space_version}"
     if live.probes_match is False:
-        return f"the probe texts no longer embed as they did under {record['space_version']}"
-    second = (record["second_stage"] or {}).get("model_version")
+        return f"the probe texts no longer embed as they did under {record.space_version}"
+    second = record.second_stage and record.second_stage.model_version
     if second and live.second_model not in (None, second):
         return f"the second stage was {second}, now {live.second_model}"
     return None
 
 
-def _corpus_change(record: Json, live: Live) -> str | None:
-    if live.snapshot not in (None, record["corpus_snapshot"]["id"]):
-        return f"calibrated on snapshot {record['corpus_snapshot']['id']}, now {live.snapshot}"
-    if live.rows_lost and record["pool_size"] and live.rows_lost / record["pool_size"] > live.churn:
-        return f"{live.rows_lost:,} of the {record['pool_size']:,} calibrated rows were edited or removed"
+def _corpus_change(record: Record, live: Live) -> str | None:
+    if live.snapshot not in (None, record.corpus_snapshot.id):
+        return f"calibrated on snapshot {record.corpus_snapshot.id}, now {live.snapshot}"
+    if live.rows_lost and record.pool_size and live.rows_lost / record.pool_size > live.churn:
+        return f"{live.rows_lost:,} of the {record.pool_size:,} calibrated rows were edited or removed"
     return None
 
 
-def _growth(record: Json, live: Live) -> str | None:
-    size, factor = record["pool_size"], {**record["settings"], **(live.settings or {})}["growth_factor"]
+def _growth(record: Record, live: Live) -> str | None:
+    size, factor = record.pool_size, (live.settings or {}).get("growth_factor", record.settings.growth_factor)
     if size and live.pool_size and live.pool_size / size >= factor:
         return f"the pool grew from {size:,} to {live.pool_size:,} items (the limit is {factor:g} times)"
     return None
 
 
-def _settings_change(record: Json, live: Live) -> str | None:
-    old, new = record["settings"], live.settings or {}
+def _settings_change(record: Record, live: Live) -> str | None:
+    old, new = record.settings.to_json(), live.settings or {}
     ignored = _DESCRIPTIVE_SETTINGS - ({"growth_factor"} if old["headroom"] else set())
-    changed = [name for name in new if name not in ignored and old.get(name, LATER_SETTINGS.get(name)) != new[name]]
+    changed = [name for name in new if name not in ignored and old[name] != new[name]]
     return f"{', '.join(changed)} changed" if changed else None

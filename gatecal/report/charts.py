@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from gatecal.base.digests import Json
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.record.schema import Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
 from gatecal.stats.separation import Separation
 
@@ -45,15 +45,15 @@ def _as_percent(*sides: Any) -> None:
         side.set_major_formatter(PercentFormatter(1))
 
 
-def _accept_cut(record: Json) -> float:
-    point = record["operating_point"]
-    return float(-point["t_low"] if record["lower_is_better"] else point["t_high"])
+def _accept_cut(record: Record) -> float:
+    point = record.operating_point
+    return float(-point.t_low if record.lower_is_better else point.t_high)
 
 
-def roc(record: Json, classes: Separation) -> str:
+def roc(record: Record, classes: Separation) -> str:
     def draw(axes: Any) -> None:
         _, far, frr = classes.roc(_POINTS)
-        axes.plot([0, *far, 1], [0, *(1 - frr), 1], color=POSITIVE_COLOUR, label=f"AUC {record['auc']:.3f}")
+        axes.plot([0, *far, 1], [0, *(1 - frr), 1], color=POSITIVE_COLOUR, label=f"AUC {record.auc:.3f}")
         axes.plot([0, 1], [0, 1], ":", color="#999", label="chance")
         far, frr = classes.rates(_accept_cut(record))
         axes.plot(far, 1 - frr, "o", color="#222", label="accept cut")
@@ -62,9 +62,9 @@ def roc(record: Json, classes: Separation) -> str:
     return _chart("negatives accepted", "positives accepted", draw)
 
 
-def coverage(record: Json, evidence: ScoredRows) -> str:
-    scores = evidence.scores(record["statistic"]) * (-1 if record["lower_is_better"] else 1)
-    wrong = ~evidence.is_positive | evidence.mask("wrong_answer")
+def coverage(record: Record, scored: ScoredRows) -> str:
+    scores = scored.turned(scored.scores)
+    wrong = ~scored.is_positive | scored.mask("wrong_answer")
     answers = Separation.of(scores, ~wrong)
 
     def at(cuts: Any) -> tuple[Any, Any]:
@@ -76,7 +76,7 @@ def coverage(record: Json, evidence: ScoredRows) -> str:
             *at(np.nanquantile(scores, np.linspace(0, 0.99, _POINTS))), color=NEGATIVE_COLOUR, label="as the cut moves"
         )
         axes.plot(*at(_accept_cut(record)), "o", color="#222", label="accept cut")
-        if target := record["operating_point"]["target"]["error"]:
+        if target := record.operating_point.target.error:
             axes.axhline(target, linestyle=":", color="#999", label="target")
         axes.set_ylim(bottom=0)
         _as_percent(axes.xaxis, axes.yaxis)
@@ -84,12 +84,12 @@ def coverage(record: Json, evidence: ScoredRows) -> str:
     return _chart("coverage: rows accepted", "wrong among the accepted", draw)
 
 
-def load(record: Json) -> str:
-    sizes, far, auc = ([point[name] for point in record["load_curve"]] for name in ("pool_size", "far", "auc"))
+def load(record: Record) -> str:
+    sizes, far, auc = ([getattr(point, name) for point in record.load_curve] for name in ("pool_size", "far", "auc"))
 
     def draw(axes: Any) -> None:
         axes.plot(sizes, far, "o-", color=NEGATIVE_COLOUR, label="FAR at the accept cut")
-        if target := record["operating_point"]["target"]["far"]:
+        if target := record.operating_point.target.far:
             axes.axhline(target, linestyle=":", color="#999", label="target")
         axes.set_xscale("log")
         axes.set_xticks(sizes, [f"{size:,}\n{value:.3f}" for size, value in zip(sizes, auc, strict=True)], fontsize=8)
@@ -100,8 +100,8 @@ def load(record: Json) -> str:
     return _chart("items in the pool, and the AUC there", "negatives accepted, by pool size", draw)
 
 
-def cuts_over_time(promotions: list[tuple[str, Json]]) -> str:
-    low, high = ([record["operating_point"][cut] for _, record in promotions] for cut in ("t_low", "t_high"))
+def cuts_over_time(promotions: list[tuple[str, Record]]) -> str:
+    low, high = ([getattr(record.operating_point, cut) for _, record in promotions] for cut in ("t_low", "t_high"))
     dates = [datetime.fromisoformat(at).strftime("%Y-%m-%d\n%H:%M") for at, _ in promotions]
 
     def draw(axes: Any) -> None:

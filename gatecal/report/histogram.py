@@ -3,8 +3,8 @@
 import base64
 from typing import NamedTuple
 
-from gatecal.base.digests import Json
-from gatecal.record.policy import Cuts, printed_cut
+from gatecal.record.policy import Cuts
+from gatecal.record.schema import Record
 
 POSITIVE_COLOUR, NEGATIVE_COLOUR, BAND_COLOUR = "#1f6fb2", "#d9652b", "#f2c94c"
 
@@ -17,18 +17,18 @@ class Bins(NamedTuple):
     actions: list[str]
 
 
-def bins(record: Json) -> Bins:
-    histogram, cuts = record["histogram"], Cuts.of(record)
-    shares = [[count / sum(histogram[side]) for count in histogram[side]] for side in ("positives", "negatives")]
-    tallest, width = max(map(max, shares)), (histogram["high"] - histogram["low"]) / len(shares[0])
-    decided = [cuts.decide(histogram["low"] + (i + 0.5) * width) for i in range(len(shares[0]))]
+def bins(record: Record) -> Bins:
+    histogram, cuts = record.histogram, Cuts.of(record)
+    shares = [[count / sum(side) for count in side] for side in (histogram.positives, histogram.negatives)]
+    tallest, width = max(map(max, shares)), (histogram.high - histogram.low) / len(shares[0])
+    decided = [cuts.decide(histogram.low + (i + 0.5) * width) for i in range(len(shares[0]))]
     actions = ["accept" if accepted else "reject" if rejected else "escalate" for accepted, rejected in decided]
     return Bins([share / tallest for share in shares[0]], [share / tallest for share in shares[1]], actions)
 
 
-def histogram_svg(record: Json) -> str:
+def histogram_svg(record: Record) -> str:
     left, right, top, bottom = 20, 620, 46, 236
-    low, high, point = record["histogram"]["low"], record["histogram"]["high"], record["operating_point"]
+    low, high, point = record.histogram.low, record.histogram.high, record.operating_point
 
     def x_of(score: float) -> float:
         return float(left + (right - left) * min(max((score - low) / (high - low), 0), 1))
@@ -36,7 +36,7 @@ def histogram_svg(record: Json) -> str:
     def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "#444") -> str:
         return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
 
-    band = x_of(point["t_low"]), x_of(point["t_high"])
+    band = x_of(point.t_low), x_of(point.t_high)
     parts = [
         f'<rect x="{band[0]:.1f}" y="{top - 18}" width="{band[1] - band[0]:.1f}" '
         f'height="{bottom - top + 18}" fill="{BAND_COLOUR}" opacity=".22"/>'
@@ -48,27 +48,25 @@ def histogram_svg(record: Json) -> str:
         parts.append(
             f'<path d="M{left} {bottom}{outline}V{bottom}Z" fill="{colour}" fill-opacity=".45" stroke="{colour}"/>'
         )
-    for x, cut, anchor in ((band[0], point["t_low"], "end"), (band[1], point["t_high"], "start"))[
-        : 1 + (band[0] != band[1])
-    ]:
+    for x, cut, anchor in ((band[0], point.t_low, "end"), (band[1], point.t_high, "start"))[: 1 + (band[0] != band[1])]:
         parts.append(f'<path d="M{x:.1f} {top - 22}V{bottom}" stroke="#222" stroke-dasharray="4 3"/>')
         parts.append(
             text(
                 min(max(x + (12 if anchor == "end" else -12), 52), 588),
                 top - 28,
-                printed_cut(cut, record.get("decimals")),
+                record.printed(cut),
                 anchor,
                 "#222",
             )
         )
-    outer = ("accept", "reject") if record["lower_is_better"] else ("reject", "accept")
+    outer = ("accept", "reject") if record.lower_is_better else ("reject", "accept")
     for start, end, action in ((left, band[0], outer[0]), (*band, "escalate"), (band[1], right, outer[1])):
         parts += [text((start + end) / 2, top - 5, action)] * (end - start > 7 * len(action))
     parts.append(f'<path d="M{left} {bottom}H{right}" stroke="#888"/>')
     for tick in (low + (high - low) * i / 5 for i in range(6)):
         parts.append(text(x_of(tick), bottom + 17, f"{tick:.3g}"))
-    parts.append(text(310, bottom + 38, f"&#9632; {record['negative_set']['n']:,} negatives", "end", NEGATIVE_COLOUR))
-    parts.append(text(330, bottom + 38, f"&#9632; {record['positive_set']['n']:,} positives", "start", POSITIVE_COLOUR))
+    parts.append(text(310, bottom + 38, f"&#9632; {record.negative_set.n:,} negatives", "end", NEGATIVE_COLOUR))
+    parts.append(text(330, bottom + 38, f"&#9632; {record.positive_set.n:,} positives", "start", POSITIVE_COLOUR))
     return (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 284" width="640" height="284" '
         'font-family="sans-serif" '
@@ -80,5 +78,5 @@ def data_url(svg: str) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
-def histogram_markdown(record: Json) -> str:
+def histogram_markdown(record: Record) -> str:
     return f"![Scores of positives and negatives, with the band]({data_url(histogram_svg(record))})"

@@ -15,14 +15,15 @@ from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.certify import certify
 from gatecal.calibration.checks import record_checks
-from gatecal.calibration.plan import Plan, final_plan
+from gatecal.calibration.plan import Plan, make_plan
 from gatecal.calibration.promise import promise
-from gatecal.calibration.scored_rows import ScoredRows, score_column
+from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import number, percent, share
 from gatecal.errors import Check, DamagedError
 from gatecal.lineage.trace import lineage, tree_lines
 from gatecal.project.outputs import Output
-from gatecal.record.policy import Policy, printed_cut
+from gatecal.record.policy import Policy
+from gatecal.record.schema import Record, printed_cut
 from gatecal.report import charts
 from gatecal.report.histogram import histogram_svg
 from gatecal.stages.inputs import GateInputs
@@ -39,17 +40,14 @@ _MOST_SLICES = 12
 _LONGEST_TEXT = 400
 
 
-def write_report(output: Output, store: Store, record: Json, title: str, drift: Sequence[Check] = ()) -> None:
+def write_report(output: Output, store: Store, record: Record, title: str, drift: Sequence[Check] = ()) -> None:
     recipe, everything = GateInputs.of_record(store, record), record_rows(store, record)
-    plan, evidence, promotions = (
-        final_plan(everything, recipe.settings),
-        everything.certified_by(record),
-        _promotions(store, record),
-    )
+    plan, _ = make_plan(everything, record.settings)
+    scored, promotions = everything.certified_by(record), _promotions(store, record)
     drawn = {
-        "ROC": charts.roc(record, plan.classes(evidence)),
-        "Coverage against error": charts.coverage(record, evidence),
-        **({"Load curve": charts.load(record)} if record["load_curve"] else {}),
+        "ROC": charts.roc(record, scored.classes),
+        "Coverage against error": charts.coverage(record, scored),
+        **({"Load curve": charts.load(record)} if record.load_curve else {}),
         **({"Cuts over time": charts.cuts_over_time(promotions)} if promotions else {}),
     }
     environment = Environment(
@@ -64,36 +62,34 @@ def write_report(output: Output, store: Store, record: Json, title: str, drift: 
         warnings=[check for check in record_checks(record, require_certified=False) if not check.passed],
         histogram=Markup(histogram_svg(record)),
         charts={name: Markup(svg) for name, svg in drawn.items()},
-        targets=_other_targets(
-            evidence, plan, recipe.settings.per_slice, everything.every_score(score_column(plan.statistic))
-        ),
+        targets=_other_targets(scored, plan, recipe.settings.per_slice, everything.every_score()),
         slices=wording.slice_table(record),
-        transfer=transfer_table(evidence, plan),
+        transfer=transfer_table(scored, plan),
         negative_types=wording.negative_table(record),
-        worst=_worst_rows(store, record, recipe, evidence),
+        worst=_worst_rows(store, record, recipe, scored),
         drift=drift,
-        lineage="\n".join(tree_lines(lineage(store, record["gate"], record))),
+        lineage="\n".join(tree_lines(lineage(store, record.gate, record))),
     )
     with output.replacing() as temporary:
         temporary.write_bytes(page.encode())
 
 
-def _promotions(store: Store, record: Json) -> list[tuple[str, Json]]:
+def _promotions(store: Store, record: Record) -> list[tuple[str, Record]]:
     """Those whose cuts are on the same kind of score."""
-    records, found = store.gate(record["gate"]), []
+    records, found = store.gate(record.gate), []
     for entry in records.history():
         with suppress(DamagedError):
             found.append((entry["at"], records.load(entry["record"])))
-    return [(at, other) for at, other in found if all(other[name] == record[name] for name in ("metric", "statistic"))]
+    return [(at, other) for at, other in found if (other.metric, other.statistic) == (record.metric, record.statistic)]
 
 
-def _other_targets(evidence: ScoredRows, plan: Plan, per_slice: bool, scores: Floats) -> Table:
+def _other_targets(scored: ScoredRows, plan: Plan, per_slice: bool, scores: Floats) -> Table:
     names = [name for name in ("far", "error", "frr") if getattr(plan.goal, name)]
     changes: list[Json] = [dict.fromkeys(names, rate) for rate in _OTHER_TARGETS]
     goals = {plan.goal, *(plan.goal._replace(**change) for change in changes)}
     rows = []
     for goal in sorted(goals, key=lambda goal: [getattr(goal, name) for name in names]):
-        certificate = certify(evidence, replace(plan, goal=goal), per_slice)
+        certificate = certify(scored, replace(plan, goal=goal), per_slice)
         cuts, outcome = certificate.policy.cuts[:2], certificate.outcome
         verdict = "certified" if certificate.meets_goal else "not certified by these labels"
         shares = [
@@ -114,9 +110,9 @@ def _other_targets(evidence: ScoredRows, plan: Plan, per_slice: bool, scores: Fl
     return [f"target {heading}", "t_low", "t_high", "accepted", "escalated", "rejected", ""], rows
 
 
-def transfer_table(evidence: ScoredRows, plan: Plan) -> Table:
+def transfer_table(scored: ScoredRows, plan: Plan) -> Table:
     """FAR and FRR on each slice under the cuts of each, for the largest slices."""
-    usable = [(name, rows) for name, rows in evidence.groups("slice").items() if plan.classes(rows).has_both]
+    usable = [(name, rows) for name, rows in scored.groups("slice").items() if rows.classes.has_both]
     largest = dict(sorted(usable, key=lambda item: -len(item[1]))[:_MOST_SLICES])
     table = []
     for name, rows in largest.items() if len(largest) > 1 else ():
@@ -126,12 +122,12 @@ def transfer_table(evidence: ScoredRows, plan: Plan) -> Table:
     return ["calibrated on", *largest], table
 
 
-def _worst_rows(store: Store, record: Json, recipe: GateInputs, evidence: ScoredRows) -> dict[str, Table]:
-    accepted, rejected = evidence.decisions(Policy.of(record), record["statistic"])
-    source = store.input("labels_source", record["provenance"]["labels_source"])
-    places, scores = load_rows(source).take(evidence.rows["position"]), evidence.scores(record["statistic"])
-    rows = rows_behind(recipe, evidence).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])
-    best_first = np.argsort(scores if record["lower_is_better"] else -scores, kind="stable")
+def _worst_rows(store: Store, record: Record, recipe: GateInputs, scored: ScoredRows) -> dict[str, Table]:
+    accepted, rejected = scored.decisions(Policy.of(record))
+    source = store.input("labels_source", record.provenance.labels_source)
+    places, scores = load_rows(source).take(scored.rows["position"]), scored.scores
+    rows = rows_behind(recipe, scored).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])
+    best_first = np.argsort(-scored.turned(scores), kind="stable")
 
     def table(order: Any, wanted: Any) -> Table:
         lines = []
@@ -142,6 +138,6 @@ def _worst_rows(store: Store, record: Json, recipe: GateInputs, evidence: Scored
         return ["score", *(name.replace("_", " ") for name in rows), "row"], lines
 
     return {
-        "Worst false accepts": table(best_first, accepted & ~evidence.is_positive),
-        "Worst false rejects": table(best_first[::-1], rejected & evidence.is_positive),
+        "Worst false accepts": table(best_first, accepted & ~scored.is_positive),
+        "Worst false rejects": table(best_first[::-1], rejected & scored.is_positive),
     }

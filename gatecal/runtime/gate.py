@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from gatecal.base.digests import Json
 from gatecal.errors import GatecalError, InputError, StaleGateError, StaleGateWarning
-from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score, printed_cut, slice_named
+from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score, slice_named
+from gatecal.record.schema import Record, printed_cut
 from gatecal.record.staleness import Live, stale_reasons
 from gatecal.stats.names import USES_BETA
 from gatecal.store.layout import store_of
@@ -39,7 +40,7 @@ class LiveState(TypedDict, total=False):
 
 
 class _Serving(NamedTuple):
-    record: Json
+    record: Record
     policy: Policy
     stale: dict[str, str]
 
@@ -47,11 +48,12 @@ class _Serving(NamedTuple):
 class Gate:
     """Turns scores into decisions. Make one with `Gate.load` or `Gate.open`; it is safe to share between threads."""
 
-    def __init__(self, record: Json, on_stale: OnStale = "escalate", **live: Unpack[LiveState]) -> None:
+    def __init__(self, record: Json | Record, on_stale: OnStale = "escalate", **live: Unpack[LiveState]) -> None:
         if on_stale not in ("escalate", "warn", "raise"):
             raise ValueError(f'on_stale must be "escalate", "warn" or "raise", not {on_stale!r}')
-        if record["verdict"] == "uninformative":
-            raise InputError(f"Record {record['id']} is uninformative, so it cannot be served. Use another record.")
+        record = record if isinstance(record, Record) else Record.of(record)
+        if record.verdict == "uninformative":
+            raise InputError(f"Record {record.id} is uninformative, so it cannot be served. Use another record.")
         self._on_stale, self._lock, self._warned = on_stale, threading.RLock(), set[object]()
         self._serving, self._live = _Serving(record, Policy.of(record), {}), Json()
         self._followed: GateRecords | None = None
@@ -76,7 +78,7 @@ class Gate:
     @property
     def record(self) -> Json:
         """The record being served. Do not change it."""
-        return self._current().record
+        return self._current().record.json
 
     @property
     def stale(self) -> list[str]:
@@ -89,11 +91,11 @@ class Gate:
             raise TypeError(f"unknown live state {min(unknown)!r}; known: {', '.join(LiveState.__annotations__)}")
         stated: Json = dict(live)
         if embed := stated.pop("embed", None):
-            if not self._serving.record["probes"]:
+            if not self._serving.record.probes:
                 raise InputError(
                     "This record has no probe vectors, as gatecal did not embed for it. State space_version."
                 )
-            stated["probed"] = embed(list(self._serving.record["probes"]["texts"]))
+            stated["probed"] = embed(list(self._serving.record.probes.texts))
         with self._lock:
             self._live = {**self._live, **stated}
             self._serve(self._serving.record)
@@ -114,9 +116,9 @@ class Gate:
         """
         record, policy, _ = serving = self._current()
         if self._guard(serving):
-            return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record["id"])
+            return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record.id)
         self._expect_flags(record, truncated, unreadable)
-        value, name = math.nan if score is None else float(score), slice_named(slice, record["slices"])
+        value, name = math.nan if score is None else float(score), slice_named(slice, record.slices)
         cuts, opinion = policy.cuts_for(name), None
         if second is not None and cuts.sends(value) and not unreadable:
             opinion = float(second() if callable(second) else second)
@@ -125,9 +127,9 @@ class Gate:
         if action == ESCALATE and (
             cause := _held_back(record, policy, value, any(cuts.decide(value, opinion)), unreadable)
         ):
-            return Decision(ESCALATE, cause, record["id"])
-        reason = _reason(action, value, opinion, cuts, record.get("decimals"))
-        return Decision(action, reason + _whose_cuts(record, policy, name), record["id"])
+            return Decision(ESCALATE, cause, record.id)
+        reason = _reason(action, value, opinion, cuts, record.decimals)
+        return Decision(action, reason + _whose_cuts(record, policy, name), record.id)
 
     def decide_many(
         self, scores: Any, *, slices: Any = None, second: Any = None, truncated: Any = None, unreadable: Any = None
@@ -151,7 +153,7 @@ class Gate:
             opinions = flat(second, float)
         names = None
         if policy.slices and slices is not None:
-            name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, record["slices"]))
+            name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, record.slices))
             names = np.array(list(map(name_of, flat(slices, object))), dtype=object)
         flags = (flat(flag, bool, False) for flag in (truncated, unreadable))
         accepted, rejected = policy.decide(scores, opinions, names, *flags)
@@ -161,7 +163,7 @@ class Gate:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
         from gatecal.stats.similarity import pair_scores
 
-        if (metric := self.record["metric"]) is None:
+        if (metric := self._current().record.metric) is None:
             raise InputError("This record names no metric, so its scores must come from your own engine.")
         return pair_scores(a, b, metric)[()]
 
@@ -176,7 +178,7 @@ class Gate:
         """A pool gate's statistic, from what a search for one query returned, in the units of the record's metric."""
         from gatecal.runtime.neighbourhood import score_of
 
-        return score_of(self.record, similarities, answers, query, vectors)
+        return score_of(self._current().record, similarities, answers, query, vectors)
 
     def _current(self) -> _Serving:
         if self._followed and _state_of(self._followed.log) != self._log_state:
@@ -191,22 +193,22 @@ class Gate:
         try:
             promoted = records.find()
         except (GatecalError, OSError) as error:
-            return self._warn_once(str(error), f"keeps serving record {served['id']}: {error}")
+            return self._warn_once(str(error), f"keeps serving record {served.id}: {error}")
         old, new = _scoring(served), _scoring(promoted)
         if changed := [name for name in old if old[name] != new[name]]:
             return self._warn_once(
-                promoted["id"],
-                f"keeps serving record {served['id']}: record {promoted['id']} has another {', '.join(changed)}. "
+                promoted.id,
+                f"keeps serving record {served.id}: record {promoted.id} has another {', '.join(changed)}. "
                 "Deploy that change in the service, and open the gate again.",
             )
         self._serve(promoted)
 
-    def _serve(self, record: Json) -> None:
+    def _serve(self, record: Record) -> None:
         live, probes_match = self._live, None
-        if "probed" in live:
+        if "probed" in live and record.probes:
             from gatecal.record import probes
 
-            probes_match = probes.agree(probes.unpack(record["probes"]), live["probed"], record["metric"] != "cosine")
+            probes_match = probes.agree(probes.unpack(vars(record.probes)), live["probed"], record.metric != "cosine")
         state = Live(
             space_version=live.get("space_version"),
             probes_match=probes_match,
@@ -223,15 +225,15 @@ class Gate:
             return False
         problem = f"is stale: {'; '.join(serving.stale.values())}."
         if self._on_stale == "raise":
-            raise StaleGateError(f"Gate '{serving.record['gate']}' {problem}")
+            raise StaleGateError(f"Gate '{serving.record.gate}' {problem}")
         escalating = self._on_stale == "escalate"
-        self._warn_once((serving.record["id"], *serving.stale), problem + " It escalates everything." * escalating)
+        self._warn_once((serving.record.id, *serving.stale), problem + " It escalates everything." * escalating)
         return escalating
 
-    def _expect_flags(self, record: Json, truncated: object, unreadable: object) -> None:
-        if truncated is None and unreadable is None and record["operating_point"].get("needs_guards"):
+    def _expect_flags(self, record: Record, truncated: object, unreadable: object) -> None:
+        if truncated is None and unreadable is None and record.operating_point.needs_guards:
             self._warn_once(
-                (record["id"], "guards"),
+                (record.id, "guards"),
                 "meets its target only if rows that the model truncated or could not read are escalated. "
                 "Pass truncated= and unreadable=.",
             )
@@ -241,7 +243,7 @@ class Gate:
             if about in self._warned:
                 return
             self._warned.add(about)
-        warnings.warn(f"Gate '{self._serving.record['gate']}' {message}", StaleGateWarning, stacklevel=4)
+        warnings.warn(f"Gate '{self._serving.record.gate}' {message}", StaleGateWarning, stacklevel=4)
 
 
 def _state_of(log: Path) -> object:
@@ -252,25 +254,24 @@ def _state_of(log: Path) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _scoring(record: Json) -> Json:
+def _scoring(record: Record) -> Json:
     """All that a service must compute alike for two records' cuts to be on one scale."""
-    second = record["second_stage"] or {}
     return {
-        **{name: record[name] for name in ("kind", "space_version", "metric", "statistic", "lower_is_better")},
-        "beta": record["attention"]["beta"] if record["statistic"] in USES_BETA else None,
-        "k": record["settings"]["k"] if record["statistic"] not in (None, "top1") else None,
-        "second stage": second.get("model_version"),
+        **{name: getattr(record, name) for name in ("kind", "space_version", "metric", "statistic", "lower_is_better")},
+        "beta": record.attention and record.attention.beta if record.statistic in USES_BETA else None,
+        "k": record.settings.k if record.statistic not in (None, "top1") else None,
+        "second stage": record.second_stage and record.second_stage.model_version,
     }
 
 
-def _held_back(record: Json, policy: Policy, score: float, past_a_cut: bool, unreadable: bool | None) -> str | None:
+def _held_back(record: Record, policy: Policy, score: float, past_a_cut: bool, unreadable: bool | None) -> str | None:
     """Why a row was escalated, where it was not for its score's place between the cuts."""
     if unreadable:
         return "unreadable: a text is mostly unknown tokens to the model, so its score means nothing"
     if not is_score(score):
         return "there is no score: NaN, a zero vector or a missing neighbour"
     if policy.guards.is_impossible(score):
-        return f"score {score!r} is out of range: the {record['metric']} metric cannot give it"
+        return f"score {score!r} is out of range: the {record.metric} metric cannot give it"
     return "the model truncated the text, so its score ignores the end" if past_a_cut else None
 
 
@@ -287,11 +288,11 @@ def _reason(action: str, score: float, opinion: float | None, cuts: Cuts, decima
     return f"score {shown} {sign} {printed_cut(cut, decimals)}"
 
 
-def _whose_cuts(record: Json, policy: Policy, name: str | None) -> str:
+def _whose_cuts(record: Record, policy: Policy, name: str | None) -> str:
     if name is None:
         return ""
     if name in policy.slices:
         return f" (the cuts of slice {name!r})"
-    if not record["settings"]["per_slice"]:
+    if not record.settings.per_slice:
         return " (global cuts: per_slice is off)"
-    return f" (global cuts: slice {name!r} is {'too small' if name in record['slices'] else 'unknown'})"
+    return f" (global cuts: slice {name!r} is {'too small' if name in record.slices else 'unknown'})"

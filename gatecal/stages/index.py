@@ -14,7 +14,7 @@ from gatecal.base.parallel import thread_map
 from gatecal.base.versions import versioned
 from gatecal.encoders.model import EmbeddingModel
 from gatecal.errors import Check, InputError
-from gatecal.project.settings import Settings
+from gatecal.record.settings import Settings
 from gatecal.search import approximate, fractions
 from gatecal.search.exact import ExactSearch
 from gatecal.search.neighbours import ExcludedItems, Neighbours
@@ -61,7 +61,7 @@ class PoolIndex:
                 "recall": approximate.recall(approximate.tune(index, self.settings.search), self.vectors, self.metric),
             }
 
-        params = versioned("index", self.settings.model_dump(include={"index", "search", "metric"}))
+        params = versioned("index", self.settings.only({"index", "search", "metric"}))
         return self.engine.store.derive("indexes", {"pool_embeddings": self.embeddings}, params, make)
 
     @cached_property

@@ -1,10 +1,10 @@
 """Everything that a gate's scores are made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gatecal.base.digests import Json
 from gatecal.encoders.model import EmbeddingModel
-from gatecal.project.settings import Settings
+from gatecal.record.schema import Record
+from gatecal.record.settings import Settings
 from gatecal.store.artifacts import Artifact, Store
 
 
@@ -18,19 +18,18 @@ class GateInputs:
     checks_readability: bool = True  # False to repeat a record from before that was checked
 
     @classmethod
-    def of_record(cls, store: Store, record: Json) -> "GateInputs":
+    def of_record(cls, store: Store, record: Record) -> "GateInputs":
         """The recipe that made a record, from the store alone."""
-        names = [name for name in ("labels", "pool", "model", "second_model") if name in record["inputs"]]
-        stored = {name: store.input(name, record["inputs"][name]) for name in names}
+        names = [name for name in ("labels", "pool", "model", "second_model") if name in record.inputs]
+        stored = {name: store.input(name, record.inputs[name]) for name in names}
         spaces = [
             EmbeddingModel.stored_as(stored[name]) if name in stored else None for name in ("model", "second_model")
         ]
-        return cls(Settings(**record["settings"]), stored["labels"], stored.get("pool"), spaces[0], spaces[1])
+        return cls(record.settings, stored["labels"], stored.get("pool"), spaces[0], spaces[1])
 
 
-def served_settings(record: Json) -> Settings:
+def served_settings(record: Record) -> Settings:
     """A record's settings with what calibration chose filled in: they give the score that its cuts are for."""
-    settings = dict(record["settings"])
-    if record["kind"] == "pool":
-        settings |= {"statistic": record["statistic"], "beta": record["attention"]["beta"]}
-    return Settings(**settings)
+    if record.attention is None or record.statistic is None:
+        return record.settings
+    return replace(record.settings, statistic=record.statistic, beta=record.attention.beta)

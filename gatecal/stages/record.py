@@ -1,15 +1,16 @@
 """The calibration record: its figures, the conditions they hold under, and where they came from."""
 
+from dataclasses import replace
+
 import pandas as pd
 
-from gatecal.base.digests import Json, code_hash, seal
+from gatecal.base.digests import Json, code_hash
 from gatecal.calibration.checks import row_checks
 from gatecal.calibration.exclusions import REASON_NAMES
-from gatecal.calibration.figures import calibrate
-from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.figures import calibrate, held_back
 from gatecal.errors import Check, FindingError
 from gatecal.record.policy import Guards
-from gatecal.record.schema import validated
+from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Probes, Provenance, Record
 from gatecal.sources.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.sources.spec import TEXT_ROLES
@@ -21,7 +22,6 @@ from gatecal.stages.second_stage import build_second_scores
 from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
 from gatecal.store.artifacts import Artifact
-from gatecal.store.records import SCHEMA_VERSION, record_id
 
 
 def check_rows(recipe: GateInputs, scores: Artifact, source: Artifact) -> list[Check]:
@@ -47,18 +47,6 @@ def excluded_rows(recipe: GateInputs, scores: Artifact, source: Artifact) -> Jso
     return _by_file(found, source)
 
 
-def _flagged_rows(evidence: ScoredRows, record: Json, source: Artifact) -> Json:
-    """The rows that count, and that a guard holds back."""
-    impossible = Guards.of(record["settings"]).is_impossible(evidence.scores(record["statistic"]))
-    flags = {
-        "truncated": evidence.mask("truncated"),
-        "unreadable": evidence.mask("unreadable"),
-        "out_of_range": impossible,
-    }
-    positions = {name: evidence.rows["position"][rows] for name, rows in flags.items() if rows.any()}
-    return _by_file({name: load_rows(source).take(rows) for name, rows in positions.items()}, source)
-
-
 def _by_file(found: Json, source: Artifact) -> Json:
     names = [file["path"] for file in source.meta["files"]]
     return {reason: rows_by_file(rows, names) for reason, rows in found.items() if len(rows)}
@@ -77,31 +65,41 @@ def record_inputs(engine: Engine, recipe: GateInputs, source: Artifact) -> dict[
     return inputs
 
 
-def make_record(gate: str, recipe: GateInputs, inputs: dict[str, Artifact], source: Artifact, provenance: Json) -> Json:
+def make_record(
+    gate: str, recipe: GateInputs, inputs: dict[str, Artifact], source: Artifact, provenance: Provenance
+) -> Record:
     settings, corpus = recipe.settings, recipe.pool or recipe.labels
-    evidence = load_scored_rows(inputs["scores"], inputs.get("second_scores"))
-    record = {**calibrate(evidence, settings), "settings": settings.model_dump()}
-    record["positive_set"]["source"] = ", ".join(file["path"] for file in source.meta["files"][:5])
-    record["negative_set"]["descriptor"] = settings.negatives
-    if record["second_stage"]:
-        second = recipe.second
-        record["second_stage"] |= {"model": second and second.name, "model_version": second and second.version}
-    record |= {
-        "schema_version": SCHEMA_VERSION,
-        "gate": gate,
-        "created_at": files.now(),
-        "space_version": recipe.space.version if recipe.space else settings.declared_space,
-        "corpus_snapshot": {"id": settings.snapshot or corpus.key[:12], "date": corpus.manifest["created_at"][:10]},
-        "pool_size": recipe.pool.meta["rows"] if recipe.pool else settings.declared_pool_size,
-        **settings.model_dump(include={"kind", "query_type", "metric", "escalation", "seed"}),
-        "code_hash": code_hash(),
-        "inputs": {name: artifact.key for name, artifact in inputs.items()},
-        "provenance": {
-            **provenance,
-            "labels_source": source.key,
-            "excluded_rows": excluded_rows(recipe, inputs["scores"], source),
-            "flagged_rows": _flagged_rows(evidence, record, source),
-        },
-        "probes": inputs["model"].meta["probes"] if recipe.space else None,
+    scored = load_scored_rows(settings, inputs["scores"], inputs.get("second_scores"))
+    figures = calibrate(scored, settings)
+    figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
+    figures.negative_set.descriptor = settings.negatives
+    if figures.second_stage and recipe.second:
+        figures.second_stage.model, figures.second_stage.model_version = recipe.second.name, recipe.second.version
+    flags = held_back(replace(scored, statistic=figures.statistic), Guards.of(settings))
+    flagged = {
+        name: load_rows(source).take(scored.rows["position"][rows]) for name, rows in flags.items() if rows.any()
     }
-    return validated(seal({**record, "id": record_id(record)}))
+    probes = inputs["model"].meta["probes"] if recipe.space else None
+    return Record(
+        **vars(figures),
+        **settings.only({"kind", "query_type", "metric", "escalation", "seed"}),
+        schema_version=SCHEMA_VERSION,
+        id="",
+        gate=gate,
+        created_at=files.now(),
+        space_version=recipe.space.version if recipe.space else settings.declared_space,
+        corpus_snapshot=CorpusSnapshot(
+            id=settings.snapshot or corpus.key[:12], date=corpus.manifest["created_at"][:10]
+        ),
+        pool_size=recipe.pool.meta["rows"] if recipe.pool else settings.declared_pool_size,
+        settings=settings,
+        code_hash=code_hash(),
+        inputs={name: artifact.key for name, artifact in inputs.items()},
+        provenance=replace(
+            provenance,
+            excluded_rows=excluded_rows(recipe, inputs["scores"], source),
+            flagged_rows=_by_file(flagged, source),
+        ),
+        probes=probes and Probes(**probes),
+        checksum="",
+    ).sealed()

@@ -1,5 +1,6 @@
 """A score for each labelled row, with all else that a record is computed from."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from gatecal.base.versions import versioned
 from gatecal.calibration import exclusions
 from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.errors import InputError
-from gatecal.project.settings import Settings
+from gatecal.record.schema import Record
+from gatecal.record.settings import Settings
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.stages.embeddings import build_embeddings, build_readability, open_embeddings, usable_rows
 from gatecal.stages.engine import Engine
@@ -97,22 +99,19 @@ def build_scores(engine: Engine, recipe: GateInputs) -> Artifact:
             "excluded": {**excluded, "other_label": other, "blank": recipe.labels.meta["rows"] - other - len(rows)},
         }
 
-    return engine.store.derive("scores", inputs, versioned("scores", settings.model_dump(include=_SHAPES_SCORES)), make)
+    return engine.store.derive("scores", inputs, versioned("scores", settings.only(_SHAPES_SCORES)), make)
 
 
-def load_scored_rows(scores: Artifact, second_scores: Artifact | None = None) -> ScoredRows:
-    rows = load_rows(scores)
-    if second_scores:
-        rows = rows.join(load_rows(second_scores))
-    return ScoredRows(rows, scores.meta, pd.read_parquet(scores.folder / EXCLUDED_FILE))
+def load_scored_rows(settings: Settings, scores: Artifact, second_scores: Artifact | None = None) -> ScoredRows:
+    rows = load_rows(scores).join(load_rows(second_scores)) if second_scores else load_rows(scores)
+    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
+    return ScoredRows(rows, scores.meta, scores.meta["statistics"][0], settings.is_distance, left_out)
 
 
-def record_rows(store: Store, record: Json) -> ScoredRows:
+def record_rows(store: Store, record: Record) -> ScoredRows:
     """The scored rows that a record was computed from."""
-    inputs = record["inputs"]
-    return load_scored_rows(
-        *(store.input(name, inputs[name]) for name in ("scores", "second_scores") if name in inputs)
-    )
+    stored = [store.input(name, record.inputs[name]) for name in ("scores", "second_scores") if name in record.inputs]
+    return replace(load_scored_rows(record.settings, *stored), statistic=record.statistic)
 
 
 def _carried_over(selection: exclusions.Selection) -> Any:
@@ -145,7 +144,7 @@ def _score_queries(index: PoolIndex, inputs: dict[str, Artifact], scored: Any, e
         )
     search = [
         inputs["label_embeddings"].key,
-        versioned("scores", settings.model_dump(include={"metric", "k", "seed", "in_pool"})),
+        versioned("scores", settings.only({"metric", "k", "seed", "in_pool"})),
         index.pool.meta["roles"],
     ]
     by_size = index.nearest_by_fraction(
@@ -204,10 +203,10 @@ def _summary(values: Floats) -> Json | None:
     return {"mean": float(values.mean()), "sd": float(values.std())} if len(values) else None
 
 
-def rows_behind(recipe: GateInputs, evidence: ScoredRows) -> Any:
+def rows_behind(recipe: GateInputs, scored: ScoredRows) -> Any:
     """The snapshot's row for each scored row, with the text of a query's nearest item."""
-    rows = load_rows(recipe.labels).take(evidence.rows["position"]).reset_index(drop=True)
-    if "nearest" in evidence.rows and recipe.pool and "text" in recipe.pool.meta["roles"]:
-        nearest = evidence.rows["nearest"].to_numpy()
+    rows = load_rows(recipe.labels).take(scored.rows["position"]).reset_index(drop=True)
+    if "nearest" in scored.rows and recipe.pool and "text" in recipe.pool.meta["roles"]:
+        nearest = scored.rows["nearest"].to_numpy()
         rows["nearest"] = np.where(nearest == MISSING, "", load_rows(recipe.pool, "text")["text"].take(nearest))
     return rows

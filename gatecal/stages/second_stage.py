@@ -32,15 +32,14 @@ _SHAPES_THE_BAND = {
 
 def build_second_scores(engine: Engine, recipe: GateInputs, scores: Artifact) -> Artifact:
     def make(folder: Path) -> Json:
-        evidence = load_scored_rows(scores)
-        plan = make_plan(evidence, recipe.settings)
-        sent = plan.sends(evidence)
-        second, truncated = second_opinions(engine, recipe.second, rows_behind(recipe, evidence), sent)
+        plan, scored = make_plan(load_scored_rows(recipe.settings, scores), recipe.settings)
+        sent = plan.sends(scored)
+        second, truncated = second_opinions(engine, recipe.second, rows_behind(recipe, scored), sent)
         save_rows(pd.DataFrame({"second_score": second, "second_truncated": truncated}), folder)
         return {"rows": len(sent), "sent": int(sent.sum())}
 
     inputs = {"scores": scores, **({"second_model": engine.model(recipe.second)} if recipe.second else {})}
-    params = versioned("second_scores", recipe.settings.model_dump(include=_SHAPES_THE_BAND))
+    params = versioned("second_scores", recipe.settings.only(_SHAPES_THE_BAND))
     return engine.store.derive("scores", inputs, params, make)
 
 

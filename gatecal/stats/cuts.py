@@ -38,9 +38,10 @@ class Rows(NamedTuple):
     never_accepted: Mask
     never_decided: Mask  # always escalated; these are never accepted either
 
-    def sample(self) -> "Sample":
-        usable = np.where(self.never_decided, np.nan, self.scores) if self.never_decided.any() else self.scores
-        classes, acceptable = Separation.of(usable, self.is_positive), ~self.never_accepted
+    def sample(self, classes: Separation | None = None) -> "Sample":
+        """`classes` spares sorting the scores, where that has been done."""
+        classes = classes or Separation.of(np.where(self.never_decided, np.nan, self.scores), self.is_positive)
+        acceptable = ~self.never_accepted
         escalated = self.is_positive[self.never_decided & ~np.isnan(self.scores)]
         return Sample(
             classes,

@@ -4,25 +4,14 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from gatecal.base.digests import Json, digest, render, seal, unseal
+from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.errors import DamagedError, FindingError, InputError
+from gatecal.record.schema import SCHEMA_VERSION, Record
 from gatecal.store import files
 from gatecal.store.layout import check_name, gate_folder
 
-SCHEMA_VERSION = 1
 
-_OUTSIDE_THE_ID = ("id", "gate", "created_at", "code_hash", "checksum", "provenance", "probes")
-
-
-def record_id(record: Json) -> str:
-    """A digest of all that follows from the rows and the settings: no name, date, path or row number."""
-    content = {name: value for name, value in record.items() if name not in _OUTSIDE_THE_ID}
-    content["corpus_snapshot"] = record["corpus_snapshot"]["id"]
-    content["positive_set"] = {**record["positive_set"], "source": None}
-    return digest(content)[:16]
-
-
-def read_record(path: Path) -> Json:
+def read_record(path: Path) -> Record:
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -41,7 +30,7 @@ def read_record(path: Path) -> Json:
             f"{path} is damaged: it is not a record that matches its checksum. "
             "Restore it from a backup, or move it aside and run `gatecal run`."
         )
-    return record
+    return Record.of(record)
 
 
 class GateRecords:
@@ -58,16 +47,16 @@ class GateRecords:
     def ids(self) -> list[str]:
         return sorted(path.stem for path in (self.folder / "records").glob("*.json"))
 
-    def load(self, identifier: str) -> Json:
+    def load(self, identifier: str) -> Record:
         path = self.path(identifier)
         if not path.exists():
             raise DamagedError(f"{path} is missing. Restore it from a backup, or run `gatecal run {self.gate}`.")
         record = read_record(path)
-        if record["id"] != identifier:
-            raise DamagedError(f"{path} holds another record, {record['id']}. Restore it from a backup.")
+        if record.id != identifier:
+            raise DamagedError(f"{path} holds another record, {record.id}. Restore it from a backup.")
         return record
 
-    def find(self, prefix: str | None = None) -> Json:
+    def find(self, prefix: str | None = None) -> Record:
         """The record whose id starts so, or the current one."""
         if prefix is None:
             if record := self.current():
@@ -82,15 +71,15 @@ class GateRecords:
             )
         return self.load(matches[0])
 
-    def current(self) -> Json | None:
+    def current(self) -> Record | None:
         history = self.history()
         return self.load(history[-1]["record"]) if history else None
 
-    def save(self, record: Json) -> Json:
+    def save(self, record: Record) -> Record:
         """Store a record unless its id is there already, and return the stored one."""
-        if not self.path(record["id"]).exists():
-            files.write(self.path(record["id"]), render(record))
-        return self.load(record["id"])
+        if not self.path(record.id).exists():
+            files.write(self.path(record.id), render(record.json))
+        return self.load(record.id)
 
     def history(self) -> list[Json]:
         """Promotions, oldest first. Each names the checksum of the one before."""
@@ -108,15 +97,15 @@ class GateRecords:
         # Replacing the file whole leaves no torn last line after a crash or on a full disk.
         files.write(self.log, render_log([*history, entry]))
 
-    def first_use(self, record: Json) -> Json:
+    def first_use(self, record: Record) -> Record:
         """The earliest record on the same labelled rows. Records are never removed, so this needs no other memory."""
         alike = [record]
         for identifier in self.ids():
             with suppress(DamagedError):
                 other = self.load(identifier)
-                if (other["inputs"]["labels"], other["kind"]) == (record["inputs"]["labels"], record["kind"]):
+                if (other.inputs["labels"], other.kind) == (record.inputs["labels"], record.kind):
                     alike.append(other)
-        return min(alike, key=lambda other: str(other["created_at"]))
+        return min(alike, key=lambda other: other.created_at)
 
     def released(self) -> set[str]:
         """The records whose artifacts `prune --keep` was allowed to remove."""

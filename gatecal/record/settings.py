@@ -1,0 +1,62 @@
+"""All that shapes a record besides the rows and the models, as the record holds it."""
+
+from collections.abc import Collection
+from dataclasses import field
+from typing import Literal
+
+from gatecal.base.digests import Json
+from gatecal.record.parts import Part, Share
+
+Kind = Literal["pair", "pool", "scores"]
+Metric = Literal["cosine", "dot", "euclidean"]
+
+
+class Target(Part):
+    far: Share | None = 0.05
+    frr: Share = 0.05
+    error: Share | None = None
+    confidence: Share = 0.95
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """The targets that are in force."""
+        return {name: rate for name in ("far", "frr", "error") if (rate := getattr(self, name))}
+
+
+class Settings(Part):
+    """A gate's keys from the project file, with those of its pool that matter to it."""
+
+    kind: Kind
+    statistic: str = "top1"
+    target: Target = field(default_factory=Target)
+    empirical: bool = False
+    seed: int = 0
+    repeats: str = "drop"
+    in_pool: str = "drop"
+    k: int = 20
+    beta: float | Literal["auto"] = "auto"
+    headroom: bool = False
+    growth_factor: float = 1.25
+    per_slice: bool = False
+    allow_truncated: bool = False
+    lower_is_better: bool = False
+    query_type: str | None = None
+    escalation: str = "human"
+    negatives: str | None = None
+    snapshot: str | None = None
+    prevalence: float | None = None
+    certify_on: list[str] = field(default_factory=list)
+    metric: Metric | None = None
+    has_pool: bool = False
+    index: str = "Flat"
+    search: str | None = None
+    second_stage: Literal["model", "column"] | None = None
+    declared_space: str | None = None
+    declared_pool_size: int | None = None
+
+    @property
+    def is_distance(self) -> bool:
+        return self.lower_is_better or self.metric == "euclidean"
+
+    def only(self, names: Collection[str]) -> Json:
+        return {name: value for name, value in self.to_json().items() if name in names}
