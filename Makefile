@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-dev install-all demo test lint schema bench clean
+.PHONY: install install-dev install-all demo test test-fast lint schema bench clean
 
 install: .venv/.installed
 install-dev: .venv/.installed-dev
@@ -30,6 +30,9 @@ demo: install
 
 test: install-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+test-fast: install-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
 # mypy and import-linter skip the two folders that setuptools maps into the package, so they read a copy laid out as installed.
 lint: install-dev

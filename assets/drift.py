@@ -1,11 +1,11 @@
 """The current record held against today's system."""
 
 from dagster import AssetsDefinition
+from gatecal.assets.factory import Built, asset
 from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
-from gatecal.assets.stage import Built, stage
 
-from gatecal.lifecycle.drift import announce_failures, check_names, drift_checks, drift_inputs
+from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
 
@@ -24,12 +24,12 @@ def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
         }
         return Built(drift_inputs(workspace, gate, inspection), metadata, checks)
 
-    return stage(
+    return asset(
         gate_key(gate, "drift"),
         "Whether the current record still holds: against the live system, today's pool, traffic and audits.",
         build,
         gates=[],
         deps=[gate_key(gate, "record")],
-        checks=check_names(project.gates[gate]),
+        checks=checks_for(project.gates[gate]),
         blocking=False,
     )

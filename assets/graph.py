@@ -1,15 +1,30 @@
-"""All assets of a project, and which of them each gate needs."""
+"""All assets of a project, derived from the stages that its gates use."""
+
+from collections import defaultdict
 
 from dagster import AssetKey, AssetsDefinition
-from gatecal.assets import drift, embeddings, pools, record, scores, snapshots
-from gatecal.assets.keys import gate_key
+from gatecal.assets import drift, record, stages
+from gatecal.assets.keys import gate_key, stage_key
 
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 
 
 class AssetGraph:
     def __init__(self, project: ProjectFile) -> None:
-        self.assets = {asset.key: asset for asset in _models(project) + _pools(project) + _gates(project)}
+        users, deps = defaultdict[AssetKey, list[tuple[str, str]]](list), defaultdict[AssetKey, set[AssetKey]](set)
+        self.assets: dict[AssetKey, AssetsDefinition] = {}
+        for gate in project.gates:
+            inputs = Workspace(project).inputs(gate)
+            keys = {name: stage_key(project, gate, name) for name in inputs.record_stages()}
+            for name, key in keys.items():
+                users[key].append((gate, name))
+                deps[key] |= {keys[other] for other in inputs.inputs_of(name).values()} - {key}
+            last = set(keys.values()).difference(*(deps[key] for key in keys.values()))
+            self.assets |= {
+                asset.key: asset for asset in (record.record(project, gate, last), drift.drift(project, gate))
+            }
+        self.assets |= {key: stages.stage_asset(project, key, users[key], deps[key]) for key in users}
 
     def keys_for(self, gate: str) -> list[AssetKey]:
         found, waiting = set(), [gate_key(gate, "drift")]
@@ -25,36 +40,3 @@ class AssetGraph:
             key in self.assets and self.assets[key].check_keys == newer.assets[key].check_keys for key in keys
         )
         return same_checks and self.keys_for(gate) == keys
-
-
-def _models(project: ProjectFile) -> list[AssetsDefinition]:
-    users = {name: [gate for gate in project.gates if project.gate_model(gate) == name] for name in project.models}
-    return [embeddings.model(project, name, gates) for name, gates in users.items() if gates]
-
-
-def _pools(project: ProjectFile) -> list[AssetsDefinition]:
-    assets = []
-    for pool in project.pools:
-        bound = [gate for gate, config in project.gates.items() if config.pool == pool]
-        searching = [gate for gate in bound if project.gates[gate].kind == "pool"]
-        deriving = [gate for gate in searching if project.gates[gate].beta == "auto"]
-        if bound:
-            assets.append(snapshots.pool_snapshot(project, pool, bound))
-        if searching:
-            assets += [embeddings.pool_embeddings(project, pool, searching), pools.index(project, pool, searching)]
-        if deriving:
-            assets.append(pools.temperature(pool, deriving))
-    return assets
-
-
-def _gates(project: ProjectFile) -> list[AssetsDefinition]:
-    assets = []
-    for gate, config in project.gates.items():
-        assets.append(snapshots.labelled_snapshot(project, gate))
-        if model := project.gate_model(gate):
-            assets.append(embeddings.label_embeddings(gate, model))
-        assets.append(scores.scores(project, gate))
-        if config.second_stage:
-            assets.append(scores.second_scores(gate))
-        assets += [record.record(project, gate), drift.drift(project, gate)]
-    return assets

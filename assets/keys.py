@@ -3,14 +3,15 @@
 from dagster import AssetKey
 
 from gatecal.base.digests import digest
+from gatecal.project.file import ProjectFile
+from gatecal.stages.graph import STAGES
 
 
-def model_key(model: str) -> AssetKey:
-    return AssetKey(["models", model])
-
-
-def pool_key(pool: str, stage: str) -> AssetKey:
-    return AssetKey(["pools", pool, stage])
+def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:
+    """Such as gates/router/scores, pools/faq/index or models/minilm."""
+    scope, _, name = STAGES[stage].asset.partition("/")
+    owner = {"gates": gate, "pools": project.gates[gate].pool_name, "models": project.gate_model(gate)}[scope]
+    return AssetKey([scope, str(owner), *filter(None, [name])])
 
 
 def gate_key(gate: str, stage: str) -> AssetKey:

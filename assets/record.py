@@ -1,11 +1,12 @@
 """The calibration record, which becomes current only when its blocking checks pass."""
 
+from collections.abc import Collection
 from typing import Any
 
-from dagster import AssetsDefinition, MetadataValue
+from dagster import AssetKey, AssetsDefinition, MetadataValue
+from gatecal.assets.factory import Built, asset
 from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
-from gatecal.assets.stage import Built, stage
 
 from gatecal.calibration.checks import checks_for
 from gatecal.calibration.promise import promise
@@ -15,7 +16,7 @@ from gatecal.project.file import ProjectFile
 from gatecal.report.histogram import histogram_markdown
 
 
-def record(project: ProjectFile, gate: str) -> AssetsDefinition:
+def record(project: ProjectFile, gate: str, deps: Collection[AssetKey]) -> AssetsDefinition:
     def build(session: Session) -> Built:
         made = build_record(session.workspace, gate, session.run)
         offered = session.offers[gate] = offer(session.workspace, gate, made, session.run)
@@ -23,13 +24,13 @@ def record(project: ProjectFile, gate: str) -> AssetsDefinition:
             raise FindingError(offered.refusal, offered.checks)
         return Built(made.id, _metadata(session, offered), offered.checks)
 
-    return stage(
+    return asset(
         gate_key(gate, "record"),
         "The two cuts, their error rates with bounds, and the conditions under which they hold.",
         build,
         gates=[gate],
-        deps=[gate_key(gate, "second_stage" if project.gates[gate].second_stage else "scores")],
-        checks=[check.name for check in checks_for(project.settings(gate))],
+        deps=deps,
+        checks={check.name: check.statement for check in checks_for(project.settings(gate))},
         kind="json",
     )
 

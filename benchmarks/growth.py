@@ -1,6 +1,7 @@
 """CLINC150 grown from 750 to 15,000 items: the FAR of a frozen cut beside that of a managed gate with headroom."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,11 +10,10 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from benchmarks import datasets
 from benchmarks.projects import GIVEN_VECTORS, calibrate, scratch, vector_table
-from gatecal.encoders.loading import load_encoder
-from gatecal.encoders.model import declare, resolve
+from gatecal.encoders.backends import DEFAULT_MODEL
+from gatecal.encoders.local import OnnxSettings
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
-from gatecal.project.settings import DEFAULT_MODEL, Model
 from gatecal.project.workspace import Workspace
 from gatecal.store.artifacts import Store
 
@@ -65,7 +65,7 @@ def plot(rates, path):
 
 if __name__ == "__main__":
     with scratch() as home:
-        encoder = load_encoder(resolve(declare(Model(name=DEFAULT_MODEL), home), Store(home)))
+        encoder = OnnxSettings(name=DEFAULT_MODEL).locate(Path()).today(Store(home)).load()
     parts = (datasets.clinc("train"), datasets.clinc("test")[::5], datasets.clinc("oos_test", "oos_val", "oos_train"))
     vectors = [encoder.encode(rows["text"].tolist()).vectors for rows in parts]
     mean = np.mean([grow(seed, *vectors) for seed in range(SEEDS)], axis=0)

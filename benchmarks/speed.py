@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import datasets
 from benchmarks.projects import GIVEN_VECTORS, scratch, vector_table
+from gatecal.encoders.local import OnnxSettings
 
 GATECAL = [sys.executable, "-m", "gatecal"]
 DIMENSIONS = 384
@@ -105,13 +106,11 @@ def embedding():
     import torch
     from sentence_transformers import SentenceTransformer
 
-    from gatecal.encoders.loading import load_encoder
-    from gatecal.encoders.model import declare, resolve
-    from gatecal.project.settings import DEFAULT_MODEL, Model
+    from gatecal.encoders.backends import DEFAULT_MODEL
     from gatecal.store.artifacts import Store
 
     with scratch() as folder:
-        encoder = load_encoder(resolve(declare(Model(name=DEFAULT_MODEL), folder), Store(folder)))
+        encoder = OnnxSettings(name=DEFAULT_MODEL).locate(Path()).today(Store(folder)).load()
     reference = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
     square, sentences = np.ones((3000, 3000), dtype=np.float32), datasets.paws(8000)["text_a"].tolist()
     products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square)), (onnx_matmul(square), square)]

@@ -14,12 +14,12 @@ from sqlalchemy.exc import DBAPIError
 
 from gatecal.base.digests import code_hash
 from gatecal.errors import Check, GatecalError, InputError
-from gatecal.lifecycle.drift import check_names
+from gatecal.lifecycle.drift import checks_for
 from gatecal.lifecycle.inspection import inputs_digest
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, offer
 from gatecal.project.workspace import Workspace
-from gatecal.store.artifacts import KIND_OF_INPUT
+from gatecal.stages.graph import FOLDERS
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -52,13 +52,13 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
 def _is_up_to_date(session: Session, gate: str) -> bool:
     """Whether the current record came from exactly these files, models and settings, and all behind it is whole."""
     workspace = session.workspace
-    if not all(intake.is_stored for intake in (workspace.labels(gate), workspace.gate_pool(gate)) if intake):
+    if not all(table.is_stored for table in (workspace.labels(gate), workspace.gate_pool(gate)) if table):
         return False
     known, records = workspace.store.recall(_question(workspace, gate)), workspace.store.gate(gate)
     if known is None or [entry["record"] for entry in records.history()[-1:]] != [known["record"]]:
         return False
     record = records.load(known["record"]) if records.path(known["record"]).exists() else None
-    if record is None or not all(workspace.store.find(KIND_OF_INPUT[name], key) for name, key in record.inputs.items()):
+    if record is None or not all(workspace.store.find(FOLDERS[name], key) for name, key in record.inputs.items()):
         return False
     session.offers[gate] = offer(workspace, gate, record, session.run)
     session.checks[gate] = [Check(*fields) for fields in known["checks"]]
@@ -71,7 +71,7 @@ def _question(workspace: Workspace, gate: str) -> list[object]:
 
 
 def _remember(session: Session, gate: str) -> None:
-    drift = check_names(session.workspace.project.gates[gate])
+    drift = checks_for(session.workspace.project.gates[gate])
     checks = [list(check) for check in session.checks[gate] if check.name not in drift]
     session.workspace.store.remember(
         _question(session.workspace, gate), {"record": session.offers[gate].record.id, "checks": checks}

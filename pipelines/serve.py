@@ -12,12 +12,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
+from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
 from gatecal.pipelines.build import build_definitions
 from gatecal.pipelines.instance import dagster_home, open_instance
 from gatecal.pipelines.runs import working_runs
+from gql.transport.requests import RequestsHTTPTransport
 
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.file import ProjectFile
@@ -25,7 +26,6 @@ from gatecal.store.artifacts import Store
 
 HOST = "127.0.0.1"
 _LOCATION = "gatecal"
-_RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{_LOCATION}") {{ __typename }} }}'
 _SECONDS_TO_STOP = 8
 
 
@@ -131,15 +131,12 @@ def _follow(path: Path, seen: bytes, port: int, say: Callable[[str], None]) -> b
         return seen
     try:
         build_definitions(path)
-        request = Request(
-            f"http://{HOST}:{port}/graphql",
-            json.dumps({"query": _RELOAD}).encode(),
-            {"Content-Type": "application/json"},
-        )
-        build_opener(ProxyHandler({})).open(request, timeout=120).close()
+        # A proxy from the environment must not stand between gatecal and its own UI.
+        transport = RequestsHTTPTransport(f"http://{HOST}:{port}/graphql", timeout=120, proxies={"http": ""})
+        DagsterGraphQLClient(HOST, port, transport).reload_repository_location(_LOCATION)
     except GatecalError as error:
         say(f"The project file is broken, and nothing is recalibrated until it is mended. {error}")
-    except OSError:  # the UI is not up yet
+    except DagsterGraphQLClientError:  # the UI is not up yet
         return seen
     else:
         say(f"Reloaded {path.name}.")

@@ -8,12 +8,9 @@ from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
 from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
 from gatecal.base.digests import Json, digest
-from gatecal.encoders.hub import model_files
-from gatecal.encoders.model import declare
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
-from gatecal.project.settings import Model, SecondStage
 from gatecal.project.workspace import Workspace
 from gatecal.store.files import signature
 
@@ -104,19 +101,16 @@ class Watch:
 
     def _files_digest(self, gate: str) -> str:
         project, found = self.workspace.project, list[object]()
-        config, model = project.gates[gate], project.gate_model(gate)
-        for table in [project.labels_table(gate), *([project.pool_table(config.pool)] if config.pool else [])]:
+        pool = project.gates[gate].pool_name
+        for table in [project.labels_table(gate), *([project.pool_table(pool)] if pool else [])]:
             try:
-                found.append([signature(path) for path in table.files()])
+                found.append([part.fingerprint for part in table.parts()])
             except (GatecalError, OSError):
-                found.append(table.source.data)
-        second = config.second_stage if config.second_stage and config.second_stage.model else None
-        models: list[Model | SecondStage | None] = [project.models[model] if model else None, second]
-        for declared in filter(None, models):
-            space = declare(declared, project.folder)
+                found.append(table.name)
+        for model in project.located_models(gate).values():
             found += [
-                space.declared,
-                [signature(path) for path in model_files(space.folder, space.model.backend)] if space.folder else [],
+                model.declared,
+                list(map(signature, model.settings.files(model).values())) if model.folder else [],
             ]
         return digest(found)
 

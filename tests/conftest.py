@@ -9,9 +9,8 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import datasets
-from gatecal.encoders.loading import files_of
-from gatecal.encoders.model import declare, resolve
-from gatecal.project.settings import DEFAULT_MODEL, Model
+from gatecal.encoders.backends import DEFAULT_MODEL
+from gatecal.encoders.local import OnnxSettings
 from gatecal.store.artifacts import Store
 from tests.helpers import (
     EXAMPLE,
@@ -30,6 +29,14 @@ settings.load_profile("seeded")
 
 for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
     os.environ.pop(name, None)
+
+
+def pytest_collection_modifyitems(items):
+    """`make test-fast` leaves out what needs a model, a server or a browser."""
+    heavy = {"text_project", "model_folder", "public_data", "postgres", "open_page"}
+    for item in items:
+        if heavy & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture
@@ -61,7 +68,8 @@ def text_project(folder):
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     base = tmp_path_factory.mktemp("model")
-    return files_of(resolve(declare(Model(name=DEFAULT_MODEL), base), Store(base)))
+    model = OnnxSettings(name=DEFAULT_MODEL).locate(Path()).today(Store(base))
+    return model.settings.folder(model)
 
 
 @pytest.fixture(scope="session")

@@ -104,17 +104,15 @@ class Folder:
         return Workspace(ProjectFile.load(self.file))
 
     def calibrate(self, gate="g"):
-        """What `run` does for one gate, without Dagster's seconds of bookkeeping."""
+        """What `run` does for one gate, without the seconds that Dagster and Great Expectations take."""
         with self.workspace() as workspace:
+            workspace.preflight(gate, with_suite=False)
             run = Run(None, "test")
             return offer(workspace, gate, build_record(workspace, gate, run), run).record.json
 
     def gate(self, gate="g"):
-        """The served gate for today's files, with no Great Expectations either: quick enough for a simulation."""
-        with self.workspace() as workspace:
-            workspace.preflight(gate, with_suite=False)
-            run = Run(None, "test")
-            return Gate(offer(workspace, gate, build_record(workspace, gate, run), run).record)
+        """The served gate for today's files."""
+        return Gate(self.calibrate(gate))
 
     def status(self, gate="g"):
         result = self.cli("status", gate, "--json")

@@ -9,7 +9,8 @@ import pytest
 from typer.main import get_command
 
 from gatecal.cli import app
-from gatecal.project import settings as config
+from gatecal.encoders.backends import BACKENDS
+from gatecal.project import settings
 from gatecal.project.file import ProjectFile
 from tests.helpers import ROOT, cli
 
@@ -32,6 +33,7 @@ def run_python(page):
         exec(block, {})
 
 
+@pytest.mark.slow
 def test_commands_and_snippets_on_the_example(tmp_path, monkeypatch):
     printed = cli("demo", tmp_path).out
     monkeypatch.chdir(tmp_path)
@@ -70,7 +72,7 @@ def test_project_files_parse_and_links_lead_somewhere(page):
 
 
 def test_every_key_and_command_is_documented():
-    sections = (config.ProjectOptions, config.Model, config.Pool, config.GateConfig, config.SecondStage)
+    sections = (settings.ProjectOptions, *BACKENDS, settings.PoolTable, *settings.GATES, settings.SecondStageTable)
     keys = {key for section in sections for key in section.model_fields}
     assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
     assert set(get_command(app).commands) <= set(

@@ -12,7 +12,7 @@ import pytest
 
 from tests.helpers import ROOT, cli
 
-pytestmark = pytest.mark.xdist_group("installation")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installation")]
 
 UV = [sys.executable, "-m", "uv"]
 DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]

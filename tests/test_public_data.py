@@ -122,7 +122,7 @@ def test_unchanged_traffic_rarely_warns(project, size):
     record, random = project.calibrate("clinc"), np.random.default_rng(size)
     with project.workspace() as workspace:
         evidence = record_rows(workspace.store, Record.of(record))
-        texts = rows_behind(workspace.recipe("clinc"), evidence)["text"]
+        texts = rows_behind(workspace.inputs("clinc"), evidence)["text"]
     accepted, rejected = evidence.decisions(Policy.of(Record.of(record)))
     signals = {
         "scores": evidence.scores,

@@ -6,14 +6,13 @@ import numpy as np
 
 from gatecal.adapters.stores import STORES
 from gatecal.base.digests import Json
+from gatecal.base.sections import suggest
 from gatecal.errors import FindingError, InputError
-from gatecal.project.settings import suggest
-from gatecal.record.policy import Policy, slice_named
+from gatecal.record.policy import Policy, keeps_vectors, slice_named
 from gatecal.record.schema import Record
 from gatecal.stages.embeddings import open_embeddings
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
-from gatecal.stats.names import keeps_vectors
 
 _UNIT_TOLERANCE = 1e-3
 _ROWS_AT_ONCE = 32_768
@@ -78,12 +77,11 @@ def _on_unit_sphere(value: float, metric: str, wanted: str) -> float:
 
 
 def _has_unit_vectors(engine: Engine, record: Record) -> bool:
-    recipe = GateInputs.of_record(engine.store, record)
-    if recipe.space is None or not keeps_vectors(recipe.settings.index):
+    if "model" not in record.inputs or not keeps_vectors(record.settings.index):
         # A compressed index keeps the inner product that it was calibrated on, and nothing else.
         return False
-    sides = open_embeddings(engine, recipe.labels, recipe.space).sides
-    if record.kind == "pool" and recipe.pool:
-        sides += open_embeddings(engine, recipe.pool, recipe.space, documents=True).sides
+    inputs = GateInputs.of_record(engine, record)
+    sides = open_embeddings(inputs).sides
+    sides += open_embeddings(inputs, of_pool=True).sides if "pool_embeddings" in record.inputs else []
     blocks = (side[start : start + _ROWS_AT_ONCE] for side in sides for start in range(0, len(side), _ROWS_AT_ONCE))
     return all(np.allclose(np.linalg.norm(block, axis=1), 1, rtol=0, atol=_UNIT_TOLERANCE) for block in blocks)

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatecal.api.scorer import Scorer
+from gatecal.api.deciding import decide_frame
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Guards, is_score
 from gatecal.record.schema import Record
+from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
 from gatecal.sources.sheets import check_format, review_sheet, write_table
 from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.store.artifacts import Store
 
 _RESULTS = (
     "score",
@@ -32,17 +34,17 @@ _RESULTS = (
 )
 
 
-def apply(scorer: Scorer, spec: TableSpec, output: Output, review: Output | None = None) -> Json:
+def apply(decider: Decider, store: Store, spec: TableSpec, output: Output, review: Output | None = None) -> Json:
     """Write each row with its score and action, in the file's order. Returns the counts."""
     for target in filter(None, (output, review)):
         check_format(target.path)
     counts = Counter(dict.fromkeys((ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
-    with scorer.engine.store.scratch() as spool:
+    with store.scratch() as spool:
 
         def decided() -> Iterator[Any]:
             number = -1
             for number, batch in enumerate(read_batches(replace(spec, carry=True))):
-                rows = _for_output(scorer.decide(batch).rows, scorer.record)
+                rows = _for_output(batch.frame.assign(**decide_frame(decider, *batch).columns), decider.record)
                 counts.update(rows["action"].value_counts().to_dict(), truncated=int(rows["truncated"].sum()))
                 counts["unreadable"] += int((rows["reason"] == "unreadable").sum())
                 if review:
@@ -50,7 +52,7 @@ def apply(scorer: Scorer, spec: TableSpec, output: Output, review: Output | None
                     review_sheet(escalated, escalated["reason"]).to_parquet(spool / f"{number:09}", index=False)
                 yield rows
             if number < 0:
-                raise InputError(f"{spec.source.data} has no rows of data. Add rows, or mend the path.")
+                raise InputError(f"{spec.name} has no rows of data. Add rows, or mend the path.")
 
         write_table(output, _with_first_columns(decided()))
         if review:

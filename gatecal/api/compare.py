@@ -3,69 +3,56 @@
 from dataclasses import replace
 
 from gatecal.base.digests import Json
+from gatecal.base.sections import suggest
 from gatecal.calibration.figures import calibrate
-from gatecal.encoders.model import EmbeddingModel
+from gatecal.encoders.backends import model_settings
 from gatecal.errors import InputError
-from gatecal.project.settings import Model, suggest
 from gatecal.project.workspace import Workspace
+from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.record import check_rows
-from gatecal.stages.scores import build_scores, load_scored_rows
-from gatecal.stats.names import STATISTICS
+from gatecal.stages.scores import load_scored_rows
+
+_SHOWN = ("statistic", "verdict", "auc", "auc_interval", "coverage", "ambiguity_fraction", "error_rate", "floor", "eer")
 
 
 def compare(
     workspace: Workspace, gate: str, statistics: list[str], models: list[str], backend: str | None
 ) -> list[Json]:
     """A row for each model and statistic, with the first stage alone."""
-    recipe, rows = workspace.recipe(gate), []
-    names = _statistics(recipe, statistics or ([] if models else ["all"]))
-    spaces: dict[str, EmbeddingModel | None] = {name: _space(workspace, recipe, name, backend) for name in models} or {
-        workspace.project.gate_model(gate) or "": recipe.space
-    }
-    for model, space in spaces.items():
+    today, rows = workspace.inputs(gate), []
+    names = _statistics(today, statistics or ([] if models else ["all"]))
+    variants = {name: _with_model(workspace, today, name, backend) for name in models}
+    for model, inputs in (variants or {workspace.project.gate_model(gate) or "": today}).items():
         for name in names:
-            settings = replace(recipe.settings, statistic=name, second_stage=None, headroom=False)
-            variant = replace(recipe, settings=settings, space=space, second=None)
-            scores = build_scores(workspace.engine, variant)
-            check_rows(variant, scores, workspace.labels(gate).snapshot().source)
-            figures = calibrate(load_scored_rows(settings, scores), settings).to_json()
-            wanted = (
-                "statistic",
-                "verdict",
-                "auc",
-                "auc_interval",
-                "coverage",
-                "ambiguity_fraction",
-                "error_rate",
-                "floor",
-                "eer",
-                "decimals",
-            )
-            cuts = {cut: figures["operating_point"][cut] for cut in ("t_low", "t_high")}
-            rows.append({"model": model, **{field: figures[field] for field in wanted}, **cuts})
+            variant = inputs.using(replace(today.settings, statistic=name, second_stage=None, headroom=False))
+            check_rows(variant, workspace.labels(gate).snapshot().source)
+            figures = calibrate(load_scored_rows(variant.settings, variant.artifact("scores")), variant.settings)
+            point, shown = figures.operating_point, figures.to_json()
+            cuts = {"decimals": figures.decimals, "t_low": point.t_low, "t_high": point.t_high}
+            rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts})
     return rows
 
 
-def _statistics(recipe: GateInputs, asked: list[str]) -> list[str]:
-    settings = recipe.settings
-    if settings.kind != "pool" or settings.metric != "cosine":
+def _statistics(today: GateInputs, asked: list[str]) -> list[str]:
+    settings = today.settings
+    if not KINDS[settings.kind].searches_pool or settings.metric != "cosine":
         if set(asked) - {"top1"}:
             raise InputError("Only a pool gate with the cosine metric has statistics to compare. Use --models A,B.")
         return ["top1"]
     for name in set(asked) - {*STATISTICS, "all"}:
         raise InputError(f"There is no statistic '{name}'. {suggest(name, [*STATISTICS, 'all'])}")
     if "all" in asked:
-        has_answers = recipe.pool is not None and "answer" in recipe.pool.meta["roles"]
-        return [name for name in STATISTICS if name != "support" or has_answers]
+        return available(has_answers="answer" in today.artifact("pool").meta["roles"])
     return [name for name in STATISTICS if name in ("top1", *(asked or [settings.statistic]))]
 
 
-def _space(workspace: Workspace, recipe: GateInputs, name: str, backend: str | None) -> EmbeddingModel:
+def _with_model(workspace: Workspace, today: GateInputs, name: str, backend: str | None) -> GateInputs:
     """A model of the project file, or else a hub id or a folder."""
     if backend not in (None, "onnx", "sentence-transformers"):
         raise InputError("--backend is onnx or sentence-transformers. Describe other models in the project file.")
-    model = workspace.project.models.get(name) or Model.model_validate({"name": name, "backend": backend or "onnx"})
-    if recipe.space is None or "vectors" in (recipe.space.model.backend, model.backend):
+    model = workspace.project.models.get(name) or model_settings({"name": name, "backend": backend or "onnx"})
+    if not (today.has("model") and today.model.settings.embeds_texts and model.embeds_texts):
         raise InputError("Models can be compared only on a gate whose texts gatecal embeds.")
-    return workspace.space(model)
+    return today.using(model=workspace.identified(model.locate(workspace.project.folder)))

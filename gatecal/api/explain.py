@@ -5,14 +5,15 @@ import math
 import numpy as np
 import pandas as pd
 
-from gatecal.api.scorer import Scorer
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
+from gatecal.scoring.decider import Decider
+from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.scorer import Scorer
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.sources.cells import clean
-from gatecal.sources.read import Batch
 from gatecal.stages.scores import record_rows
 from gatecal.stats.attention import weights
 from gatecal.stats.similarity import in_metric_units
@@ -42,35 +43,30 @@ def explain_score(
     }
 
 
-def explain_texts(scorer: Scorer, texts: list[str], slice_name: str | None, second: float | None) -> Json:
-    record = scorer.record
-    if scorer.space is None or scorer.space.model.backend == "vectors":
-        raise InputError(f"Gate '{scorer.gate}' has no model that embeds texts. Give a score, such as 0.81.")
-    roles = ["text_a", "text_b"] if record.kind == "pair" else ["text"]
+def explain_texts(
+    store: Store, decider: Decider, texts: list[str], slice_name: str | None, second: float | None
+) -> Json:
+    record, roles = decider.record, KINDS[decider.record.kind].texts
+    if decider.encoder is None:
+        raise InputError(f"Gate '{record.gate}' has no model that embeds texts. Give a score, such as 0.81.")
     if len(texts) != len(roles):
         raise InputError(
             f"A {record.kind} gate explains a score or {len(roles)} text(s), each in quotes; not {len(texts)}."
         )
-    rows, near = scorer.decide(Batch(pd.DataFrame([map(clean, texts)], columns=roles), {}))
-    row = rows.iloc[0]
-    if second is None and np.isfinite(row.get("second_score", np.nan)):
-        second = float(row["second_score"])
-    explained = explain_score(
-        scorer.engine.store,
-        record,
-        float(row["score"]),
-        slice_name,
-        second,
-        bool(row["truncated"]),
-        bool(row["unreadable"]),
+    found, near = decider.decide(
+        {role: np.array([clean(text)], object) for role, text in zip(roles, texts, strict=True)}, {}
     )
-    return {**explained, "second_score": second, "neighbours": _neighbours(scorer, near) if near else []}
+    row = {name: values.tolist()[0] for name, values in found.items()}
+    if second is None and math.isfinite(row.get("second_score", math.nan)):
+        second = row["second_score"]
+    explained = explain_score(store, record, row["score"], slice_name, second, row["truncated"], row["unreadable"])
+    return {**explained, "second_score": second, "neighbours": _neighbours(decider, near) if near else []}
 
 
-def _neighbours(scorer: Scorer, near: Neighbours) -> list[Json]:
-    assert scorer.record.attention
-    found = near.ids[0] != MISSING
-    items = scorer.index.items.take(near.ids[0][found]).filter(["text", "id", "answer"])
-    items["similarity"] = in_metric_units(near.closeness[0][found], scorer.index.metric)
-    items["weight"] = weights(near.closeness, scorer.record.attention.beta)[0][found]
+def _neighbours(decider: Decider, near: Neighbours) -> list[Json]:
+    assert decider.pool
+    found, scorer = near.ids[0] != MISSING, Scorer.of(decider.record)
+    items = pd.DataFrame(decider.pool.describe(near.ids[0][found]))
+    items["similarity"] = in_metric_units(near.closeness[0][found], scorer.metric)
+    items["weight"] = weights(near.closeness, scorer.beta)[0][found]
     return list(items.to_dict("records"))

@@ -8,10 +8,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gatecal.base.digests import Json
+from gatecal.base.sections import explain_invalid
+from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.errors import InputError
 from gatecal.lifecycle.promotion import Run, build_record
-from gatecal.project.file import ProjectFile, explain_invalid
-from gatecal.project.settings import DEFAULT_MODEL, ProjectTables
+from gatecal.project.file import ProjectFile
+from gatecal.project.settings import ProjectTables
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import Record

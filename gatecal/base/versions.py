@@ -1,6 +1,6 @@
 """The version of each stage. Raise one whenever the stage would give another result for the same inputs.
 
-The version is part of the stage's key, so a corrected stage never reuses an old result. tests/test_stage_versions.py
+The version is part of the stage's key, so a corrected stage never reuses an old result. A test
 fails when a result changes and its version does not.
 """
 

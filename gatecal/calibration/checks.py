@@ -9,32 +9,45 @@ from gatecal.calibration.wording import counts_wrong_answers, labels_short
 from gatecal.errors import Check
 from gatecal.record.schema import Record, Slice
 from gatecal.record.settings import Settings
+from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
-from gatecal.stats.names import USES_BETA
+from gatecal.sources.rules import MOST_LEFT_OUT
 
-ROW_CHECKS = {"conflicting": "labels_agree", "in_pool": "held_out"}
-
-_MOST_LEFT_OUT = 0.05
 _LEAST_HARDNESS = 0.6
 
 
-def row_checks(kind: str, excluded: Json, kept: int, places: Json) -> list[Check]:
-    """Conflicts and queries that are in the pool warn, and block above 5% of the rows. `places` names the rows."""
-    total = kept + sum(excluded[reason] for reason in ("repeated", "conflicting", "in_pool", "same_group"))
-    problems = {
-        "conflicting": "have both labels, and are left out ({}). Decide which label is right.",
-        "in_pool": 'are queries that are in the pool, and are left out ({}). Remove them, or set in_pool = "mask".',
-    }
-    checks = []
-    for reason in reasons_checked(kind):
-        count, blocking = excluded[reason], excluded[reason] > _MOST_LEFT_OUT * total
-        message = f"{count:,} of {total:,} rows {problems[reason].format(places.get(reason))}" if count else ""
-        checks.append(Check(ROW_CHECKS[reason], count == 0, message + " Over 5% blocks the gate." * blocking, blocking))
-    return checks
+class RowCheck(NamedTuple):
+    name: str
+    statement: str
+    reason: str  # why such rows are left out
+    problem: str
 
 
-def reasons_checked(kind: str) -> list[str]:
-    return {"pool": ["conflicting", "in_pool"], "pair": ["conflicting"]}.get(kind, [])
+def row_checks_for(settings: Settings) -> list[RowCheck]:
+    agree = RowCheck(
+        "labels_agree",
+        "No query or pair has both labels. More than 5% of the rows blocks the gate.",
+        "conflicting",
+        "have both labels, and are left out ({}). Decide which label is right.",
+    )
+    held_out = RowCheck(
+        "held_out",
+        "No labelled query is in the pool. More than 5% of the rows blocks the gate.",
+        "in_pool",
+        'are queries that are in the pool, and are left out ({}). Remove them, or set in_pool = "mask".',
+    )
+    return [agree] * bool(KINDS[settings.kind].texts) + [held_out] * KINDS[settings.kind].searches_pool
+
+
+def row_checks(settings: Settings, excluded: Json, kept: int, places: Json) -> list[Check]:
+    """`places` names the rows that were left out for each reason."""
+    total, results = kept + sum(excluded[why] for why in ("repeated", "conflicting", "in_pool", "same_group")), []
+    for name, _, reason, problem in row_checks_for(settings):
+        count, blocking = excluded[reason], excluded[reason] > MOST_LEFT_OUT * total
+        message = f"{count:,} of {total:,} rows {problem.format(places.get(reason))}" if count else ""
+        results.append(Check(name, count == 0, message + " Over 5% blocks the gate." * blocking, blocking))
+    return results
 
 
 class RecordCheck(NamedTuple):
@@ -46,8 +59,8 @@ class RecordCheck(NamedTuple):
 
 def checks_for(settings: Settings) -> list[RecordCheck]:
     """The checks that a record with these settings gets."""
-    texts, weighs = settings.kind != "scores", settings.statistic in (*USES_BETA, "auto") and settings.beta == "auto"
-    pairs, pool = settings.kind == "pair", settings.kind == "pool"
+    kind, weighs = KINDS[settings.kind], settings.statistic == "auto" or uses_beta(settings.statistic)
+    texts, pairs, pool, weighs = kind.texts, kind.has_pairs, kind.searches_pool, weighs and settings.beta == "auto"
     checks = [
         RecordCheck("informative", "The AUC's 95% interval lies above 0.5.", _uninformative),
         RecordCheck("certified", "Every target is met by its confidence bound.", _provisional),
@@ -84,7 +97,7 @@ def _uninformative(record: Record) -> str | None:
     if high >= 0.5:
         return f"{found} No threshold on it separates the classes. Try another model or statistic, or label more rows."
     flag = "drop" if record.lower_is_better else "set"
-    remedy = f"{flag} lower_is_better (--lower-is-better), or " if record.kind == "scores" else ""
+    remedy = f"{flag} lower_is_better (--lower-is-better), or " if not KINDS[record.kind].texts else ""
     other = "" if record.statistic in (None, "top1") else f", or gate on another statistic than {record.statistic}"
     return f"{found} The direction looks reversed: {remedy}check which label is the positive one{other}."
 
@@ -191,6 +204,6 @@ def _idle_stage(record: Record) -> str | None:
 
 
 def _unsettled(record: Record) -> str | None:
-    if record.statistic not in USES_BETA or not (record.attention and record.attention.at_edge):
+    if not uses_beta(record.statistic) or not (record.attention and record.attention.at_edge):
         return None
     return f"The derived temperature, {record.attention.beta:.3g}, is at the edge of its grid. Try a fixed beta."

@@ -8,10 +8,11 @@ import pandas as pd
 
 from gatecal.base.arrays import Ints, Mask, seeded
 from gatecal.base.digests import Json
+from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
 from gatecal.record.settings import Settings
+from gatecal.scoring.kinds import KINDS, GateKind
 from gatecal.search.neighbours import ExcludedItems
 from gatecal.sources.sheets import CLOSEST, MINED, RANDOM
-from gatecal.sources.spec import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
 
 DESIGN_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
 
@@ -52,7 +53,7 @@ def select(rows: Any, settings: Settings, in_pool: ExcludedItems | None = None) 
     if "label" not in rows:  # traffic, which may recur
         return Selection(rows, reasons, none, none)
     drawn, rechecked = in_population(rows, settings.certify_on), none
-    if settings.kind != "scores":  # equal scores are never repeats
+    if KINDS[settings.kind].texts:  # equal scores are never repeats
         ordered, unordered = _identities(rows, settings)
         rows, rechecked, disputed = _with_new_labels(rows, drawn, ordered, unordered)
         keys = pd.DataFrame({"row": unordered, "label": rows["label"].to_numpy(), "drawn": drawn})
@@ -81,10 +82,10 @@ def one_for_each_group(selection: Selection, is_positive: Mask, seed: int) -> tu
     return reasons, float(is_positive[kept].mean()) if len(further) else None
 
 
-def describe(rows: Any, settings: Settings) -> Json:
+def describe(rows: Any, kind: GateKind) -> Json:
     """What the promise must say about the rows that certify."""
     closest = int((rows[SHEET_MARK] == CLOSEST).sum()) if SHEET_MARK in rows else 0
-    return {"closest_first": closest, "effective_share": _effective_share(rows) if settings.kind == "pair" else 1.0}
+    return {"closest_first": closest, "effective_share": _effective_share(rows) if kind.has_pairs else 1.0}
 
 
 def _sides(rows: Any, pairs: bool) -> list[Ints]:
@@ -97,7 +98,7 @@ def _sides(rows: Any, pairs: bool) -> list[Ints]:
 
 def _identities(rows: Any, settings: Settings) -> tuple[Ints, Ints]:
     """A number for each distinct row; and one that a pair shares with its mirror, if the two score alike."""
-    sides = _sides(rows, settings.kind == "pair")
+    sides = _sides(rows, KINDS[settings.kind].has_pairs)
     a, b, size = sides[0], sides[-1], 2 * len(rows)
     return a * size + b, a * size + b if settings.second_stage else np.minimum(a, b) * size + np.maximum(a, b)
 

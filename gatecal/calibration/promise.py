@@ -2,6 +2,7 @@
 
 from gatecal.calibration.wording import counts_wrong_answers, listed, percent, share
 from gatecal.record.schema import Record
+from gatecal.scoring.kinds import KINDS
 
 LEAST_EFFECTIVE_SHARE = 2 / 3
 
@@ -42,7 +43,7 @@ def _conditions(record: Record) -> str:
         if record.tallies.closest_first:
             names["mined"] = "the closest of the mined pairs"
         population = f"{' and '.join(names[name] for name in sheets)} ({' and '.join(sheets)} rows, not all traffic)"
-    distinct = "distinct, " if record.kind != "scores" and settings.repeats == "drop" else ""
+    distinct = "distinct, " if KINDS[record.kind].texts and settings.repeats == "drop" else ""
     groups = ", each group counting once" if record.excluded.same_group else ""
     size = f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
     return (
@@ -98,7 +99,7 @@ def _dependence(record: Record) -> str | None:
 def _growth(record: Record) -> str | None:
     """A negative that passes against n items with chance p passes against g times n with at most 1 - (1 - p)^g."""
     point, factor = record.operating_point, record.settings.growth_factor
-    if not record.pool_size or record.kind == "pair":
+    if not record.pool_size or KINDS[record.kind].has_pairs:
         return None
     expected, bound = (1 - (1 - far) ** factor for far in (point.far, point.far_bound))
     target, remedy = point.target.far, ""

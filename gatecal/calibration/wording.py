@@ -1,8 +1,8 @@
 """A record in plain words, for the terminal and the report alike."""
 
 from gatecal.record.schema import FittedSlice, Record
+from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
-from gatecal.stats.names import USES_BETA
 
 RATE_NAMES = {"far": "FAR", "frr": "FRR", "error": "error rate"}
 
@@ -107,7 +107,7 @@ def facts(record: Record) -> dict[str, str]:
 
 def _score(record: Record) -> str:
     parts = [record.statistic, record.metric, record.space_version]
-    if record.attention and record.statistic in USES_BETA:
+    if record.attention and uses_beta(record.statistic):
         parts.insert(1, f"beta {record.attention.beta:.3g}")
     if directions := record.floor.random_directions:
         parts.append(f"random directions score {directions['mean']:.3f}")

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, which keeps `status` and `--help` quick."""
 
 import gc
+import os
 
 from gatecal.cli import calibrating, improving, tracing, using, watching
 from gatecal.cli.app import app
@@ -9,6 +10,7 @@ __all__ = ["app", "calibrating", "improving", "main", "tracing", "using", "watch
 
 
 def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the daemon inherits it
     # Importing Dagster and Great Expectations makes a million objects that all stay alive. Searching them for
     # garbage, again and again and once more at exit, would take a quarter of a short run.
     gc.set_threshold(1_000_000, 50, 50)

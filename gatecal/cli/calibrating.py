@@ -114,7 +114,6 @@ def calibrate(
     """Calibrate on one file, with no project."""
     from gatecal.api.one_file import calibrated, grade
     from gatecal.project.outputs import claim
-    from gatecal.project.settings import Source
     from gatecal.sources.spec import TableSpec
 
     if current is not None and not math.isfinite(current):
@@ -132,14 +131,14 @@ def calibrate(
         **({"lower_is_better": True} if lower_is_better else {}),
     }
     chosen = {key: value for key, value in (("name", model), ("backend", backend)) if value}
-    pages = claim([report], nearby_project(), TableSpec(Path(), Source(data=file), (), ()).files()) if report else []
+    pages = claim([report], nearby_project(), TableSpec.of_files(file).files()) if report else []
     with calibrated(gate, chosen, assignments(limits, "--limits")) as (workspace, record):
         graded = {} if current is None else {"current": grade(workspace, record, current)}
         for page in pages:
             from gatecal.report.page import write_report
 
-            write_report(page, workspace.store, record, Path(file).name)
-        if not chosen and record.kind == "pair" and not record.probes:
+            write_report(page, workspace.engine, record, Path(file).name)
+        if not chosen and "model" in record.inputs and not record.probes:
             terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
         print_json(seal({**record.json, **graded}))

@@ -1,5 +1,6 @@
 """Printing. Users' text stays text: nothing in it is read as markup or as a terminal's control code."""
 
+import io
 import re
 import sys
 import textwrap
@@ -60,7 +61,13 @@ def findings(checks: Iterable[Check]) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(header), *([harmless(cell).replace("\n", " ") for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        say("  " + "  ".join(map(str.ljust, line, widths)).rstrip(), bold=number == 0)
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, show_header=False)
+    for row in (header, *rows):
+        grid.add_row(*(Text(harmless(cell).replace("\n", " ")) for cell in row))
+    Console(file=(text := io.StringIO()), width=10_000).print(grid)
+    for number, line in enumerate(text.getvalue().splitlines()):
+        say(f" {line}".rstrip(), bold=number == 0)

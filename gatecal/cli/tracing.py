@@ -40,7 +40,7 @@ def report(
             drift = drift_checks(workspace, gate, inspection, thorough=True) if is_current else []
         except GatecalError as error:
             drift = [Check("binding", False, f"The live system could not be read. {error}")]
-        write_report(page, workspace.store, found, gate, drift)
+        write_report(page, workspace.engine, found, gate, drift)
     print_json({"gate": gate, "record": found.id, "path": str(output)}) if as_json else terminal.say(f"Wrote {output}.")
 
 
@@ -53,14 +53,14 @@ def lineage(
     as_json: AsJson = False,
 ) -> None:
     """Trace a record to its scores, model, snapshots and source files."""
-    from gatecal.lineage.trace import current_at, lineage, tree_lines
+    from gatecal.lineage.trace import current_at, lineage, tree_text
 
     if at and record:
         raise InputError("Give a record or --at, not both.")
     with open_workspace(project) as workspace:
         found = current_at(workspace.records(gate), at) if at else find_record(workspace, gate, record)
         tree = lineage(workspace.store, gate, found)
-    print_json(tree) if as_json else terminal.say("\n".join(tree_lines(tree)))
+    print_json(tree) if as_json else terminal.say(tree_text(tree))
 
 
 @command

@@ -33,7 +33,7 @@ def apply(
 ) -> None:
     """Score and decide new rows."""
     from gatecal.api.apply import apply
-    from gatecal.api.scorer import Scorer, staleness_warning
+    from gatecal.api.deciding import decider_for, staleness_warning
     from gatecal.project.outputs import claim
 
     with open_workspace(project) as workspace:
@@ -44,7 +44,7 @@ def apply(
         with workspace.working():
             spec = workspace.project.extra_table(gate, str(file.absolute()), **reading)
             outputs = claim([output, *filter(None, [review])], workspace.project, spec.files())
-            counts = apply(Scorer(workspace, gate, record), spec, *outputs)
+            counts = apply(decider_for(workspace, gate, record), workspace.store, spec, *outputs)
     if as_json:
         return print_json({"gate": gate, "record": record.id, **counts})
     terminal.say(
@@ -69,15 +69,15 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say what a score, a query or a pair means for a gate."""
+    from gatecal.api.deciding import decider_for, staleness_warning
     from gatecal.api.explain import explain_score, explain_texts
-    from gatecal.api.scorer import Scorer, staleness_warning
 
     with open_workspace(project) as workspace:
         record, score = find_record(workspace, gate), None if text else _number(values)
         if score is None:
             terminal.warn(staleness_warning(workspace, gate, record, allow_stale))
             with workspace.working():
-                found = explain_texts(Scorer(workspace, gate, record), values, slice_name, second)
+                found = explain_texts(workspace.store, decider_for(workspace, gate, record), values, slice_name, second)
         else:
             found = explain_score(workspace.store, record, score, slice_name, second)
     print_json(found) if as_json else _print_explanation(found, record.lower_is_better)

@@ -1,19 +1,119 @@
-"""What every encoder offers."""
+"""The encoder seam. A backend is a subclass of `ModelSettings` with an `Encoder`, listed in backends.py."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 
-from gatecal.base.arrays import Floats, Mask
+from pydantic import Field
+
+from gatecal.base.digests import Json, digest
+from gatecal.base.sections import Section, Text
+from gatecal.base.versions import versioned
+from gatecal.store.artifacts import Store
+
+if TYPE_CHECKING:  # `status` identifies models without loading NumPy
+    from gatecal.base.arrays import Floats, Mask
+
+CHUNK_TEXTS = 1024  # the most that a crash can make a run embed twice
 
 
 class Encoded(NamedTuple):
-    vectors: Floats  # float32, a row for each text
-    truncated: Mask
+    vectors: "Floats"  # float32, a row for each text
+    truncated: "Mask"
 
 
-class Encoder(Protocol):
+class Encoder:
     def encode(self, texts: Sequence[str]) -> Encoded:
         """Embed the texts as they are; any prefix is already in them."""
+        raise NotImplementedError
 
-    def unreadable(self, texts: Sequence[str]) -> Mask:
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         """Which of these texts, given without a prefix, the model's vocabulary cannot spell."""
+        return [False] * len(texts)
+
+
+class ModelSettings(Section):
+    """A [models.NAME] table. By itself it stands for vectors that the user gives."""
+
+    backend: str = "vectors"
+    name: Annotated[str, Field(min_length=1)]
+    revision: Text | None = None
+    normalize: bool | None = None
+
+    embeds_texts: ClassVar[bool] = False
+    has_files: ClassVar[bool] = False  # then gatecal sees its tokens, can run it again, and can send it to a cluster
+    ticks_between_looks: ClassVar[float] = 0.5  # for how many sensor ticks an answer from `identify` is reused
+
+    def prefix(self, documents: bool = False) -> str:
+        return ""
+
+    def locate(self, base: Path) -> "EmbeddingModel":
+        """The model that these settings describe in a project's folder, its revision still unknown."""
+        return EmbeddingModel(self)
+
+    def identify(self, model: "EmbeddingModel", store: Store, max_age: float) -> "EmbeddingModel":
+        """The model at today's revision. A remote answer younger than `max_age` seconds is not asked for again."""
+        return replace(model, revision=self.revision or "unversioned")
+
+    def files(self, model: "EmbeddingModel") -> dict[str, Path]:
+        """The files that shape the vectors, by their names in the model's folder."""
+        return {}
+
+    def load(self, model: "EmbeddingModel", threads: int | None = None) -> Encoder:
+        raise NotImplementedError
+
+    def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
+        """The pieces in which texts are embedded and cached."""
+        return (slice(start, start + CHUNK_TEXTS) for start in range(0, len(texts), CHUNK_TEXTS))
+
+
+class TextModelSettings(ModelSettings):
+    """The settings of a model that gatecal sends texts to."""
+
+    query_prefix: str = ""
+    document_prefix: str = ""
+
+    embeds_texts: ClassVar[bool] = True
+
+    def prefix(self, documents: bool = False) -> str:
+        return self.document_prefix if documents else self.query_prefix
+
+
+@dataclass(frozen=True)
+class EmbeddingModel:
+    """A model at one revision, with all that shapes its output."""
+
+    settings: ModelSettings
+    revision: str = ""
+    folder: Path | None = None
+    output: str | None = None  # for a cross-encoder, the label that is read: "" where it has only one
+    probes: Json | None = None  # for a model that is known only by what it answers
+    note: str | None = None  # why today's revision could not be looked up
+
+    @property
+    def declared(self) -> Json:
+        """What the project file says about the output. Where and on what the model runs is no part of that."""
+        stated = self.settings.model_dump(exclude_defaults=True, exclude={"device", "base_url"})
+        backend = (
+            {} if self.settings.backend == "onnx" else {"backend": self.settings.backend}
+        )  # as stored keys have it
+        return {**backend, **stated, "name": self.name}
+
+    @property
+    def name(self) -> str:
+        return self.folder.name if self.folder else self.settings.name
+
+    @property
+    def key(self) -> str:
+        return digest(versioned("model", {**self.declared, "revision": self.revision}), self.output)
+
+    @property
+    def version(self) -> str:
+        return f"{self.name}@{self.revision}#{self.key[:12]}"
+
+    def today(self, store: Store, max_age: float = 0) -> "EmbeddingModel":
+        return self.settings.identify(self, store, max_age)
+
+    def load(self, threads: int | None = None) -> Encoder:
+        return self.settings.load(self, threads)

@@ -1,33 +1,21 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from fnmatch import fnmatch
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from gatecal.base.digests import Json
+from gatecal.base.process import Borrowed
+from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.errors import InputError
-from gatecal.project.settings import Model
+from gatecal.store.artifacts import Store
 
-# Weights, settings and vocabularies only: code is never fetched.
-PATTERNS = {
-    "onnx": ["*.json", "model.onnx*", "onnx/model.onnx*"],
-    "sentence-transformers": ["*.json", "*.safetensors", "*.txt", "*.model", "[0-9]_*/*.bin"],
-}
-_OLD_WEIGHTS = "pytorch_model*.bin"
 _TIMEOUT = 5
 # The client raises its HTTP library's errors as well as its own, and has changed that library twice.
 _HUB_ERRORS = (OSError, "HTTPError", "HFValidationError")
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-
-
-def model_files(folder: Path, backend: str) -> list[Path]:
-    names = {path: path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()}
-    patterns = [*PATTERNS[backend], _OLD_WEIGHTS]
-    return [path for path, name in names.items() if name[0] != "." and any(fnmatch(name, p) for p in patterns)]
 
 
 def read_setting(path: Path) -> Any:
@@ -37,47 +25,62 @@ def read_setting(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON ({error}). Restore the model's file.") from None
 
 
-def current_revision(model: Model) -> str:
+def todays_revision(model: ModelSettings, patterns: list[str], store: Store, max_age: float) -> Json:
+    """The hub's commit for the model; or, with a note, the last one known while the hub is out of reach."""
+    question = ["hub", model.name, model.revision]
+    if answer := store.recall(question, max_age):
+        return answer
+
     from huggingface_hub import HfApi
 
-    with loading(model, *_HUB_ERRORS, "JSONDecodeError", context="it is no folder, and the hub says: "):
-        return str(HfApi().model_info(model.name, revision=model.revision, timeout=_TIMEOUT).sha)
+    try:
+        with loading(model, *_HUB_ERRORS, "JSONDecodeError", context="it is no folder, and the hub says: "):
+            revision, note = HfApi().model_info(model.name, revision=model.revision, timeout=_TIMEOUT).sha, None
+    except InputError:
+        if not (revision := (store.recall(question) or {}).get("revision") or _cached_revision(model, patterns)):
+            raise
+        note = f"the hub is unreachable, so {model.name} is taken at the cached revision"
+    return store.remember(question, {"revision": revision, "note": note})
 
 
-def cached_revision(model: Model) -> str | None:
+def download(model: EmbeddingModel, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def fetch(at: str | None) -> Path:
+        offline = model.note is not None
+        return Path(snapshot_download(model.name, revision=at, allow_patterns=patterns, local_files_only=offline))
+
+    is_cached = _cached_revision(model.settings, patterns) == model.revision
+    with loading(model.settings, *_HUB_ERRORS), _NO_PROGRESS_BARS if is_cached else nullcontext():
+        # Asking by branch lets the hub's cache answer for that branch later, when the hub is out of reach.
+        folder = fetch(model.settings.revision)
+        return folder if folder.name == model.revision else fetch(model.revision)
+
+
+def _cached_revision(model: ModelSettings, patterns: list[str]) -> str | None:
     from huggingface_hub import snapshot_download
 
     try:
         return Path(
-            snapshot_download(
-                model.name, revision=model.revision, allow_patterns=PATTERNS[model.backend], local_files_only=True
-            )
+            snapshot_download(model.name, revision=model.revision, allow_patterns=patterns, local_files_only=True)
         ).name
     except (OSError, ValueError):
         return None
 
 
-def download(model: Model, revision: str, offline: bool) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+def _bars(function: str) -> Any:
+    return resolve_name(f"huggingface_hub.utils:{function}")()
 
-    def fetch(at: str | None, patterns: list[str]) -> Path:
-        with loading(model, *_HUB_ERRORS):
-            return Path(snapshot_download(model.name, revision=at, allow_patterns=patterns, local_files_only=offline))
 
-    if cached_revision(model) == revision:
-        disable_progress_bars()
-    # Asking by branch lets the hub's cache answer for that branch later, when the hub is out of reach.
-    folder = fetch(model.revision, PATTERNS[model.backend])
-    if folder.name != revision:
-        folder = fetch(revision, PATTERNS[model.backend])
-    if model.backend != "onnx" and not any(folder.glob("*.safetensors")):
-        fetch(revision, [_OLD_WEIGHTS])
-    return folder
+_NO_PROGRESS_BARS = Borrowed(
+    lambda: _bars("are_progress_bars_disabled"),
+    lambda off: _bars("disable_progress_bars" if off else "enable_progress_bars"),
+    True,
+)
 
 
 @contextmanager
-def loading(model: Model, *expected: type[Exception] | str, context: str = "") -> Iterator[None]:
+def loading(model: ModelSettings, *expected: type[Exception] | str, context: str = "") -> Iterator[None]:
     """Report the errors that mean a wrong or broken model. Any other is a library's fault, and passes as it is.
 
     A class that cannot be imported from every release of its library is given by name.
@@ -91,7 +94,7 @@ def loading(model: Model, *expected: type[Exception] | str, context: str = "") -
         raise cannot_load(model, f"{context}{error}") from error
 
 
-def cannot_load(model: Model, cause: object) -> InputError:
+def cannot_load(model: ModelSettings, cause: object) -> InputError:
     reason = str(cause).strip().splitlines() or [repr(cause)]
     return InputError(
         f"The model '{model.name}' cannot be loaded: {reason[0].rstrip('.')}. "

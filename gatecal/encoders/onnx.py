@@ -4,18 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnxruntime
 
-from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.base.arrays import Floats, Ints
 from gatecal.base.parallel import cores
-from gatecal.encoders.base import Encoded
+from gatecal.encoders.base import Encoded, Encoder
 from gatecal.encoders.hub import cannot_load, loading, read_setting
 from gatecal.encoders.tokens import Tokenizer
 from gatecal.errors import InputError
-from gatecal.project.settings import Model
 from gatecal.stats.similarity import unit
+
+if TYPE_CHECKING:
+    from gatecal.encoders.local import LocalSettings
 
 _BATCH_TOKENS = 512
 
@@ -37,10 +40,10 @@ _POOLING_NAMES = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"
 _LIMITS_OF_ORIGINALS = {"sentence-transformers/all-MiniLM-L6-v2": 256}
 
 
-class OnnxEncoder:
+class OnnxEncoder(Encoder):
     """Batches hold texts of equal token length. That needs no padding, and gives the same bits in any batch."""
 
-    def __init__(self, model: Model, folder: Path, threads: int | None = None) -> None:
+    def __init__(self, model: "LocalSettings", folder: Path, threads: int | None = None) -> None:
         weights = [path for path in (folder / "onnx" / "model.onnx", folder / "model.onnx") if path.exists()]
         if not weights or not (folder / "tokenizer.json").exists():
             raise InputError(
@@ -81,7 +84,7 @@ class OnnxEncoder:
         vectors = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
         return Encoded(vectors, truncated)
 
-    def unreadable(self, texts: Sequence[str]) -> Mask:
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         return self.tokenizer.unreadable(self._cased(texts))
 
     def _cased(self, texts: Sequence[str]) -> Sequence[str]:
@@ -106,7 +109,7 @@ def _own_pooling(folder: Path) -> str:
     return modes[0]
 
 
-def _token_limit(model: Model, folder: Path) -> int:
+def _token_limit(model: "LocalSettings", folder: Path) -> int:
     config = read_setting(folder / "config.json")
     positions = config.get("max_position_embeddings", 512)
     if model.max_tokens and model.max_tokens > positions:

@@ -34,12 +34,14 @@ class Tokenizer:
             ids[row] = self._truncating.encode(texts[row]).ids
         return ids, truncated
 
-    def unreadable(self, texts: Sequence[str]) -> Mask:
+    def unreadable(self, texts: Sequence[str]) -> list[bool]:
         encodings = self._whole.encode_batch(list(texts), add_special_tokens=False)
         return unreadable(texts, [encoding.ids for encoding in encodings], self._unknown, self._whole.id_to_token)
 
 
-def unreadable(texts: Sequence[str], ids: list[list[int]], unknown: int | None, token_of: Callable[[int], str]) -> Mask:
+def unreadable(
+    texts: Sequence[str], ids: list[list[int]], unknown: int | None, token_of: Callable[[int], str]
+) -> list[bool]:
     """Which texts give no token, no more known words than unknown ones, or lose over a quarter of their letters.
 
     Letters count as well as tokens, since one unknown token can stand for a whole sentence of Thai.
@@ -51,7 +53,7 @@ def unreadable(texts: Sequence[str], ids: list[list[int]], unknown: int | None, 
         words = [size for token in row if token != unknown and (size := _letters(token_of(token)))]
         return row.count(unknown) >= len(words) or sum(words) < _LEAST_LETTERS_READ * _letters(text)
 
-    return np.array(list(map(is_lost, texts, ids)), dtype=bool)
+    return list(map(is_lost, texts, ids))
 
 
 def _letters(text: str) -> int:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,18 +11,25 @@ import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from gatecal.base.arrays import Mask
-from gatecal.encoders.base import Encoded
+from gatecal.base.process import Borrowed
+from gatecal.base.sections import suggest
+from gatecal.encoders.base import Encoded, Encoder
 from gatecal.encoders.hub import loading, read_setting
 from gatecal.encoders.tokens import Tokenizer, unreadable
 from gatecal.errors import InputError
-from gatecal.project.settings import Model, suggest
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+if TYPE_CHECKING:
+    from gatecal.encoders.local import LocalSettings, TransformerSettings
+
+_LOG = transformers.logging
+_ONLY_ERRORS = Borrowed(_LOG.get_verbosity, _LOG.set_verbosity, _LOG.ERROR)
+_NO_BARS = Borrowed(
+    _LOG.is_progress_bar_enabled, lambda on: (_LOG.enable_progress_bar if on else _LOG.disable_progress_bar)(), False
+)
 
 
-class TransformerEncoder:
-    def __init__(self, model: Model, folder: Path) -> None:
+class TransformerEncoder(Encoder):
+    def __init__(self, model: "TransformerSettings", folder: Path) -> None:
         try:
             torch.empty(0, device=model.device)
         except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built with CUDA
@@ -48,14 +55,14 @@ class TransformerEncoder:
         )
         return Encoded(np.asarray(vectors, dtype=np.float32), _too_long(self.network, list(texts)))
 
-    def unreadable(self, texts: Sequence[str]) -> Mask:
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         return _unreadable(self.network.tokenizer, texts)
 
 
-class PairScorer:
+class PairScorer(Encoder):
     """A cross-encoder in the shape of an encoder, so that it is cached alike: a JSON pair in, one number out."""
 
-    def __init__(self, model: Model, label: str, folder: Path) -> None:
+    def __init__(self, model: "LocalSettings", label: str, folder: Path) -> None:
         self.network = _load(CrossEncoder, model, folder)
         labels = {str(name).lower(): int(index) for index, name in self.network.model.config.id2label.items()}
         if len(labels) > 1 and label.lower() not in labels:
@@ -72,11 +79,11 @@ class PairScorer:
         scores = logits.softmax(dim=1) if logits.shape[1] > 1 else logits.sigmoid()
         return Encoded(scores[:, [self.output]].numpy(), _too_long(self.network, *map(list, zip(*pairs, strict=True))))
 
-    def unreadable(self, texts: Sequence[str]) -> Mask:
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         return _unreadable(self.network.tokenizer, texts)
 
 
-def _load(network: Any, model: Model, folder: Path, **options: Any) -> Any:
+def _load(network: Any, model: "LocalSettings", folder: Path, **options: Any) -> Any:
     # modules.json names classes to import, and a folder on disk is trusted with its own.
     for module in read_setting(folder / "modules.json"):
         if not module["type"].startswith("sentence_transformers."):
@@ -84,11 +91,11 @@ def _load(network: Any, model: Model, folder: Path, **options: Any) -> Any:
                 f"The model in {folder} asks to run its own code ({module['type']}), which gatecal never does. "
                 'Embed with it yourself, and use backend = "vectors".'
             )
-    with loading(model, OSError, ValueError, "SafetensorError", "UnpicklingError"):
+    with loading(model, OSError, ValueError, "SafetensorError", "UnpicklingError"), _ONLY_ERRORS, _NO_BARS:
         return network(str(folder), trust_remote_code=False, local_files_only=True, **options)
 
 
-def _unreadable(tokenizer: Any, texts: Sequence[str]) -> Mask:
+def _unreadable(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):  # that of static embeddings
         return Tokenizer(tokenizer.to_str()).unreadable(texts)
     ids = tokenizer(list(texts), add_special_tokens=False, truncation=False, verbose=False)["input_ids"]

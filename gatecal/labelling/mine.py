@@ -8,9 +8,9 @@ import pandas as pd
 from gatecal.base.arrays import Ints, seeded
 from gatecal.calibration.exclusions import in_population
 from gatecal.errors import InputError
-from gatecal.project.settings import Source
 from gatecal.project.workspace import Workspace
-from gatecal.search.exact import ExactSearch
+from gatecal.scoring.kinds import KINDS
+from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.search.vectors import Vectors
 from gatecal.sources.read import read_table
@@ -23,18 +23,18 @@ _LEAST_ANCHORS = 256
 
 def mine(workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None) -> Any:
     """A review sheet. `source` stands in for the corpus of a pair gate, or the traffic of a pool gate."""
-    config, space = workspace.project.gate(gate), workspace.gate_model(gate)
-    if space is None or space.model.backend == "vectors":
+    config, model = workspace.project.gate(gate), workspace.gate_model(gate)
+    if model is None or not model.settings.embeds_texts:
         raise InputError(f"Gate '{gate}' has no texts to propose: mining needs a model that gatecal runs.")
     labelled = read_table(workspace.project.labels_table(gate)).frame
     # Where rows may recur, none is passed over, so each sheet needs a draw of its own.
     purpose = f"mining after {len(labelled)}" if config.repeats == "keep" else "mining"
     random = seeded(config.seed if seed is None else seed, purpose)
-    if config.kind == "pair":
+    if KINDS[config.kind].has_pairs:
         sheet = review_sheet(_near_pairs(workspace, gate, labelled, count, source, random), DRAWN_FROM_NEIGHBOURS)
     else:
         sheet = review_sheet(_drawn_queries(workspace, gate, labelled, count, source, random), DRAWN_FROM_TRAFFIC)
-        if config.pool and "answer" in workspace.pool(config.pool).summary["roles"]:
+        if config.pool_name and "answer" in workspace.pool(config.pool_name).summary["roles"]:
             sheet.insert(sheet.columns.get_loc("label") + 1, "answer", "")
     if sheet.empty:
         raise InputError(
@@ -56,12 +56,12 @@ def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, s
 
 
 def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
-    project, space = workspace.project, workspace.gate_model(gate)
-    assert space
-    pool = project.gates[gate].pool
+    project, model = workspace.project, workspace.gate_model(gate)
+    assert model
+    pool = project.gates[gate].pool_name
     if source:
         corpus = read_table(
-            TableSpec(project.folder, Source(data=source), ("text",), (), limits=project.options.limits)
+            TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)
         ).frame["text"]
     else:
         corpus = (
@@ -73,7 +73,7 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
     if len(texts) < 2:
         return pd.DataFrame(columns=["text_a", "text_b"])
     vectors = Vectors(
-        workspace.engine.embed_all(space, [space.model.query_prefix + text for text in texts]).vectors,
+        workspace.engine.encoder(model).encode([model.settings.prefix() + text for text in texts]).vectors,
         np.arange(len(texts)),
     )
     numbers = {text: number for number, text in enumerate(texts)}
@@ -85,13 +85,12 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
 
     def partners(anchors: Ints) -> Ints:
         """Each text's nearest neighbour, those aside that it is labelled with. Mining does not change this."""
-        search = ExactSearch(
-            vectors, vectors[anchors], project.gates[gate].metric, ExcludedItems(anchors, vectors.slots)
-        )
+        searcher = ExactSearcher(vectors, str(project.gates[gate].metric))
+        near = searcher.nearest(vectors[anchors], _NEIGHBOURS, ExcludedItems(anchors, vectors.slots))
         return np.array(
             [
                 next((other for other in ids if frozenset((anchor, other)) not in ordinary), MISSING)
-                for anchor, ids in zip(anchors, search.nearest(_NEIGHBOURS).ids, strict=True)
+                for anchor, ids in zip(anchors, near.ids, strict=True)
             ]
         )
 

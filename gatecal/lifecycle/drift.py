@@ -6,13 +6,22 @@ from gatecal.base.digests import code_hash, digest
 from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.lifecycle.notify import notify
-from gatecal.project.settings import GateConfig
+from gatecal.project.settings import GateTable
 from gatecal.project.workspace import Workspace
+from gatecal.scoring.kinds import KINDS
 
 
-def check_names(config: GateConfig) -> list[str]:
-    optional = {"traffic": config.traffic, "audit": config.audit, "label_age": config.kind == "pool"}
-    return ["binding", "promise", "movement", *(name for name in optional if optional[name])]
+def checks_for(config: GateTable) -> dict[str, str]:
+    """The statement of each drift check that the gate gets."""
+    checks = {
+        "binding": ("The current record matches the live model, corpus, labels and settings.", True),
+        "promise": ("Against today's pool, the current cuts still meet their targets.", True),
+        "movement": ("The previous cuts would still meet the targets on the new scores.", True),
+        "traffic": ("Recent traffic resembles the traffic at calibration.", config.traffic),
+        "audit": ("Freshly labelled rows do not show a target to be broken.", config.audit),
+        "label_age": ("The pool has not outgrown the labelled sample.", KINDS[config.kind].searches_pool),
+    }
+    return {name: statement for name, (statement, applies) in checks.items() if applies}
 
 
 def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str:
@@ -37,7 +46,7 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
 
     may_score = thorough or not inspection.reasons
     drift = Drift(workspace, gate, record, may_score and "model" not in inspection.reasons)
-    checks = drift.run(check_names(workspace.project.gates[gate])[1:])
+    checks = drift.run(list(checks_for(workspace.project.gates[gate]))[1:])
     if may_score and drift.complete:
         workspace.store.remember(question, {"checks": [list(check) for check in checks]})
     return [binding, *checks]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
+from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import RATE_NAMES, percent
 from gatecal.errors import Check, GatecalError
@@ -17,15 +18,15 @@ from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import Record
 from gatecal.record.staleness import stale_reasons
+from gatecal.scoring.kinds import KINDS
 from gatecal.sources.sheets import review_sheet, write_table
-from gatecal.sources.spec import TEXT_ROLES
-from gatecal.stages.inputs import GateInputs, served_settings
-from gatecal.stages.scores import build_scores, load_scored_rows, record_rows, rows_behind
-from gatecal.stages.second_stage import second_opinions
+from gatecal.stages.graph import stored
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import load_scored_rows, record_rows, rows_behind
+from gatecal.stages.second_stage import second_columns
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.outcome import Outcome
-from gatecal.store.artifacts import Artifact
 
 _ROWS_TO_REVIEW = 100
 
@@ -34,7 +35,7 @@ class Drift:
     def __init__(self, workspace: Workspace, gate: str, record: Record, may_score: bool) -> None:
         self.workspace, self.gate, self.record, self.may_score = workspace, gate, record, may_score
         self.store, self.complete = workspace.store, True
-        self.targets = record.settings.target.rates
+        self.targets, self.searches_pool = record.settings.target.rates, KINDS[record.kind].searches_pool
 
     def run(self, names: list[str]) -> list[Check]:
         checks = []
@@ -91,10 +92,10 @@ class Drift:
     def traffic(self) -> Check:
         from gatecal.stats.shift import traffic_shifts
 
-        intake, seen = self.workspace.traffic(self.gate), self.record.provenance.traffic
-        assert intake
-        then = replace(self._then, labels=self.store.input("traffic", seen)) if seen else self._then
-        before, after = self._signals(then), self._signals(replace(self._today, labels=intake.snapshot().rows))
+        table, seen = self.workspace.traffic(self.gate), self.record.provenance.traffic
+        assert table
+        then = self._then.using(labels=stored(self.store, "traffic", seen)) if seen else self._then
+        before, after = self._signals(then), self._signals(self._today.using(labels=table.snapshot().rows))
         shifts = traffic_shifts(before, after)
         moved = [
             f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
@@ -110,11 +111,11 @@ class Drift:
         source = self.workspace.project.gates[self.gate].audit
         assert source
         rows = (
-            self.workspace.intake(self.workspace.project.extra_table(self.gate, source, labelled=True)).snapshot().rows
+            self.workspace.table(self.workspace.project.extra_table(self.gate, source, labelled=True)).snapshot().rows
         )
         if not rows.meta["positives"] + rows.meta["negatives"]:
             return Check("audit", False, "No audit row has a positive or a negative label yet.")
-        outcome = self._outcome(self._score(replace(self._today, labels=rows)))
+        outcome = self._outcome(self._score(self._today.using(labels=rows)))
         if not outcome.rows:
             return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
         level = (1 - self.record.operating_point.target.confidence) / len(self.targets)
@@ -141,7 +142,7 @@ class Drift:
             f"A fresh labelled sample is due: since these labels were first used, {' and '.join(changes)}. "
             "Old negatives may be answerable now, which makes the gate needlessly strict."
         )
-        sheet = self._review(first) if self.may_score and self.record.kind == "pool" else None
+        sheet = self._review(first) if self.may_score and self.searches_pool else None
         advice = f" The negatives whose scores rose most are in {sheet}." if sheet else ""
         return Check("label_age", False, message + advice, figures={"review_sheet": sheet})
 
@@ -150,15 +151,14 @@ class Drift:
         if all(first.json[field] == self.record.json[field] for field in ("space_version", "metric", "statistic")):
             then = record_rows(self.store, first)
         else:
-            then = self._score(replace(self._today, pool=self.store.input("pool", first.inputs["pool"])))
+            then = self._score(self._today.using(pool=stored(self.store, "pool", first.inputs["pool"])))
         earlier = pd.Series(then.scores, then.rows["position"]).reindex(now.rows["position"]).to_numpy()
         rise = now.turned(now.scores - earlier)
         rows = rows_behind(self._today, now).assign(score=now.scores, rise=rise)
         rows = rows[~now.is_positive & (rise > 0)].nlargest(_ROWS_TO_REVIEW, "rise")
         if rows.empty:
             return None
-        assert self._today.pool
-        path = self.store.root / "review" / f"{self.gate}-{self.record.id}-{self._today.pool.key[:8]}.csv"
+        path = self.store.root / "review" / f"{self.gate}-{self.record.id}-{self._today.artifact('pool').key[:8]}.csv"
         if not path.exists():  # someone may be filling it in
             write_table(
                 claim([path], None)[0],
@@ -168,38 +168,29 @@ class Drift:
 
     @cached_property
     def _then(self) -> GateInputs:
-        """The record's rows and pool, scored as it is served, with its models as they are reached today."""
-        recipe, workspace = GateInputs.of_record(self.store, self.record), self.workspace
-        second = workspace.second_model(self.gate) if recipe.second else None
-        return replace(
-            recipe, settings=served_settings(self.record), space=workspace.gate_model(self.gate), second=second
-        )
+        """The record's rows and pool, scored as it is served."""
+        return self.workspace.as_calibrated(self.gate, self.record).as_served(self.record)
 
     @cached_property
     def _today(self) -> GateInputs:
-        pool = self.workspace.gate_pool(self.gate) if self.record.kind == "pool" else None
-        return replace(self._then, pool=pool.snapshot().rows) if pool else self._then
+        pool = self.workspace.gate_pool(self.gate) if self.searches_pool else None
+        return self._then.using(pool=pool.snapshot().rows) if pool else self._then
 
     @cached_property
     def _labelled_today(self) -> ScoredRows:
-        pool: Artifact | None = self._today.pool
-        if pool is None or pool.key == self.record.inputs["pool"]:
-            return record_rows(self.store, self.record)
-        return self._score(self._today)
+        if self._today.has("pool") and self._today.artifact("pool").key != self.record.inputs["pool"]:
+            return self._score(self._today)
+        return record_rows(self.store, self.record)
 
-    def _score(self, recipe: GateInputs) -> ScoredRows:
-        engine, cuts = self.workspace.engine, Cuts.of(self.record)
-        scored = load_scored_rows(recipe.settings, build_scores(engine, recipe))
+    def _score(self, inputs: GateInputs) -> ScoredRows:
+        scored, cuts = load_scored_rows(inputs.settings, inputs.artifact("scores")), Cuts.of(self.record)
         if cuts.second and "label" in scored.rows:
-            sent = cuts.sends(scored.scores)
-            scored.rows["second_score"], scored.rows["second_truncated"] = second_opinions(
-                engine, recipe.second, rows_behind(recipe, scored), sent
-            )
+            return replace(scored, rows=scored.rows.assign(**second_columns(inputs, scored, cuts.sends(scored.scores))))
         return scored
 
-    def _signals(self, recipe: GateInputs) -> dict[str, Any]:
-        scored = self._score(recipe)
-        scores, rows = scored.scores, rows_behind(recipe, scored)
+    def _signals(self, inputs: GateInputs) -> dict[str, Any]:
+        scored = self._score(inputs)
+        scores, rows = scored.scores, rows_behind(inputs, scored)
         accepted, rejected = Cuts.of(self.record).decide(scores)
         signals = {"scores": scores, "share escalated": (~(accepted | rejected)).astype(float)}
         if lengths := [rows[role].str.len().to_numpy(dtype=float) for role in TEXT_ROLES if role in rows]:

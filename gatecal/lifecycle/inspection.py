@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from gatecal.base.digests import Json, digest
+from gatecal.base.roles import SHEET_MARK
 from gatecal.base.versions import VERSIONS
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
-from gatecal.sources.spec import SHEET_MARK
 
 _LATER_SETTINGS: Json = {"prevalence": None, "certify_on": []}  # the first release lacked these
 
@@ -28,10 +28,14 @@ class Inspection:
 
 def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
     settings, config = workspace.project.settings(gate), workspace.project.pool_of(gate)
-    space, second, pool = workspace.gate_model(gate), workspace.second_model(gate), workspace.gate_pool(gate)
+    model, second, pool = (
+        workspace.gate_model(gate),
+        workspace.gate_model(gate, "second_model"),
+        workspace.gate_pool(gate),
+    )
     calibrated_pool = record.inputs.get("pool") if record else None
     return Live(
-        space_version=space.version if space else settings.declared_space,
+        space_version=model.version if model else settings.declared_space,
         second_model=second.version if second else None,
         snapshot=settings.snapshot,
         pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
@@ -82,7 +86,9 @@ def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
         inputs=inputs,
         looked_at=", ".join(f"{name} {value}" for name, value in seen.items() if value),
         notes=[
-            space.note for space in (workspace.gate_model(gate), workspace.second_model(gate)) if space and space.note
+            model.note
+            for model in (workspace.gate_model(gate), workspace.gate_model(gate, "second_model"))
+            if model and model.note
         ],
         held=bool(history) and history[-1]["holds_for"] == inputs,
     )

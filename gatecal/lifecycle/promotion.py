@@ -10,6 +10,7 @@ from gatecal.lifecycle.inspection import inputs_digest, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Provenance, Record
+from gatecal.stages.graph import stored
 from gatecal.store import files
 
 
@@ -29,10 +30,9 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """The stored record for today's inputs. It is computed only if this code has not made it before."""
     from gatecal.stages.record import make_record, record_inputs
 
-    store, recipe, source = workspace.store, workspace.recipe(gate), workspace.labels(gate).snapshot().source
-    inputs, records = record_inputs(workspace.engine, recipe, source), store.gate(gate)
-    made_from = [(artifact.key, artifact.manifest["files"]) for artifact in inputs.values()]
-    question = ["record", made_from, recipe.settings.to_json(), code_hash()]
+    store, today, source = workspace.store, workspace.inputs(gate), workspace.labels(gate).snapshot().source
+    made_from = [(artifact.key, artifact.manifest["files"]) for artifact in record_inputs(today, source).values()]
+    question, records = ["record", made_from, today.settings.to_json(), code_hash()], store.gate(gate)
     known = store.recall(question)
     if known and records.path(known["id"]).exists():
         return records.load(known["id"])
@@ -44,7 +44,7 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
         traffic=_traffic_now(workspace, gate),
         labels_source=source.key,
     )
-    record = make_record(gate, recipe, inputs, source, provenance)
+    record = make_record(gate, today, source, provenance)
     with store.lock(f"gate-{gate}"):
         record = records.save(record)
     store.remember(question, {"id": record.id})
@@ -93,7 +93,7 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
         raise FindingError(f"Record {record.id} cannot be promoted. {refusal}")
     records, run = workspace.store.gate(gate), Run(None, "promote")
     for name, key in record.inputs.items():  # the drift checks and `verify` need them
-        workspace.store.input(name, key)
+        stored(workspace.store, name, key)
     with workspace.store.lock(f"gate-{gate}"):
         if [entry["record"] for entry in records.history()[-1:]] == [record.id]:
             return False

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gatecal.base.digests import Json, unseal
-from gatecal.encoders.model import declare
 from gatecal.errors import FindingError
 from gatecal.lineage.trace import depends_on
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
-from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST
+from gatecal.stages.graph import FOLDERS
+from gatecal.store.artifacts import MANIFEST
 from gatecal.store.records import GateRecords
 
 _MEMO_SECONDS = 30 * 24 * 3600
@@ -54,9 +54,9 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
 
 def _unneeded(workspace: Workspace, kept: list[Record]) -> Iterator[Path]:
     root, project = workspace.store.root, workspace.project
-    needed = {(KIND_OF_INPUT[name], key) for record in kept for name, key in depends_on(record).items()}
+    needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
-    configured = [declare(model, project.folder).declared for model in project.models.values()]
+    configured = [model.locate(project.folder).declared for model in project.models.values()]
     for path in root.glob(f"artifacts/models/*/{MANIFEST}"):
         if (
             (manifest := unseal(path.read_bytes()))
@@ -67,9 +67,7 @@ def _unneeded(workspace: Workspace, kept: list[Record]) -> Iterator[Path]:
     yield from (path for path in root.glob("artifacts/*/*") if (path.parent.name, path.name) not in needed)
     yield from (path for path in root.glob("cache/vectors/*") if ("models", path.name) not in needed)
     yield from (path for path in root.glob("cache/memos/*.json") if time.time() - path.stat().st_mtime > _MEMO_SECONDS)
-    yield from (
-        path for path in root.glob("locks/*.lock") if path.name.split("-")[0] in ("work", *KIND_OF_INPUT.values())
-    )
+    yield from (path for path in root.glob("locks/*.lock") if path.name.split("-")[0] in ("work", *FOLDERS.values()))
     yield from root.glob("cache/neighbours/*")
     yield from root.glob("tmp/*")
 

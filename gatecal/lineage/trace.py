@@ -1,12 +1,14 @@
 """The tree from a record to its source files, and which record was current when."""
 
+import io
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 
 from gatecal.base.digests import Json, unseal
 from gatecal.errors import FindingError, InputError
 from gatecal.record.schema import Record
-from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
+from gatecal.stages.graph import FOLDERS
+from gatecal.store.artifacts import MANIFEST, Store
 from gatecal.store.records import GateRecords
 
 _SHOWN = (
@@ -54,7 +56,7 @@ def lineage(store: Store, gate: str, record: Record) -> Json:
     name_of = {key: name for name, key in keys.items()}
 
     def node(name: str) -> Json:
-        path = store.folder(KIND_OF_INPUT[name], keys[name]) / MANIFEST
+        path = store.folder(FOLDERS[name], keys[name]) / MANIFEST
         manifest = unseal(path.read_bytes()) if path.exists() else None
         if manifest is None:
             return {"name": name, "digest": keys[name], "missing": True, "inputs": []}
@@ -96,31 +98,39 @@ def _below(node: Json) -> Iterator[Json]:
         yield from _below(child)
 
 
-def tree_lines(tree: Json) -> list[str]:
+def tree_text(tree: Json) -> str:
+    from rich.console import Console
+    from rich.text import Text
+    from rich.tree import Tree
+
     lines = [
         f"record {tree['record']} of gate {tree['gate']}, {tree['verdict']}, made {tree['created_at']}",
-        f"│  code {tree['code_hash']}, Dagster run {tree['run_id'] or 'none'}, started by {tree['trigger']}",
+        f"code {tree['code_hash']}, Dagster run {tree['run_id'] or 'none'}, started by {tree['trigger']}",
     ]
     for entry in tree["promotions"]:
         reasons = f" ({', '.join(entry['reasons'])})" if entry["reasons"] else ""
-        lines.append(f"│  promoted {entry['at']} by {entry['trigger']}{reasons}")
-    return [*lines, *_branches(tree["inputs"], "", set())]
+        lines.append(f"promoted {entry['at']} by {entry['trigger']}{reasons}")
+    root, seen = Tree(Text("\n".join(lines))), set[str]()
 
-
-def _branches(nodes: list[Json], indent: str, seen: set[str]) -> Iterator[str]:
-    for node in nodes:
-        fork, further = ("└─ ", "   ") if node is nodes[-1] else ("├─ ", "│  ")
-        head = f"{indent}{fork}{node['name']} {node['digest'][:12]}"
-        if node["name"] in seen:
-            yield f"{head}  (as above)"
-            continue
+    def grow(parent: Tree, node: Json) -> None:
+        is_new = node["name"] not in seen
         seen.add(node["name"])
-        facts = [
-            f"{field} {value:.4g}" if isinstance(value := node[field], float) else f"{field} {value}"
-            for field in _SHOWN
-            if field in node and field != "revision"
-        ]
-        yield f"{head}  {'pruned or missing' if node.get('missing') else ', '.join(facts)}".rstrip()
+        branch = parent.add(Text(f"{node['name']} {node['digest'][:12]}  {_facts(node) if is_new else '(as above)'}"))
         for file in node.get("source_files", []):
-            yield f"{indent}{further}{file['path']}, {file['bytes']:,} bytes, sha256 {file['sha256'][:12]}"
-        yield from _branches(node["inputs"], indent + further, seen)
+            size = f", {file['bytes']:,} bytes, sha256 {file['sha256'][:12]}" if "sha256" in file else ""
+            branch.add(Text(file["path"] + size))
+        for child in node["inputs"] * is_new:
+            grow(branch, child)
+
+    for node in tree["inputs"]:
+        grow(root, node)
+    Console(file=(text := io.StringIO()), width=10_000, force_jupyter=False).print(root)
+    return "\n".join(map(str.rstrip, text.getvalue().splitlines()))
+
+
+def _facts(node: Json) -> str:
+    shown = {field: node[field] for field in _SHOWN if field in node and field != "revision"}
+    facts = (
+        f"{field} {value:.4g}" if isinstance(value, float) else f"{field} {value}" for field, value in shown.items()
+    )
+    return "pruned or missing" if node.get("missing") else ", ".join(facts)

@@ -4,7 +4,6 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,16 @@ from gatecal.base.digests import Json, file_digest, render, unseal
 from gatecal.calibration.breakdown import separability
 from gatecal.calibration.figures import calibrate
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.encoders.model import EmbeddingModel, resolve
+from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
 from gatecal.lineage.trace import depends_on
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
 from gatecal.stages.engine import Engine
+from gatecal.stages.graph import FOLDERS
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.scores import build_scores, load_scored_rows, record_rows
-from gatecal.stages.second_stage import build_second_scores
-from gatecal.store.artifacts import KIND_OF_INPUT, MANIFEST, Store
+from gatecal.stages.scores import load_scored_rows, record_rows
+from gatecal.store.artifacts import MANIFEST, Store
 from gatecal.store.layout import FORMAT
 from gatecal.store.records import GateRecords, read_record, render_log
 
@@ -78,7 +77,7 @@ class Verifier:
         if record_id(record.json) != path.stem or record.id != path.stem:
             self.problems[path] = "its id is not that of its content"
             return
-        folders = [self.store.folder(KIND_OF_INPUT[name], key) for name, key in depends_on(record).items()]
+        folders = [self.store.folder(FOLDERS[name], key) for name, key in depends_on(record).items()]
         if released and not all(folder.exists() for folder in folders):
             self.notes.append(f"The artifacts of record {record.id} were pruned, so only the record was checked.")
         elif all([self._artifact(folder) for folder in folders]):  # noqa: C419 - name every damaged file
@@ -123,17 +122,13 @@ class Verifier:
 
     def _scores_repeat(self, record: Record) -> bool:
         """Build the scores again from the snapshots, in an empty store."""
-        recipe, engine = GateInputs.of_record(self.store, record), self._fresh_engine
-        recipe = replace(recipe, checks_readability="readability" in record.inputs)
-        if self._is_gone(recipe.space, record):
+        inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record).using(engine=self._fresh_engine)
+        if inputs.has("model") and self._is_gone(inputs.model, record):
             self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
-        scores, second = build_scores(engine, recipe), None
-        if recipe.settings.second_stage and not self._is_gone(recipe.second, record):
-            second = build_second_scores(engine, recipe, scores)
-        old, new = (
-            record_rows(self.store, record).rows.set_index("position"),
-            load_scored_rows(recipe.settings, scores, second),
-        )
+        repeatable = record.settings.second_stage and not self._is_gone(inputs.second_model, record)
+        second = inputs.artifact("second_scores") if repeatable else None
+        old = record_rows(self.store, record).rows.set_index("position")
+        new = load_scored_rows(record.settings, inputs.artifact("scores"), second)
         rows = new.rows.set_index("position")
         if record.rules_version == 1:  # today's rules may leave out more rows, and send others to a second stage
             rows = pd.concat([rows, new.left_out.set_index("position")]).reindex(old.index)
@@ -146,23 +141,23 @@ class Verifier:
             for name in numbers
         )
 
-    def _is_gone(self, space: EmbeddingModel | None, record: Record) -> bool:
-        """Whether the model is an endpoint's, or was in a folder that has been replaced."""
-        if space is None:
+    def _is_gone(self, model: EmbeddingModel | None, record: Record) -> bool:
+        """Whether the model is one that gatecal does not hold, or was in a folder that has been replaced."""
+        if model is None or not model.settings.embeds_texts:
             return False
-        replaced = space.folder and not (space.folder.is_dir() and resolve(space, self.store).key == space.key)
-        if gone := bool(replaced or space.model.backend == "openai"):
+        replaced = model.folder and not (model.folder.is_dir() and model.today(self.store).key == model.key)
+        if gone := bool(replaced or not model.settings.has_files):
             self.notes.append(
-                f"{space.version} cannot be run again, so record {record.id} was rebuilt from its stored output."
+                f"{model.version} cannot be run again, so record {record.id} was rebuilt from its stored output."
             )
         return gone
 
     def _lend(self, record: Record, names: tuple[str, ...]) -> None:
         for name in set(names) & set(record.inputs):
-            link = self._fresh_engine.store.folder(KIND_OF_INPUT[name], record.inputs[name])
+            link = self._fresh_engine.store.folder(FOLDERS[name], record.inputs[name])
             if not link.exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(self.store.folder(KIND_OF_INPUT[name], record.inputs[name]))
+                link.symlink_to(self.store.folder(FOLDERS[name], record.inputs[name]))
 
 
 def _figures(scored: ScoredRows, record: Record) -> Json:

@@ -7,19 +7,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gatecal.base.roles import required_and_optional
+from gatecal.base.sections import explain_invalid, suggest
+from gatecal.encoders.backends import DEFAULT_MODEL
+from gatecal.encoders.base import EmbeddingModel, ModelSettings
+from gatecal.encoders.local import OnnxSettings
 from gatecal.errors import InputError
-from gatecal.project.settings import (
-    DEFAULT_MODEL,
-    GateConfig,
-    Model,
-    Pool,
-    ProjectOptions,
-    ProjectTables,
-    Source,
-    suggest,
-)
+from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
 from gatecal.record.settings import Settings
-from gatecal.sources.spec import TableSpec, roles_for
+from gatecal.scoring.kinds import KINDS
+from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.layout import check_name, read_project_file
 
 
@@ -27,9 +24,9 @@ from gatecal.store.layout import check_name, read_project_file
 class ProjectFile:
     path: Path
     options: ProjectOptions
-    models: dict[str, Model]
-    pools: dict[str, Pool]
-    gates: dict[str, GateConfig]
+    models: dict[str, ModelSettings]
+    pools: dict[str, PoolTable]
+    gates: dict[str, GateTable]
 
     @classmethod
     def load(cls, path: Path | str) -> "ProjectFile":
@@ -40,7 +37,7 @@ class ProjectFile:
     def parse(cls, document: Mapping[str, Any], path: Path) -> "ProjectFile":
         try:
             parsed = ProjectTables.model_validate(document)
-            models = parsed.models or {"default": Model(name=DEFAULT_MODEL)}
+            models = parsed.models or {"default": OnnxSettings(name=DEFAULT_MODEL)}
             project = cls(path, parsed.project, models, parsed.pools, parsed.gates)
             project._check_references()
         except ValidationError as error:
@@ -64,13 +61,13 @@ class ProjectFile:
             self.gate(name)
         return chosen
 
-    def gate(self, name: str) -> GateConfig:
+    def gate(self, name: str) -> GateTable:
         if name not in self.gates:
             raise InputError(f"{self.path.name} has no gate '{name}'. {suggest(name, list(self.gates))}")
         return self.gates[name]
 
-    def pool_of(self, gate: str) -> Pool | None:
-        name = self.gates[gate].pool
+    def pool_of(self, gate: str) -> PoolTable | None:
+        name = self.gates[gate].pool_name
         return self.pools[name] if name else None
 
     def pool_model(self, pool: str) -> str:
@@ -78,34 +75,48 @@ class ProjectFile:
 
     def gate_model(self, gate: str) -> str | None:
         config = self.gates[gate]
-        if config.kind == "scores":
+        if not KINDS[config.kind].texts:
             return None
-        if config.pool and not config.model:
-            return self.pool_model(config.pool)
-        return self._model_named(config.model, f"gates.{gate}")
+        own = getattr(config, "model", None)
+        return (
+            self.pool_model(config.pool_name)
+            if config.pool_name and not own
+            else self._model_named(own, f"gates.{gate}")
+        )
+
+    def located_models(self, gate: str) -> dict[str, EmbeddingModel]:
+        """The gate's `model` and `second_model`, where it has them, their revisions still unknown."""
+        name, second = self.gate_model(gate), self.gates[gate].second_stage
+        found = {
+            "model": self.models[name].locate(self.folder) if name else None,
+            "second_model": second.locate(self.folder) if second else None,
+        }
+        return {role: model for role, model in found.items() if model}
 
     def settings(self, gate: str) -> Settings:
         return self.gate(gate).settings(self.pool_of(gate))
 
     def pool_table(self, pool: str) -> TableSpec:
-        roles = roles_for("items", given_vectors=self._has_vectors(self.pool_model(pool)))
-        return TableSpec(self.folder, self.pools[pool], *roles, limits=self.options.limits)
+        required, optional = required_and_optional(("text",), self._has_vectors(self.pool_model(pool)))
+        return TableSpec(
+            self.folder, self.pools[pool], required, (*optional, "id", "answer"), limits=self.options.limits
+        )
 
     def labels_table(self, gate: str) -> TableSpec:
         return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
 
-    def extra_table(self, gate: str, source: Source | str, labelled: bool = False, **reading: Any) -> TableSpec:
+    def extra_table(self, gate: str, source: TableSettings | str, labelled: bool = False, **reading: Any) -> TableSpec:
         """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
         if isinstance(source, str):
             config = self.gates[gate]
-            source = Source.model_validate(
-                config.model_dump(include=set(Source.model_fields)) | reading | {"data": source}
+            source = TableSettings.model_validate(
+                config.model_dump(include={"columns", "header", "encoding"}) | reading | {"data": source}
             )
         return self._gate_table(gate, source, labelled, secondary=True)
 
-    def _gate_table(self, gate: str, source: Source, labelled: bool, secondary: bool) -> TableSpec:
+    def _gate_table(self, gate: str, source: TableSettings, labelled: bool, secondary: bool) -> TableSpec:
         config = self.gates[gate]
-        required, optional = roles_for(config.kind, self._has_vectors(self.gate_model(gate)), labelled)
+        required, optional = KINDS[config.kind].roles(self._has_vectors(self.gate_model(gate)), labelled)
         if config.second_stage and config.second_stage.column:
             optional += ("second_score",)
             columns = {"second_score": config.second_stage.column, **source.columns}
@@ -114,7 +125,7 @@ class ProjectFile:
         return TableSpec(self.folder, source, required, optional, *labels, self.options.limits, secondary)
 
     def _has_vectors(self, model: str | None) -> bool:
-        return model is not None and self.models[model].backend == "vectors"
+        return model is not None and not self.models[model].embeds_texts
 
     def _model_named(self, name: str | None, where: str) -> str:
         if name is None and len(self.models) > 1:
@@ -131,8 +142,8 @@ class ProjectFile:
                 raise InputError(f"two of {', '.join(names)} differ only in letter case. Rename one.")
         tables = {f"pools.{name}": self.pool_table(name) for name in self.pools}
         for name, gate in self.gates.items():
-            if gate.pool:
-                _require(gate.pool, self.pools, "pool")
+            if gate.pool_name:
+                _require(gate.pool_name, self.pools, "pool")
             tables[f"gates.{name}"] = self.labels_table(name)
         for where, table in tables.items():
             for role in sorted(set(table.source.columns) - set(table.roles)):
@@ -143,16 +154,3 @@ def _require(name: str, known: Mapping[str, object], what: str) -> str:
     if name not in known:
         raise InputError(f"there is no {what} '{name}'. {suggest(name, list(known))}")
     return name
-
-
-def explain_invalid(error: ValidationError) -> str:
-    # A key that takes two forms fails once for each; the message of our own says the most.
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "value_error")
-    where = ".".join(
-        part for part in map(str, problem["loc"]) if "[" not in part and not part.startswith("constrained")
-    )
-    if problem["type"] == "missing":
-        return f"{where} is missing. Add it."
-    if problem["type"] == "value_error":
-        return f"{where}: {problem['ctx']['error']}".removeprefix(": ")
-    return f"{where}: {problem['msg']}, not {problem['input']!r}."

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from gatecal.encoders.model import declare
+from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
-from gatecal.project.settings import Model, SecondStage, Source
-from gatecal.sources.spec import SHEET_MARK, SUFFIXES, TableSpec, format_of
+from gatecal.sources.files import SUFFIXES, format_of
+from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store import files
 from gatecal.store.artifacts import Store
 
@@ -62,9 +62,8 @@ def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]
     for role, table in tables:
         with suppress(InputError):  # a file that is not there cannot be lost
             yield from ((path, role) for path in table.files())
-    models: list[Model | SecondStage] = [*project.models.values()]
-    models += [gate.second_stage for gate in project.gates.values() if gate.second_stage and gate.second_stage.model]
-    folders = [(declare(model, project.folder).folder, "a model's file") for model in models]
+    models = [model for gate in project.gates for model in project.located_models(gate).values()]
+    folders = [(model.folder, "a model's file") for model in models]
     for folder, role in (*folders, (project.store_path, "part of the store")):
         if folder and output.resolve().is_relative_to(folder.resolve()) and output.suffix != ".html":
             yield output, role
@@ -86,7 +85,7 @@ def _refuse_labels(output: Output) -> None:
 def _holds_labels(path: Path, column: str, was_edited: bool) -> bool:
     from gatecal.sources.formats import read_file
 
-    source = Source(data=path.name, columns={"label": column})
+    source = TableSettings.model_validate({"data": path.name, "columns": {"label": column}})
     try:
         for batch in read_file(path, TableSpec(path.parent, source, ("label",), ("action", "record", SHEET_MARK))):
             if {"action", "record"} <= set(batch.columns) and not (batch.is_sheet or was_edited):

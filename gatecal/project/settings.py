@@ -1,56 +1,21 @@
-"""The tables of gatecal.toml."""
+"""The tables of gatecal.toml. Those of models and sources are defined beside their backends."""
 
-import difflib
-from datetime import date
+from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from gatecal.record.settings import Kind, Metric, Settings
+from gatecal.base.digests import Json
+from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
+from gatecal.encoders.backends import AnyModel
+from gatecal.encoders.base import EmbeddingModel
+from gatecal.encoders.local import TransformerSettings
+from gatecal.record.settings import Metric, Settings
+from gatecal.scoring.statistics import STATISTICS
+from gatecal.sources.spec import Limits, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
-
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-
-Statistic = Literal["top1", "first_contact", "entropy", "ratio", "support", "settled", "auto"]
-Rate = Annotated[float, Field(gt=0, lt=1)]
-Count = Annotated[int, Field(gt=0)]
-# TOML reads an unquoted 2026-12-01 as a date and 3 as a number; both are fine names.
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float | date) else value)]
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _as_set(values: list[str]) -> list[str]:
-    return sorted(set(values))
-
-
-Labels = Annotated[list[Text], BeforeValidator(_listed)]
-
-
-def suggest(word: str, known: list[str]) -> str:
-    near = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean '{near[0]}'?" if near else f"Known: {', '.join(known) or 'none'}."
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, list(cls.model_fields))}")
-        return values
-
-
-class Limits(Section):
-    file_bytes: Count = 20 * 10**9
-    rows: Count = 100_000_000
-    text_length: Count = 1_000_000
 
 
 class ProjectOptions(Section):
@@ -72,42 +37,7 @@ class ProjectOptions(Section):
         return name
 
 
-class Model(Section):
-    backend: Literal["onnx", "sentence-transformers", "openai", "vectors"] = "onnx"
-    name: Annotated[str, Field(min_length=1)]
-    revision: Text | None = None
-    query_prefix: str = ""
-    document_prefix: str = ""
-    max_tokens: Annotated[int, Field(ge=4)] | None = None
-    pooling: Literal["mean", "cls", "max", "last"] | None = None
-    normalize: bool | None = None
-    device: str | None = None
-    base_url: str | None = None
-
-    @model_validator(mode="after")
-    def _keys_fit_backend(self) -> Self:
-        local = {"query_prefix", "document_prefix", "max_tokens", "pooling"}
-        allowed = {"backend", "name", "revision", "normalize"} | {
-            "onnx": local | ({"device"} if self.device == "cpu" else set()),
-            "sentence-transformers": local | {"device"},
-            "openai": {"query_prefix", "document_prefix", "base_url"},
-            "vectors": set(),
-        }[self.backend]
-        for key in sorted(set(self.model_dump(exclude_defaults=True)) - allowed):
-            raise ValueError(f"the {self.backend} backend has no use for '{key}'. Remove it, or change the backend.")
-        return self
-
-
-class Source(Section):
-    """A file, folder or glob, and how to read it."""
-
-    data: Annotated[str, Field(min_length=1)]
-    columns: dict[str, Annotated[int, Field(gt=0, strict=True)] | str] = {}
-    header: bool | None = None  # by default there is one, unless the first row is plainly data
-    encoding: str | None = None
-
-
-class Pool(Source):
+class PoolTable(TableSettings):
     model: str | None = None
     snapshot: Text | None = None
     index: str = "Flat"
@@ -115,7 +45,7 @@ class Pool(Source):
     churn: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
-class Target(Section):
+class TargetTable(Section):
     far: Rate | None = 0.05
     frr: Rate = 0.05
     error: Rate | None = None
@@ -127,11 +57,11 @@ class Target(Section):
         return {"far": None, **values} if isinstance(values, dict) and values.get("error") else values
 
 
-class SecondStage(Section):
+class SecondStageTable(Section):
     model: str | None = None
     revision: Text | None = None
     label: str | None = None
-    column: Annotated[int, Field(gt=0, strict=True)] | str | None = None
+    column: Column | None = None
 
     @model_validator(mode="after")
     def _one_signal(self) -> Self:
@@ -139,105 +69,134 @@ class SecondStage(Section):
             raise ValueError("give either 'model' (a cross-encoder) or 'column' (a score of your own).")
         return self
 
+    def locate(self, base: Path) -> EmbeddingModel | None:
+        if self.model is None:
+            return None
+        located = TransformerSettings(name=self.model, revision=self.revision).locate(base)
+        return EmbeddingModel(located.settings, folder=located.folder, output=self.label or "")
 
-class _Calibration(Section):
-    """The keys of a gate that go into its record."""
 
-    kind: Kind
-    statistic: Statistic = "top1"
-    target: Target = Field(default_factory=Target)
+class GateTable(TableSettings):
+    """The keys that every kind of gate has."""
+
+    kind: str
+    target: TargetTable = Field(default_factory=TargetTable)
+    prevalence: Rate | None = None
+    metric: Metric | None = "cosine"
     empirical: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     repeats: Literal["drop", "keep"] = "drop"
-    in_pool: Literal["drop", "mask"] = "drop"
-    k: Annotated[int, Field(ge=2, le=1000)] = 20
-    beta: Annotated[float, Field(gt=0)] | Literal["auto"] = "auto"
-    headroom: bool = False
+    certify_on: Annotated[
+        list[Literal["mined", "escalated"]], ONE_OR_MORE, AfterValidator(lambda v: sorted(set(v)))
+    ] = []
     growth_factor: Annotated[float, Field(gt=1)] = 1.25
     per_slice: bool = False
     allow_truncated: bool = False
-    lower_is_better: bool = False
     query_type: str | None = None
     escalation: Literal["human", "reranker", "cross-encoder", "second-signal"] = "human"
     negatives: str | None = None
-    snapshot: Text | None = None
-    prevalence: Rate | None = None
-    certify_on: Annotated[list[Literal["mined", "escalated"]], BeforeValidator(_listed), AfterValidator(_as_set)] = []
-
-
-_KINDS_OF_KEY = {
-    **dict.fromkeys(("statistic", "k", "beta", "in_pool", "headroom"), ("pool",)),
-    **dict.fromkeys(("lower_is_better", "space_version", "pool_size"), ("scores",)),
-    "pool": ("pool", "pair"),
-    "model": ("pair",),
-    "snapshot": ("pair", "scores"),
-}
-
-
-class GateConfig(Source, _Calibration):
-    metric: Metric = "cosine"
-    model: str | None = None
-    pool: str | None = None
-    positive: Labels = []
-    negative: Labels = []
+    positive: Annotated[list[Text], ONE_OR_MORE] = []
+    negative: Annotated[list[Text], ONE_OR_MORE] = []
     require_certified: bool = False
     promotion: Literal["auto", "manual"] = "auto"
-    traffic: str | Source | None = None
-    audit: str | Source | None = None
-    second_stage: SecondStage | None = None
-    space_version: Text | None = None
-    pool_size: Count | None = None
+    traffic: str | TableSettings | None = None
+    audit: str | TableSettings | None = None
+    second_stage: SecondStageTable | None = None
+
+    @property
+    def pool_name(self) -> str | None:
+        return getattr(self, "pool", None)
+
+    def settings(self, pool: PoolTable | None) -> Settings:
+        values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
+        values |= {"has_pool": True, "snapshot": pool.snapshot} if pool else {}
+        second = self.second_stage
+        return Settings.of({**values, "second_stage": second and ("model" if second.model else "column")})
+
+    def _derived(self, pool: PoolTable | None) -> Json:
+        return {}
+
+    def _conflicts(self) -> dict[str, object]:
+        """A message for each set of keys that do not fit together, and whether this table has it."""
+        return {}
 
     @model_validator(mode="before")
     @classmethod
     def _prevalence_may_stand_in_the_target(cls, values: Any) -> Any:
-        if not (
-            isinstance(values, dict) and isinstance(values.get("target"), dict) and "prevalence" in values["target"]
-        ):
+        target = values.get("target") if isinstance(values, dict) else None
+        if not (isinstance(target, dict) and "prevalence" in target):
             return values
         if "prevalence" in values:
             raise ValueError("'prevalence' is given twice. Remove it from the target.")
-        target = dict(values["target"])
+        target = dict(target)
         return {**values, "prevalence": target.pop("prevalence"), "target": target}
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
-        for key in sorted(self.model_fields_set):
-            if self.kind not in _KINDS_OF_KEY.get(key, (self.kind,)):
-                raise ValueError(f"'{key}' is for {' and '.join(_KINDS_OF_KEY[key])} gates only. Remove it.")
-        cross_encoder = self.second_stage and self.second_stage.model
-        conflicts = {
-            "a pool gate needs 'pool', the name of a [pools.NAME] table.": self.kind == "pool" and not self.pool,
-            "give 'snapshot' or 'pool', not both.": self.snapshot and self.pool,
-            "name both the positive and the negative labels.": bool(self.positive) != bool(self.negative),
-            f'{self.statistic} needs metric = "cosine".': self.statistic != "top1" and self.metric != "cosine",
-            "headroom needs the top1 statistic and a far target. Remove it.": self.headroom
-            and (self.statistic != "top1" or self.target.far is None),
-            "only a pair gate has mined rows: for a pool gate, `mine` draws from traffic, and such rows certify by "
-            "themselves. Remove 'mined'.": self.kind == "pool" and "mined" in self.certify_on,
-            "a scores gate has no texts for a cross-encoder. Use 'column'.": self.kind == "scores" and cross_encoder,
-        }
-        for message, applies in conflicts.items():
+        labels = {"name both the positive and the negative labels.": bool(self.positive) != bool(self.negative)}
+        for message, applies in (self._conflicts() | labels).items():
             if applies:
                 raise ValueError(message)
         return self
 
-    def settings(self, pool: Pool | None) -> Settings:
-        values = self.model_dump(include=set(_Calibration.model_fields))
-        # Scores from another engine have a metric only where their owner declares one.
-        values["metric"] = self.metric if self.kind != "scores" or "metric" in self.model_fields_set else None
-        values["has_pool"] = bool(pool or self.pool_size)
-        if pool:
-            values["snapshot"] = pool.snapshot
-        if pool and self.kind == "pool":
-            values |= {"index": pool.index, "search": pool.search}
-        if self.second_stage:
-            values["second_stage"] = "model" if self.second_stage.model else "column"
-        return Settings.of({**values, "declared_space": self.space_version, "declared_pool_size": self.pool_size})
+
+class PairGate(GateTable):
+    kind: str = "pair"
+    model: str | None = None
+    pool: str | None = None
+    snapshot: Text | None = None
+
+    def _conflicts(self) -> dict[str, object]:
+        return {"give 'snapshot' or 'pool', not both.": self.snapshot and self.pool}
+
+
+class PoolGate(GateTable):
+    kind: str = "pool"
+    pool: str = ""
+    statistic: str = "top1"
+    k: Annotated[int, Field(ge=2, le=1000)] = 20
+    beta: Annotated[float, Field(gt=0)] | Literal["auto"] = "auto"
+    in_pool: Literal["drop", "mask"] = "drop"
+    headroom: bool = False
+
+    def _derived(self, pool: PoolTable | None) -> Json:
+        return pool.model_dump(include={"index", "search"}) if pool else {}
+
+    def _conflicts(self) -> dict[str, object]:
+        name, known = self.statistic, [*STATISTICS, "auto"]
+        return {
+            "a pool gate needs 'pool', the name of a [pools.NAME] table.": not self.pool,
+            f"there is no statistic '{name}'. {suggest(name, known)}": name not in known,
+            f'{name} needs metric = "cosine".': name != "top1" and self.metric != "cosine",
+            "headroom needs the top1 statistic and a far target. Remove it.": self.headroom
+            and (name != "top1" or self.target.far is None),
+            "only a pair gate has mined rows: for a pool gate, `mine` draws from traffic, and such rows certify by "
+            "themselves. Remove 'mined'.": "mined" in self.certify_on,
+        }
+
+
+class ScoresGate(GateTable):
+    kind: str = "scores"
+    metric: Metric | None = None  # scores from another engine have one only where their owner declares it
+    lower_is_better: bool = False
+    space_version: Text | None = None
+    snapshot: Text | None = None
+    pool_size: Count | None = None
+
+    def _derived(self, pool: PoolTable | None) -> Json:
+        declared = {"declared_space": self.space_version, "declared_pool_size": self.pool_size}
+        return {**declared, "has_pool": bool(self.pool_size)}
+
+    def _conflicts(self) -> dict[str, object]:
+        cross_encoder = self.second_stage and self.second_stage.model
+        return {"a scores gate has no texts for a cross-encoder. Use 'column'.": cross_encoder}
+
+
+GATES: list[type[GateTable]] = [PairGate, PoolGate, ScoresGate]
 
 
 class ProjectTables(Section):
     project: ProjectOptions = Field(default_factory=ProjectOptions)
-    models: dict[str, Model] = {}
-    pools: dict[str, Pool] = {}
-    gates: dict[str, GateConfig] = {}
+    models: dict[str, AnyModel] = {}
+    pools: dict[str, PoolTable] = {}
+    gates: dict[str, Annotated[GateTable, one_of(GATES, "kind")]] = {}

@@ -4,15 +4,16 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from gatecal.base.digests import digest
-from gatecal.encoders.model import EmbeddingModel, declare, resolve
+from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
-from gatecal.project.settings import Model, SecondStage
+from gatecal.record.schema import Record
+from gatecal.scoring.kinds import KINDS
 from gatecal.sources.spec import TableSpec
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
@@ -25,14 +26,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TRAFFIC_SAMPLE = 10_000
-_TICKS_BETWEEN_PROBES = 20  # probing an endpoint costs money
 
 
 class Workspace:
     def __init__(self, project: ProjectFile, reuse_recent_answers: bool = False, quiet_for: float = 0) -> None:
         """`reuse_recent_answers` spares hubs and endpoints; `quiet_for` waits for files that are being written."""
         self.project, self.store = project, Store(project.store_path)
-        self._sparing, self._quiet_for = reuse_recent_answers, quiet_for
+        self._reuses_answers, self._quiet_for = reuse_recent_answers, quiet_for
         self._cleanup, self._seen = ExitStack(), dict[str, Any]()
 
     def __enter__(self) -> Self:
@@ -58,61 +58,60 @@ class Workspace:
         """How many texts have been sent to a model. Asking does not start the engine."""
         return self.engine.embedded if "engine" in vars(self) else 0
 
-    def space(self, model: Model | SecondStage) -> EmbeddingModel:
-        space = declare(model, self.project.folder)
-        ticks = _TICKS_BETWEEN_PROBES if space.model.backend == "openai" else 0.5
-        max_age = ticks * self.project.options.sensor_interval if self._sparing else 0
-        return self._once(model.model_dump(), lambda: resolve(space, self.store, max_age))
+    def identified(self, model: EmbeddingModel) -> EmbeddingModel:
+        """The model at today's revision."""
+        max_age = model.settings.ticks_between_looks * self.project.options.sensor_interval * self._reuses_answers
+        return self._once([model.settings.model_dump(), model.output], lambda: model.today(self.store, max_age))
 
-    def gate_model(self, gate: str) -> EmbeddingModel | None:
-        name = self.project.gate_model(gate)
-        return self.space(self.project.models[name]) if name else None
+    def gate_model(self, gate: str, role: str = "model") -> EmbeddingModel | None:
+        model = self.project.located_models(gate).get(role)
+        return self.identified(model) if model else None
 
-    def pool_model(self, pool: str) -> EmbeddingModel:
-        return self.space(self.project.models[self.project.pool_model(pool)])
-
-    def second_model(self, gate: str) -> EmbeddingModel | None:
-        second = self.project.gates[gate].second_stage
-        return self.space(second) if second and second.model else None
-
-    def intake(self, spec: TableSpec) -> LiveTable:
-        return self._once(
-            [spec.source.data, spec.reading()], lambda: LiveTable(self.store, spec, self._cleanup, self._quiet_for)
-        )
+    def table(self, spec: TableSpec) -> LiveTable:
+        question = [spec.source.data.model_dump(), spec.reading()]
+        return self._once(question, lambda: LiveTable(self.store, spec, self._cleanup, self._quiet_for))
 
     def labels(self, gate: str) -> LiveTable:
-        return self.intake(self.project.labels_table(gate))
+        return self.table(self.project.labels_table(gate))
 
     def pool(self, name: str) -> LiveTable:
-        return self.intake(self.project.pool_table(name))
+        return self.table(self.project.pool_table(name))
 
     def gate_pool(self, gate: str) -> LiveTable | None:
-        name = self.project.gates[gate].pool
+        name = self.project.gates[gate].pool_name
         return self.pool(name) if name else None
 
     def traffic(self, gate: str) -> LiveTable | None:
         source = self.project.gates[gate].traffic
-        return self.intake(replace(self.project.extra_table(gate, source), sample=_TRAFFIC_SAMPLE)) if source else None
+        return self.table(replace(self.project.extra_table(gate, source), sample=_TRAFFIC_SAMPLE)) if source else None
 
-    def recipe(self, gate: str) -> GateInputs:
-        """The gate as it is today. New files are validated and snapshotted."""
-        labels, pool = self.labels(gate).snapshot().rows, self.gate_pool(gate)
-        spaces = self.gate_model(gate), self.second_model(gate)
-        return GateInputs(self.project.settings(gate), labels, pool.snapshot().rows if pool else None, *spaces)
+    def inputs(self, gate: str) -> GateInputs:
+        """The gate as it is today. Files are validated and snapshotted when a stage first needs them."""
+        models, pool = self.project.located_models(gate), self.project.gates[gate].pool_name
+        given: dict[str, Callable[[], Any]] = {
+            "engine": lambda: self.engine,
+            "labels": lambda: self.labels(gate).snapshot().rows,
+            **({"pool": lambda: self.pool(pool).snapshot().rows} if pool else {}),
+            **{role: partial(self.identified, model) for role, model in models.items()},
+        }
+        return GateInputs(self.project.settings(gate), given, "model" in models and models["model"].settings.has_files)
+
+    def as_calibrated(self, gate: str, record: Record) -> GateInputs:
+        """A record's own rows, pool and settings, with its models as they are reached today."""
+        models = {role: self.gate_model(gate, role) for role in ("model", "second_model") if role in record.inputs}
+        return GateInputs.of_record(self.engine, record).using(None, **models)
 
     def preflight(self, gate: str, with_suite: bool = True) -> None:
         """Raise for any bad input of the gate, before anything is embedded or stored."""
-        dimensions = [intake.validate(with_suite) for intake in (self.labels(gate), self.gate_pool(gate)) if intake]
-        space, second, settings = self.gate_model(gate), self.second_model(gate), self.project.settings(gate)
-        described = [self.engine.describe(model) for model in (space, second) if model]
-        if settings.kind == "pool" and settings.metric:
-            from gatecal.search import approximate
-            from gatecal.stages.index import check_dimensions
+        dimensions = [table.validate(with_suite) for table in (self.labels(gate), self.gate_pool(gate)) if table]
+        models, settings = map(self.identified, self.project.located_models(gate).values()), self.project.settings(gate)
+        described = list(map(self.engine.describe, models))
+        if KINDS[settings.kind].searches_pool:
+            from gatecal.search.base import check_dimensions
+            from gatecal.search.searchers import searcher_for
 
             check_dimensions(*dimensions)
-            approximate.create(
-                settings.index, settings.search, dimensions[0] or described[0]["dimensions"], settings.metric
-            )
+            searcher_for(settings.index).check(settings, dimensions[0] or described[0]["dimensions"])
 
     @contextmanager
     def working(self) -> Iterator[None]:

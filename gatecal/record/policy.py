@@ -4,15 +4,16 @@ Calibration counts the errors of the same `Policy` that a service applies, so a 
 """
 
 import math
+import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gatecal.record.schema import CutsAndRates, Record, SecondCuts
 from gatecal.record.settings import Settings
-from gatecal.stats.names import keeps_vectors
 
 ACCEPT, REJECT, ESCALATE = "accept", "reject", "escalate"
 
@@ -24,6 +25,11 @@ _ROUNDING = 2e-3  # two steps of half precision
 def is_score(score: Any) -> Any:
     """False for NaN, the infinities and a missing neighbour."""
     return abs(score) < _LARGEST_SCORE
+
+
+def keeps_vectors(index: str) -> bool:
+    """Whether a FAISS index of this factory string scores the vectors as they are, and not compressed ones."""
+    return bool(re.fullmatch(r"Flat|IVF\w+,Flat|HNSW\d*(,Flat)?", index))
 
 
 class Cuts(NamedTuple):
@@ -102,11 +108,12 @@ class Policy(NamedTuple):
     cuts: Cuts  # for every row whose slice has none of its own
     guards: Guards = Guards()
     slices: Mapping[str, Cuts] = {}
+    known_slices: Collection[str] = ()  # all that the labelled rows had
 
     @classmethod
     def of(cls, record: Record) -> "Policy":
         own = {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()}
-        return cls(Cuts.of(record), Guards.of(record.settings), own)
+        return cls(Cuts.of(record), Guards.of(record.settings), own, record.slices.keys())
 
     def decide(
         self, score: Any, second_score: Any = None, slices: Any = None, truncated: Any = False, unreadable: Any = False
@@ -123,11 +130,20 @@ class Policy(NamedTuple):
         # `^ True` is "not" for a bool and for an array alike.
         return accepted & (self.guards.hold_back(score, truncated, unreadable) ^ True), rejected & (unreadable ^ True)
 
+    def actions(self, scores: Any, second_scores: Any, slices: Any, truncated: Any, unreadable: Any) -> Any:
+        """The name of each row's action. `slices` may hold any values that `slice_named` takes."""
+        import numpy as np
+
+        name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, self.known_slices))
+        names = np.array(list(map(name_of, slices)), dtype=object) if self.slices and slices is not None else None
+        accepted, rejected = self.decide(scores, second_scores, names, truncated, unreadable)
+        return np.array([ESCALATE, ACCEPT, REJECT])[accepted + 2 * rejected]
+
     def cuts_for(self, slice_name: str | None) -> Cuts:
         return self.slices.get(slice_name or "", self.cuts)
 
 
-def slice_named(value: object, names: Mapping[str, object]) -> str | None:
+def slice_named(value: object, names: Collection[str]) -> str | None:
     """The name that the labelled file would have given this value: 3 and 3.0 find "3", and True finds "true"."""
     value = value.value if isinstance(value, Enum) else value
     if value is None or (isinstance(value, float) and math.isnan(value)):

@@ -5,8 +5,6 @@ from typing import NamedTuple
 from gatecal.base.digests import Json
 from gatecal.record.schema import Record
 
-REASONS = ("model", "corpus", "growth", "labels", "settings")
-
 # These move no cut and no decision, or have a reason of their own.
 _DESCRIPTIVE_SETTINGS = {"escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"}
 

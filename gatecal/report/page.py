@@ -20,12 +20,14 @@ from gatecal.calibration.promise import promise
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import number, percent, share
 from gatecal.errors import Check, DamagedError
-from gatecal.lineage.trace import lineage, tree_lines
+from gatecal.lineage.trace import lineage, tree_text
 from gatecal.project.outputs import Output
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record, printed_cut
 from gatecal.report import charts
 from gatecal.report.histogram import histogram_svg
+from gatecal.stages.engine import Engine
+from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.snapshots import load_rows
@@ -40,8 +42,9 @@ _MOST_SLICES = 12
 _LONGEST_TEXT = 400
 
 
-def write_report(output: Output, store: Store, record: Record, title: str, drift: Sequence[Check] = ()) -> None:
-    recipe, everything = GateInputs.of_record(store, record), record_rows(store, record)
+def write_report(output: Output, engine: Engine, record: Record, title: str, drift: Sequence[Check] = ()) -> None:
+    store = engine.store
+    inputs, everything = GateInputs.of_record(engine, record), record_rows(store, record)
     plan, _ = make_plan(everything, record.settings)
     scored, promotions = everything.certified_by(record), _promotions(store, record)
     drawn = {
@@ -62,13 +65,13 @@ def write_report(output: Output, store: Store, record: Record, title: str, drift
         warnings=[check for check in record_checks(record, require_certified=False) if not check.passed],
         histogram=Markup(histogram_svg(record)),
         charts={name: Markup(svg) for name, svg in drawn.items()},
-        targets=_other_targets(scored, plan, recipe.settings.per_slice, everything.every_score()),
+        targets=_other_targets(scored, plan, inputs.settings.per_slice, everything.every_score()),
         slices=wording.slice_table(record),
         transfer=transfer_table(scored, plan),
         negative_types=wording.negative_table(record),
-        worst=_worst_rows(store, record, recipe, scored),
+        worst=_worst_rows(store, record, inputs, scored),
         drift=drift,
-        lineage="\n".join(tree_lines(lineage(store, record.gate, record))),
+        lineage=tree_text(lineage(store, record.gate, record)),
     )
     with output.replacing() as temporary:
         temporary.write_bytes(page.encode())
@@ -122,11 +125,11 @@ def transfer_table(scored: ScoredRows, plan: Plan) -> Table:
     return ["calibrated on", *largest], table
 
 
-def _worst_rows(store: Store, record: Record, recipe: GateInputs, scored: ScoredRows) -> dict[str, Table]:
+def _worst_rows(store: Store, record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str, Table]:
     accepted, rejected = scored.decisions(Policy.of(record))
-    source = store.input("labels_source", record.provenance.labels_source)
+    source = stored(store, "labels_source", record.provenance.labels_source)
     places, scores = load_rows(source).take(scored.rows["position"]), scored.scores
-    rows = rows_behind(recipe, scored).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])
+    rows = rows_behind(inputs, scored).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])
     best_first = np.argsort(-scored.turned(scores), kind="stable")
 
     def table(order: Any, wanted: Any) -> Table:

@@ -5,7 +5,6 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
@@ -14,7 +13,7 @@ from gatecal.errors import GatecalError, InputError, StaleGateError, StaleGateWa
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score, slice_named
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.staleness import Live, stale_reasons
-from gatecal.stats.names import USES_BETA
+from gatecal.scoring.statistics import uses_beta
 from gatecal.store.layout import store_of
 from gatecal.store.records import GateRecords, read_record
 
@@ -151,21 +150,17 @@ class Gate:
             opinions[needed] = second(needed) if len(needed) else []
         else:
             opinions = flat(second, float)
-        names = None
-        if policy.slices and slices is not None:
-            name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, record.slices))
-            names = np.array(list(map(name_of, flat(slices, object))), dtype=object)
         flags = (flat(flag, bool, False) for flag in (truncated, unreadable))
-        accepted, rejected = policy.decide(scores, opinions, names, *flags)
-        return np.array([ESCALATE, ACCEPT, REJECT])[accepted + 2 * rejected].reshape(shape)
+        return policy.actions(scores, opinions, flat(slices, object), *flags).reshape(shape)
 
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
-        from gatecal.stats.similarity import pair_scores
+        from gatecal.scoring.kinds import PAIRS
+        from gatecal.scoring.scorer import Scorer, ScorerInput
 
         if (metric := self._current().record.metric) is None:
             raise InputError("This record names no metric, so its scores must come from your own engine.")
-        return pair_scores(a, b, metric)[()]
+        return Scorer(PAIRS, metric).score(ScorerInput([a, b]))[()]
 
     def score_neighbours(
         self,
@@ -258,7 +253,7 @@ def _scoring(record: Record) -> Json:
     """All that a service must compute alike for two records' cuts to be on one scale."""
     return {
         **{name: getattr(record, name) for name in ("kind", "space_version", "metric", "statistic", "lower_is_better")},
-        "beta": record.attention and record.attention.beta if record.statistic in USES_BETA else None,
+        "beta": record.attention and record.attention.beta if uses_beta(record.statistic) else None,
         "k": record.settings.k if record.statistic not in (None, "top1") else None,
         "second stage": record.second_stage and record.second_stage.model_version,
     }

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import faiss
@@ -10,83 +12,115 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.errors import InputError
-from gatecal.search.exact import ExactSearch, faiss_metric, prepared
+from gatecal.record.settings import Settings
+from gatecal.search import fractions
+from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, prepared
+from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
-from gatecal.search.vectors import Vectors
 
+_INDEX_FILE = "index.faiss"
 _TRAINING_ITEMS = 100_000
 _ADDED_AT_ONCE = 32_768
 _RECALL_QUERIES, _RECALL_DEPTH = 500, 10
 
 
-def create(factory: str, search: str | None, dimensions: int, metric: str) -> Any:
-    with _explained(factory):
-        index = faiss.index_factory(dimensions, factory, faiss_metric(metric))
-        if index.metric_type != faiss_metric(metric):
-            raise RuntimeError(f"it does not offer the {metric} metric")
-        return tune(index, search)
+@dataclass(frozen=True)
+class FaissSearcher(Searcher):
+    index: Any
+    exact: ExactSearcher
+    search: str | None
+    items: Ints  # the pool position of each of the index's entries
+
+    @classmethod
+    def check(cls, settings: Settings, dimensions: int) -> None:
+        with _explained(settings.index):
+            _tuned(_empty(settings, dimensions), settings.search)
+
+    @classmethod
+    def build(cls, exact: ExactSearcher, settings: Settings, folder: Path) -> float:
+        """FAISS seeds its own training, and the pool's order follows from its content, so a build repeats."""
+        pool = exact.pool
+        with _explained(settings.index), AS_MATRICES:
+            index = _empty(settings, pool.dimensions)
+            if not index.is_trained:
+                sample = np.sort(seeded(0, "training").permutation(len(pool))[:_TRAINING_ITEMS])
+                index.train(prepared(pool[sample], exact.metric))
+            _fill(index, exact, np.arange(len(pool)))
+        with (folder / _INDEX_FILE).open("wb") as sink:
+            faiss.write_index(index, faiss.PyCallbackIOWriter(sink.write))
+        return cls(_tuned(index, settings.search), exact, settings.search, np.arange(len(pool)))._recall()
+
+    @classmethod
+    def open(cls, exact: ExactSearcher, settings: Settings, folder: Path) -> Searcher:
+        index = _tuned(faiss.read_index(str(folder / _INDEX_FILE)), settings.search)
+        return cls(index, exact, settings.search, np.arange(len(exact.pool)))
+
+    def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
+        check_dimensions(queries.shape[1], self.index.d)
+        best, hidden, metric = Neighbours.none(len(queries), k), np.zeros(len(queries), dtype=int), self.exact.metric
+        if excluded:
+            groups = excluded.query_groups
+            sizes = np.bincount(excluded.item_groups[excluded.item_groups >= 0], minlength=groups.max() + 2)
+            hidden = np.where(groups >= 0, sizes[groups], 0)
+        for extra in np.unique(hidden):
+            rows = np.flatnonzero(hidden == extra)
+            with AS_MATRICES:
+                values, found = self.index.search(prepared(queries[rows], metric), k + int(extra))
+            ids = self.items[found]
+            gone = (found == MISSING) | (excluded.hides(rows, ids) if excluded else False)
+            values = np.where(gone, -np.inf, -values if metric == "euclidean" else values)
+            best.put(rows, best.take(rows).merge(Neighbours(ids, values)))
+        return best
+
+    def nearest_by_fraction(
+        self, queries: Floats, k: int, excluded: ExcludedItems | None, hashes: Ints, seed: int, memory: Path
+    ) -> dict[int, Neighbours]:
+        parts = fractions.nested(fractions.shell_of(hashes, seed))
+        return {len(items): self._of_only(items).nearest(queries, k, excluded) for items in parts if len(items)}
+
+    def _of_only(self, items: Ints) -> "FaissSearcher":
+        """An index trained like this one that holds only these items."""
+        if len(items) == len(self.items):
+            return self
+        smaller = faiss.deserialize_index(faiss.serialize_index(self.index))
+        smaller.reset()
+        _fill(smaller, self.exact, items)
+        return replace(self, index=_tuned(smaller, self.search), items=items)
+
+    def _recall(self) -> float:
+        """The share of sampled items' exact nearest neighbours, themselves aside, that the index finds."""
+        sample = seeded(0, "recall").permutation(len(self.items))[:_RECALL_QUERIES]
+        truth, found = (
+            searcher.nearest(self.exact.pool[sample], _RECALL_DEPTH, ExcludedItems(sample, self.items)).ids
+            for searcher in (self.exact, self)
+        )
+        hits = (truth[:, :, None] == found[:, None, :]).any(axis=2)[truth != MISSING]
+        return float(hits.mean()) if len(hits) else 1.0
 
 
-def tune(index: Any, search: str | None) -> Any:
+def _empty(settings: Settings, dimensions: int) -> Any:
+    metric = faiss_metric(str(settings.metric))
+    index = faiss.index_factory(dimensions, settings.index, metric)
+    if index.metric_type != metric:
+        raise RuntimeError(f"it does not offer the {settings.metric} metric")
+    return index
+
+
+def _tuned(index: Any, search: str | None) -> Any:
     if search:
         faiss.ParameterSpace().set_index_parameters(index, search)
     return index
 
 
-def build(pool: Vectors, factory: str, metric: str) -> Any:
-    """FAISS seeds its own training, and the pool's order follows from its content, so a build repeats."""
-    index = create(factory, None, pool.dimensions, metric)
-    with _explained(factory):
-        if not index.is_trained:
-            sample = np.sort(seeded(0, "training").permutation(len(pool))[:_TRAINING_ITEMS])
-            index.train(prepared(pool[sample], metric))
-        return _fill(index, pool, np.arange(len(pool)), metric)
-
-
-def part_of(index: Any, pool: Vectors, items: Ints, metric: str) -> Any:
-    """An index trained like this one that holds only these items."""
-    smaller = faiss.deserialize_index(faiss.serialize_index(index))
-    smaller.reset()
-    return _fill(smaller, pool, items, metric)
-
-
-def _fill(index: Any, pool: Vectors, items: Ints, metric: str) -> Any:
+def _fill(index: Any, exact: ExactSearcher, items: Ints) -> None:
     threads = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)  # a graph built by several threads depends on their timing
     try:
-        for start in range(0, len(items), _ADDED_AT_ONCE):
-            index.add(prepared(pool[items[start : start + _ADDED_AT_ONCE]], metric))
+        with AS_MATRICES:
+            for start in range(0, len(items), _ADDED_AT_ONCE):
+                index.add(prepared(exact.pool[items[start : start + _ADDED_AT_ONCE]], exact.metric))
     finally:
         faiss.omp_set_num_threads(threads)
-    return index
-
-
-def nearest(
-    index: Any, items: Ints, queries: Floats, k: int, metric: str, excluded: ExcludedItems | None = None
-) -> Neighbours:
-    """`items` holds the pool position of each of the index's entries."""
-    best, hidden = Neighbours.none(len(queries), k), np.zeros(len(queries), dtype=int)
-    if excluded:
-        sizes = np.bincount(excluded.item_groups[excluded.item_groups >= 0], minlength=excluded.query_groups.max() + 2)
-        hidden = np.where(excluded.query_groups >= 0, sizes[excluded.query_groups], 0)
-    for extra in np.unique(hidden):
-        rows = np.flatnonzero(hidden == extra)
-        values, found = index.search(prepared(queries[rows], metric), k + int(extra))
-        ids = items[found]
-        gone = (found == MISSING) | (excluded.hides(rows, ids) if excluded else False)
-        values = np.where(gone, -np.inf, -values if metric == "euclidean" else values)
-        best.put(rows, best.take(rows).merge(Neighbours(ids, values)))
-    return best
-
-
-def recall(index: Any, pool: Vectors, metric: str) -> float:
-    """The share of sampled items' exact nearest neighbours, themselves aside, that the index finds."""
-    sample, items = seeded(0, "recall").permutation(len(pool))[:_RECALL_QUERIES], np.arange(len(pool))
-    excluded = ExcludedItems(sample, items)
-    truth = ExactSearch(pool, pool[sample], metric, excluded).nearest(_RECALL_DEPTH).ids
-    found = nearest(index, items, pool[sample], _RECALL_DEPTH, metric, excluded).ids
-    hits = (truth[:, :, None] == found[:, None, :]).any(axis=2)[truth != MISSING]
-    return float(hits.mean()) if len(hits) else 1.0
 
 
 @contextmanager

@@ -7,6 +7,7 @@ among the k nearest is scored again in float64, by itself.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import faiss
@@ -14,6 +15,9 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.parallel import cores, thread_map
+from gatecal.record.settings import Settings
+from gatecal.search import fractions
+from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, prepared
 from gatecal.search.neighbours import ExcludedItems, Neighbours
 from gatecal.search.vectors import Vectors
 from gatecal.stats.similarity import closeness
@@ -24,43 +28,54 @@ _ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
 _RESCORED_AT_ONCE = 256  # few enough to stay in the processor's cache
 
-# Below this many numbers in a batch of queries, FAISS compares them one at a time. At its default, 300 queries take
-# three times as long. FAISS offers the setting only for the whole process.
-faiss.cvar.distance_compute_blas_threshold = 4096
-
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
-
-
-def prepared(vectors: Floats, metric: str) -> Floats:
-    """The vectors as FAISS compares them. The argument may be overwritten."""
-    vectors = np.require(vectors, np.float32, ["C", "W"])
-    if metric == "cosine":
-        faiss.normalize_L2(vectors)
-    return vectors
-
-
-def faiss_metric(metric: str) -> Any:
-    return faiss.METRIC_L2 if metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
 
 
 def _search_block(queries: Floats, depth: int, metric: str, block: Floats) -> Neighbours:
     faiss.omp_set_num_threads(1)  # for this thread: a block for each core is much faster than all cores on one block
-    values, ids = faiss.knn(queries, prepared(block, metric), min(depth, len(block)), faiss_metric(metric))
+    with AS_MATRICES:
+        values, ids = faiss.knn(queries, prepared(block, metric), min(depth, len(block)), faiss_metric(metric))
     return Neighbours(ids, -values if metric == "euclidean" else values)
 
 
 @dataclass(frozen=True)
-class ExactSearch:
+class ExactSearcher(Searcher):
+    """A flat index is its vectors, so no second copy is stored."""
+
+    pool: Vectors
+    metric: str
+    mapper: Mapper = thread_map
+
+    @classmethod
+    def open(cls, exact: "ExactSearcher", settings: Settings, folder: Path) -> Searcher:
+        return exact
+
+    def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
+        best = Neighbours.none(len(queries), k)
+        self._search(queries, excluded).improve(best, np.arange(len(self.pool)), np.arange(len(queries)))
+        return best
+
+    def nearest_by_fraction(
+        self, queries: Floats, k: int, excluded: ExcludedItems | None, hashes: Ints, seed: int, memory: Path
+    ) -> dict[int, Neighbours]:
+        shells = fractions.shell_of(hashes, seed)
+        found = fractions.search_fractions(
+            self._search(queries, excluded).improve, len(queries), k, hashes, shells, memory
+        )
+        return {len(items): near for items, near in zip(fractions.nested(shells), found, strict=True) if len(items)}
+
+    def _search(self, queries: Floats, excluded: ExcludedItems | None) -> "_Search":
+        check_dimensions(queries.shape[1], self.pool.dimensions)
+        return _Search(self.pool, queries, self.metric, excluded, self.mapper)
+
+
+@dataclass(frozen=True)
+class _Search:
     pool: Vectors
     queries: Floats
     metric: str
-    excluded: ExcludedItems | None = None
-    mapper: Mapper = thread_map
-
-    def nearest(self, k: int, items: Ints | None = None) -> Neighbours:
-        best = Neighbours.none(len(self.queries), k)
-        self.improve(best, np.arange(len(self.pool)) if items is None else items, np.arange(len(self.queries)))
-        return best
+    excluded: ExcludedItems | None
+    mapper: Mapper
 
     def improve(self, best: Neighbours, items: Ints, queries: Ints) -> None:
         """Merge the nearest of these items into `best`, for these queries."""

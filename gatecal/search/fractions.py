@@ -4,13 +4,13 @@ One pass gives the neighbours at every fraction, which is the load curve. An ite
 so after the pool changes, each shell's last result needs only the new items merged in.
 """
 
+from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from gatecal.base.arrays import Ints, seeded
-from gatecal.search.exact import ExactSearch
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.store import archives
 
@@ -22,9 +22,16 @@ def shell_of(hashes: Ints, seed: int) -> Ints:
     return np.searchsorted(FRACTIONS[:-1], (hashes.astype(np.uint64) * odd) / 2.0**64, side="right")
 
 
-def search_fractions(search: ExactSearch, k: int, hashes: Ints, shells: Ints, memory: Path) -> list[Neighbours]:
+def nested(shells: Ints) -> list[Ints]:
+    """The items of each fraction."""
+    return [np.flatnonzero(shells <= level) for level in range(len(FRACTIONS))]
+
+
+def search_fractions(
+    improve: Callable[[Neighbours, Ints, Ints], None], queries: int, k: int, hashes: Ints, shells: Ints, memory: Path
+) -> list[Neighbours]:
     """The neighbours at each fraction. `memory` holds the last search with these queries, and is replaced."""
-    everyone = np.arange(len(search.queries))
+    everyone = np.arange(queries)
     earlier_hashes, earlier = _recall(memory) or (hashes[:0], [Neighbours.none(len(everyone), k) for _ in FRACTIONS])
     moved_to = np.append(positions_in(hashes, earlier_hashes), MISSING)
     is_new = np.ones(len(hashes), dtype=bool)
@@ -34,8 +41,8 @@ def search_fractions(search: ExactSearch, k: int, hashes: Ints, shells: Ints, me
         best = Neighbours(moved_to[before.ids], before.closeness)
         bereft = ((best.ids == MISSING) & (before.ids != MISSING)).any(axis=1)
         best.put(everyone[bereft], Neighbours.none(int(bereft.sum()), k))
-        search.improve(best, np.flatnonzero(shells == shell), everyone[bereft])
-        search.improve(best, np.flatnonzero((shells == shell) & is_new), everyone[~bereft])
+        improve(best, np.flatnonzero(shells == shell), everyone[bereft])
+        improve(best, np.flatnonzero((shells == shell) & is_new), everyone[~bereft])
         results.append(best)
     _keep(memory, hashes, results)
     return list(accumulate(results, Neighbours.merge))

@@ -34,7 +34,7 @@ class Neighbours(NamedTuple):
 
 
 class ExcludedItems(NamedTuple):
-    """A query does not see the items of its own group. A negative group hides nothing."""
+    """The pool items that each query must not find: those of its own group. A negative group excludes nothing."""
 
     query_groups: Ints
     item_groups: Ints

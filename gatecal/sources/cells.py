@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.errors import Check, InputError
-from gatecal.sources.spec import TableSpec, over_limit
+from gatecal.sources.spec import TableSpec
 
 POSITIVE, NEGATIVE, OTHER, UNKNOWN = 1, 0, -1, -2
 
@@ -27,7 +27,7 @@ def texts(column: pa.Array, rows: Ints, spec: TableSpec) -> pa.Array:
     values = pc.fill_null(pc.cast(column, pa.large_string()), "")
     too_long = _mask(pc.greater(pc.utf8_length(values), spec.limits.text_length))
     if too_long.any():
-        raise over_limit(f"row {rows[too_long][0]}: a text's length passes", "text_length", spec.limits.text_length)
+        raise spec.limits.exceeded("text_length", f"row {rows[too_long][0]}: a text's length passes")
     return pa.array([clean(text) for text in values.to_pylist()], pa.large_string())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gatecal.base.process import Borrowed
 from gatecal.errors import InputError
 from gatecal.sources import header
 from gatecal.sources.spec import TableSpec
@@ -12,7 +13,7 @@ from gatecal.sources.spec import TableSpec
 Lines = Callable[[], Iterator[str]]
 NumberedRows = Iterator[tuple[int, list[str]]]
 
-csv.field_size_limit(2**31 - 1)  # the project's text limit applies instead
+LONG_CELLS = Borrowed(csv.field_size_limit, csv.field_size_limit, 2**31 - 1)  # the project's text limit applies instead
 
 
 class _Start(NamedTuple):

@@ -5,32 +5,27 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gatecal.base.arrays import Ints
+from gatecal.base.roles import VECTOR_ROLES
 from gatecal.errors import InputError
 from gatecal.sources import header
-from gatecal.sources.delimited import read_delimited
-from gatecal.sources.spec import VECTOR_ROLES, TableSpec, format_of, over_limit
+from gatecal.sources.base import RawBatch
+from gatecal.sources.delimited import LONG_CELLS, read_delimited
+from gatecal.sources.files import format_of
+from gatecal.sources.spec import TableSpec
 
 BATCH_ROWS = 8192
 ARROW_REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)  # of data, unlike its other errors
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
-
-
-class RawBatch(NamedTuple):
-    rows: Ints  # as the user's editor numbers them
-    columns: dict[str, pa.Array]
-    is_sheet: bool
-    is_escaped: bool = False  # a sheet in a text format has an apostrophe before each formula
 
 
 def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
@@ -49,7 +44,7 @@ def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
 
 def _check_size(size: int, spec: TableSpec) -> None:
     if size > spec.limits.file_bytes:
-        raise over_limit("the file's bytes, unpacked, pass", "file_bytes", spec.limits.file_bytes)
+        raise spec.limits.exceeded("file_bytes", "the file's bytes, unpacked, pass")
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -67,7 +62,7 @@ def _lines(path: Path, spec: TableSpec, longest: int | None = None) -> Iterator[
         while line := stream.readline(longest):
             if len(line) >= longest:
                 _check_size(size + len(line), spec)
-                raise over_limit("a line is far longer than", "text_length", spec.limits.text_length)
+                raise spec.limits.exceeded("text_length", "a line is far longer than")
             if "\0" in line:  # UTF-16 without a byte-order mark decodes as UTF-8
                 raise InputError(
                     'the file holds NUL bytes, so it is not UTF-8 text. Remove them, or set encoding = "utf-16-le".'
@@ -79,8 +74,14 @@ def _lines(path: Path, spec: TableSpec, longest: int | None = None) -> Iterator[
 
 
 def _text(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
-    layout, rows = read_delimited(lambda: _lines(path, spec), spec, prefer_tab=format_of(path) != ".csv")
-    for batch in _batches(_no_wider_than(layout.width, rows), layout):
+    with LONG_CELLS:
+        layout, rows = read_delimited(lambda: _lines(path, spec), spec, prefer_tab=format_of(path) != ".csv")
+    batches = _batches(_no_wider_than(layout.width, rows), layout)
+    while True:
+        with LONG_CELLS:  # not across the yield, where the caller's code runs
+            batch = next(batches, None)
+        if batch is None:
+            return
         yield batch._replace(is_escaped=layout.is_sheet)
 
 
@@ -164,19 +165,26 @@ def _parquet(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
         _check_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)), spec)
         if file.metadata.num_rows > spec.limits.rows:
-            raise over_limit("the rows pass", "rows", spec.limits.rows)
+            raise spec.limits.exceeded("rows", "the rows pass")
         names = file.schema_arrow.names
-        layout = header.match(names, spec, named=True)
-        if layout is None:
-            raise header.missing_columns([names], spec)
-        # Batches of vectors stay small enough for the allocator to reuse their memory.
-        first, size = 1, BATCH_ROWS // 4 if set(layout.positions) & set(VECTOR_ROLES) else BATCH_ROWS
-        for batch in file.iter_batches(
-            size, use_threads=False, columns=sorted({names[i] for i in layout.positions.values()})
-        ):
-            columns = {role: batch.column(names[i]) for role, i in layout.positions.items()}
-            yield RawBatch(np.arange(first, first + len(batch)), columns, layout.is_sheet)
-            first += len(batch)
+        yield from arrow_batches(
+            names, lambda size, wanted: file.iter_batches(size, None, wanted, use_threads=False), spec
+        )
+
+
+def arrow_batches(
+    names: list[str], read: Callable[[int, list[str]], Iterable[pa.RecordBatch]], spec: TableSpec
+) -> Iterator[RawBatch]:
+    """The rows of a table with these columns. `read` gives batches of a size, with at least the named columns."""
+    layout = header.match(names, spec, named=True)
+    if layout is None:
+        raise header.missing_columns([names], spec)
+    # Batches of vectors stay small enough for the allocator to reuse their memory.
+    first, size = 1, BATCH_ROWS // 4 if set(layout.positions) & set(VECTOR_ROLES) else BATCH_ROWS
+    for batch in read(size, sorted({names[i] for i in layout.positions.values()})):
+        columns = {role: batch.column(names[i]) for role, i in layout.positions.items()}
+        yield RawBatch(np.arange(first, first + len(batch)), columns, layout.is_sheet)
+        first += len(batch)
 
 
 def _batches(rows: Rows, layout: header.Layout) -> Iterator[RawBatch]:

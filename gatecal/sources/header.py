@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import Check, InputError
 from gatecal.sources.cells import is_label, is_number
-from gatecal.sources.spec import CARRIED, SHEET_MARK, TableSpec
+from gatecal.sources.spec import CARRIED, TableSpec
 
 ROWS_ABOVE_HEADER = 20
 
@@ -61,7 +62,7 @@ def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
     if "label" in spec.required:
         return not is_label(texts[positions["label"]], spec)
     if all(plain(texts[positions[role]]) != plain(role) for role in spec.required):
-        _warn_of_header(spec.source.data, ", ".join(repr(text[:30]) for text in texts[:4]))
+        _warn_of_header(spec.name, ", ".join(repr(text[:30]) for text in texts[:4]))
     return True
 
 

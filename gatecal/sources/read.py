@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ import pyarrow.compute as pc
 
 from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import digest
+from gatecal.base.roles import NUMBER_ROLES, SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
 from gatecal.errors import InputError
 from gatecal.sources import cells, formats
+from gatecal.sources.base import RawBatch
 from gatecal.sources.sheets import origins, unescape
-from gatecal.sources.spec import CARRIED, NUMBER_ROLES, SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, TableSpec, over_limit
+from gatecal.sources.spec import CARRIED, TableSpec
 
 
 class Batch(NamedTuple):
@@ -27,11 +30,22 @@ class Batch(NamedTuple):
 class Table:
     """All rows, sorted by `hash`. A vector role holds its vector's hash, and ROLE_slot where it was written."""
 
+    spec: TableSpec
     frame: pd.DataFrame
     files: list[str]
     roles: list[str]
     dimensions: int | None
     blank_items: pd.DataFrame  # `file` and `row` of a pool's items that have no text, and are not in the frame
+
+    @cached_property
+    def used(self) -> pd.DataFrame:
+        """The rows but those with another label."""
+        return self.frame[self.frame["label"] != cells.OTHER] if "label" in self.frame else self.frame
+
+    @cached_property
+    def blank(self) -> pd.DataFrame:
+        """`file` and `row` of every row that is left out for a blank text."""
+        return pd.concat([self.blank_items, self.used.loc[is_blank(self.used, self.spec.texts), ["file", "row"]]])
 
     @property
     def key(self) -> str:
@@ -40,21 +54,21 @@ class Table:
 
 def read_batches(spec: TableSpec) -> Iterator[Batch]:
     total, dimensions = 0, None
-    for number, path in enumerate(spec.files()):
+    for number, part in enumerate(spec.parts()):
         try:
-            for raw in formats.read_file(path, spec):
+            for raw in part.read(spec):
                 total += len(raw.rows)
                 if total > spec.limits.rows:
-                    raise over_limit("the rows pass", "rows", spec.limits.rows)
+                    raise spec.limits.exceeded("rows", "the rows pass")
                 batch = _typed(raw, spec, dimensions)
                 dimensions = next((matrix.shape[1] for matrix in batch.vectors.values()), None)
                 batch.frame["file"] = np.int32(number)
                 yield batch
         except InputError as error:
-            raise InputError(f"{spec.name_of(path)}: {error}", error.checks) from None
+            raise InputError(f"{part.name}: {error}", error.checks) from None
 
 
-def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
+def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
     columns, vectors = dict[str, Any](row=raw.rows), dict[str, Floats]()
     wanted = np.ones(len(raw.rows), dtype=bool)
     for role in sorted(raw.columns, key=lambda role: role != "label"):
@@ -83,7 +97,7 @@ def _typed(raw: formats.RawBatch, spec: TableSpec, dimensions: int | None) -> Ba
 
 def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) -> Table:
     """Read every row. Vectors are handed to `keep` a batch at a time, so that a large table is never held twice."""
-    names = [spec.name_of(path) for path in spec.files()]
+    names = [part.name for part in spec.parts()]
     frames, slots, dimensions = [], 0, None
     for frame, vectors in read_batches(spec):
         for role, matrix in vectors.items():
@@ -97,7 +111,7 @@ def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) 
                 keep(matrix)
         frames.append(frame)
     if not frames:
-        raise InputError(f"{spec.source.data} is empty: it has no rows of data. Add rows, or mend the path.")
+        raise InputError(f"{spec.name} is empty: it has no rows of data. Add rows, or mend the path.")
     frame = pd.concat(frames, ignore_index=True)
     # A labelled row with a blank text stays, to be counted in the record.
     is_blank_item = is_blank(frame, spec.texts) & ("label" not in frame and not spec.secondary)
@@ -105,13 +119,13 @@ def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) 
         (frame[~is_blank_item].copy(), frame[is_blank_item]) if is_blank_item.any() else (frame, frame[:0])
     )
     if frame.empty:
-        raise InputError(f"{spec.source.data}: every text is empty. Fill them in, or name another column.")
+        raise InputError(f"{spec.name}: every text is empty. Fill them in, or name another column.")
     roles = _used_roles(frame, spec)
     frame["hash"] = _row_hashes(frame, roles)
     frame = frame.take(np.argsort(frame["hash"].to_numpy(), kind="stable"))
     if spec.sample:
         frame = _sample(frame, spec, spec.sample)
-    return Table(frame.reset_index(drop=True), names, roles, dimensions, blank_items[["file", "row"]])
+    return Table(spec, frame.reset_index(drop=True), names, roles, dimensions, blank_items[["file", "row"]])
 
 
 def is_blank(frame: pd.DataFrame, texts: list[str]) -> Mask:
@@ -122,7 +136,7 @@ def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
     for role in set(spec.required) - set(VECTOR_ROLES):
         frame = frame[np.isfinite(frame[role]) if role in NUMBER_ROLES else frame[role] != ""]
     if frame.empty:
-        raise InputError(f"{spec.source.data} has no row that can be scored. Add rows, or mend the path.")
+        raise InputError(f"{spec.name} has no row that can be scored. Add rows, or mend the path.")
     return frame.iloc[np.sort(seeded(0, "sample").permutation(len(frame))[:size])]
 
 

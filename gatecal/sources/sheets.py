@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from gatecal.base.roles import SHEET_MARK, TEXT_ROLES
 from gatecal.errors import InputError
-from gatecal.sources.spec import SHEET_MARK, TEXT_ROLES
 
 if TYPE_CHECKING:
     from gatecal.project.outputs import Output

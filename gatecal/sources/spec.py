@@ -1,59 +1,64 @@
-"""Which files make a table, and which roles its columns play."""
+"""Where a table's rows are, how to read them, and which roles their columns play."""
 
-import glob
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import BeforeValidator
+
+from gatecal.base.roles import TEXT_ROLES
+from gatecal.base.sections import Column, Count, Section, one_of
 from gatecal.base.versions import versioned
 from gatecal.errors import InputError
-from gatecal.project.settings import Limits, Source
-from gatecal.store.files import signature
+from gatecal.sources import files, frame
+from gatecal.sources.base import Part, RowSource
 
-TEXT_ROLES = ("text", "text_a", "text_b")
-VECTOR_ROLES = ("vector", "vector_a", "vector_b")
-NUMBER_ROLES = ("score", "second_score")
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
-
-# The column that marks a sheet written by gatecal.
-SHEET_MARK = "review_reason"
+SOURCES: list[type[RowSource]] = [
+    files.Files,
+    frame.Frame,
+]
 CARRIED = "carried:"
 
 
-def roles_for(kind: str, given_vectors: bool, labelled: bool = False) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The required and the optional roles of a gate's rows, or of a pool's ("items")."""
-    texts = {"pair": ("text_a", "text_b"), "scores": ("score",)}.get(kind, ("text",))
-    required: tuple[str, ...] = tuple(role.replace("text", "vector") for role in texts) if given_vectors else texts
-    optional: tuple[str, ...] = texts if given_vectors else ()
-    if kind == "items":
-        return required, (*optional, "id", "answer")
-    if labelled:
-        about = ("slice", "negative_type", "group", SHEET_MARK, *(("answer",) if kind == "pool" else ()))
-        return (*required, "label"), (*optional, *about)
-    return required, (*optional, "slice")
+class TableSettings(Section):
+    """A `data` key with the keys beside it. A string names files."""
+
+    data: Annotated[
+        RowSource,
+        one_of(SOURCES, "source"),
+        BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
+    ]
+    columns: dict[str, Column] = {}
+    header: bool | None = None  # by default there is one, unless the first row is plainly data
+    encoding: str | None = None
 
 
-def over_limit(what: str, name: str, limit: int) -> InputError:
-    return InputError(
-        f"{what} the limit of {limit:,}. If that is intended, raise limits.{name} in [project] (--limits)."
-    )
+class Limits(Section):
+    file_bytes: Count = 20 * 10**9
+    rows: Count = 100_000_000
+    text_length: Count = 1_000_000
 
-
-def format_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    def exceeded(self, name: str, what: str) -> InputError:
+        remedy = f"If that is intended, raise limits.{name} in [project] (--limits)."
+        return InputError(f"{what} the limit of {getattr(self, name):,}. {remedy}")
 
 
 @dataclass(frozen=True)
 class TableSpec:
     base: Path
-    source: Source
+    source: TableSettings
     required: tuple[str, ...]
-    optional: tuple[str, ...]
+    optional: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
     negative: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     secondary: bool = False  # traffic, an audit or rows to decide: not what a record is calibrated on
     sample: int | None = None  # keep at most so many of the rows that can be scored
     carry: bool = False  # also pass on the columns that have no role, each under CARRIED + its name
+
+    @property
+    def name(self) -> str:
+        return self.source.data.name
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -64,43 +69,21 @@ class TableSpec:
         """The texts that a row cannot be scored without."""
         return [role for role in self.required if role in TEXT_ROLES]
 
-    @property
-    def checks(self) -> list[str]:
-        """The names of the rules that apply to this table, in the order in which failures are reported."""
-        applies = {
-            "columns_present": True,
-            "known_labels": "label" in self.required,
-            "no_empty_text": bool(self.texts),
-            "finite_scores": "score" in self.required,
-            "both_classes_present": "label" in self.required and not self.secondary,
-            "unique_ids": "id" in self.optional,
-        }
-        return [name for name in applies if applies[name]]
+    @classmethod
+    def of_files(cls, path: str, *required: str, base: Path = Path(), limits: Limits | None = None) -> "TableSpec":
+        return cls(base, TableSettings.model_validate({"data": path}), required, limits=limits or Limits())
+
+    def parts(self) -> list[Part]:
+        return self.source.data.parts(self.base)
 
     def files(self) -> list[Path]:
-        path = self.base / Path(self.source.data).expanduser()
-        if path.is_file():
-            return [path]
-        if path.is_dir():
-            found = [file for file in path.rglob("*") if format_of(file) in SUFFIXES]
-            found = [file for file in found if not any(part[0] in "._" for part in file.relative_to(path).parts)]
-        else:
-            pattern = str(Path(self.source.data).expanduser())
-            found = [self.base / name for name in glob.glob(pattern, root_dir=self.base, recursive=True)]  # noqa: PTH207
-        found = sorted(file for file in found if file.is_file() and not file.name.startswith("~$"))  # Excel's locks
-        if not found:
-            raise InputError(f"{self.source.data}: there is no such data file (looked for {path}). Mend the path.")
-        return found
-
-    def name_of(self, path: Path) -> str:
-        return str(path.relative_to(self.base) if path.is_relative_to(self.base) else path)
+        return [part.path for part in self.parts() if part.path]
 
     def reading(self) -> list[object]:
-        """All that decides what the files read as."""
-        how = self.source.model_dump(include={"columns", "header", "encoding"})
-        labels, how = [self.positive, self.negative], versioned("snapshot", how)
-        return [how, self.roles, labels, self.limits.model_dump(), self.secondary, self.sample]
+        """All that decides what the source's rows read as."""
+        how = versioned("snapshot", self.source.model_dump(include={"columns", "header", "encoding"}))
+        return [how, self.roles, self.positive, self.negative, self.limits.model_dump(), self.secondary, self.sample]
 
     def signature(self) -> list[object]:
         """Changes whenever reading the table again could give other rows."""
-        return [self.reading(), [signature(path) for path in self.files()]]
+        return [self.reading(), self.source.data.model_dump(), [part.fingerprint for part in self.parts()]]

@@ -10,10 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gatecal.base.parallel import in_order
-from gatecal.encoders.base import Encoded, Encoder
-from gatecal.encoders.hub import model_files
-from gatecal.encoders.loading import files_of, load_encoder
-from gatecal.encoders.model import EmbeddingModel
+from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.errors import InputError, needs_extra
 
 with needs_extra("dask"):
@@ -62,16 +59,12 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(task, pure=False)
 
-    def encode(self, space: EmbeddingModel, chunks: Iterable[list[str]]) -> Iterator[Encoded]:
-        if space.key not in self._shipped:
-            folder = files_of(space)
-            files = {
-                path.relative_to(folder).as_posix(): path.read_bytes()
-                for path in model_files(folder, space.model.backend)
-            }
-            self.client.register_plugin(_ModelFiles(space.key, files))
-            self._shipped.add(space.key)
-        return self.map(partial(_encode, space.key, replace(space, probes=None)), chunks)
+    def encode(self, model: EmbeddingModel, chunks: Iterable[list[str]]) -> Iterator[Encoded]:
+        if model.key not in self._shipped:
+            files = {name: path.read_bytes() for name, path in model.settings.files(model).items()}
+            self.client.register_plugin(_ModelFiles(model.key, files))
+            self._shipped.add(model.key)
+        return self.map(partial(_encode, model.key, replace(model, probes=None)), chunks)
 
 
 class _ModelFiles(distributed.WorkerPlugin):  # type: ignore[misc]
@@ -89,11 +82,11 @@ class _ModelFiles(distributed.WorkerPlugin):  # type: ignore[misc]
             (self.folder / name).write_bytes(content)
 
 
-def _encode(key: str, space: EmbeddingModel, texts: list[str]) -> Encoded:
+def _encode(key: str, model: EmbeddingModel, texts: list[str]) -> Encoded:
     folder = distributed.get_worker().plugins[f"gatecal-{key}"].folder
-    return _encoder(replace(space, folder=folder)).encode(texts)
+    return _encoder(replace(model, folder=folder)).encode(texts)
 
 
 @cache
-def _encoder(space: EmbeddingModel) -> Encoder:
-    return load_encoder(space, threads=1)  # Dask runs a task for each of a worker's threads
+def _encoder(model: EmbeddingModel) -> Encoder:
+    return model.load(threads=1)  # Dask runs a task for each of a worker's threads

@@ -1,35 +1,97 @@
-"""Everything that a gate's scores are made from."""
+"""Everything that a gate's record is made from, and building any stage from that."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, cast
 
-from gatecal.encoders.model import EmbeddingModel
+from gatecal.base.digests import Json, digest
+from gatecal.base.versions import versioned
+from gatecal.encoders.backends import stored_model
+from gatecal.encoders.base import EmbeddingModel
 from gatecal.record.schema import Record
 from gatecal.record.settings import Settings
-from gatecal.store.artifacts import Artifact, Store
+from gatecal.stages.graph import STAGES, stored
+from gatecal.store.artifacts import Artifact
+
+if TYPE_CHECKING:
+    from gatecal.stages.engine import Engine
 
 
 @dataclass(frozen=True)
 class GateInputs:
+    """`given` fetches the engine, the snapshots and the models on demand, so a stage fails only for what it reads."""
+
     settings: Settings
-    labels: Artifact
-    pool: Artifact | None = None
-    space: EmbeddingModel | None = None
-    second: EmbeddingModel | None = None
-    checks_readability: bool = True  # False to repeat a record from before that was checked
+    given: Mapping[str, Callable[[], Any]]
+    checks_readability: bool
 
     @classmethod
-    def of_record(cls, store: Store, record: Record) -> "GateInputs":
-        """The recipe that made a record, from the store alone."""
+    def of_record(cls, engine: "Engine", record: Record) -> "GateInputs":
+        """What made a record, from the store alone."""
         names = [name for name in ("labels", "pool", "model", "second_model") if name in record.inputs]
-        stored = {name: store.input(name, record.inputs[name]) for name in names}
-        spaces = [
-            EmbeddingModel.stored_as(stored[name]) if name in stored else None for name in ("model", "second_model")
+        found: Json = {name: stored(engine.store, name, record.inputs[name]) for name in names}
+        found |= {name: stored_model(found[name].meta) for name in names if name.endswith("model")}
+        inputs = cls(record.settings, {}, False).using(engine=engine, **found)
+        return replace(inputs, checks_readability="readability" in record.inputs)
+
+    def using(self, settings: Settings | None = None, **others: object) -> "GateInputs":
+        """These inputs with some replaced. None takes one away."""
+        given = {**self.given, **{name: _constant(value) for name, value in others.items()}}
+        given = {name: fetch for name, fetch in given.items() if others.get(name, fetch) is not None}
+        reads = model.settings.has_files if isinstance(model := others.get("model"), EmbeddingModel) else None
+        return GateInputs(settings or self.settings, given, self.checks_readability if reads is None else reads)
+
+    def as_served(self, record: Record) -> "GateInputs":
+        """With what calibration chose filled in, so that they give the score that the record's cuts are for."""
+        chosen = {"statistic": record.statistic, "beta": record.attention.beta} if record.attention else Json()
+        return self.using(replace(record.settings, **cast(Json, chosen)))
+
+    def has(self, name: str) -> bool:
+        return name in self.given
+
+    @property
+    def engine(self) -> "Engine":
+        return cast("Engine", self.given["engine"]())
+
+    @property
+    def model(self) -> EmbeddingModel:
+        return cast(EmbeddingModel, self.given["model"]())
+
+    @property
+    def second_model(self) -> EmbeddingModel | None:
+        return self.given["second_model"]() if self.has("second_model") else None
+
+    def inputs_of(self, stage: str) -> dict[str, str]:
+        return {name: other for name, other in STAGES[stage].inputs.items() if STAGES[other].applies(self)}
+
+    def record_stages(self) -> list[str]:
+        """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
+        later = ["pool"] * self.has("pool") + [
+            name for name in ("second_model", "second_scores") if STAGES[name].applies(self)
         ]
-        return cls(record.settings, stored["labels"], stored.get("pool"), spaces[0], spaces[1])
+        return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))
+
+    def artifact(self, name: str) -> Artifact:
+        """The stage's result, built with all that it needs unless it is stored."""
+        stage, engine = STAGES[name], self.engine
+        if not stage.build:
+            given = self.given[name]()
+            return engine.store_model(given) if isinstance(given, EmbeddingModel) else cast(Artifact, given)
+        keys = {label: self.artifact(other).key for label, other in self.inputs_of(name).items()}
+        params = versioned(stage.version or name, self.settings.only(stage.settings) | stage.extra(self))
+
+        def build(folder: Path) -> Json:
+            # A setting that is not in the key must not reach the result.
+            visible = Settings.of(self.settings.only({"kind", *self._settings_behind(name)}))
+            return cast(Json, resolve_name(stage.build)(replace(self, settings=visible), folder))
+
+        return engine.put(stage.folder, digest(stage.folder, keys, params), build, {"inputs": keys, "params": params})
+
+    def _settings_behind(self, name: str) -> set[str]:
+        return set(STAGES[name].settings).union(*map(self._settings_behind, self.inputs_of(name).values()))
 
 
-def served_settings(record: Record) -> Settings:
-    """A record's settings with what calibration chose filled in: they give the score that its cuts are for."""
-    if record.attention is None or record.statistic is None:
-        return record.settings
-    return replace(record.settings, statistic=record.statistic, beta=record.attention.beta)
+def _constant(value: object) -> Callable[[], object]:
+    return lambda: value

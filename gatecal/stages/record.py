@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from gatecal.base.digests import Json, code_hash
+from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.checks import row_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
@@ -13,37 +14,36 @@ from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Probes, Provenance, Record
 from gatecal.sources.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
-from gatecal.sources.spec import TEXT_ROLES
 from gatecal.stages.embeddings import is_blank_row
-from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.scores import EXCLUDED_FILE, build_scores, load_scored_rows, score_inputs
-from gatecal.stages.second_stage import build_second_scores
+from gatecal.stages.scores import EXCLUDED_FILE, load_scored_rows
 from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
 from gatecal.store.artifacts import Artifact
 
 
-def check_rows(recipe: GateInputs, scores: Artifact, source: Artifact) -> list[Check]:
+def check_rows(gate: GateInputs, source: Artifact) -> list[Check]:
     """The checks on left-out rows. A blocking failure raises, so that no later stage can go on without them."""
+    scores = gate.artifact("scores")
     excluded = scores.meta["excluded"]
-    rows = excluded_rows(recipe, scores, source) if excluded["conflicting"] or excluded["in_pool"] else {}
+    rows = excluded_rows(gate, source) if excluded["conflicting"] or excluded["in_pool"] else {}
     places = {reason: name_places(rows[reason], excluded[reason]) for reason in rows}
-    checks = row_checks(recipe.settings.kind, excluded, scores.meta["rows"], places)
+    checks = row_checks(gate.settings, excluded, scores.meta["rows"], places)
     for check in checks:
         if check.blocking:
             raise FindingError(check.message, checks)
     return checks
 
 
-def excluded_rows(recipe: GateInputs, scores: Artifact, source: Artifact) -> Json:
+def excluded_rows(gate: GateInputs, source: Artifact) -> Json:
+    scores, labels = gate.artifact("scores"), gate.artifact("labels")
     if not any(scores.meta["excluded"].values()):
         return {}
     places, left_out = load_rows(source), pd.read_parquet(scores.folder / EXCLUDED_FILE)
     found = {name: places.take(left_out["position"][left_out["reason"] == code]) for code, name in REASON_NAMES.items()}
-    labelled = load_rows(recipe.labels, "label", *TEXT_ROLES)
+    labelled = load_rows(labels, "label", *TEXT_ROLES)
     other = (labelled["label"] == OTHER).to_numpy()
-    found |= {"other_label": places[other], "blank": places[~other & is_blank_row(recipe.labels, labelled)]}
+    found |= {"other_label": places[other], "blank": places[~other & is_blank_row(labels, labelled)]}
     return _by_file(found, source)
 
 
@@ -52,52 +52,44 @@ def _by_file(found: Json, source: Artifact) -> Json:
     return {reason: rows_by_file(rows, names) for reason, rows in found.items() if len(rows)}
 
 
-def record_inputs(engine: Engine, recipe: GateInputs, source: Artifact) -> dict[str, Artifact]:
+def record_inputs(gate: GateInputs, source: Artifact) -> dict[str, Artifact]:
     """Every artifact that the record comes from, built where it is missing."""
-    inputs = {**score_inputs(engine, recipe), "scores": build_scores(engine, recipe)}
-    check_rows(recipe, inputs["scores"], source)
-    if recipe.pool:
-        inputs["pool"] = recipe.pool
-    if recipe.second:
-        inputs["second_model"] = engine.model(recipe.second)
-    if recipe.settings.second_stage:
-        inputs["second_scores"] = build_second_scores(engine, recipe, inputs["scores"])
-    return inputs
+    check_rows(gate, source)
+    return {name: gate.artifact(name) for name in gate.record_stages()}
 
 
-def make_record(
-    gate: str, recipe: GateInputs, inputs: dict[str, Artifact], source: Artifact, provenance: Provenance
-) -> Record:
-    settings, corpus = recipe.settings, recipe.pool or recipe.labels
+def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Provenance) -> Record:
+    settings, inputs = gate.settings, record_inputs(gate, source)
+    corpus, model, second = inputs.get("pool", inputs["labels"]), inputs.get("model"), gate.second_model
     scored = load_scored_rows(settings, inputs["scores"], inputs.get("second_scores"))
     figures = calibrate(scored, settings)
     figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
     figures.negative_set.descriptor = settings.negatives
-    if figures.second_stage and recipe.second:
-        figures.second_stage.model, figures.second_stage.model_version = recipe.second.name, recipe.second.version
+    if figures.second_stage and second:
+        figures.second_stage.model, figures.second_stage.model_version = second.name, second.version
     flags = held_back(replace(scored, statistic=figures.statistic), Guards.of(settings))
     flagged = {
         name: load_rows(source).take(scored.rows["position"][rows]) for name, rows in flags.items() if rows.any()
     }
-    probes = inputs["model"].meta["probes"] if recipe.space else None
+    probes = model.meta["probes"] if model else None
     return Record(
         **vars(figures),
         **settings.only({"kind", "query_type", "metric", "escalation", "seed"}),
         schema_version=SCHEMA_VERSION,
         id="",
-        gate=gate,
+        gate=name,
         created_at=files.now(),
-        space_version=recipe.space.version if recipe.space else settings.declared_space,
+        space_version=model.meta["version"] if model else settings.declared_space,
         corpus_snapshot=CorpusSnapshot(
             id=settings.snapshot or corpus.key[:12], date=corpus.manifest["created_at"][:10]
         ),
-        pool_size=recipe.pool.meta["rows"] if recipe.pool else settings.declared_pool_size,
+        pool_size=corpus.meta["rows"] if "pool" in inputs else settings.declared_pool_size,
         settings=settings,
         code_hash=code_hash(),
         inputs={name: artifact.key for name, artifact in inputs.items()},
         provenance=replace(
             provenance,
-            excluded_rows=excluded_rows(recipe, inputs["scores"], source),
+            excluded_rows=excluded_rows(gate, source),
             flagged_rows=_by_file(flagged, source),
         ),
         probes=probes and Probes(**probes),

@@ -8,9 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gatecal.base.digests import Json, digest, file_digest
+from gatecal.base.digests import Json, digest
+from gatecal.base.roles import VECTOR_ROLES
 from gatecal.errors import InputError
-from gatecal.sources.spec import VECTOR_ROLES, TableSpec
+from gatecal.sources.rules import blank_rows, validate
+from gatecal.sources.spec import TableSpec
+from gatecal.stages.graph import stored
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
@@ -66,9 +69,9 @@ class LiveTable:
         def count() -> Json:
             from gatecal.search.fractions import rows_lost
 
-            stored = self.store.find("snapshots", self.summary["key"])
-            now = load_rows(stored, "hash") if stored else self._read().frame
-            before = load_rows(self.store.input("snapshot", earlier), "hash")
+            found = self.store.find("snapshots", self.summary["key"])
+            now = load_rows(found, "hash") if found else self._read().frame
+            before = load_rows(stored(self.store, "pool", earlier), "hash")
             return {"rows": rows_lost(now["hash"].to_numpy(), before["hash"].to_numpy())}
 
         key = self.summary["key"]
@@ -78,13 +81,12 @@ class LiveTable:
         """Read and check the table, storing nothing. Returns the dimension of its vectors, if it has any."""
         if self._stored:
             return self._stored.rows.meta.get("dimensions")
-        from gatecal.sources.rules import validate
-
         table = self._read(keep_vectors=True)
         if not self._validated:
             # Hashing the files frees the interpreter, so it passes unnoticed behind the validation.
-            self._checksums = self._cleanup.enter_context(ThreadPoolExecutor(1)).map(file_digest, self.spec.files())
-            validate(table, self.spec, with_suite and not self.store.find("snapshots", table.key))
+            background = self._cleanup.enter_context(ThreadPoolExecutor(1))
+            self._described = background.map(lambda part: {"path": part.name, **part.describe()}, self.spec.parts())
+            validate(table, with_suite and not self.store.find("snapshots", table.key))
             self._validated = True
         return table.dimensions
 
@@ -93,24 +95,18 @@ class LiveTable:
             return self._stored
         self.validate()
         table = self._read()
-        files = [
-            {"path": name, "bytes": path.stat().st_size, "sha256": checksum}
-            for name, path, checksum in zip(table.files, self.spec.files(), self._checksums, strict=True)
-        ]
+        files = list(self._described)
         self._check_unchanged()
 
         def save_source(folder: Path) -> Json:
-            from gatecal.sources.rules import blank_rows
-
             save_rows(table.frame[["file", "row"]], folder)
-            return {"files": files, "blank": blank_rows(table, self.spec)[0]}
+            return {"files": files, "blank": blank_rows(table)}
 
         rows = self.store.put(
             "snapshots", table.key, self._save, checksums=self._vectors.checksums if self._vectors else None
         )
-        source = self.store.derive(
-            "sources", {"snapshot": rows}, {"read": digest(files, self.spec.reading())}, save_source
-        )
+        origin = {"inputs": {"snapshot": rows.key}, "params": {"read": digest(files, self.spec.reading())}}
+        source = self.store.put("sources", digest("sources", *origin.values()), save_source, origin)
         self.store.remember(["snapshot", self._signature], {"rows": rows.key, "source": source.key})
         self._stored, self._table = Snapshot(rows, source), None
         return self._stored
@@ -158,7 +154,9 @@ class LiveTable:
         """Unattended runs wait until nobody has written to the files for a while."""
         deadline = time.monotonic() + _PATIENCE
         signature = self.spec.signature()
-        while quiet_for and time.time() - max(path.stat().st_ctime for path in self.spec.files()) < quiet_for:
+        while (
+            quiet_for and time.time() - max((path.stat().st_ctime for path in self.spec.files()), default=0) < quiet_for
+        ):
             time.sleep(quiet_for)
             signature, before = self.spec.signature(), signature
             if signature == before:
@@ -172,4 +170,4 @@ class LiveTable:
             raise self._still_written()
 
     def _still_written(self) -> InputError:
-        return InputError(f"{self.spec.source.data} is still being written. Run again once it is complete.")
+        return InputError(f"{self.spec.name} is still being written. Run again once it is complete.")

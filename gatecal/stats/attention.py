@@ -28,38 +28,26 @@ def weights(similarities: Floats, beta: float) -> Floats:
     return np.asarray(raised / raised.sum(axis=1, keepdims=True))
 
 
-def statistic(name: str, near: Neighbourhood, beta: float) -> Floats:
-    """One value for each query; NaN for a query that has no neighbour."""
-    top = np.where(np.isfinite(near.similarities[:, 0]), near.similarities[:, 0], np.nan)
-    if name == "top1":
-        return top
-    compute = {
-        "first_contact": _first_contact,
-        "entropy": _entropy,
-        "ratio": _ratio,
-        "support": _support,
-        "settled": _settled,
-    }[name]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.where(np.isnan(top), np.nan, compute(near, beta))
+def top1(near: Neighbourhood, _beta: float) -> Floats:
+    return near.similarities[:, 0]
 
 
 def _blend(w: Floats, vectors: Floats) -> Floats:
     return np.asarray((w[:, :, None] * vectors).sum(axis=1))
 
 
-def _first_contact(near: Neighbourhood, beta: float) -> Floats:
+def first_contact(near: Neighbourhood, beta: float) -> Floats:
     assert near.queries is not None and near.vectors is not None
     return closeness(near.queries, _blend(weights(near.similarities, beta), unit(near.vectors)), "cosine")
 
 
-def _entropy(near: Neighbourhood, beta: float) -> Floats:
+def entropy(near: Neighbourhood, beta: float) -> Floats:
     w, found = weights(near.similarities, beta), np.isfinite(near.similarities).sum(axis=1)
-    entropy = -np.where(w > 0, w * np.log(w), 0.0).sum(axis=1)
-    return np.where(found > 1, 1 - entropy / np.log(found), 0.0)
+    spread = -np.where(w > 0, w * np.log(w), 0.0).sum(axis=1)
+    return np.where(found > 1, 1 - spread / np.log(found), 0.0)
 
 
-def _ratio(near: Neighbourhood, _beta: float) -> Floats:
+def ratio(near: Neighbourhood, _beta: float) -> Floats:
     s = near.similarities
     found = np.isfinite(s)
     other = found & (np.arange(s.shape[1]) > 0 if near.answers is None else near.answers != near.answers[:, :1])
@@ -68,13 +56,13 @@ def _ratio(near: Neighbourhood, _beta: float) -> Floats:
     return np.where(room > _TINY, 1 - (1 - s[:, 0]) / room, 0.0)
 
 
-def _support(near: Neighbourhood, beta: float) -> Floats:
+def support(near: Neighbourhood, beta: float) -> Floats:
     assert near.answers is not None
     w = weights(near.similarities, beta)
     return np.asarray(near.similarities[:, 0] * (w * (near.answers == near.answers[:, :1])).sum(axis=1))
 
 
-def _settled(near: Neighbourhood, beta: float) -> Floats:
+def settled(near: Neighbourhood, beta: float) -> Floats:
     assert near.queries is not None and near.vectors is not None
     vectors, found = unit(near.vectors), np.isfinite(near.similarities)
     state = previous = unit(near.queries)

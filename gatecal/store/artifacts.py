@@ -3,14 +3,13 @@
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json, digest, file_digest, render, seal, unseal
-from gatecal.errors import DamagedError
 from gatecal.store import files
 from gatecal.store.layout import FORMAT, check_format, check_name
 from gatecal.store.records import GateRecords
@@ -19,18 +18,6 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 MANIFEST = "manifest.json"
-
-# The kind of artifact behind each name in a record's or a manifest's `inputs`.
-KIND_OF_INPUT = {
-    **dict.fromkeys(("labels", "pool", "snapshot", "traffic"), "snapshots"),
-    **dict.fromkeys(("labels_source", "pool_source"), "sources"),
-    **dict.fromkeys(("model", "second_model"), "models"),
-    **dict.fromkeys(("label_embeddings", "pool_embeddings"), "embeddings"),
-    **dict.fromkeys(("scores", "second_scores"), "scores"),
-    "readability": "readability",
-    "index": "indexes",
-    "temperature": "temperatures",
-}
 
 _HASHED_EVERY_TIME = 4 * 2**20
 
@@ -91,20 +78,6 @@ class Store:
         except FileNotFoundError:
             pass
         return None
-
-    def input(self, name: str, key: str) -> Artifact:
-        """An artifact that a record names, and that cannot be done without."""
-        if artifact := self.find(KIND_OF_INPUT[name], key):
-            return artifact
-        raise DamagedError(
-            f"{self.folder(KIND_OF_INPUT[name], key)} is missing or damaged. "
-            "`gatecal verify` names the file, and `gatecal run` rebuilds what today's inputs give."
-        )
-
-    def derive(self, kind: str, inputs: Mapping[str, Artifact], params: Json, make: Callable[[Path], Json]) -> Artifact:
-        """The artifact for these inputs. Unless it is stored, `make` fills a folder and returns its metadata."""
-        keys = {name: artifact.key for name, artifact in inputs.items()}
-        return self.put(kind, digest(kind, keys, params), make, {"inputs": keys, "params": params})
 
     def put(
         self,

@@ -1,0 +1,76 @@
+"""The asset for a stage. Gates share those of their models and pools, in as many variants as their settings need."""
+
+from collections.abc import Collection
+
+from dagster import AssetKey, AssetsDefinition
+from gatecal.assets.factory import Built, asset
+from gatecal.assets.session import Session
+
+from gatecal.base.digests import Json, digest
+from gatecal.calibration.checks import row_checks_for
+from gatecal.errors import Check
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.sources.rules import rules_for
+from gatecal.stages.graph import STAGES
+from gatecal.store.artifacts import Artifact
+
+_ICONS = {"models": "huggingface", "embeddings": "numpy", "indexes": "faiss", "temperatures": "numpy"}
+
+
+def stage_asset(
+    project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], deps: Collection[AssetKey]
+) -> AssetsDefinition:
+    """`users` holds each gate with a stage that this asset stands for."""
+    gate, name = next(user for user in users if STAGES[user[1]].description)
+
+    def build(session: Session) -> Built:
+        workspace, before = session.workspace, session.workspace.embedded
+        built = {user: workspace.inputs(user[0]).artifact(user[1]) for user in users}
+        variants = {artifact.key: artifact for (_, stage), artifact in built.items() if stage == name}
+        metadata: Json = (
+            _metadata(built[gate, name]) if len(variants) == 1 else {key: a.meta for key, a in variants.items()}
+        )
+        if STAGES[name].folder == "embeddings":
+            metadata["embedded_now"] = workspace.embedded - before
+        version = next(iter(variants)) if len(variants) == 1 else digest(list(variants))
+        return Built(version, metadata, _results(workspace, gate, name, list(variants.values())))
+
+    gates, icon = list(dict(users)), _ICONS.get(STAGES[name].folder, "parquet")
+    return asset(
+        key, STAGES[name].description, build, gates=gates, deps=deps, checks=_checks(project, gate, name), kind=icon
+    )
+
+
+def _metadata(artifact: Artifact) -> Json:
+    shown = {name: value for name, value in artifact.meta.items() if name != "probes"}
+    return {**shown, **({"dagster/row_count": shown["rows"]} if "rows" in shown else {}), "path": str(artifact.folder)}
+
+
+def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
+    """The statement of each of a stage's checks."""
+    if STAGES[stage].folder == "snapshots":
+        spec = (
+            project.labels_table(gate) if stage == "labels" else project.pool_table(str(project.gates[gate].pool_name))
+        )
+        return {rule.name: rule.statement for rule in rules_for(spec)}
+    if stage == "index" and project.settings(gate).index != "Flat":
+        return {"recall": "The index finds at least 90% of the exact nearest neighbours."}
+    return {check.name: check.statement for check in row_checks_for(project.settings(gate)) if stage == "scores"}
+
+
+def _results(workspace: Workspace, gate: str, stage: str, variants: list[Artifact]) -> list[Check]:
+    # A table is stored only once it has passed its rules.
+    results = {name: Check(name, True, "", blocking=True) for name in _checks(workspace.project, gate, stage)}
+    table = workspace.labels(gate) if stage == "labels" else workspace.gate_pool(gate) if stage == "pool" else None
+    if table and (blank := table.snapshot().source.meta["blank"]):
+        results["no_empty_text"] = Check("no_empty_text", False, f"{blank} Such rows are left out.")
+    if "recall" in results:
+        from gatecal.stages.pools import recall_check
+
+        return [recall_check(min(variants, key=lambda index: index.meta["recall"]))]
+    if stage == "scores":
+        from gatecal.stages.record import check_rows
+
+        return check_rows(workspace.inputs(gate), workspace.labels(gate).snapshot().source)
+    return list(results.values())

@@ -1,0 +1,30 @@
+"""Every backend that a project file can name."""
+
+from pathlib import Path
+from typing import Annotated
+
+from gatecal.base.digests import Json
+from gatecal.base.sections import one_of
+from gatecal.encoders import base, endpoint, local
+
+BACKENDS: list[type[base.ModelSettings]] = [
+    local.OnnxSettings,
+    local.TransformerSettings,
+    endpoint.EndpointSettings,
+    base.ModelSettings,
+]
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+AnyModel = Annotated[base.ModelSettings, one_of(BACKENDS, "backend", default="onnx")]
+
+
+def model_settings(values: Json) -> base.ModelSettings:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter[base.ModelSettings](AnyModel).validate_python(values)
+
+
+def stored_model(meta: Json) -> base.EmbeddingModel:
+    """The model that the store describes so."""
+    folder = Path(meta["folder"]) if meta["folder"] else None
+    return base.EmbeddingModel(model_settings(meta["model"]), meta["revision"], folder, meta["output"], meta["probes"])

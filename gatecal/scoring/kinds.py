@@ -1,0 +1,63 @@
+"""The kinds of gate: which columns each has, and how its rows become scores."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from gatecal.base.roles import SHEET_MARK, required_and_optional
+
+if TYPE_CHECKING:  # a project file is read without loading NumPy
+    from gatecal.base.arrays import Floats
+    from gatecal.scoring.scorer import Scorer, ScorerInput
+
+
+class GateKind:
+    texts: ClassVar[tuple[str, ...]] = ()  # the roles of a row's texts; they also tell whether two rows are one
+    searches_pool: ClassVar[bool] = False
+
+    @property
+    def has_pairs(self) -> bool:
+        return len(self.texts) == 2
+
+    def roles(self, given_vectors: bool, labelled: bool = False) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The required and the optional columns of its rows."""
+        required, optional = required_and_optional(self.texts, given_vectors) if self.texts else (("score",), ())
+        about = ("negative_type", "group", SHEET_MARK, *["answer"] * self.searches_pool)
+        return ((*required, "label"), (*optional, "slice", *about)) if labelled else (required, (*optional, "slice"))
+
+    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+        raise NotImplementedError
+
+
+class Scores(GateKind):
+    """The scores come from another engine."""
+
+    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+        assert rows.given is not None
+        return rows.given
+
+
+class Pairs(GateKind):
+    """Do these two texts say the same thing?"""
+
+    texts = ("text_a", "text_b")
+
+    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+        from gatecal.stats.similarity import pair_scores
+
+        return pair_scores(rows.sides[0], rows.sides[1], scorer.metric)
+
+
+class Queries(GateKind):
+    """Should the pool answer this query?"""
+
+    texts = ("text",)
+    searches_pool = True
+
+    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+        from gatecal.stats.similarity import in_metric_units
+
+        assert rows.near
+        return in_metric_units(scorer.statistic.compute(rows.near, scorer.beta), scorer.metric)
+
+
+PAIRS = Pairs()
+KINDS: dict[str, GateKind] = {"pair": PAIRS, "pool": Queries(), "scores": Scores()}

@@ -1,0 +1,44 @@
+"""The pool statistics: each turns a query's nearest items into one number. A new one is a function and a line here."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:  # the runtime knows the statistics without loading NumPy
+    from gatecal.base.arrays import Floats
+    from gatecal.stats.attention import Neighbourhood
+
+
+class Statistic(NamedTuple):
+    function: str  # "module:name" of a function from a `Neighbourhood` and β to a value for each query
+    uses_beta: bool = False
+    uses_vectors: bool = False
+    uses_answers: bool = False  # where the pool has them
+    needs_answers: bool = False
+    reads: str = "all"  # of the k neighbours; or "first", or "to the rival": up to the first with another answer
+    automatic: bool = False  # whether "auto" may pick it; changing this takes a new version of the scores stage
+
+    def compute(self, near: "Neighbourhood", beta: float) -> "Floats":
+        """NaN for a query that has no neighbour."""
+        import numpy as np
+
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where(np.isfinite(near.similarities[:, 0]), resolve_name(self.function)(near, beta), np.nan)
+
+
+_IN = "gatecal.stats.attention:"
+STATISTICS = {
+    "top1": Statistic(_IN + "top1", reads="first", automatic=True),
+    "first_contact": Statistic(_IN + "first_contact", uses_beta=True, uses_vectors=True, automatic=True),
+    "entropy": Statistic(_IN + "entropy", uses_beta=True, automatic=True),
+    "ratio": Statistic(_IN + "ratio", uses_answers=True, reads="to the rival", automatic=True),
+    "support": Statistic(_IN + "support", uses_beta=True, uses_answers=True, needs_answers=True, automatic=True),
+    "settled": Statistic(_IN + "settled", uses_beta=True, uses_vectors=True),
+}
+
+
+def uses_beta(name: str | None) -> bool:
+    return name in STATISTICS and STATISTICS[name].uses_beta
+
+
+def available(has_answers: bool) -> list[str]:
+    return [name for name, statistic in STATISTICS.items() if has_answers or not statistic.needs_answers]

@@ -1,0 +1,43 @@
+"""What calibration and serving both do with rows of texts. Rows are a DataFrame, or a dict of arrays."""
+
+import json
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Mask
+from gatecal.base.roles import TEXT_ROLES
+from gatecal.encoders.base import CHUNK_TEXTS, Encoder
+from gatecal.errors import InputError
+
+
+def unreadable_rows(encoder: Encoder, rows: Any) -> Mask:
+    """Which rows hold a text that the model cannot read."""
+    sides = [rows[role].tolist() for role in TEXT_ROLES if role in rows]
+    distinct, lost = list({text: None for side in sides for text in side}), set[str]()
+    for start in range(0, len(distinct), CHUNK_TEXTS):
+        chunk = distinct[start : start + CHUNK_TEXTS]
+        lost.update(compress(chunk, encoder.unreadable(chunk)))
+    return np.array([not lost.isdisjoint(texts) for texts in zip(*sides, strict=True)], dtype=bool)
+
+
+def second_opinions(cross_encoder: Encoder | None, rows: Any, sent: Mask) -> tuple[Floats, Mask]:
+    """The second score of each row that is sent, and whether the cross-encoder truncated it.
+
+    The score is NaN for the other rows, and where the cross-encoder cannot read a text.
+    """
+    scores, truncated = np.full(len(sent), np.nan), np.zeros(len(sent), dtype=bool)
+    if cross_encoder is None:
+        scores[sent] = rows["second_score"][sent] if "second_score" in rows else np.nan
+    elif sent.any():
+        roles = ["text_a", "text_b"] if "text_a" in rows else ["text", "nearest"]
+        if not set(roles) <= set(rows):
+            raise InputError(
+                "A cross-encoder needs texts beside the vectors. Add them, or use a second-stage `column`."
+            )
+        pairs = {"text_a": rows[roles[0]][sent], "text_b": rows[roles[1]][sent]}
+        encoded = cross_encoder.encode([json.dumps(pair) for pair in zip(*pairs.values(), strict=True)])
+        scores[sent] = np.where(unreadable_rows(cross_encoder, pairs), np.nan, encoded.vectors[:, 0])
+        truncated[sent] = encoded.truncated
+    return np.where(np.isfinite(scores), scores, np.nan), truncated

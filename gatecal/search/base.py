@@ -1,0 +1,68 @@
+"""The searcher seam. A kind of index is a subclass of `Searcher`, chosen in searchers.py."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import faiss
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints
+from gatecal.base.process import Borrowed
+from gatecal.errors import InputError
+from gatecal.record.settings import Settings
+from gatecal.search.neighbours import ExcludedItems, Neighbours
+
+if TYPE_CHECKING:
+    from gatecal.search.exact import ExactSearcher
+
+# Below this many numbers in a batch of queries, FAISS compares them one at a time. At its default, 300 queries take
+# three times as long.
+AS_MATRICES = Borrowed(
+    lambda: faiss.cvar.distance_compute_blas_threshold,
+    lambda value: setattr(faiss.cvar, "distance_compute_blas_threshold", value),
+    4096,
+)
+
+
+class Searcher:
+    @classmethod
+    def check(cls, settings: Settings, dimensions: int) -> None:
+        """Raise if no such index can be built, before anything is embedded for it."""
+
+    @classmethod
+    def build(cls, exact: "ExactSearcher", settings: Settings, folder: Path) -> float | None:
+        """Write the index's files. Returns the share of the exact nearest neighbours that it finds, if not all."""
+        return None
+
+    @classmethod
+    def open(cls, exact: "ExactSearcher", settings: Settings, folder: Path) -> "Searcher":
+        raise NotImplementedError
+
+    def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
+        """The k nearest pool items of each query, nearest first."""
+        raise NotImplementedError
+
+    def nearest_by_fraction(
+        self, queries: Floats, k: int, excluded: ExcludedItems | None, hashes: Ints, seed: int, memory: Path
+    ) -> dict[int, Neighbours]:
+        """The same within seeded fractions of the pool, by their sizes. `memory` is a folder for the last result."""
+        raise NotImplementedError
+
+
+def check_dimensions(queries: int | None, items: int | None) -> None:
+    if queries != items:
+        raise InputError(
+            f"The queries' vectors have dimension {queries} and the pool's {items}. Use one model for both."
+        )
+
+
+def prepared(vectors: Floats, metric: str) -> Floats:
+    """The vectors as FAISS compares them. The argument may be overwritten."""
+    vectors = np.require(vectors, np.float32, ["C", "W"])
+    if metric == "cosine":
+        faiss.normalize_L2(vectors)
+    return vectors
+
+
+def faiss_metric(metric: str) -> int:
+    return int(faiss.METRIC_L2 if metric == "euclidean" else faiss.METRIC_INNER_PRODUCT)

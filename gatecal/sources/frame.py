@@ -1,0 +1,34 @@
+"""Rows that are in memory already, as an Arrow table."""
+
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, field_validator
+
+from gatecal.sources.base import Part, RawBatch, RowSource
+
+if TYPE_CHECKING:
+    from gatecal.sources.spec import TableSpec
+
+
+class Frame(RowSource):
+    source: str = "frame"
+    table: Any = Field(exclude=True)
+    token: str = Field(default_factory=lambda: uuid.uuid4().hex)  # an Arrow table never changes
+
+    @field_validator("table")
+    @classmethod
+    def _is_arrow(cls, table: Any) -> Any:
+        if not hasattr(table, "to_batches"):
+            raise ValueError("a frame can only be passed from Python.")
+        return table
+
+    def parts(self, base: Path) -> list[Part]:
+        def read(spec: "TableSpec") -> Iterator[RawBatch]:
+            from gatecal.sources.formats import arrow_batches
+
+            return arrow_batches(self.table.column_names, lambda size, _: self.table.to_batches(size), spec)
+
+        return [Part(self.name, self.token, read)]

@@ -1,0 +1,153 @@
+"""Every stage from a gate's rows to its scores. Cache keys, Dagster's assets and lineage all follow from this."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from gatecal.base.digests import Json
+from gatecal.errors import DamagedError
+from gatecal.scoring.kinds import KINDS
+from gatecal.store.artifacts import Artifact, Store
+
+if TYPE_CHECKING:
+    from gatecal.stages.inputs import GateInputs
+
+
+class Stage(NamedTuple):
+    folder: str  # under artifacts/ in the store
+    asset: str  # its Dagster asset, which the first stage that names it describes
+    description: str = ""
+    applies: Callable[["GateInputs"], object] = lambda _: True
+    inputs: Mapping[str, str] = {}  # the stages that it reads, under the names that its manifest gives them
+    settings: tuple[str, ...] = ()  # `build` sees these and its inputs' settings; all others have their defaults
+    extra: Callable[["GateInputs"], Json] = lambda _: {}  # further parameters
+    build: str = ""  # "module:function" that fills a folder and returns metadata; none for what a project gives
+    version: str = ""  # its entry in VERSIONS, where that is not its own name
+
+
+def _searches(gate: "GateInputs") -> bool:
+    return KINDS[gate.settings.kind].searches_pool
+
+
+def _prefix(documents: bool) -> Callable[["GateInputs"], Json]:
+    return lambda gate: {"prefix": gate.model.settings.prefix(documents)}
+
+
+def _named(*stages: str) -> dict[str, str]:
+    return {name: name for name in stages}
+
+
+STAGES = {
+    "labels": Stage(
+        "snapshots", "gates/labels", "A validated copy of the gate's labelled rows, keyed by their content."
+    ),
+    "model": Stage(
+        "models",
+        "models/",
+        "The embedding model at its resolved revision, with all that shapes its vectors.",
+        applies=lambda gate: gate.has("model"),
+    ),
+    "label_embeddings": Stage(
+        "embeddings",
+        "gates/embeddings",
+        "A vector for each labelled text. Texts that the model has seen before come from the cache.",
+        applies=lambda gate: gate.has("model"),
+        inputs={"snapshot": "labels", "model": "model"},
+        extra=_prefix(documents=False),
+        build="gatecal.stages.embeddings:embed_labels",
+        version="embeddings",
+    ),
+    "readability": Stage(
+        "readability",
+        "gates/embeddings",
+        applies=lambda gate: gate.checks_readability,
+        inputs={"snapshot": "labels", "model": "model"},
+        build="gatecal.stages.embeddings:find_unreadable",
+    ),
+    "pool": Stage(
+        "snapshots",
+        "pools/snapshot",
+        "A validated copy of the pool's items, keyed by their content.",
+        applies=_searches,
+    ),
+    "pool_embeddings": Stage(
+        "embeddings",
+        "pools/embeddings",
+        "A vector for each item. A grown pool embeds only its new rows.",
+        applies=_searches,
+        inputs={"snapshot": "pool", "model": "model"},
+        extra=_prefix(documents=True),
+        build="gatecal.stages.embeddings:embed_pool",
+        version="embeddings",
+    ),
+    "index": Stage(
+        "indexes",
+        "pools/index",
+        "The FAISS index as configured, since that is what production searches.",
+        applies=_searches,
+        inputs=_named("pool_embeddings"),
+        settings=("index", "search", "metric"),
+        build="gatecal.stages.pools:build_index",
+    ),
+    "temperature": Stage(
+        "temperatures",
+        "pools/temperature",
+        "The attention temperature at which the pool's items predict each other best. It needs no labels.",
+        applies=lambda gate: _searches(gate) and gate.settings.beta == "auto",
+        inputs=_named("pool_embeddings"),
+        settings=("k",),
+        build="gatecal.stages.temperature:derive_temperature",
+    ),
+    "scores": Stage(
+        "scores",
+        "gates/scores",
+        "A score for each labelled row, and which of the rows may certify.",
+        inputs=_named(
+            "labels", "model", "label_embeddings", "readability", "pool", "pool_embeddings", "index", "temperature"
+        ),
+        settings=(
+            "kind",
+            "metric",
+            "statistic",
+            "k",
+            "beta",
+            "seed",
+            "repeats",
+            "in_pool",
+            "certify_on",
+            "second_stage",
+        ),
+        build="gatecal.stages.scores:score_rows",
+    ),
+    "second_model": Stage("models", "gates/second_stage", applies=lambda gate: gate.has("second_model")),
+    "second_scores": Stage(
+        "scores",
+        "gates/second_stage",
+        "The second stage's score for each row that the first stage escalates.",
+        applies=lambda gate: gate.settings.second_stage,
+        inputs=_named("scores", "second_model"),
+        settings=(
+            "target",
+            "empirical",
+            "headroom",
+            "growth_factor",
+            "lower_is_better",
+            "prevalence",
+            "allow_truncated",
+        ),
+        build="gatecal.stages.second_stage:score_band",
+    ),
+}
+
+# What else a record names: where the snapshots' rows stood, and the traffic at calibration.
+_OTHER_FOLDERS = {"labels_source": "sources", "pool_source": "sources", "traffic": "snapshots"}
+FOLDERS = {name: stage.folder for name, stage in STAGES.items()} | _OTHER_FOLDERS
+
+
+def stored(store: Store, name: str, key: str) -> Artifact:
+    """An artifact that a record names, and that cannot be done without."""
+    if artifact := store.find(FOLDERS[name], key):
+        return artifact
+    raise DamagedError(
+        f"{store.folder(FOLDERS[name], key)} is missing or damaged. "
+        "`gatecal verify` names the file, and `gatecal run` rebuilds what today's inputs give."
+    )

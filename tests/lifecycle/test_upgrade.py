@@ -1,0 +1,79 @@
+"""Stores that the first release wrote. They are released formats: never make them again."""
+
+import json
+import shutil
+
+import jsonschema
+import pytest
+
+from gatecal import Gate
+from gatecal.base.digests import render, seal
+from gatecal.record.schema import json_schema, record_id
+from tests.helpers import ROOT, Folder
+
+pytestmark = pytest.mark.slow
+
+
+def opened(name, tmp_path):
+    return Folder(shutil.copytree(ROOT / "tests" / name, tmp_path / "project"))
+
+
+def test_a_version_1_store_opens_whole(tmp_path):
+    project = opened("store_v1", tmp_path)
+    expected = json.loads((project.path / "expected.json").read_text())
+    assert project.cli("verify", "--json").json["problems"] == []
+    for gate, known in expected.items():
+        assert [entry["record"] for entry in project.history(gate)] == known["history"]
+        assert project.status(gate)["state"] == "fresh"
+        served = Gate.open(project.file, gate)
+        jsonschema.validate(served.record, json_schema())
+        # The first release accepted a cosine of 5, which was wrong.
+        impossible = [served.record["metric"] == "cosine" and score > 1 for score in known["scores"]]
+        actions = ["escalate" if wrong else action for wrong, action in zip(impossible, known["actions"], strict=True)]
+        assert served.decide_many(known["scores"]).tolist() == actions
+        assert project.cli("report", gate, "-o", tmp_path / "report.html").code == project.cli("show", gate).code == 0
+    assert project.cli("verify", "--deep").code == 0 and project.cli("run").code == 0
+    for gate in expected:
+        assert set(project.cli("diff", gate, "--json").json["changed"]) == {"code", "rules"}
+
+
+CORRECTED = {
+    "mirrored": ("labels", "a pair and its mirror"),
+    "unreadable": ("labels", "cannot read"),
+    "sheet": ("labels", "review sheets"),
+    "groups": ("labels", "`group`"),
+    "slices": ("settings", "slices' cuts"),
+    "rare": ("settings", "error target"),
+}
+
+
+def test_only_the_records_that_a_corrected_rule_moves_go_stale(tmp_path):
+    project = opened("store_v1_corrected", tmp_path)
+    assert project.cli("verify", "--deep", "--json").json["problems"] == []
+    for gate, (reason, cause) in CORRECTED.items():
+        status = project.status(gate)
+        assert status["reasons"] == [reason] and cause in status["checks"]["binding"]["message"], gate
+        assert project.cli("show", gate).code == 0
+    assert [project.status(gate)["state"] for gate in ("common", "drawn")] == ["fresh"] * 2
+    results = {gate["gate"]: gate for gate in project.cli("run", "--json").json["gates"]}
+    assert results["held"]["result"] == "held"  # a rollback outlasts the upgrade
+    assert (results["mirrored"]["verdict"], results["rare"]["verdict"]) == ("provisional", "certified")
+    for gate, (reason, _) in CORRECTED.items():
+        assert project.status(gate)["state"] == "fresh" and project.history(gate)[-1]["reasons"] == [reason]
+    assert project.cli("verify", "--deep").code == 0
+
+
+@pytest.mark.parametrize("setting", ["prevalence = 0.1", 'certify_on = ["escalated"]'])
+def test_a_setting_that_is_newer_than_the_record_makes_it_stale(tmp_path, setting):
+    project = opened("store_v1_corrected", tmp_path).edit('"common.csv",', f'"common.csv", {setting},')
+    assert project.status("common")["reasons"] == ["settings"]
+
+
+def test_a_moved_cut_is_found_in_a_record_of_earlier_rules_too(tmp_path):
+    project = opened("store_v1_corrected", tmp_path)
+    record = project.cli("show", "slices", "--json").json
+    record["slices"]["large"]["t_high"] -= 0.5
+    record["id"] = record_id(record)
+    (project.path / "store/gates/slices/records" / f"{record['id']}.json").write_bytes(render(seal(record)))
+    (problem,) = project.cli("verify", "slices", "--json").json["problems"]
+    assert "slices.large.far" in problem["problem"]

@@ -1,0 +1,94 @@
+"""Past one machine: a Dask cluster, Dagster on PostgreSQL, and a user's own Dagster project."""
+
+import shutil
+import subprocess
+import sys
+import threading
+
+import dagster as dg
+import pytest
+from gatecal.pipelines import build_definitions
+
+from tests.helpers import free_port, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real scheduler and two worker processes, none of which can see the model's cache."""
+    from distributed import Client
+
+    port, dask = free_port(), [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    alone = {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1", "HOME": str(tmp_path), "OMP_NUM_THREADS": "1"}
+    worker = [*dask, "worker", f"tcp://127.0.0.1:{port}", "--no-nanny", "--nthreads", "1", *local]
+    commands = [[*dask, "scheduler", "--port", str(port), *local], worker, worker]
+    processes = [subprocess.Popen(command, cwd=tmp_path, env=alone) for command in commands]
+    try:
+        with Client(f"tcp://127.0.0.1:{port}", timeout=90, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=90)
+            yield client, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_gives_the_same_record_also_when_a_worker_dies(text_project, cluster, monkeypatch):
+    client, workers = cluster
+    expected = text_project.calibrate("router")["id"]
+    monkeypatch.setattr("gatecal.encoders.base.CHUNK_TEXTS", 8)
+    monkeypatch.setattr("gatecal.search.exact._BLOCK_ITEMS", 32)
+    text_project.add(f'[project]\ndask = "{client.scheduler.address}"')
+
+    def executed():
+        return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+    shutil.rmtree(text_project.store)
+    assert text_project.calibrate("router")["id"] == expected
+    before = executed()
+    assert min(before.values()) > 5 and sum(before.values()) > 300 / 8 + 5  # the search too
+    shutil.rmtree(text_project.store)
+    cached_at_the_kill = []
+
+    def kill_midway():
+        wait_for(lambda: list(text_project.store.glob("cache/vectors/*/*.npz")), "the first chunk", every=0.005)
+        workers[0].kill()
+        cached_at_the_kill.extend(text_project.store.glob("cache/vectors/*/*.npz"))
+
+    killer = threading.Thread(target=kill_midway)
+    killer.start()
+    assert text_project.cli("run", "router", "--json").json["gates"][0]["record"] == expected
+    killer.join()
+    assert 0 < len(cached_at_the_kill) < 300 / 8 and len(executed()) == 1
+
+
+def test_a_local_cluster(pool_project):
+    expected = pool_project.calibrate()["id"]
+    shutil.rmtree(pool_project.store)
+    assert pool_project.add('[project]\ndask = "local"').calibrate()["id"] == expected
+
+
+def test_dagster_on_postgresql(scores_project, postgres, tmp_path, monkeypatch):
+    url = f"postgresql+psycopg2://gatecal@127.0.0.1:{postgres}/postgres"
+    (tmp_path / "dagster.yaml").write_text(
+        f"telemetry:\n  enabled: false\nstorage:\n  postgres:\n    postgres_url: {url}\n"
+    )
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
+    assert scores_project.cli("run").code == 0
+    with dg.DagsterInstance.get() as instance:
+        assert type(instance.run_storage).__name__ == "PostgresRunStorage"
+        assert instance.get_run_by_id(scores_project.history()[0]["run_id"]).is_success
+    assert not (scores_project.store / "dagster").exists()
+
+
+def test_the_definitions_merge_into_a_users_own(scores_project):
+    @dg.asset(deps=[dg.AssetKey(["gates", "g", "record"])])
+    def deployed():
+        return scores_project.status()["record"]
+
+    merged = dg.Definitions.merge(dg.Definitions([deployed]), build_definitions(scores_project.file))
+    dg.Definitions.validate_loadable(merged)
+    result = merged.resolve_implicit_global_asset_job_def().execute_in_process()
+    assert result.output_for_node("deployed") == scores_project.history()[0]["record"]

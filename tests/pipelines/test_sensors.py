@@ -1,0 +1,139 @@
+"""The sensors' decisions, tick by tick, on a clock that the test moves."""
+
+import time
+from datetime import UTC, datetime
+
+import dagster as dg
+import pandas as pd
+import pytest
+from gatecal.pipelines import build_definitions
+
+from tests.helpers import pool_rows, query_rows
+
+pytestmark = pytest.mark.slow
+
+
+class Daemon:
+    def __init__(self, project, instance, monkeypatch):
+        self.definitions, self.instance = build_definitions(project.file), instance
+        self.project, self.cursors, self.ahead, clock = project, {}, 0, time.time
+        monkeypatch.setattr("gatecal.pipelines.watch.time.time", lambda: clock() + self.ahead)
+
+    def tick(self, after=30):
+        self.ahead += after
+        requests, self.skips = [], ""
+        for sensor in self.definitions.sensors:
+            context = dg.build_sensor_context(
+                self.instance, self.cursors.get(sensor.name), definitions=self.definitions
+            )
+            result = sensor.evaluate_tick(context)
+            self.cursors[sensor.name] = result.cursor
+            requests, self.skips = requests + result.run_requests, self.skips + (result.skip_message or "")
+        return requests
+
+    def settle(self):
+        return self.tick() + self.tick()
+
+    def execute(self, request):
+        job = build_definitions(self.project.file).resolve_job_def("recalibrate_gates")
+        return job.execute_in_process(
+            instance=self.instance, asset_selection=request.asset_selection, tags=request.tags, raise_on_error=False
+        )
+
+
+@pytest.fixture
+def daemon(pool_project, monkeypatch):
+    pool_project.calibrate()
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield Daemon(pool_project, instance, monkeypatch)
+
+
+def test_three_sensors_run_by_default_and_say_what_they_looked_at(daemon):
+    assert [sensor.default_status.value for sensor in daemon.definitions.sensors] == ["RUNNING"] * 3
+    assert daemon.settle() == []
+    assert "clusters@1" in daemon.skips and "pool size 400" in daemon.skips
+
+
+def test_a_change_that_all_three_notice_gives_one_run(daemon, pool_project):
+    pool_project.edit('revision = "1"', 'revision = "2"').write("pool.parquet", pool_rows(600, seed=5))
+    (request,) = daemon.settle()
+    assert (request.tags["gatecal/gate"], request.tags["gatecal/reasons"]) == ("g", "model,corpus,growth")
+    assert daemon.execute(request).success and daemon.settle() == []
+
+
+def test_a_file_that_keeps_changing_is_left_alone(daemon, pool_project):
+    for size in (500, 600, 700):
+        pool_project.write("pool.parquet", pool_rows(size))
+        assert daemon.tick() == [] and "stopped changing" in daemon.skips
+    assert len(daemon.tick()) == 1
+
+
+def test_a_quiet_tick_reads_no_file(daemon, monkeypatch):
+    daemon.settle()
+    monkeypatch.setattr("gatecal.sources.read.read_table", lambda *_: pytest.fail("a table was read"))
+    monkeypatch.setattr("gatecal.stages.snapshots.load_rows", lambda *_: pytest.fail("a snapshot was read"))
+    assert daemon.tick() == [] and "fresh" in daemon.skips
+
+
+def test_failures_back_off_end_and_show_in_status(daemon, pool_project):
+    pool_project.write("queries.parquet", query_rows().assign(label=1))
+    gaps = []
+    for tick in range(25):
+        for request in daemon.tick():
+            assert not daemon.execute(request).success
+            gaps.append(tick)
+    assert len(gaps) == 4 and gaps[3] - gaps[2] > gaps[1] - gaps[0] > 1 and "gave up" in daemon.skips
+    assert "no negative rows" in pool_project.status()["notes"][0]
+    pool_project.write("queries.parquet", query_rows(seed=3))
+    (request,) = daemon.settle()
+    assert daemon.execute(request).success and pool_project.status()["notes"] == []
+
+
+@pytest.mark.parametrize(
+    "setting", ['promotion = "manual"', 'statistic = "ratio"\ntarget = { far = 0.001 }\nrequire_certified = true']
+)
+def test_a_candidate_or_a_refusal_is_not_run_again(daemon, pool_project, setting):
+    pool_project.add(setting).write("queries.parquet", query_rows(seed=3))
+    (request,) = daemon.settle()
+    daemon.execute(request)
+    assert pool_project.status()["state"] == "stale"
+    assert [request for _ in range(6) for request in daemon.tick()] == []
+
+
+def test_no_sensor_undoes_a_rollback(daemon, pool_project):
+    first = pool_project.status()["record"]
+    pool_project.write("pool.parquet", pool_rows(seed=5))
+    pool_project.calibrate()
+    pool_project.cli("promote", "g", first)
+    assert daemon.settle() == [] and "by hand" in daemon.skips
+
+
+def test_a_broken_project_file_is_reported(daemon, pool_project):
+    pool_project.add("statistc = 1")
+    assert daemon.tick() == [] and "Did you mean 'statistic'" in daemon.skips
+
+
+def test_the_schedules(daemon, pool_project):
+    def requests(name):
+        repository = daemon.definitions.get_repository_def()
+        context = dg.build_schedule_context(daemon.instance, datetime.now(UTC), repository_def=repository)
+        return repository.get_schedule_def(name).evaluate_tick(context).run_requests
+
+    (request,) = requests("recalibrate_all")
+    assert daemon.execute(request).success and requests("check_drift") == []
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(10, seed=5)]))
+    (request,) = requests("check_drift")
+    assert daemon.execute(request).success and len(pool_project.history()) == 1
+    assert (
+        daemon.execute(requests("recalibrate_all")[0]).success and pool_project.history()[-1]["trigger"] == "schedule"
+    )
+
+
+def test_dead_runs_are_failed_but_not_those_of_another_project(daemon, pool_project):
+    job = daemon.definitions.resolve_job_def("recalibrate_gates")
+    ours, theirs = (
+        daemon.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=tags).run_id
+        for tags in (job.run_tags, {"gatecal/store": "elsewhere"})
+    )
+    daemon.tick(after=600)
+    assert [daemon.instance.get_run_by_id(run).is_failure for run in (ours, theirs)] == [True, False]

@@ -1,0 +1,168 @@
+"""`gatecal serve` with the real daemon, from start to a kill and back."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import dagster as dg
+import pandas as pd
+import psutil
+import pytest
+
+from tests.helpers import (
+    GATECAL,
+    SCORES_GATE,
+    VECTOR_GATE,
+    Folder,
+    free_port,
+    pool_rows,
+    query_rows,
+    score_rows,
+    wait_for,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
+
+
+class Service:
+    def __init__(self, project):
+        self.project, self.port, self.log = project, free_port(), project.path / "serve.log"
+        self.instance = dg.DagsterInstance.from_config(str(project.store / "dagster"))
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = psutil.Popen(
+                [*GATECAL, "serve", "--port", str(self.port)], cwd=self.project.path, stderr=log
+            )
+
+    def kill(self):
+        for process in [self.process, *self.process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+
+    def change_pool(self, change):
+        self.project.write("pool.parquet", change(self.project.read("pool.parquet")))
+
+    def runs(self):
+        return self.instance.get_runs(ascending=True)
+
+    def let_sensors_look(self):
+        """Wait until every sensor has seen the files settled and found all gates fresh, after this call."""
+
+        def ticks():
+            states = self.instance.all_instigator_state()
+            return {
+                state.instigator_name: self.instance.get_ticks(state.instigator_origin_id, state.selector_id, limit=1)
+                for state in states
+            }
+
+        def fresh_since(sensor):
+            latest = ticks().get(sensor)
+            return latest and latest[0].timestamp > now and "g: fresh" in (latest[0].skip_reason or "")
+
+        now = pd.Timestamp.now("UTC").timestamp()
+        for sensor in ("model_version", "corpus_snapshot", "pool_growth"):
+            wait_for(lambda sensor=sensor: fresh_since(sensor), f"a tick of {sensor}")
+
+    def expect(self, change, *reasons):
+        """The change leads to exactly these successful runs."""
+        before = len(self.runs())
+        change()
+        wait_for(lambda: sum(run.is_success for run in self.runs()[before:]) >= len(reasons), f"runs for {reasons}")
+        self.let_sensors_look()
+        assert [run.tags["gatecal/reasons"] for run in self.runs()[before:]] == list(reasons)
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """One daemon for all the steps below. Each leaves the gate fresh."""
+    project = Folder(tmp_path_factory.mktemp("served")).configure("[project]\nsensor_interval = 2\n" + VECTOR_GATE)
+    project.write("pool.parquet", pool_rows())
+    project.write("queries.parquet", query_rows())
+    assert project.cli("run").code == 0
+    service = Service(project)
+    service.start()
+    yield service
+    if service.process.poll() is None:
+        service.kill()
+    print(service.log.read_text())
+
+
+def test_a_fresh_gate_starts_no_run_and_only_loopback_is_listened_on(service):
+    service.expect(lambda: None)
+    listening = {
+        connection.laddr.ip
+        for process in service.process.children(recursive=True)
+        for connection in process.net_connections()
+        if connection.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"} and "Stack Trace" not in service.log.read_text()
+
+
+def test_touching_and_reordering_start_no_run(service):
+    service.expect(
+        lambda: (os.utime(service.project.path / "queries.parquet"), service.change_pool(lambda rows: rows[::-1]))
+    )
+
+
+def test_growth_starts_one_run_at_the_growth_factor(service):
+    service.expect(lambda: service.change_pool(lambda rows: pd.concat([rows, pool_rows(80, seed=7)])))
+    service.expect(lambda: service.change_pool(lambda rows: pd.concat([rows, pool_rows(40, seed=8)])), "growth")
+
+
+def test_an_edited_item_starts_one_run(service):
+    service.expect(lambda: service.change_pool(lambda rows: rows.assign(answer=["new", *rows["answer"][1:]])), "corpus")
+
+
+def test_a_model_that_changes_and_changes_back_gives_the_first_record_again(service):
+    first = service.project.status()["record"]
+    service.expect(lambda: service.project.edit('revision = "1"', 'revision = "2"'), "model")
+    service.expect(lambda: service.project.edit('revision = "2"', 'revision = "1"'), "model")
+    assert service.project.status()["record"] == first
+
+
+def test_a_broken_file_is_reported_and_a_new_gate_then_runs_alone(service):
+    project, working = service.project, service.project.file.read_text()
+    project.add("[oops")
+    wait_for(lambda: "project file is broken" in service.log.read_text(), "the report of a broken file")
+    project.write("scores.csv", score_rows())
+    service.expect(lambda: project.configure(working + SCORES_GATE.replace("gates.g", "gates.new")), "missing")
+    assert project.status("new")["state"] == "fresh"
+
+
+def test_a_failed_run_is_followed_by_a_good_one_after_the_mend(service):
+    service.project.write("queries.parquet", query_rows().assign(label=1))
+    wait_for(lambda: service.runs()[-1].is_failure, "a failed run")
+    assert "no negative rows" in service.project.status()["notes"][-1]
+    service.project.write("queries.parquet", query_rows(seed=3))
+    wait_for(lambda: service.runs()[-1].is_success, "recovery from a failed run")
+
+
+def test_a_restart_recovers_from_a_kill_in_the_middle_of_a_run(service):
+    service.project.write("queries.parquet", query_rows(seed=4))
+    killed = wait_for(lambda: [run for run in service.runs() if run.status.value == "STARTED"], "a run to kill")[0]
+    service.kill()
+    assert service.project.status()["state"] == "stale"
+    service.start()
+    wait_for(lambda: service.runs()[-1].is_success, "recovery from a kill")
+    assert service.instance.get_run_by_id(killed.run_id).is_failure and service.project.status()["state"] == "fresh"
+
+
+def test_a_second_service_on_the_store_is_refused(service):
+    service.let_sensors_look()
+    command = [*GATECAL, "serve", "--port", str(free_port())]
+    second = subprocess.run(command, cwd=service.project.path, capture_output=True, text=True)
+    assert second.returncode == 2 and "Another `gatecal serve`" in second.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_everything(service, number):
+    if service.process.poll() is not None:
+        service.start()
+    service.let_sensors_look()
+    children = service.process.children(recursive=True)
+    service.process.send_signal(number)
+    assert service.process.wait(60) == 0
+    assert len(children) >= 3 and not [child for child in children if child.is_running() and child.status() != "zombie"]

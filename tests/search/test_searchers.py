@@ -1,0 +1,69 @@
+"""One suite over every searcher, then what is particular to exact search."""
+
+import faiss
+import numpy as np
+import pytest
+
+from gatecal.errors import InputError
+from gatecal.record.settings import Settings
+from gatecal.search import exact
+from gatecal.search.neighbours import MISSING, ExcludedItems
+from gatecal.search.searchers import SEARCHERS, searcher_for
+from gatecal.search.vectors import Vectors
+from gatecal.stats.similarity import closeness
+
+METRICS = ["cosine", "dot", "euclidean"]
+
+
+def by_definition(queries, items, rows, metric):
+    """Each query's closeness to each item, but to the one with its own number."""
+    return np.array(
+        [[-np.inf if i == j else closeness(query, items[j], metric) for j in rows] for i, query in enumerate(queries)]
+    )
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("index", "search"), [*((name, None) for name in SEARCHERS), ("IVF2,Flat", "nprobe=2")])
+def test_every_searcher(tmp_path, index, search, metric):
+    random, rows, threshold = np.random.default_rng(0), np.arange(200), faiss.cvar.distance_compute_blas_threshold
+    items, hashes = (
+        random.normal(size=(200, 8)).astype(np.float32),
+        np.sort(random.integers(2**64, size=200, dtype=np.uint64)),
+    )
+    settings, queries = Settings(kind="pool", index=index, search=search, metric=metric), items[:30] + np.float32(0.01)
+    plain, kind, excluded = (
+        exact.ExactSearcher(Vectors(items, rows), metric),
+        searcher_for(index),
+        ExcludedItems(rows[:30], rows),
+    )
+    kind.check(settings, 8)
+    assert kind.build(plain, settings, tmp_path) in (None, 1)
+    searcher, every = kind.open(plain, settings, tmp_path), by_definition(queries, items, rows, metric)
+    found = searcher.nearest(queries, 5, excluded)
+    assert (found.ids == np.argsort(-every)[:, :5]).all()
+    assert found.closeness == pytest.approx(-np.sort(-every)[:, :5], abs=1e-4)
+    assert (searcher.nearest(queries, 210).ids[:, 200:] == MISSING).all()
+    sizes, fractions = zip(
+        *searcher.nearest_by_fraction(queries, 5, excluded, hashes, 0, tmp_path / "last").items(), strict=True
+    )
+    assert sizes == pytest.approx((10, 20, 50, 100, 200), abs=15) and (fractions[-1].ids == found.ids).all()
+    assert (np.diff([near.closeness[:, 0] for near in fractions], axis=0) >= -1e-4).all()
+    with pytest.raises(InputError, match="dimension 7"):
+        searcher.nearest(queries[:, :7], 5)
+    assert faiss.cvar.distance_compute_blas_threshold == threshold
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_exact_search_is_the_same_in_blocks_after_changes_and_with_ties(tmp_path, monkeypatch, metric):
+    monkeypatch.setattr(exact, "_BLOCK_ITEMS", 64)
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(600, 16)).astype(np.float32)
+    matrix[:150] = matrix[0] + random.choice([0, 1e-7], (150, 16))  # more near-ties than FAISS is first asked for
+    matrix = random.permutation(matrix)
+    hashes, queries = np.sort(random.integers(2**64, size=600, dtype=np.uint64)), matrix[:80] + np.float32(0.01)
+    for rows in (np.arange(0, 600, 2), np.arange(600), np.flatnonzero(random.random(600) < 0.8)):
+        searcher, excluded = exact.ExactSearcher(Vectors(matrix, rows), metric), ExcludedItems(np.arange(80), rows)
+        found = searcher.nearest_by_fraction(queries, 5, excluded, hashes[rows], 0, tmp_path)[len(rows)]
+        every = by_definition(queries, matrix, rows, metric)
+        assert (found.ids == np.argsort(-every, kind="stable")[:, :5]).all()
+        assert (found.closeness == -np.sort(-every)[:, :5]).all()

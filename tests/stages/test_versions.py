@@ -1,0 +1,181 @@
+"""A stage whose result changes must get a new version, or stores would go on serving its old results.
+
+stage_results.json holds a fingerprint of each stage's result under each of its versions. After raising a version in
+gatecal/base/versions.py, add the new fingerprint with `python -m tests.stages.test_versions`. It never replaces one.
+"""
+
+import json
+import tempfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gatecal.base.versions import VERSIONS
+from gatecal.record import probes
+from gatecal.stages.graph import stored
+from gatecal.store.artifacts import Store
+from tests.helpers import Folder
+
+pytestmark = pytest.mark.slow
+
+KNOWN = Path(__file__).with_name("stage_results.json")
+PROJECT = """
+[pools.items]
+data = "pool.csv"
+index = "IVF2,Flat"
+search = "nprobe=2"
+[gates.pool]
+kind = "pool"
+pool = "items"
+data = "queries.csv"
+statistic = "auto"
+target = { error = 0.2 }
+prevalence = 0.4
+[gates.pair]
+kind = "pair"
+data = "pairs.csv"
+per_slice = true
+second_stage = { column = "judge" }
+"""
+VERBS = [
+    ("fix", "repair"),
+    ("clean", "wash"),
+    ("buy", "purchase"),
+    ("ship", "send"),
+    ("rent", "hire"),
+    ("sell", "trade"),
+]
+THINGS = "bike lamp sofa kettle guitar tent stove piano drill boat rug watch printer fridge oven desk chair van".split()  # noqa: SIM905
+
+
+def write_project(path):
+    tasks = [(verb, other, thing) for thing in THINGS for verb, other in VERBS]
+    pool = pd.DataFrame(
+        [(f"{verb} a {thing}", f"{verb} {thing}") for verb, _, thing in tasks[:80]], columns=["text", "answer"]
+    )
+    queries = [
+        (f"please {other} my {thing}", f"{verb} {thing}", int(i < 80)) for i, (verb, other, thing) in enumerate(tasks)
+    ]
+    queries += [(f"is {thing} number {i} insured", "", 0) for i, thing in enumerate(THINGS * 3)]
+    queries += [("Fix a bike", "fix bike", 1), ("🐶", "", 0), (" ", "", 1), ("why " * 300, "", 0), queries[0]]
+    pairs = [
+        (
+            f"{verb} a {thing}",
+            f"{other if label else VERBS[i % 5][1]} the {thing} {i}",
+            label,
+            "ab"[i % 2],
+            label + i % 7 / 5,
+        )
+        for i, (verb, other, thing) in enumerate(tasks)
+        for label in (0, 1)
+    ]
+    pairs = pd.DataFrame(pairs, columns=["text_a", "text_b", "label", "slice", "judge"]).drop_duplicates(
+        ["text_a", "text_b"]
+    )
+    project = Folder(path).configure(PROJECT)
+    project.write("pool.csv", pool)
+    project.write("queries.csv", pd.DataFrame(queries, columns=["text", "answer", "label"]))
+    sheet = pairs[:3].assign(label=1, review_reason="between the cuts")
+    project.write("pairs.csv", pd.concat([pairs.assign(group=np.arange(len(pairs)) % 180), sheet]))
+    return project
+
+
+def numbers(value, name=""):
+    """Any result as named numbers, so that another processor's rounding can be allowed for."""
+    if isinstance(value, dict):
+        return {key: found for part in value for key, found in numbers(value[part], f"{name}.{part}").items()}
+    cells = np.ravel(np.array(value, dtype=object))
+    flat = [found for cell in cells for found in (numbers(cell).values() if isinstance(cell, dict) else [cell])]
+    values = [cell if isinstance(cell, float | bool) else zlib.crc32(str(cell).encode()) % 1000 for cell in flat]
+    return {
+        name[1:]: round(
+            float(np.nan_to_num(np.array(values, float), nan=-7) @ (1 + np.sin(np.arange(len(values))) / 2)), 5
+        )
+    }
+
+
+def fingerprints(path):
+    project, found = write_project(path), {stage: {} for stage in VERSIONS}
+    stages = {
+        "labels": "snapshot",
+        "pool": "snapshot",
+        "label_embeddings": "embeddings",
+        "pool_embeddings": "embeddings",
+    }
+    for gate in ("pool", "pair"):
+        record = project.gate(gate).record
+        for name, key in record["inputs"].items():
+            artifact = stored(Store(project.store), name, key)
+            result = {
+                field: value for field, value in artifact.meta.items() if field not in ("probes", "version", "revision")
+            }
+            for file in artifact.folder.glob("*.parquet"):
+                result[file.stem] = (
+                    pd.read_parquet(file)
+                    .drop(columns=["nearest"], errors="ignore")
+                    .filter(regex="(?<!_slot)$")
+                    .to_dict("list")
+                )
+            if name.endswith("embeddings"):
+                slots = pd.read_parquet(artifact.folder / "rows.parquet").filter(like="_slot").to_numpy()
+                result["vectors"] = (
+                    np.fromfile(artifact.folder / "vectors.f32", "<f4").reshape(-1, 384)[slots, ::48].tolist()
+                )
+            if name == "model":
+                result["probes"] = probes.unpack(artifact.meta["probes"]).tolist()
+            found[stages.get(name, name)] |= numbers({gate: {name: result}})
+        outside = (
+            "id",
+            "created_at",
+            "code_hash",
+            "checksum",
+            "provenance",
+            "probes",
+            "inputs",
+            "corpus_snapshot",
+            "space_version",
+            "decimals",
+        )
+        found["record"] |= numbers({gate: {field: value for field, value in record.items() if field not in outside}})
+    return found
+
+
+@pytest.fixture(scope="module")
+def today(tmp_path_factory):
+    return fingerprints(tmp_path_factory.mktemp("stages"))
+
+
+@pytest.mark.xdist_group("stage versions")
+@pytest.mark.parametrize("stage", VERSIONS)
+def test_a_stage_gives_the_result_of_its_version(today, stage):
+    known = json.loads(KNOWN.read_text())[stage]
+    assert today[stage] and today[stage] == pytest.approx(known[str(VERSIONS[stage])], abs=2e-3), __doc__
+
+
+@pytest.mark.parametrize(
+    ("stage", "names"),
+    [
+        ("model", ["model"]),
+        ("embeddings", ["label_embeddings", "pool_embeddings"]),
+        *((stage, [stage]) for stage in ("readability", "index", "temperature", "scores", "second_scores")),
+    ],
+)
+def test_a_new_version_reuses_no_old_result(text_project, monkeypatch, stage, names):
+    text_project.add('second_stage = { column = "judge" }').write(
+        "queries.csv", text_project.read("queries.csv").assign(judge=1)
+    )
+    before = text_project.gate("router").record["inputs"]
+    monkeypatch.setitem(VERSIONS, stage, VERSIONS[stage] + 1)
+    after = text_project.gate("router").record["inputs"]
+    assert all(after[name] != before[name] for name in names) and after["labels"] == before["labels"]
+
+
+if __name__ == "__main__":
+    known = json.loads(KNOWN.read_text()) if KNOWN.exists() else {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, fingerprint in fingerprints(Path(folder)).items():
+            known.setdefault(name, {}).setdefault(str(VERSIONS[name]), fingerprint)
+    KNOWN.write_text(json.dumps(known, indent=1, sort_keys=True) + "\n")

@@ -1,0 +1,153 @@
+"""Each guarantee against a seeded simulation. A large fixed population stands in for real traffic."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from gatecal.calibration.certify import certify
+from gatecal.calibration.plan import make_plan
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.record.settings import Settings, Target
+from gatecal.stats import binomial
+from gatecal.stats.cuts import Goal, Sample, fit_band
+from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.separation import Separation
+from tests.helpers import assert_at_most_five_percent
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("step", [None, 0.25])
+@pytest.mark.parametrize(("rows", "shift"), [(59, 1), (300, 1), (2000, 2), (300, 3.5), (59, 6)])
+def test_certified_cuts_miss_their_target_in_at_most_five_percent(rows, shift, step):
+    random, missed = np.random.default_rng(rows), []
+
+    def draw(mean):
+        scores = random.normal(mean, 1, rows)
+        return np.floor(scores / step) * step if step else scores
+
+    for _ in range(3000):
+        cuts = np.array(fit_band(Sample(Separation(draw(shift), draw(0))), Goal(0.05, 0.05))[:2])
+        low, high = np.ceil(cuts / step) * step if step else cuts
+        missed.append((stats.norm.sf(high) > 0.05, stats.norm.cdf(low - shift) > 0.05))
+    for name, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
+        assert_at_most_five_percent(column, f"{name}, {rows} rows, shift {shift}, step {step}")
+
+
+def test_the_simulation_catches_a_cut_at_the_observed_quantile():
+    random, goal = np.random.default_rng(0), Goal(0.05, 0.05, empirical=True)
+    cuts = [
+        fit_band(Sample(Separation(random.normal(1, 1, 300), random.normal(0, 1, 300))), goal).t_high
+        for _ in range(500)
+    ]
+    assert np.mean(stats.norm.sf(cuts) > 0.05) > 0.4
+
+
+def population(statistics, second_shift=None, separation=2.0):
+    random, size = np.random.default_rng(1), 200_000
+    label = random.random(size) < 0.7
+    wrong = label & (random.random(size) < 0.15)
+    quality = np.where(label & ~wrong, separation, np.where(wrong, 1.0, 0.0))
+    columns = {name or "score": quality + random.normal(size=size) for name in statistics}
+    if second_shift is not None:
+        columns["second_score"] = second_shift * label + random.normal(size=size)
+    rows = pd.DataFrame({**columns, "label": label, "wrong_answer": wrong, "design": random.random(size) < 1 / 3})
+    return ScoredRows(rows, {"statistics": statistics})
+
+
+def served(traffic, settings, rows, trials):
+    """What the cuts from each of many samples do to the whole population, and whether they were certified."""
+    random = np.random.default_rng(2)
+    for _ in range(trials):
+        sample = traffic.where(random.integers(len(traffic), size=rows))
+        plan, sample = make_plan(sample, settings)
+        certificate = certify(sample.where(~sample.mask("design")), plan)
+        yield replace(traffic, statistic=sample.statistic).outcome(certificate.policy), certificate.meets_goal
+
+
+@pytest.mark.parametrize("separation", [2, 3])  # at 2 the rate is close to its target already at the first cut
+def test_the_error_target_holds_with_automatic_selection(separation):
+    # Equally good statistics are the worst case for selection: it can only pick up noise.
+    traffic = population(["top1", "first_contact", "entropy", "ratio", "support"], separation=separation)
+    results = list(
+        served(traffic, Settings(kind="pool", statistic="auto", target=Target(far=None, error=0.05)), 3000, 400)
+    )
+    assert_at_most_five_percent([certified and outcome.rate("error") > 0.05 for outcome, certified in results], "error")
+    assert sum(certified for _, certified in results) > (390 if separation == 3 else 40)
+
+
+@pytest.mark.parametrize("second_shift", [0, 1, 3])
+def test_the_two_stage_target_holds_end_to_end(second_shift):
+    results = list(served(population([None], second_shift), Settings(kind="scores", second_stage="column"), 1500, 500))
+    for rate in ("far", "frr"):
+        assert_at_most_five_percent([outcome.rate(rate) > 0.05 for outcome, _ in results], f"two-stage {rate}")
+    assert (np.median([outcome.undecided for outcome, _ in results]) < 0.1) == (second_shift == 3)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [Goal(None, 0.05, 0.05), Goal(0.05, 0.05), Goal(0.01, 0.05, 0.05), Goal(None, 0.05, 0.05, empirical=True)],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    ("rows", "labelled", "real", "shift", "noise", "wrong"),
+    [
+        (1000, 0.5, 0.5, 2.5, 0, 0),
+        (3000, 0.7, 0.7, 2, 0.002, 0.02),
+        (4000, 0.05, 0.05, 3.5, 0.002, 0),  # rare positives
+        (2000, 0.7, 0.7, 5, 0.0505, 0),  # no cut meets the target, and each comes as close as can be
+        (4000, 0.5, 0.1, 4, 0, 0),
+        (4000, 0.5, 0.3, 3, 0, 0.03),
+        (2000, 0.3, 0.7, 2.5, 0, 0.03),
+    ],
+)
+def test_the_error_bound_holds_at_the_chosen_cut_and_the_real_mix(goal, rows, labelled, real, shift, noise, wrong):
+    """A share `noise` of the high-scoring rows are negatives; a share `wrong` of the positives get a wrong answer."""
+    random, missed = np.random.default_rng(rows), []
+    lures = labelled / (1 - labelled) * noise / (1 - noise)  # the share of the negatives that score like positives
+    for _ in range(1000):
+        is_positive = random.random(rows) < labelled
+        scores = random.normal(size=rows) + shift * (is_positive | (random.random(rows) < lures))
+        flags = {"label": is_positive, "wrong_answer": is_positive & (random.random(rows) < wrong)}
+        evidence = ScoredRows(pd.DataFrame({"score": scores, **flags}), {"statistics": [None]})
+        weight = negative_weight(is_positive.sum(), (~is_positive).sum(), real if real != labelled else None)
+        plan = replace(make_plan(evidence, Settings(kind="scores"))[0], goal=goal._replace(negative_weight=weight))
+        certificate = certify(evidence, plan)
+        low, high = stats.norm.sf(certificate.policy.cuts.t_high - np.array([0, shift]))
+        assert certificate.outcome.accepted == (scores >= certificate.policy.cuts.t_high).sum()
+        negatives, positives = (1 - real) * ((1 - lures) * low + lures * high), real * high
+        missed.append((negatives + wrong * positives) / (negatives + positives) > certificate.bounds["error"])
+    assert_at_most_five_percent(missed, f"error bound, {goal[:3]}, {rows} rows, {labelled} and {real} positives")
+
+
+@pytest.mark.parametrize("sizes", [[100] * 10, [60] * 5 + [20] * 5, [400, 40, 3], [60, 1000]], ids=str)
+def test_slices_with_cuts_of_their_own_keep_the_target_together(sizes):
+    random, missed, certified = np.random.default_rng(4), [], []
+    shares, offsets = np.array(sizes) / sum(sizes), np.linspace(0, 2, len(sizes))
+    for _ in range(500):
+        part, is_positive = random.choice(len(sizes), 2 * sum(sizes), p=shares), random.random(2 * sum(sizes)) < 0.5
+        scores = random.normal(size=len(part)) + offsets[part] + 2 * is_positive
+        rows = pd.DataFrame({"score": scores, "label": is_positive, "slice": part.astype(str)})
+        evidence = ScoredRows(rows, {"statistics": [None]})
+        certificate = certify(evidence, make_plan(evidence, Settings(kind="scores"))[0], per_slice=True)
+        low, high = np.transpose([certificate.policy.cuts_for(str(i))[:2] for i in range(len(sizes))])
+        rates = shares @ stats.norm.sf(high - offsets), shares @ stats.norm.cdf(low - offsets - 2)
+        missed.append([rate > certificate.bounds[name] for name, rate in zip(("far", "frr"), rates, strict=True)])
+        certified.append(certificate.meets_goal)
+    for name, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
+        assert_at_most_five_percent(column, f"{name} bound over slices of {sizes}")
+    assert np.mean(certified) > 0.8
+
+
+def test_an_audit_read_again_and_again_keeps_its_false_alarm_rate():
+    random = np.random.default_rng(3)
+
+    def ever_fails(rate):
+        errors = np.cumsum(random.random(2000) < rate)
+        return any(binomial.excess_at_any_look(errors[rows - 1], rows, 0.05, 0.05) for rows in range(5, 2001, 5))
+
+    assert_at_most_five_percent([ever_fails(0.05) for _ in range(1000)], "audit")
+    assert np.mean([ever_fails(0.09) for _ in range(100)]) > 0.95

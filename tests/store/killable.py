@@ -1,0 +1,45 @@
+"""Forks a `gatecal run` for each line of input, and kills it after that many seconds.
+
+Forking spares each run the imports, so that the kills fall on the work. Every text that reaches the model is logged.
+"""
+
+import importlib
+import os
+import signal
+import sys
+import time
+
+from gatecal.cli import main
+from gatecal.encoders import base
+from gatecal.encoders.onnx import OnnxEncoder
+
+CHUNK = 16
+
+if __name__ == "__main__":
+    for module in (
+        "great_expectations",
+        "gatecal.pipelines.launch",
+        "gatecal.stages.record",
+        "gatecal.lifecycle.drift_checks",
+    ):
+        importlib.import_module(module)
+    base.CHUNK_TEXTS, encode = CHUNK, OnnxEncoder.encode
+
+    def logged(self, texts):
+        with open("embedded.log", "a") as log:  # noqa: PTH123
+            log.write("".join(f"{text}\n" for text in texts))
+        return encode(self, texts)
+
+    OnnxEncoder.encode = logged
+    for line in sys.stdin:
+        started = time.monotonic()
+        if not (child := os.fork()):
+            sys.argv, sys.stdout = ["gatecal", "run", "router", "--json"], sys.stderr
+            try:
+                main()
+            except SystemExit as ended:
+                os._exit(ended.code)
+        if float(line):
+            time.sleep(float(line))
+            os.kill(child, signal.SIGKILL)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), time.monotonic() - started, flush=True)

@@ -1,0 +1,35 @@
+"""gatecal is a guest in its user's process."""
+
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import csv, importlib, os, pkgutil, sys
+import faiss, great_expectations as gx, huggingface_hub.utils as hub
+from great_expectations.data_context.data_context.context_factory import project_manager
+
+def state():
+    settings = faiss.cvar.distance_compute_blas_threshold, faiss.omp_get_max_threads(), csv.field_size_limit()
+    return dict(os.environ), settings, hub.are_progress_bars_disabled(), project_manager.get_current_project()
+
+import dagster, onnxruntime
+gx.get_context(mode="ephemeral")
+before = state()
+import gatecal
+for module in pkgutil.walk_packages(gatecal.__path__, "gatecal."):
+    if not module.name.endswith(("__main__", "transformer", "cluster")):
+        importlib.import_module(module.name)
+from gatecal.cli import app
+app(["run"], standalone_mode=False)
+assert state() == before, (before, state())
+"""
+
+
+@pytest.mark.slow
+def test_importing_and_running_leave_the_process_as_it_was(pool_project):
+    pool_project.add('[gates.s]\nkind = "scores"\ndata = "s.csv"')
+    (pool_project.path / "s.csv").write_text("score,label,note\n1,1,\n0,0," + "long" * 50_000)
+    done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=pool_project.path, capture_output=True, text=True)
+    assert done.returncode == 0 and "g: certified" in done.stdout and "s: provisional" in done.stdout, done.stderr
