@@ -10,7 +10,7 @@ from gatecal.calibration.plan import Plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import LabelsNeeded
 from gatecal.stats import binomial
-from gatecal.stats.error_rate import sample_rate
+from gatecal.stats.error_rate import FIRST_SHARE, sample_rate
 
 
 def labels_needed(scored: ScoredRows, plan: Plan, certificate: Certificate) -> LabelsNeeded:
@@ -41,7 +41,7 @@ def _growth_for_error(scored: ScoredRows, plan: Plan, target: float) -> tuple[fl
     order = order[~(rows.never_accepted | np.isnan(rows.scores))[order]]
     rate, errors = sample_rate(target, goal.negative_weight), np.cumsum((~rows.is_positive | rows.wrong_answer)[order])
     good = np.flatnonzero(errors <= rate / 2 * np.arange(1, len(order) + 1))
-    confidence = 1 - (1 - goal.confidence) / 2  # the sequence's first test has half of the risk
+    confidence = 1 - (1 - goal.confidence) * FIRST_SHARE
     if not len(good):
         return binomial.rows_needed(0, rate, confidence) / len(scored), None
     accepted = int(good[-1]) + 1

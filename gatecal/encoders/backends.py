@@ -1,18 +1,20 @@
 """Every backend that a project file can name."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated
 
 from gatecal.base.digests import Json
 from gatecal.base.sections import one_of
-from gatecal.encoders import base, endpoint, local
+from gatecal.encoders import base
 
-BACKENDS: list[type[base.ModelSettings]] = [
-    local.OnnxSettings,
-    local.TransformerSettings,
-    endpoint.EndpointSettings,
-    base.ModelSettings,
+_REGISTERED = [
+    "gatecal.encoders.local:OnnxSettings",
+    "gatecal.encoders.local:TransformerSettings",
+    "gatecal.encoders.endpoint:EndpointSettings",
+    "gatecal.encoders.base:ModelSettings",
 ]
+BACKENDS: list[type[base.ModelSettings]] = list(map(resolve_name, _REGISTERED))
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 AnyModel = Annotated[base.ModelSettings, one_of(BACKENDS, "backend", default="onnx")]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -10,13 +11,13 @@ from gatecal.base.roles import TEXT_ROLES
 from gatecal.base.sections import Column, Count, Section, one_of
 from gatecal.base.versions import versioned
 from gatecal.errors import InputError
-from gatecal.sources import files, frame
 from gatecal.sources.base import Part, RowSource
 
-SOURCES: list[type[RowSource]] = [
-    files.Files,
-    frame.Frame,
+_REGISTERED = [
+    "gatecal.sources.files:Files",
+    "gatecal.sources.frame:Frame",
 ]
+SOURCES: list[type[RowSource]] = list(map(resolve_name, _REGISTERED))
 CARRIED = "carried:"
 
 

@@ -9,7 +9,8 @@ from scipy import special
 
 from gatecal.stats import binomial
 
-_USUAL_START, _COVERAGE_STEP = 0.10, 0.01
+FIRST_SHARE, _FIFTH_SHARE = 0.4, 0.4  # of the risk, for the first cut and for the one at a fifth of the rows
+_FINE_STEPS_FROM, _COVERAGE_STEP = 0.10, 0.01
 _EARLY_STEP = 1.04
 
 
@@ -54,19 +55,24 @@ def sequence(rows: int, rate: float, confidence: float) -> list[tuple[int, float
     """The cuts to test, strictest first: how many rows each accepts, and its own share of the allowed risk.
 
     No label goes into this. The first cut is the first that could pass, which rare positives need. One early error
-    would end a plain sequence there, so half of the risk is kept for fresh starts, at doubling sizes up to a tenth
-    of the rows.
+    would end a plain sequence there, so most of the risk is kept for fresh starts: at a fifth of the rows, where common
+    positives give a test its power, and at each halving of that.
     """
-    usual, first = _USUAL_START * rows, binomial.rows_needed(0, rate, 1 - (1 - confidence) / 2)
-    if usual <= first:
-        usual = max(usual, binomial.rows_needed(0, rate, confidence))
-        starts = {min(math.ceil(usual), rows): 1.0}
+    tenth, least = _FINE_STEPS_FROM * rows, binomial.rows_needed(0, rate, confidence)
+    if tenth <= least:  # too few rows to share the risk
+        tenth, starts = least, {min(least, rows): 1.0}
     else:
-        later = [math.ceil(usual / 2**halvings) for halvings in range(max(int(math.log2(usual / first)), 1))]
-        starts = {first: 0.5, **{count: 0.5 / len(later) for count in later}}
+        first = binomial.rows_needed(0, rate, 1 - (1 - confidence) * FIRST_SHARE)
+        between = [math.ceil(tenth / 2**halvings) for halvings in range(int(math.log2(max(tenth / first, 1))))] or [
+            first
+        ]
+        shares = [(first, FIRST_SHARE), (math.ceil(2 * tenth), _FIFTH_SHARE)]
+        shares += [(count, (1 - FIRST_SHARE - _FIFTH_SHARE) / len(between)) for count in between]
+        starts = {count: sum(share for at, share in shares if at == count) for count, _ in shares}
     early = [
         np.geomspace(low, high, math.ceil(math.log(high / low, _EARLY_STEP)) + 1).round()
-        for low, high in pairwise(sorted(starts))
+        for low, high in pairwise(sorted({*starts, math.ceil(tenth)}))
+        if min(starts) <= low and high <= math.ceil(tenth)
     ]
-    counts = np.concatenate([*early, np.ceil(np.arange(usual, rows, _COVERAGE_STEP * rows)), [rows]])
-    return [(count, starts.get(count, 0.0)) for count in np.unique(counts.clip(max=rows)).astype(int).tolist()]
+    counts = np.concatenate([*early, list(starts), np.ceil(np.arange(tenth, rows, _COVERAGE_STEP * rows)), [rows]])
+    return [(count, starts.get(count, 0.0)) for count in np.unique(counts.clip(min(starts), rows)).astype(int).tolist()]

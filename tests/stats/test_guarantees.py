@@ -142,6 +142,16 @@ def test_slices_with_cuts_of_their_own_keep_the_target_together(sizes):
     assert np.mean(certified) > 0.8
 
 
+def test_an_early_error_does_not_cost_common_positives_their_coverage():
+    random, coverage = np.random.default_rng(6), []
+    for _ in range(300):
+        is_positive = random.random(1000) < 0.7
+        scores = random.normal(size=1000) + 2.5 * is_positive
+        classes = Separation.of(scores, is_positive & (random.random(1000) > 0.01))
+        coverage.append(np.mean(scores >= fit_band(Sample(classes), Goal(None, 0.05, 0.05)).t_high))
+    assert np.mean(coverage) > 0.55
+
+
 def test_an_audit_read_again_and_again_keeps_its_false_alarm_rate():
     random = np.random.default_rng(3)
 

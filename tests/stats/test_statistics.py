@@ -91,7 +91,7 @@ def test_the_sequence_spends_the_risk_once_and_starts_where_a_test_can_first_suc
     counts, shares = np.transpose(sequence(rows, rate, 0.95))
     assert (np.diff(counts) > 0).all() and counts[-1] == rows and sum(shares) == pytest.approx(1)
     assert counts[0] == rows or (1 - rate) ** counts[0] <= 0.05 * shares[0]
-    assert counts[0] <= np.ceil(np.log(0.025) / np.log(1 - rate))
+    assert counts[0] <= np.ceil(np.log(0.02) / np.log(1 - rate))
 
 
 @given(samples, st.sampled_from([1e-9, 1e-3, 1, 1e7]), st.sampled_from([0, 0.999]))
