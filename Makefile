@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install install-dev install-all demo test test-fast lint schema bench clean
+.PHONY: install install-dev install-all demo test test-fast lint schema wheels bench clean
 
 install: .venv/.installed
 install-dev: .venv/.installed-dev
@@ -45,6 +45,13 @@ lint: install-dev
 
 schema: install
 	$(BIN)/python -c 'import json; from gatecal.record.schema import json_schema; print(json.dumps(json_schema(), indent=2))' > docs/record.schema.json
+
+# Each wheel is built in a fresh copy, since setuptools would pack whatever an earlier build left behind.
+wheels:
+	rm -rf build/wheels && mkdir -p build/wheels/full build/wheels/runtime
+	cp -R pyproject.toml README.md LICENSE gatecal assets pipelines build/wheels/full/
+	cp -R LICENSE gatecal build/wheels/runtime/ && cp packaging/gatecal-runtime.toml build/wheels/runtime/pyproject.toml
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist build/wheels/full build/wheels/runtime
 
 bench: install-all
 	$(BIN)/python -m benchmarks.speed

@@ -7,7 +7,10 @@ from gatecal.assets.session import Session
 
 from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.publishing import tell_services
 from gatecal.project.file import ProjectFile
+
+_PUBLISHED = {"published": "The current record is where services open it."}
 
 
 def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
@@ -15,6 +18,7 @@ def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
         workspace = session.workspace
         inspection = inspect_gate(workspace, gate)
         checks = drift_checks(workspace, gate, inspection, thorough=True)
+        checks += tell_services(workspace, gate, inspection, recheck=True)
         announce_failures(workspace, gate, inspection, checks)
         metadata = {
             "state": inspection.state,
@@ -30,6 +34,6 @@ def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
         build,
         gates=[],
         deps=[gate_key(gate, "record")],
-        checks=checks_for(project.gates[gate]),
+        checks=checks_for(project.gates[gate]) | (_PUBLISHED if project.options.publish else {}),
         blocking=False,
     )

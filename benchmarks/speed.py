@@ -1,63 +1,22 @@
 """Speed as ratios to a baseline that is measured in the same run. Name sections to run only those."""
 
 import json
-import os
 import shutil
-import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
 from benchmarks import datasets
+from benchmarks.measure import GATECAL, process, row, timed
 from benchmarks.projects import GIVEN_VECTORS, scratch, vector_table
+from benchmarks.python_api import asking, calibrating, deduplicating
 from gatecal.encoders.local import OnnxSettings
 
-GATECAL = [sys.executable, "-m", "gatecal"]
 DIMENSIONS = 384
-
-# A child inherits its parent's peak memory, so a small process in between does the measuring.
-_MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
-
-
-class Cost(NamedTuple):
-    seconds: float
-    peak_bytes: float
-
-
-def process(folder, *command, repeats=1):
-    """The median cost of a whole process."""
-    os.sync()  # or it would wait for the files that the benchmark has just written
-    outputs = [
-        subprocess.run([sys.executable, "-c", _MEASURE, *command], cwd=folder, capture_output=True, text=True)
-        for _ in range(repeats)
-    ]
-    if outputs[0].returncode:
-        raise SystemExit(outputs[0].stderr)
-    return Cost(*map(statistics.median, zip(*(map(float, done.stdout.split()) for done in outputs), strict=True)))
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
-def row(work, measured, against, target=None, unit="s", at_least=False):
-    ratio = measured / against
-    verdict = "" if target is None else "met" if (ratio >= target if at_least else ratio <= target) else "MISSED"
-    limit = "" if target is None else f"{'at least' if at_least else 'at most'} {target}"
-    print(f"| {work} | {measured:.3g} {unit} | {against:.3g} {unit} | {ratio:.3g} | {limit} | {verdict} |", flush=True)
 
 
 def clinc():
@@ -255,10 +214,18 @@ def importing():
 
 
 if __name__ == "__main__":
-    sections = {
-        section.__name__: section
-        for section in (clinc, embedding, statistics_on_ten_million, million, scaling, importing)
-    }
+    every = (
+        clinc,
+        embedding,
+        statistics_on_ten_million,
+        million,
+        scaling,
+        importing,
+        asking,
+        calibrating,
+        deduplicating,
+    )
+    sections = {section.__name__: section for section in every}
     print("| work | gatecal | baseline | ratio | target | |\n|---|---|---|---|---|---|")
     for name in sys.argv[1:] or sections:
         sections[name]()

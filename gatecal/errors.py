@@ -1,8 +1,12 @@
 """What can go wrong, and the exit status that each kind maps to."""
 
+import errno
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 from typing import Any, NamedTuple
+
+_RUNTIME_EXTRA = "With the wheels that `make wheels` builds, run: pip install --find-links dist 'gatecal-runtime[{}]'"
 
 
 class Check(NamedTuple):
@@ -43,16 +47,53 @@ class StaleGateError(FindingError):
     """The live system is not the one that the record was calibrated on."""
 
 
-class StaleGateWarning(UserWarning):
+class GatecalWarning(UserWarning):
+    """The call has worked, and there is something to know about its result."""
+
+
+class RunFailedWarning(GatecalWarning):
+    """A gate of a run has failed. The run's result has the error too."""
+
+
+class StaleGateWarning(GatecalWarning):
     """A gate does not match the live system, or cannot follow a promotion."""
 
 
+def explained(error: Exception) -> tuple[str, int]:
+    """The message and exit status for an error. An unexpected one also prints its traceback."""
+    import traceback
+
+    if isinstance(error, GatecalError):
+        return str(error), error.exit_code
+    if isinstance(error, OSError):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Nothing stored is lost. Free some space (`gatecal prune` may help), then try again."
+        return f"{error}. {remedy if full else 'Check the path and its permissions.'}", 2
+    traceback.print_exception(error)
+    cause = traceback.format_exception_only(error)[-1].strip()
+    return f"Unexpected {cause}\nThis is a fault in gatecal or in a library that it uses, not in your input.", 3
+
+
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def _needing(what: str, remedy: str) -> Iterator[None]:
     """Turn a missing package into the command that installs it. A package that is there and broken is not that."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"This needs the {extra} extra ({error}). In gatecal's source folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise InputError(f"{what} ({error}). {remedy}") from error
+
+
+def needs_extra(extra: str) -> AbstractContextManager[None]:
+    if find_spec("gatecal.project") is None:
+        return _needing(f"This needs the {extra} extra", _RUNTIME_EXTRA.format(extra))
+    return _needing(f"This needs the {extra} extra", f"In gatecal's source folder, run: pip install '.[{extra}]'")
+
+
+def needs_ask() -> AbstractContextManager[None]:
+    return _needing("`ask` needs the ask extra", _RUNTIME_EXTRA.format("ask"))
+
+
+def needs_full_install(what: str) -> AbstractContextManager[None]:
+    return _needing(
+        f"{what} needs all of gatecal, not only its runtime", "In gatecal's source folder, run: pip install ."
+    )

@@ -11,6 +11,7 @@ from gatecal.base.digests import Json, digest
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
+from gatecal.lifecycle.publishing import tell_services
 from gatecal.project.workspace import Workspace
 from gatecal.store.files import signature
 
@@ -48,7 +49,8 @@ class Watch:
             found = inspect_gate(self.workspace, gate)
         except DamagedError:  # a run on today's inputs may replace what is damaged
             return Need(["missing"], attempt_key(self.workspace, gate, inputs_digest(self.workspace, gate)), "damaged")
-        seen = "; ".join([f"looked at {found.looked_at}", *found.notes])
+        unpublished = [check.message for check in tell_services(self.workspace, gate, found, False) if not check.passed]
+        seen = "; ".join([f"looked at {found.looked_at}", *found.notes, *unpublished])
         key, last = attempt_key(self.workspace, gate, found.inputs), records.note("last_run") or {}
         if found.state == "fresh":
             return Need([], key, f"fresh ({seen})")

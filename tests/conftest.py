@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +23,7 @@ from tests.helpers import (
     query_rows,
     require,
     score_rows,
+    wait_for,
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -33,7 +35,7 @@ for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_U
 
 def pytest_collection_modifyitems(items):
     """`make test-fast` leaves out what needs a model, a server or a browser."""
-    heavy = {"text_project", "model_folder", "public_data", "postgres", "open_page"}
+    heavy = {"text_project", "model_folder", "public_data", "postgres", "s3", "open_page"}
     for item in items:
         if heavy & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
@@ -98,3 +100,34 @@ def postgres():
         call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F")
         yield port
         call("pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    """The URL of an empty bucket on a real S3 server, on loopback."""
+    import fsspec
+
+    weed = shutil.which("weed", path=os.environ.get("GATECAL_SEAWEEDFS"))
+    require(weed, "needs SeaweedFS: put weed on PATH, or name its folder in GATECAL_SEAWEEDFS")
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    endpoint, keys = f"http://127.0.0.1:{ports['s3.port']}", {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+    for name, value in {**keys, "AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}.items():
+        monkeypatch.setenv(name, value)
+    options = [f"-{name}={port}" for name, port in ports.items()] + ["-master.volumeSizeLimitMB=256", "-volume.max=64"]
+    command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", *options]
+    (home := tmp_path / "seaweedfs").mkdir()
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+
+    def is_ready():
+        with suppress(Exception):
+            (system := fsspec.filesystem("s3")).makedirs("bucket", exist_ok=True)
+            return system.pipe_file("bucket/ready", b"yes") or True
+
+    with subprocess.Popen([*command, f"-dir={home}"], cwd=home, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(is_ready, "SeaweedFS")
+            yield "s3://bucket"
+        finally:
+            server.kill()

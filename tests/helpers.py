@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import time
+import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
@@ -212,3 +213,26 @@ def json_server(respond):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def letters(texts):
+    """An embedding function with no model behind it: counts of three letters in a row."""
+    vectors = np.zeros((len(texts), 256), dtype=np.float32)
+    for vector, text in zip(vectors, texts, strict=True):
+        for start in range(len(text) - 2):
+            vector[zlib.crc32(text[start : start + 3].lower().encode()) % 256] += 1
+    return vectors
+
+
+def example(name):
+    return pd.read_csv(EXAMPLE / f"{name}.csv")
+
+
+def queries_for_letters():
+    """The example's queries, with every other positive reworded so little that `letters` can tell."""
+    queries, pool = example("queries"), example("faq")
+    easy = queries.index[queries["label"] == 1][::2]
+    queries.loc[easy, ["text", "answer"]] = pool.assign(text=pool["text"].str[4:].str.strip() + " Thanks")[::2][
+        ["text", "answer"]
+    ].to_numpy()
+    return queries

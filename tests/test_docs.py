@@ -73,7 +73,7 @@ def test_project_files_parse_and_links_lead_somewhere(page):
 
 def test_every_key_and_command_is_documented():
     sections = (settings.ProjectOptions, *BACKENDS, settings.PoolTable, *settings.GATES, settings.SecondStageTable)
-    keys = {key for section in sections for key in section.model_fields}
+    keys = {key for section in sections for key, field in section.model_fields.items() if not field.exclude}
     assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
     assert set(get_command(app).commands) <= set(
         re.findall(r"^\| `(\w+)", PAGES["commands.md"].read_text(), re.MULTILINE)

@@ -1,5 +1,6 @@
 """How each vector store spells a threshold."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -31,6 +32,10 @@ def _halfway_to_one(value: float) -> float:
     return (1 + value) / 2
 
 
+def _langchain_relevance(distance: float) -> float:
+    return 1 - _squared(distance) / math.sqrt(2)
+
+
 _FAISS = "limits, scores, ids = index.range_search(queries, <T>)  # an index with {}"
 # Never `1 - (a <=> b) >= t`: a zero vector gives NaN, which PostgreSQL sorts above every number.
 _PGVECTOR = "SELECT id FROM items WHERE (embedding {0} $1) <= <T> ORDER BY embedding {0} $1 LIMIT 1;"
@@ -48,6 +53,11 @@ _WEAVIATE = "hits = collection.query.near_vector(vector, {}=<T>, limit=1).object
 _REDIS = (
     'query = VectorRangeQuery(vector, "embedding", distance_threshold=<T>, num_results=1)  # distance_metric: cosine'
 )
+_LANGCHAIN = (
+    'retriever = store.as_retriever(search_type="similarity_score_threshold", '
+    'search_kwargs={{"score_threshold": <T>}})  # a store that returns {}'
+)
+_LLAMAINDEX = "postprocessor = SimilarityPostprocessor(similarity_cutoff=<T>)  # a store that returns the cosine"
 
 # The first form of a store is its default, unless another computes the record's own metric.
 STORES = {
@@ -84,4 +94,11 @@ STORES = {
         "certainty": Form("cosine", _halfway_to_one, ">=", _WEAVIATE.format("certainty")),
     },
     "redisvl": {"cosine": Form("cosine", _one_minus, "<=", _REDIS)},
+    "langchain": {
+        "cosine": Form("cosine", _same, ">=", _LANGCHAIN.format("the cosine distance")),
+        "l2": Form(
+            "euclidean", _langchain_relevance, ">=", _LANGCHAIN.format("squared L2: Chroma's and FAISS's default")
+        ),
+    },
+    "llamaindex": {"cosine": Form("cosine", _same, ">=", _LLAMAINDEX)},
 }

@@ -6,8 +6,9 @@ from gatecal.errors import StaleGateError
 from gatecal.lifecycle.inspection import reasons_against
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
-from gatecal.scoring.decider import Decided, Decider
+from gatecal.scoring.decider import Decided, Decider, Search
 from gatecal.scoring.kinds import KINDS
+from gatecal.stages.inputs import GateInputs
 
 
 def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_stale: bool) -> str | None:
@@ -23,22 +24,22 @@ def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_sta
 
 def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
     """The record with today's models and pool. New rows' vectors are not cached."""
-    today, pool = workspace.inputs(gate).as_served(record), None
-    if KINDS[record.kind].searches_pool:
-        from gatecal.stages.pools import open_pool
-
-        pool = open_pool(today)
+    today = workspace.inputs(gate).as_served(record)
+    search = _searching(today) if KINDS[record.kind].searches_pool else None
     model, second, engine = workspace.gate_model(gate), today.second_model, workspace.engine
-    encoder = engine.encoder(model, cached=False) if model and model.settings.embeds_texts else None
-    return Decider(
-        record,
-        model.settings if model else None,
-        encoder,
-        pool,
-        engine.encoder(second, cached=False) if second else None,
-    )
+    cross_encoder = engine.encoder(second, cached=False) if second else None
+    if model is None or not model.settings.embeds_texts:
+        return Decider(record, None, "", bool(model and model.settings.normalize), search, cross_encoder)
+    return Decider(record, engine.encoder(model, cached=False), model.settings.prefix(), False, search, cross_encoder)
 
 
 def decide_frame(decider: Decider, frame: Any, vectors: Any) -> Decided:
     roles = ("score", "second_score", "slice", *KINDS[decider.record.kind].texts)
     return decider.decide({role: frame[role].to_numpy() for role in roles if role in frame}, vectors)
+
+
+def _searching(inputs: GateInputs) -> Search:
+    from gatecal.stages.pools import open_pool
+
+    pool, searcher = open_pool(inputs)
+    return lambda queries, k: (pool, searcher.nearest(queries, k))

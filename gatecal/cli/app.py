@@ -1,25 +1,22 @@
 """What all commands share: the project option, --json, and the one place where errors become exit codes."""
 
-import errno
 import functools
 import json
-import os
 import sys
-import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gatecal.cli.terminal import complain
-from gatecal.errors import GatecalError
-from gatecal.store.layout import PROJECT_FILE
+from gatecal.cli.terminal import complain, warn
+from gatecal.errors import GatecalWarning, RunFailedWarning, explained
+from gatecal.record.parts import Part
 
 if TYPE_CHECKING:
-    from gatecal.project.file import ProjectFile
-    from gatecal.project.workspace import Workspace
-    from gatecal.record.schema import Record
+    from gatecal.api.project import Project
 
 app = typer.Typer(
     help="Similarity thresholds from labelled data, with guaranteed error rates.",
@@ -65,11 +62,12 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
     @functools.wraps(function)
     def guarded(**arguments: Any) -> None:
         try:
-            status = function(**arguments)
+            with _printing_warnings():
+                status = function(**arguments)
         except BrokenPipeError:
             raise
         except Exception as error:
-            message, status = explain(error)
+            message, status = explained(error)
             complain(message)
             if arguments.get("as_json"):
                 print_json({"error": message})
@@ -79,43 +77,33 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
     return app.command(context_settings={"ignore_unknown_options": function.__name__ == "explain"})(guarded)
 
 
-def explain(error: Exception) -> tuple[str, int]:
-    """The message and exit status for an error. An unexpected one also prints its traceback."""
-    if isinstance(error, GatecalError):
-        return str(error), error.exit_code
-    if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Nothing stored is lost. Free some space (`gatecal prune` may help), then try again."
-        return f"{error}. {remedy if full else 'Check the path and its permissions.'}", 2
-    traceback.print_exception(error)
-    cause = traceback.format_exception_only(error)[-1].strip()
-    return f"Unexpected {cause}\nThis is a fault in gatecal or in a library that it uses, not in your input.", 3
+def open_project(given: Path | None) -> "Project":
+    from gatecal.api.project import Project
+
+    return Project(project_path(given))
 
 
-def _project_file(given: Path | None = None) -> Path | str:
-    return given or _before_command["project"] or os.environ.get("GATECAL_PROJECT") or PROJECT_FILE
+def project_path(given: Path | None = None) -> Path | None:
+    return given or _before_command["project"]
 
 
-def open_workspace(project: Path | None) -> "Workspace":
-    from gatecal.project.file import ProjectFile
-    from gatecal.project.workspace import Workspace
+@contextmanager
+def _printing_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        otherwise = warnings.showwarning
 
-    return Workspace(ProjectFile.load(_project_file(project)))
+        def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
+            if issubclass(category, GatecalWarning):
+                warn(str(message))
+            else:
+                otherwise(message, category, *rest, **more)
 
-
-def nearby_project() -> "ProjectFile | None":
-    """The project that other commands would use here, if there is one. Its files need guarding all the same."""
-    from gatecal.project.file import ProjectFile
-
-    try:
-        return ProjectFile.load(_project_file())
-    except GatecalError:
-        return None
-
-
-def find_record(workspace: "Workspace", gate: str, record: str | None = None) -> "Record":
-    return workspace.records(gate).find(record)
+        warnings.showwarning = show
+        warnings.simplefilter("always", GatecalWarning)
+        warnings.simplefilter("ignore", RunFailedWarning)  # `run` prints these as errors
+        yield
 
 
 def print_json(value: object) -> None:
+    value = value.to_json() if isinstance(value, Part) else value
     sys.stdout.write(json.dumps(value, indent=2, allow_nan=False) + "\n")

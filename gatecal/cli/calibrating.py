@@ -1,13 +1,13 @@
 """Commands that make records and show them: init, demo, run, calibrate, show."""
 
 import math
-import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from gatecal.api.new_project import write_example
 from gatecal.base.digests import Json, seal
 from gatecal.cli import terminal
 from gatecal.cli.app import (
@@ -17,21 +17,15 @@ from gatecal.cli.app import (
     ProjectPath,
     RecordId,
     command,
-    explain,
-    find_record,
-    nearby_project,
-    open_workspace,
+    open_project,
     print_json,
+    project_path,
 )
 from gatecal.cli.options import Columns, assignments, split
-from gatecal.errors import InputError
+from gatecal.errors import Check, InputError
 from gatecal.record.schema import Record
 from gatecal.store.layout import PROJECT_FILE
 
-if TYPE_CHECKING:
-    from gatecal.assets.session import Session
-
-_EXAMPLE = Path(__file__).parents[1] / "example"
 _STANDING = {
     "promoted": "now current",
     "unchanged": "current, unchanged",
@@ -48,14 +42,14 @@ Words = Annotated[
 @command
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Write the example project, to run as it is or to adapt."""
-    _write_example(folder)
+    write_example(folder)
     terminal.say(f"Wrote the example project to {folder.absolute()}. Next: gatecal run -p {folder / PROJECT_FILE}")
 
 
 @command
 def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo"), as_json: AsJson = False) -> int:
     """Write the example project and run it."""
-    _write_example(folder)
+    write_example(folder)
     status = _run(None, folder / PROJECT_FILE, as_json)
     terminal.inform(
         f"The project is in {folder}. Next: cd {folder}, then `gatecal status`, `gatecal serve` or `gatecal report`."
@@ -72,12 +66,14 @@ def run(gates: GateNames = None, project: ProjectPath = None, as_json: AsJson = 
 @command
 def show(gate: GateName, record: RecordId = None, project: ProjectPath = None, as_json: AsJson = False) -> None:
     """Print a gate's current record, or an older one."""
-    with open_workspace(project) as workspace:
-        found = find_record(workspace, gate, record)
-        if as_json:
-            return print_json(found.json)
-        config = workspace.project.gates.get(gate)  # a gate that has left the project file keeps its records
-        _print_with_checks(found, bool(config and config.require_certified), f"made {found.created_at[:10]}")
+    from gatecal.project.file import ProjectFile
+
+    opened = open_project(project)
+    found = opened.show(gate, record)
+    if as_json:
+        return print_json(found)
+    config = ProjectFile.load(opened.path).gates.get(gate)  # a gate that has left the project file keeps its records
+    _print_with_checks(Record.of(found), bool(config and config.require_certified), f"made {found['created_at'][:10]}")
 
 
 @command
@@ -108,38 +104,44 @@ def calibrate(
     limits: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N,...", help="file_bytes, rows, text_length.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write the report.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write the report; for FILE.png, a plot.")
+    ] = None,
     as_json: AsJson = False,
 ) -> int:
     """Calibrate on one file, with no project."""
-    from gatecal.api.one_file import calibrated, grade
+    from gatecal.api.calibration import calibrate
+    from gatecal.project.file import ProjectFile
     from gatecal.project.outputs import claim
     from gatecal.sources.spec import TableSpec
 
     if current is not None and not math.isfinite(current):
         raise InputError("--current must be a finite number, such as 0.8.")
-    gate = {
-        "data": file,
-        "columns": assignments(columns, "--columns"),
-        "positive": split(positive),
-        "negative": split(negative),
-        "header": False if no_header else None,
-        "certify_on": split(certify_on),
-        "encoding": encoding,
-        "target": {"far": far, "frr": frr, "confidence": confidence},
-        "empirical": empirical,
-        **({"lower_is_better": True} if lower_is_better else {}),
-    }
-    chosen = {key: value for key, value in (("name", model), ("backend", backend)) if value}
-    pages = claim([report], nearby_project(), TableSpec.of_files(file).files()) if report else []
-    with calibrated(gate, chosen, assignments(limits, "--limits")) as (workspace, record):
-        graded = {} if current is None else {"current": grade(workspace, record, current)}
-        for page in pages:
-            from gatecal.report.page import write_report
-
-            write_report(page, workspace.engine, record, Path(file).name)
-        if not chosen and "model" in record.inputs and not record.probes:
-            terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
+    if report:  # before the work, not after it
+        claim([report], ProjectFile.nearby(project_path()), TableSpec.of_files(file).files())
+    chosen: Json = {"model": model, "backend": backend, "lower_is_better": lower_is_better}
+    result = calibrate(
+        file,
+        far=far,
+        frr=frr,
+        confidence=confidence,
+        empirical=empirical,
+        columns=assignments(columns, "--columns"),
+        positive=split(positive),
+        negative=split(negative),
+        header=False if no_header else None,
+        encoding=encoding,
+        certify_on=split(certify_on),
+        limits=assignments(limits, "--limits"),
+        **{key: value for key, value in chosen.items() if value},
+    )
+    record, graded = Record.of(result.record), Json()
+    if current is not None:
+        graded = {"current": {name: result.grade(current)[name] for name in ("threshold", "far", "frr")}}
+    if report:
+        result.report(report, Path(file).name)
+    if not (model or backend) and "model" in record.inputs and not record.probes:
+        terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
         print_json(seal({**record.json, **graded}))
     else:
@@ -167,57 +169,21 @@ def _print_with_checks(record: Record, require_certified: bool, standing: str = 
     terminal.findings(record_checks(record, require_certified))
 
 
-def _write_example(folder: Path) -> None:
-    files = sorted(_EXAMPLE.glob("*.*"))
-    for file in files:
-        if (target := folder / file.name).exists() and target.read_bytes() != file.read_bytes():
-            raise InputError(
-                f"{target} exists and is not the example's. Name another folder, or run it with `gatecal run`."
-            )
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in files:
-        if not (folder / file.name).exists():
-            shutil.copyfile(file, folder / file.name)
-
-
 def _run(names: list[str] | None, project: Path | None, as_json: bool) -> int:
-    from gatecal.pipelines.launch import run_gates
-
-    with open_workspace(project) as workspace:
-        gates = workspace.project.select(names)
-        session = run_gates(workspace, gates)
-        reports = [_gate_report(session, gate, quiet=as_json) for gate in gates]
-        embedded = workspace.embedded
-    for message in dict.fromkeys(report["error"] for report, _ in reports if report["error"]):
-        failed = ", ".join(report["gate"] for report, _ in reports if report["error"] == message)
-        terminal.complain(f"{failed}: {message}")
-    if as_json:
-        print_json({"embedded": embedded, "gates": [report for report, _ in reports]})
-    elif session.offers:
-        terminal.say(f"Embedded {embedded:,} texts.")
-    return max(status for _, status in reports)
-
-
-def _gate_report(session: "Session", gate: str, quiet: bool) -> tuple[Json, int]:
     from gatecal.cli.summary import print_record
 
-    offer = session.offers.get(gate)
-    message, status = explain(session.errors[gate]) if gate in session.errors else (None, 0)
-    failed = [check for check in session.checks.get(gate, []) if not check.passed]
-    if offer and offer.result in ("candidate", "held"):  # the owner has chosen to keep the older record
-        failed = [check._replace(blocking=False) for check in failed]
-    if offer and not quiet:
-        print_record(offer.record, _STANDING[offer.result])
+    opened = open_project(project)
+    result = opened.run(names or ())
+    made = [run for run in result.gates if run.record]
+    for run in () if as_json else made:
+        print_record(Record.of(opened.show(run.gate, run.record)), _STANDING[run.result])
         terminal.say()
-        terminal.findings(failed)
-        terminal.say(end="\n" * bool(failed))
-    report = {
-        "gate": gate,
-        "record": offer.record.id if offer else None,
-        "promoted": bool(offer and offer.result == "promoted"),
-        "result": offer.result if offer else "failed",
-        "verdict": offer.record.verdict if offer else None,
-        "checks": [check._asdict() for check in failed],
-        "error": message,
-    }
-    return report, max(status, any(check.blocking for check in failed))
+        terminal.findings(Check(**check.to_json()) for check in run.checks)
+        terminal.say(end="\n" * bool(run.checks))
+    for message in result.failures():
+        terminal.complain(message)
+    if as_json:
+        print_json(result)
+    elif made:
+        terminal.say(f"Embedded {result.embedded:,} texts.")
+    return result.exit_status

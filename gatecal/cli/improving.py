@@ -7,7 +7,15 @@ import typer
 
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
-from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, open_workspace, print_json
+from gatecal.cli.app import (
+    AsJson,
+    GateName,
+    Output,
+    ProjectPath,
+    command,
+    open_project,
+    print_json,
+)
 from gatecal.cli.options import split
 from gatecal.record.schema import printed_cut
 
@@ -26,16 +34,11 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set statistics or models side by side at the gate's target. Nothing is promoted."""
-    from gatecal.api.compare import compare
-
-    with open_workspace(project) as workspace:
-        target = workspace.project.gate(gate).target
-        with workspace.working():
-            rows = compare(workspace, gate, split(statistics), split(models), backend)
+    found = open_project(project).compare(gate, statistics=split(statistics), models=split(models), backend=backend)
     if as_json:
-        return print_json({"gate": gate, "target": target.model_dump(), "rows": rows})
+        return print_json(found)
     header = ["model", "statistic", "AUC", "floor AUC", "coverage", "escalated", "wrong", "t_high", "random", "verdict"]
-    terminal.table(header, map(_cells, rows))
+    terminal.table(header, map(_cells, found.rows))
     terminal.say("\nFloor AUC is what shuffled labels reach; random is the mean score of random directions.")
     terminal.say(
         'Picking the best row uses these labels twice. For a statistic, statistic = "auto" keeps the guarantee.'
@@ -70,22 +73,15 @@ def mine(
     as_json: AsJson = False,
 ) -> None:
     """Propose rows to label: near neighbours for a pair gate, a random draw from traffic for a pool gate."""
-    from gatecal.errors import InputError
-    from gatecal.labelling.mine import mine
-    from gatecal.project.outputs import claim
-    from gatecal.sources.sheets import check_format, write_table
+    from gatecal.project.file import ProjectFile
 
-    check_format(output)
-    if output.exists():  # even an empty sheet: someone may have it open
-        raise InputError(f"{output} exists, and may hold labels. Name a new file.")
-    with open_workspace(project) as workspace, workspace.working():
-        (target,) = claim([output], workspace.project)
-        sheet = mine(workspace, gate, count, str(source.absolute()) if source else None, seed)
-    write_table(target, [sheet])
+    opened = open_project(project)
+    sheet = opened.mine(gate, output, count=count, source=source, seed=seed)
     if as_json:
-        return print_json({"gate": gate, "rows": len(sheet), "path": str(output)})
+        return print_json(sheet)
     terminal.say(
-        f"Wrote {len(sheet):,} rows to {output}. Fill in `label` with 1 or 0, then let the gate's `data` take it in."
+        f"Wrote {sheet.rows:,} rows to {output}. Fill in `label` with 1 or 0, then let the gate's `data` take it in."
     )
-    if workspace.project.gates[gate].kind == "pair" and "mined" not in workspace.project.gates[gate].certify_on:
+    config = ProjectFile.load(opened.path).gates[gate]
+    if config.kind == "pair" and "mined" not in config.certify_on:
         terminal.say('Near neighbours are not like all pairs, so they place no cut unless certify_on = ["mined"].')

@@ -1,6 +1,5 @@
 """Commands that trace and check what is stored: report, lineage, diff, verify, prune."""
 
-from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -14,11 +13,9 @@ from gatecal.cli.app import (
     ProjectPath,
     RecordId,
     command,
-    find_record,
-    open_workspace,
+    open_project,
     print_json,
 )
-from gatecal.errors import Check, GatecalError, InputError
 from gatecal.record.schema import Record
 
 
@@ -26,22 +23,9 @@ from gatecal.record.schema import Record
 def report(
     gate: GateName, output: Output, record: RecordId = None, project: ProjectPath = None, as_json: AsJson = False
 ) -> None:
-    """Write one HTML page about a record, which works offline."""
-    from gatecal.lifecycle.drift import drift_checks
-    from gatecal.lifecycle.inspection import inspect_gate
-    from gatecal.project.outputs import claim
-    from gatecal.report.page import write_report
-
-    with open_workspace(project) as workspace:
-        found, (page,) = find_record(workspace, gate, record), claim([output], workspace.project)
-        try:
-            inspection = inspect_gate(workspace, gate)
-            is_current = inspection.record is not None and inspection.record.id == found.id
-            drift = drift_checks(workspace, gate, inspection, thorough=True) if is_current else []
-        except GatecalError as error:
-            drift = [Check("binding", False, f"The live system could not be read. {error}")]
-        write_report(page, workspace.engine, found, gate, drift)
-    print_json({"gate": gate, "record": found.id, "path": str(output)}) if as_json else terminal.say(f"Wrote {output}.")
+    """Write one HTML page about a record, which works offline; or for a name such as plot.png, its picture."""
+    written = open_project(project).report(gate, output, record)
+    print_json(written) if as_json else terminal.say(f"Wrote {output}.")
 
 
 @command
@@ -53,13 +37,9 @@ def lineage(
     as_json: AsJson = False,
 ) -> None:
     """Trace a record to its scores, model, snapshots and source files."""
-    from gatecal.lineage.trace import current_at, lineage, tree_text
+    from gatecal.lineage.trace import tree_text
 
-    if at and record:
-        raise InputError("Give a record or --at, not both.")
-    with open_workspace(project) as workspace:
-        found = current_at(workspace.records(gate), at) if at else find_record(workspace, gate, record)
-        tree = lineage(workspace.store, gate, found)
+    tree = open_project(project).lineage(gate, record, at=at).to_json()
     print_json(tree) if as_json else terminal.say(tree_text(tree))
 
 
@@ -72,14 +52,11 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Say which inputs changed between two records, and what that did to cuts and rates."""
-    from gatecal.lineage.diff import diff, last_two
-
-    with open_workspace(project) as workspace:
-        records = workspace.records(gate)
-        before, after = (records.find(old), records.find(new)) if old else last_two(records)
-        found = diff(workspace.store, before, after)
+    opened = open_project(project)
+    found = opened.diff(gate, old, new).to_json()
     if as_json:
         return print_json(found)
+    before, after = (Record.of(opened.show(gate, found[which])) for which in ("old", "new"))
     terminal.say(f"{gate}: {found['old']} -> {found['new']}", bold=True)
     for name, change in found["changed"].items():
         terminal.paragraph(_describe(change), name)
@@ -109,32 +86,19 @@ def verify(
     as_json: AsJson = False,
 ) -> int:
     """Hash all that the records depend on again, and recompute each from its scores."""
-    from gatecal.lineage.verify import Verifier
-
-    with open_workspace(project) as workspace, ExitStack() as cleanup:
-        verifier = Verifier(workspace.store, cleanup, deep)
-        verifier.gate(workspace.records(gate).gate) if gate else verifier.everything()
-    problems = [{"path": str(path), "problem": problem} for path, problem in verifier.problems.items()]
+    found = open_project(project).verify(gate, deep=deep)
     if as_json:
-        print_json(
-            {
-                "ok": not problems,
-                "records": verifier.records,
-                "files": verifier.files,
-                "problems": problems,
-                "notes": verifier.notes,
-            }
-        )
-        return int(bool(problems))
-    for problem in problems:
+        print_json(found)
+        return int(not found.ok)
+    for problem in found.problems:
         terminal.say(f"{problem['path']}: {problem['problem']}", "red")
-    for note in verifier.notes:
+    for note in found.notes:
         terminal.say(note)
     remedy = "Restore those files from a backup; `gatecal run` rebuilds the artifacts of today's inputs."
     terminal.say(
-        f"Checked {verifier.records:,} records and {verifier.files:,} files. {remedy if problems else 'All is well.'}"
+        f"Checked {found.records:,} records and {found.files:,} files. {'All is well.' if found.ok else remedy}"
     )
-    return int(bool(problems))
+    return int(not found.ok)
 
 
 @command
@@ -147,14 +111,10 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove caches and artifacts that no kept record needs. It never removes a record."""
-    from gatecal.lineage.prune import prune
-
-    with open_workspace(project) as workspace:
-        removed = prune(workspace, keep, dry_run)
-    size = sum(entry["bytes"] for entry in removed)
+    done = open_project(project).prune(keep=keep, dry_run=dry_run)
     if as_json:
-        return print_json({"dry_run": dry_run, "removed": removed, "bytes": size})
-    for entry in removed:
+        return print_json(done)
+    for entry in done.removed:
         if entry["bytes"]:
             terminal.say(entry["path"])
-    terminal.say(f"{'Would free' if dry_run else 'Freed'} {size / 1e6:,.1f} MB.")
+    terminal.say(f"{'Would free' if dry_run else 'Freed'} {done.bytes / 1e6:,.1f} MB.")

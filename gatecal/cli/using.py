@@ -2,15 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gatecal.base.digests import Json, render
 from gatecal.cli import terminal
-from gatecal.cli.app import AsJson, GateName, Output, ProjectPath, command, find_record, open_workspace, print_json
+from gatecal.cli.app import (
+    AsJson,
+    GateName,
+    Output,
+    ProjectPath,
+    command,
+    open_project,
+    print_json,
+)
 from gatecal.cli.options import Columns, assignments
-from gatecal.errors import StaleGateError
 
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Go on although the model or the pool has changed.")]
 Slice = Annotated[str | None, typer.Option("--slice", help="Use this slice's cuts.")]
@@ -24,6 +31,9 @@ def apply(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="New pairs, queries or scores.")],
     output: Output,
     review: Annotated[Path | None, typer.Option(help="Also write the escalated rows as a sheet to label.")] = None,
+    within: Annotated[bool, typer.Option("--within", help="Cluster the duplicates among FILE's own rows.")] = False,
+    against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Link FILE's rows to this table's.")] = None,
+    neighbours: Annotated[int, typer.Option(help="How many near rows each row is compared with.")] = 10,
     columns: Columns = None,
     no_header: Annotated[bool, typer.Option("--no-header")] = False,
     encoding: str | None = None,
@@ -32,29 +42,26 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Score and decide new rows."""
-    from gatecal.api.apply import apply
-    from gatecal.api.deciding import decider_for, staleness_warning
-    from gatecal.project.outputs import claim
-
-    with open_workspace(project) as workspace:
-        record = find_record(workspace, gate)
-        terminal.warn(staleness_warning(workspace, gate, record, allow_stale))
-        given = {"columns": assignments(columns, "--columns"), "encoding": encoding}
-        reading: Json = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
-        with workspace.working():
-            spec = workspace.project.extra_table(gate, str(file.absolute()), **reading)
-            outputs = claim([output, *filter(None, [review])], workspace.project, spec.files())
-            counts = apply(decider_for(workspace, gate, record), workspace.store, spec, *outputs)
+    given = {"columns": assignments(columns, "--columns"), "encoding": encoding}
+    reading: Json = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
+    pairing: Json = {"within": within, "against": against, "neighbours": neighbours}
+    done = open_project(project).apply(gate, file, output, review=review, allow_stale=allow_stale, **pairing, **reading)
     if as_json:
-        return print_json({"gate": gate, "record": record.id, **counts})
-    terminal.say(
-        f"Wrote {output}: {counts['accept']:,} accepted, {counts['reject']:,} rejected, "
-        f"{counts['escalate']:,} escalated."
-    )
-    if counts["truncated"]:
-        terminal.warn(f"The model truncated a text in {counts['truncated']:,} rows.")
-    if counts["unreadable"]:
-        terminal.warn(f"{counts['unreadable']:,} rows are escalated as unreadable: a text is mostly unknown tokens.")
+        return print_json(done)
+    counts = f"{done.accept:,} accepted, {done.reject:,} rejected, {done.escalate:,} escalated"
+    if within or against:
+        terminal.say(f"Wrote {output}: {done.rows:,} rows. Of their pairs with near neighbours, {counts}.")
+        terminal.say(
+            "The gate's bound is on pairs like those that it was calibrated on, not on rows or clusters. "
+            'To certify it for near neighbours, label a `gatecal mine` sheet and set certify_on = ["mined"].'
+        )
+    else:
+        terminal.say(f"Wrote {output}: {counts}.")
+    what = "pairs" if within or against else "rows"
+    if done.truncated:
+        terminal.warn(f"The model truncated a text in {done.truncated:,} {what}.")
+    if done.unreadable:
+        terminal.warn(f"{done.unreadable:,} {what} are escalated as unreadable: a text is mostly unknown tokens.")
 
 
 @command
@@ -69,18 +76,10 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say what a score, a query or a pair means for a gate."""
-    from gatecal.api.deciding import decider_for, staleness_warning
-    from gatecal.api.explain import explain_score, explain_texts
-
-    with open_workspace(project) as workspace:
-        record, score = find_record(workspace, gate), None if text else _number(values)
-        if score is None:
-            terminal.warn(staleness_warning(workspace, gate, record, allow_stale))
-            with workspace.working():
-                found = explain_texts(workspace.store, decider_for(workspace, gate, record), values, slice_name, second)
-        else:
-            found = explain_score(workspace.store, record, score, slice_name, second)
-    print_json(found) if as_json else _print_explanation(found, record.lower_is_better)
+    opened, score = open_project(project), None if text else _number(values)
+    asked: list[Any] = values if score is None else [score]
+    found = opened.explain(gate, *asked, slice=slice_name, second=second, allow_stale=allow_stale).to_json()
+    print_json(found) if as_json else _print_explanation(found, opened.show(gate, found["record"])["lower_is_better"])
 
 
 def _number(values: list[str]) -> float | None:
@@ -116,7 +115,8 @@ def export(
         str,
         typer.Option(
             metavar="STORE",
-            help="faiss, pgvector, qdrant, chroma, milvus, elasticsearch, weaviate, redisvl, or json for the record.",
+            help="faiss, pgvector, qdrant, chroma, milvus, elasticsearch, weaviate, redisvl, langchain, llamaindex, "
+            "or json for the record.",
         ),
     ],
     metric: Annotated[str | None, typer.Option(help="The store's own: cosine, ip, l2, score or certainty.")] = None,
@@ -125,21 +125,10 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Print the threshold in a vector store's own units."""
-    from gatecal.adapters.export import export
-    from gatecal.lifecycle.inspection import reasons_against
-
-    with open_workspace(project) as workspace:
-        record = find_record(workspace, gate)
-        if reasons := reasons_against(workspace, gate, record):
-            raise StaleGateError(
-                f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
-            )
-        if record.operating_point.needs_guards:
-            terminal.warn("The cuts meet their target only if you escalate truncated and unreadable texts yourself.")
-        if to.lower() == "json":
-            sys.stdout.write(render(record.json).decode())
-            return None
-        found = export(workspace.engine, record, to.lower(), metric, slice_name)
+    found = open_project(project).export(gate, to, metric=metric, slice=slice_name)
+    if isinstance(found, dict):
+        sys.stdout.write(render(found).decode())
+        return None
     if as_json:
         return print_json(found)
     terminal.say(

@@ -6,7 +6,15 @@ import typer
 
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
-from gatecal.cli.app import AsJson, GateName, GateNames, ProjectPath, command, find_record, open_workspace, print_json
+from gatecal.cli.app import (
+    AsJson,
+    GateName,
+    GateNames,
+    ProjectPath,
+    command,
+    open_project,
+    print_json,
+)
 from gatecal.errors import Check
 
 _STATE_COLOURS = {"fresh": "green", "stale": "red", "missing": "yellow"}
@@ -15,20 +23,15 @@ _STATE_COLOURS = {"fresh": "green", "stale": "red", "missing": "yellow"}
 @command
 def status(gates: GateNames = None, project: ProjectPath = None, as_json: AsJson = False) -> int:
     """Say whether each record still matches the live system, and keeps its promise."""
-    from gatecal.lifecycle.status import gate_status
-
-    with open_workspace(project) as workspace:
-        reports, statuses = zip(
-            *(gate_status(workspace, gate) for gate in workspace.project.select(gates)), strict=True
-        )
+    found = open_project(project).status(gates or ())
     if as_json:
-        print_json({"gates": reports})
-    for report in reports:
+        print_json(found)
+    for report in found.gates:
         if not as_json:
-            _print_status(report)
-        if report["error"]:
-            terminal.complain(f"{report['gate']}: {report['error']}")
-    return int(max(statuses))
+            _print_status(report.to_json())
+        if report.error:
+            terminal.complain(f"{report.gate}: {report.error}")
+    return found.exit_status
 
 
 def _print_status(report: Json) -> None:
@@ -50,22 +53,15 @@ def _print_status(report: Json) -> None:
 @command
 def history(gate: GateName, project: ProjectPath = None, as_json: AsJson = False) -> None:
     """List a gate's promotions, oldest first."""
-    with open_workspace(project) as workspace:
-        records = workspace.records(gate)
-        entries = [
-            {name: entry[name] for name in ("record", "at", "reasons", "run_id", "trigger")}
-            for entry in records.history()
-        ]
-        others = sorted(set(records.ids()) - {entry["record"] for entry in entries})
+    found = open_project(project).history(gate)
     if as_json:
-        return print_json({"history": entries, "never_promoted": others})
+        return print_json(found)
     rows = [
-        [entry["at"], entry["record"], entry["trigger"], ", ".join(entry["reasons"]) or "-", entry["run_id"] or "-"]
-        for entry in entries
+        [one.at, one.record, one.trigger, ", ".join(one.reasons) or "-", one.run_id or "-"] for one in found.history
     ]
     terminal.table(["promoted at", "record", "by", "reasons", "Dagster run"], rows)
-    if others:
-        terminal.paragraph(f"Never promoted: {', '.join(others)}")
+    if found.never_promoted:
+        terminal.paragraph(f"Never promoted: {', '.join(found.never_promoted)}")
 
 
 @command
@@ -76,22 +72,12 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Make a stored record current: a candidate, or an older one to roll back."""
-    from gatecal.lifecycle import promotion
-
-    with open_workspace(project) as workspace:
-        found = find_record(workspace, gate, record)
-        promoted = promotion.promote(workspace, gate, found)
-    if as_json:
-        return print_json({"gate": gate, "record": found.id, "promoted": promoted})
-    terminal.say(
-        f"{gate}: record {found.id} is "
-        + ("now current, and stays so until an input changes." if promoted else "current already.")
-    )
+    done = open_project(project).promote(gate, record)
+    standing = "now current, and stays so until an input changes" if done.promoted else "current already"
+    print_json(done) if as_json else terminal.say(f"{gate}: record {done.record} is {standing}.")
 
 
 @command
 def serve(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000, project: ProjectPath = None) -> None:
     """Start Dagster's UI and daemon on 127.0.0.1, and keep every gate calibrated."""
-    from gatecal.pipelines.serve import serve
-
-    serve(open_workspace(project).project, port, terminal.inform)
+    open_project(project).serve(port, terminal.inform)

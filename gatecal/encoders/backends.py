@@ -12,6 +12,7 @@ _REGISTERED = [
     "gatecal.encoders.local:OnnxSettings",
     "gatecal.encoders.local:TransformerSettings",
     "gatecal.encoders.endpoint:EndpointSettings",
+    "gatecal.encoders.function:FunctionSettings",
     "gatecal.encoders.base:ModelSettings",
 ]
 BACKENDS: list[type[base.ModelSettings]] = list(map(resolve_name, _REGISTERED))

@@ -42,7 +42,8 @@ class ModelSettings(Section):
     normalize: bool | None = None
 
     embeds_texts: ClassVar[bool] = False
-    has_files: ClassVar[bool] = False  # then gatecal sees its tokens, can run it again, and can send it to a cluster
+    has_files: ClassVar[bool] = False  # then gatecal can run it again, publish it, and send it to a cluster
+    shows_tokens: ClassVar[bool] = False  # then gatecal can tell what it cannot read
     ticks_between_looks: ClassVar[float] = 0.5  # for how many sensor ticks an answer from `identify` is reused
 
     def prefix(self, documents: bool = False) -> str:

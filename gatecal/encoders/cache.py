@@ -1,15 +1,18 @@
-"""Vectors by model and text, in immutable chunks."""
+"""Vectors by model and text: on disk in immutable chunks, or in memory."""
 
 import hashlib
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gatecal.encoders.base import Encoded
+from gatecal.encoders.base import EmbeddingModel, Encoded
 from gatecal.store import archives
 
 _KEY_BYTES = 16
+_BYTES_IN_MEMORY = 2**30
 
 
 def _key(text: str) -> bytes:
@@ -32,3 +35,40 @@ class VectorCache:
     def add(self, texts: Sequence[str], encoded: Encoded) -> None:
         keys = np.frombuffer(b"".join(map(_key, texts)), dtype=f"V{_KEY_BYTES}")
         archives.save(self.folder, keys=keys, vectors=encoded.vectors, truncated=encoded.truncated)
+
+
+class MemoryCache:
+    """Vectors that last from one call of `calibrate` to the next. The model that was used longest ago goes first."""
+
+    _kept: ClassVar[list[tuple[str, Any, "MemoryCache"]]] = []
+
+    def __init__(self) -> None:
+        self._found, self._bytes = dict[str, tuple[Any, bool]](), 0
+
+    @classmethod
+    def of(cls, model: EmbeddingModel) -> "MemoryCache":
+        # Two functions can agree on the probes and differ elsewhere, as one that was edited in a notebook may.
+        function = getattr(model.settings, "function", None)
+        owner = getattr(function, "__self__", function)
+        try:
+            identity: Any = weakref.ref(owner)
+        except TypeError:
+            identity = lambda: owner  # noqa: E731
+        same = [entry for entry in cls._kept if entry[0] == model.key and entry[1]() is owner]
+        entry = same[0] if same else (model.key, identity, cls())
+        cls._kept[:] = [*(other for other in cls._kept if other is not entry), entry]
+        while len(cls._kept) > 1 and sum(cache._bytes for *_, cache in cls._kept) > _BYTES_IN_MEMORY:
+            del cls._kept[0]
+        return entry[2]
+
+    def lookup(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
+        if positions := [position for position, text in enumerate(texts) if text in self._found]:
+            yield positions, Encoded(*map(np.array, zip(*(self._found[texts[i]] for i in positions), strict=True)))
+
+    def add(self, texts: Sequence[str], encoded: Encoded) -> None:
+        if self._bytes < _BYTES_IN_MEMORY:
+            self._found |= zip(texts, zip(*encoded, strict=True), strict=True)
+            self._bytes += encoded.vectors.nbytes
+
+
+Cache = VectorCache | MemoryCache

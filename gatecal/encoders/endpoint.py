@@ -16,6 +16,9 @@ class EndpointSettings(ProbedSettings):
 
     ticks_between_looks: ClassVar[float] = 20  # probing costs money
 
+    def whereabouts(self) -> object:
+        return self.base_url
+
     def load(self, model: EmbeddingModel, threads: int | None = None, retries: int = 6) -> Encoder:
         from gatecal.encoders.openai import EndpointEncoder
 

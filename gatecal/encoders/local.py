@@ -22,6 +22,7 @@ class LocalSettings(TextModelSettings):
     pooling: Literal["mean", "cls", "max", "last"] | None = None
 
     has_files: ClassVar[bool] = True
+    shows_tokens: ClassVar[bool] = True
     patterns: ClassVar[list[str]]  # weights, settings and vocabularies only: code is never fetched
 
     def locate(self, base: Path) -> EmbeddingModel:

@@ -13,7 +13,7 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.base.parallel import cores
 from gatecal.encoders.base import Encoded, Encoder
 from gatecal.encoders.hub import cannot_load, loading, read_setting
-from gatecal.encoders.tokens import Tokenizer
+from gatecal.encoders.tokens import tokenizer_in
 from gatecal.errors import InputError
 from gatecal.stats.similarity import unit
 
@@ -36,9 +36,6 @@ _POOLINGS: dict[str, Callable[[Floats], Floats]] = {
 }
 _POOLING_NAMES = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max", "lasttoken": "last"}
 
-# The default model's ONNX export leaves out the file in which its makers set this limit.
-_LIMITS_OF_ORIGINALS = {"sentence-transformers/all-MiniLM-L6-v2": 256}
-
 
 class OnnxEncoder(Encoder):
     """Batches hold texts of equal token length. That needs no padding, and gives the same bits in any batch."""
@@ -57,8 +54,9 @@ class OnnxEncoder(Encoder):
         self.pool = _POOLINGS[model.pooling or _own_pooling(folder / modules.get("Pooling", "1_Pooling"))]
         self.normalize = ("Normalize" in modules or not modules) if model.normalize is None else model.normalize
         self.lower_case = read_setting(folder / "sentence_bert_config.json").get("do_lower_case", False)
-        with loading(model, ValueError, "Exception"):  # tokenizers before 1.0 refuses a file with a bare Exception
-            self.tokenizer = Tokenizer((folder / "tokenizer.json").read_bytes(), _token_limit(model, folder))
+        tokenizer = tokenizer_in(folder, model)
+        assert tokenizer
+        self.tokenizer = tokenizer
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a batch for each core scales better than all cores on one batch
@@ -79,6 +77,8 @@ class OnnxEncoder(Encoder):
         for length, rows in sorted(by_length.items(), reverse=True):
             size = max(_BATCH_TOKENS // length, 1)
             batches += [rows[start : start + size] for start in range(0, len(rows), size)]
+        if len(batches) == 1:  # as for each request of a service
+            return Encoded(self._run(tokens), truncated)
         with ThreadPoolExecutor(self.threads) as workers:
             parts = list(workers.map(self._run, ([tokens[row] for row in rows] for rows in batches)))
         vectors = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
@@ -107,16 +107,3 @@ def _own_pooling(folder: Path) -> str:
     if len(modes) > 1 or modes[0] not in _POOLINGS:
         raise InputError(f'The model pools by {" and ".join(modes)}. Set backend = "sentence-transformers".')
     return modes[0]
-
-
-def _token_limit(model: "LocalSettings", folder: Path) -> int:
-    config = read_setting(folder / "config.json")
-    positions = config.get("max_position_embeddings", 512)
-    if model.max_tokens and model.max_tokens > positions:
-        raise InputError(f"'{model.name}' takes at most {positions} tokens. Lower max_tokens.")
-    return int(
-        model.max_tokens
-        or read_setting(folder / "sentence_bert_config.json").get("max_seq_length")
-        or _LIMITS_OF_ORIGINALS.get(config.get("_name_or_path"))
-        or min(read_setting(folder / "tokenizer_config.json").get("model_max_length", positions), positions)
-    )

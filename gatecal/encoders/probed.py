@@ -9,12 +9,16 @@ from gatecal.store.artifacts import MANIFEST, Store
 
 
 class ProbedSettings(TextModelSettings):
+    def whereabouts(self) -> object:
+        """Where the model is reached. An answer is reused only while this stays the same."""
+        return None
+
     def prober(self, model: EmbeddingModel) -> Encoder:
         """The encoder to send the probe texts to."""
         return self.load(model)
 
     def identify(self, model: EmbeddingModel, store: Store, max_age: float) -> EmbeddingModel:
-        question = ["probes", model.declared, getattr(self, "base_url", None)]
+        question = ["probes", model.declared, self.whereabouts()]
         if answer := store.recall(question, max_age):
             return replace(model, **answer)
 

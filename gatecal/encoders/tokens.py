@@ -3,15 +3,23 @@
 import json
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tokenizers
 
 from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
+from gatecal.encoders.hub import loading, read_setting
+from gatecal.errors import InputError
+
+if TYPE_CHECKING:
+    from gatecal.encoders.local import LocalSettings
 
 _LEAST_LETTERS_READ = 0.75
+# The default model's ONNX export leaves out the file in which its makers set this limit.
+_LIMITS_OF_ORIGINALS = {"sentence-transformers/all-MiniLM-L6-v2": 256}
 
 
 class Tokenizer:
@@ -39,6 +47,13 @@ class Tokenizer:
         return unreadable(texts, [encoding.ids for encoding in encodings], self._unknown, self._whole.id_to_token)
 
 
+def tokenizer_in(folder: Path, model: "LocalSettings") -> Tokenizer | None:
+    if not (folder / "tokenizer.json").exists():
+        return None
+    with loading(model, ValueError, "Exception"):  # tokenizers before 1.0 refuses a file with a bare Exception
+        return Tokenizer((folder / "tokenizer.json").read_bytes(), _token_limit(model, folder))
+
+
 def unreadable(
     texts: Sequence[str], ids: list[list[int]], unknown: int | None, token_of: Callable[[int], str]
 ) -> list[bool]:
@@ -63,3 +78,16 @@ def _letters(text: str) -> int:
 def _compiled(settings: Json) -> Any:
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from tokenizers 1.0 on
+
+
+def _token_limit(model: "LocalSettings", folder: Path) -> int:
+    config = read_setting(folder / "config.json")
+    positions = config.get("max_position_embeddings", 512)
+    if model.max_tokens and model.max_tokens > positions:
+        raise InputError(f"'{model.name}' takes at most {positions} tokens. Lower max_tokens.")
+    return int(
+        model.max_tokens
+        or read_setting(folder / "sentence_bert_config.json").get("max_seq_length")
+        or _LIMITS_OF_ORIGINALS.get(config.get("_name_or_path"))
+        or min(read_setting(folder / "tokenizer_config.json").get("model_max_length", positions), positions)
+    )

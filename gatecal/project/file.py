@@ -7,17 +7,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gatecal.base.digests import Json
 from gatecal.base.roles import required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.encoders.local import OnnxSettings
-from gatecal.errors import InputError
+from gatecal.errors import GatecalError, InputError
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
 from gatecal.record.settings import Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.spec import TableSettings, TableSpec
-from gatecal.store.layout import check_name, read_project_file
+from gatecal.store.layout import check_name, default_project, read_project_file
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,14 @@ class ProjectFile:
     def load(cls, path: Path | str) -> "ProjectFile":
         path, document = read_project_file(Path(path))
         return cls.parse(document, path)
+
+    @classmethod
+    def nearby(cls, path: Path | None = None) -> "ProjectFile | None":
+        """The project that a command would use here, if there is one. Its files need guarding all the same."""
+        try:
+            return cls.load(path or default_project())
+        except GatecalError:
+            return None
 
     @classmethod
     def parse(cls, document: Mapping[str, Any], path: Path) -> "ProjectFile":
@@ -53,6 +62,11 @@ class ProjectFile:
     @property
     def store_path(self) -> Path:
         return self.folder / Path(self.options.store).expanduser()
+
+    def published_at(self, gate: str) -> str | None:
+        if (place := self.options.publish) is None:
+            return None
+        return f"{place.rstrip('/')}/{gate}" if "://" in place else str(self.folder / Path(place).expanduser() / gate)
 
     def select(self, names: Iterable[str] | None) -> list[str]:
         """The named gates, or all of them."""
@@ -105,14 +119,25 @@ class ProjectFile:
     def labels_table(self, gate: str) -> TableSpec:
         return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
 
-    def extra_table(self, gate: str, source: TableSettings | str, labelled: bool = False, **reading: Any) -> TableSpec:
+    def extra_table(self, gate: str, source: TableSettings | str, labelled: bool = False) -> TableSpec:
         """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
-        if isinstance(source, str):
-            config = self.gates[gate]
-            source = TableSettings.model_validate(
-                config.model_dump(include={"columns", "header", "encoding"}) | reading | {"data": source}
-            )
-        return self._gate_table(gate, source, labelled, secondary=True)
+        read = self._like(gate, source, {}) if isinstance(source, str) else source
+        return self._gate_table(gate, read, labelled, secondary=True)
+
+    def table_to_decide(self, gate: str, data: str | Json, reading: Json, of_items: bool) -> TableSpec:
+        """Rows like the gate's own; or with `of_items`, single texts or vectors for a pair gate to pair up."""
+        if not of_items:
+            return self._gate_table(gate, self._like(gate, data, reading), labelled=False, secondary=True)
+        source = self._like(gate, data, {"columns": {}, "header": None, "encoding": None} | reading)
+        required, optional = required_and_optional(("text",), self._has_vectors(self.gate_model(gate)))
+        return TableSpec(self.folder, source, required, (*optional, "id", "slice"), (), (), self.options.limits, True)
+
+    def _like(self, gate: str, data: str | Json, reading: Json) -> TableSettings:
+        own = self.gates[gate].model_dump(include={"columns", "header", "encoding"})
+        try:
+            return TableSettings.model_validate(own | reading | {"data": data})
+        except ValidationError as error:
+            raise InputError(explain_invalid(error)) from None
 
     def _gate_table(self, gate: str, source: TableSettings, labelled: bool, secondary: bool) -> TableSpec:
         config = self.gates[gate]

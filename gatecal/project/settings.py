@@ -25,6 +25,7 @@ class ProjectOptions(Section):
     sensor_interval: Count = 30
     notify: Annotated[str, Field(pattern=r"^https?://")] | None = None
     dask: str | None = None
+    publish: Annotated[str, Field(min_length=1)] | None = None
     limits: Limits = Field(default_factory=Limits)
 
     @field_validator("timezone")

@@ -94,7 +94,9 @@ class Workspace:
             **({"pool": lambda: self.pool(pool).snapshot().rows} if pool else {}),
             **{role: partial(self.identified, model) for role, model in models.items()},
         }
-        return GateInputs(self.project.settings(gate), given, "model" in models and models["model"].settings.has_files)
+        return GateInputs(
+            self.project.settings(gate), given, "model" in models and models["model"].settings.shows_tokens
+        )
 
     def as_calibrated(self, gate: str, record: Record) -> GateInputs:
         """A record's own rows, pool and settings, with its models as they are reached today."""

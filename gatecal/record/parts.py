@@ -25,8 +25,16 @@ class Part:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Part) and self.to_json() == other.to_json()
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def __getitem__(self, name: str) -> Any:
+        """A field as the JSON has it."""
+        return self.to_json()[name]
+
     def to_json(self) -> Json:
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        shown = (field.name for field in fields(self) if field.metadata.get("json", True))
+        return {name: _plain(getattr(self, name)) for name in shown}
 
 
 class Within:

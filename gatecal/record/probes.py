@@ -34,4 +34,5 @@ def agree(expected: Any, found: Any, compare_lengths: bool = True) -> bool:
     lengths, expected_lengths = np.linalg.norm(found, axis=-1), np.linalg.norm(expected, axis=-1)
     if compare_lengths and not np.allclose(lengths, expected_lengths, rtol=_LENGTH_TOLERANCE):
         return False
-    return bool(np.all(np.vecdot(expected, found) > _LEAST_COSINE * lengths * expected_lengths))
+    both_zero = (lengths == 0) & (expected_lengths == 0)  # as a bag of words gives for words that it does not know
+    return bool(np.all(both_zero | (np.vecdot(expected, found) > _LEAST_COSINE * lengths * expected_lengths)))

@@ -26,6 +26,7 @@ from gatecal.record.policy import Policy
 from gatecal.record.schema import Record, printed_cut
 from gatecal.report import charts
 from gatecal.report.histogram import histogram_svg
+from gatecal.report.picture import IMAGE_FORMATS, write_picture
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
@@ -43,6 +44,8 @@ _LONGEST_TEXT = 400
 
 
 def write_report(output: Output, engine: Engine, record: Record, title: str, drift: Sequence[Check] = ()) -> None:
+    if output.path.suffix.lower() in IMAGE_FORMATS:
+        return write_picture(output, record)
     store = engine.store
     inputs, everything = GateInputs.of_record(engine, record), record_rows(store, record)
     plan, _ = make_plan(everything, record.settings)

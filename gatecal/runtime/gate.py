@@ -1,29 +1,34 @@
-"""The runtime: a record applied in a service. It loads the standard library, and NumPy only when given arrays."""
+"""The runtime: a record applied in a service. Deciding a score loads only the standard library."""
 
+import json
 import math
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
 
 from gatecal.base.digests import Json
-from gatecal.errors import GatecalError, InputError, StaleGateError, StaleGateWarning
-from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score, slice_named
-from gatecal.record.schema import Record, printed_cut
+from gatecal.errors import InputError, StaleGateError, StaleGateWarning, needs_ask
+from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Policy, slice_named
+from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
+from gatecal.runtime.outcomes import Decision, Outcome, whose_cuts, why_decided, why_held_back
+from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
 from gatecal.scoring.statistics import uses_beta
-from gatecal.store.layout import store_of
-from gatecal.store.records import GateRecords, read_record
+from gatecal.store.records import parse_record, read_record
+
+if TYPE_CHECKING:
+    from gatecal.runtime.asking import Asker
+    from gatecal.scoring.decider import Decider
+
+_ASK_NEEDS = ("numpy", "pydantic", "tokenizers")
 
 OnStale = Literal["escalate", "warn", "raise"]
-
-
-class Decision(NamedTuple):
-    action: str  # "accept", "reject" or "escalate"
-    reason: str  # for people; its wording may change
-    record: str  # the id of the record that decided
 
 
 class LiveState(TypedDict, total=False):
@@ -45,44 +50,85 @@ class _Serving(NamedTuple):
 
 
 class Gate:
-    """Turns scores into decisions. Make one with `Gate.load` or `Gate.open`; it is safe to share between threads."""
+    """Decides scores and texts. Make one with `Gate.open` or `Gate.load`; it is safe to share between threads."""
 
-    def __init__(self, record: Json | Record, on_stale: OnStale = "escalate", **live: Unpack[LiveState]) -> None:
+    def __init__(
+        self,
+        record: Json | Record | Place,
+        on_stale: OnStale = "escalate",
+        *,
+        encoder: Any = None,
+        search: Any = None,
+        **live: Unpack[LiveState],
+    ) -> None:
         if on_stale not in ("escalate", "warn", "raise"):
             raise ValueError(f'on_stale must be "escalate", "warn" or "raise", not {on_stale!r}')
-        record = record if isinstance(record, Record) else Record.of(record)
-        if record.verdict == "uninformative":
-            raise InputError(f"Record {record.id} is uninformative, so it cannot be served. Use another record.")
+        self._place = record if isinstance(record, Place) else OneRelease(Release(_as_record(record)))
+        self._seen = release = self._place.latest()
+        if release.record.verdict == "uninformative":
+            raise InputError(
+                f"Record {release.record.id} is uninformative, so it cannot be served. Use another record."
+            )
         self._on_stale, self._lock, self._warned = on_stale, threading.RLock(), set[object]()
-        self._serving, self._live = _Serving(record, Policy.of(record), {}), Json()
-        self._followed: GateRecords | None = None
-        self._log_state: object = None
+        self._live, self._own = Json(), (encoder, search)
+        self._asker: Asker | None = None
+        self._asked: tuple[Release, _Serving] | None = None
+        self._scores_release, self._serving = release, _Serving(release.record, Policy.of(release.record), {})
         self.update(**live)
 
     @classmethod
-    def load(cls, path: str | Path, *, on_stale: OnStale = "escalate", **live: Unpack[LiveState]) -> "Gate":
-        """Serve the record in a JSON file."""
-        return cls(read_record(Path(path)), on_stale, **live)
+    def load(
+        cls,
+        path: str | Path | Json,
+        *,
+        on_stale: OnStale = "escalate",
+        encoder: Any = None,
+        search: Any = None,
+        **live: Unpack[LiveState],
+    ) -> "Gate":
+        """Serve one record, from a JSON file or a dict."""
+        if not isinstance(path, str | os.PathLike | dict):
+            raise InputError(f"Gate.load takes a record's file or the record as a dict, not a {type(path).__name__}.")
+        record = (
+            parse_record(json.dumps(path).encode(), "The dict") if isinstance(path, dict) else read_record(Path(path))
+        )
+        return cls(record, on_stale, encoder=encoder, search=search, **live)
 
     @classmethod
     def open(
-        cls, project_file: str | Path, name: str, *, on_stale: OnStale = "escalate", **live: Unpack[LiveState]
+        cls,
+        project_file: str | Path,
+        name: str | None = None,
+        *,
+        on_stale: OnStale = "escalate",
+        encoder: Any = None,
+        search: Any = None,
+        refresh: float = 5,
+        **live: Unpack[LiveState],
     ) -> "Gate":
-        """Serve a gate's current record, and follow promotions for as long as the score means the same."""
-        records = GateRecords(store_of(Path(project_file)), name)
-        gate = cls(records.find(), on_stale, **live)
-        gate._followed = records
+        """Serve a project's gate, or one that was saved or published to a folder or a URL, and follow its promotions.
+
+        `encoder` and `search` are the service's own, for `ask`. A URL is looked at every `refresh` seconds.
+        """
+        place = open_place(project_file, name, refresh)
+        gate = cls(place, on_stale, encoder=encoder, search=search, **live)
+        if isinstance(place, PublishedPlace) and "model" in place.release.parts and all(map(find_spec, _ASK_NEEDS)):
+            place.downloads_early = True
+            place.release.files()
+        if isinstance(place, RemotePlace):
+            place.after_refresh = weakref.WeakMethod(gate._prepare)
         return gate
 
     @property
     def record(self) -> Json:
-        """The record being served. Do not change it."""
-        return self._current().record.json
+        """The record being served: by `ask` once that has been used, else by `decide`. Do not change it."""
+        return self._in_use().record.json
 
     @property
     def stale(self) -> list[str]:
-        """Why the record does not match what the service has stated; empty when it does."""
-        return list(self._current().stale)
+        """Why the record does not match what the service has stated or the daemon has found; empty when it does."""
+        serving, latest = self._in_use(), self._place.release
+        return list({**serving.stale, **(latest.stale if latest.record.id == serving.record.id else {})})
 
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
@@ -96,9 +142,37 @@ class Gate:
                 )
             stated["probed"] = embed(list(self._serving.record.probes.texts))
         with self._lock:
-            self._live = {**self._live, **stated}
-            self._serve(self._serving.record)
+            self._live, self._asked = {**self._live, **stated}, None
+            self._serving = self._serve(self._scores_release)
         self._guard(self._serving)
+
+    def ask(self, text: str, other: str | None = None, *, slice: object = None, second: float | None = None) -> Outcome:
+        """Decide a query, or a pair of texts. `second` is your own score for a second stage that is a column."""
+        return self.ask_many(
+            [text if other is None else (text, other)], slices=None if slice is None else [slice], second=second
+        )[0]
+
+    def ask_many(self, texts: Iterable[Any], *, slices: Any = None, second: Any = None) -> list[Outcome]:
+        """An outcome for each query, or for each (text_a, text_b)."""
+        _, decider, serving = self._asking()
+        from gatecal.runtime.asking import outcomes
+
+        return self._unless_stale(serving, outcomes(decider, texts, slices, second))
+
+    def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
+        """An outcome for each document that your own search found for the query. They are scored again here."""
+        release, decider, serving = self._asking()
+        from gatecal.runtime.asking import judged
+
+        return self._unless_stale(
+            serving, judged(decider, query, documents, self._loaded().loader.document_prefix(release))
+        )
+
+    async def ask_async(self, text: str, other: str | None = None, **options: Any) -> Outcome:
+        """`ask` on a worker thread, so that the event loop goes on."""
+        import asyncio
+
+        return await asyncio.to_thread(self.ask, text, other, **options)
 
     def decide(
         self,
@@ -124,11 +198,11 @@ class Gate:
         accepted, rejected = policy.decide(value, opinion, name, bool(truncated), bool(unreadable))
         action = ACCEPT if accepted else REJECT if rejected else ESCALATE
         if action == ESCALATE and (
-            cause := _held_back(record, policy, value, any(cuts.decide(value, opinion)), unreadable)
+            cause := why_held_back(record, policy, value, any(cuts.decide(value, opinion)), unreadable)
         ):
             return Decision(ESCALATE, cause, record.id)
-        reason = _reason(action, value, opinion, cuts, record.decimals)
-        return Decision(action, reason + _whose_cuts(record, policy, name), record.id)
+        reason = why_decided(action, value, opinion, cuts, record.decimals)
+        return Decision(action, reason + whose_cuts(record, policy, name), record.id)
 
     def decide_many(
         self, scores: Any, *, slices: Any = None, second: Any = None, truncated: Any = None, unreadable: Any = None
@@ -155,12 +229,13 @@ class Gate:
 
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
+        from gatecal.runtime.neighbourhood import as_vectors
         from gatecal.scoring.kinds import PAIRS
         from gatecal.scoring.scorer import Scorer, ScorerInput
 
         if (metric := self._current().record.metric) is None:
             raise InputError("This record names no metric, so its scores must come from your own engine.")
-        return Scorer(PAIRS, metric).score(ScorerInput([a, b]))[()]
+        return Scorer(PAIRS, metric).score(ScorerInput(as_vectors(a, b)))[()]
 
     def score_neighbours(
         self,
@@ -175,35 +250,69 @@ class Gate:
 
         return score_of(self._current().record, similarities, answers, query, vectors)
 
+    def _latest(self) -> Release:
+        release = self._place.latest()
+        if self._place.problem:
+            self._warn_once(self._place.problem, f"keeps serving record {release.record.id}: {self._place.problem}")
+        return release
+
+    def _in_use(self) -> _Serving:
+        return self._asking()[2] if self._asker and self._asker.ready else self._current()
+
     def _current(self) -> _Serving:
-        if self._followed and _state_of(self._followed.log) != self._log_state:
+        """What `decide` serves. The service computes those scores, so it follows only while they mean the same."""
+        if (release := self._latest()) is not self._seen:
             with self._lock:
-                if (state := _state_of(self._followed.log)) != self._log_state:
-                    self._follow(self._followed)
-                    self._log_state = state
+                old, new = _scoring(self._serving.record), _scoring(release.record)
+                if not any(old[name] != new[name] for name in old):
+                    self._scores_release, self._serving = release, self._serve(release)
+                self._seen = release
+        if (promoted := self._seen.record) is not (served := self._serving.record) and promoted.id not in self._warned:
+            changed = [name for name, was in _scoring(served).items() if was != _scoring(promoted)[name]]
+            if changed:
+                self._warn_once(
+                    promoted.id,
+                    f"keeps serving record {served.id}: record {promoted.id} has another {', '.join(changed)}. "
+                    "Deploy that change in the service, and open the gate again.",
+                )
         return self._serving
 
-    def _follow(self, records: GateRecords) -> None:
-        served = self._serving.record
-        try:
-            promoted = records.find()
-        except (GatecalError, OSError) as error:
-            return self._warn_once(str(error), f"keeps serving record {served.id}: {error}")
-        old, new = _scoring(served), _scoring(promoted)
-        if changed := [name for name in old if old[name] != new[name]]:
-            return self._warn_once(
-                promoted.id,
-                f"keeps serving record {served.id}: record {promoted.id} has another {', '.join(changed)}. "
-                "Deploy that change in the service, and open the gate again.",
-            )
-        self._serve(promoted)
+    def _loaded(self) -> "Asker":
+        with self._lock:
+            if self._asker is None:
+                with needs_ask():
+                    from gatecal.runtime.asking import Asker
 
-    def _serve(self, record: Record) -> None:
+                self._asker = Asker(*self._own)
+            return self._asker
+
+    def _asking(self) -> tuple[Release, "Decider", _Serving]:
+        latest, asker = self._latest(), self._asker or self._loaded()
+        with needs_ask():
+            release, decider = asker.follow(latest, lambda why: self._warn_once(why, f"keeps its record, since {why}"))
+        # The same record may have been found stale since its parts were loaded.
+        release, asked = latest if latest.record.id == release.record.id else release, self._asked
+        if asked is None or asked[0] is not release:
+            asked = self._asked = release, self._serve(release)
+        return release, decider, asked[1]
+
+    def _prepare(self) -> None:
+        if self._asker and self._asker.ready:
+            with suppress(StaleGateWarning):  # raised where warnings are errors, and this thread must go on
+                self._asking()
+
+    def _unless_stale(self, serving: _Serving, outcomes: list[Outcome]) -> list[Outcome]:
+        return [one._replace(action=ESCALATE, reason="stale") for one in outcomes] if self._guard(serving) else outcomes
+
+    def _serve(self, release: Release) -> _Serving:
+        record = release.record
         live, probes_match = self._live, None
         if "probed" in live and record.probes:
             from gatecal.record import probes
 
             probes_match = probes.agree(probes.unpack(vars(record.probes)), live["probed"], record.metric != "cosine")
+        if self._own[0] is not None and record.probes and probes_match is not False:
+            probes_match = self._loaded().loader.own_prefix(release) is not None
         state = Live(
             space_version=live.get("space_version"),
             probes_match=probes_match,
@@ -212,7 +321,12 @@ class Gate:
             pool_size=live.get("pool_size"),
             settings={name: live[name] for name in ("metric", "query_type") if live.get(name) is not None},
         )
-        self._serving = _Serving(record, Policy.of(record), stale_reasons(record, state))
+        # New labels or settings leave a record usable, and a service knows its own model better than the daemon does.
+        usable = {"labels", "settings", *["model"] * bool(probes_match or state.space_version)}
+        if noted := [detail for reason, detail in release.stale.items() if reason in usable]:
+            self._warn_once((record.id, *noted), f"is due for recalibration: {'; '.join(noted)}.")
+        found = {reason: detail for reason, detail in release.stale.items() if reason not in usable}
+        return _Serving(record, Policy.of(record), found | stale_reasons(record, state))
 
     def _guard(self, serving: _Serving) -> bool:
         """Whether everything must be escalated."""
@@ -241,12 +355,8 @@ class Gate:
         warnings.warn(f"Gate '{self._serving.record.gate}' {message}", StaleGateWarning, stacklevel=4)
 
 
-def _state_of(log: Path) -> object:
-    try:
-        status = os.stat(log)  # noqa: PTH116 - this runs for every decision
-    except OSError:
-        return "unreadable"
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _as_record(record: Json | Record) -> Record:
+    return record if isinstance(record, Record) else Record.of(record)
 
 
 def _scoring(record: Record) -> Json:
@@ -257,37 +367,3 @@ def _scoring(record: Record) -> Json:
         "k": record.settings.k if record.statistic not in (None, "top1") else None,
         "second stage": record.second_stage and record.second_stage.model_version,
     }
-
-
-def _held_back(record: Record, policy: Policy, score: float, past_a_cut: bool, unreadable: bool | None) -> str | None:
-    """Why a row was escalated, where it was not for its score's place between the cuts."""
-    if unreadable:
-        return "unreadable: a text is mostly unknown tokens to the model, so its score means nothing"
-    if not is_score(score):
-        return "there is no score: NaN, a zero vector or a missing neighbour"
-    if policy.guards.is_impossible(score):
-        return f"score {score!r} is out of range: the {record.metric} metric cannot give it"
-    return "the model truncated the text, so its score ignores the end" if past_a_cut else None
-
-
-def _reason(action: str, score: float, opinion: float | None, cuts: Cuts, decimals: int | None) -> str:
-    shown = printed_cut(score, decimals and decimals + 2)
-    if opinion is not None:
-        return f"score {score:.6g} is in the band, and the second score {opinion:.6g} " + (
-            "does not settle it" if action == ESCALATE else f"says {action}"
-        )
-    if action == ESCALATE:
-        return f"score {shown} is between the cuts {' and '.join(printed_cut(cut, decimals) for cut in cuts[:2])}"
-    signs = {ACCEPT: ("<=", cuts.t_low), REJECT: (">", cuts.t_high)}
-    sign, cut = (signs if cuts.lower_is_better else {ACCEPT: (">=", cuts.t_high), REJECT: ("<", cuts.t_low)})[action]
-    return f"score {shown} {sign} {printed_cut(cut, decimals)}"
-
-
-def _whose_cuts(record: Record, policy: Policy, name: str | None) -> str:
-    if name is None:
-        return ""
-    if name in policy.slices:
-        return f" (the cuts of slice {name!r})"
-    if not record.settings.per_slice:
-        return " (global cuts: per_slice is off)"
-    return f" (global cuts: slice {name!r} is {'too small' if name in record.slices else 'unknown'})"

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gatecal.base.arrays import Floats, Ints
 from gatecal.errors import InputError
 from gatecal.record.policy import Guards, is_score
 from gatecal.record.schema import Record
+from gatecal.scoring.pool import number_answers
 from gatecal.scoring.scorer import Scorer, ScorerInput
 from gatecal.stats.attention import Neighbourhood
 
@@ -28,19 +30,10 @@ def score_of(
     closeness = -np.square(scores) if record.lower_is_better else scores
     order, codes = found[np.argsort(-closeness[found], kind="stable")][: attention.k], None
     if answers is not None and attention.has_answers:
-        numbers, listed = dict[object, int](), list(answers)
-        codes = np.array(
-            [[-1 - i if listed[i] in (None, "") else numbers.setdefault(listed[i], len(numbers)) for i in order]]
-        )
-    has_rival = len(order) > 1 if codes is None else (codes != codes[0, 0]).any()
-    if not {"first": True, "to the rival": has_rival, "all": False}[scorer.statistic.reads]:
-        if len(scores) < attention.k:  # fewer would give another statistic, with other errors
-            raise InputError(
-                f"The {record.statistic} statistic was calibrated on the {attention.k} nearest items, and "
-                f"{len(scores)} were given. Search for as many, with no threshold, and give NaN for each not found."
-            )
-        if len(order) < attention.k and record.settings.index == "Flat":  # only an approximate index has such gaps
-            return math.nan
+        listed = list(answers)
+        codes = number_answers([listed[i] for i in order])[None]
+    if not has_enough(record, len(scores), len(order), None if codes is None else codes[0]):
+        return math.nan
     near = Neighbourhood(
         closeness[None, order],
         codes,
@@ -48,6 +41,34 @@ def score_of(
         None if vectors is None else np.asarray(vectors)[None, order],
     )
     return float(scorer.score(ScorerInput(near=near))[0])
+
+
+def has_enough(record: Record, given: int, found: int, answers: Ints | None) -> bool:
+    """Whether so many neighbours give the statistic that was calibrated. Fewer would give another one."""
+    k, has_rival = (
+        record.attention.k if record.attention else 0,
+        found > 1 if answers is None else len(set(answers)) > 1,
+    )
+    if {"first": True, "to the rival": has_rival, "all": False}[Scorer.of(record).statistic.reads]:
+        return True
+    if given < k:
+        raise InputError(
+            f"The {record.statistic} statistic was calibrated on the {k} nearest items, and {given} were given. "
+            "Search for as many, with no threshold, and give NaN for each that is not found."
+        )
+    return found >= k or record.settings.index != "Flat"  # an approximate index had such gaps in calibration too
+
+
+def as_vectors(a: Any, b: Any) -> Sequence[Floats]:
+    """Two vectors or matrices, also from Series or lists whose cells are vectors."""
+    try:
+        sides = [np.array(side.to_list() if hasattr(side, "to_list") else side, dtype=np.float64) for side in (a, b)]
+        np.broadcast_shapes(sides[0].shape, sides[1].shape)
+        if sides[0].shape[-1] == sides[1].shape[-1]:
+            return sides
+    except (TypeError, ValueError, IndexError):
+        pass
+    raise InputError("score_pair takes two vectors of one length, or two lists of as many vectors. For texts, use ask.")
 
 
 def _check_arguments(record: Record, count: int, answers: Sequence[object] | None, query: Any, vectors: Any) -> None:

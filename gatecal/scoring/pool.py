@@ -1,12 +1,12 @@
-"""A pool that is ready to be searched."""
+"""A pool's items, and the scores that follow from a search among them."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.scoring.scorer import Scorer, ScorerInput
-from gatecal.search.base import Searcher
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.search.vectors import Vectors
 from gatecal.stats.attention import Neighbourhood
@@ -16,7 +16,6 @@ _QUERIES_AT_ONCE = 512
 
 class Pool(NamedTuple):
     vectors: Vectors
-    searcher: Searcher
     items: Any  # a column for each role, in a DataFrame or a dict of arrays
     answers: Ints | None  # a number for each item's answer
 
@@ -34,3 +33,12 @@ class Pool(NamedTuple):
         """The text, id and answer of these items, where the pool has them. A missing item's are empty."""
         roles = [role for role in ("text", "id", "answer") if role in self.items]
         return {role: np.where(ids == MISSING, "", self.items[role].take(ids)) for role in roles}
+
+
+def number_answers(answers: Iterable[object]) -> Ints:
+    """A number for each answer. An item without one shares it with no other."""
+    numbers: dict[object, int] = {}
+    found = [
+        -1 - i if answer in (None, "") else numbers.setdefault(answer, len(numbers)) for i, answer in enumerate(answers)
+    ]
+    return np.array(found, dtype=np.int64)

@@ -1,6 +1,7 @@
 """What calibration and serving both do with rows of texts. Rows are a DataFrame, or a dict of arrays."""
 
 import json
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Mask
 from gatecal.base.roles import TEXT_ROLES
-from gatecal.encoders.base import CHUNK_TEXTS, Encoder
+from gatecal.encoders.base import CHUNK_TEXTS, Encoded, Encoder
 from gatecal.errors import InputError
 
 
@@ -41,3 +42,20 @@ def second_opinions(cross_encoder: Encoder | None, rows: Any, sent: Mask) -> tup
         scores[sent] = np.where(unreadable_rows(cross_encoder, pairs), np.nan, encoded.vectors[:, 0])
         truncated[sent] = encoded.truncated
     return np.where(np.isfinite(scores), scores, np.nan), truncated
+
+
+class Remembering(Encoder):
+    """An encoder for texts that recur, as they do among the pairs of one table. It keeps every result."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._encoded, self._unreadable = encoder, dict[str, tuple[Floats, bool]](), dict[str, bool]()
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._encoded]:
+            self._encoded |= zip(new, zip(*self._encoder.encode(new), strict=True), strict=True)
+        return Encoded(*map(np.array, zip(*map(self._encoded.__getitem__, texts), strict=True)))
+
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._unreadable]:
+            self._unreadable |= zip(new, self._encoder.unreadable(new), strict=True)
+        return [self._unreadable[text] for text in texts]

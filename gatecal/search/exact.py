@@ -23,12 +23,18 @@ from gatecal.search.vectors import Vectors
 from gatecal.stats.similarity import closeness
 
 _BLOCK_ITEMS = 8192
-_SPARE_CANDIDATES = 8
+SPARE_CANDIDATES = 8
 _ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
 _RESCORED_AT_ONCE = 256  # few enough to stay in the processor's cache
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+
+def rounding(rough: Floats, queries: Floats, metric: str) -> Floats:
+    """How far each query's float32 scores may be from the exact ones."""
+    size = np.abs(rough[:, 0]) + (0 if metric == "cosine" else np.vecdot(queries, queries))
+    return np.asarray(_ROUNDING * np.maximum(size, 1))
 
 
 def _search_block(queries: Floats, depth: int, metric: str, block: Floats) -> Neighbours:
@@ -79,7 +85,7 @@ class _Search:
 
     def improve(self, best: Neighbours, items: Ints, queries: Ints) -> None:
         """Merge the nearest of these items into `best`, for these queries."""
-        depth = best.ids.shape[1] + _SPARE_CANDIDATES
+        depth = best.ids.shape[1] + SPARE_CANDIDATES
         while len(queries) and len(items):
             depth = min(depth, len(items))
             parts = np.array_split(queries, min(len(queries) * depth // _MOST_CANDIDATES + 1, len(queries)))
@@ -89,16 +95,17 @@ class _Search:
     def _settle(self, best: Neighbours, items: Ints, queries: Ints, depth: int) -> Ints:
         """Finish the queries whose candidates surely hold their nearest items, and return the others."""
         ids, rough = self._candidates(items, queries, depth)
-        size = np.abs(rough[:, 0]) + (self.metric != "cosine") * np.vecdot(self.queries[queries], self.queries[queries])
+        allowance = rounding(rough, self.queries[queries], self.metric)
         last, known = rough[:, -1].copy(), best.take(queries)
         if self.excluded:
             rough[self.excluded.hides(queries, ids)] = -np.inf
         k = known.ids.shape[1]
-        floor = np.sort(np.hstack([known.closeness, rough]), axis=1)[:, -k] - _ROUNDING * np.maximum(size, 1)
+        floor = np.sort(np.hstack([known.closeness, rough]), axis=1)[:, -k] - allowance
         settled = (last < floor) | (depth == len(items))
         rows, columns = np.nonzero((rough >= floor[:, None]) & (rough > -np.inf) & settled[:, None])
         exact = np.full(rough.shape, -np.inf)
         exact[rows, columns] = self._rescore(queries[rows], ids[rows, columns])
+        exact[np.isnan(exact)] = -np.inf  # a zero vector has no cosine
         best.put(queries, known.merge(Neighbours(ids, exact)))
         return np.asarray(queries[~settled])
 

@@ -1,13 +1,13 @@
 """Raw cells as the texts, labels, numbers and vectors that they stand for."""
 
 import re
-import unicodedata
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.base.texts import clean
 from gatecal.errors import Check, InputError
 from gatecal.sources.spec import TableSpec
 
@@ -17,10 +17,6 @@ _PLAIN_LABELS = {"1": POSITIVE, "true": POSITIVE, "yes": POSITIVE, "0": NEGATIVE
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 _DECIMAL_COMMA = r"(?i)^[+-]?\d+,\d+(e[+-]?\d+)?$"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-
-
-def clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def texts(column: pa.Array, rows: Ints, spec: TableSpec) -> pa.Array:

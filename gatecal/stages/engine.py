@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from gatecal.base.digests import Json
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
-from gatecal.encoders.cache import VectorCache
+from gatecal.encoders.cache import Cache, VectorCache
 from gatecal.record import probes
 from gatecal.store.artifacts import Artifact, Store
 
@@ -25,6 +25,7 @@ class Engine:
     def __init__(self, store: Store, cleanup: ExitStack, dask: str | None = None) -> None:
         self.store, self._cleanup, self._dask = store, cleanup, dask
         self.embedded = 0
+        self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.root, model.key)
         self._encoders, self._artifacts = dict[str, Encoder](), dict[str, Artifact]()
 
     @cached_property
@@ -74,7 +75,7 @@ class Engine:
 
     def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
         """The vectors of distinct texts, in pieces with their positions. What is not cached is embedded and cached."""
-        cache, missing = VectorCache(self.store.root, model.key), np.ones(len(texts), dtype=bool)
+        cache, missing = self.cache_for(model), np.ones(len(texts), dtype=bool)
         for positions, found in cache.lookup(texts):
             missing[positions] = False
             yield positions, found
@@ -117,4 +118,4 @@ class _EngineEncoder(Encoder):
         return Encoded(*(np.concatenate(arrays)[rows] for arrays in zip(*pieces, strict=True)))
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
-        return (self.engine.loaded(self.model) if self.model.settings.has_files else Encoder()).unreadable(texts)
+        return (self.engine.loaded(self.model) if self.model.settings.shows_tokens else Encoder()).unreadable(texts)

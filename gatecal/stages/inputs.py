@@ -40,7 +40,7 @@ class GateInputs:
         """These inputs with some replaced. None takes one away."""
         given = {**self.given, **{name: _constant(value) for name, value in others.items()}}
         given = {name: fetch for name, fetch in given.items() if others.get(name, fetch) is not None}
-        reads = model.settings.has_files if isinstance(model := others.get("model"), EmbeddingModel) else None
+        reads = model.settings.shows_tokens if isinstance(model := others.get("model"), EmbeddingModel) else None
         return GateInputs(settings or self.settings, given, self.checks_readability if reads is None else reads)
 
     def as_served(self, record: Record) -> "GateInputs":

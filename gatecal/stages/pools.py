@@ -9,6 +9,7 @@ from gatecal.base.digests import Json
 from gatecal.base.parallel import thread_map
 from gatecal.errors import Check
 from gatecal.scoring.pool import Pool
+from gatecal.search.base import Searcher
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.searchers import searcher_for
 from gatecal.stages.embeddings import open_embeddings
@@ -25,18 +26,18 @@ def build_index(gate: GateInputs, folder: Path) -> Json:
     return {"items": len(exact.pool), "index": settings.index, "metric": exact.metric, "recall": recall}
 
 
-def open_pool(gate: GateInputs, indexed: bool = True) -> Pool:
+def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
     """The pool as the gate's index searches it; or, if not `indexed`, searched exactly."""
     items, exact, answers = (
         load_rows(gate.artifact("pool"), "hash", "text", "vector", "id", "answer"),
         _exact(gate),
         None,
     )
-    if "answer" in items:  # an item without an answer shares it with no other
+    if "answer" in items:  # as `number_answers`, at the speed that a large pool needs
         answers = np.where(items["answer"] == "", -1 - np.arange(len(items)), pd.factorize(items["answer"])[0])
     kind = searcher_for(gate.settings.index)
     searcher = kind.open(exact, gate.settings, gate.artifact("index").folder) if indexed else exact
-    return Pool(exact.pool, searcher, items, answers)
+    return Pool(exact.pool, items, answers), searcher
 
 
 def recall_check(index: Artifact) -> Check:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import Settings
 from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer, ScorerInput
 from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.search.neighbours import MISSING, ExcludedItems
@@ -25,6 +26,9 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stats.similarity import unit
 from gatecal.store.artifacts import Artifact, Store
+
+if TYPE_CHECKING:  # only a pool gate loads FAISS
+    from gatecal.search.base import Searcher
 
 EXCLUDED_FILE = "excluded.parquet"
 
@@ -38,14 +42,14 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
     if scorer.kind.searches_pool:
         from gatecal.stages.pools import open_pool
 
-        pool = open_pool(gate)
+        pool, searcher = open_pool(gate)
         in_pool = exclusions.find_in_pool(rows, pool.items)
     selection, relabelled = exclusions.select(rows, settings, in_pool), np.zeros(len(rows), dtype=bool)
     scored = selection.rows.filter(["label", "slice", "negative_type"])
     scored = scored.assign(position=rows.index, design=selection.design, truncated=False, wrong_answer=False)
     meta: Json = {"statistics": [None], "random_directions": {}, "masked": 0}
     if pool:
-        meta |= _score_queries(gate, scorer, pool, scored, in_pool if settings.in_pool == "mask" else None)
+        meta |= _score_queries(gate, scorer, pool, searcher, scored, in_pool if settings.in_pool == "mask" else None)
         relabelled = _judge_answers(pool.items, selection.rows, scored)
     elif scorer.kind.has_pairs:
         meta |= _score_pairs(gate, scorer, scored)
@@ -102,7 +106,9 @@ def _score_pairs(gate: GateInputs, scorer: Scorer, scored: Any) -> Json:
     return {"random_directions": {score_column(None): _summary(floor)}}
 
 
-def _score_queries(gate: GateInputs, scorer: Scorer, pool: Any, scored: Any, masked: ExcludedItems | None) -> Json:
+def _score_queries(
+    gate: GateInputs, scorer: Scorer, pool: Pool, searcher: "Searcher", scored: Any, masked: ExcludedItems | None
+) -> Json:
     settings, count, size = gate.settings, len(scored), len(pool.vectors)
     (vectors,), scored["truncated"] = open_embeddings(gate)
     queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
@@ -111,7 +117,7 @@ def _score_queries(gate: GateInputs, scorer: Scorer, pool: Any, scored: Any, mas
     how = versioned("scores", settings.only({"metric", "k", "seed", "in_pool"}))
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
     memory, hashes = gate.engine.store.root / "cache" / "neighbours" / search, pool.items["hash"].to_numpy()
-    by_size = pool.searcher.nearest_by_fraction(queries, settings.k, masked, hashes, settings.seed, memory)
+    by_size = searcher.nearest_by_fraction(queries, settings.k, masked, hashes, settings.seed, memory)
     given: Json = {"beta": settings.beta, "description_length": None, "items": 0, "at_edge": False}
     temperature = gate.artifact("temperature").meta if settings.beta == "auto" else given
     names, floors = _statistics(settings.statistic, pool.answers is not None), {}

@@ -6,7 +6,7 @@ import numpy as np
 
 from gatecal.base.arrays import seeded
 from gatecal.base.digests import Json
-from gatecal.search.neighbours import ExcludedItems
+from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.pools import open_pool
 from gatecal.stats import attention
@@ -17,7 +17,7 @@ _BETA_OF_ONE_ITEM = 20.0  # with one neighbour, every temperature gives it all t
 
 
 def derive_temperature(gate: GateInputs, _folder: Path) -> Json:
-    vectors, searcher, _, answers = open_pool(gate, indexed=False)  # by cosine, whatever the gate's metric
+    (vectors, _, answers), searcher = open_pool(gate, indexed=False)  # by cosine, whatever the gate's metric
     size = len(vectors)
     if (k := min(gate.settings.k, size - 1)) < 2:
         return {"beta": _BETA_OF_ONE_ITEM, "description_length": None, "items": 0, "at_edge": False}
@@ -27,6 +27,8 @@ def derive_temperature(gate: GateInputs, _folder: Path) -> Json:
         searcher.nearest(vectors[sample], k, ExcludedItems(sample, np.arange(size))),
         np.zeros(len(attention.BETA_GRID)),
     )
+    has_neighbours = np.flatnonzero(near.ids[:, -1] != MISSING)  # a zero vector has none
+    sample, near = sample[has_neighbours], near.take(has_neighbours)
     for start in range(0, len(sample), _ITEMS_AT_ONCE):
         part = slice(start, start + _ITEMS_AT_ONCE)
         ids, similarities = near.take(part)

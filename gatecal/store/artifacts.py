@@ -40,6 +40,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         check_format(root)
         self.root = root
+        self.durable = True  # a store that is thrown away need not wait for the disk
 
     def gate(self, name: str) -> GateRecords:
         return GateRecords(self.root, name)
@@ -100,7 +101,7 @@ class Store:
             manifest = {"inputs": {}, **(origin or {}), "meta": meta, "files": sums, "created_at": files.now()}
             (scratch / MANIFEST).write_bytes(render(seal(manifest)))
             folder = self.folder(kind, key)
-            _move_into_place(scratch, folder)
+            _move_into_place(scratch, folder, files.sync if self.durable else lambda _: None)
         for name, sha in sums.items():
             if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
                 self.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
@@ -144,10 +145,10 @@ class Store:
         return self.root / "cache" / "memos" / f"{digest(question)}.json"
 
 
-def _move_into_place(scratch: Path, folder: Path) -> None:
+def _move_into_place(scratch: Path, folder: Path, sync: Callable[[Path], None]) -> None:
     for path in (*scratch.iterdir(), scratch):
-        files.sync(path)
+        sync(path)
     shutil.rmtree(folder, ignore_errors=True)  # only a damaged artifact is ever in the way
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch.rename(folder)
-    files.sync(folder.parent)
+    sync(folder.parent)

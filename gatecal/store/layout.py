@@ -1,6 +1,7 @@
 """Where things lie on disk. The runtime uses this too, so it imports nothing heavy."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -57,3 +58,7 @@ def check_format(root: Path) -> None:
 
 def gate_folder(root: Path, gate: str) -> Path:
     return root / "gates" / check_name(gate)
+
+
+def default_project() -> str:
+    return os.environ.get("GATECAL_PROJECT") or PROJECT_FILE

@@ -13,21 +13,24 @@ from gatecal.store.layout import check_name, gate_folder
 
 def read_record(path: Path) -> Record:
     try:
-        content = path.read_bytes()
+        return parse_record(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"The record {path} cannot be read: {error.strerror}.") from None
+
+
+def parse_record(content: bytes, name: str) -> Record:
     try:
         version = int(json.loads(content)["schema_version"])
     except (ValueError, KeyError, TypeError):
         version = SCHEMA_VERSION
     if version > SCHEMA_VERSION:
         raise InputError(
-            f"{path} has format {version}, newer than this gatecal reads ({SCHEMA_VERSION}). Upgrade gatecal."
+            f"{name} has format {version}, newer than this gatecal reads ({SCHEMA_VERSION}). Upgrade gatecal."
         )
     record = unseal(content)
     if record is None or "operating_point" not in record:
         raise DamagedError(
-            f"{path} is damaged: it is not a record that matches its checksum. "
+            f"{name} is damaged: it is not a record that matches its checksum. "
             "Restore it from a backup, or move it aside and run `gatecal run`."
         )
     return Record.of(record)

@@ -30,7 +30,7 @@ def banking(tmp_path_factory, public_data):
     project.calibrate("router")
     with project.workspace() as workspace:
         items, vectors = (
-            workspace.engine.embed_all(workspace.gate_model("router"), rows["text"].str.strip().tolist()).vectors
+            workspace.engine.encoder(workspace.gate_model("router")).encode(rows["text"].str.strip().tolist()).vectors
             for rows in (pool, queries)
         )
     accepted = Gate.open(project.file, "router").decide_many((vectors @ items.T).max(axis=1)) == "accept"

@@ -31,7 +31,7 @@ KEY = "sk-test-0123456789"
 
 
 def model_of(tmp_path, **settings):
-    if settings.get("backend") == "sentence-transformers":
+    if settings.get("backend") in ("sentence-transformers", "function"):
         require_torch()
     return model_settings(settings).locate(tmp_path).today(Store(tmp_path))
 
@@ -56,6 +56,7 @@ def endpoint(model_folder, monkeypatch):
 MODELS = [
     ("onnx", DEFAULT_MODEL),
     ("openai", "served"),
+    ("function", "own:model"),
     ("sentence-transformers", "sentence-transformers/all-mpnet-base-v2"),
     ("sentence-transformers", "intfloat/e5-small-v2"),
 ]
@@ -67,6 +68,7 @@ def test_the_suite_covers_every_backend():
 
 @pytest.mark.parametrize(("backend", "name"), MODELS)
 def test_every_encoder(tmp_path, endpoint, backend, name):
+    (tmp_path / "own.py").write_text(f"import sentence_transformers as st\nmodel = st.SentenceTransformer({MINILM!r})")
     encoder = model_of(
         tmp_path, backend=backend, name=name, base_url=endpoint.url if backend == "openai" else None
     ).load()
@@ -76,7 +78,7 @@ def test_every_encoder(tmp_path, endpoint, backend, name):
     assert truncated.tolist() == [False] * 4 + [backend != "openai"]
     alone = np.concatenate([encoder.encode([text]).vectors for text in TEXTS])
     assert list(encoder.unreadable(["hello", "𓀀𓀁"])) == [False, backend != "openai"]
-    np.testing.assert_allclose(alone, vectors, atol=1e-5 if backend == "sentence-transformers" else 0, rtol=0)
+    np.testing.assert_allclose(alone, vectors, atol=0 if backend in ("onnx", "openai") else 1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(

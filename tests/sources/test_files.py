@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gatecal.base.texts import clean
 from gatecal.errors import InputError
 from gatecal.scoring.kinds import KINDS
-from gatecal.sources.cells import clean
 from gatecal.sources.read import read_table
 from gatecal.sources.rules import validate
 from gatecal.sources.spec import Limits, TableSettings, TableSpec

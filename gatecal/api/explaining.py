@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
+from gatecal.base.texts import clean
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
 from gatecal.scoring.decider import Decider
 from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer
 from gatecal.search.neighbours import MISSING, Neighbours
-from gatecal.sources.cells import clean
 from gatecal.stages.scores import record_rows
 from gatecal.stats.attention import weights
 from gatecal.stats.similarity import in_metric_units
@@ -53,20 +54,18 @@ def explain_texts(
         raise InputError(
             f"A {record.kind} gate explains a score or {len(roles)} text(s), each in quotes; not {len(texts)}."
         )
-    found, near = decider.decide(
-        {role: np.array([clean(text)], object) for role, text in zip(roles, texts, strict=True)}, {}
-    )
+    given = {role: np.array([clean(text)], object) for role, text in zip(roles, texts, strict=True)}
+    found, near = decider.decide(given, {}, all_neighbours=True)
     row = {name: values.tolist()[0] for name, values in found.items()}
     if second is None and math.isfinite(row.get("second_score", math.nan)):
         second = row["second_score"]
     explained = explain_score(store, record, row["score"], slice_name, second, row["truncated"], row["unreadable"])
-    return {**explained, "second_score": second, "neighbours": _neighbours(decider, near) if near else []}
+    return {**explained, "second_score": second, "neighbours": _neighbours(decider, *near) if near else []}
 
 
-def _neighbours(decider: Decider, near: Neighbours) -> list[Json]:
-    assert decider.pool
+def _neighbours(decider: Decider, pool: Pool, near: Neighbours) -> list[Json]:
     found, scorer = near.ids[0] != MISSING, Scorer.of(decider.record)
-    items = pd.DataFrame(decider.pool.describe(near.ids[0][found]))
+    items = pd.DataFrame(pool.describe(near.ids[0][found]))
     items["similarity"] = in_metric_units(near.closeness[0][found], scorer.metric)
     items["weight"] = weights(near.closeness, scorer.beta)[0][found]
     return list(items.to_dict("records"))

@@ -18,11 +18,16 @@ _SHOWN = ("statistic", "verdict", "auc", "auc_interval", "coverage", "ambiguity_
 
 
 def compare(
-    workspace: Workspace, gate: str, statistics: list[str], models: list[str], backend: str | None
+    workspace: Workspace,
+    gate: str,
+    statistics: list[str],
+    models: list[str],
+    backend: str | None,
+    by_default: list[str],
 ) -> list[Json]:
     """A row for each model and statistic, with the first stage alone."""
     today, rows = workspace.inputs(gate), []
-    names = _statistics(today, statistics or ([] if models else ["all"]))
+    names = _statistics(today, statistics or by_default)
     variants = {name: _with_model(workspace, today, name, backend) for name in models}
     for model, inputs in (variants or {workspace.project.gate_model(gate) or "": today}).items():
         for name in names:

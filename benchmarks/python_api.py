@@ -1,0 +1,101 @@
+"""The Python API against the bare libraries. `python -m benchmarks.speed` runs these too."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import gatecal
+from benchmarks import datasets
+from benchmarks.measure import GATECAL, process, row, timed
+from benchmarks.projects import scratch
+from gatecal.encoders.backends import DEFAULT_MODEL
+from gatecal.encoders.local import OnnxSettings
+from gatecal.store.artifacts import Store
+
+_SCORES = """
+import numpy as np
+random = np.random.default_rng(0)
+label = random.random(100_000) < 0.5
+score = random.normal(size=len(label)) + 2 * label
+"""
+
+
+class BareModel:
+    """The default model through the tokenizer and ONNX Runtime alone, with their default settings."""
+
+    def __init__(self, store):
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        model = OnnxSettings(name=DEFAULT_MODEL).locate(Path()).today(Store(store))
+        folder = model.settings.folder(model)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.padding = None
+        self.session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
+
+    def embed(self, tokens):
+        """Takes rows of one length, which need no padding."""
+        ids = np.array(tokens, dtype=np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        vectors = self.session.run(None, inputs)[0].mean(axis=1)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def index(self, texts):
+        import faiss
+
+        tokens = pd.Series([encoding.ids for encoding in self.tokenizer.encode_batch(texts)])
+        batches = [rows[i : i + 64] for _, rows in tokens.groupby(tokens.map(len)) for i in range(0, len(rows), 64)]
+        index = faiss.IndexFlatIP(384)
+        index.add(vectors := np.vstack([self.embed(batch.tolist()) for batch in batches]))
+        return index, vectors
+
+
+def seconds_per_query(texts, *functions):
+    """In turns of 100 queries, since one library's idle threads spin for a while and slow the next."""
+    turns = [
+        [np.median([timed(function, text) for text in texts[start : start + 100]]) for function in functions]
+        for start in range(0, len(texts), 100)
+    ]
+    return np.median(turns, axis=0)
+
+
+def asking():
+    pool, queries = datasets.clinc_gate()
+    with scratch() as folder:
+        gate, bare = gatecal.Gate.open(gatecal.calibrate(queries, pool=pool).save(folder / "top1")), BareModel(folder)
+        index, _ = bare.index(pool["text"].tolist())
+        ours, theirs = seconds_per_query(
+            queries["text"][::3].tolist(),
+            gate.ask,
+            lambda text: index.search(bare.embed([bare.tokenizer.encode(text).ids]), 1),
+        )
+    row("`ask`, against a bare ONNX encode and FAISS search", 1e3 * ours, 1e3 * theirs, 1.2, "ms")
+
+
+def calibrating():
+    programs = [
+        f"{_SCORES}import gatecal; gatecal.calibrate(dict(score=score, label=label))",
+        f"{_SCORES}from sklearn.metrics import roc_curve; roc_curve(label, score)",
+    ]
+    rounds = [[process(os.curdir, sys.executable, "-c", program).seconds for program in programs] for _ in range(15)]
+    row("`calibrate` on 100,000 scores, against `roc_curve`, both with imports", *np.median(rounds, axis=0), 1)
+
+
+def deduplicating():
+    known = pd.concat([datasets.clinc("train", "val", "test"), datasets.banking("train")])["text"].drop_duplicates()
+    texts = [text + ending for ending in ("", " please", " for me", " right now") for text in known][:100_000]
+
+    def bare():
+        index, vectors = BareModel(folder).index(texts)
+        index.search(vectors, 11)
+
+    with scratch() as folder:
+        (folder / "gatecal.toml").write_text('[gates.gate]\nkind = "pair"\ndata = "pairs.csv"')
+        datasets.sick().to_csv(folder / "pairs.csv", index=False)
+        pd.DataFrame({"text": texts}).to_csv(folder / "table.csv", index=False)
+        process(folder, *GATECAL, "run")
+        ours = process(folder, *GATECAL, "apply", "gate", "table.csv", "--within", "-o", "out.csv")
+        row("`apply --within` on 100,000 rows, against bare embedding and search", ours.seconds, timed(bare), 1.5)

@@ -1,0 +1,115 @@
+"""Deciding a table of new rows, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.api import linking
+from gatecal.api.arguments import as_arrow, as_source, is_path
+from gatecal.api.deciding import decide_frame, decider_for
+from gatecal.api.results import Applied
+from gatecal.base.digests import Json
+from gatecal.errors import InputError
+from gatecal.project.outputs import claim
+from gatecal.project.workspace import Workspace
+from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
+from gatecal.record.schema import Record
+from gatecal.scoring.decider import Decider
+from gatecal.sources.read import read_batches
+from gatecal.sources.sheets import check_format, review_sheet, write_table
+from gatecal.sources.spec import CARRIED, TableSpec
+
+_RESULTS = ("score", "second_score", "action", "reason", "truncated", "nearest", "nearest_id", "nearest_answer")
+
+# Rows with their results in further columns, those columns' names, and the rows or pairs that were decided for them.
+Step = tuple[Any, list[str], Any]
+
+
+def apply(
+    workspace: Workspace,
+    gate: str,
+    record: Record,
+    data: Any,
+    paths: tuple[Any, Any],
+    pairing: tuple[bool, Any, int],
+    reading: Json,
+) -> Any:
+    """`paths` are the output and the review sheet, and `pairing` is `within`, `against` and `neighbours`."""
+    (output, review), (within, against, neighbours) = paths, pairing
+    project, links = workspace.project, within or against is not None
+    if within and against is not None:
+        raise InputError("Give --within or --against, not both.")
+    specs = [
+        replace(project.table_to_decide(gate, _located(rows), reading, of_items=links), carry=is_path(rows))
+        for rows in (data, against)
+        if rows is not None
+    ]
+    named = [Path(path) for path in (output, review) if path is not None]
+    for path in named:
+        check_format(path)
+    outputs, decider = (
+        claim(named, project, [path for spec in specs for path in spec.files()]),
+        decider_for(workspace, gate, record),
+    )
+    counts, sheets = (
+        Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0)),
+        list[Path](),
+    )
+    own = None if is_path(data) else data if isinstance(data, pd.DataFrame) else as_arrow(data).to_pandas()
+    with workspace.store.scratch() as spool:
+
+        def shown() -> Iterator[Any]:
+            for rows, results, decided in (
+                [linking.link(decider, specs, neighbours)] if links else _decide(decider, specs[0])
+            ):
+                counts.update(decided["action"].value_counts().to_dict(), rows=len(rows))
+                counts.update(truncated=int(decided["truncated"].sum()), unreadable=int(decided["unreadable"].sum()))
+                if review is not None:
+                    escalated = decided[decided["action"] == ESCALATE]
+                    sheets.append(spool / str(len(sheets)))
+                    review_sheet(escalated, escalated["reason"]).to_parquet(sheets[-1], index=False)
+                yield _for_output(rows.assign(record=record.id), [*results, "record"], own)
+
+        frames = _with_first_columns(shown(), specs[0])
+        if output is None:
+            result = pd.concat(list(frames), ignore_index=own is None)
+        else:
+            write_table(outputs[0], frames)
+        if review is not None:
+            write_table(outputs[-1], _with_first_columns(map(pd.read_parquet, sheets), specs[0]))
+    return result if output is None else Applied(gate=gate, record=record.id, **counts)
+
+
+def _located(data: Any) -> Any:
+    return str(Path(data).absolute()) if is_path(data) else as_source(data)
+
+
+def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:
+    for batch in read_batches(spec):
+        rows = batch.frame.assign(**decide_frame(decider, *batch).columns)
+        rows["score"] = rows["score"].where(np.isfinite(rows["score"]))
+        yield rows.drop(columns="unreadable"), [name for name in _RESULTS if name in rows], rows
+
+
+def _for_output(rows: Any, results: list[str], own: Any) -> Any:
+    """The user's columns, then the results. Of a frame, its own rows and index are handed back."""
+    if own is not None:
+        mine = own.iloc[rows["row"].to_numpy() - 1]
+        clashes = {name: f"input_{name}" for name in results if name in mine and name not in ("score", "second_score")}
+        return mine.rename(columns=clashes).assign(**{name: rows[name].to_numpy() for name in results})
+    carried = {name: name.removeprefix(CARRIED) for name in rows if name.startswith(CARRIED)}
+    rows = rows.rename(columns={name: f"input_{plain}" if plain in rows else plain for name, plain in carried.items()})
+    return rows[[name for name in rows if name not in (*results, "file")] + results]
+
+
+def _with_first_columns(frames: Iterator[Any], spec: TableSpec) -> Iterator[Any]:
+    """Files of a folder, or objects of a JSON file, need not all have the same optional columns."""
+    if (first := next(frames, None)) is None:
+        raise InputError(f"{spec.name} has no rows of data. Add rows, or mend the path.")
+    return chain([first], (frame.reindex(columns=first.columns) for frame in frames))

@@ -1,0 +1,67 @@
+"""Rows and models as callers pass them, turned into the tables of a project file."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from gatecal.base.digests import Json
+from gatecal.encoders.function import name_of
+from gatecal.errors import InputError
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def as_source(data: Any) -> str | Json:
+    """A `data` key for a path, a frame, an Arrow table, a dict of columns, or a list of rows or texts."""
+    return os.fspath(data) if is_path(data) else {"source": "frame", "table": as_arrow(data)}
+
+
+def as_arrow(data: Any) -> Any:
+    import pandas as pd
+    import pyarrow as pa
+
+    if isinstance(data, pd.Series | list | tuple) or getattr(data, "ndim", None) == 1:
+        rows = list(data)
+        data = pd.DataFrame(rows) if rows and isinstance(rows[0], Mapping) else {"text": rows}
+    if isinstance(data, pd.DataFrame | Mapping):
+        names, columns = [str(name) for name in data], [_column(str(name), values) for name, values in data.items()]
+        if len(set(map(len, columns))) > 1:
+            raise InputError(f"The columns differ in length: {dict(zip(names, map(len, columns), strict=True))}.")
+        return pa.table(columns, names=names)
+    data = data.collect() if hasattr(data, "collect_schema") and hasattr(data, "collect") else data  # a lazy frame
+    if hasattr(data, "to_arrow"):
+        return data.to_arrow()
+    if hasattr(data, "__arrow_c_stream__"):
+        return pa.table(data)
+    raise InputError(
+        f"A {type(data).__name__} holds no rows. Give a path, a DataFrame, an Arrow table or a dict of columns."
+    )
+
+
+def as_model(model: Any) -> Json:
+    """A [models] table for a hub id, a folder, a dict of its keys, or the user's own function or model."""
+    if model is None or isinstance(model, Mapping):
+        return dict(model or {})
+    return (
+        {"name": os.fspath(model)}
+        if is_path(model)
+        else {"backend": "function", "name": name_of(model), "function": model}
+    )
+
+
+def _column(name: str, values: Any) -> Any:
+    import numpy as np
+    import pyarrow as pa
+
+    if getattr(values, "ndim", 1) == 2:
+        return pa.FixedSizeListArray.from_arrays(np.ravel(values), values.shape[1])
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise InputError(f"The column '{name}' must be a list or an array, not a {type(values).__name__}.")
+    try:
+        return values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):  # cells of mixed types
+        return pa.array(
+            [None if cell is None or cell != cell else str(cell) for cell in np.asarray(values, dtype=object)]
+        )

@@ -1,0 +1,156 @@
+"""Calibrating with no project: the same stages as `run`, in a store that is thrown away."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gatecal.api.arguments import as_model, as_source
+from gatecal.api.result import GATE, Result
+from gatecal.base.digests import Json
+from gatecal.base.sections import explain_invalid, suggest
+from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
+from gatecal.encoders.cache import MemoryCache, VectorCache
+from gatecal.errors import InputError
+from gatecal.lifecycle.promotion import Run, build_record
+from gatecal.project.file import ProjectFile
+from gatecal.project.settings import GATES, ProjectTables, TargetTable
+from gatecal.project.workspace import Workspace
+from gatecal.sources.read import read_batches
+from gatecal.store.layout import PROJECT_FILE
+
+_MODEL_KEYS = {key for backend in BACKENDS for key in backend.model_fields} - {"name", "function", "folder"}
+_POOL_KEYS = {"pool_columns": "columns", "index": "index", "search": "search", "churn": "churn", "snapshot": "snapshot"}
+_KEYS = {"limits", *_MODEL_KEYS, *_POOL_KEYS, *TargetTable.model_fields}.union(*(gate.model_fields for gate in GATES))
+
+
+def calibrate(
+    data: Any,
+    *,
+    pool: Any = None,
+    embed: Any = None,
+    model: Any = None,
+    cache: str | Path | None = None,
+    **settings: Any,
+) -> Result:
+    """Find the cuts for labelled scores, pairs, or queries against a `pool`.
+
+    `data` and `pool` are paths or frames. `model` is a hub id or a folder, and `embed` your own function from a list
+    of texts to their vectors. Other arguments are the keys of a gate, its target, its model and its pool, such as
+    `far=0.01` or `statistic="auto"`. Vectors are cached in memory, or in the folder `cache`.
+    """
+    with _workspace(data, pool, embed, model, cache, settings) as (workspace, document):
+        workspace.preflight(GATE, with_suite=False)
+        return Result(workspace, build_record(workspace, GATE, Run(None, "calibrate")), document, data)
+
+
+def compare(
+    data: Any, *, models: Iterable[Any] | Mapping[str, Any] = (), statistics: Iterable[str] | str = (), **options: Any
+) -> Any:
+    """A DataFrame with a row for each model and statistic, at one target. It takes `calibrate`'s arguments too.
+
+    `models` holds hub ids or your own functions; a dict names them. Picking the best row uses the labels twice.
+    """
+    import pandas as pd
+
+    from gatecal.api import comparing
+
+    names = [statistics] if isinstance(statistics, str) else list(statistics)
+    listed = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
+    named = (
+        list(models.items())
+        if isinstance(models, Mapping)
+        else [(as_model(model).get("name"), model) for model in listed]
+    )
+    given, rows = [options.pop(key, None) for key in ("pool", "embed", "model", "cache")], []
+    for name, model in named or [(None, given[2])]:
+        with _workspace(data, given[0], None if named else given[1], model, given[3], options) as (workspace, _):
+            workspace.preflight(GATE, with_suite=False)
+            used = workspace.gate_model(GATE)
+            found = comparing.compare(workspace, GATE, names, [], None, by_default=[] if named else ["all"])
+            rows += [{**row, "model": name or (used and used.name)} for row in found]
+    return pd.DataFrame(rows).drop(columns=["floor", "eer", "decimals"])
+
+
+@contextmanager
+def _workspace(
+    data: Any, pool: Any, embed: Any, model: Any, cache: Any, settings: Json
+) -> Iterator[tuple[Workspace, Json]]:
+    if embed is not None and (model is not None or isinstance(embed, str)):
+        raise InputError("Give either embed=, a function or a model object, or model=, a hub id or a folder.")
+    for key in sorted(set(settings) - _KEYS):
+        raise InputError(f"There is no setting '{key}'. {suggest(key, sorted(_KEYS))}")
+    gate = {key: _plain(value) for key, value in settings.items()}
+
+    def take(keys: Iterable[str]) -> Json:
+        return {key: gate.pop(key) for key in list(keys) if key in gate}
+
+    described, limits = as_model(model if embed is None else embed) | take(_MODEL_KEYS), gate.pop("limits", {})
+    gate |= {"data": as_source(data), "target": {**gate.get("target", {}), **take(TargetTable.model_fields)}}
+    pools: Json = {}
+    if pool is not None:
+        pools = {
+            "pool": {"data": as_source(pool), **{_POOL_KEYS[key]: value for key, value in take(_POOL_KEYS).items()}}
+        }
+        gate |= {"pool": "pool"}
+    with tempfile.TemporaryDirectory(prefix="gatecal-") as store:
+        documents = [
+            {
+                "project": {"store": store, "limits": limits},
+                "models": {"model": {"name": "given" if keys.get("backend") == "vectors" else DEFAULT_MODEL, **keys}},
+                "pools": pools,
+                "gates": {GATE: {**gate, "kind": kind}},
+            }
+            for kind, keys in _readings(gate, described)
+        ]
+        project, document = _fitting(documents)
+        with Workspace(project) as workspace:
+            workspace.store.durable = False
+            workspace.engine.cache_for = (
+                (lambda model: VectorCache(Path(cache), model.key)) if cache else MemoryCache.of
+            )
+            yield workspace, document
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value  # a NumPy number
+
+
+def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
+    """The kinds and models to try. What the rows have computed already comes first, unless a model is named."""
+    named, kind = set(gate.get("columns") or ()), gate.get("kind") or ("pool" if "pool" in gate else "pair")
+    scores, texts, vectors = ("scores", model), (kind, model), (kind, {**model, "backend": "vectors"})
+    if kind == "scores" or "score" in named or gate.get("lower_is_better"):
+        return [scores]
+    if named & {"vector", "vector_a", "vector_b"}:
+        return [vectors]
+    if {"name", "backend"} & set(model):
+        return [texts]
+    is_stated = "kind" in gate or "pool" in gate or named & {"text_a", "text_b"}
+    return [vectors, texts] if is_stated else [scores, vectors, texts]
+
+
+def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
+    """The first of these projects whose columns the rows have."""
+    errors = []
+    for document in documents:
+        try:
+            ProjectTables.model_validate(document)
+        except ValidationError as error:  # a key may suit a later reading
+            errors.append(InputError(explain_invalid(error).removeprefix(f"gates.{GATE}").lstrip(".: ")))
+            continue
+        project = ProjectFile.parse(document, Path.cwd() / PROJECT_FILE)
+        try:
+            for table in (project.labels_table(GATE), *map(project.pool_table, project.pools)):
+                next(read_batches(table), None)
+            return project, document
+        except InputError as error:
+            if not any(check.name == "columns_present" for check in error.checks):
+                raise
+            errors.append(error)
+    likeliest = errors[0 if documents[0]["gates"][GATE]["kind"] == "scores" else -1]
+    needs = " Scores need score and label; pairs text_a, text_b and label; queries text, label and a pool."
+    raise InputError(f"{likeliest}{needs * bool(likeliest.checks)}")

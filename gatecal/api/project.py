@@ -1,0 +1,309 @@
+"""A project from Python: a method for each command. Each imports what it needs, which keeps `status` quick."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gatecal.api import results
+from gatecal.base.digests import Json
+from gatecal.errors import (
+    Check,
+    GatecalError,
+    GatecalWarning,
+    InputError,
+    RunFailedWarning,
+    StaleGateError,
+    StaleGateWarning,
+    explained,
+)
+from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.store.layout import default_project
+
+if TYPE_CHECKING:
+    from gatecal.assets.session import Session
+    from gatecal.runtime.gate import Gate
+
+Names = str | Iterable[str]
+
+
+class Project:
+    """The project file is read again by each call. A `record` is an id or its start; the current one by default."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise InputError(f"Project takes the path of a project file, not a {type(path).__name__}.")
+        self.path = ProjectFile.load(path or default_project()).path
+
+    @classmethod
+    def init(cls, folder: str | Path = ".") -> "Project":
+        """Write the example project."""
+        from gatecal.api.new_project import write_example
+
+        return cls(write_example(Path(folder)))
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.path)!r})"
+
+    def _file(self) -> ProjectFile:
+        return ProjectFile.load(self.path)
+
+    def run(self, *gates: Names) -> results.RunResult:
+        """Calibrate the gates, or all of them, through Dagster. A gate that fails leaves the others running."""
+        from gatecal.pipelines.launch import run_gates
+
+        with self._open() as workspace:
+            chosen = workspace.project.select(_flat(gates))
+            session = run_gates(workspace, chosen)
+            reports, statuses = zip(*(_gate_run(session, gate) for gate in chosen), strict=True)
+        result = results.RunResult.of({"embedded": workspace.embedded, "gates": reports, "exit_status": max(statuses)})
+        for message in result.failures():
+            warnings.warn(message, RunFailedWarning, stacklevel=2)
+        return result
+
+    def status(self, *gates: Names) -> results.Status:
+        """Whether each record still matches the live system, and keeps its promise."""
+        from gatecal.lifecycle.status import gate_status
+
+        with self._open() as workspace:
+            reports, statuses = zip(
+                *(gate_status(workspace, gate) for gate in workspace.project.select(_flat(gates))), strict=True
+            )
+        return results.Status.of({"gates": reports, "exit_status": max(statuses)})
+
+    def show(self, gate: str, record: str | None = None) -> Json:
+        """The record."""
+        with self._open() as workspace:
+            return workspace.records(gate).find(record).json
+
+    def gate(self, gate: str, **options: Any) -> "Gate":
+        """The served gate, as `Gate.open` gives it."""
+        from gatecal.runtime.gate import Gate
+
+        return Gate.open(self.path, gate, **options)
+
+    def history(self, gate: str) -> results.History:
+        with self._open() as workspace:
+            records = workspace.records(gate)
+            promotions = records.history()
+            others = sorted(set(records.ids()) - {entry["record"] for entry in promotions})
+        return results.History.of({"history": promotions, "never_promoted": others})
+
+    def promote(self, gate: str, record: str) -> results.Promotion:
+        """Make a stored record current: a candidate, or an older one to roll back."""
+        from gatecal.lifecycle.promotion import promote
+        from gatecal.lifecycle.publishing import tell_services
+
+        with self._open() as workspace:
+            found = workspace.records(gate).find(record)
+            promoted = promote(workspace, gate, found)
+            for check in tell_services(workspace, gate, None, recheck=True):
+                if not check.passed:
+                    raise InputError(f"{check.message} It is current in the store. Promote it again to publish it.")
+        return results.Promotion(gate=gate, record=found.id, promoted=promoted)
+
+    def apply(
+        self,
+        gate: str,
+        data: Any,
+        output: str | Path | None = None,
+        *,
+        review: str | Path | None = None,
+        within: bool = False,
+        against: Any = None,
+        neighbours: int = 10,
+        allow_stale: bool = False,
+        **reading: Any,
+    ) -> Any:
+        """Decide new rows. Returns them as a DataFrame; or, with `output`, writes them there and returns the counts.
+
+        A pair gate can also find the duplicates `within` one table, or link a table `against` another, among each
+        row's nearest `neighbours`. `reading` takes `columns`, `header` and `encoding`.
+        """
+        from gatecal.api.applying import apply
+
+        with self._open() as workspace:
+            record = workspace.records(gate).find()
+            self._check_usable(workspace, gate, allow_stale)
+            with workspace.working():
+                return apply(workspace, gate, record, data, (output, review), (within, against, neighbours), reading)
+
+    def explain(
+        self,
+        gate: str,
+        *values: float | str,
+        slice: str | None = None,
+        second: float | None = None,
+        allow_stale: bool = False,
+    ) -> results.Explanation:
+        """What a score, a query or a pair's two texts mean for the gate."""
+        from gatecal.api.deciding import decider_for
+        from gatecal.api.explaining import explain_score, explain_texts
+
+        with self._open() as workspace:
+            record, texts = workspace.records(gate).find(), [value for value in values if isinstance(value, str)]
+            if len(values) == 1 and not texts:
+                return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
+            self._check_usable(workspace, gate, allow_stale)
+            with workspace.working():
+                decider = decider_for(workspace, gate, record)
+                return results.TextExplanation.of(explain_texts(workspace.store, decider, texts, slice, second))
+
+    def export(
+        self, gate: str, to: str, *, metric: str | None = None, slice: str | None = None
+    ) -> results.Export | Json:
+        """The threshold in a vector store's or a framework's own units; for "json", the record."""
+        from gatecal.adapters.export import export
+        from gatecal.lifecycle.inspection import reasons_against
+
+        with self._open() as workspace:
+            record = workspace.records(gate).find()
+            if reasons := reasons_against(workspace, gate, record):
+                raise StaleGateError(
+                    f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
+                )
+            if record.operating_point.needs_guards:
+                message = "The cuts meet their target only if you escalate truncated and unreadable texts yourself."
+                warnings.warn(message, GatecalWarning, stacklevel=2)
+            if to.lower() == "json":
+                return record.json
+            return results.Export.of(export(workspace.engine, record, to.lower(), metric, slice))
+
+    def report(self, gate: str, output: str | Path, record: str | None = None) -> results.Report:
+        """Write one HTML page about a record, or for a name such as plot.png its picture."""
+        from gatecal.lifecycle.drift import drift_checks
+        from gatecal.lifecycle.inspection import inspect_gate
+        from gatecal.project.outputs import claim
+        from gatecal.report.page import write_report
+
+        with self._open() as workspace:
+            found, (page,) = workspace.records(gate).find(record), claim([Path(output)], workspace.project)
+            try:
+                inspection = inspect_gate(workspace, gate)
+                is_current = inspection.record is not None and inspection.record.id == found.id
+                drift = drift_checks(workspace, gate, inspection, thorough=True) if is_current else []
+            except GatecalError as error:
+                drift = [Check("binding", False, f"The live system could not be read. {error}")]
+            write_report(page, workspace.engine, found, gate, drift)
+        return results.Report(gate=gate, record=found.id, path=str(output))
+
+    def compare(
+        self, gate: str, *, statistics: Names = (), models: Names = (), backend: str | None = None
+    ) -> results.Comparison:
+        """Statistics or models side by side at the gate's target. Nothing is promoted."""
+        from gatecal.api.comparing import compare
+
+        with self._open() as workspace:
+            target, named = workspace.project.gate(gate).target, _flat([models])
+            with workspace.working():
+                rows = compare(workspace, gate, _flat([statistics]), named, backend, [] if named else ["all"])
+        return results.Comparison(gate=gate, target=target.model_dump(), rows=rows)
+
+    def mine(
+        self,
+        gate: str,
+        output: str | Path,
+        *,
+        count: int = 200,
+        source: str | Path | None = None,
+        seed: int | None = None,
+    ) -> results.Sheet:
+        """Write a sheet of rows to label. `source` is the corpus, or the traffic, to draw from."""
+        from gatecal.labelling.mine import mine
+        from gatecal.project.outputs import claim
+        from gatecal.sources.sheets import check_format, write_table
+
+        check_format(path := Path(output))
+        if path.exists():  # even an empty sheet: someone may have it open
+            raise InputError(f"{output} exists, and may hold labels. Name a new file.")
+        with self._open() as workspace, workspace.working():
+            sheet = mine(workspace, gate, count, str(Path(source).absolute()) if source else None, seed)
+            write_table(claim([path], workspace.project)[0], [sheet])
+        return results.Sheet(gate=gate, rows=len(sheet), path=str(output))
+
+    def lineage(self, gate: str, record: str | None = None, *, at: str | None = None) -> results.Lineage:
+        """Trace a record, or the one that was current `at` a date, to its source files."""
+        from gatecal.lineage.trace import current_at, lineage
+
+        if at and record:
+            raise InputError("Give a record or a date (--at), not both.")
+        with self._open() as workspace:
+            records = workspace.records(gate)
+            return results.Lineage.of(
+                lineage(workspace.store, gate, current_at(records, str(at)) if at else records.find(record))
+            )
+
+    def diff(self, gate: str, old: str | None = None, new: str | None = None) -> results.Difference:
+        """Which inputs changed between two records, by default the last two, and what that did."""
+        from gatecal.lineage.diff import diff, last_two
+
+        with self._open() as workspace:
+            records = workspace.records(gate)
+            return results.Difference.of(
+                diff(workspace.store, *((records.find(old), records.find(new)) if old else last_two(records)))
+            )
+
+    def verify(self, gate: str | None = None, *, deep: bool = False) -> results.Verification:
+        """Hash all that the records depend on again, and recompute each from its scores."""
+        from gatecal.lineage.verify import Verifier
+
+        with self._open() as workspace, ExitStack() as cleanup:
+            found = Verifier(workspace.store, cleanup, deep)
+            found.gate(workspace.records(gate).gate) if gate else found.everything()
+        problems = [{"path": str(path), "problem": problem} for path, problem in found.problems.items()]
+        return results.Verification(
+            ok=not problems, records=found.records, files=found.files, problems=problems, notes=found.notes
+        )
+
+    def prune(self, *, keep: int | None = None, dry_run: bool = False) -> results.Pruning:
+        """Remove caches and artifacts that no kept record needs. It never removes a record."""
+        from gatecal.lineage.prune import prune
+
+        if keep is not None and keep < 1:
+            raise InputError("keep must be at least 1.")
+        with self._open() as workspace:
+            removed = prune(workspace, keep, dry_run)
+        return results.Pruning(dry_run=dry_run, removed=removed, bytes=sum(entry["bytes"] for entry in removed))
+
+    def serve(self, port: int = 3000, say: Any = print) -> None:
+        """Run Dagster's UI and daemon on 127.0.0.1 until SIGINT or SIGTERM."""
+        from gatecal.pipelines.serve import serve
+
+        serve(self._file(), port, say)
+
+    @contextmanager
+    def _open(self) -> Iterator[Workspace]:
+        with Workspace(self._file()) as workspace:
+            yield workspace
+
+    def _check_usable(self, workspace: Workspace, gate: str, allow_stale: bool) -> None:
+        from gatecal.api.deciding import staleness_warning
+
+        if message := staleness_warning(workspace, gate, workspace.records(gate).find(), allow_stale):
+            warnings.warn(message, StaleGateWarning, stacklevel=3)
+
+
+def _flat(names: Sequence[Names]) -> list[str]:
+    return [name for given in names for name in ([given] if isinstance(given, str) else given)]
+
+
+def _gate_run(session: "Session", gate: str) -> tuple[Json, int]:
+    """What the run did for a gate, and the exit status that this calls for."""
+    offer = session.offers.get(gate)
+    message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)
+    failed = [check for check in session.checks.get(gate, []) if not check.passed]
+    if offer and offer.result in ("candidate", "held"):  # the owner has chosen to keep the older record
+        failed = [check._replace(blocking=check.name == "published") for check in failed]
+    report = {
+        "gate": gate,
+        "record": offer.record.id if offer else None,
+        "promoted": bool(offer and offer.result == "promoted"),
+        "result": offer.result if offer else "failed",
+        "verdict": offer.record.verdict if offer else None,
+        "checks": [check._asdict() for check in failed],
+        "error": message,
+    }
+    return report, max(status, int(any(check.blocking for check in failed)))

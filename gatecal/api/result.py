@@ -1,0 +1,202 @@
+"""What `gatecal.calibrate` returns. It keeps its small store in memory, so that it leaves no file behind."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.api.arguments import as_arrow, is_path
+from gatecal.api.results import Grade
+from gatecal.base.digests import Json
+from gatecal.calibration import wording
+from gatecal.calibration.checks import record_checks
+from gatecal.calibration.exclusions import REASON_NAMES
+from gatecal.calibration.promise import promise
+from gatecal.calibration.scored_rows import score_column
+from gatecal.errors import InputError
+from gatecal.lifecycle import publishing
+from gatecal.project.file import ProjectFile
+from gatecal.project.outputs import Output, claim
+from gatecal.project.workspace import Workspace
+from gatecal.record.policy import Cuts, Policy
+from gatecal.record.schema import Record
+from gatecal.runtime.gate import Gate
+from gatecal.runtime.places import OneRelease, Release
+from gatecal.stages.engine import Engine
+from gatecal.stages.graph import stored
+from gatecal.stages.scores import record_rows
+from gatecal.stages.snapshots import load_rows
+from gatecal.stats.cuts import Goal
+from gatecal.store.artifacts import Store
+from gatecal.store.published import Downloads
+
+if TYPE_CHECKING:
+    from gatecal.api.project import Project
+
+GATE = "calibrate"
+
+
+class Result:
+    """A calibration: its record, its gate and its rows."""
+
+    def __init__(self, workspace: Workspace, record: Record, document: Json, data: Any) -> None:
+        root, project = workspace.store.root, workspace.project
+        kept = (path for folder in ("artifacts", "gates") for path in (root / folder).rglob("*") if path.is_file())
+        self._files = {path.relative_to(root): path.read_bytes() for path in kept}
+        self._record, self._document, self._folder = record, document, project.folder
+        self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
+        tables = (project.labels_table(GATE), *map(project.pool_table, project.pools))
+        self._read = [path for table in tables for path in table.files()]
+        self._scored, self._models = (
+            record_rows(workspace.store, record),
+            publishing.model_descriptions(workspace.store, record),
+        )
+
+    @property
+    def record(self) -> Json:
+        return self._record.json
+
+    @property
+    def verdict(self) -> str:
+        return self._record.verdict
+
+    @property
+    def promise(self) -> str:
+        return promise(self._record)
+
+    @cached_property
+    def gate(self) -> Gate:
+        downloads, record, files = Downloads(None), self._record, self._files
+
+        def unpacked() -> dict[str, Path]:
+            return publishing.stored_files(
+                _write_store(files, downloads.folder / "store").root, record, downloads.folder
+            )
+
+        release = Release(record, {}, self._models, unpacked)
+        return Gate(OneRelease(release), encoder=self._document["models"]["model"].get("function"))
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The labelled rows in their order, with `score`, `action`, and in `left_out` why a row does not count."""
+        scored, inputs = self._scored, self._record.inputs
+        every = replace(scored, rows=pd.concat([scored.rows, scored.left_out], ignore_index=True).infer_objects())
+        every.rows["second_truncated"] = every.rows.get("second_truncated", pd.Series(False, every.rows.index)).eq(True)
+        accepted, rejected = every.decisions(Policy.of(self._record))
+        found = every.rows.filter(["second_score"]).assign(
+            score=every.rows[score_column(scored.statistic)],
+            action=np.select([accepted, rejected], ["accept", "reject"], "escalate"),
+            left_out=every.rows["reason"].map(REASON_NAMES),
+        )
+        with self._store() as store:
+            labelled, places = (
+                load_rows(stored(store, name, key))
+                for name, key in (
+                    ("labels", inputs["labels"]),
+                    ("labels_source", self._record.provenance.labels_source),
+                )
+            )
+            if "nearest" in every.rows:
+                items = load_rows(stored(store, "pool", inputs["pool"]), "text", "id", "answer").reindex(
+                    every.rows["nearest"]
+                )
+                found = found.join(
+                    items.reset_index(drop=True).add_prefix("nearest_").rename(columns={"nearest_text": "nearest"})
+                )
+        found = found.set_axis(every.rows["position"]).reindex(labelled.index)
+        found["left_out"] = found["left_out"].mask(
+            found["action"].isna(), np.where(labelled["label"] < 0, "other_label", "blank")
+        )
+        order = places.sort_values(["file", "row"]).index
+        if is_path(self._data):
+            own = labelled.filter(regex="^(?!hash$|vector)").assign(row=places["row"]).loc[order].reset_index(drop=True)
+        else:
+            own = self._data if isinstance(self._data, pd.DataFrame) else as_arrow(self._data).to_pandas()
+        return own.assign(**{name: values.to_numpy() for name, values in found.loc[order].items()})
+
+    def grade(self, threshold: float) -> Grade:
+        """What accepting from this threshold, and rejecting the rest, does to the labelled rows."""
+        if not (isinstance(threshold, int | float | np.number) and math.isfinite(threshold)):
+            raise InputError(f"A threshold is a finite number, such as 0.8, not {threshold!r}.")
+        cuts, scored = Cuts(threshold, threshold, self._record.lower_is_better), self._scored
+        outcome = scored.without("truncated", "unreadable").outcome(Policy(cuts))
+        bounds = outcome.bounds(Goal(None, 1, confidence=self._record.settings.target.confidence))
+        return Grade(
+            threshold=float(threshold),
+            far=outcome.rate("far"),
+            frr=outcome.rate("frr"),
+            far_bound=bounds["far"],
+            frr_bound=bounds["frr"],
+            coverage=outcome.accepted / outcome.rows,
+            error_rate=outcome.rate("error"),
+        )
+
+    def plot(self, path: str | Path | None = None) -> Any:
+        """The scores of both classes with the band, as a Matplotlib figure. With a path, it is also saved there."""
+        from gatecal.report.picture import histogram_figure, write_picture
+
+        if path is not None:
+            write_picture(self._claim(path), self._record)
+        return histogram_figure(self._record)
+
+    def report(self, path: str | Path, title: str = "gatecal") -> Path:
+        """Write the HTML page, or for a name such as plot.png the picture."""
+        from gatecal.report.page import write_report
+
+        with self._store() as store:
+            write_report(self._claim(path), Engine(store, ExitStack()), self._record, title)
+        return Path(path)
+
+    def save(self, place: str | Path) -> str:
+        """Write the gate with its model and pool to a folder or a URL, for `Gate.open`."""
+        Gate(self._record)  # refuses a record that cannot be served
+        with self._store() as store:
+            publishing.publish(store, self._record, str(place), {})
+        return str(place)
+
+    def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
+        """Write a project with this gate and run it. `gatecal serve` then keeps it valid."""
+        from gatecal.api.new_project import write_project
+        from gatecal.api.project import Project
+
+        project = Project(write_project(Path(folder), name, self._document, self._folder))
+        store = Store(ProjectFile.load(project.path).store_path)
+        store.create()
+        _write_store(
+            {path: content for path, content in self._files.items() if path.parts[0] == "artifacts"}, store.root
+        )
+        project.run(name)
+        return project
+
+    def __repr__(self) -> str:
+        rules = [f"{action}: {rule}" for action, rule in wording.rules(self._record).items()]
+        warnings = [f"warning: {check.message}" for check in record_checks(self._record) if not check.passed]
+        return "\n".join([f"{self.verdict} (record {self._record.id})", *rules, self.promise, *warnings])
+
+    def _repr_html_(self) -> str:
+        from gatecal.report.picture import summary_html
+
+        return summary_html(self._record)
+
+    def _claim(self, path: str | Path) -> Output:
+        return claim([Path(path)], ProjectFile.nearby(), self._read)[0]
+
+    @contextmanager
+    def _store(self) -> Iterator[Store]:
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
+            yield _write_store(self._files, Path(folder))
+
+
+def _write_store(files: dict[Path, bytes], root: Path) -> Store:
+    for name, content in files.items():
+        if not (path := root / name).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    return Store(root)

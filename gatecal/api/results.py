@@ -1,0 +1,174 @@
+"""What `Project`'s methods return. Each has the fields of its command's `--json`."""
+
+from dataclasses import field
+
+from gatecal.base.digests import Json
+from gatecal.record.parts import Part
+
+
+class CheckResult(Part):
+    name: str
+    passed: bool
+    message: str
+    blocking: bool
+    figures: Json | None
+
+
+class GateRun(Part):
+    gate: str
+    record: str | None
+    promoted: bool
+    result: str
+    verdict: str | None
+    checks: list[CheckResult]
+    error: str | None
+
+
+class GateStatus(Part):
+    gate: str
+    state: str
+    reasons: list[str]
+    record: str | None
+    checks: list[CheckResult]
+    notes: list[str]
+    error: str | None
+    last_run: Json | None
+
+
+class Findings(Part):
+    """`exit_status` is the command's, and no part of its JSON."""
+
+    exit_status: int = field(default=0, metadata={"json": False})
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+
+class RunResult(Findings):
+    embedded: int
+    gates: list[GateRun]
+
+    def failures(self) -> list[str]:
+        """Each error once, with the gates that it stopped."""
+        errors = dict.fromkeys(run.error for run in self.gates if run.error)
+        return [f"{', '.join(run.gate for run in self.gates if run.error == error)}: {error}" for error in errors]
+
+
+class Status(Findings):
+    gates: list[GateStatus]
+
+
+class HistoryEntry(Part):
+    record: str
+    at: str
+    reasons: list[str]
+    run_id: str | None
+    trigger: str
+
+
+class History(Part):
+    history: list[HistoryEntry]
+    never_promoted: list[str]
+
+
+class AboutRecord(Part):
+    gate: str
+    record: str
+
+
+class Promotion(AboutRecord):
+    promoted: bool
+
+
+class Report(AboutRecord):
+    path: str
+
+
+class Applied(AboutRecord):
+    """With `within` or `against`, the three actions count pairs."""
+
+    rows: int
+    accept: int
+    reject: int
+    escalate: int
+    truncated: int
+    unreadable: int
+
+
+class Explanation(AboutRecord):
+    score: float | None
+    action: str
+    reason: str
+    positives_above: float
+    negatives_above: float
+
+
+class TextExplanation(Explanation):
+    second_score: float | None
+    neighbours: list[Json]
+
+
+class Export(AboutRecord):
+    store: str
+    metric: str
+    operator: str
+    threshold: float
+    reject_threshold: float
+    snippet: str
+
+
+class Lineage(AboutRecord):
+    created_at: str
+    verdict: str
+    code_hash: str
+    run_id: str | None
+    trigger: str
+    promotions: list[Json]
+    inputs: list[Json]
+
+
+class Comparison(Part):
+    gate: str
+    target: Json
+    rows: list[Json]
+
+
+class Sheet(Part):
+    gate: str
+    rows: int
+    path: str
+
+
+class Difference(Part):
+    gate: str
+    old: str
+    new: str
+    changed: Json
+    figures: Json
+
+
+class Verification(Part):
+    ok: bool
+    records: int
+    files: int
+    problems: list[Json]
+    notes: list[str]
+
+
+class Pruning(Part):
+    dry_run: bool
+    removed: list[Json]
+    bytes: int
+
+
+class Grade(Part):
+    """What one threshold does to the labelled rows. The bounds hold for a threshold that was not picked on them."""
+
+    threshold: float
+    far: float
+    frr: float
+    far_bound: float
+    frr_bound: float
+    coverage: float
+    error_rate: float

@@ -1,0 +1,89 @@
+"""Telling services about a gate: its current record, all that `ask` needs for it, and whether it has gone stale."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+from gatecal.base.digests import Json, digest
+from gatecal.errors import Check, GatecalError, InputError
+from gatecal.lifecycle.inspection import Inspection
+from gatecal.project.workspace import Workspace
+from gatecal.record.schema import Record
+from gatecal.stages.graph import stored
+from gatecal.store import published
+from gatecal.store.artifacts import MANIFEST, Store
+
+
+def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None, recheck: bool) -> list[Check]:
+    """Note what the inspection found, and publish if the project does. Returns the check that this worked.
+
+    A record that was promoted by hand is its owner's choice, and is not reported as stale. Without `recheck`, a place
+    that has been told all this before is not contacted.
+    """
+    store, records, place = workspace.store, workspace.store.gate(gate), workspace.project.published_at(gate)
+    if not records.log.exists():
+        return []
+    with store.lock(f"publish-{gate}"):
+        record = records.find()
+        is_about_it = inspection and inspection.record and inspection.record.id == record.id
+        reasons = inspection.reasons if inspection and is_about_it and not inspection.held else {}
+        before = records.note("stale") or {"record": record.id, "reasons": {}}
+        if (before["reasons"] if before["record"] == record.id else {}) != reasons or (
+            before["reasons"] and not reasons
+        ):
+            records.keep_note("stale", {"record": record.id, "reasons": reasons})
+        if place is None:
+            return []
+        told = digest(place, record.id, reasons)
+        try:
+            if recheck or (records.note("published") or {}).get("told") != told:
+                publish(store, record, place, reasons)
+                records.keep_note("published", {"told": told})
+        except (GatecalError, OSError) as error:
+            return [Check("published", False, f"Record {record.id} is not published. {error}", blocking=True)]
+    return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
+
+
+def publish(store: Store, record: Record, place: str, stale: dict[str, str]) -> None:
+    with store.scratch() as scratch:
+        files = {"record.json": store.gate(record.gate).path(record.id), **stored_files(store.root, record, scratch)}
+        checksums = {name: store.checksum(path) for name, path in files.items()}
+        release = {"record": record.id, "stale": stale, "parts": model_descriptions(store, record), "files": checksums}
+        published.publish(place, release, files)
+
+
+def model_descriptions(store: Store, record: Record) -> Json:
+    """Without the folders that the models lay in, which mean nothing on another machine."""
+    roles = [role for role in ("model", "second_model") if role in record.inputs]
+    return {role: {**stored(store, role, record.inputs[role]).meta, "folder": None} for role in roles}
+
+
+def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
+    """The models' files and the pool that a record was calibrated on, by their names in a release."""
+    from gatecal.stages.embeddings import open_embeddings
+    from gatecal.stages.engine import Engine
+    from gatecal.stages.inputs import GateInputs
+    from gatecal.stages.snapshots import load_rows
+
+    store, files = Store(root), dict[str, Path]()
+    inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
+    for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):
+        if inputs.has(role):
+            model = inputs.given[role]()
+            if model.folder and model.today(store).key != model.key:
+                raise InputError(
+                    f"The model in {model.folder} has changed since record {record.id}. Run the gate again."
+                )
+            files |= {f"{role}/{name}": path for name, path in model.settings.files(model).items()}
+    if "index" in record.inputs:
+        (vectors,), rows = (
+            open_embeddings(inputs, of_pool=True).sides,
+            load_rows(inputs.artifact("pool"), "text", "id", "answer"),
+        )
+        layout = {"dimensions": vectors.dimensions, "normalize": vectors.normalize, "slots": vectors.slots.tolist()}
+        (scratch / "items.json").write_text(json.dumps({**layout, "items": rows.to_dict("list")}))
+        holder = inputs.artifact("pool_embeddings" if inputs.model.settings.embeds_texts else "pool")
+        files |= {"items.json": scratch / "items.json", "vectors.f32": holder.folder / "vectors.f32"}
+        index = inputs.artifact("index").folder
+        files |= {f"index/{path.name}": path for path in index.iterdir() if path.name != MANIFEST}
+    return files

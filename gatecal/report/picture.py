@@ -1,0 +1,72 @@
+"""A record at a glance: as an image, and as a notebook shows it."""
+
+import io
+from html import escape
+from typing import Any
+
+from gatecal.calibration import wording
+from gatecal.calibration.checks import record_checks
+from gatecal.calibration.promise import promise
+from gatecal.errors import InputError
+from gatecal.project.outputs import Output
+from gatecal.record.schema import Record
+from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, histogram_svg
+
+IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+
+
+def histogram_figure(record: Record) -> Any:
+    import numpy as np
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    class NotebookFigure(Figure):
+        def _repr_png_(self) -> bytes:  # a notebook draws a plain figure only once pyplot has been used
+            self.savefig(image := io.BytesIO(), format="png")
+            return image.getvalue()
+
+    figure, histogram, point = (
+        NotebookFigure(figsize=(7.5, 3.8), dpi=110, layout="constrained"),
+        record.histogram,
+        record.operating_point,
+    )
+    axes, edges = figure.subplots(), np.linspace(histogram.low, histogram.high, len(histogram.positives) + 1)
+    axes.axvspan(point.t_low, point.t_high, color=BAND_COLOUR, alpha=0.22, linewidth=0, label="escalated")
+    for name, counts, colour in (
+        ("negatives", histogram.negatives, NEGATIVE_COLOUR),
+        ("positives", histogram.positives, POSITIVE_COLOUR),
+    ):
+        axes.stairs(
+            np.divide(counts, sum(counts)), edges, fill=True, color=colour, alpha=0.5, label=f"{sum(counts):,} {name}"
+        )
+    for cut in {point.t_low, point.t_high}:
+        axes.axvline(cut, color="#222", linestyle="--", linewidth=1)
+    rules = wording.rules(record)
+    axes.set_title(f"{record.verdict}: accept {rules['accept']}, reject {rules['reject']}", fontsize=11)
+    axes.set(xlabel="score", ylabel="share of its class")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def write_picture(output: Output, record: Record) -> None:
+    if (suffix := output.path.suffix.lower()) not in IMAGE_FORMATS:
+        raise InputError(
+            f"{output.path}: a plot is saved as {', '.join(IMAGE_FORMATS)}. End the name with one of them."
+        )
+    with output.replacing() as temporary:
+        histogram_figure(record).savefig(temporary, format=suffix[1:])
+
+
+def summary_html(record: Record) -> str:
+    lines = {**wording.rules(record), **wording.facts(record)}.items()
+    warnings = [("warning", check.message) for check in record_checks(record) if not check.passed]
+    cell = 'style="text-align:left;vertical-align:top"'
+    rows = "".join(
+        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(text)}</td></tr>" for name, text in (*lines, *warnings)
+    )
+    return (
+        f'<div style="max-width:720px" class="tex2jax_ignore mathjax_ignore"><p><b>{record.verdict}</b>. '
+        f"{escape(promise(record))}</p>{histogram_svg(record)}<table>{rows}</table></div>"
+    )

@@ -1,0 +1,138 @@
+"""From a release's files to the `Decider` that answers `ask`."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gatecal.encoders.backends import stored_model
+from gatecal.encoders.base import EmbeddingModel, Encoder
+from gatecal.encoders.function import DOCUMENT, FunctionSettings
+from gatecal.encoders.local import LocalSettings
+from gatecal.encoders.own import OwnEncoder
+from gatecal.encoders.tokens import tokenizer_in
+from gatecal.errors import InputError
+from gatecal.record import probes
+from gatecal.runtime.own_search import OwnSearch
+from gatecal.runtime.places import Release
+from gatecal.scoring.decider import Decider, Search
+from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.pool import Pool, number_answers
+from gatecal.search.vectors import Vectors
+
+
+class Loader:
+    """`encoder` and `search` are the service's own, where it has given them."""
+
+    def __init__(self, encoder: Any, search: Any) -> None:
+        self._own, self._search = None if encoder is None else OwnEncoder(encoder), search
+        self._prefixes, self._encoders = dict[str | None, str | None](), dict[str, Encoder]()
+
+    def own_prefix(self, release: Release) -> str | None:
+        """What to put before a text for the service's encoder to match the probes; None if nothing makes it match."""
+        record = release.record
+        if self._own is None or record.probes is None:
+            return ""
+        if record.space_version not in self._prefixes:
+            stated = release.parts.get("model", {}).get("model", {}).get("query_prefix", "")
+            # The service's function may add the prefix itself.
+            matching = (prefix for prefix in dict.fromkeys((stated, "")) if _matches(self._own, prefix, release))
+            self._prefixes[record.space_version] = next(matching, None)
+        return self._prefixes[record.space_version]
+
+    def document_prefix(self, release: Release) -> str:
+        settings = stored_model(release.parts["model"]).settings if "model" in release.parts else None
+        prefix = settings.prefix(documents=True) if settings else ""
+        if self._own is None:
+            return prefix
+        adds_its_own = settings and settings.prefix() != self.own_prefix(release)
+        return DOCUMENT + ("" if adds_its_own else prefix.removeprefix(DOCUMENT))
+
+    def load(self, release: Release) -> Decider:
+        record, kind, files = release.record, KINDS[release.record.kind], release.files()
+        if not kind.texts:
+            raise InputError(f"Gate '{record.gate}' decides another engine's scores, and cannot be asked. Use decide.")
+        models = {role: stored_model(meta) for role, meta in release.parts.items()}
+        encoders = {
+            model.key: self._encoders.get(model.key) or self._encoder(role, model, release, files)
+            for role, model in models.items()
+            if role == "model" or record.operating_point.second_cuts
+        }
+        model, second = models.get("model"), models.get("second_model")
+        encoder = encoders[model.key] if model else self._own
+        lacks_second = record.operating_point.second_cuts and record.settings.second_stage == "model" and not second
+        if encoder is None or lacks_second:
+            raise InputError(
+                "A record alone holds no model. Pass encoder=, or use Gate.open on a project or a saved gate."
+            )
+        prefix = (self.own_prefix(release) or "") if self._own else model.settings.prefix() if model else ""
+        search = self._searching(release, files, encoder) if kind.searches_pool else None
+        self._encoders = encoders
+        return Decider(
+            record, encoder, prefix, search=search, cross_encoder=encoders.get(second.key) if second else None
+        )
+
+    def _encoder(self, role: str, model: EmbeddingModel, release: Release, files: dict[str, Path]) -> Encoder:
+        settings, is_own = model.settings, self._own is not None and role == "model"
+        if not is_own and (
+            not settings.embeds_texts or (isinstance(settings, FunctionSettings) and not release.project_folder)
+        ):
+            raise InputError(
+                f"Gate '{release.record.gate}' was calibrated on your own {model.name}. Pass it as encoder=."
+            )
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch:
+            folder = _laid_out(files, f"{role}/", Path(scratch))
+            if self._own and is_own:
+                tokenizer = tokenizer_in(folder, settings) if isinstance(settings, LocalSettings) else None
+                return OwnEncoder(self._own.model, bool(settings.normalize), tokenizer)
+            if release.project_folder and isinstance(settings, FunctionSettings):
+                model = settings.locate(release.project_folder)
+            encoder = replace(model, folder=folder if settings.has_files else None).load()
+        if role == "model" and not _matches(encoder, settings.prefix(), release):
+            raise InputError(f"{model.name} no longer embeds the probe texts as it did for record {release.record.id}.")
+        return encoder
+
+    def _searching(self, release: Release, files: dict[str, Path], encoder: Encoder) -> Search:
+        settings = release.record.settings
+        if self._search:
+            return OwnSearch(self._search, release.record).nearest
+        if "items.json" not in files:
+            raise InputError(
+                "A record alone holds no pool. Pass search=, or use Gate.open on a project or a saved gate."
+            )
+
+        from gatecal.search.in_memory import InMemorySearcher
+        from gatecal.search.searchers import searcher_for
+
+        stored = json.loads(files["items.json"].read_bytes())
+        matrix = np.memmap(files["vectors.f32"], dtype="<f4", mode="r").reshape(-1, stored["dimensions"])
+        vectors = Vectors(np.asarray(matrix), np.array(stored["slots"]), stored["normalize"])
+        items = {role: np.array(values, dtype=object) for role, values in stored["items"].items()}
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch:
+            exact = InMemorySearcher(vectors, str(settings.metric))
+            searcher = searcher_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
+        searcher.nearest(vectors[:1], 1)  # so that no request pays for what the first search prepares
+        pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None)
+        return lambda queries, k: (pool, searcher.nearest(queries, k))
+
+
+def _matches(encoder: Encoder, prefix: str, release: Release) -> bool:
+    known = release.record.probes
+    if known is None:
+        return True
+    found = encoder.encode([prefix + text for text in known.texts]).vectors
+    normalized = release.parts.get("model", {}).get("model", {}).get("normalize")
+    return probes.agree(probes.unpack(vars(known)), found, release.record.metric != "cosine" and not normalized)
+
+
+def _laid_out(files: dict[str, Path], prefix: str, folder: Path) -> Path:
+    """The folder, with a link to each file whose name has this prefix."""
+    for name, path in files.items():
+        link = folder / name.removeprefix(prefix)
+        if name.startswith(prefix) and link.resolve().is_relative_to(folder.resolve()):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+    return folder

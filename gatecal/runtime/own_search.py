@@ -1,0 +1,51 @@
+"""A service's own search in place of the calibrated pool."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gatecal.base.arrays import Floats
+from gatecal.errors import InputError
+from gatecal.record.policy import is_score
+from gatecal.record.schema import Record
+from gatecal.runtime.neighbourhood import has_enough
+from gatecal.scoring.pool import Pool, number_answers
+from gatecal.scoring.scorer import Scorer
+from gatecal.search.neighbours import Neighbours
+from gatecal.search.vectors import Vectors
+
+
+class OwnSearch(NamedTuple):
+    """`search` takes a query's vector and k, and gives the hits. The hits of all queries make a pool of their own."""
+
+    search: Callable[[Floats, int], Iterable[Mapping[str, Any]]]
+    record: Record
+
+    def nearest(self, queries: Floats, k: int) -> tuple[Pool, Neighbours]:
+        statistic, attention = Scorer.of(self.record).statistic, self.record.attention
+        has_answers = bool(attention and attention.has_answers)
+        needed = ["score", *["answer"] * (statistic.uses_answers and has_answers), *["vector"] * statistic.uses_vectors]
+        near, items = Neighbours.none(len(queries), k), list[Mapping[str, Any]]()
+        for row, query in enumerate(queries):
+            hits = list(self.search(query, k))
+            if not all(isinstance(hit, Mapping) and set(needed) <= set(hit) for hit in hits):
+                raise InputError(f"search= must return a dict for each hit, with {', '.join(needed)}.")
+            scores = np.array([hit["score"] for hit in hits], dtype=np.float64)
+            closeness = -np.square(scores) if self.record.lower_is_better else scores
+            order = [i for i in np.argsort(-closeness, kind="stable") if is_score(scores[i])][:k]
+            answers = number_answers([hits[i].get("answer") for i in order]) if has_answers else None
+            if order and has_enough(self.record, len(hits), len(order), answers):
+                near.ids[row, : len(order)], near.closeness[row, : len(order)] = (
+                    len(items) + np.arange(len(order)),
+                    closeness[order],
+                )
+                items += [hits[i] for i in order]
+        items.append({})  # what a missing neighbour's id, -1, finds
+        columns = {
+            role: np.array([hit.get(role, "") for hit in items], dtype=object) for role in ("text", "id", "answer")
+        }
+        matrix = np.array([hit.get("vector", queries[0]) for hit in items], dtype=np.float32)
+        return Pool(
+            Vectors(matrix, np.arange(len(items))), columns, number_answers(columns["answer"]) if has_answers else None
+        ), near

@@ -1,0 +1,182 @@
+"""Where a service finds its gate: in a project's store, or in a folder or at a URL that it was published to."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+from gatecal.base.digests import Json, unseal
+from gatecal.errors import GatecalError, InputError, needs_full_install
+from gatecal.record.schema import Record
+from gatecal.store.layout import PROJECT_FILE, check_name, store_of
+from gatecal.store.published import POINTER, Downloads, is_url, read_pointer
+from gatecal.store.records import GateRecords, read_record
+
+_SECONDS_BETWEEN_TRIES = 2
+
+
+class Release(NamedTuple):
+    """A gate's current record, with what `ask` needs for it."""
+
+    record: Record
+    stale: dict[str, str] = {}  # what the daemon has found
+    parts: Json = {}  # the store's descriptions of `model` and `second_model`
+    files: Callable[[], dict[str, Path]] = dict
+    project_folder: Path | None = None  # only a project on this machine may name code to run
+
+
+class Place:
+    """Keeps the last good release. `problem` says why there may be a newer one."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self._failed_at = 0.0
+        self._lock, self._state = threading.Lock(), self.state()
+        self.release = self.read()
+
+    def state(self) -> object:
+        """Cheap enough for each decision, and another whenever there may be a new release."""
+        return None
+
+    def read(self) -> Release:
+        raise NotImplementedError
+
+    def latest(self) -> Release:
+        # One thread reads the new release while the others go on with the old.
+        is_due = self.problem and time.monotonic() > self._failed_at + _SECONDS_BETWEEN_TRIES
+        if ((state := self.state()) != self._state or is_due) and self._lock.acquire(blocking=False):
+            try:
+                self.refresh()
+                self._state = state
+            finally:
+                self._lock.release()
+        return self.release
+
+    def refresh(self) -> None:
+        try:
+            self.release, self.problem = self.read(), None
+        except (GatecalError, OSError) as error:
+            self.problem, self._failed_at = str(error), time.monotonic()
+
+
+class OneRelease(Place):
+    def __init__(self, release: Release) -> None:
+        self.release = release
+        super().__init__()
+
+    def read(self) -> Release:
+        return self.release
+
+
+class StorePlace(Place):
+    def __init__(self, project_file: Path, gate: str) -> None:
+        self.root, self.folder = (
+            store_of(project_file),
+            (project_file if project_file.is_dir() else project_file.parent),
+        )
+        self.records, self.folder = GateRecords(self.root, gate), self.folder.absolute()
+        self._watched = [str(self.records.log), str(self.records.folder / "stale.json")]
+        super().__init__()
+
+    def state(self) -> object:
+        return list(map(_state_of, self._watched))
+
+    def read(self) -> Release:
+        record, found, parts = self.records.find(), self.records.note("stale") or {}, {}
+        for role in {"model", "second_model"} & set(record.inputs):
+            path = self.root / "artifacts" / "models" / record.inputs[role] / "manifest.json"
+            if path.exists() and (manifest := unseal(path.read_bytes())):  # deciding a score needs no artifact
+                parts[role] = manifest["meta"]
+        downloads = Downloads(None)
+
+        def files() -> dict[str, Path]:
+            with needs_full_install("Asking a gate straight from a project's store"):
+                files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
+            return dict(files_for(self.root, record, downloads.folder))
+
+        return Release(record, found["reasons"] if found.get("record") == record.id else {}, parts, files, self.folder)
+
+
+class PublishedPlace(Place):
+    def __init__(self, place: str) -> None:
+        self.place, self.downloads, self._pointer = place, Downloads(place), Json()
+        self.downloads_early = False  # set once `ask` may be used, so that an outage cannot find it without its files
+        super().__init__()
+
+    def state(self) -> object:
+        return _state_of(f"{self.place}/{POINTER}")
+
+    def read(self) -> Release:
+        pointer = read_pointer(self.place)
+        if pointer is None:
+            raise InputError(f"No gate is published at {self.place}: it has no {POINTER}. Name PUBLISH/GATE.")
+        if pointer == self._pointer:
+            return self.release
+        names, before = pointer["files"], self._pointer.get("files", {})
+        record = read_record(self.downloads.fetch(names["record.json"]))
+
+        def files() -> dict[str, Path]:
+            return {name: self.downloads.fetch(checksum) for name, checksum in names.items()}
+
+        if self.downloads_early:
+            files()
+        self.downloads.keep_only({*names.values(), *before.values()})
+        self._pointer = pointer
+        return Release(record, pointer["stale"], pointer["parts"], files)
+
+
+class RemotePlace(PublishedPlace):
+    """A thread looks for new releases, so that no request waits for the network."""
+
+    def __init__(self, place: str, seconds: float) -> None:
+        super().__init__(place)
+        self.seconds, self._process = seconds, 0
+        self.after_refresh: Callable[[], Callable[[], None] | None] = lambda: None
+        self.latest()
+
+    def state(self) -> object:
+        return None
+
+    def latest(self) -> Release:
+        if self._process != os.getpid():  # a forked worker has none of its parent's threads
+            self._process = os.getpid()
+            threading.Thread(target=_keep_fresh, args=(weakref.ref(self), self.seconds), daemon=True).start()
+        return self.release
+
+
+def open_place(where: str | Path, gate: str | None, refresh: float) -> Place:
+    if not isinstance(where, str | os.PathLike):
+        raise InputError(f"Gate.open takes a project file, a folder or a URL, not a {type(where).__name__}.")
+    if is_url(str(where)):
+        return RemotePlace(str(where).rstrip("/") + (f"/{check_name(gate)}" if gate else ""), refresh)
+    path = Path(where).expanduser()
+    is_project = path.is_file() or (path / PROJECT_FILE).exists() or path.suffix == ".toml"
+    if is_project and gate is None and not (path / POINTER).exists():
+        raise InputError(f"Name the gate to open: Gate.open({str(where)!r}, GATE). For a record's file, use Gate.load.")
+    if gate is None:
+        return PublishedPlace(str(path.absolute()))
+    published = path / check_name(gate)
+    return (
+        PublishedPlace(str(published.absolute())) if not is_project and published.is_dir() else StorePlace(path, gate)
+    )
+
+
+def _keep_fresh(reference: "weakref.ref[RemotePlace]", seconds: float) -> None:
+    """Runs until nothing else refers to the place."""
+    while time.sleep(seconds) or (place := reference()):  # type: ignore[func-returns-value]
+        place.refresh()
+        if prepare := place.after_refresh():
+            prepare()
+        place = prepare = None
+
+
+def _state_of(path: str) -> object:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - this runs for every decision
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

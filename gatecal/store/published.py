@@ -1,0 +1,153 @@
+"""A published gate: files that are named after their checksums, and a pointer that is written last.
+
+So a reader sees one release whole or the next, and a file that two releases share is copied once.
+"""
+
+import hashlib
+import os
+import re
+import threading
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from gatecal.base.digests import Json, render, seal, unseal
+from gatecal.errors import DamagedError, GatecalError, InputError
+from gatecal.store import files
+
+POINTER, FORMAT = "current.json", 1
+
+_CHECKSUM = re.compile("[0-9a-f]{64}")
+_TIMEOUT = 30
+
+
+def is_url(place: str) -> bool:
+    return "://" in place
+
+
+def read_pointer(place: str) -> Json | None:
+    try:
+        with _opened(place, POINTER) as stream:
+            pointer = unseal(stream.read())
+    except FileNotFoundError:
+        return None
+    if pointer is None:
+        raise DamagedError(f"{place}/{POINTER} does not match its checksum. Publish the gate again.")
+    if pointer["format"] > FORMAT:
+        raise InputError(f"{place} has format {pointer['format']}, newer than this gatecal reads. Upgrade gatecal.")
+    return pointer
+
+
+def publish(place: str, release: Json, sources: Mapping[str, Path]) -> None:
+    """`release` is the pointer, whose `files` has each file's checksum. The previous release's files stay too."""
+    try:
+        before = (read_pointer(place) or {}).get("files", {})
+    except DamagedError:
+        before = {}
+    with _reaching(place):
+        system, root = _file_system(place)
+        system.makedirs(f"{root}/files", exist_ok=True)
+        system.invalidate_cache()
+        listed = system.find(f"{root}/files", detail=True)
+        there = {path.rpartition("/")[2]: entry["size"] for path, entry in listed.items()}
+        for name, checksum in release["files"].items():
+            if there.get(checksum) != sources[name].stat().st_size:  # one that a kill cut short has another size
+                system.put_file(str(sources[name]), f"{root}/files/{checksum}")
+        pointer = render(seal({"format": FORMAT, **release}))
+        if "file" in system.protocol:  # on object storage a write is whole or absent already
+            files.write(Path(root, POINTER), pointer)
+        else:
+            system.pipe_file(f"{root}/{POINTER}", pointer)
+        if before != release["files"]:
+            for checksum in filter(_CHECKSUM.fullmatch, set(there) - {*before.values(), *release["files"].values()}):
+                system.rm_file(f"{root}/files/{checksum}")
+
+
+class Downloads:
+    """Checked copies of a place's files, in a folder that lasts as long as this does."""
+
+    def __init__(self, place: str | None) -> None:
+        self.place, self._lock = place, threading.Lock()
+
+    @cached_property
+    def folder(self) -> Path:
+        import tempfile
+
+        folder = Path(tempfile.mkdtemp(prefix="gatecal-"))
+        weakref.finalize(self, _remove, folder, os.getpid())
+        return folder
+
+    def fetch(self, checksum: str) -> Path:
+        if not _CHECKSUM.fullmatch(checksum):
+            raise DamagedError(f"{self.place}/{POINTER} names {checksum!r} as a checksum. Publish the gate again.")
+        with self._lock:
+            if not (path := self.folder / checksum).exists():
+                with files.replacing(path, durable=False) as temporary:
+                    self._copy(checksum, temporary)
+        return path
+
+    def keep_only(self, checksums: Collection[str]) -> None:
+        for path in self.folder.iterdir():
+            if _CHECKSUM.fullmatch(path.name) and path.name not in checksums:
+                path.unlink(missing_ok=True)
+
+    def _copy(self, checksum: str, target: Path) -> None:
+        name, found = f"files/{checksum}", hashlib.sha256()
+        try:
+            with _opened(str(self.place), name) as stream, target.open("wb") as copy:
+                while block := stream.read(2**22):
+                    found.update(block)
+                    copy.write(block)
+        except FileNotFoundError:
+            raise DamagedError(f"{self.place}/{name} is missing. Publish the gate again.") from None
+        if found.hexdigest() != checksum:
+            raise DamagedError(f"{self.place}/{name} does not match its checksum. Delete it, and publish again.")
+
+
+@contextmanager
+def _opened(place: str, name: str) -> Iterator[IO[bytes]]:
+    with _reaching(place):
+        if not is_url(place):
+            stream: Any = Path(place, name).open("rb")  # noqa: SIM115
+        elif place.startswith(("https://", "http://")):
+            from urllib.request import Request, urlopen
+
+            stream = urlopen(Request(f"{place}/{name}", headers={"Cache-Control": "no-cache"}), timeout=_TIMEOUT)
+        else:
+            system, root = _file_system(place)
+            system.invalidate_cache()
+            stream = system.open(f"{root}/{name}", "rb")
+        with stream:
+            yield stream
+
+
+@contextmanager
+def _reaching(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (GatecalError, FileNotFoundError):
+        raise
+    except Exception as error:  # each of fsspec's clients has errors of its own
+        if getattr(error, "code", None) == 404:
+            raise FileNotFoundError from None
+        raise InputError(f"{place} cannot be reached: {type(error).__name__}: {error}") from error
+
+
+def _file_system(place: str) -> tuple[Any, str]:
+    try:
+        import fsspec
+
+        return tuple(fsspec.core.url_to_fs(place))
+    except ImportError as error:
+        package = "s3fs" if place.startswith("s3") else f"'fsspec[{place.partition(':')[0]}]'"
+        raise InputError(f"{place} needs a client ({error}). Run: pip install {package}") from None
+
+
+def _remove(folder: Path, process: int) -> None:
+    import shutil
+
+    if process == os.getpid():  # a forked worker that ends must leave it to the others
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,135 @@
+"""Publishing a gate, and serving it from a folder, from S3 and over HTTPS."""
+
+import functools
+import json
+import shutil
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from gatecal import Gate, GatecalError, Project, StaleGateWarning
+from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.publishing import tell_services
+from tests.helpers import example, pool_rows, wait_for
+
+QUESTION = "Where is my order right now?"
+
+
+def publishing_to(project, place):
+    return project.configure(f'[project]\npublish = "{place}"\n{project.file.read_text()}')
+
+
+def look(project, gate="g"):
+    """What a sensor's tick does."""
+    with project.workspace() as workspace:
+        return tell_services(workspace, gate, inspect_gate(workspace, gate), recheck=False)
+
+
+def release(project, gate="g"):
+    record = project.calibrate(gate)["id"]
+    assert all(check.passed for check in look(project, gate))
+    return record
+
+
+@contextmanager
+def https(folder, certificates):
+    """Serves the folder. The state's `down` makes it fail."""
+    certificate, key = certificates / "certificate.pem", certificates / "key.pem"
+    subject = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-out", certificate, "-keyout", key]
+    subprocess.run([*request, *subject], check=True, capture_output=True)
+    state, context = {"down": False, "certificate": str(certificate)}, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(503) if state["down"] else super().do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"https://127.0.0.1:{server.server_port}", state
+        finally:
+            server.shutdown()
+
+
+def test_run_publishes_to_s3_all_that_ask_needs(text_project, s3):
+    project = Project(publishing_to(text_project, f"{s3}/gates").file)
+    assert project.run("router").ok
+    expected, gate = project.gate("router").ask(QUESTION), Gate.open(f"{s3}/gates/router", refresh=0.1)
+    assert gate.ask(QUESTION) == expected and expected.answer == "track_order"
+    text_project.edit("headroom = true", 'statistic = "support"')
+    second = project.run("router").gates[0].record
+    wait_for(lambda: gate.ask(QUESTION).record == second, "the promotion")
+    project.promote("router", expected.record)
+    shutil.rmtree(text_project.store)
+    wait_for(lambda: gate.ask(QUESTION) == expected, "the rollback")
+    with pytest.raises(GatecalError, match="No gate is published"):
+        Gate.open(f"{s3}/gates/other")
+
+
+def test_over_https_the_last_good_gate_outlasts_an_outage(text_project, tmp_path, monkeypatch):
+    first = release(publishing_to(text_project, "out"), "router")
+    with https(text_project.path / "out", tmp_path) as (url, state):
+        with pytest.raises(GatecalError, match="CERTIFICATE_VERIFY_FAILED"):
+            Gate.open(f"{url}/router")
+        monkeypatch.setenv("SSL_CERT_FILE", state["certificate"])
+        gate, state["down"] = Gate.open(url, "router", refresh=0.05), True
+        with pytest.warns(StaleGateWarning, match="keeps serving.*503") as warned:
+            second = release(text_project.add("target = { far = 0.2 }"), "router")
+            wait_for(lambda: gate.ask(QUESTION).record == first and len(warned), "the warning")
+        state["down"] = False
+        wait_for(lambda: gate.ask(QUESTION).record == second, "the promotion")
+
+
+@pytest.mark.parametrize("name", ["current.json", "record.json", "vectors.f32"])
+def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_project, name):
+    first, place = release(publishing_to(text_project, "out"), "router"), text_project.path / "out" / "router"
+    gate = Gate.open(place)
+    assert gate.ask(QUESTION).record == first
+    text_project.write("faq.csv", example("faq")[:170])
+    release(text_project, "router")
+    checksum = json.loads((place / "current.json").read_text())["files"].get(name)
+    damaged = place / f"files/{checksum}" if checksum else place / name
+    damaged.write_bytes((content := damaged.read_bytes())[:99] + bytes([content[99] ^ 1]) + content[100:])
+    with pytest.raises(GatecalError, match="checksum"):
+        Gate.open(place)
+    with pytest.warns(StaleGateWarning, match="checksum"):
+        assert gate.ask(QUESTION)[::2][:2] == ("accept", first)
+    damaged.write_bytes(content)
+    wait_for(lambda: gate.ask(QUESTION).record != first, "the mended release")
+
+
+def test_the_pointer_is_written_last(pool_project, monkeypatch):
+    first = release(publishing_to(pool_project, "out"))
+    pool_project.write("pool.parquet", pool_rows(900))
+    second = pool_project.calibrate()["id"]
+    with monkeypatch.context() as patch:
+        patch.setattr("fsspec.implementations.local.LocalFileSystem.put_file", lambda *_: open("/", "w"))  # noqa: SIM115, PTH123
+        assert "is not published" in look(pool_project)[0].message
+    assert Gate.open(pool_project.path / "out" / "g").record["id"] == first
+    assert look(pool_project)[0].passed and Gate.open(pool_project.path / "out", "g").record["id"] == second
+
+
+@pytest.mark.parametrize("place", [("gatecal.toml", "g"), ("out/g",)])
+def test_a_service_learns_that_the_daemon_found_the_gate_stale(pool_project, place):
+    release(publishing_to(pool_project, "out"))
+    gate = Gate.open(pool_project.path / place[0], *place[1:])
+    assert gate.decide(0.99).action == "accept"
+    pool_project.write("pool.parquet", pool_rows(900, seed=5))
+    look(pool_project)
+    with pytest.warns(StaleGateWarning, match="escalates everything"):
+        assert gate.decide(0.99).action == "escalate" and "corpus" in gate.stale
+    release(pool_project)
+    assert gate.decide(0.99).action == "accept" and gate.stale == []
+    look(pool_project.add("target = { far = 0.1 }"))
+    with pytest.warns(StaleGateWarning, match="due for recalibration"):
+        assert gate.decide(0.99).action == "accept" and gate.stale == ["settings"]

@@ -1,0 +1,122 @@
+"""gatecal-runtime as a service gets it: built by `make wheels`, in a new environment, outside the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib.metadata import distributions
+from itertools import cycle, takewhile
+from threading import Event
+from urllib.error import URLError
+from urllib.parse import urlencode
+from urllib.request import urlopen
+
+import pytest
+
+import gatecal
+from tests.helpers import ROOT, example, free_port, wait_for
+from tests.test_installation import UV, call
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("runtime wheel")]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = tmp_path_factory.mktemp("wheels") / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "dist", "demo", "tests"))
+    call("make", "wheels", f"PYTHON={sys.executable}", cwd=source)
+    full, runtime = sorted((source / "dist").iterdir())
+    assert runtime.name == full.name.replace("gatecal", "gatecal_runtime")
+    return runtime
+
+
+def install(folder, *requirements):
+    call(*UV, "venv", "--python", sys.executable, "env", cwd=folder)
+    call(*UV, "pip", "install", "--python", "env", *requirements, cwd=folder)
+    return {found.name.lower() for found in distributions(path=[str(next(folder.glob("env/lib/*/site-packages")))])}
+
+
+def test_both_wheels_ask_for_the_same_versions():
+    full, runtime = (
+        tomllib.loads((ROOT / name).read_text())["project"]
+        for name in ("pyproject.toml", "packaging/gatecal-runtime.toml")
+    )
+    known, needed = (
+        {*project["dependencies"], *(line for extra in project["optional-dependencies"].values() for line in extra)}
+        for project in (full, runtime)
+    )
+    assert needed - known == {"gatecal-runtime[ask]"}
+
+
+def test_bare_it_decides_and_names_what_else_to_install(wheel, tmp_path):
+    assert install(tmp_path, wheel) == {"gatecal-runtime", "numpy"}
+    gatecal.calibrate(example("queries"), pool=example("faq"), statistic="support").save(tmp_path / "saved")
+    program = """
+import gatecal
+gate = gatecal.Gate.open("saved")
+print(gate.decide(0.99).action, *gate.decide_many([0.0]), gate.score_neighbours([1] * 20, answers="a" * 20))
+for missing in ("gate.ask('hi')", "gatecal.calibrate", "gate.open('s3://a/b')", "import gatecal.adapters.langchain"):
+    try:
+        exec(missing)
+    except gatecal.GatecalError as error:
+        print(str(error).partition("pip install ")[2].split()[-1])
+"""
+    printed = call(tmp_path / "env/bin/python", "-c", program, cwd=tmp_path).split()
+    assert printed[:2] == ["accept", "reject"] and float(printed[2]) == pytest.approx(1)
+    assert printed[3:] == ["'gatecal-runtime[ask]'", ".", "s3fs", "'gatecal-runtime[langchain]'"]
+
+
+@contextmanager
+def service(folder, place):
+    """The example service, as a function from a text to its reply. It has no hub to fetch a model from."""
+    port, environment = free_port(), {"GATE": str(place), "HF_HOME": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
+    shutil.copy(ROOT / "examples" / "service.py", folder)
+    command = [folder / "env/bin/uvicorn", "service:app", "--port", str(port), "--log-level", "warning"]
+
+    def ask(text):
+        with urlopen(f"http://127.0.0.1:{port}/ask?{urlencode({'text': text})}") as reply:
+            return json.load(reply)
+
+    def is_up():
+        assert server.poll() is None
+        with suppress(ConnectionError, URLError):
+            return ask("hello")
+
+    with subprocess.Popen(command, cwd=folder, env=environment) as server:
+        try:
+            wait_for(is_up, "the service")
+            yield ask
+        finally:
+            server.terminate()
+
+
+def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(wheel, tmp_path, folder, public_data):
+    installed = install(tmp_path, f"gatecal-runtime[ask] @ {wheel.as_uri()}", "fastapi", "uvicorn")
+    assert not installed & {"dagster", "great-expectations", "great_expectations", "pandas", "scipy", "pyarrow"}
+    pool, queries = public_data.clinc_gate()
+    folder.write("pool.csv", pool), folder.write("queries.csv", queries)
+    folder.configure(
+        '[project]\npublish = "out"\n[pools.items]\ndata = "pool.csv"\n[gates.g]\nkind = "pool"\npool = "items"\n'
+        'data = "queries.csv"\nstatistic = "support"\n'
+    )
+    project, stop, records = gatecal.Project(folder.file), Event(), set()
+    first, applied = project.run().gates[0].record, project.apply("g", queries[["text"]])
+    with service(tmp_path, folder.path / "out" / "g") as ask, ThreadPoolExecutor(4) as threads:
+        replies = [[reply["action"], reply["answer"]] for reply in threads.map(ask, queries["text"])]
+        assert len(replies) == 5500 and replies == applied[["action", "nearest_answer"]].to_numpy().tolist()
+
+        def keep_asking():
+            for text in takewhile(lambda _: not stop.is_set(), cycle(queries["text"])):
+                records.add(ask(text)["record"])
+
+        load = [threads.submit(keep_asking) for _ in range(2)]
+        try:
+            folder.write("pool.csv", pool[::2])
+            second = project.run().gates[0].record
+            wait_for(lambda: second in records, "the new record")
+        finally:
+            stop.set()
+        assert [future.exception() for future in load] == [None, None] and records == {first, second}
