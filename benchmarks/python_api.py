@@ -33,7 +33,7 @@ class BareModel:
         model = OnnxSettings(name=DEFAULT_MODEL).locate(Path()).today(Store(store))
         folder = model.settings.folder(model)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.padding = None
+        self.tokenizer.no_padding()
         self.session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
 
     def embed(self, tokens):

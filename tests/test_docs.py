@@ -35,9 +35,10 @@ def run_python(page):
 
 @pytest.mark.slow
 def test_commands_and_snippets_on_the_example(tmp_path, monkeypatch):
-    printed = cli("demo", tmp_path).out
+    cli("demo", tmp_path)
+    printed = cli("show", "router", "-p", tmp_path).out
     monkeypatch.chdir(tmp_path)
-    for page in ("README.md", "commands.md", "production.md", "deployment.md"):
+    for page in ("README.md", "commands.md", "python.md", "serving.md", "production.md", "deployment.md"):
         run_commands(page)
         run_python(page)
     # Ids differ between processors, and a terminal wraps lines where a pipe does not.
