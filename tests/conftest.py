@@ -15,6 +15,7 @@ from gatecal.encoders.local import OnnxSettings
 from gatecal.store.artifacts import Store
 from tests.helpers import (
     EXAMPLE,
+    PLAIN_EXAMPLE,
     SCORES_GATE,
     VECTOR_GATE,
     Folder,
@@ -64,7 +65,7 @@ def text_project(folder):
     """Part of the example, on the real default model."""
     for name, rows in (("pairs.csv", 100), ("faq.csv", 180), ("queries.csv", 120)):
         folder.write(name, pd.read_csv(EXAMPLE / name)[:rows])
-    return folder.configure((EXAMPLE / "gatecal.toml").read_text())
+    return folder.configure(PLAIN_EXAMPLE)
 
 
 @pytest.fixture(scope="session")

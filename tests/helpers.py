@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sys
 import threading
@@ -28,6 +29,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "gatecal" / "example"
 GATECAL = [sys.executable, "-m", "gatecal"]
 
+PLAIN_EXAMPLE = re.sub("statistic = .*\n", "", (EXAMPLE / "gatecal.toml").read_text())
 SCORES_GATE = '[gates.g]\nkind = "scores"\ndata = "scores.csv"\n'
 PAIR_GATE = '[gates.g]\nkind = "pair"\ndata = "pairs*.csv"\n'
 VECTOR_PAIR_GATE = '[models.given]\nbackend = "vectors"\nname = "angles"\n' + PAIR_GATE.replace(".csv", ".parquet")
@@ -226,13 +228,3 @@ def letters(texts):
 
 def example(name):
     return pd.read_csv(EXAMPLE / f"{name}.csv")
-
-
-def queries_for_letters():
-    """The example's queries, with every other positive reworded so little that `letters` can tell."""
-    queries, pool = example("queries"), example("faq")
-    easy = queries.index[queries["label"] == 1][::2]
-    queries.loc[easy, ["text", "answer"]] = pool.assign(text=pool["text"].str[4:].str.strip() + " Thanks")[::2][
-        ["text", "answer"]
-    ].to_numpy()
-    return queries

@@ -37,7 +37,9 @@ def expected(tmp_path_factory):
 
 def install(folder, way, resolution):
     source = folder / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "dist", "demo", "*.egg-info", "__pycache__"))
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "dist", "demo", "*.egg-info", "__pycache__")
+    )
     if way == "wheel":
         call(*UV, "build", "--wheel", "--out-dir", folder, cwd=source)
         target = next(folder.glob("gatecal-*.whl"))

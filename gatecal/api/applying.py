@@ -15,6 +15,7 @@ from gatecal.api.arguments import as_arrow, as_source, is_path
 from gatecal.api.deciding import decide_frame, decider_for
 from gatecal.api.results import Applied
 from gatecal.base.digests import Json
+from gatecal.base.roles import SIGNAL
 from gatecal.errors import InputError
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
@@ -25,7 +26,17 @@ from gatecal.sources.read import read_batches
 from gatecal.sources.sheets import check_format, review_sheet, write_table
 from gatecal.sources.spec import CARRIED, TableSpec
 
-_RESULTS = ("score", "second_score", "action", "reason", "truncated", "nearest", "nearest_id", "nearest_answer")
+_RESULTS = (
+    "score",
+    "second_score",
+    "action",
+    "reason",
+    "truncated",
+    "nearest",
+    "nearest_id",
+    "nearest_answer",
+    "served_answer",
+)
 
 # Rows with their results in further columns, those columns' names, and the rows or pairs that were decided for them.
 Step = tuple[Any, list[str], Any]
@@ -100,10 +111,11 @@ def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:
 def _for_output(rows: Any, results: list[str], own: Any) -> Any:
     """The user's columns, then the results. Of a frame, its own rows and index are handed back."""
     if own is not None:
+        given = {"score", "second_score"} - {name.removeprefix(SIGNAL) for name in rows if name.startswith(SIGNAL)}
         mine = own.iloc[rows["row"].to_numpy() - 1]
-        clashes = {name: f"input_{name}" for name in results if name in mine and name not in ("score", "second_score")}
+        clashes = {name: f"input_{name}" for name in results if name in mine and name not in given}
         return mine.rename(columns=clashes).assign(**{name: rows[name].to_numpy() for name in results})
-    carried = {name: name.removeprefix(CARRIED) for name in rows if name.startswith(CARRIED)}
+    carried = {name: name.partition(":")[2] for name in rows if name.startswith((CARRIED, SIGNAL))}
     rows = rows.rename(columns={name: f"input_{plain}" if plain in rows else plain for name, plain in carried.items()})
     return rows[[name for name in rows if name not in (*results, "file")] + results]
 

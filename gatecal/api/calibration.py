@@ -123,7 +123,7 @@ def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
     """The kinds and models to try. What the rows have computed already comes first, unless a model is named."""
     named, kind = set(gate.get("columns") or ()), gate.get("kind") or ("pool" if "pool" in gate else "pair")
     scores, texts, vectors = ("scores", model), (kind, model), (kind, {**model, "backend": "vectors"})
-    if kind == "scores" or "score" in named or gate.get("lower_is_better"):
+    if kind == "scores" or "score" in named or gate.get("lower_is_better") or gate.get("signals"):
         return [scores]
     if named & {"vector", "vector_a", "vector_b"}:
         return [vectors]

@@ -8,11 +8,12 @@ from gatecal.calibration.figures import calibrate
 from gatecal.encoders.backends import model_settings
 from gatecal.errors import InputError
 from gatecal.project.workspace import Workspace
+from gatecal.record.settings import LEARNED
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.record import check_rows
-from gatecal.stages.scores import load_scored_rows
+from gatecal.stages.scores import first_scores
 
 _SHOWN = ("statistic", "verdict", "auc", "auc_interval", "coverage", "ambiguity_fraction", "error_rate", "floor", "eer")
 
@@ -33,19 +34,26 @@ def compare(
         for name in names:
             variant = inputs.using(replace(today.settings, statistic=name, second_stage=None, headroom=False))
             check_rows(variant, workspace.labels(gate).snapshot().source)
-            figures = calibrate(load_scored_rows(variant.settings, variant.artifact("scores")), variant.settings)
+            figures = calibrate(first_scores(variant), variant.settings)
             point, shown = figures.operating_point, figures.to_json()
             cuts = {"decimals": figures.decimals, "t_low": point.t_low, "t_high": point.t_high}
-            rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts})
+            learned = {"statistic": LEARNED, "learned_is_used": figures.learned.used} if figures.learned else {}
+            rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts, **learned})
     return rows
 
 
 def _statistics(today: GateInputs, asked: list[str]) -> list[str]:
     settings = today.settings
-    if not KINDS[settings.kind].searches_pool or settings.metric != "cosine":
-        if set(asked) - {"top1"}:
-            raise InputError("Only a pool gate with the cosine metric has statistics to compare. Use --models A,B.")
-        return ["top1"]
+    kind = KINDS[settings.kind]
+    if not kind.searches_pool or settings.metric != "cosine":
+        known = (
+            [LEARNED] if settings.signals else ["top1", *[LEARNED] * (kind.has_pairs and settings.metric == "cosine")]
+        )
+        if set(asked) - {*known, "all"}:
+            raise InputError(
+                f"This gate has only {' and '.join(known)} to compare. Others need a pool gate with cosines."
+            )
+        return [name for name in known if "all" in asked or name in (known[0], *(asked or [settings.statistic]))]
     for name in set(asked) - {*STATISTICS, "all"}:
         raise InputError(f"There is no statistic '{name}'. {suggest(name, [*STATISTICS, 'all'])}")
     if "all" in asked:

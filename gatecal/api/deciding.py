@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
 from gatecal.errors import StaleGateError
 from gatecal.lifecycle.inspection import reasons_against
 from gatecal.project.workspace import Workspace
@@ -34,8 +35,8 @@ def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
 
 
 def decide_frame(decider: Decider, frame: Any, vectors: Any) -> Decided:
-    roles = ("score", "second_score", "slice", *KINDS[decider.record.kind].texts)
-    return decider.decide({role: frame[role].to_numpy() for role in roles if role in frame}, vectors)
+    roles = [role for role in frame if role in ("slice", *TEXT_ROLES) or is_number_role(role) or is_field(role)]
+    return decider.decide({role: frame[role].to_numpy() for role in roles}, vectors)
 
 
 def _searching(inputs: GateInputs) -> Search:

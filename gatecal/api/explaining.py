@@ -1,24 +1,31 @@
 """What a score, a pair or a query means under a record."""
 
 import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
-from gatecal.base.texts import clean
-from gatecal.errors import InputError
+from gatecal.errors import InputError, StaleGateWarning
 from gatecal.record.schema import Record
+from gatecal.runtime.asking import as_columns
 from gatecal.runtime.gate import Gate
+from gatecal.runtime.signals import scored_signals
 from gatecal.scoring.decider import Decider
 from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.learned import LearnedScore, Signals, strongest
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.stages.scores import record_rows
-from gatecal.stats.attention import weights
+from gatecal.stats.attention import Neighbourhood, own_betas, weights
 from gatecal.stats.similarity import in_metric_units
 from gatecal.store.artifacts import Store
+
+_SIGNALS_SHOWN = 8
 
 
 def explain_score(
@@ -27,12 +34,13 @@ def explain_score(
     score: float,
     slice_name: str | None,
     second: float | None,
-    truncated: bool = False,
-    unreadable: bool = False,
+    **stated: Any,
 ) -> Json:
-    decision = Gate(record).decide(score, slice=slice_name, second=second, truncated=truncated, unreadable=unreadable)
+    """`stated` holds further arguments of `Gate.decide`."""
+    with warnings.catch_warnings(action="ignore", category=StaleGateWarning):  # those are for a service's author
+        decision = Gate(record).decide(score, slice=slice_name, second=second, **stated)
     scored = record_rows(store, record).certified_by(record)
-    far, frr = scored.classes.rates(scored.turned(score))
+    far, frr = replace(scored, per_answer=None).classes.rates(scored.turned(score))
     return {
         "gate": record.gate,
         "record": record.id,
@@ -44,8 +52,18 @@ def explain_score(
     }
 
 
+def explain_signals(
+    store: Store, record: Record, values: Mapping[str, Any], slice_name: str | None, second: float | None
+) -> Json:
+    scores, signals = scored_signals(record, values)
+    return {
+        **explain_score(store, record, float(scores[0]), slice_name, second),
+        "signals": _carried_by(record, signals),
+    }
+
+
 def explain_texts(
-    store: Store, decider: Decider, texts: list[str], slice_name: str | None, second: float | None
+    store: Store, decider: Decider, texts: Sequence[Any], slice_name: str | None, second: float | None
 ) -> Json:
     record, roles = decider.record, KINDS[decider.record.kind].texts
     if decider.encoder is None:
@@ -54,18 +72,32 @@ def explain_texts(
         raise InputError(
             f"A {record.kind} gate explains a score or {len(roles)} text(s), each in quotes; not {len(texts)}."
         )
-    given = {role: np.array([clean(text)], object) for role, text in zip(roles, texts, strict=True)}
-    found, near = decider.decide(given, {}, all_neighbours=True)
+    found, near, signals = decider.decide(as_columns(decider, [tuple(texts)]), {}, all_neighbours=True)
     row = {name: values.tolist()[0] for name, values in found.items()}
     if second is None and math.isfinite(row.get("second_score", math.nan)):
         second = row["second_score"]
-    explained = explain_score(store, record, row["score"], slice_name, second, row["truncated"], row["unreadable"])
-    return {**explained, "second_score": second, "neighbours": _neighbours(decider, *near) if near else []}
+    flags, answer = {name: row[name] for name in ("truncated", "unreadable")}, row.get("served_answer")
+    return {
+        **explain_score(store, record, row["score"], slice_name, second, answer=answer, **flags),
+        "signals": _carried_by(record, signals),
+        "second_score": second,
+        "neighbours": _neighbours(decider, *near) if near else [],
+        "served_answer": answer,
+    }
+
+
+def _carried_by(record: Record, signals: Signals) -> list[Json]:
+    if not (record.learned and record.learned.model):
+        return []
+    return strongest(signals, LearnedScore(record.learned.model).effects(signals), 0, _SIGNALS_SHOWN)
 
 
 def _neighbours(decider: Decider, pool: Pool, near: Neighbours) -> list[Json]:
     found, scorer = near.ids[0] != MISSING, Scorer.of(decider.record)
     items = pd.DataFrame(pool.describe(near.ids[0][found]))
     items["similarity"] = in_metric_units(near.closeness[0][found], scorer.metric)
-    items["weight"] = weights(near.closeness, scorer.beta)[0][found]
+    beta = (
+        own_betas(Neighbourhood(near.closeness, vectors=pool.vectors[near.ids])) if scorer.beta is None else scorer.beta
+    )
+    items["weight"] = weights(near.closeness, beta)[0][found]
     return list(items.to_dict("records"))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.arrays import Floats, Ints
+from gatecal.base.roles import is_field
 from gatecal.errors import GatecalWarning, InputError
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.scoring.decider import Decider
@@ -46,9 +47,10 @@ def link(decider: Decider, specs: list[TableSpec], neighbours: int) -> tuple[Any
     decider = replace(decider, encoder=Remembering(decider.encoder)) if decider.encoder else decider
     sides = [_side(decider, spec) for spec in specs]
     left, right, within = sides[0], sides[-1], len(sides) == 1
-    pairs = _near_pairs(decider, left, right, neighbours)
-    decided = _decide(decider, left, right, pairs)
-    results = _clusters(decider, left, decided) if within else _matches(left, right, decided)
+    decided = _near_pairs(decider, left, right, neighbours)
+    results = (
+        _clusters(decider, left, decided) if within else _matches(left, right, decided, decider.record.lower_is_better)
+    )
     escalated = decided.loc[decided["action"] == ESCALATE, ["a", "b"]]
     escalated = pd.concat([escalated, escalated.rename(columns={"a": "b", "b": "a"})]) if within else escalated
     others = pd.Series(
@@ -59,24 +61,24 @@ def link(decider: Decider, specs: list[TableSpec], neighbours: int) -> tuple[Any
 
 
 def _near_pairs(decider: Decider, left: Side, right: Side, neighbours: int) -> Any:
-    """Within a table, an item whose last neighbour is still a duplicate is searched again, more deeply."""
-    metric, within, found = decider.scorer.metric, left is right, []
-    searcher = ExactSearcher(Vectors(right.vectors, np.arange(len(right.vectors))), metric)
+    """The decided pairs. Within a table, an item whose neighbours are all duplicates is searched again, more deeply."""
+    within, found = left is right, list[Any]()
+    searcher = ExactSearcher(Vectors(right.vectors, np.arange(len(right.vectors))), decider.scorer.metric)
     items = every = np.arange(len(left.vectors))
     while len(items):
         near = searcher.nearest(left.vectors[items], neighbours, ExcludedItems(items, every) if within else None)
-        columns = {"a": items.repeat(neighbours), "b": near.ids.ravel(), "closeness": near.closeness.ravel()}
-        found.append(pd.DataFrame(columns).query(f"b != {MISSING}"))
-        is_crowded = decider.policy.cuts.decide(in_metric_units(near.closeness[:, -1], metric))[0]
-        items, neighbours = items[is_crowded & (near.ids[:, -1] != MISSING) & within], 4 * neighbours
+        ends = items.repeat(neighbours), near.ids.ravel()
+        a, b = (np.minimum(*ends), np.maximum(*ends)) if within else ends
+        pairs = pd.DataFrame({"a": a, "b": b, "closeness": near.closeness.ravel()}, a * len(right.vectors) + b)
+        new = pairs[(ends[1] != MISSING) & ~pairs.index.isin(found[0].index if found else [])]
+        found = [pd.concat([*found, _decide(decider, left, right, new[~new.index.duplicated()])])]
+        accepted = pairs.index.isin(found[0].index[found[0]["action"] == ACCEPT]) & (ends[1] != MISSING)
+        items, neighbours = items[accepted.reshape(len(items), -1).all(axis=1) & within], 4 * neighbours
         if len(items) * neighbours > _DEEPER_PAIRS:
             message = f"{len(items):,} rows each have over {neighbours // 4} duplicates, so a cluster may be split."
             warnings.warn(message, GatecalWarning, stacklevel=2)
             break
-    pairs = pd.concat(found, ignore_index=True)
-    if within:
-        pairs = pairs.assign(a=np.minimum(pairs["a"], pairs["b"]), b=np.maximum(pairs["a"], pairs["b"]))
-    return pairs.drop_duplicates(["a", "b"], ignore_index=True)
+    return found[0].reset_index(drop=True)
 
 
 def _side(decider: Decider, spec: TableSpec) -> Side:
@@ -106,6 +108,7 @@ def _decide(decider: Decider, left: Side, right: Side, pairs: Any) -> Any:
     """Most neighbours are far apart. Those that every cut rejects are spared the rest of the gate."""
     scores, policy = in_metric_units(pairs["closeness"].to_numpy(), decider.scorer.metric), decider.policy
     is_far = np.logical_and.reduce([cuts.decide(scores)[1] for cuts in (policy.cuts, *policy.slices.values())])
+    is_far &= decider.learned is None  # a learned score is not a function of the distance
     decided = [pairs[is_far].assign(score=scores[is_far], action=REJECT, reason="", truncated=False, unreadable=False)]
     close = pairs[~is_far]
     for start in range(0, len(close), _PAIRS_AT_ONCE):
@@ -113,8 +116,8 @@ def _decide(decider: Decider, left: Side, right: Side, pairs: Any) -> Any:
         for name, side in (("a", left), ("b", right)):
             items = part[name].to_numpy()
             vectors[f"vector_{name}"] = side.vectors[items]
-            if "text" in side.rows:
-                rows[f"text_{name}"] = side.rows["text"].take(side.first_row[items]).to_numpy()
+            for role in (role for role in side.rows if role == "text" or is_field(role)):
+                rows[role.replace("text", f"text_{name}")] = side.rows[role].take(side.first_row[items]).to_numpy()
         if "slice" in left.rows:
             rows["slice"] = left.rows["slice"].take(left.first_row[part["a"]]).to_numpy()
         decided.append(part.assign(**rows, **decider.decide(rows, vectors).columns))
@@ -136,14 +139,21 @@ def _clusters(decider: Decider, table: Side, pairs: Any) -> dict[str, Any]:
 
 def _warn_of_chains(decider: Decider, table: Side, cluster_of: Ints) -> None:
     """A may match B and B match C while A and C are far apart."""
-    chained, members = [], pd.Series(cluster_of).groupby(cluster_of).indices
-    for cluster, items in members.items():
-        if len(items) >= _LARGE_CLUSTER:
-            vectors = table.vectors[items]
-            end = vectors[closeness(vectors[0], vectors, decider.scorer.metric).argmin()]
-            farthest = in_metric_units(closeness(end, vectors, decider.scorer.metric).min(), decider.scorer.metric)
-            chained += [] if decider.policy.cuts.decide(farthest)[0] else [(len(items), cluster)]
-    if chained:
+    large = [
+        items for items in pd.Series(cluster_of).groupby(cluster_of).indices.values() if len(items) >= _LARGE_CLUSTER
+    ]
+    ends = []
+    for items in large:
+        vectors, metric = table.vectors[items], decider.scorer.metric
+        start = closeness(vectors[0], vectors, metric).argmin()
+        from_there = closeness(vectors[start], vectors, metric)
+        ends.append((items[start], items[from_there.argmin()], from_there.min(), len(items)))
+    decided = (
+        _decide(decider, table, table, pd.DataFrame(ends, columns=["a", "b", "closeness", "size"])) if ends else None
+    )
+    if decided is not None and (
+        chained := [(row.size, cluster_of[row.a]) for row in decided.itertuples() if row.action != ACCEPT]
+    ):
         size, cluster = max(chained)
         warnings.warn(
             f"Chaining made {len(chained):,} large clusters whose farthest rows would not be accepted as a pair. The "
@@ -153,11 +163,11 @@ def _warn_of_chains(decider: Decider, table: Side, cluster_of: Ints) -> None:
         )
 
 
-def _matches(left: Side, right: Side, pairs: Any) -> dict[str, Any]:
-    """Each row's best pair: an accepted one before an escalated one before a rejected one, then the closest."""
+def _matches(left: Side, right: Side, pairs: Any, lower_is_better: bool) -> dict[str, Any]:
+    """Each row's best pair: an accepted one before an escalated one before a rejected one, then by score."""
     ranked = pairs.assign(rank=pairs["action"].map({ACCEPT: 0, ESCALATE: 1, REJECT: 2}))
     best = (
-        ranked.sort_values(["rank", "closeness"], ascending=[True, False])
+        ranked.sort_values(["rank", "score"], ascending=[True, lower_is_better])
         .drop_duplicates("a")
         .set_index("a")
         .reindex(left.item_of)

@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +59,7 @@ class Project:
         with self._open() as workspace:
             chosen = workspace.project.select(_flat(gates))
             session = run_gates(workspace, chosen)
-            reports, statuses = zip(*(_gate_run(session, gate) for gate in chosen), strict=True)
+            reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
         result = results.RunResult.of({"embedded": workspace.embedded, "gates": reports, "exit_status": max(statuses)})
         for message in result.failures():
             warnings.warn(message, RunFailedWarning, stacklevel=2)
@@ -134,23 +135,25 @@ class Project:
     def explain(
         self,
         gate: str,
-        *values: float | str,
+        *values: Any,
         slice: str | None = None,
         second: float | None = None,
         allow_stale: bool = False,
     ) -> results.Explanation:
-        """What a score, a query or a pair's two texts mean for the gate."""
+        """What a score, a query, a pair's two texts or a dict of signals mean for the gate."""
         from gatecal.api.deciding import decider_for
-        from gatecal.api.explaining import explain_score, explain_texts
+        from gatecal.api.explaining import explain_score, explain_signals, explain_texts
 
         with self._open() as workspace:
-            record, texts = workspace.records(gate).find(), [value for value in values if isinstance(value, str)]
-            if len(values) == 1 and not texts:
+            record = workspace.records(gate).find()
+            if record.settings.signals and isinstance(values[0], Mapping):
+                return results.Explanation.of(explain_signals(workspace.store, record, values[0], slice, second))
+            if len(values) == 1 and isinstance(values[0], Real):
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
             self._check_usable(workspace, gate, allow_stale)
             with workspace.working():
                 decider = decider_for(workspace, gate, record)
-                return results.TextExplanation.of(explain_texts(workspace.store, decider, texts, slice, second))
+                return results.TextExplanation.of(explain_texts(workspace.store, decider, values, slice, second))
 
     def export(
         self, gate: str, to: str, *, metric: str | None = None, slice: str | None = None
@@ -290,8 +293,10 @@ def _flat(names: Sequence[Names]) -> list[str]:
     return [name for given in names for name in ([given] if isinstance(given, str) else given)]
 
 
-def _gate_run(session: "Session", gate: str) -> tuple[Json, int]:
+def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:
     """What the run did for a gate, and the exit status that this calls for."""
+    from gatecal.api.advice import advice
+
     offer = session.offers.get(gate)
     message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)
     failed = [check for check in session.checks.get(gate, []) if not check.passed]
@@ -305,5 +310,6 @@ def _gate_run(session: "Session", gate: str) -> tuple[Json, int]:
         "verdict": offer.record.verdict if offer else None,
         "checks": [check._asdict() for check in failed],
         "error": message,
+        "advice": advice(workspace, gate, offer.record) if offer else None,
     }
     return report, max(status, int(any(check.blocking for check in failed)))

@@ -4,7 +4,6 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ import pandas as pd
 from gatecal.api.arguments import as_arrow, is_path
 from gatecal.api.results import Grade
 from gatecal.base.digests import Json
+from gatecal.base.roles import SIGNAL
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
 from gatecal.calibration.exclusions import REASON_NAMES
@@ -87,13 +87,14 @@ class Result:
     def rows(self) -> pd.DataFrame:
         """The labelled rows in their order, with `score`, `action`, and in `left_out` why a row does not count."""
         scored, inputs = self._scored, self._record.inputs
-        every = replace(scored, rows=pd.concat([scored.rows, scored.left_out], ignore_index=True).infer_objects())
+        every = scored.in_sample()
         every.rows["second_truncated"] = every.rows.get("second_truncated", pd.Series(False, every.rows.index)).eq(True)
         accepted, rejected = every.decisions(Policy.of(self._record))
+        is_split = every.mask("design") & every.rows["reason"].isna() & bool(self._record.selection)
         found = every.rows.filter(["second_score"]).assign(
             score=every.rows[score_column(scored.statistic)],
             action=np.select([accepted, rejected], ["accept", "reject"], "escalate"),
-            left_out=every.rows["reason"].map(REASON_NAMES),
+            left_out=every.rows["reason"].map(REASON_NAMES).astype(object).mask(is_split, "split"),
         )
         with self._store() as store:
             labelled, places = (
@@ -104,19 +105,20 @@ class Result:
                 )
             )
             if "nearest" in every.rows:
-                items = load_rows(stored(store, "pool", inputs["pool"]), "text", "id", "answer").reindex(
-                    every.rows["nearest"]
-                )
-                found = found.join(
-                    items.reset_index(drop=True).add_prefix("nearest_").rename(columns={"nearest_text": "nearest"})
-                )
+                items = load_rows(stored(store, "pool", inputs["pool"]), "text", "id", "answer")
+                nearest = items.reindex(every.rows["nearest"]).reset_index(drop=True).add_prefix("nearest_")
+                found = found.join(nearest.rename(columns={"nearest_text": "nearest"}))
+                if "answer" in items:
+                    serving = every.rows.get(f"serving:{scored.statistic}", every.rows["nearest"])
+                    found["served_answer"] = items["answer"].reindex(serving).to_numpy()
         found = found.set_axis(every.rows["position"]).reindex(labelled.index)
         found["left_out"] = found["left_out"].mask(
             found["action"].isna(), np.where(labelled["label"] < 0, "other_label", "blank")
         )
         order = places.sort_values(["file", "row"]).index
         if is_path(self._data):
-            own = labelled.filter(regex="^(?!hash$|vector)").assign(row=places["row"]).loc[order].reset_index(drop=True)
+            own = labelled.filter(regex="^(?!hash$|vector)").rename(columns=lambda name: name.removeprefix(SIGNAL))
+            own = own.assign(row=places["row"]).loc[order].reset_index(drop=True)
         else:
             own = self._data if isinstance(self._data, pd.DataFrame) else as_arrow(self._data).to_pandas()
         return own.assign(**{name: values.to_numpy() for name, values in found.loc[order].items()})

@@ -3,7 +3,7 @@
 from dataclasses import field
 
 from gatecal.base.digests import Json
-from gatecal.record.parts import Part
+from gatecal.record.parts import HIDDEN, IF_SET, Part
 
 
 class CheckResult(Part):
@@ -22,6 +22,7 @@ class GateRun(Part):
     verdict: str | None
     checks: list[CheckResult]
     error: str | None
+    advice: str | None = None
 
 
 class GateStatus(Part):
@@ -38,7 +39,7 @@ class GateStatus(Part):
 class Findings(Part):
     """`exit_status` is the command's, and no part of its JSON."""
 
-    exit_status: int = field(default=0, metadata={"json": False})
+    exit_status: int = field(default=0, metadata=HIDDEN)
 
     @property
     def ok(self) -> bool:
@@ -102,11 +103,13 @@ class Explanation(AboutRecord):
     reason: str
     positives_above: float
     negatives_above: float
+    signals: list[Json] = field(default_factory=list, metadata=IF_SET)
 
 
 class TextExplanation(Explanation):
     second_score: float | None
     neighbours: list[Json]
+    served_answer: str | None = field(default=None, metadata=IF_SET)
 
 
 class Export(AboutRecord):

@@ -1,11 +1,31 @@
 """The roles that a table's columns can play."""
 
+from collections.abc import Iterable
+
 TEXT_ROLES = ("text", "text_a", "text_b")
 VECTOR_ROLES = ("vector", "vector_a", "vector_b")
-NUMBER_ROLES = ("score", "second_score")
+SIGNAL = "signal:"  # before the name of a column that a learned score reads
 SHEET_MARK = "review_reason"  # the column that marks a sheet written by gatecal
 
 
 def required_and_optional(texts: tuple[str, ...], given_vectors: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Where the user gives vectors, those are required and their texts are optional."""
     return (tuple(role.replace("text", "vector") for role in texts), texts) if given_vectors else (texts, ())
+
+
+def is_number_role(role: str) -> bool:
+    return role in ("score", "second_score") or role.startswith(SIGNAL)
+
+
+def field_role(role: str, number: int) -> str:
+    """The role of one of the columns that a text is joined from, counting from 1."""
+    return f"{role}.{number}"
+
+
+def is_field(role: str) -> bool:
+    text, _, number = role.partition(".")
+    return text in TEXT_ROLES and number.isdecimal()
+
+
+def joined(fields: Iterable[str]) -> str:
+    return " ".join(filter(None, fields))

@@ -13,7 +13,9 @@ VERSIONS = {
     "readability": 1,
     "index": 1,
     "temperature": 1,
+    "answer_space": 1,
     "scores": 2,
+    "learned": 1,
     "second_scores": 2,
     "record": 2,
 }

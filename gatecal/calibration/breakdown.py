@@ -58,13 +58,14 @@ def negatives_hardness(scored: ScoredRows) -> Hardness | None:
     """How often a labelled negative scores better than a randomly re-paired text: 0.5 is no harder at all."""
     if "re_paired" not in scored.rows:
         return None
+    scored = replace(scored, statistic=None)
     auc = Separation(scored.classes.negatives, scored.turned(scored.rows["re_paired"].to_numpy())).auc()
     return Hardness(auc=auc.value, auc_interval=[auc.low, auc.high])
 
 
 def load_curve(scored: ScoredRows, policy: Policy) -> list[LoadPoint]:
     """What the first stage's accept cut would let through at smaller sizes of the pool."""
-    sizes, points = scored.meta.get("pool_sizes", []), []
+    sizes, points = [] if scored.per_answer else scored.meta.get("pool_sizes", []), []
     for size in sizes:
         column = score_column(scored.statistic, None if size == sizes[-1] else size)
         rows = replace(scored.without("second_score"), statistic=column)

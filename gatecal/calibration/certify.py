@@ -34,7 +34,7 @@ def certify(scored: ScoredRows, plan: Plan, per_slice: bool = False) -> Certific
     if own and (others := ~scored.rows["slice"].isin(own).to_numpy()).any():
         # The global cuts were fitted on every row, and are left to serve these alone. They must suit both.
         cuts, parts = cuts.and_also(_cuts_of_the_others(scored, others, plan)), parts + 1
-    policy = Policy(cuts, plan.guards, own)
+    policy = Policy(cuts, plan.guards, own, per_answer=scored.per_answer)
     outcome = scored.outcome(policy)
     bounds = outcome.bounds(plan.goal, least_error_bound, parts)
     return Certificate(policy, outcome, bounds, meets(bounds, plan.goal), parts)

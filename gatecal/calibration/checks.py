@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
+from gatecal.base.roles import SIGNAL
 from gatecal.calibration.promise import LEAST_EFFECTIVE_SHARE
 from gatecal.calibration.wording import counts_wrong_answers, labels_short
 from gatecal.errors import Check
 from gatecal.record.schema import Record, Slice
-from gatecal.record.settings import Settings
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
@@ -60,7 +61,12 @@ class RecordCheck(NamedTuple):
 def checks_for(settings: Settings) -> list[RecordCheck]:
     """The checks that a record with these settings gets."""
     kind, weighs = KINDS[settings.kind], settings.statistic == "auto" or uses_beta(settings.statistic)
-    texts, pairs, pool, weighs = kind.texts, kind.has_pairs, kind.searches_pool, weighs and settings.beta == "auto"
+    texts, pairs, pool, weighs = (
+        kind.texts,
+        kind.has_pairs,
+        kind.searches_pool,
+        weighs and settings.beta == "auto" and kind.searches_pool,
+    )
     checks = [
         RecordCheck("informative", "The AUC's 95% interval lies above 0.5.", _uninformative),
         RecordCheck("certified", "Every target is met by its confidence bound.", _provisional),
@@ -75,6 +81,10 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
         RecordCheck("negatives_are_hard", "The negatives are harder than random pairs.", _easy_negatives, pairs),
         RecordCheck("slices_meet_target", "No slice significantly breaks the target.", _broken_slices),
         RecordCheck("second_stage_helps", "The second stage decides more rows.", _idle_stage, settings.second_stage),
+        RecordCheck(
+            "learning_helps", "The learned score beats the plain ones.", _idle_learning, settings.statistic == LEARNED
+        ),
+        RecordCheck("answers_differ", "Answers need cuts of their own.", _idle_answers, settings.per_answer),
         RecordCheck("temperature_is_settled", "The derived temperature lies inside its grid.", _unsettled, weighs),
     ]
     return [check for check in checks if check.applies]
@@ -201,6 +211,21 @@ def _idle_stage(record: Record) -> str | None:
     if record.selection is None:
         return "There are too few labelled rows to fit a second stage, so it is not used. Label more rows."
     return "The second stage does not help: it decides no more than the first alone, so it is not used."
+
+
+def _idle_learning(record: Record) -> str | None:
+    if record.learned is None or record.learned.used:
+        return None
+    plain = (record.statistic or str(record.metric)).removeprefix(SIGNAL)
+    if not record.learned.rows:
+        return f"There are too few labelled rows to learn a score from, so {plain} is used. Label more."
+    return f"The learned score does not beat {plain} on the rows set aside for it, so {plain} is used."
+
+
+def _idle_answers(record: Record) -> str | None:
+    if record.per_answer:
+        return None
+    return "These labels do not show that the answers need cuts of their own, so all share the common ones."
 
 
 def _unsettled(record: Record) -> str | None:

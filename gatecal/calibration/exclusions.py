@@ -1,6 +1,7 @@
 """Which labelled rows certify, and why each of the others is left out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,14 @@ import pandas as pd
 
 from gatecal.base.arrays import Ints, Mask, seeded
 from gatecal.base.digests import Json
-from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
+from gatecal.base.roles import SHEET_MARK, SIGNAL, TEXT_ROLES, VECTOR_ROLES
 from gatecal.record.settings import Settings
 from gatecal.scoring.kinds import KINDS, GateKind
 from gatecal.search.neighbours import ExcludedItems
 from gatecal.sources.sheets import CLOSEST, MINED, RANDOM
 
 DESIGN_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
+_FOLDS = 4
 
 KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP = range(7)
 REASON_NAMES = {
@@ -80,6 +82,26 @@ def one_for_each_group(selection: Selection, is_positive: Mask, seed: int) -> tu
     further = kept[pd.Series(2 * _groups(rows)[kept] + is_positive[kept]).duplicated().to_numpy()]
     reasons[further] = SAME_GROUP
     return reasons, float(is_positive[kept].mean()) if len(further) else None
+
+
+def training_folds(selection: Selection, reasons: Ints, settings: Settings, in_pool: ExcludedItems | None) -> Ints:
+    """For each row that a learned score may be fitted on, its fold; for the others, -1.
+
+    Those are the design rows, and the rows of review sheets that share no text or group with a row that was drawn.
+    """
+    rows, groups = selection.rows, _groups(selection.rows)
+    if KINDS[settings.kind].texts:
+        identity = _identities(rows, replace(settings, second_stage=None))[1]
+    else:
+        identity = rows.groupby([SIGNAL + name for name in settings.signals], dropna=False).ngroup().to_numpy()
+    drawn = ~np.isin(reasons, (NOT_RANDOM, OTHER_POPULATION))
+    apart = ~drawn & ~np.isin(identity, identity[drawn]) & ~np.isin(groups, groups[drawn])
+    trains = (selection.design & np.isin(reasons, (KEPT, SAME_GROUP))) | (
+        apart & (in_pool.query_groups < 0 if in_pool else True)
+    )
+    folds, numbers = np.full(len(rows), -1), pd.factorize(groups[trains])[0]
+    folds[trains] = seeded(settings.seed, "folds").permutation(numbers.max(initial=0) + 1)[numbers] % _FOLDS
+    return folds
 
 
 def describe(rows: Any, kind: GateKind) -> Json:

@@ -12,8 +12,9 @@ from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.calibration.shortfall import labels_needed
 from gatecal.errors import FindingError
 from gatecal.record import schema
+from gatecal.record.learned import Learned
 from gatecal.record.policy import Cuts, Guards, Policy
-from gatecal.record.settings import Settings
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.stats.floor import permuted_auc
 from gatecal.stats.rounding import decimals_for
 
@@ -63,13 +64,15 @@ def calibrate(everything: ScoredRows, settings: Settings) -> schema.Figures:
         second_stage=second_stage if settings.second_stage else None,
         histogram=_histogram(scored),
         roc=_roc(scored),
+        learned=_learned(scored, plan) if settings.statistic == LEARNED else None,
+        per_answer=scored.per_answer,
     )
 
 
 def held_back(scored: ScoredRows, guards: Guards) -> dict[str, Mask]:
     """The rows that each guard applies to."""
     flags = {name: scored.mask(name) for name in ("truncated", "unreadable")}
-    return {**flags, "out_of_range": guards.is_impossible(scored.scores)}
+    return {**flags, "out_of_range": guards.is_impossible(scored.own_scores)}
 
 
 def _no_rows_left(lacking: str, meta: Json, settings: Settings) -> FindingError:
@@ -86,6 +89,15 @@ def _no_rows_left(lacking: str, meta: Json, settings: Settings) -> FindingError:
             f"now. Label more {lacking} rows."
         )
     return FindingError(f"No {lacking} row is left to calibrate on: {cause}")
+
+
+def _learned(scored: ScoredRows, plan: Plan) -> Learned:
+    if not (plan.selection and LEARNED in plan.selection.candidates):
+        return Learned(used=False, rows=0, shares={}, model=None)
+    fitted, used = scored.meta[LEARNED], scored.statistic == LEARNED
+    return Learned(
+        used=used, rows=fitted["rows"], shares=dict(fitted["shares"]), model=fitted["model"] if used else None
+    )
 
 
 def _distribution(scored: ScoredRows, side: Floats) -> Json:
@@ -112,6 +124,8 @@ def _operating_point(
 def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.FittedSlice]) -> int | None:
     """How many it takes for every cut that is printed to decide each labelled row as the exact one does."""
     first, second = [*cuts[:2], *(cut for entry in slices for cut in (entry.t_low, entry.t_high))], cuts.second
+    if everything.per_answer or (second and second.first_weight):  # these cuts are for sums
+        return None
     if second is None:
         return decimals_for((first, everything.every_score()))
     return decimals_for(

@@ -1,4 +1,4 @@
-"""What is chosen from labels before any cut is certified: the statistic and the second stage's band.
+"""What is chosen from labels before any cut is certified: the statistic, the answers' offsets and a second stage.
 
 The choices look at the design rows only, so the other rows are still a fresh sample for the cuts.
 """
@@ -6,20 +6,24 @@ The choices look at the design rows only, so the other rows are still a fresh sa
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from gatecal.base.arrays import Mask
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.record.learned import AnswerOffsets
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import SecondCuts, Selection
-from gatecal.record.settings import Settings
+from gatecal.record.settings import LEARNED, Settings
+from gatecal.stats import binomial
 from gatecal.stats.cuts import Band, Goal, Rows, fit_band
 from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.logistic import fit_line, group_offsets
 from gatecal.stats.outcome import Outcome
 from gatecal.stats.separation import Separation
 from gatecal.stats.two_stage import first_band, fit_two_stage
 
 _LEAST_OF_EACH_CLASS = 10
-_LEAST_GAIN = 0.02
+_LEAST_GAIN, _LEARNED_GAIN = 0.02, 0.01
 _SHARES_OF_TARGET = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -31,6 +35,7 @@ class Plan:
     guards: Guards
     band: Band | None = None  # the first scores that go to the second stage, higher being better
     selection: Selection | None = None
+    first_weight: float = 0.0  # of the first score, in the one that the second stage cuts
 
     def fitting_rows(self, scored: ScoredRows) -> Rows:
         return scored.for_fitting(self.guards, two_stages=self.band is not None)
@@ -45,15 +50,16 @@ class Plan:
         if self.band is None or scored.second_scores is None:
             band = fit_band(rows.sample(scored.classes), self.goal)
         else:
-            band, low, high = fit_two_stage(rows, scored.second_scores, self.band, self.goal)
+            blended = scored.second_scores + (self.first_weight and self.first_weight * scored.scores)
+            band, low, high = fit_two_stage(rows, blended, self.band, self.goal)
             start, end = sorted(map(scored.turned, self.band[:2]))
-            second = SecondCuts(band_low=start, band_high=end, t_low=low, t_high=high)
+            second = SecondCuts(band_low=start, band_high=end, t_low=low, t_high=high, first_weight=self.first_weight)
         t_low, t_high = sorted(map(scored.turned, band[:2]))
         return Cuts(t_low, t_high, scored.is_distance, second), band.error_bound
 
     def outcome(self, scored: ScoredRows, cuts: Cuts) -> Outcome:
         """What one pair of cuts, behind the guards, does to these rows."""
-        return scored.outcome(Policy(cuts, self.guards))
+        return scored.outcome(Policy(cuts, self.guards, per_answer=scored.per_answer))
 
     def merit(self, design: ScoredRows) -> float:
         """How much the plan decides on the design rows at their observed rates; for an error target, accepts."""
@@ -77,23 +83,71 @@ def prevalence_of(scored: ScoredRows, settings: Settings) -> float | None:
 def make_plan(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
     """The plan, and the rows with the chosen statistic. Once they have second scores, a useless band is dropped."""
     names, plan = scored.meta["statistics"], Plan(_goal(scored, settings), Guards.of(settings))
-    scored = replace(scored, statistic=names[0])
-    if not (len(names) > 1 or settings.second_stage):
+    scored = replace(scored, statistic=names[0], per_answer=None)
+    design, certifying = scored.mask("design"), ~scored.mask("design")
+    if settings.statistic == LEARNED and not _has_rows_to_learn(scored, settings):
+        names = names[:1]
+    if not (len(names) > 1 or settings.second_stage or settings.per_answer):
         return plan, scored
-    design, certifying = scored.where(scored.mask("design")), scored.where(~scored.mask("design"))
-    sizes = [len(side) for part in (design, certifying) for side in (part.classes.positives, part.classes.negatives)]
-    if min(sizes) < _LEAST_OF_EACH_CLASS:
+    parts = [scored.where(rows).classes for rows in (design, certifying)]
+    if min(len(side) for part in parts for side in (part.positives, part.negatives)) < _LEAST_OF_EACH_CLASS:
         return plan, scored
-    plan = replace(plan, goal=_goal(certifying, settings))
-    options = {name: replace(design, statistic=name) for name in names if len(names) > 1}
-    candidates = {name: {"merit": plan.merit(rows), "auc": rows.classes.auc().value} for name, rows in options.items()}
-    if candidates:
-        design = options[max(names, key=lambda name: (candidates[name]["merit"], candidates[name]["auc"]))]
-    plan = replace(plan, selection=Selection(rows=len(design), candidates=candidates))
-    if settings.second_stage:
-        two_stages = replace(plan, band=first_band(plan.fitting_rows(design).sample(), plan.goal))
-        plan = two_stages if _may_help(two_stages, plan, design) else plan
-    return plan, replace(scored, statistic=design.statistic)
+    plan = replace(plan, goal=_goal(scored.where(certifying), settings))
+    options = {name: replace(scored.where(design), statistic=name) for name in names if len(names) > 1}
+    found = {
+        name: {"merit": plan.merit(rows), "auc": rows.classes.auc().value}
+        for name, rows in options.items()
+        if rows.classes.has_both
+    }
+    if found:
+        best = max(
+            found, key=lambda name: (found[name]["merit"] - _LEARNED_GAIN * (name == LEARNED), found[name]["auc"])
+        )
+        scored = replace(scored, statistic=best)
+    candidates = {name or str(settings.metric): figures for name, figures in found.items()}
+    plan = replace(plan, selection=Selection(rows=int(design.sum()), candidates=candidates))
+    if settings.per_answer:
+        scored = replace(scored, per_answer=_answer_offsets(scored.where(design)))
+    return _with_second_stage(plan, scored.where(design)) if settings.second_stage else plan, scored
+
+
+def _has_rows_to_learn(scored: ScoredRows, settings: Settings) -> bool:
+    """With few labels, the split is worth more to a plain score's bounds than to a fit. This only counts rows."""
+    certifying, goal = scored.is_positive[~scored.mask("design")], _goal(scored, settings)
+    sizes = ((int(certifying.sum()), goal.frr), (int((~certifying).sum()), goal.far))
+    can_certify = settings.empirical or all(
+        binomial.certifies(0, size, rate, goal.confidence) for size, rate in sizes if rate
+    )
+    return LEARNED in scored.meta["statistics"] and can_certify
+
+
+def _answer_offsets(design: ScoredRows) -> AnswerOffsets | None:
+    rows, in_odds = design.where(np.isfinite(design.scores) & ~design.mask("unreadable")), design.statistic == LEARNED
+    answers, groups = np.unique(rows.column("served").astype(str), return_inverse=True)
+    offsets = group_offsets(
+        logit(rows.scores.clip(1e-12, 1 - 1e-12)) if in_odds else rows.scores, rows.is_right, groups
+    )
+    found = {
+        answer: offset
+        for answer, offset in zip(answers.tolist(), offsets.round(6).tolist(), strict=True)
+        if offset and answer
+    }
+    return AnswerOffsets(in_odds=in_odds, offsets=found) if found else None
+
+
+def _with_second_stage(plan: Plan, design: ScoredRows) -> Plan:
+    two_stages = replace(plan, band=first_band(plan.fitting_rows(design).sample(), plan.goal))
+    if design.second_scores is None:
+        return two_stages
+    inside, asked = Separation.of(design.second_scores, design.is_positive), np.isfinite(design.second_scores)
+    if not (inside.has_both and inside.auc().low > 0.5):
+        return plan
+    if design.statistic == LEARNED:  # the second score is one more signal, and does not replace the first
+        (first, second), _ = fit_line(
+            np.column_stack([design.scores, design.second_scores])[asked], design.is_right[asked]
+        )
+        two_stages = replace(two_stages, first_weight=float(f"{first / second:.6g}") if min(first, second) > 0 else 0.0)
+    return two_stages if two_stages.merit(design) >= plan.merit(design) + _LEAST_GAIN else plan
 
 
 def _goal(certifying: ScoredRows, settings: Settings) -> Goal:
@@ -101,11 +155,3 @@ def _goal(certifying: ScoredRows, settings: Settings) -> Goal:
     far = target.far / settings.growth_factor if settings.headroom and target.far else target.far
     weight = negative_weight(positives, len(certifying) - positives, prevalence_of(certifying, settings))
     return Goal(far, target.frr, target.error, target.confidence, settings.empirical, weight)
-
-
-def _may_help(two_stages: Plan, one_stage: Plan, design: ScoredRows) -> bool:
-    if design.second_scores is None:
-        return True
-    inside = Separation.of(design.second_scores, design.is_positive)
-    informative = inside.has_both and inside.auc().low > 0.5
-    return informative and two_stages.merit(design) >= one_stage.merit(design) + _LEAST_GAIN

@@ -15,7 +15,7 @@ _POPULATIONS = {
 def promise(record: Record) -> str:
     if record.verdict == "uninformative":
         return "Nothing is promised: this score does not tell positives from negatives."
-    parts = (_claims, _conditions, _mix, _answers, _slices, _guards, _dependence, _growth)
+    parts = (_claims, _conditions, _mix, _answers, _own_cuts, _slices, _guards, _dependence, _growth)
     return " ".join(filter(None, (part(record) for part in parts)))
 
 
@@ -69,6 +69,10 @@ def _answers(record: Record) -> str | None:
     if counts_wrong_answers(record):
         return None
     return "An accepted query may still get the wrong answer: that is not counted where its right `answer` is unknown."
+
+
+def _own_cuts(record: Record) -> str | None:
+    return "That is over all answers together. Nothing is promised for any one answer." if record.per_answer else None
 
 
 def _slices(record: Record) -> str | None:

@@ -5,11 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
+from gatecal.record.learned import AnswerOffsets
 from gatecal.record.policy import Guards, Policy
 from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
 from gatecal.stats.cuts import Rows
 from gatecal.stats.outcome import Outcome
 from gatecal.stats.separation import Separation
@@ -26,11 +29,25 @@ class ScoredRows:
     rows: Any
     meta: Json
     statistic: str | None = None
-    is_distance: bool = False
+    in_distances: bool = False  # the gate's plain scores
     left_out: Any = None  # the rows that were scored and do not count
+    per_answer: AnswerOffsets | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def is_distance(self) -> bool:
+        return self.in_distances and self.statistic != LEARNED
+
+    def as_served(self, record: Record) -> "ScoredRows":
+        return replace(self, statistic=record.statistic, per_answer=record.per_answer)
+
+    def in_sample(self) -> "ScoredRows":
+        """Every row, also those left out, with the score that the gate gives it although it was fitted on some."""
+        rows = pd.concat([self.rows, self.left_out], ignore_index=True).infer_objects()
+        served = {score_column(self.statistic): rows[name] for name in [f"as_served:{self.statistic}"] if name in rows}
+        return replace(self, rows=rows.assign(**served), left_out=None)
 
     def where(self, rows: Any) -> "ScoredRows":
         return replace(self, rows=self.rows.iloc[rows], left_out=None)
@@ -48,16 +65,34 @@ class ScoredRows:
 
     def mask(self, column: str) -> Mask:
         """A column of flags. One that was never stored flags nothing."""
-        return np.asarray(self.rows[column].to_numpy() if column in self.rows else np.zeros(len(self), bool), bool)
+        values = self.column(column)
+        return np.zeros(len(self), bool) if values is None else np.asarray(values, bool)
+
+    def column(self, name: str) -> Any:
+        """A learned score may serve another answer, so it has some columns of its own."""
+        found = [column for column in (f"{name}:{self.statistic}", name) if column in self.rows]
+        return self.rows[found[0]].to_numpy() if found else None
 
     @cached_property
     def is_positive(self) -> Mask:
         return self.mask("label")
 
     @property
-    def scores(self) -> Floats:
+    def own_scores(self) -> Floats:
         """In the user's own units."""
         return np.asarray(self.rows[score_column(self.statistic)].to_numpy())
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Those that the cuts are applied to: less the served answer's offset, where there is one."""
+        if self.per_answer is None:
+            return self.own_scores
+        return np.asarray(self.per_answer.shifted(self.own_scores, self.per_answer.of_answers(self.column("served"))))
+
+    @cached_property
+    def is_right(self) -> Mask:
+        """Whether accepting the row is right."""
+        return self.is_positive & ~self.mask("wrong_answer")
 
     @property
     def second_scores(self) -> Floats | None:
@@ -65,7 +100,7 @@ class ScoredRows:
 
     def every_score(self, column: str | None = None) -> Floats:
         """The scores of all labelled rows, also of those that are left out."""
-        column = column or score_column(self.statistic)
+        column = column or (f"as_served:{LEARNED}" if self.statistic == LEARNED else score_column(self.statistic))
         frames = [rows for rows in (self.rows, self.left_out) if rows is not None and column in rows]
         return np.concatenate([rows[column].to_numpy() for rows in frames])
 
@@ -82,14 +117,16 @@ class ScoredRows:
 
     def for_fitting(self, guards: Guards, two_stages: bool) -> Rows:
         unreadable = self.mask("unreadable")
-        held_back = guards.hold_back(self.scores, self._truncated(two_stages), unreadable)
+        held_back = guards.hold_back(self.own_scores, self._truncated(two_stages), unreadable)
         return Rows(self.turned(self.scores), self.is_positive, self.mask("wrong_answer"), held_back, unreadable)
 
     def decisions(self, policy: Policy) -> tuple[Mask, Mask]:
         """Which rows the policy accepts, and which it rejects."""
         slices = self.rows["slice"].to_numpy() if policy.slices and "slice" in self.rows else None
         truncated = self._truncated(policy.cuts.second is not None)
-        return policy.decide(self.scores, self.second_scores, slices, truncated, self.mask("unreadable"))
+        return policy.decide(
+            self.own_scores, self.second_scores, slices, truncated, self.mask("unreadable"), self.column("served")
+        )
 
     def outcome(self, policy: Policy) -> Outcome:
         return Outcome.of(*self.decisions(policy), self.is_positive, self.mask("wrong_answer"))

@@ -32,8 +32,9 @@ def rules(record: Record) -> dict[str, str]:
     point = record.operating_point
     low, high = record.printed(point.t_low), record.printed(point.t_high)
     accept, reject = (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
+    score = "score less its answer's offset" if record.per_answer else "score"
     between = "never: one cut meets both targets" if point.t_low == point.t_high else "in between"
-    return {"accept": f"score {accept}", "reject": f"score {reject}", "escalate": between}
+    return {"accept": f"{score} {accept}", "reject": f"{score} {reject}", "escalate": between}
 
 
 def labels_short(record: Record) -> str:
@@ -99,6 +100,8 @@ def facts(record: Record) -> dict[str, str]:
         f"equal-error rate {record.eer.rate:.1%} at {threshold(record.eer.threshold)}",
         "gap": record.gap and f"the classes do not overlap between {' and '.join(map(threshold, record.gap))}",
         "score": _score(record),
+        "signals": _signals(record),
+        "answers": _answers(record),
         "2nd stage": _second_stage(record),
         "rows": "; ".join(left_out(record)),
     }
@@ -108,12 +111,55 @@ def facts(record: Record) -> dict[str, str]:
 def _score(record: Record) -> str:
     parts = [record.statistic, record.metric, record.space_version]
     if record.attention and uses_beta(record.statistic):
-        parts.insert(1, f"beta {record.attention.beta:.3g}")
+        at_edge = record.attention.queries_at_edge
+        own = "" if at_edge is None else f" for the median query ({at_edge:.1%} at the grid's edge)"
+        parts.insert(1, f"beta {record.attention.beta:.4g}{own}" if own else f"beta {record.attention.beta:.3g}")
     if directions := record.floor.random_directions:
         parts.append(f"random directions score {directions['mean']:.3f}")
     if record.selection:
         parts.append(f"choices were made on {record.selection.rows:,} further rows")
     return ", ".join(filter(None, parts))
+
+
+def _signals(record: Record) -> str | None:
+    if not (record.learned and record.learned.used):
+        return None
+    _, rows = signal_table(record)
+    return f"{', '.join(map(' '.join, rows[:5]))}; fitted on {record.learned.rows:,} rows"
+
+
+def _answers(record: Record) -> str | None:
+    if record.per_answer is None:
+        return None
+    cuts = sorted(cuts[1] for cuts in answer_cuts(record).values())
+    return f"{len(cuts):,} have cuts of their own; t_high runs from {number(cuts[0])} to {number(cuts[-1])}"
+
+
+def answer_cuts(record: Record) -> dict[str, list[float]]:
+    """Each answer's own t_low and t_high."""
+    own, point = record.per_answer, record.operating_point
+    return (
+        {
+            name: [own.shifted(cut, -offset) for cut in (point.t_low, point.t_high)]
+            for name, offset in own.offsets.items()
+        }
+        if own
+        else {}
+    )
+
+
+def answer_table(record: Record) -> tuple[list[str], list[list[str]]]:
+    cuts = sorted(answer_cuts(record).items(), key=lambda item: -item[1][1])
+    return ["served answer", "t_low", "t_high"], [[name, *map(record.printed, own)] for name, own in cuts]
+
+
+def signal_table(record: Record) -> tuple[list[str], list[list[str]]]:
+    shares = (
+        sorted(record.learned.shares.items(), key=lambda item: -item[1])
+        if record.learned and record.learned.used
+        else []
+    )
+    return ["signal", "share of the movement"], [[name, f"{size:.0%}"] for name, size in shares if size >= 0.005]
 
 
 def _second_stage(record: Record) -> str | None:
@@ -122,6 +168,8 @@ def _second_stage(record: Record) -> str | None:
         return None
     sides = {"accept at >=": cuts.t_high, "reject below": cuts.t_low}
     rule = ", ".join(f"{sign} {record.printed(cut)}" for sign, cut in sides.items() if cut is not None)
+    if cuts.first_weight:
+        rule = f"its score plus {cuts.first_weight:g} times the first; {rule}"
     return f"{second.model or 'your column'} is asked about {second.share_sent:.1%} of rows: {rule}"
 
 

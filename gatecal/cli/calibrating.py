@@ -179,7 +179,9 @@ def _run(names: list[str] | None, project: Path | None, as_json: bool) -> int:
         print_record(Record.of(opened.show(run.gate, run.record)), _STANDING[run.result])
         terminal.say()
         terminal.findings(Check(**check.to_json()) for check in run.checks)
-        terminal.say(end="\n" * bool(run.checks))
+        if run.advice:
+            terminal.paragraph(run.advice, "advice")
+        terminal.say(end="\n" * bool(run.checks or run.advice))
     for message in result.failures():
         terminal.complain(message)
     if as_json:

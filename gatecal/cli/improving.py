@@ -51,7 +51,7 @@ def _cells(row: Json) -> list[str]:
     aucs = [f"{row['auc']:.3f}", f"{row['floor']['auc_high']:.3f}"]
     return [
         row["model"] or "-",
-        row["statistic"] or "-",
+        (row["statistic"] or "-") + (" (not used)" if row.get("learned_is_used") is False else ""),
         *aucs,
         *shares,
         printed_cut(row["t_high"], row["decimals"]),

@@ -1,10 +1,12 @@
 """Options that take comma-separated lists."""
 
+import re
 from typing import Annotated
 
 import typer
 
 from gatecal.base.digests import Json
+from gatecal.base.roles import TEXT_ROLES
 from gatecal.errors import InputError
 
 Columns = Annotated[list[str] | None, typer.Option(metavar="ROLE=NAME,...", help="A name, or a position from 1.")]
@@ -15,8 +17,16 @@ def split(values: list[str] | None) -> list[str]:
 
 
 def assignments(values: list[str] | None, option: str) -> Json:
-    pairs = [part.partition("=") for part in split(values)]
-    for name, _, value in pairs:
+    """NAME=VALUE pairs. A value may be a list: NAME=[A,B]."""
+    found: Json = {}
+    for part in (part for text in values or () for part in re.findall(r"[^,=]*=\s*\[[^=\]]*,[^=\]]*\]|[^,]+", text)):
+        name, _, value = map(str.strip, part.partition("="))
         if not value:
             raise InputError(f"{option} takes NAME=VALUE, separated by commas, not {name!r}.")
-    return {name.strip(): int(value) if value.strip().isdecimal() else value.strip() for name, _, value in pairs}
+        items = [
+            int(item) if item.isdecimal() else item for item in (split([value[1:-1]]) if "," in value else [value])
+        ]
+        if found.setdefault(name, given := items if "," in value else items[0]) != given:
+            remedy = f"To join columns, write '{name}=[A,B]'." if name in TEXT_ROLES else "Give it once."
+            raise InputError(f"{option} names {name} twice. {remedy}")
+    return found

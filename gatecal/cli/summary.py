@@ -30,7 +30,7 @@ def print_record(record: Record, standing: str = "") -> None:
     paragraph(promise(record), "promise")
     for label, text in wording.facts(record).items():
         paragraph(text, label)
-    for header, rows in (wording.slice_table(record), wording.negative_table(record)):
+    for header, rows in (wording.slice_table(record), wording.negative_table(record), wording.answer_table(record)):
         if rows:
             say()
             table(header, rows[:_MOST_ROWS])

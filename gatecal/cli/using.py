@@ -67,7 +67,7 @@ def apply(
 @command
 def explain(
     gate: GateName,
-    values: Annotated[list[str], typer.Argument(metavar="SCORE | TEXT [TEXT]")],
+    values: Annotated[list[str], typer.Argument(metavar="SCORE | TEXT [TEXT] | SIGNAL=VALUE...")],
     text: Annotated[bool, typer.Option("--text", help="Read a number as a text.")] = False,
     slice_name: Slice = None,
     second: Annotated[float | None, typer.Option(help="The second stage's score.")] = None,
@@ -78,6 +78,8 @@ def explain(
     """Say what a score, a query or a pair means for a gate."""
     opened, score = open_project(project), None if text else _number(values)
     asked: list[Any] = values if score is None else [score]
+    if "=" in values[0] and opened.show(gate)["settings"].get("signals"):
+        asked = [assignments(values, "explain")]
     found = opened.explain(gate, *asked, slice=slice_name, second=second, allow_stale=allow_stale).to_json()
     print_json(found) if as_json else _print_explanation(found, opened.show(gate, found["record"])["lower_is_better"])
 
@@ -98,6 +100,12 @@ def _print_explanation(found: Json, lower_is_better: bool) -> None:
             f"{found['positives_above']:.1%} of the known positives and {found['negatives_above']:.1%} of the known "
             f"negatives score this {'low or lower' if lower_is_better else 'high or higher'}."
         )
+    if answer := found.get("served_answer"):
+        terminal.say(f"The answer is {answer}.")
+    if signals := found.get("signals"):
+        terminal.say()
+        rows = [[one["signal"], f"{one['value']:.3g}", f"{one['effect']:+.2f}"] for one in signals]
+        terminal.table(["signal", "value", "effect on the log-odds"], rows)
     if near := found.get("neighbours"):
         names = [name for name in ("answer", "text") if name in near[0]]
         rows = [

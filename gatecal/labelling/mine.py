@@ -62,14 +62,18 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
     if source:
         corpus = read_table(
             TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)
-        ).frame["text"]
+        ).frame
+    elif pool:
+        corpus = read_table(project.pool_table(pool)).frame
     else:
-        corpus = (
-            read_table(project.pool_table(pool)).frame["text"]
-            if pool
-            else pd.concat([labelled["text_a"], labelled["text_b"]])
+        corpus = pd.concat(
+            [
+                labelled.rename(columns=lambda name, role=role: name.replace(role, "text"))
+                for role in ("text_a", "text_b")
+            ]
         )
-    texts = sorted(set(corpus) - {""})
+    corpus = corpus.filter(regex=r"^text(\.\d+)?$").drop_duplicates("text").set_index("text", drop=False)
+    texts = sorted(set(corpus["text"]) - {""})
     if len(texts) < 2:
         return pd.DataFrame(columns=["text_a", "text_b"])
     vectors = Vectors(
@@ -103,4 +107,9 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
         pairs += [(texts[a], texts[b]) for a, b in drawn if frozenset((a, b)) not in taken]
         if len(pairs) >= count:
             break
-    return pd.DataFrame(pairs[:count], columns=["text_a", "text_b"])
+    sides = [corpus.loc[[pair[side] for pair in pairs[:count]]].reset_index(drop=True) for side in range(2)]
+    return (
+        sides[0]
+        .rename(columns=lambda name: f"text_a{name[4:]}")
+        .join(sides[1].rename(columns=lambda name: f"text_b{name[4:]}"))
+    )

@@ -17,12 +17,14 @@ from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
 from gatecal.record.staleness import stale_reasons
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.sheets import review_sheet, write_table
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.scores import load_scored_rows, record_rows, rows_behind
+from gatecal.stages.learned import scored_as
+from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_columns
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight
@@ -68,9 +70,8 @@ class Drift:
         if len(history) < 2:
             return Check("movement", True, "This is the first record.")
         before = self.store.gate(self.gate).load(history[-2]["record"])
-        if any(
-            before.json[name] != self.record.json[name] for name in ("kind", "metric", "statistic", "lower_is_better")
-        ):
+        scale = ("kind", "metric", "statistic", "lower_is_better", "per_answer")
+        if before.statistic == LEARNED or any(getattr(before, name) != getattr(self.record, name) for name in scale):
             return Check("movement", True, f"Record {before.id} cut another kind of score, so the cuts do not compare.")
         old, new = Cuts.of(before), Cuts.of(self.record)
         scored = record_rows(self.store, self.record).certified_by(self.record)
@@ -148,7 +149,8 @@ class Drift:
 
     def _review(self, first: Record) -> str | None:
         now = self._labelled_today
-        if all(first.json[field] == self.record.json[field] for field in ("space_version", "metric", "statistic")):
+        scale = ("space_version", "metric", "statistic", "learned", "per_answer")
+        if all(getattr(first, name) == getattr(self.record, name) for name in scale):
             then = record_rows(self.store, first)
         else:
             then = self._score(self._today.using(pool=stored(self.store, "pool", first.inputs["pool"])))
@@ -183,7 +185,7 @@ class Drift:
         return record_rows(self.store, self.record)
 
     def _score(self, inputs: GateInputs) -> ScoredRows:
-        scored, cuts = load_scored_rows(inputs.settings, inputs.artifact("scores")), Cuts.of(self.record)
+        scored, cuts = scored_as(inputs, self.record), Cuts.of(self.record)
         if cuts.second and "label" in scored.rows:
             return replace(scored, rows=scored.rows.assign(**second_columns(inputs, scored, cuts.sends(scored.scores))))
         return scored

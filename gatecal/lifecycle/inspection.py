@@ -9,7 +9,8 @@ from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
 
-_LATER_SETTINGS: Json = {"prevalence": None, "certify_on": []}  # the first release lacked these
+# The first release lacked these.
+_LATER_SETTINGS: Json = {"prevalence": None, "certify_on": [], "per_answer": False, "signals": []}
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
         pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
         rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool else None,
         labels=workspace.labels(gate).summary["key"],
-        settings=settings.to_json(),
+        settings=settings.every(),
         churn=config.churn if config else 0.0,
     )
 

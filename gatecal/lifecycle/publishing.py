@@ -9,6 +9,7 @@ from gatecal.errors import Check, GatecalError, InputError
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
 from gatecal.stages.graph import stored
 from gatecal.store import published
 from gatecal.store.artifacts import MANIFEST, Store
@@ -60,6 +61,7 @@ def model_descriptions(store: Store, record: Record) -> Json:
 
 def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
     """The models' files and the pool that a record was calibrated on, by their names in a release."""
+    from gatecal.scoring.pool_signals import SPACE_FILE
     from gatecal.stages.embeddings import open_embeddings
     from gatecal.stages.engine import Engine
     from gatecal.stages.inputs import GateInputs
@@ -86,4 +88,6 @@ def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
         files |= {"items.json": scratch / "items.json", "vectors.f32": holder.folder / "vectors.f32"}
         index = inputs.artifact("index").folder
         files |= {f"index/{path.name}": path for path in index.iterdir() if path.name != MANIFEST}
+    if record.statistic == LEARNED and "answer_space" in record.inputs:
+        files |= {path.name: path for path in inputs.artifact("answer_space").folder.glob(SPACE_FILE)}
     return files

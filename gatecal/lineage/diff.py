@@ -57,7 +57,7 @@ def _inputs(record: Record) -> Json:
         "pool_size": record.pool_size,
         **settings,
         **{f"target.{name}": value for name, value in vars(record.settings.target).items()},
-        "chosen_statistic": record.statistic if settings["statistic"] == "auto" else None,
+        "chosen_statistic": record.statistic if settings["statistic"] in ("auto", "learned") else None,
         "verdict": record.verdict,
         "rules": record.rules_version,
         "code": record.code_hash,

@@ -20,15 +20,18 @@ from gatecal.errors import DamagedError
 from gatecal.lineage.trace import depends_on
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
+from gatecal.record.settings import LEARNED
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import FOLDERS
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.learned import scored_as
 from gatecal.stages.scores import load_scored_rows, record_rows
 from gatecal.store.artifacts import MANIFEST, Store
 from gatecal.store.layout import FORMAT
 from gatecal.store.records import GateRecords, read_record, render_log
 
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
+_ITEM_COLUMNS = ("nearest", f"serving:{LEARNED}")  # near ties may fall either way
 
 
 class Verifier:
@@ -125,21 +128,32 @@ class Verifier:
         inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record).using(engine=self._fresh_engine)
         if inputs.has("model") and self._is_gone(inputs.model, record):
             self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
+        # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
+        self._lend(record, ("answer_space", "learned"))
+        if record.statistic == LEARNED and not self._model_gives_its_scores(record):
+            return False
         repeatable = record.settings.second_stage and not self._is_gone(inputs.second_model, record)
-        second = inputs.artifact("second_scores") if repeatable else None
+        second = {"second_scores": inputs.artifact("second_scores")} if repeatable else {}
         old = record_rows(self.store, record).rows.set_index("position")
-        new = load_scored_rows(record.settings, inputs.artifact("scores"), second)
+        new = load_scored_rows(record.settings, {"scores": inputs.artifact("scores"), **second})
         rows = new.rows.set_index("position")
         if record.rules_version == 1:  # today's rules may leave out more rows, and send others to a second stage
             rows = pd.concat([rows, new.left_out.set_index("position")]).reindex(old.index)
             if second:
                 was, now = old["second_score"], rows["second_score"]
                 rows["second_score"] = now.where(was.notna() & now.notna(), was)
-        numbers = [name for name in old if old[name].dtype.kind in "fib" and name != "nearest" and name in rows]
+        numbers = [name for name in old if old[name].dtype.kind in "fib" and name not in _ITEM_COLUMNS and name in rows]
         return old.index.equals(rows.index) and all(
             np.allclose(old[name], rows[name].astype(float), _SCORE_TOLERANCE, _SCORE_TOLERANCE, equal_nan=True)
             for name in numbers
         )
+
+    def _model_gives_its_scores(self, record: Record) -> bool:
+        inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record)
+        old, new = (
+            rows.certified_by(record).scores for rows in (record_rows(self.store, record), scored_as(inputs, record))
+        )
+        return bool(np.allclose(old, new, atol=_SCORE_TOLERANCE, equal_nan=True))
 
     def _is_gone(self, model: EmbeddingModel | None, record: Record) -> bool:
         """Whether the model is one that gatecal does not hold, or was in a folder that has been replaced."""

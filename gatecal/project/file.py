@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from gatecal.base.digests import Json
-from gatecal.base.roles import required_and_optional
+from gatecal.base.roles import SIGNAL, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
@@ -142,6 +142,8 @@ class ProjectFile:
     def _gate_table(self, gate: str, source: TableSettings, labelled: bool, secondary: bool) -> TableSpec:
         config = self.gates[gate]
         required, optional = KINDS[config.kind].roles(self._has_vectors(self.gate_model(gate)), labelled)
+        if signals := self.settings(gate).signals:
+            required, optional = (*(SIGNAL + name for name in signals), *required[1:]), (*optional, "score")
         if config.second_stage and config.second_stage.column:
             optional += ("second_score",)
             columns = {"second_score": config.second_stage.column, **source.columns}

@@ -12,7 +12,7 @@ from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Tex
 from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.local import TransformerSettings
-from gatecal.record.settings import Metric, Settings
+from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.sources.spec import Limits, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
@@ -110,6 +110,7 @@ class GateTable(TableSettings):
 
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
+        values["statistic"] = values["statistic"] or "top1"
         values |= {"has_pool": True, "snapshot": pool.snapshot} if pool else {}
         second = self.second_stage
         return Settings.of({**values, "second_stage": second and ("model" if second.model else "column")})
@@ -143,12 +144,16 @@ class GateTable(TableSettings):
 
 class PairGate(GateTable):
     kind: str = "pair"
+    statistic: Literal["learned"] | None = None
     model: str | None = None
     pool: str | None = None
     snapshot: Text | None = None
 
     def _conflicts(self) -> dict[str, object]:
-        return {"give 'snapshot' or 'pool', not both.": self.snapshot and self.pool}
+        return {
+            "give 'snapshot' or 'pool', not both.": self.snapshot and self.pool,
+            'learned needs metric = "cosine".': self.statistic and self.metric != "cosine",
+        }
 
 
 class PoolGate(GateTable):
@@ -156,7 +161,8 @@ class PoolGate(GateTable):
     pool: str = ""
     statistic: str = "top1"
     k: Annotated[int, Field(ge=2, le=1000)] = 20
-    beta: Annotated[float, Field(gt=0)] | Literal["auto"] = "auto"
+    beta: Annotated[float, Field(gt=0)] | Literal["auto", "per-query"] = "auto"
+    per_answer: bool = False
     in_pool: Literal["drop", "mask"] = "drop"
     headroom: bool = False
 
@@ -171,6 +177,7 @@ class PoolGate(GateTable):
             f'{name} needs metric = "cosine".': name != "top1" and self.metric != "cosine",
             "headroom needs the top1 statistic and a far target. Remove it.": self.headroom
             and (name != "top1" or self.target.far is None),
+            "give per_slice or per_answer, not both.": self.per_slice and self.per_answer,
             "only a pair gate has mined rows: for a pool gate, `mine` draws from traffic, and such rows certify by "
             "themselves. Remove 'mined'.": "mined" in self.certify_on,
         }
@@ -180,17 +187,26 @@ class ScoresGate(GateTable):
     kind: str = "scores"
     metric: Metric | None = None  # scores from another engine have one only where their owner declares it
     lower_is_better: bool = False
+    statistic: Literal["learned"] | None = None
+    signals: Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(max_length=200)] = []
     space_version: Text | None = None
     snapshot: Text | None = None
     pool_size: Count | None = None
 
     def _derived(self, pool: PoolTable | None) -> Json:
         declared = {"declared_space": self.space_version, "declared_pool_size": self.pool_size}
-        return {**declared, "has_pool": bool(self.pool_size)}
+        learned = {"statistic": LEARNED, "signals": list(dict.fromkeys(self.signals))} if self.signals else {}
+        return {**declared, **learned, "has_pool": bool(self.pool_size)}
 
     def _conflicts(self) -> dict[str, object]:
         cross_encoder = self.second_stage and self.second_stage.model
-        return {"a scores gate has no texts for a cross-encoder. Use 'column'.": cross_encoder}
+        return {
+            "a scores gate has no texts for a cross-encoder. Use 'column'.": cross_encoder,
+            'learned needs the columns to learn from, such as signals = ["bm25", "cosine"].': self.statistic
+            and not self.signals,
+            "the label cannot be a signal. Remove it from 'signals'.": self.columns.get("label", "label")
+            in self.signals,
+        }
 
 
 GATES: list[type[GateTable]] = [PairGate, PoolGate, ScoresGate]

@@ -6,6 +6,9 @@ from typing import Annotated, Any, ClassVar, Self, Union, dataclass_transform, g
 
 from gatecal.base.digests import Json
 
+# For a field's metadata. One that is left out where it is empty changes no id and no key of gates that do not use it.
+IF_SET, HIDDEN = {"shown": bool}, {"shown": lambda _: False}
+
 
 @dataclass_transform(kw_only_default=True)
 class Part:
@@ -23,7 +26,7 @@ class Part:
         return cls(**{field.name: _typed(field.type, document[field.name]) for field in known})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Part) and self.to_json() == other.to_json()
+        return self is other or (isinstance(other, Part) and self.to_json() == other.to_json())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
@@ -33,7 +36,9 @@ class Part:
         return self.to_json()[name]
 
     def to_json(self) -> Json:
-        shown = (field.name for field in fields(self) if field.metadata.get("json", True))
+        shown = (
+            field.name for field in fields(self) if field.metadata.get("shown", lambda _: True)(vars(self)[field.name])
+        )
         return {name: _plain(getattr(self, name)) for name in shown}
 
 

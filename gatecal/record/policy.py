@@ -12,8 +12,9 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gatecal.record.learned import AnswerOffsets
 from gatecal.record.schema import CutsAndRates, Record, SecondCuts
-from gatecal.record.settings import Settings
+from gatecal.record.settings import LEARNED, Settings
 
 ACCEPT, REJECT, ESCALATE = "accept", "reject", "escalate"
 
@@ -60,6 +61,8 @@ class Cuts(NamedTuple):
             accepted, rejected = score >= self.t_high, score < self.t_low
         if self.second is not None and second_score is not None:
             sent = self.sends(score) & is_score(second_score)
+            if self.second.first_weight:
+                second_score = second_score + self.second.first_weight * score
             if self.second.t_high is not None:
                 accepted = accepted | (sent & (second_score >= self.second.t_high))
             if self.second.t_low is not None:
@@ -109,35 +112,66 @@ class Policy(NamedTuple):
     guards: Guards = Guards()
     slices: Mapping[str, Cuts] = {}
     known_slices: Collection[str] = ()  # all that the labelled rows had
+    per_answer: AnswerOffsets | None = None
 
     @classmethod
     def of(cls, record: Record) -> "Policy":
-        own = {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()}
-        return cls(Cuts.of(record), Guards.of(record.settings), own, record.slices.keys())
+        own, guards = (
+            {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()},
+            Guards.of(record.settings),
+        )
+        if record.statistic == LEARNED:
+            guards = guards._replace(least=-math.inf, most=1.0)
+        return cls(Cuts.of(record), guards, own, record.slices.keys(), record.per_answer)
 
     def decide(
-        self, score: Any, second_score: Any = None, slices: Any = None, truncated: Any = False, unreadable: Any = False
+        self,
+        score: Any,
+        second_score: Any = None,
+        slices: Any = None,
+        truncated: Any = False,
+        unreadable: Any = False,
+        answers: Any = None,
     ) -> tuple[Any, Any]:
-        """Whether each row is accepted, and whether it is rejected. `slices` is one name, or an array of names."""
-        if slices is None or isinstance(slices, str):
-            accepted, rejected = self.cuts_for(slices).decide(score, second_score)
+        """Whether each row is accepted, and whether it is rejected. `slices` and `answers` are a name or an array."""
+        if self.per_answer and answers is None:  # only what every answer's cuts agree on
+            offsets = [0.0, *self.per_answer.offsets.values()]
+            ends = [self._cut(self.per_answer.shifted(score, end(offsets)), second_score, slices) for end in (min, max)]
+            accepted, rejected = (one & other for one, other in zip(*ends, strict=True))
         else:
-            accepted, rejected = self.cuts.decide(score, second_score)
-            for name, cuts in self.slices.items():
-                rows = slices == name
-                second = None if second_score is None else second_score[rows]
-                accepted[rows], rejected[rows] = cuts.decide(score[rows], second)
+            accepted, rejected = self._cut(self.shifted(score, answers), second_score, slices)
         # `^ True` is "not" for a bool and for an array alike.
         return accepted & (self.guards.hold_back(score, truncated, unreadable) ^ True), rejected & (unreadable ^ True)
 
-    def actions(self, scores: Any, second_scores: Any, slices: Any, truncated: Any, unreadable: Any) -> Any:
-        """The name of each row's action. `slices` may hold any values that `slice_named` takes."""
+    def shifted(self, score: Any, answers: Any) -> Any:
+        """The score that the cuts are applied to."""
+        if self.per_answer is None or answers is None:
+            return score
+        return self.per_answer.shifted(score, self.per_answer.of_answers(answers))
+
+    def actions(
+        self, scores: Any, second_scores: Any, slices: Any, truncated: Any, unreadable: Any, answers: Any = None
+    ) -> Any:
+        """The name of each row's action. `slices` and `answers` may hold any values that `slice_named` takes."""
         import numpy as np
 
-        name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, self.known_slices))
-        names = np.array(list(map(name_of, slices)), dtype=object) if self.slices and slices is not None else None
-        accepted, rejected = self.decide(scores, second_scores, names, truncated, unreadable)
+        names, served = _named(slices, self.known_slices) if self.slices else None, self.answers_named(answers)
+        accepted, rejected = self.decide(scores, second_scores, names, truncated, unreadable, served)
         return np.array([ESCALATE, ACCEPT, REJECT])[accepted + 2 * rejected]
+
+    def answers_named(self, answers: Any) -> Any:
+        return _named(answers, self.per_answer.offsets) if self.per_answer else None
+
+    def _cut(self, score: Any, second_score: Any, slices: Any) -> tuple[Any, Any]:
+        if slices is None or isinstance(slices, str):
+            return self.cuts_for(slices).decide(score, second_score)
+        accepted, rejected = self.cuts.decide(score, second_score)
+        for name, cuts in self.slices.items():
+            rows = slices == name
+            accepted[rows], rejected[rows] = cuts.decide(
+                score[rows], None if second_score is None else second_score[rows]
+            )
+        return accepted, rejected
 
     def cuts_for(self, slice_name: str | None) -> Cuts:
         return self.slices.get(slice_name or "", self.cuts)
@@ -151,6 +185,13 @@ def slice_named(value: object, names: Collection[str]) -> str | None:
     name = unicodedata.normalize("NFC", value.decode() if isinstance(value, bytes) else str(value)).strip()
     alike = [] if name in names else [known for known in names if _as_value(known) == _as_value(name)]
     return alike[0] if len(alike) == 1 else name
+
+
+def _named(values: Any, names: Collection[str]) -> Any:
+    import numpy as np
+
+    name_of = lru_cache(None, typed=True)(lambda value: slice_named(value, names))
+    return None if values is None else np.array(list(map(name_of, values)), dtype=object)
 
 
 def _as_value(name: str) -> object:

@@ -4,7 +4,8 @@ from dataclasses import field
 from typing import Literal, Self
 
 from gatecal.base.digests import Json, digest, seal
-from gatecal.record.parts import Interval, Part, Share, Tally
+from gatecal.record.learned import AnswerOffsets, Learned
+from gatecal.record.parts import IF_SET, Interval, Part, Share, Tally
 from gatecal.record.settings import Kind, Metric, Settings, Target
 
 SCHEMA_VERSION: Literal[1] = 1
@@ -51,6 +52,8 @@ class SecondCuts(Part):
     band_high: float
     t_low: float | None
     t_high: float | None
+    first_weight: float = field(default=0.0, metadata=IF_SET)
+    """So many times the first score is added to the second before these cuts are applied."""
 
 
 class CutsAndRates(Part):
@@ -121,6 +124,8 @@ class Attention(Part):
     items: Tally
     at_edge: bool
     has_answers: bool
+    queries_at_edge: Share | None = field(default=None, metadata={"shown": lambda share: share is not None})
+    """With a beta for each query, the share at the edge of the grid; `beta` is then their median."""
 
 
 class Selection(Part):
@@ -258,6 +263,8 @@ class Figures(Separability):
     second_stage: SecondStage | None
     histogram: Histogram
     roc: Roc
+    learned: Learned | None = field(default=None, metadata=IF_SET)
+    per_answer: AnswerOffsets | None = field(default=None, metadata=IF_SET)
 
     @property
     def served_slices(self) -> dict[str, FittedSlice]:
@@ -281,6 +288,9 @@ class Record(Figures, Conditions):
 
     def __post_init__(self) -> None:
         self._document: Json = {}
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @classmethod
     def of(cls, document: Json) -> Self:

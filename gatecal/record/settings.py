@@ -5,10 +5,12 @@ from dataclasses import field
 from typing import Literal
 
 from gatecal.base.digests import Json
-from gatecal.record.parts import Part, Share
+from gatecal.record.parts import IF_SET, Part, Share
 
 Kind = Literal["pair", "pool", "scores"]
 Metric = Literal["cosine", "dot", "euclidean"]
+
+LEARNED, PER_QUERY = "learned", "per-query"
 
 
 class Target(Part):
@@ -34,7 +36,7 @@ class Settings(Part):
     repeats: str = "drop"
     in_pool: str = "drop"
     k: int = 20
-    beta: float | Literal["auto"] = "auto"
+    beta: float | Literal["auto", "per-query"] = "auto"
     headroom: bool = False
     growth_factor: float = 1.25
     per_slice: bool = False
@@ -53,10 +55,16 @@ class Settings(Part):
     second_stage: Literal["model", "column"] | None = None
     declared_space: str | None = None
     declared_pool_size: int | None = None
+    per_answer: bool = field(default=False, metadata=IF_SET)
+    signals: list[str] = field(default_factory=list, metadata=IF_SET)
 
     @property
     def is_distance(self) -> bool:
         return self.lower_is_better or self.metric == "euclidean"
+
+    def every(self) -> Json:
+        """Also those that the JSON leaves out."""
+        return {**vars(self), **self.to_json()}
 
     def only(self, names: Collection[str]) -> Json:
         return {name: value for name, value in self.to_json().items() if name in names}

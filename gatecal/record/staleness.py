@@ -62,7 +62,7 @@ def _growth(record: Record, live: Live) -> str | None:
 
 
 def _settings_change(record: Record, live: Live) -> str | None:
-    old, new = record.settings.to_json(), live.settings or {}
+    old, new = record.settings.every(), live.settings or {}
     ignored = _DESCRIPTIVE_SETTINGS - ({"growth_factor"} if old["headroom"] else set())
     changed = [name for name in new if name not in ignored and old[name] != new[name]]
     return f"{', '.join(changed)} changed" if changed else None

@@ -24,12 +24,15 @@ from gatecal.lineage.trace import lineage, tree_text
 from gatecal.project.outputs import Output
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record, printed_cut
+from gatecal.record.settings import LEARNED
 from gatecal.report import charts
 from gatecal.report.histogram import histogram_svg
 from gatecal.report.picture import IMAGE_FORMATS, write_picture
+from gatecal.scoring.learned import LearnedScore, strongest
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.learned import with_signals
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.rounding import decimals_for
@@ -72,6 +75,8 @@ def write_report(output: Output, engine: Engine, record: Record, title: str, dri
         slices=wording.slice_table(record),
         transfer=transfer_table(scored, plan),
         negative_types=wording.negative_table(record),
+        signals=wording.signal_table(record),
+        answers=wording.answer_table(record),
         worst=_worst_rows(store, record, inputs, scored),
         drift=drift,
         lineage=tree_text(lineage(store, record.gate, record)),
@@ -131,19 +136,35 @@ def transfer_table(scored: ScoredRows, plan: Plan) -> Table:
 def _worst_rows(store: Store, record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str, Table]:
     accepted, rejected = scored.decisions(Policy.of(record))
     source = stored(store, "labels_source", record.provenance.labels_source)
-    places, scores = load_rows(source).take(scored.rows["position"]), scored.scores
+    places, scores = load_rows(source).take(scored.rows["position"]), scored.own_scores
     rows = rows_behind(inputs, scored).filter(["text", "text_a", "text_b", "nearest", "negative_type", "slice"])
     best_first = np.argsort(-scored.turned(scores), kind="stable")
 
     def table(order: Any, wanted: Any) -> Table:
-        lines = []
-        for row in order[wanted[order]][:_WORST_ROWS]:
+        lines, chosen = [], order[wanted[order]][:_WORST_ROWS]
+        for row, carried in zip(chosen, _carried_by(record, inputs, scored.where(chosen)), strict=True):
             place = f"{Path(source.meta['files'][places['file'].iloc[row]]['path']).name}:{places['row'].iloc[row]}"
             texts = [text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…" for text in rows.iloc[row]]
-            lines.append([number(scores[row]), *texts, place])
-        return ["score", *(name.replace("_", " ") for name in rows), "row"], lines
+            lines.append([number(scores[row]), *texts, *carried, place])
+        return [
+            "score",
+            *(name.replace("_", " ") for name in rows),
+            *["carried by"] * (record.statistic == LEARNED),
+            "row",
+        ], lines
 
     return {
         "Worst false accepts": table(best_first, accepted & ~scored.is_positive),
         "Worst false rejects": table(best_first[::-1], rejected & scored.is_positive),
     }
+
+
+def _carried_by(record: Record, inputs: GateInputs, scored: ScoredRows) -> list[list[str]]:
+    """For each row, a cell with the signals that moved its learned score most; or no cell."""
+    if not (record.learned and record.learned.model and len(scored)):
+        return [[]] * len(scored)
+    learned = LearnedScore(record.learned.model)
+    signals = learned.signals(with_signals(inputs, scored))
+    effects = learned.effects(signals)
+    found = (strongest(signals, effects, row, 3) for row in range(len(scored)))
+    return [["\n".join(f"{one['signal']} {one['effect']:+.1f}" for one in row)] for row in found]

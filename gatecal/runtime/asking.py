@@ -5,10 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from gatecal.base.digests import Json
+from gatecal.base.roles import field_role, joined
 from gatecal.base.texts import clean
 from gatecal.errors import InputError
 from gatecal.runtime.loading import Loader
@@ -23,6 +26,7 @@ from gatecal.stats.similarity import closeness
 
 _SECONDS_BETWEEN_TRIES = 30
 _ROWS_AT_ONCE = 4096
+_LISTS = (tuple, list, np.ndarray)
 
 
 class Asker:
@@ -60,33 +64,47 @@ class Asker:
 
 
 def outcomes(decider: Decider, questions: Any, slices: Any, second: Any) -> list[Outcome]:
-    roles = decider.scorer.kind.texts
+    columns = as_columns(decider, questions)
+    count = len(columns[decider.scorer.kind.texts[0]])
+    for role, values, kind in (("slice", slices, object), ("second_score", second, float)):
+        if values is not None:
+            columns[role] = np.broadcast_to(np.asarray(values, dtype=kind), count)
+    parts = (
+        {role: values[i : i + _ROWS_AT_ONCE] for role, values in columns.items()}
+        for i in range(0, count, _ROWS_AT_ONCE)
+    )
+    return [outcome for part in parts for outcome in _listed(decider, decider.decide(part, {}).columns)]
+
+
+def as_columns(decider: Decider, questions: Any) -> Json:
+    """An array for each text of the questions, and for each field that the gate compares."""
+    roles, fields = decider.scorer.kind.texts, decider.learned.model.fields if decider.learned else 0
     if isinstance(questions, str | Mapping) or not hasattr(questions, "__iter__"):
         raise InputError("ask_many takes a list of texts, or of (text_a, text_b) tuples. For one, use ask.")
     if hasattr(questions, "columns"):  # a frame, which would be read as a list of its columns
         if not set(roles) <= set(questions.columns):
             raise InputError(f"A frame for ask_many needs the columns {', '.join(roles)}.")
         questions = zip(*(questions[role] for role in roles), strict=True)
-    rows = [_texts(question, roles) for question in questions]
-    columns = dict(zip(roles, np.array(rows, dtype=object).reshape(-1, len(roles)).T, strict=True))
-    for role, values, kind in (("slice", slices, object), ("second_score", second, float)):
-        if values is not None:
-            columns[role] = np.broadcast_to(np.asarray(values, dtype=kind), len(rows))
-    parts = (
-        {role: values[i : i + _ROWS_AT_ONCE] for role, values in columns.items()}
-        for i in range(0, len(rows), _ROWS_AT_ONCE)
-    )
-    return [outcome for part in parts for outcome in _listed(decider, decider.decide(part, {}).columns)]
+    rows, columns = [_sides(question, roles) for question in questions], Json()
+    if any(len(side) < fields for row in rows for side in row):
+        raise InputError(f"This gate compares {fields} fields. Give each side as a list of them, in the gate's order.")
+    for side, role in enumerate(roles):
+        columns[role] = np.array([joined(row[side]) for row in rows], dtype=object)
+        for i in range(fields):
+            columns[field_role(role, i + 1)] = np.array([row[side][i] for row in rows], dtype=object)
+    return columns
 
 
 def judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:
     """An outcome for each document, as if it were the query's only partner."""
     if decider.scorer.kind.has_pairs or not documents:
         return outcomes(decider, [(query, document) for document in documents], None, None)
-    if decider.scorer.statistic.reads != "first":  # such a score is about the query and the whole pool
+    if (
+        decider.scorer.statistic.reads != "first" or decider.record.per_answer
+    ):  # this is about the query and the whole pool
         return outcomes(decider, [query], None, None) * len(documents)
     assert decider.encoder
-    texts, own = np.array([_texts(text, ("text",))[0] for text in documents], dtype=object), np.arange(len(documents))
+    texts, own = np.array(list(map(_text, documents)), dtype=object), np.arange(len(documents))
     vectors = decider.encoder.encode([document_prefix + (text or "-") for text in texts]).vectors
 
     def search(queries: Any, _k: int) -> tuple[Pool, Neighbours]:
@@ -94,28 +112,37 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
         return Pool(Vectors(vectors, own), {"text": texts}, None), Neighbours(own[:, None], scores[:, None])
 
     one_each = replace(decider, search=search, encoder=Remembering(decider.encoder))
-    return _listed(
-        decider, one_each.decide({"text": np.array(_texts(query, ("text",)) * len(own), dtype=object)}, {}).columns
-    )
+    return _listed(decider, one_each.decide({"text": np.array([_text(query)] * len(own), dtype=object)}, {}).columns)
 
 
-def _texts(question: Any, roles: tuple[str, ...]) -> list[str]:
-    texts = list(question) if isinstance(question, tuple | list | np.ndarray) else [question]
-    if len(texts) != len(roles):
+def _sides(question: Any, roles: tuple[str, ...]) -> list[list[str]]:
+    """Each side's fields. A plain text is one."""
+    sides = list(question) if isinstance(question, _LISTS) else [question]
+    if len(sides) != len(roles):
         wanted = "two texts: a pair" if len(roles) == 2 else "one text: a query"
-        raise InputError(f"This gate is asked about {wanted}. It was given {len(texts)}.")
-    texts = ["" if text is None or (isinstance(text, float) and math.isnan(text)) else text for text in texts]
-    for text in texts:
-        if not isinstance(text, str):
-            raise InputError(f"ask takes texts, not a {type(text).__name__}. For a score, use decide.")
-    return [clean(text.encode(errors="replace").decode()) for text in texts]  # a cut emoji is no reason to fail
+        raise InputError(f"This gate is asked about {wanted}. It was given {len(sides)}.")
+    sides = [list(side.values()) if isinstance(side, Mapping) else side for side in sides]
+    return [list(map(_field, side)) if isinstance(side, _LISTS) else [_text(side)] for side in sides]
+
+
+def _field(value: Any) -> str:
+    """A number reads as it does from a table."""
+    return _text(str(value).removesuffix(".0") if isinstance(value, Real) and value == value else value)
+
+
+def _text(text: Any) -> str:
+    if text is None or (isinstance(text, float) and math.isnan(text)):
+        return ""
+    if not isinstance(text, str):
+        raise InputError(f"ask takes texts, not a {type(text).__name__}. For a score, use decide.")
+    return clean(text.encode(errors="replace").decode())  # a cut emoji is no reason to fail
 
 
 def _listed(decider: Decider, columns: Mapping[str, Any]) -> list[Outcome]:
     count, record = len(columns["score"]), decider.record.id
     nearest = [
         columns[name].tolist() if name in columns else [None] * count
-        for name in ("nearest_answer", "nearest", "nearest_id")
+        for name in ("served_answer", "nearest", "nearest_id")
     ]
     decided = (columns[name].tolist() for name in ("action", "reason", "score"))
     return [

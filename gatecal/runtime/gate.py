@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +16,7 @@ from gatecal.base.digests import Json
 from gatecal.errors import InputError, StaleGateError, StaleGateWarning, needs_ask
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Policy, slice_named
 from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED, PER_QUERY
 from gatecal.record.staleness import Live, stale_reasons
 from gatecal.runtime.outcomes import Decision, Outcome, whose_cuts, why_decided, why_held_back
 from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
@@ -146,8 +147,11 @@ class Gate:
             self._serving = self._serve(self._scores_release)
         self._guard(self._serving)
 
-    def ask(self, text: str, other: str | None = None, *, slice: object = None, second: float | None = None) -> Outcome:
-        """Decide a query, or a pair of texts. `second` is your own score for a second stage that is a column."""
+    def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
+        """Decide a query, or a pair whose sides are texts or lists of fields.
+
+        `second` is your own score for a second stage that is a column.
+        """
         return self.ask_many(
             [text if other is None else (text, other)], slices=None if slice is None else [slice], second=second
         )[0]
@@ -168,7 +172,7 @@ class Gate:
             serving, judged(decider, query, documents, self._loaded().loader.document_prefix(release))
         )
 
-    async def ask_async(self, text: str, other: str | None = None, **options: Any) -> Outcome:
+    async def ask_async(self, text: Any, other: Any = None, **options: Any) -> Outcome:
         """`ask` on a worker thread, so that the event loop goes on."""
         import asyncio
 
@@ -176,9 +180,10 @@ class Gate:
 
     def decide(
         self,
-        score: float | None,
+        score: float | Mapping[str, Any] | None,
         *,
         slice: object = None,
+        answer: object = None,
         second: float | Callable[[], float] | None = None,
         truncated: bool | None = None,
         unreadable: bool | None = None,
@@ -186,46 +191,61 @@ class Gate:
         """`second` is the second stage's score, or a function that is called only if that score is needed.
 
         `truncated` and `unreadable` say that the model cut a text short, or saw mostly unknown tokens in it.
+        A gate with `signals` takes a dict of them, and one with `per_answer` the `answer` that would be served.
         """
-        record, policy, _ = serving = self._current()
+        serving, given = self._with_scores(score)
+        record, policy, _ = serving
         if self._guard(serving):
             return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record.id)
-        self._expect_flags(record, truncated, unreadable)
-        value, name = math.nan if score is None else float(score), slice_named(slice, record.slices)
-        cuts, opinion = policy.cuts_for(name), None
-        if second is not None and cuts.sends(value) and not unreadable:
+        self._expect(record, truncated, unreadable, answer)
+        value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
+        name = slice_named(slice, record.slices)
+        served = slice_named(answer, record.per_answer.offsets) if record.per_answer else None
+        cuts, opinion, shifted = policy.cuts_for(name), None, policy.shifted(value, served)
+        if second is not None and cuts.sends(shifted) and not unreadable:
             opinion = float(second() if callable(second) else second)
-        accepted, rejected = policy.decide(value, opinion, name, bool(truncated), bool(unreadable))
+        accepted, rejected = policy.decide(value, opinion, name, bool(truncated), bool(unreadable), served)
         action = ACCEPT if accepted else REJECT if rejected else ESCALATE
-        if action == ESCALATE and (
-            cause := why_held_back(record, policy, value, any(cuts.decide(value, opinion)), unreadable)
-        ):
+        past_a_cut = any(policy.decide(value, opinion, name, answers=served))
+        if action == ESCALATE and (cause := why_held_back(record, policy, value, past_a_cut, unreadable)):
             return Decision(ESCALATE, cause, record.id)
-        reason = why_decided(action, value, opinion, cuts, record.decimals)
-        return Decision(action, reason + whose_cuts(record, policy, name), record.id)
+        reason = why_decided(action, shifted, opinion, cuts, record.decimals)
+        return Decision(action, reason + whose_cuts(record, policy, name, served), record.id)
 
     def decide_many(
-        self, scores: Any, *, slices: Any = None, second: Any = None, truncated: Any = None, unreadable: Any = None
+        self,
+        scores: Any,
+        *,
+        slices: Any = None,
+        answers: Any = None,
+        second: Any = None,
+        truncated: Any = None,
+        unreadable: Any = None,
     ) -> Any:
         """A NumPy array of actions. `second` is an array, or a function of the positions whose score is needed."""
         import numpy as np
 
-        record, policy, _ = serving = self._current()
+        serving, scores = self._with_scores(scores)
+        record, policy, _ = serving
         shape, scores = np.shape(scores), np.asarray(scores, dtype=np.float64).ravel()
         if self._guard(serving):
             return np.full(shape, ESCALATE)
-        self._expect_flags(record, truncated, unreadable)
+        self._expect(record, truncated, unreadable, answers)
 
         def flat(values: Any, kind: type, default: object = None) -> Any:
             return default if values is None else np.broadcast_to(np.asarray(values, dtype=kind), shape).ravel()
 
+        served = policy.answers_named(flat(answers, object))
         if callable(second):
-            needed, opinions = np.flatnonzero(policy.cuts.sends(scores)), np.full(len(scores), np.nan)
+            needed, opinions = (
+                np.flatnonzero(policy.cuts.sends(policy.shifted(scores, served))),
+                np.full(len(scores), np.nan),
+            )
             opinions[needed] = second(needed) if len(needed) else []
         else:
             opinions = flat(second, float)
-        flags = (flat(flag, bool, False) for flag in (truncated, unreadable))
-        return policy.actions(scores, opinions, flat(slices, object), *flags).reshape(shape)
+        cut_short, lost = (flat(flag, bool, False) for flag in (truncated, unreadable))
+        return policy.actions(scores, opinions, flat(slices, object), cut_short, lost, served).reshape(shape)
 
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
@@ -233,7 +253,7 @@ class Gate:
         from gatecal.scoring.kinds import PAIRS
         from gatecal.scoring.scorer import Scorer, ScorerInput
 
-        if (metric := self._current().record.metric) is None:
+        if (metric := self._plain_record().metric) is None:
             raise InputError("This record names no metric, so its scores must come from your own engine.")
         return Scorer(PAIRS, metric).score(ScorerInput(as_vectors(a, b)))[()]
 
@@ -248,7 +268,32 @@ class Gate:
         """A pool gate's statistic, from what a search for one query returned, in the units of the record's metric."""
         from gatecal.runtime.neighbourhood import score_of
 
-        return score_of(self._current().record, similarities, answers, query, vectors)
+        return score_of(self._plain_record(), similarities, answers, query, vectors)
+
+    def _plain_record(self) -> Record:
+        if (record := self._current().record).statistic == LEARNED:
+            raise InputError(f"Gate '{record.gate}' has a learned score, which vectors alone do not give. Use ask.")
+        return record
+
+    def _with_scores(self, given: Any) -> tuple[_Serving, Any]:
+        """The gate scores a dict or a frame of signals itself, so for those it follows a new fit too."""
+        signals = self._serving.record.settings.signals
+        if not (isinstance(given, Mapping) or (signals and hasattr(given, "columns"))):
+            return self._current(), given
+        from gatecal.runtime.signals import scored_signals
+
+        release = self._latest()
+        follows = (
+            release.record.space_version == self._serving.record.space_version
+            and release.record.settings.signals == signals
+        )
+        serving = self._serving_of(release) if follows else self._current()
+        return serving, scored_signals(serving.record, given)[0]
+
+    def _serving_of(self, release: Release) -> _Serving:
+        if (asked := self._asked) is None or asked[0] is not release:
+            asked = self._asked = release, self._serve(release)
+        return asked[1]
 
     def _latest(self) -> Release:
         release = self._place.latest()
@@ -257,7 +302,9 @@ class Gate:
         return release
 
     def _in_use(self) -> _Serving:
-        return self._asking()[2] if self._asker and self._asker.ready else self._current()
+        if self._asker and self._asker.ready:
+            return self._asking()[2]
+        return self._asked[1] if self._asked else self._current()
 
     def _current(self) -> _Serving:
         """What `decide` serves. The service computes those scores, so it follows only while they mean the same."""
@@ -291,10 +338,8 @@ class Gate:
         with needs_ask():
             release, decider = asker.follow(latest, lambda why: self._warn_once(why, f"keeps its record, since {why}"))
         # The same record may have been found stale since its parts were loaded.
-        release, asked = latest if latest.record.id == release.record.id else release, self._asked
-        if asked is None or asked[0] is not release:
-            asked = self._asked = release, self._serve(release)
-        return release, decider, asked[1]
+        release = latest if latest.record.id == release.record.id else release
+        return release, decider, self._serving_of(release)
 
     def _prepare(self) -> None:
         if self._asker and self._asker.ready:
@@ -339,7 +384,11 @@ class Gate:
         self._warn_once((serving.record.id, *serving.stale), problem + " It escalates everything." * escalating)
         return escalating
 
-    def _expect_flags(self, record: Record, truncated: object, unreadable: object) -> None:
+    def _expect(self, record: Record, truncated: object, unreadable: object, answer: object) -> None:
+        if answer is None and record.per_answer:
+            self._warn_once(
+                (record.id, "answer"), "has cuts for each answer, and uses the strictest until you pass it."
+            )
         if truncated is None and unreadable is None and record.operating_point.needs_guards:
             self._warn_once(
                 (record.id, "guards"),
@@ -361,9 +410,12 @@ def _as_record(record: Json | Record) -> Record:
 
 def _scoring(record: Record) -> Json:
     """All that a service must compute alike for two records' cuts to be on one scale."""
+    beta = PER_QUERY if record.settings.beta == PER_QUERY else record.attention and record.attention.beta
     return {
         **{name: getattr(record, name) for name in ("kind", "space_version", "metric", "statistic", "lower_is_better")},
-        "beta": record.attention and record.attention.beta if uses_beta(record.statistic) else None,
+        "beta": beta if uses_beta(record.statistic) else None,
+        "learned score": record.id if record.statistic == LEARNED else None,
+        "per_answer": record.settings.per_answer,
         "k": record.settings.k if record.statistic not in (None, "top1") else None,
         "second stage": record.second_stage and record.second_stage.model_version,
     }

@@ -21,6 +21,7 @@ from gatecal.runtime.places import Release
 from gatecal.scoring.decider import Decider, Search
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool, number_answers
+from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
 from gatecal.search.vectors import Vectors
 
 
@@ -96,9 +97,9 @@ class Loader:
         return encoder
 
     def _searching(self, release: Release, files: dict[str, Path], encoder: Encoder) -> Search:
-        settings = release.record.settings
+        settings, space = release.record.settings, AnswerSpace.load(files.get(SPACE_FILE))
         if self._search:
-            return OwnSearch(self._search, release.record).nearest
+            return OwnSearch(self._search, release.record, space).nearest
         if "items.json" not in files:
             raise InputError(
                 "A record alone holds no pool. Pass search=, or use Gate.open on a project or a saved gate."
@@ -115,7 +116,7 @@ class Loader:
             exact = InMemorySearcher(vectors, str(settings.metric))
             searcher = searcher_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
         searcher.nearest(vectors[:1], 1)  # so that no request pays for what the first search prepares
-        pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None)
+        pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None, space)
         return lambda queries, k: (pool, searcher.nearest(queries, k))
 
 

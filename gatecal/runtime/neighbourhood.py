@@ -75,7 +75,7 @@ def _check_arguments(record: Record, count: int, answers: Sequence[object] | Non
     name, statistic = record.statistic, Scorer.of(record).statistic
     if statistic.uses_answers and record.attention and record.attention.has_answers and answers is None:
         raise InputError(f"The {name} statistic needs the neighbours' answers: pass answers=.")
-    if statistic.uses_vectors and (query is None or vectors is None):
+    if Scorer.of(record).uses_vectors and (query is None or vectors is None):
         raise InputError(f"The {name} statistic needs the vectors: pass query= and vectors=.")
     if answers is not None and len(answers) != count:
         raise InputError(f"{count} similarities came with {len(answers)} answers. Give one for each.")

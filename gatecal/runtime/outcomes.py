@@ -13,7 +13,7 @@ class Decision(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The answer to `ask`. The last three fields are about a pool's nearest item, whatever the action."""
+    """The answer to `ask`. A pool gate fills in the last three fields, whatever the action."""
 
     action: str
     reason: str  # as `gatecal apply` words it, or "stale"
@@ -50,7 +50,9 @@ def why_decided(action: str, score: float, opinion: float | None, cuts: Cuts, de
     return f"score {shown} {sign} {printed_cut(cut, decimals)}"
 
 
-def whose_cuts(record: Record, policy: Policy, name: str | None) -> str:
+def whose_cuts(record: Record, policy: Policy, name: str | None, answer: str | None) -> str:
+    if record.per_answer:
+        return f" (after the offset of answer {answer!r})" if answer else " (with no answer, the strictest cuts apply)"
     if name is None:
         return ""
     if name in policy.slices:

@@ -11,6 +11,7 @@ from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
 from gatecal.runtime.neighbourhood import has_enough
 from gatecal.scoring.pool import Pool, number_answers
+from gatecal.scoring.pool_signals import AnswerSpace
 from gatecal.scoring.scorer import Scorer
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Vectors
@@ -21,11 +22,20 @@ class OwnSearch(NamedTuple):
 
     search: Callable[[Floats, int], Iterable[Mapping[str, Any]]]
     record: Record
+    space: AnswerSpace | None
 
     def nearest(self, queries: Floats, k: int) -> tuple[Pool, Neighbours]:
-        statistic, attention = Scorer.of(self.record).statistic, self.record.attention
-        has_answers = bool(attention and attention.has_answers)
-        needed = ["score", *["answer"] * (statistic.uses_answers and has_answers), *["vector"] * statistic.uses_vectors]
+        scorer, attention, model = (
+            Scorer.of(self.record),
+            self.record.attention,
+            self.record.learned and self.record.learned.model,
+        )
+        has_answers, compares_words = (
+            bool(attention and attention.has_answers),
+            bool(model and model.word_weights is not None),
+        )
+        uses_answers = has_answers and (scorer.statistic.uses_answers or bool(self.record.per_answer))
+        needed = ["score", *["answer"] * uses_answers, *["vector"] * scorer.uses_vectors, *["text"] * compares_words]
         near, items = Neighbours.none(len(queries), k), list[Mapping[str, Any]]()
         for row, query in enumerate(queries):
             hits = list(self.search(query, k))
@@ -46,6 +56,5 @@ class OwnSearch(NamedTuple):
             role: np.array([hit.get(role, "") for hit in items], dtype=object) for role in ("text", "id", "answer")
         }
         matrix = np.array([hit.get("vector", queries[0]) for hit in items], dtype=np.float32)
-        return Pool(
-            Vectors(matrix, np.arange(len(items))), columns, number_answers(columns["answer"]) if has_answers else None
-        ), near
+        answers = number_answers(columns["answer"]) if has_answers else None
+        return Pool(Vectors(matrix, np.arange(len(items))), columns, answers, self.space), near

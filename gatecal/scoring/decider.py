@@ -9,9 +9,12 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
+from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
+from gatecal.errors import InputError
 from gatecal.record.policy import ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
+from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer, ScorerInput
 from gatecal.scoring.texts import second_opinions, unreadable_rows
@@ -30,6 +33,7 @@ _REASONS = np.array(
 class Decided(NamedTuple):
     columns: Json  # `score`, `action`, `reason`, the guards' flags, and any nearest item or `second_score`
     found: tuple[Pool, Neighbours] | None
+    signals: Signals  # those of a learned score
 
 
 @dataclass(frozen=True)
@@ -49,32 +53,65 @@ class Decider:
     def policy(self) -> Policy:
         return Policy.of(self.record)
 
+    @cached_property
+    def learned(self) -> LearnedScore | None:
+        model = self.record.learned and self.record.learned.model
+        return LearnedScore(model) if model else None
+
     def decide(self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool = False) -> Decided:
         """`rows` has an array for each role, and `vectors` a matrix for each role that is a given vector."""
-        scorer, policy, found = self.scorer, self.policy, None
-        if not scorer.kind.texts:
-            flags = np.zeros(len(rows["score"]), dtype=bool)
-            columns = {"score": scorer.score(ScorerInput(given=rows["score"])), "truncated": flags, "unreadable": flags}
-        else:
-            sides, usable, columns = self._embedded(self.encoder, rows) if self.encoder else self._given(vectors)
-            if self.search:
-                first_only = scorer.statistic.reads == "first" and self.record.settings.index == "Flat"
-                pool, near = found = self.search(
-                    sides[0], 1 if first_only and not all_neighbours else self.record.settings.k
+        columns, found = (
+            self._compared(rows, vectors, all_neighbours) if self.scorer.kind.texts else (self._stated(rows), None)
+        )
+        policy, signals = self.policy, Signals()
+        if self.learned:
+            if self.learned.model.fields and not field_numbers(rows):
+                raise InputError(
+                    f"This gate compares {self.learned.model.fields} fields of each side. Give each of them."
                 )
-                nearest = pool.describe(np.where(usable, near.ids[:, 0], MISSING))
-                columns |= {_NEAREST[role]: values for role, values in nearest.items()}
-            scores = found[0].score(scorer, sides[0], found[1]) if found else scorer.score(ScorerInput(sides))
-            columns["score"] = np.where(usable, scores, np.nan)
+            signals = self.learned.signals({**rows, **columns})
+            columns = {name: values for name, values in columns.items() if not name.startswith(SIGNAL)}
+            columns["score"] = self.learned.score(signals)
         if policy.cuts.second:
-            sent = policy.cuts.sends(columns["score"])
+            sent = policy.cuts.sends(policy.shifted(columns["score"], columns.get("served_answer")))
             columns["second_score"], truncated = second_opinions(self.cross_encoder, {**rows, **columns}, sent)
             columns["truncated"] = columns["truncated"] | truncated
-        return Decided(columns | self._actions(columns, rows.get("slice")), found)
+        return Decided(columns | self._actions(columns, rows.get("slice")), found, signals)
+
+    def _stated(self, rows: Mapping[str, Any]) -> Json:
+        flags = np.zeros(len(next(iter(rows.values()))), dtype=bool)
+        scores = (
+            {}
+            if self.learned
+            else {"score": self.scorer.score(ScorerInput(given=rows[self.record.statistic or "score"]))}
+        )
+        return {**scores, "truncated": flags, "unreadable": flags}
+
+    def _compared(
+        self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool
+    ) -> tuple[Json, tuple[Pool, Neighbours] | None]:
+        """The score, or a learned score's signals, as far as vectors give them."""
+        scorer, found, settings = self.scorer, None, self.record.settings
+        sides, usable, columns = self._embedded(self.encoder, rows) if self.encoder else self._given(vectors)
+        if self.search:
+            first_only = scorer.statistic.reads == "first" and settings.index == "Flat" and not all_neighbours
+            pool, near = found = self.search(sides[0], 1 if first_only else settings.k)
+            if self.learned:
+                values, served = pool.signals(scorer, sides[0], near)
+            else:
+                values, served = {"score": pool.score(scorer, sides[0], near)}, near.ids[:, 0]
+            nearest = pool.describe(np.where(usable, near.ids[:, 0], MISSING))
+            columns |= {_NEAREST[role]: texts for role, texts in nearest.items()}
+            if "answer" in nearest:
+                columns["served_answer"] = pool.describe(np.where(usable, served, MISSING))["answer"]
+        else:
+            values = {"cosine" if self.learned else "score": scorer.score(ScorerInput(sides))}
+        prefix = SIGNAL if self.learned else ""
+        return columns | {prefix + name: np.where(usable, value, np.nan) for name, value in values.items()}, found
 
     def _actions(self, columns: Json, slices: Any) -> Json:
         score, second, truncated, unreadable = map(columns.get, ("score", "second_score", "truncated", "unreadable"))
-        action = self.policy.actions(score, second, slices, truncated, unreadable)
+        action = self.policy.actions(score, second, slices, truncated, unreadable, columns.get("served_answer"))
         escalated, always = action == ESCALATE, np.ones(len(action), dtype=bool)
         asked = ~always if second is None else np.isfinite(second)
         causes: list[Any] = [

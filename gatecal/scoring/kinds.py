@@ -56,7 +56,7 @@ class Queries(GateKind):
         from gatecal.stats.similarity import in_metric_units
 
         assert rows.near
-        return in_metric_units(scorer.statistic.compute(rows.near, scorer.beta), scorer.metric)
+        return in_metric_units(scorer.statistic.compute(rows.near, scorer.beta_for(rows.near)), scorer.metric)
 
 
 PAIRS = Pairs()

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from gatecal.base.arrays import Floats
 from gatecal.record.schema import Record
+from gatecal.record.settings import PER_QUERY
 from gatecal.scoring.kinds import KINDS, GateKind
 from gatecal.scoring.statistics import STATISTICS, Statistic
-from gatecal.stats.attention import Neighbourhood
+from gatecal.stats.attention import Beta, Neighbourhood, own_betas
 
 
 class ScorerInput(NamedTuple):
@@ -22,13 +23,21 @@ class Scorer(NamedTuple):
     kind: GateKind
     metric: str
     statistic: Statistic = STATISTICS["top1"]
-    beta: float = 0.0
+    beta: float | None = 0.0  # None for each query's own
 
     @classmethod
     def of(cls, record: Record) -> "Scorer":
         """The scorer whose scores the record's cuts are for."""
-        beta = record.attention.beta if record.attention else 0.0
-        return cls(KINDS[record.kind], str(record.metric), STATISTICS[record.statistic or "top1"], beta)
+        beta = None if record.settings.beta == PER_QUERY else record.attention.beta if record.attention else 0.0
+        statistic = STATISTICS.get(str(record.statistic), STATISTICS["top1"])
+        return cls(KINDS[record.kind], str(record.metric), statistic, beta)
+
+    @property
+    def uses_vectors(self) -> bool:
+        return self.statistic.uses_vectors or (self.statistic.uses_beta and self.beta is None)
+
+    def beta_for(self, near: Neighbourhood) -> Beta:
+        return own_betas(near) if self.beta is None and self.statistic.uses_beta else self.beta or 0.0
 
     def score(self, rows: ScorerInput) -> Floats:
         """A score for each row, in the metric's own units. NaN where there is none."""

@@ -17,7 +17,7 @@ class Statistic(NamedTuple):
     reads: str = "all"  # of the k neighbours; or "first", or "to the rival": up to the first with another answer
     automatic: bool = False  # whether "auto" may pick it; changing this takes a new version of the scores stage
 
-    def compute(self, near: "Neighbourhood", beta: float) -> "Floats":
+    def compute(self, near: "Neighbourhood", beta: "float | Floats") -> "Floats":
         """NaN for a query that has no neighbour."""
         import numpy as np
 
@@ -33,6 +33,8 @@ STATISTICS = {
     "ratio": Statistic(_IN + "ratio", uses_answers=True, reads="to the rival", automatic=True),
     "support": Statistic(_IN + "support", uses_beta=True, uses_answers=True, needs_answers=True, automatic=True),
     "settled": Statistic(_IN + "settled", uses_beta=True, uses_vectors=True),
+    # It has no function: it is fitted on labels, and scoring/learned.py applies it.
+    "learned": Statistic("", uses_beta=True, uses_vectors=True, uses_answers=True),
 }
 
 

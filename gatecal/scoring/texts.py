@@ -11,6 +11,7 @@ from gatecal.base.arrays import Floats, Mask
 from gatecal.base.roles import TEXT_ROLES
 from gatecal.encoders.base import CHUNK_TEXTS, Encoded, Encoder
 from gatecal.errors import InputError
+from gatecal.scoring.learned import compared_texts
 
 
 def unreadable_rows(encoder: Encoder, rows: Any) -> Mask:
@@ -32,8 +33,7 @@ def second_opinions(cross_encoder: Encoder | None, rows: Any, sent: Mask) -> tup
     if cross_encoder is None:
         scores[sent] = rows["second_score"][sent] if "second_score" in rows else np.nan
     elif sent.any():
-        roles = ["text_a", "text_b"] if "text_a" in rows else ["text", "nearest"]
-        if not set(roles) <= set(rows):
+        if not (roles := compared_texts(rows)):
             raise InputError(
                 "A cross-encoder needs texts beside the vectors. Add them, or use a second-stage `column`."
             )

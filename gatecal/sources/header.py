@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gatecal.base.roles import SHEET_MARK
+from gatecal.base.roles import SHEET_MARK, SIGNAL, is_field
 from gatecal.errors import Check, InputError
 from gatecal.sources.cells import is_label, is_number
 from gatecal.sources.spec import CARRIED, TableSpec
@@ -33,8 +33,8 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
     is_sheet, has_header = plain(SHEET_MARK) in names, named or _has_header(cells, spec)
     # A review sheet or a file of traffic may use the plain role names, whatever the gate's own file calls them.
     by_role = _positions(cells, {}, spec) if is_sheet or spec.secondary else None
-    positions = _positions(cells, spec.source.columns, spec, has_header)
-    by_position = any(isinstance(column, int) for column in spec.source.columns.values())
+    positions = _positions(cells, spec.columns, spec, has_header)
+    by_position = any(isinstance(column, int) for column in spec.columns.values())
     if by_role and (positions is None or by_position or not has_header):
         positions, has_header = by_role, True
     if not positions:
@@ -48,7 +48,7 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
 
 def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
     """Columns that are all given by position need no header, so there the first row itself must tell."""
-    columns = spec.source.columns
+    columns = spec.columns
     positions = {role: column - 1 for role, column in columns.items() if isinstance(column, int)}
     if spec.source.header is not None or len(positions) < len(columns) or not set(spec.required) <= set(positions):
         return spec.source.header is not False
@@ -78,9 +78,11 @@ def _warn_of_header(data: str, cells: str) -> None:
 def _positions(
     cells: Sequence[object], columns: dict[str, int | str], spec: TableSpec, has_header: bool = True
 ) -> dict[str, int] | None:
-    positions = {}
+    positions, needed = {}, spec.needs(columns)
     for role in spec.roles:
-        column = columns.get(role, role)
+        if role in spec.fields and spec.fields[role][0] in columns:
+            continue
+        column = columns.get(role, role.removeprefix(SIGNAL))
         if isinstance(column, int):
             found = [column - 1] if column <= len(cells) else []
         elif not has_header:
@@ -95,7 +97,7 @@ def _positions(
             )
         if found:
             positions[role] = found[0]
-        elif role in spec.required or (role in columns and not spec.secondary):
+        elif role in needed:
             return None
     taken = {positions[role] for role in columns if role in positions}
     return {role: i for role, i in positions.items() if role in columns or role in spec.required or i not in taken}
@@ -103,10 +105,8 @@ def _positions(
 
 def missing_columns(candidates: Sequence[Sequence[object]], spec: TableSpec) -> InputError:
     """The error for a file in which none of these rows is a header."""
-    needed = [
-        role for role in spec.roles if role in spec.required or (role in spec.source.columns and not spec.secondary)
-    ]
-    wanted = {role: spec.source.columns.get(role, role) for role in needed}
+    needed = spec.needs(spec.columns)
+    wanted = {role: spec.columns.get(role, role.removeprefix(SIGNAL)) for role in needed}
     if not candidates:
         return _failed("the file is empty. Add a header and rows.")
     names = {plain(column) for column in wanted.values()}
@@ -120,6 +120,8 @@ def missing_columns(candidates: Sequence[Sequence[object]], spec: TableSpec) -> 
     ] or needed
     listed = ", ".join(repr(wanted[role]) for role in absent)
     seen = ", ".join(repr(str(cell)[:30]) for cell in cells[:12])
+    if absent[0].startswith(SIGNAL) or is_field(absent[0]):
+        return _failed(f"no column {listed}; the file has {seen}. Mend the name in `signals` or `columns`.")
     return _failed(
         f'no column {listed}; the file has {seen}. Name it with columns = {{ {absent[0]} = "NAME" }} '
         f"(--columns {absent[0]}=NAME), or by its position with header = false (--no-header)."

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import digest
-from gatecal.base.roles import NUMBER_ROLES, SHEET_MARK, TEXT_ROLES, VECTOR_ROLES
+from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, is_number_role, joined
 from gatecal.errors import InputError
 from gatecal.sources import cells, formats
 from gatecal.sources.base import RawBatch
@@ -81,7 +82,7 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
             elif role in VECTOR_ROLES:
                 vectors[role] = cells.vectors(column, raw.rows, dimensions)
                 dimensions = vectors[role].shape[1]
-            elif role in NUMBER_ROLES:
+            elif is_number_role(role):
                 columns[role] = cells.numbers(column, raw.rows, wanted)
             elif role == SHEET_MARK:
                 columns[role] = origins(cells.texts(column, raw.rows, spec))
@@ -92,6 +93,10 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
                 columns[role] = unescape(text) if raw.is_escaped else text
         except formats.ARROW_REFUSALS:
             raise InputError(f"the {role} column holds {column.type}. Name another column for that role.") from None
+    for role, fields in spec.fields.items():
+        if role not in columns and set(fields) <= set(columns):
+            parts = zip(*(columns[name].to_pylist() for name in fields), strict=True)
+            columns[role] = pa.array(map(joined, parts), pa.large_string())
     return Batch(pa.table(columns).to_pandas(), vectors)
 
 
@@ -133,8 +138,8 @@ def is_blank(frame: pd.DataFrame, texts: list[str]) -> Mask:
 
 
 def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
-    for role in set(spec.required) - set(VECTOR_ROLES):
-        frame = frame[np.isfinite(frame[role]) if role in NUMBER_ROLES else frame[role] != ""]
+    numbers = list(filter(is_number_role, spec.required))
+    frame = frame[np.isfinite(frame[numbers]).any(axis=1) if numbers else ~is_blank(frame, spec.texts)]
     if frame.empty:
         raise InputError(f"{spec.name} has no row that can be scored. Add rows, or mend the path.")
     return frame.iloc[np.sort(seeded(0, "sample").permutation(len(frame))[:size])]
@@ -143,7 +148,7 @@ def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
 def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:
     """The roles that hold anything. An optional column that is empty throughout is dropped from the frame,
     and so are groups that each hold one row."""
-    for role in set(spec.optional) & set(frame) - set(NUMBER_ROLES):
+    for role in filterfalse(is_number_role, set(spec.roles) & set(frame) - set(spec.required)):
         frame[role] = frame[role].fillna("")
         if (frame[role] == "").all() or (role == "group" and frame[role].is_unique):
             del frame[role]
@@ -156,7 +161,7 @@ def _row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
         if role == SHEET_MARK:
             continue
         # A number goes in by its bits, which no library prints in more than one way.
-        values = frame[role].fillna(np.inf).to_numpy().view(np.int64) if role in NUMBER_ROLES else frame[role]
+        values = frame[role].fillna(np.inf).to_numpy().view(np.int64) if is_number_role(role) else frame[role]
         part = pc.cast(pa.array(values), pa.large_string())
         parts += [pc.cast(pc.binary_length(part), pa.large_string()), part] if role in TEXT_ROLES else [part]
     joined = pc.binary_join_element_wise(*parts, pa.scalar("\x1f", pa.large_string()))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gatecal.base.roles import SHEET_MARK, TEXT_ROLES
+from gatecal.base.roles import SHEET_MARK, SIGNAL, TEXT_ROLES, is_field
 from gatecal.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,8 +45,9 @@ def unescape(texts: pa.Array) -> pa.Array:
 
 def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
     """The rows with an empty label to fill in. The result reads back in as labelled data."""
-    wanted = ["row", "id", *TEXT_ROLES, "slice", "score", "second_score", "nearest"]
-    return rows.filter(wanted).assign(label="", **{SHEET_MARK: reason})
+    wanted = ["row", "id", *TEXT_ROLES, *filter(is_field, rows), "slice", "score", "second_score", "nearest"]
+    signals = {name.removeprefix(SIGNAL): rows[name] for name in rows if name.startswith(SIGNAL)}
+    return rows.filter(wanted).assign(**signals, label="", **{SHEET_MARK: reason})
 
 
 def check_format(path: Path) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, field_validator
 
-from gatecal.base.roles import TEXT_ROLES
+from gatecal.base.digests import Json
+from gatecal.base.roles import TEXT_ROLES, field_role
 from gatecal.base.sections import Column, Count, Section, one_of
 from gatecal.base.versions import versioned
 from gatecal.errors import InputError
@@ -29,9 +30,20 @@ class TableSettings(Section):
         one_of(SOURCES, "source"),
         BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
     ]
-    columns: dict[str, Column] = {}
+    columns: dict[str, Column | list[Column]] = {}
     header: bool | None = None  # by default there is one, unless the first row is plainly data
     encoding: str | None = None
+
+    @field_validator("columns")
+    @classmethod
+    def _only_texts_have_fields(cls, columns: Json) -> Json:
+        for role, column in columns.items():
+            if isinstance(column, list) and not (column and role in TEXT_ROLES):
+                raise ValueError(f"'{role}' takes one column. Only a text can be joined from a list of columns.")
+        return {
+            role: column[0] if isinstance(column, list) and len(column) == 1 else column
+            for role, column in columns.items()
+        }
 
 
 class Limits(Section):
@@ -63,7 +75,32 @@ class TableSpec:
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return self.required + self.optional
+        return self.required + self.optional + tuple(role for roles in self.fields.values() for role in roles)
+
+    @property
+    def fields(self) -> dict[str, list[str]]:
+        """For each text that is joined from several columns, their roles."""
+        lists = {role: column for role, column in self.source.columns.items() if isinstance(column, list)}
+        known = (role for role in lists if role in self.required + self.optional)
+        return {role: [field_role(role, i + 1) for i in range(len(lists[role]))] for role in known}
+
+    @property
+    def columns(self) -> dict[str, int | str]:
+        """The one column that is named for each role."""
+        named: dict[str, int | str] = {}
+        for role, column in self.source.columns.items():
+            named |= (
+                dict(zip(self.fields.get(role, ()), column, strict=False))
+                if isinstance(column, list)
+                else {role: column}
+            )
+        return named
+
+    def needs(self, columns: dict[str, int | str]) -> list[str]:
+        """The roles that a file must have, if these columns are named."""
+        split = {role: roles for role, roles in self.fields.items() if roles[0] in columns}
+        wanted = [part for role in self.required for part in split.get(role, [role])]
+        return [role for role in self.roles if role in wanted or (role in columns and not self.secondary)]
 
     @property
     def texts(self) -> list[str]:

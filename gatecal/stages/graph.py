@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.errors import DamagedError
+from gatecal.record.settings import LEARNED
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.artifacts import Artifact, Store
 
@@ -26,6 +27,10 @@ class Stage(NamedTuple):
 
 def _searches(gate: "GateInputs") -> bool:
     return KINDS[gate.settings.kind].searches_pool
+
+
+def _learns(gate: "GateInputs") -> bool:
+    return gate.settings.statistic == LEARNED
 
 
 def _prefix(documents: bool) -> Callable[["GateInputs"], Json]:
@@ -97,12 +102,29 @@ STAGES = {
         settings=("k",),
         build="gatecal.stages.temperature:derive_temperature",
     ),
+    "answer_space": Stage(
+        "answer_spaces",
+        "pools/answer_space",
+        "What the pool's own answers teach a learned score: a whitening, each answer's centre and a probe.",
+        # A masked query's own item would be among what this is fitted on, and give its answer away.
+        applies=lambda gate: _searches(gate) and _learns(gate) and gate.settings.in_pool != "mask",
+        inputs=_named("pool_embeddings"),
+        build="gatecal.stages.answer_space:fit_answer_space",
+    ),
     "scores": Stage(
         "scores",
         "gates/scores",
         "A score for each labelled row, and which of the rows may certify.",
         inputs=_named(
-            "labels", "model", "label_embeddings", "readability", "pool", "pool_embeddings", "index", "temperature"
+            "labels",
+            "model",
+            "label_embeddings",
+            "readability",
+            "pool",
+            "pool_embeddings",
+            "index",
+            "temperature",
+            "answer_space",
         ),
         settings=(
             "kind",
@@ -115,8 +137,18 @@ STAGES = {
             "in_pool",
             "certify_on",
             "second_stage",
+            "signals",
+            "per_answer",
         ),
         build="gatecal.stages.scores:score_rows",
+    ),
+    "learned": Stage(
+        "learned",
+        "gates/learned",
+        "A score that is fitted on the signals of the rows that do not certify.",
+        applies=_learns,
+        inputs=_named("scores"),
+        build="gatecal.stages.learned:learn",
     ),
     "second_model": Stage("models", "gates/second_stage", applies=lambda gate: gate.has("second_model")),
     "second_scores": Stage(
@@ -124,7 +156,7 @@ STAGES = {
         "gates/second_stage",
         "The second stage's score for each row that the first stage escalates.",
         applies=lambda gate: gate.settings.second_stage,
-        inputs=_named("scores", "second_model"),
+        inputs=_named("scores", "learned", "second_model"),
         settings=(
             "target",
             "empirical",

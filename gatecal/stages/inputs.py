@@ -11,7 +11,7 @@ from gatecal.base.versions import versioned
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.record.schema import Record
-from gatecal.record.settings import Settings
+from gatecal.record.settings import PER_QUERY, Settings
 from gatecal.stages.graph import STAGES, stored
 from gatecal.store.artifacts import Artifact
 
@@ -45,8 +45,12 @@ class GateInputs:
 
     def as_served(self, record: Record) -> "GateInputs":
         """With what calibration chose filled in, so that they give the score that the record's cuts are for."""
-        chosen = {"statistic": record.statistic, "beta": record.attention.beta} if record.attention else Json()
-        return self.using(replace(record.settings, **cast(Json, chosen)))
+        settings = record.settings
+        if not settings.signals:
+            settings = replace(settings, statistic=record.statistic or "top1")
+        if record.attention and settings.beta != PER_QUERY:
+            settings = replace(settings, beta=record.attention.beta)
+        return self.using(settings)
 
     def has(self, name: str) -> bool:
         return name in self.given
@@ -69,7 +73,7 @@ class GateInputs:
     def record_stages(self) -> list[str]:
         """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
         later = ["pool"] * self.has("pool") + [
-            name for name in ("second_model", "second_scores") if STAGES[name].applies(self)
+            name for name in ("learned", "second_model", "second_scores") if STAGES[name].applies(self)
         ]
         return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))
 

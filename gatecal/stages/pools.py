@@ -9,10 +9,12 @@ from gatecal.base.digests import Json
 from gatecal.base.parallel import thread_map
 from gatecal.errors import Check
 from gatecal.scoring.pool import Pool
+from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
 from gatecal.search.base import Searcher
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.searchers import searcher_for
 from gatecal.stages.embeddings import open_embeddings
+from gatecal.stages.graph import STAGES
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Artifact
@@ -37,7 +39,9 @@ def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
         answers = np.where(items["answer"] == "", -1 - np.arange(len(items)), pd.factorize(items["answer"])[0])
     kind = searcher_for(gate.settings.index)
     searcher = kind.open(exact, gate.settings, gate.artifact("index").folder) if indexed else exact
-    return Pool(exact.pool, items, answers), searcher
+    learns = indexed and STAGES["answer_space"].applies(gate)
+    space = AnswerSpace.load(gate.artifact("answer_space").folder / SPACE_FILE) if learns else None
+    return Pool(exact.pool, items, answers, space), searcher
 
 
 def recall_check(index: Artifact) -> Check:

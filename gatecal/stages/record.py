@@ -9,7 +9,7 @@ from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.checks import row_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
-from gatecal.errors import Check, FindingError
+from gatecal.errors import Check, FindingError, InputError
 from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Probes, Provenance, Record
 from gatecal.sources.cells import OTHER
@@ -21,10 +21,14 @@ from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
 from gatecal.store.artifacts import Artifact
 
+_MOST_ROWS = 0.9
+
 
 def check_rows(gate: GateInputs, source: Artifact) -> list[Check]:
     """The checks on left-out rows. A blocking failure raises, so that no later stage can go on without them."""
     scores = gate.artifact("scores")
+    if gate.settings.per_slice and "attention" in scores.meta:
+        _refuse_answers_as_slices(gate)
     excluded = scores.meta["excluded"]
     rows = excluded_rows(gate, source) if excluded["conflicting"] or excluded["in_pool"] else {}
     places = {reason: name_places(rows[reason], excluded[reason]) for reason in rows}
@@ -33,6 +37,23 @@ def check_rows(gate: GateInputs, source: Artifact) -> list[Check]:
         if check.blocking:
             raise FindingError(check.message, checks)
     return checks
+
+
+def _refuse_answers_as_slices(gate: GateInputs) -> None:
+    """A service does not know a query's right answer, so it could never pass that slice."""
+    rows, items = (
+        load_rows(gate.artifact("scores"), "label", "slice", "nearest"),
+        load_rows(gate.artifact("pool"), "hash", "answer"),
+    )
+    if "slice" not in rows or "answer" not in items:
+        return
+    is_answer = rows["slice"].isin(set(items["answer"]) - {""})
+    is_served = rows["slice"].to_numpy() == items["answer"].take(rows["nearest"]).to_numpy()
+    if is_answer[rows["label"] == 1].mean() > _MOST_ROWS and not is_served.all():
+        raise InputError(
+            "`slice` holds each query's labelled answer, which gives its label away and which no service knows. "
+            "For a cut for each answer, replace per_slice with per_answer = true."
+        )
 
 
 def excluded_rows(gate: GateInputs, source: Artifact) -> Json:
@@ -61,7 +82,7 @@ def record_inputs(gate: GateInputs, source: Artifact) -> dict[str, Artifact]:
 def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Provenance) -> Record:
     settings, inputs = gate.settings, record_inputs(gate, source)
     corpus, model, second = inputs.get("pool", inputs["labels"]), inputs.get("model"), gate.second_model
-    scored = load_scored_rows(settings, inputs["scores"], inputs.get("second_scores"))
+    scored = load_scored_rows(settings, inputs)
     figures = calibrate(scored, settings)
     figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
     figures.negative_set.descriptor = settings.negatives

@@ -1,6 +1,7 @@
 """A score for each labelled row, with all else that a record is computed from."""
 
-from dataclasses import replace
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,28 +10,32 @@ import pandas as pd
 
 from gatecal.base.arrays import Floats, Mask, seeded
 from gatecal.base.digests import Json, digest
+from gatecal.base.roles import SIGNAL
 from gatecal.base.versions import versioned
 from gatecal.calibration import exclusions
 from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.errors import InputError
+from gatecal.record.learned import LearnedModel
+from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
-from gatecal.record.settings import Settings
+from gatecal.record.settings import LEARNED, PER_QUERY, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer, ScorerInput
 from gatecal.scoring.statistics import STATISTICS, available
-from gatecal.search.neighbours import MISSING, ExcludedItems
+from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
 from gatecal.stages.embeddings import open_embeddings, usable_rows
-from gatecal.stages.graph import stored
+from gatecal.stages.graph import STAGES, stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import load_rows, save_rows
+from gatecal.stats.attention import QUERY_GRID, own_betas
 from gatecal.stats.similarity import unit
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:  # only a pool gate loads FAISS
     from gatecal.search.base import Searcher
 
-EXCLUDED_FILE = "excluded.parquet"
+EXCLUDED_FILE, MODEL_FILE = "excluded.parquet", "model.json"
 
 _RANDOM_DIRECTIONS = 100
 _PAIRS_AT_ONCE = 4096
@@ -50,15 +55,20 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
     meta: Json = {"statistics": [None], "random_directions": {}, "masked": 0}
     if pool:
         meta |= _score_queries(gate, scorer, pool, searcher, scored, in_pool if settings.in_pool == "mask" else None)
-        relabelled = _judge_answers(pool.items, selection.rows, scored)
+        relabelled = _judge_answers(pool.items, selection.rows, scored, settings.per_answer)
     elif scorer.kind.has_pairs:
         meta |= _score_pairs(gate, scorer, scored)
+    elif settings.signals:
+        meta["statistics"] = [SIGNAL + name for name in settings.signals]
+        scored[meta["statistics"]] = rows[meta["statistics"]].where(is_score)
     else:
         scored[score_column(None)] = scorer.score(ScorerInput(given=rows["score"].to_numpy()))
     if gate.checks_readability:
         scored["unreadable"] = load_rows(gate.artifact("readability"))["unreadable"].to_numpy()
     is_positive = scored["label"].to_numpy() == 1 if "label" in scored else relabelled
     reasons, meta["prevalence"] = exclusions.one_for_each_group(selection, is_positive, settings.seed)
+    if settings.statistic == LEARNED and "label" in rows:
+        scored["fold"] = exclusions.training_folds(selection, reasons, settings, in_pool)
     kept, other = reasons == exclusions.KEPT, labels.meta.get("other", 0)
     save_rows(scored[kept], folder)
     save_rows(scored[~kept].assign(reason=reasons[~kept]), folder, EXCLUDED_FILE)
@@ -73,16 +83,31 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
     }
 
 
-def load_scored_rows(settings: Settings, scores: Artifact, second_scores: Artifact | None = None) -> ScoredRows:
-    rows = load_rows(scores).join(load_rows(second_scores)) if second_scores else load_rows(scores)
-    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
-    return ScoredRows(rows, scores.meta, scores.meta["statistics"][0], settings.is_distance, left_out)
+def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
+    """From `scores`, with `learned` and `second_scores` where those are among the artifacts."""
+    scores, meta = found["scores"], found["scores"].meta
+    rows, left_out = load_rows(scores), pd.read_parquet(scores.folder / EXCLUDED_FILE)
+    if (learned := found.get(LEARNED)) and learned.meta["rows"]:
+        rows, left_out = rows.join(load_rows(learned)), left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))
+        model = LearnedModel.of(json.loads((learned.folder / MODEL_FILE).read_bytes()))
+        meta = {**meta, "statistics": [*meta["statistics"], LEARNED], LEARNED: {**learned.meta, "model": model}}
+    rows = rows.join(load_rows(found["second_scores"])) if "second_scores" in found else rows
+    return ScoredRows(rows, meta, meta["statistics"][0], settings.is_distance, left_out)
+
+
+def first_scores(gate: GateInputs) -> ScoredRows:
+    """The gate's rows with every score but a second stage's."""
+    return load_scored_rows(
+        gate.settings, {name: gate.artifact(name) for name in ("scores", LEARNED) if STAGES[name].applies(gate)}
+    )
 
 
 def record_rows(store: Store, record: Record) -> ScoredRows:
     """The scored rows that a record was computed from."""
-    found = [stored(store, name, record.inputs[name]) for name in ("scores", "second_scores") if name in record.inputs]
-    return replace(load_scored_rows(record.settings, *found), statistic=record.statistic)
+    names = {"scores", LEARNED, "second_scores"} & set(record.inputs)
+    return load_scored_rows(
+        record.settings, {name: stored(store, name, record.inputs[name]) for name in names}
+    ).as_served(record)
 
 
 def rows_behind(gate: GateInputs, scored: ScoredRows) -> Any:
@@ -101,6 +126,8 @@ def _score_pairs(gate: GateInputs, scorer: Scorer, scored: Any) -> Json:
     strangers = np.roll(order, 1)[np.argsort(order)]  # another row for each row
     for column, partners in ((score_column(None), np.arange(len(left))), ("re_paired", strangers)):
         scored[column] = np.concatenate([scorer.score(ScorerInput([left[i], right[partners[i]]])) for i in parts])
+    if gate.settings.statistic == LEARNED:
+        scored[f"{SIGNAL}cosine"] = scored[score_column(None)]
     directions = _random_directions(left[order[:_RANDOM_DIRECTIONS]], gate.settings.seed)
     floor = scorer.score(ScorerInput([directions, right[np.resize(order, _RANDOM_DIRECTIONS)]]))
     return {"random_directions": {score_column(None): _summary(floor)}}
@@ -118,43 +145,81 @@ def _score_queries(
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
     memory, hashes = gate.engine.store.root / "cache" / "neighbours" / search, pool.items["hash"].to_numpy()
     by_size = searcher.nearest_by_fraction(queries, settings.k, masked, hashes, settings.seed, memory)
-    given: Json = {"beta": settings.beta, "description_length": None, "items": 0, "at_edge": False}
-    temperature = gate.artifact("temperature").meta if settings.beta == "auto" else given
-    names, floors = _statistics(settings.statistic, pool.answers is not None), {}
+    near, learns = by_size[size], settings.statistic == LEARNED
+    has_curve = not (learns or settings.beta == PER_QUERY)  # each fraction of the pool would need a fit of its own
+    by_size = by_size if has_curve else {size: near}
+    temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
+    scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])
+    names, floors = _statistics(settings, pool.answers is not None), {}
+    if learns:
+        signals, served = pool.signals(scorer._replace(statistic=STATISTICS[LEARNED]), queries, near)
+        for name in signals:
+            scored[SIGNAL + name] = signals[name][:count]
+        scored[f"serving:{LEARNED}"] = served[:count]
     for name in names:
-        scorer = scorer._replace(statistic=STATISTICS[name], beta=temperature["beta"])
-        values = {items: pool.score(scorer, queries, near) for items, near in by_size.items()}
+        scorer = scorer._replace(statistic=STATISTICS[name])
+        if learns and name in signals:
+            values = {size: signals[name]}
+        else:
+            values = {items: pool.score(scorer, queries, found) for items, found in by_size.items()}
         for items in values:
             scored[score_column(name, None if items == size else items)] = values[items][:count]
         floors[score_column(name)] = _summary(values[size][count:])
-    scored["nearest"] = by_size[size].ids[:count, 0]
+    scored["nearest"] = near.ids[:count, 0]
     return {
         "statistics": names,
         "random_directions": floors,
-        "pool_sizes": list(by_size),
+        "pool_sizes": list(by_size) if has_curve else [],
         "attention": {**temperature, "k": min(settings.k, size), "has_answers": pool.answers is not None},
         "masked": int((masked.query_groups >= 0).sum()) if masked else 0,
     }
 
 
-def _statistics(wanted: str, has_answers: bool) -> list[str]:
-    if wanted == "auto":
+def _temperature(gate: GateInputs, pool: Pool, queries: Floats, near: Neighbours) -> Json:
+    beta = gate.settings.beta
+    if beta == "auto":
+        return gate.artifact("temperature").meta
+    given: Json = {"beta": beta, "description_length": None, "items": 0, "at_edge": False}
+    if beta != PER_QUERY:
+        return given
+    betas = np.concatenate([own_betas(part) for _, part in pool.neighbourhoods(queries, near, with_vectors=True)])
+    return given | {
+        "beta": float(np.median(betas)),
+        "queries_at_edge": float(np.isin(betas, QUERY_GRID[[0, -1]]).mean()),
+    }
+
+
+def _statistics(settings: Settings, has_answers: bool) -> list[str]:
+    """The plain statistics to compute."""
+    wanted = settings.statistic
+    if settings.per_answer and not has_answers:
+        raise InputError("per_answer needs an `answer` column in the pool. Add one, or remove per_answer.")
+    if wanted in ("auto", LEARNED):
         return [name for name in available(has_answers) if STATISTICS[name].automatic]
     if wanted not in available(has_answers):
         raise InputError(f"The {wanted} statistic needs an `answer` column in the pool. Add one, or choose another.")
     return [wanted]
 
 
-def _judge_answers(items: Any, rows: Any, scored: Any) -> Mask:
-    """Mark wrong top answers, and turn the negatives that the pool can now answer into positives. Returns those."""
+def _judge_answers(items: Any, rows: Any, scored: Any, name_served: bool) -> Mask:
+    """Mark wrong answers, and turn the negatives that the pool can now answer into positives. Returns those."""
+    serving = {"": scored["nearest"]} | {
+        name.removeprefix("serving"): scored[name] for name in scored.filter(like="serving:")
+    }
+    served = {
+        end: np.where(ids == MISSING, "", items["answer"].take(ids))
+        for end, ids in serving.items()
+        if "answer" in items
+    }
+    for end in served if name_served else ():
+        scored[f"served{end}"] = served[end]
     if not {"answer", "label"} <= set(rows) or "answer" not in items:
         return np.zeros(len(rows), dtype=bool)
     scored["has_answer"] = has_answer = (rows["answer"] != "").to_numpy()
     answerable = has_answer & ((rows["label"] == 0) & rows["answer"].isin(items["answer"].unique())).to_numpy()
     scored.loc[answerable, "label"] = 1
-    top = items["answer"].take(scored["nearest"]).to_numpy()
-    differs = (top != rows["answer"].to_numpy()) | (scored["nearest"] == MISSING)
-    scored["wrong_answer"] = (scored["label"] == 1) & has_answer & differs
+    for end, answers in served.items():
+        scored[f"wrong_answer{end}"] = (scored["label"] == 1) & has_answer & (answers != rows["answer"].to_numpy())
     return np.asarray(answerable)
 
 

@@ -10,12 +10,12 @@ from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.scores import load_scored_rows, rows_behind
+from gatecal.stages.scores import first_scores, rows_behind
 from gatecal.stages.snapshots import save_rows
 
 
 def score_band(gate: GateInputs, folder: Path) -> Json:
-    plan, scored = make_plan(load_scored_rows(gate.settings, gate.artifact("scores")), gate.settings)
+    plan, scored = make_plan(first_scores(gate), gate.settings)
     sent = plan.sends(scored)
     save_rows(pd.DataFrame(second_columns(gate, scored, sent)), folder)
     return {"rows": len(sent), "sent": int(sent.sum())}

@@ -8,9 +8,13 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.stats.similarity import closeness, unit
 
 BETA_GRID = np.geomspace(0.5, 200, 81)
+QUERY_GRID = np.geomspace(0.1, 5000, 81)
+
+Beta = float | Floats  # one for all queries, or a column with one for each
 
 _SETTLE_STEPS = 10
 _TINY = 1e-12
+_NEGLIGIBLE = -50.0  # an exponent; far below it, exp is several times slower
 
 
 class Neighbourhood(NamedTuple):
@@ -22,13 +26,13 @@ class Neighbourhood(NamedTuple):
     vectors: Floats | None = None
 
 
-def weights(similarities: Floats, beta: float) -> Floats:
+def weights(similarities: Floats, beta: Beta) -> Floats:
     with np.errstate(invalid="ignore"):
         raised = np.exp(beta * (similarities - similarities.max(axis=1, keepdims=True)))
     return np.asarray(raised / raised.sum(axis=1, keepdims=True))
 
 
-def top1(near: Neighbourhood, _beta: float) -> Floats:
+def top1(near: Neighbourhood, _beta: Beta) -> Floats:
     return near.similarities[:, 0]
 
 
@@ -36,18 +40,18 @@ def _blend(w: Floats, vectors: Floats) -> Floats:
     return np.asarray((w[:, :, None] * vectors).sum(axis=1))
 
 
-def first_contact(near: Neighbourhood, beta: float) -> Floats:
+def first_contact(near: Neighbourhood, beta: Beta) -> Floats:
     assert near.queries is not None and near.vectors is not None
     return closeness(near.queries, _blend(weights(near.similarities, beta), unit(near.vectors)), "cosine")
 
 
-def entropy(near: Neighbourhood, beta: float) -> Floats:
+def entropy(near: Neighbourhood, beta: Beta) -> Floats:
     w, found = weights(near.similarities, beta), np.isfinite(near.similarities).sum(axis=1)
     spread = -np.where(w > 0, w * np.log(w), 0.0).sum(axis=1)
     return np.where(found > 1, 1 - spread / np.log(found), 0.0)
 
 
-def ratio(near: Neighbourhood, _beta: float) -> Floats:
+def ratio(near: Neighbourhood, _beta: Beta) -> Floats:
     s = near.similarities
     found = np.isfinite(s)
     other = found & (np.arange(s.shape[1]) > 0 if near.answers is None else near.answers != near.answers[:, :1])
@@ -56,13 +60,13 @@ def ratio(near: Neighbourhood, _beta: float) -> Floats:
     return np.where(room > _TINY, 1 - (1 - s[:, 0]) / room, 0.0)
 
 
-def support(near: Neighbourhood, beta: float) -> Floats:
+def support(near: Neighbourhood, beta: Beta) -> Floats:
     assert near.answers is not None
     w = weights(near.similarities, beta)
     return np.asarray(near.similarities[:, 0] * (w * (near.answers == near.answers[:, :1])).sum(axis=1))
 
 
-def settled(near: Neighbourhood, beta: float) -> Floats:
+def settled(near: Neighbourhood, beta: Beta) -> Floats:
     assert near.queries is not None and near.vectors is not None
     vectors, found = unit(near.vectors), np.isfinite(near.similarities)
     state = previous = unit(near.queries)
@@ -70,6 +74,27 @@ def settled(near: Neighbourhood, beta: float) -> Floats:
         similarities = np.where(found, np.vecdot(vectors, state[:, None, :]), -np.inf)
         previous, state = state, unit(_blend(weights(similarities, beta), vectors))
     return closeness(previous, state, "cosine")
+
+
+def own_betas(near: Neighbourhood) -> Floats:
+    """For each query, the β under which each of its neighbours is likeliest, given the others."""
+    assert near.vectors is not None
+    vectors, found = np.nan_to_num(unit(near.vectors)), np.isfinite(near.similarities)
+    is_pair = found[:, :, None] & found[:, None, :] & ~np.eye(found.shape[1], dtype=bool)
+    counts = np.asarray(is_pair.any(axis=2))
+    gaps = np.where(is_pair, vectors @ vectors.mT - 1, -2.0)
+    closest = gaps.max(axis=2)
+    gaps = np.where(is_pair, gaps - closest[:, :, None], -np.inf)
+    fits = [
+        np.vecdot(
+            counts,
+            beta * closest
+            + np.log(np.exp(np.maximum(beta * gaps, _NEGLIGIBLE)).sum(axis=2))
+            + vectors.shape[2] / 2 * np.log(beta),
+        )
+        for beta in QUERY_GRID
+    ]
+    return np.asarray(QUERY_GRID[np.argmax(fits, axis=0)][:, None])
 
 
 def answer_lengths(similarities: Floats, own_answer: Floats) -> Floats:

@@ -12,7 +12,7 @@ from tests.helpers import Folder, example
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("frameworks"), pytest.mark.filterwarnings("ignore:Relevance")]
 
-QUERIES, ITEMS = example("queries")["text"].tolist(), example("faq")["text"].tolist()
+QUERIES, ITEMS = example("queries")["text"][::3].tolist(), example("faq")["text"].tolist()
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,6 @@ from tests.helpers import (
     example,
     letters,
     pool_rows,
-    queries_for_letters,
     query_rows,
     require_torch,
     score_rows,
@@ -125,7 +124,7 @@ def test_a_sentence_transformer_and_a_langchain_model_embed_as_they_do_themselve
         return (queries @ items.T).max(axis=1)
 
     model, own = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2"), Asymmetric()
-    queries, pool = queries_for_letters()[:150], example("faq")
+    queries, pool = example("queries")[-150:], example("faq")
     asked, items = queries["text"].tolist(), pool["text"].tolist()
     for embed, expected in (
         (model, top1(model.encode(asked), model.encode(items))),
@@ -186,7 +185,7 @@ def test_a_saved_gate_never_runs_code_and_asks_for_the_function(tmp_path):
 
 @pytest.mark.slow
 def test_a_result_becomes_a_project_that_notices_changes(tmp_path):
-    result = gatecal.calibrate(queries_for_letters(), pool=example("faq"), embed=letters, far=0.1, k=5)
+    result = gatecal.calibrate(example("queries"), pool=example("faq"), embed=letters, far=0.1, k=5)
     project = result.to_project(tmp_path, "router")
     assert project.show("router")["id"] == result.record["id"] and project.status().gates[0].state == "fresh"
     example("faq")[:100].to_parquet(tmp_path / "pool.parquet")
@@ -237,7 +236,7 @@ def test_a_wrong_argument_gets_a_clear_error(call, message):
 
 
 def test_a_zero_vector_is_never_accepted_and_never_found():
-    queries, pool = queries_for_letters(), example("faq")
+    queries, pool = example("queries"), example("faq")
     queries.loc[0, "text"], pool.loc[0, "text"] = "ab", "cd"  # too short for `letters`
     result = gatecal.calibrate(queries, pool=pool, embed=letters)
     assert result.rows["action"][0] == result.gate.ask("ab").action == "escalate"

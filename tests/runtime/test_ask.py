@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gatecal import Gate, GatecalError, Project, StaleGateWarning
-from tests.helpers import example, letters, queries_for_letters, require_torch, wait_for
+from tests.helpers import example, letters, require_torch, wait_for
 
 LETTERS = """
 [models.own]
@@ -31,7 +31,7 @@ ODD = ["", "  ", "🐶🐱🐭", "where is my order " * 200, "  Where is my ORDE
 @pytest.fixture
 def router(folder):
     folder.write("faq.csv", example("faq"))
-    folder.write("queries.csv", queries_for_letters())
+    folder.write("queries.csv", example("queries")[-330:])
     return folder.configure(LETTERS)
 
 
@@ -59,13 +59,15 @@ def assert_asks_as_apply_decides(project, name, rows, **options):
 )
 def test_every_score_is_applys(router, keys):
     router.add(keys).calibrate()
-    assert len({one.action for one in assert_asks_as_apply_decides(router, "g", queries_for_letters()[["text"]])}) == 3
+    assert (
+        len({one.action for one in assert_asks_as_apply_decides(router, "g", example("queries")[-330:][["text"]])}) == 3
+    )
 
 
 @pytest.mark.parametrize("index", ["HNSW8", "SQ4"])
 def test_an_approximate_index_is_the_calibrated_one(router, index):
     router.edit('data = "faq.csv"', f'data = "faq.csv"\nindex = "{index}"').calibrate()
-    assert_asks_as_apply_decides(router, "g", queries_for_letters()[["text"]])
+    assert_asks_as_apply_decides(router, "g", example("queries")[-330:][["text"]])
 
 
 def test_the_guards_of_the_real_model(text_project):
@@ -89,7 +91,7 @@ def test_a_cross_encoder_is_asked_too(text_project):
 
 
 def test_slices_get_their_own_cuts(router):
-    rows = queries_for_letters().assign(slice=np.arange(330) % 2)
+    rows = example("queries")[-330:].assign(slice=np.arange(330) % 2)
     router.write("queries.csv", rows)
     router.add("per_slice = true\ntarget = { far = 0.2, frr = 0.2 }").calibrate()
     by_slice = assert_asks_as_apply_decides(router, "g", rows[["text", "slice"]], slices=rows["slice"])
@@ -97,7 +99,7 @@ def test_slices_get_their_own_cuts(router):
 
 
 def test_threads_see_one_whole_record_at_a_time_across_a_new_model(router):
-    texts, stop, seen = queries_for_letters()["text"][:40].tolist(), Event(), set()
+    texts, stop, seen = example("queries")[-330:]["text"][:40].tolist(), Event(), set()
     first = router.calibrate()["id"]
     gate = Gate.open(router.file, "g")
     expected = {first: gate.ask_many(texts)}
@@ -148,7 +150,7 @@ def test_a_services_own_search_serves_a_bare_record(router, statistic):
         scores = vectors @ query / np.linalg.norm(vectors, axis=1) / np.linalg.norm(query)
         return [{**pool.iloc[i], "score": scores[i], "vector": vectors[i]} for i in np.argsort(-scores)[:k]]
 
-    texts = queries_for_letters()["text"][:30]
+    texts = example("queries")[-330:]["text"][:30]
     own = Gate.load(record, encoder=lambda texts: letters([f"ask: {text}" for text in texts]), search=search)
     for found, expected in zip(own.ask_many(texts), Gate.open(router.file, "g").ask_many(texts), strict=True):
         assert found.score == pytest.approx(expected.score, abs=1e-5) and found.answer == expected.answer

@@ -1,0 +1,62 @@
+"""What a record holds of a score that was fitted on labels. It is data, which any language can apply."""
+
+import math
+from typing import Any
+
+from gatecal.record.parts import Part, Share, Tally
+
+
+class Signal(Part):
+    """Adds weight * (value - mean) to the log-odds. The value is clipped to low and high; if missing, it is mean."""
+
+    name: str
+    low: float
+    high: float
+    mean: float
+    weight: float
+
+
+class Tree(Part):
+    """A complete binary tree. From node i, go to 2i + 2 if its signal is above its threshold, else to 2i + 1."""
+
+    signals: list[Tally]
+    thresholds: list[float]
+    leaves: list[float]
+    """What each leaf adds to the log-odds."""
+
+
+class LearnedModel(Part):
+    intercept: float
+    signals: list[Signal]
+    trees: list[Tree]
+    word_weights: dict[str, float] | None
+    """Any other word weighs 1. Null where the model compares no words."""
+    fields: Tally
+    """How many fields each side of a pair has, if the model compares them."""
+
+
+class Learned(Part):
+    used: bool
+    rows: Tally
+    """How many rows it was fitted on; 0 if there were too few."""
+    shares: dict[str, Share]
+    """How much each signal moves the score on those rows."""
+    model: LearnedModel | None
+
+
+class AnswerOffsets(Part):
+    """A served answer's offset is taken off the score before the cuts are applied. Any other answer's is 0."""
+
+    in_odds: bool
+    """Whether it is taken off the score's log-odds, as for a learned score."""
+    offsets: dict[str, float]
+
+    def shifted(self, score: Any, offset: Any) -> Any:
+        return score / (score + (1 - score) * math.e**offset) if self.in_odds else score - offset
+
+    def of_answers(self, answers: Any) -> Any:
+        if isinstance(answers, str):
+            return self.offsets.get(answers, 0.0)
+        import numpy as np
+
+        return np.array([self.offsets.get(answer, 0.0) for answer in answers])

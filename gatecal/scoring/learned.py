@@ -1,0 +1,123 @@
+"""The learned score: the signals that rows give, and a fitted model applied to them. It needs no scikit-learn."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gatecal.base.arrays import Floats
+from gatecal.base.roles import SIGNAL, field_role, is_field
+from gatecal.errors import InputError, needs_ask
+from gatecal.record.learned import LearnedModel
+from gatecal.record.policy import is_score
+
+Signals = dict[str, Floats]
+
+FIELD = "field_"
+_SUREST = 30  # in log-odds; beyond it, every chance would round to 1
+_ROWS_AT_ONCE = 2048
+
+
+def compared_texts(rows: Any) -> list[str]:
+    """The two columns whose words can be compared: a pair's, or a query and its nearest item."""
+    return next((roles for roles in (["text_a", "text_b"], ["text", "nearest"]) if set(roles) <= set(rows)), [])
+
+
+def field_numbers(rows: Any) -> list[int]:
+    """The fields that both sides have."""
+    sides = [
+        {int(role[7:]) for role in rows if is_field(role) and role.startswith(side)} for side in ("text_a.", "text_b.")
+    ]
+    return sorted(sides[0] & sides[1])
+
+
+def row_signals(rows: Any, word_weights: Mapping[str, float] | None) -> Signals:
+    """All signals of these rows, a DataFrame or a dict of arrays. Those from vectors are among its columns already."""
+    signals = {
+        name.removeprefix(SIGNAL): np.asarray(rows[name], dtype=float) for name in rows if name.startswith(SIGNAL)
+    }
+    signals = {name: np.where(is_score(values), values, np.nan) for name, values in signals.items()}
+    has_any = np.isfinite(list(signals.values())).any(axis=0)
+    signals = {f"{name}_missing": np.isnan(values) * 1.0 for name, values in signals.items()} | signals
+    if word_weights is not None and (roles := compared_texts(rows)):
+        with needs_ask():
+            from gatecal.scoring.field_signals import field_signals
+            from gatecal.scoring.word_signals import word_signals
+
+        signals |= _columns(
+            word_signals(a, b, word_weights) for a, b in zip(*(rows[role] for role in roles), strict=True)
+        )
+        for number in field_numbers(rows):
+            found = _columns(map(field_signals, *(rows[field_role(role, number)] for role in roles)))
+            signals |= {f"{FIELD}{number}_{name}": values for name, values in found.items()}
+    return {name: np.where(has_any, values, np.nan) for name, values in signals.items()}
+
+
+def _columns(rows: Iterable[dict[str, float]]) -> Signals:
+    listed = list(rows)
+    matrix = np.array([list(row.values()) for row in listed], dtype=float)
+    return dict(zip(listed[0], matrix.T, strict=True)) if listed else {}
+
+
+class LearnedScore:
+    """The estimated chance that accepting is right. Each row's score is the same in any batch."""
+
+    def __init__(self, model: LearnedModel) -> None:
+        self.model, self.names = model, [signal.name for signal in model.signals]
+        self._low, self._high, self._mean, self._weight = (
+            np.array([getattr(signal, name) for signal in model.signals]) for name in ("low", "high", "mean", "weight")
+        )
+        self._asked, self._thresholds, self._leaves = (
+            np.array([getattr(tree, name) for tree in model.trees]) for name in ("signals", "thresholds", "leaves")
+        )
+
+    def signals(self, rows: Any) -> Signals:
+        if self.model.word_weights is not None and not compared_texts(rows):
+            raise InputError("This gate's learned score compares words. Give the texts beside the vectors.")
+        return row_signals(rows, self.model.word_weights)
+
+    def score(self, signals: Signals) -> Floats:
+        """NaN for a row that has no signal at all."""
+        values = self._matrix(signals)
+        chances = 1 / (1 + np.exp(-self._log_odds(values).clip(-_SUREST, _SUREST)))
+        return np.where(np.isfinite(list(signals.values())).any(axis=0), chances, np.nan)
+
+    def effects(self, signals: Signals) -> Signals:
+        """How far each row's log-odds would fall if one signal had its mean value."""
+        values = self._matrix(signals)
+        whole, positions = self._log_odds(values), np.arange(len(self.names))
+        return {
+            name: whole - self._log_odds(np.where(positions == i, self._mean, values))
+            for i, name in enumerate(self.names)
+        }
+
+    def _matrix(self, signals: Signals) -> Floats:
+        # A field that is empty in every row of a table is not among its columns.
+        if lacking := [name for name in self.names if name not in signals and not name.startswith(FIELD)]:
+            raise InputError(f"The learned score needs the signal '{lacking[0]}', which these rows do not give.")
+        empty = np.full(len(next(iter(signals.values()))), np.nan)
+        values = np.column_stack(
+            [signals.get(name, np.ones(len(empty)) if name.endswith("_missing") else empty) for name in self.names]
+        )
+        return np.where(np.isnan(values), self._mean, values.clip(self._low, self._high))
+
+    def _log_odds(self, values: Floats) -> Floats:
+        total, trees = (
+            self.model.intercept + ((values - self._mean) * self._weight).sum(axis=1),
+            np.arange(len(self._leaves)),
+        )
+        for start in range(0, len(values) if len(trees) else 0, _ROWS_AT_ONCE):
+            part, inner = values[start : start + _ROWS_AT_ONCE], self._asked.shape[1]
+            nodes = np.zeros((len(part), len(trees)), dtype=np.int64)
+            for _ in range(inner.bit_length()):
+                asked = np.take_along_axis(part, self._asked[trees, nodes], axis=1)
+                nodes = 2 * nodes + 1 + (asked > self._thresholds[trees, nodes])
+            total[start : start + _ROWS_AT_ONCE] += self._leaves[trees, nodes - inner].sum(axis=1)
+        return np.asarray(total)
+
+
+def strongest(signals: Signals, effects: Signals, row: int, count: int) -> list[dict[str, Any]]:
+    """The signals that moved one row's score most."""
+    names = sorted((name for name in effects if effects[name][row]), key=lambda name: -abs(effects[name][row]))
+    values = {name: float(signals[name][row]) if name in signals else 1.0 for name in names[:count]}
+    return [{"signal": name, "value": value, "effect": float(effects[name][row])} for name, value in values.items()]

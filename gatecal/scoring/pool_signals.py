@@ -1,0 +1,89 @@
+"""What a query's nearest items say about it, and which of them has the answer to serve."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints
+from gatecal.scoring.learned import Signals
+from gatecal.stats import attention
+from gatecal.stats.attention import Neighbourhood
+from gatecal.stats.similarity import unit
+
+SPACE_FILE = "answer_space.npz"
+_SHARPNESS = 20.0  # turns whitened cosines into votes
+
+
+class AnswerSpace(NamedTuple):
+    """What a pool's own answers teach. Items of one answer lie close together after `whitened`."""
+
+    names: Any  # of the answers, sorted
+    mean: Floats
+    whitening: Floats
+    centres: Floats
+    tightness: Floats  # the mean cosine of each answer's items to their centre
+    probe: Floats  # a logistic regression over the answers, the last row being its intercepts; or empty
+
+    @classmethod
+    def load(cls, path: Path | None) -> "AnswerSpace | None":
+        if path is None or not path.exists():
+            return None
+        with np.load(path) as arrays:
+            return cls(arrays["names"], *(arrays[name].astype(np.float64) for name in cls._fields[1:]))
+
+    def whitened(self, vectors: Floats) -> Floats:
+        flat = (unit(vectors) - self.mean).reshape(-1, len(self.mean))
+        return unit(flat @ self.whitening).reshape(vectors.shape)
+
+
+def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
+    s, found = near.similarities, np.isfinite(near.similarities)
+    return {
+        "top1": s[:, 0],
+        "first_contact": attention.first_contact(near, beta),
+        "entropy": attention.entropy(near, beta),
+        "ratio": attention.ratio(near, beta),
+        **({} if near.answers is None else {"support": attention.support(near, beta)}),
+        "neighbours_mean": np.where(found, s, 0).sum(axis=1) / found.sum(axis=1),
+    }
+
+
+def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple[Signals, Ints]:
+    """The neighbours, the centres and the probe vote among the neighbours' answers. Also gives the winner's rank."""
+    assert near.queries is not None and near.vectors is not None
+    known, rows = space.names, np.arange(len(near.queries))
+    answers = known.searchsorted(names).clip(max=len(known) - 1)
+    valid = (known[answers] == names) & np.isfinite(near.similarities)
+    alone = np.where(valid, answers, -1 - np.arange(names.shape[1]))  # an item with no answer shares it with no other
+    queries, same = space.whitened(near.queries), alone[:, :, None] == alone[:, None, :]
+
+    def among_valid(values: Floats) -> Floats:
+        return np.where(valid, values, -1.0)
+
+    items = among_valid(np.vecdot(space.whitened(near.vectors), queries[:, None, :]))
+    cosines = {
+        "item": np.where(same, items[:, None, :], -1.0).max(axis=2),
+        "centre": among_valid(np.vecdot(space.centres[answers], queries[:, None, :])),
+    }
+    votes = {
+        "item": np.vecdot(same, attention.weights(items, _SHARPNESS)[:, None, :]),
+        "centre": attention.weights(cosines["centre"] - np.log(same.sum(axis=2)) / _SHARPNESS, _SHARPNESS)
+        * same.sum(axis=2),
+    }
+    if len(space.probe):
+        chances = attention.weights(queries @ space.probe[:-1] + space.probe[-1], 1.0)
+        votes["probe"] = np.take_along_axis(chances, answers, axis=1)
+    total = among_valid(np.mean(list(votes.values()), axis=0))
+    served = (same[rows, total.argmax(axis=1)]).argmax(axis=1)  # the nearest item that has the answer
+    is_rival = valid & ~same[rows, served]
+    signals = {"served_cosine": near.similarities[rows, served], "serves_nearest": (served == 0).astype(float)}
+    for name, values in cosines.items():
+        rival = np.where(is_rival, values, 0.0).max(axis=1)
+        signals |= {f"{name}_whitened": values[rows, served], f"{name}_margin": values[rows, served] - rival}
+    for name, values in votes.items():
+        signals[f"{name}_vote"] = share = values[rows, served]
+        signals[f"{name}_odds"] = np.log((share + 1e-3) / (1 - share + 1e-3))
+    signals["answer_tightness"] = space.tightness[answers[rows, served]]
+    signals["answer_share"] = same[rows, served].mean(axis=1)
+    return {name: np.where(valid.any(axis=1), values, np.nan) for name, values in signals.items()}, served

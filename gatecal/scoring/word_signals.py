@@ -1,0 +1,135 @@
+"""What the words and letters of two texts say about them. Each signal is the same for (a, b) and for (b, a)."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel, JaroWinkler, LCSseq, Levenshtein
+
+_LONGEST = 4000  # letters; edit distances grow with the square
+_COMMON_WORDS, _LEAST_TEXTS = 1000, 3
+# Chinese, Japanese and Thai have no spaces, so there a letter stands for a word. `\w` would cut at Hindi's vowels.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s!-/:-@\[-`{{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f{_UNSPACED}]+")
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_CODE = re.compile(r"\w+(?:[-/.]\w+)*")
+_ENGLISH_NEGATION = re.compile(r"\b(?:no|not|never|none|nobody|nothing|neither|nor|cannot|without)\b|n['\u2019]t\b")
+
+
+class Text(NamedTuple):
+    words: tuple[str, ...]
+    letters: str  # without spaces and punctuation
+    runs: frozenset[str]  # of three and four letters
+    numbers: frozenset[str]
+    codes: frozenset[str]  # letters and digits in one word, such as a product's number
+    negations: int
+
+
+@lru_cache(4096)
+def prepared(text: str) -> Text:
+    text = text[:_LONGEST].casefold()
+    words = tuple(_WORD.findall(text))
+    spaced, joined = f" {' '.join(words)} ", (re.sub("[-/._]", "", code) for code in _CODE.findall(text))
+    return Text(
+        words,
+        "".join(words),
+        frozenset(spaced[i : i + size] for size in (3, 4) for i in range(len(spaced) - size + 1)),
+        frozenset(number.replace(",", ".").lstrip("0") for number in _NUMBER.findall(text)),
+        frozenset(code for code in joined if len(code) > 3 and not code.isalpha()),
+        len(_ENGLISH_NEGATION.findall(text)),
+    )
+
+
+def word_weights(texts: Iterable[str]) -> dict[str, float]:
+    """The inverse document frequency of the common words, as a share of a rare word's, which is 1."""
+    distinct = set(texts)
+    counts = Counter(word for text in distinct for word in set(prepared(text).words))
+    common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_COMMON_WORDS]
+    rare = 1 + math.log(len(distinct) / max(common[-1][1] if common else 0, _LEAST_TEXTS - 1) + 1)
+    return {word: round((1 + math.log(len(distinct) / n)) / rare, 3) for word, n in common if n >= _LEAST_TEXTS}
+
+
+def word_signals(one: str, other: str, weights: Mapping[str, float]) -> dict[str, float]:
+    a, b = sorted(map(prepared, (one, other)), key=lambda text: (len(text.words), text.words))
+    return _shared_words(a, b, weights) | _order(a.words, b.words) | _details(a, b)
+
+
+def overlap(a: Collection[object], b: Collection[object]) -> float:
+    """The cosine of two sets."""
+    return len(set(a) & set(b)) / math.sqrt(len(set(a)) * len(set(b))) if a and b else 0.0
+
+
+def _shared_words(a: Text, b: Text, weights: Mapping[str, float]) -> dict[str, float]:
+    left, right = set(a.words), set(b.words)
+
+    def weight(words: set[str]) -> float:
+        return math.fsum(weights.get(word, 1.0) ** 2 for word in words)
+
+    def unmatched(words: set[str], others: set[str]) -> float:
+        """A word that differs only in its ending or by a slip is matched."""
+        return weight(
+            {w for w in words if not any(JaroWinkler.similarity(w, o) > 0.85 for o in others if o[0] == w[0])}
+        )
+
+    shared, sizes = weight(left & right), sorted(max(weight(side), 1e-9) for side in (left, right))
+    own = sorted([unmatched(left - right, right - left), unmatched(right - left, left - right)])
+    return {
+        "word_tfidf": shared / math.sqrt(sizes[0] * sizes[1]),
+        "word_overlap": overlap(left, right),
+        "containment": shared / sizes[0],
+        "letter_overlap": overlap(a.runs, b.runs),
+        "words_replaced": math.log1p(own[0]),
+        "words_added": math.log1p(own[1] - own[0]),
+    }
+
+
+def _order(a: tuple[str, ...], b: tuple[str, ...]) -> dict[str, float]:
+    edits, longest = Counter(edit.tag for edit in Levenshtein.editops(a, b)), max(len(b), 1)
+    shared, once = (Counter(a) & Counter(b)).total(), [w for w in a if a.count(w) == 1 == b.count(w)]
+    places, after = [b.index(word) for word in once], dict(zip(once, range(len(once)), strict=True))
+    # A word that stands where another of the shared words stood, with the same word before or after it.
+    around = [
+        {(side, *pair) for side, shift in enumerate((1, -1)) for pair in _beside(words, shift)} for words in (a, b)
+    ]
+    took_over = {(side, near): word for side, word, near in sorted(around[1] - around[0]) if word in after}
+    swaps = sum((side, near) in took_over and word in after for side, word, near in around[0] - around[1])
+    return {
+        "bigram_overlap": overlap(list(pairwise(a)), list(pairwise(b))),
+        "trigram_overlap": overlap(list(pairwise(pairwise(a))), list(pairwise(pairwise(b)))),
+        "word_edits": edits.total() / longest,
+        "substitutions": math.log1p(edits["replace"]),
+        "insertions": math.log1p(edits["insert"] + edits["delete"]),
+        "words_moved": math.log1p(shared - LCSseq.similarity(a, b)),
+        "order_breaks": math.log1p(sum(first > second for first, second in pairwise(places))),
+        "words_swapped": math.log1p(swaps),
+        "same_words": float(Counter(a) == Counter(b)),
+        "same_start": float(a[:2] == b[:2]),
+    }
+
+
+def _beside(words: tuple[str, ...], shift: int) -> Iterable[tuple[str, str]]:
+    """Each word with the one after or before it."""
+    padded = ("", *words, "")
+    return ((word, padded[i + 1 + shift]) for i, word in enumerate(words))
+
+
+def _details(a: Text, b: Text) -> dict[str, float]:
+    own_numbers = sorted([len(a.numbers - b.numbers), len(b.numbers - a.numbers)])
+    found = [[code in other.letters for code in text.codes] for text, other in ((a, b), (b, a))]
+    return {
+        "letter_edits": Indel.normalized_distance(a.letters, b.letters),
+        "english_negation": float(bool(a.negations) != bool(b.negations)),
+        "numbers_shared": math.log1p(len(a.numbers & b.numbers)),
+        "numbers_differ": float(own_numbers[0] > 0),
+        "numbers_added": math.log1p(own_numbers[1] - own_numbers[0]),
+        "code_shared": math.log1p(
+            max((len(code) for x, y in ((a, b), (b, a)) for code in x.codes if code in y.letters), default=0)
+        ),
+        "codes_differ": float(all(side and not all(side) for side in found)),
+        "length": math.log1p(len(a.words)),
+        "length_ratio": len(a.words) / max(len(b.words), 1),
+    }

@@ -1,0 +1,81 @@
+"""Fitting the learned score, and giving it to every labelled row."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.arrays import seeded
+from gatecal.base.digests import Json
+from gatecal.base.roles import SIGNAL
+from gatecal.calibration import learning
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
+from gatecal.scoring.learned import FIELD, LearnedScore, Signals, compared_texts, field_numbers, row_signals
+from gatecal.scoring.word_signals import word_weights
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, load_scored_rows, rows_behind
+from gatecal.stages.snapshots import save_rows
+
+_LEAST_OF_EACH_OUTCOME = 25
+_MOST_ROWS, _ROWS_FOR_SHARES, _ROWS_AT_ONCE = 20_000, 500, 50_000
+
+
+def learn(gate: GateInputs, folder: Path) -> Json:
+    kept, seed = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}), gate.settings.seed
+    every = replace(kept.in_sample(), statistic=LEARNED)
+    rows, folds = with_signals(gate, every), every.rows["fold"].to_numpy()
+    usable = (folds >= 0) & ~every.mask("unreadable") & rows.filter(regex=f"^{SIGNAL}").notna().any(axis=1).to_numpy()
+    fitting = seeded(seed, "fitting").permutation(np.flatnonzero(usable))[:_MOST_ROWS]
+    right, texts = every.is_right[fitting], compared_texts(rows)
+    outcomes = [
+        (right[folds[fitting] != fold] == outcome).any() for fold in set(folds[fitting]) for outcome in (True, False)
+    ]
+    if min(right.sum(), (~right).sum()) < _LEAST_OF_EACH_OUTCOME or not all(outcomes):
+        return {"rows": 0}
+    # Beside what a pool's answers teach, the words of its nearest item add nothing.
+    compares_words = texts and f"{SIGNAL}served_cosine" not in rows
+    words = word_weights(rows[texts].iloc[fitting].to_numpy().ravel()) if compares_words else None
+    signals = _varying(row_signals(rows.iloc[fitting], words), every.mask("design")[fitting])
+    if not signals:
+        return {"rows": 0}
+    model, held_out = learning.fit_model(signals, right, folds[fitting], seed, words)
+    if any(name.startswith(FIELD) for name in signals):
+        model.fields = max(field_numbers(rows), default=0)
+    scores = _scores(LearnedScore(model), rows)
+    found = pd.DataFrame({LEARNED: scores, f"as_served:{LEARNED}": scores})
+    found.loc[fitting, LEARNED] = held_out  # so that the choice between this and a plain score is a fair one
+    save_rows(found[: len(kept)], folder)
+    save_rows(found[len(kept) :], folder, EXCLUDED_FILE)
+    (folder / MODEL_FILE).write_text(json.dumps(model.to_json()))
+    sample = {name: values[:_ROWS_FOR_SHARES] for name, values in signals.items()}
+    return {"rows": len(fitting), "shares": learning.shares(model, sample)}
+
+
+def scored_as(gate: GateInputs, record: Record) -> ScoredRows:
+    """The gate's rows with the record's own first score. Nothing is fitted."""
+    scored = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}).as_served(record)
+    if record.learned and record.learned.model:
+        scored.rows[LEARNED] = _scores(LearnedScore(record.learned.model), with_signals(gate, scored))
+    return scored
+
+
+def with_signals(gate: GateInputs, scored: ScoredRows) -> Any:
+    """The rows' texts and fields, with the signals that the scores stage has stored."""
+    return rows_behind(gate, scored).assign(**scored.rows.filter(regex=f"^{SIGNAL}").reset_index(drop=True))
+
+
+def _scores(learned: LearnedScore, rows: Any) -> Any:
+    parts = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
+    return np.concatenate([[], *(learned.score(learned.signals(part)) for part in parts)])
+
+
+def _varying(signals: Signals, design: Any) -> Signals:
+    """A signal that only review sheets have, or that no row differs in, says nothing about the rows that certify."""
+    return {
+        name: values for name, values in signals.items() if len(np.unique(values[design & np.isfinite(values)])) > 1
+    }

@@ -1,0 +1,63 @@
+"""Small logistic fits in NumPy alone, so that a record can be computed again without scikit-learn."""
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from gatecal.base.arrays import Floats, Ints, Mask
+
+_STEPS, _FOLDS = 30, 5
+_RIDGES = (np.inf, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
+
+
+def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
+    """A weight for each column and an intercept, by Newton's method with a light ridge."""
+    mean, spread = values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
+    design = np.column_stack([(values - mean) / spread, np.ones(len(values))])
+    weights, ridge = np.zeros(design.shape[1]), 0.1
+    for _ in range(_STEPS):
+        chances = expit(design @ weights)
+        curvature = design.T * (chances * (1 - chances)) @ design + ridge * np.eye(len(weights))
+        weights += np.linalg.solve(curvature, design.T @ (right - chances) - ridge * weights)
+    return weights[:-1] / spread, float(weights[-1] - weights[:-1] / spread @ mean)
+
+
+def log_loss(log_odds: Floats, right: Mask) -> float:
+    return float(-log_expit(np.where(right, log_odds, -log_odds)).mean())
+
+
+def group_offsets(scores: Floats, right: Mask, groups: Ints) -> Floats:
+    """How much higher each group must score for the same chance of being right.
+
+    A ridge draws the offsets toward 0. Its strength is cross-validated, and may leave all of them there.
+    """
+    folds = np.arange(len(scores)) % _FOLDS
+
+    def held_out_loss(ridge: float) -> float:
+        log_odds = np.empty(len(scores))
+        for fold in (folds == number for number in range(_FOLDS)):
+            slope, levels = _fit_groups(scores[~fold], right[~fold], groups[~fold], groups.max() + 1, ridge)
+            log_odds[fold] = slope * scores[fold] + levels[groups[fold]] + levels[-1]
+        return round(log_loss(log_odds, right), 9)
+
+    slope, levels = _fit_groups(scores, right, groups, groups.max() + 1, min(_RIDGES, key=held_out_loss))
+    return -levels[:-1] / slope if slope else np.zeros(len(levels) - 1)
+
+
+def _fit_groups(scores: Floats, right: Mask, groups: Ints, count: int, ridge: float) -> tuple[float, Floats]:
+    """The slope, and each group's level with the common one after them."""
+    (slope,), level = fit_line(scores[:, None], right)
+    own, centred = np.zeros(count), scores - (mean := scores.mean())
+    level += slope * mean
+    for _ in range(2 * _STEPS if np.isfinite(ridge) else 0):
+        chances = expit(slope * centred + level + own[groups])
+        step = (np.bincount(groups, right - chances, count) - ridge * own) / (
+            np.bincount(groups, chances * (1 - chances), count) + ridge
+        )
+        own += step.clip(-1, 1)
+        chances, design = expit(slope * centred + level + own[groups]), np.column_stack([centred, np.ones(len(scores))])
+        prior = 0.1 * np.array([centred.var() or 1, 1])
+        curvature = design.T * (chances * (1 - chances)) @ design + np.diag(prior)
+        slope, level = np.add(
+            [slope, level], np.linalg.solve(curvature, design.T @ (right - chances) - prior * [slope, level])
+        )
+    return float(slope), np.append(own, level - slope * mean)
