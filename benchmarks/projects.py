@@ -11,6 +11,9 @@ from gatecal.lifecycle.promotion import Run, build_record, offer
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
 
+SEEDS = range(9)
+POOL_GATE = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "rows.csv"\n'
+PAIR_GATE = '[gates.gate]\nkind = "pair"\ndata = "rows.csv"\n'
 GIVEN_VECTORS = """
 [models.given]
 backend = "vectors"
@@ -39,3 +42,8 @@ def calibrate(folder, gate="gate"):
     with Workspace(ProjectFile.load(folder)) as workspace:
         run = Run(None, "benchmark")
         return offer(workspace, gate, build_record(workspace, gate, run), run).record.json
+
+
+def record_for(folder, project):
+    (folder / "gatecal.toml").write_text(project)
+    return calibrate(folder)

@@ -67,12 +67,14 @@ def asking():
     with scratch() as folder:
         gate, bare = gatecal.Gate.open(gatecal.calibrate(queries, pool=pool).save(folder / "top1")), BareModel(folder)
         index, _ = bare.index(pool["text"].tolist())
-        ours, theirs = seconds_per_query(
+        ours, with_signals, theirs = 1e3 * seconds_per_query(
             queries["text"][::3].tolist(),
             gate.ask,
+            gatecal.calibrate(queries, pool=pool, statistic="learned", error=0.05).gate.ask,
             lambda text: index.search(bare.embed([bare.tokenizer.encode(text).ids]), 1),
         )
-    row("`ask`, against a bare ONNX encode and FAISS search", 1e3 * ours, 1e3 * theirs, 1.2, "ms")
+    row("`ask`, against a bare ONNX encode and FAISS search", ours, theirs, 1.2, "ms")
+    row("`ask` with a learned score, against `top1`", with_signals, ours, 1.5, "ms")
 
 
 def calibrating():

@@ -1,4 +1,4 @@
-"""What gates decide on public data: statistics at an error target, a larger model, and a second stage."""
+"""What gates decide on public data. Name sections to run only those."""
 
 import subprocess
 import sys
@@ -7,18 +7,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.projects import calibrate, scratch
+from benchmarks.learned import learned
+from benchmarks.projects import PAIR_GATE, POOL_GATE, SEEDS, record_for, scratch
 
-POOL_GATE = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "rows.csv"\n'
-PAIR_GATE = '[gates.gate]\nkind = "pair"\ndata = "rows.csv"\n'
 MPNET = '[models.mpnet]\nbackend = "sentence-transformers"\nname = "sentence-transformers/all-mpnet-base-v2"\n'
 NLI = 'second_stage = { model = "cross-encoder/nli-MiniLM2-L6-H768", label = "entailment" }\n'
-SEEDS = range(9)
-
-
-def record_for(folder, project):
-    (folder / "gatecal.toml").write_text(project)
-    return calibrate(folder)
 
 
 def print_gate(name, record):
@@ -35,15 +28,12 @@ def pools(folder):
         queries.to_csv(folder / "rows.csv", index=False)
         print_gate(name, record := record_for(folder, POOL_GATE))
         print(f"  derived temperature {record['attention']['beta']:.1f}; coverage at an error rate of 5%:")
-        for statistic in ("top1", "first_contact", "entropy", "ratio", "support", "auto"):
-            project = f'{POOL_GATE}target = {{ error = 0.05 }}\nstatistic = "{statistic}"\n'
-            records = [
-                record_for(folder, f"{project}seed = {seed}") for seed in (SEEDS if statistic == "auto" else [0])
-            ]
-            print(
-                f"  {statistic}:",
-                ", ".join(f"{one['coverage']:.1%} ({one['statistic']}, {one['verdict']})" for one in records),
-            )
+        for statistic in ("top1", "first_contact", "entropy", "ratio", "support"):
+            record = record_for(folder, f'{POOL_GATE}target = {{ error = 0.05 }}\nstatistic = "{statistic}"')
+            print(f"  {statistic}: {record['coverage']:.1%} ({record['verdict']})")
+        for statistic in ("entropy", "first_contact"):
+            record = record_for(folder, f'{POOL_GATE}beta = "per-query"\nstatistic = "{statistic}"')
+            print(f"  {statistic} with a beta for each query: AUC {record['auc']:.3f}, {record['attention']}")
 
 
 def pairs(folder):
@@ -68,6 +58,7 @@ def pairs(folder):
 
 
 if __name__ == "__main__":
+    sections = {"learned": learned, "pools": pools, "pairs": pairs}
     with scratch() as project_folder:
-        pools(project_folder)
-        pairs(project_folder)
+        for section in sys.argv[1:] or sections:
+            sections[section](project_folder)

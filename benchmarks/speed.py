@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import datasets
 from benchmarks.measure import GATECAL, process, row, timed
-from benchmarks.projects import GIVEN_VECTORS, scratch, vector_table
+from benchmarks.projects import GIVEN_VECTORS, POOL_GATE, scratch, vector_table
 from benchmarks.python_api import asking, calibrating, deduplicating
 from gatecal.encoders.local import OnnxSettings
 
@@ -22,9 +22,9 @@ DIMENSIONS = 384
 def clinc():
     pool, queries = datasets.clinc_gate()
     with scratch() as folder:
-        (folder / "gatecal.toml").write_text(
-            '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "queries.csv"'
-        )
+        project = POOL_GATE.replace("rows.csv", "queries.csv")
+        (folder / "gatecal.toml").write_text(project)
+        (folder / "learned.toml").write_text(f'{project}statistic = "learned"\n[project]\nstore = "learned"')
         script = [sys.executable, Path(__file__).with_name("baseline.py"), "pool.csv", "queries.csv"]
         # Both models are downloaded, and both programs read from disk once, before any clock starts.
         queries[::50].to_csv(folder / "queries.csv", index=False)
@@ -34,14 +34,17 @@ def clinc():
         queries.to_csv(folder / "queries.csv", index=False)
         grown, rounds = pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")]), []
         for _ in range(3):  # in turn, since a shared machine's speed drifts from minute to minute
-            shutil.rmtree(folder / ".gatecal", ignore_errors=True)
+            for store in (".gatecal", "learned"):
+                shutil.rmtree(folder / store, ignore_errors=True)
             pool.to_csv(folder / "pool.csv", index=False)
             baseline, cold = process(folder, *script), process(folder, *GATECAL, "run")
+            learned = process(folder, *GATECAL, "run", "-p", "learned.toml")
             grown.to_csv(folder / "pool.csv", index=False)
             incremental = process(folder, *GATECAL, "run")
-            rounds.append((baseline.seconds, cold.seconds, incremental.seconds))
-        baseline, cold, incremental = np.median(rounds, axis=0)
+            rounds.append((baseline.seconds, cold.seconds, learned.seconds, incremental.seconds))
+        baseline, cold, learned, incremental = np.median(rounds, axis=0)
         row("cold `run` on CLINC150", cold, baseline, 0.55)
+        row("the same with a learned score, against `top1`", learned, cold, 1.3)
         row("the same after the pool grows 10%", incremental, baseline, 0.15)
         row("`run` with nothing changed", process(folder, *GATECAL, "run", repeats=5).seconds, baseline, 0.05)
         row("`status` with nothing changed", process(folder, *GATECAL, "status", repeats=5).seconds, baseline, 0.015)

@@ -41,6 +41,7 @@ def test_commands_and_snippets_on_the_example(tmp_path, monkeypatch):
     for page in ("README.md", "commands.md", "python.md", "serving.md", "production.md", "deployment.md"):
         run_commands(page)
         run_python(page)
+    assert all(cli("show", gate, "--json").json["ambiguity_fraction"] < 0.3 for gate in ("dedup", "router"))
     # Ids differ between processors, and a terminal wraps lines where a pipe does not.
     shown = blocks("README.md", "text")[0].split("\n", 1)[1]
     assert " ".join(shown.split()) in " ".join(printed.split())

@@ -9,7 +9,8 @@ from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.scoring.kinds import KINDS
 
-_MUCH, _MOST_ROWS_TO_TRY = 1 / 3, 50_000
+_MUCH = 1 / 3
+_LEAST_ROWS_TO_TRY, _MOST_ROWS_TO_TRY = 70, 50_000
 
 
 def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
@@ -37,8 +38,8 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
         assert figures.learned
         return {"escalated": figures.ambiguity_fraction, "rows": figures.learned.rows, "used": figures.learned.used}
 
-    found = workspace.store.memo(["advice", record.id, VERSIONS], tried)
-    if not found["rows"]:
+    is_small = min(record.positive_set.n, record.negative_set.n) < _LEAST_ROWS_TO_TRY
+    if is_small or not (found := workspace.store.memo(["advice", record.id, VERSIONS], tried))["rows"]:
         return f'{start} There are too few labelled rows for statistic = "learned" to decide more.'
     remedy = "so try that" if found["used"] and found["escalated"] < escalated else "so that is no remedy"
     left = found["escalated"]

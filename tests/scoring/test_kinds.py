@@ -46,7 +46,7 @@ def test_one_function_scores(project, monkeypatch):
 
 def test_one_function_decides(project, monkeypatch):
     decide = Policy.decide
-    monkeypatch.setattr(Policy, "decide", lambda *arguments: decide(*arguments)[::-1])  # accepts what it should reject
+    monkeypatch.setattr(Policy, "decide", lambda *given, **named: decide(*given, **named)[::-1])  # swaps the two
     gate, rows = project.gate(), applied(project)
     assert (
         gate.record["operating_point"]["far"]

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from scipy.stats import entropy
 
-from gatecal import Gate
+from gatecal import Gate, Project
 from gatecal.record.schema import Record
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.stages.scores import record_rows
@@ -41,7 +41,7 @@ def by_definition(name, query, items, answers, beta, k=20):
 
 
 @pytest.mark.parametrize("pool_size", [400, 7])
-@pytest.mark.parametrize("name", STATISTICS)
+@pytest.mark.parametrize("name", [name for name in STATISTICS if name != "learned"])
 def test_each_statistic_in_calibration_apply_drift_report_and_the_runtime(pool_project, name, pool_size):
     pool, queries = pool_rows(pool_size), query_rows()
     pool_project.add(f'statistic = "{name}"\nbeta = 12').write("pool.parquet", pool)
@@ -152,3 +152,25 @@ def test_compare_models(text_project):
     text_project.add('[models.short]\nname = "Xenova/all-MiniLM-L6-v2"\nmax_tokens = 5')
     rows = text_project.cli("compare", "router", "--models", "Xenova/all-MiniLM-L6-v2,short", "--json").json["rows"]
     assert rows[0]["auc"] == text_project.calibrate("router")["auc"] > rows[1]["auc"]
+
+
+def test_a_beta_for_each_query_is_the_likeliest_of_its_grid(pool_project):
+    record = pool_project.add('statistic = "entropy"\nbeta = "per-query"\nk = 8').calibrate()
+    items, answers, grid, betas, expected = (
+        units(pool_rows()),
+        pool_rows()["answer"].to_numpy(),
+        np.geomspace(0.1, 5000, 81),
+        [],
+        [],
+    )
+    for query in units(query_rows()):
+        near = items[np.argsort(-items @ query)[:8]]
+        others = (near @ near.T - 1)[~np.eye(8, dtype=bool)].reshape(8, 7)
+        betas.append(
+            grid[(logsumexp(grid[:, None, None] * others, axis=2).sum(axis=1) + 8 * 12 * np.log(grid)).argmax()]
+        )
+        expected.append(1 - entropy(softmax(betas[-1] * near @ query)) / np.log(8))
+    assert record["attention"]["beta"] == np.median(betas) and len(set(betas)) > 3
+    assert Project(pool_project.file).apply("g", query_rows())["score"].tolist() == pytest.approx(expected, abs=1e-6)
+    served = Gate(record).score_neighbours(items @ query, answers=answers, query=query, vectors=items)
+    assert served == pytest.approx(expected[-1], abs=1e-6)

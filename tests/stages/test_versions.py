@@ -17,7 +17,7 @@ from gatecal.base.versions import VERSIONS
 from gatecal.record import probes
 from gatecal.stages.graph import stored
 from gatecal.store.artifacts import Store
-from tests.helpers import Folder
+from tests.helpers import Folder, example
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +97,22 @@ def numbers(value, name=""):
     }
 
 
+def fitted_stages(project):
+    """Of a fit, only what does not turn on the last bits of a score: a tree's choices and an optimiser's steps do."""
+    folders = [
+        stored(Store(project.store), name, project.calibrate(gate)["inputs"][name]).folder
+        for gate, name in (("learned", "answer_space"), ("words", "learned"))
+    ]
+    space, model = np.load(folders[0] / "answer_space.npz"), json.loads((folders[1] / "model.json").read_text())
+    means = {signal["name"]: signal["mean"] for signal in model["signals"]}
+    return {
+        "answer_space": numbers({name: space[name].ravel()[::97].tolist() for name in ("centres", "whitening")}),
+        "learned": numbers(
+            {"means": means, "trees": len(model["trees"]), "words": list(model["word_weights"].values())}
+        ),
+    }
+
+
 def fingerprints(path):
     project, found = write_project(path), {stage: {} for stage in VERSIONS}
     stages = {
@@ -105,6 +121,13 @@ def fingerprints(path):
         "label_embeddings": "embeddings",
         "pool_embeddings": "embeddings",
     }
+    learns = '[pools.exact]\ndata = "faq.csv"\n[gates.learned]\nkind = "pool"\npool = "exact"\ndata = "queries.csv"\n'
+    project.add(
+        learns + 'statistic = "learned"\n[gates.words]\nkind = "pair"\ndata = "words.csv"\nstatistic = "learned"'
+    )
+    project.write("faq.csv", example("faq"))
+    project.write("words.csv", example("pairs")[:300])
+    found |= fitted_stages(project)
     for gate in ("pool", "pair"):
         record = project.gate(gate).record
         for name, key in record["inputs"].items():

@@ -20,6 +20,9 @@ if __name__ == "__main__":
         "great_expectations",
         "gatecal.pipelines.launch",
         "gatecal.stages.record",
+        "gatecal.stages.learned",
+        "gatecal.lifecycle.publishing",
+        "sklearn.linear_model",
         "gatecal.lifecycle.drift_checks",
     ):
         importlib.import_module(module)
