@@ -28,6 +28,10 @@ $(BIN)/python:
 demo: install
 	$(BIN)/gatecal demo demo
 
+# Each worker has one core, and the idle threads of its libraries would spin on the other's.
+test test-fast: export OMP_NUM_THREADS = 1
+test test-fast: export OPENBLAS_NUM_THREADS = 1
+
 test: install-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 

@@ -58,6 +58,7 @@ def fit_model(signals: Signals, right: Mask, folds: Ints, seed: int, words: Mapp
         ],
         trees=[_as_data(tree.tree_, share * _RATE, mean, spread) for tree in forest.estimators_[:, 0] if share],
         word_weights=None if words is None else dict(words),
+        accepts_equal_texts=False,
         fields=0,
     )
     return Fitted(model, expit(blends[share]))

@@ -31,6 +31,8 @@ class LearnedModel(Part):
     trees: list[Tree]
     word_weights: dict[str, float] | None
     """Any other word weighs 1. Null where the model compares no words."""
+    accepts_equal_texts: bool
+    """Whether texts that differ at most in letter case score 1. It is false if a labelled pair of such was wrong."""
     fields: Tally
     """How many fields each side of a pair has, if the model compares them."""
 

@@ -80,6 +80,8 @@ class LearnedScore:
         """NaN for a row that has no signal at all."""
         values = self._matrix(signals)
         chances = 1 / (1 + np.exp(-self._log_odds(values).clip(-_SUREST, _SUREST)))
+        if self.model.accepts_equal_texts:  # few labelled sets hold such pairs, so a fit cannot know
+            chances[signals["equal_texts"] == 1] = 1
         return np.where(np.isfinite(list(signals.values())).any(axis=0), chances, np.nan)
 
     def effects(self, signals: Signals) -> Signals:

@@ -55,7 +55,8 @@ def word_weights(texts: Iterable[str]) -> dict[str, float]:
 
 def word_signals(one: str, other: str, weights: Mapping[str, float]) -> dict[str, float]:
     a, b = sorted(map(prepared, (one, other)), key=lambda text: (len(text.words), text.words))
-    return _shared_words(a, b, weights) | _order(a.words, b.words) | _details(a, b)
+    equal = {"equal_texts": float(one.casefold() == other.casefold())}
+    return _shared_words(a, b, weights) | _order(a.words, b.words) | _details(a, b) | equal
 
 
 def overlap(a: Collection[object], b: Collection[object]) -> float:

@@ -40,12 +40,14 @@ def learn(gate: GateInputs, folder: Path) -> Json:
     # Beside what a pool's answers teach, the words of its nearest item add nothing.
     compares_words = texts and f"{SIGNAL}served_cosine" not in rows
     words = word_weights(rows[texts].iloc[fitting].to_numpy().ravel()) if compares_words else None
-    signals = _varying(row_signals(rows.iloc[fitting], words), every.mask("design")[fitting])
-    if not signals:
+    known = row_signals(rows.iloc[fitting], words)
+    if not (signals := _varying(known, every.mask("design")[fitting])):
         return {"rows": 0}
     model, held_out = learning.fit_model(signals, right, folds[fitting], seed, words)
     if any(name.startswith(FIELD) for name in signals):
         model.fields = max(field_numbers(rows), default=0)
+    if words is not None and right[is_equal := known["equal_texts"] == 1].all():
+        model.accepts_equal_texts, held_out[is_equal] = True, 1
     scores = _scores(LearnedScore(model), rows)
     found = pd.DataFrame({LEARNED: scores, f"as_served:{LEARNED}": scores})
     found.loc[fitting, LEARNED] = held_out  # so that the choice between this and a plain score is a fair one

@@ -308,3 +308,12 @@ def test_a_run_that_escalates_much_says_what_learned_would_decide(folder):
     assert [row["statistic"] for row in rows] == [None, "learned"] and rows[0]["ambiguity_fraction"] > 1 / 3
     assert f"would decide {1 - rows[1]['ambiguity_fraction']:.0%}" in run.advice
     assert Project(folder.configure(PRODUCTS).file).run().gates[0].advice is None
+
+
+def test_equal_texts_are_accepted_unless_the_labels_say_otherwise():
+    pairs = example("pairs")
+    twins = pd.DataFrame({"text_a": pairs["text_a"][:60] + "!", "text_b": pairs["text_a"][:60] + "!", "label": 0})
+    gates = [
+        gatecal.calibrate(rows, embed=letters, statistic="learned").gate for rows in (pairs, pd.concat([pairs, twins]))
+    ]
+    assert [gate.ask("Hello", "hello").action == "accept" for gate in gates] == [True, False]
