@@ -10,6 +10,7 @@ from gatecal.stages.graph import STAGES
 def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:
     """Such as gates/router/scores, pools/faq/index or models/minilm."""
     scope, _, name = STAGES[stage].asset.partition("/")
+    name = "queue" if stage == "labels" and project.gates[gate].has_queue else name
     owner = {"gates": gate, "pools": project.gates[gate].pool_name, "models": project.gate_model(gate)}[scope]
     return AssetKey([scope, str(owner), *filter(None, [name])])
 

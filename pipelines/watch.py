@@ -109,6 +109,8 @@ class Watch:
                 found.append([part.fingerprint for part in table.parts()])
             except (GatecalError, OSError):
                 found.append(table.name)
+        if project.gates[gate].has_queue and (labels := project.labelling(gate).labels.path).exists():
+            found.append(signature(labels))
         for model in project.located_models(gate).values():
             found += [
                 model.declared,

@@ -83,6 +83,26 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
+def share_vectors(tmp_path_factory):
+    """Gives projects one cache, since embedding the public data takes minutes. Put such tests in one xdist group."""
+    shared = tmp_path_factory.mktemp("vectors")
+
+    def share(project):
+        (project.store / "cache").mkdir(parents=True)
+        (project.store / "cache" / "vectors").symlink_to(shared)
+        return project
+
+    return share
+
+
+@pytest.fixture
+def clinc_project(folder, public_data, share_vectors):
+    """A gate on CLINC150's pool that lacks its labels."""
+    share_vectors(folder).write("pool.csv", public_data.clinc_gate()[0])
+    return folder.configure('[pools.items]\ndata = "pool.csv"\n[gates.g]\nkind = "pool"\npool = "items"\n')
+
+
+@pytest.fixture(scope="session")
 def postgres():
     """The port of a real server on loopback, with pgvector installed."""
     initdb = shutil.which("initdb", path=os.environ.get("GATECAL_POSTGRES"))

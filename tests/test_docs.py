@@ -12,7 +12,7 @@ from gatecal.cli import app
 from gatecal.encoders.backends import BACKENDS
 from gatecal.project import settings
 from gatecal.project.file import ProjectFile
-from tests.helpers import ROOT, cli
+from tests.helpers import ROOT, Folder, cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
 
@@ -22,7 +22,11 @@ def blocks(page, language):
 
 
 def run_commands(page):
-    for line in "".join(blocks(page, "sh")).splitlines():
+    run_lines("".join(blocks(page, "sh")))
+
+
+def run_lines(script):
+    for line in script.splitlines():
         if line.startswith("gatecal ") and not line.startswith("gatecal serve"):  # test_serve.py runs that one
             result = cli(*shlex.split(line.partition(" > ")[0], comments=True)[1:])
             assert result.code == 0, f"{line}\n{result.err}"
@@ -47,16 +51,19 @@ def test_commands_and_snippets_on_the_example(tmp_path, monkeypatch):
     assert " ".join(shown.split()) in " ".join(printed.split())
 
 
-def test_the_tutorial(tmp_path, monkeypatch, public_data):
+@pytest.mark.xdist_group("public data")
+def test_the_tutorial(tmp_path, monkeypatch, public_data, share_vectors):
     shutil.copytree(public_data.data_folder() / "banking77", tmp_path / "data", copy_function=shutil.copyfile).chmod(
         0o700
     )
-    monkeypatch.chdir(tmp_path / "data")
-    run_python("tutorial.md")
+    monkeypatch.chdir(share_vectors(Folder(tmp_path / "data")).path)
     (tmp_path / "data" / "gatecal.toml").write_text(blocks("tutorial.md", "toml")[0])
-    run_commands("tutorial.md")
+    for language, block in re.findall(
+        r"^```(python|sh)\n(.*?)^```", PAGES["tutorial.md"].read_text(), re.DOTALL | re.MULTILINE
+    ):
+        exec(block, {}) if language == "python" else run_lines(block)
     record = cli("show", "router", "--json").json
-    assert record["verdict"] == "certified" and record["excluded"]["in_pool"] == 6
+    assert record["verdict"] == "certified" and record["queue"]["labelled"] <= 500 and record["coverage"] > 0.25
 
 
 @pytest.mark.parametrize("page", PAGES)

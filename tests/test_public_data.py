@@ -42,8 +42,8 @@ columns = {{ text_a = "sentence1", text_b = "sentence2" }}
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, public_data):
-    project, data = Folder(tmp_path_factory.mktemp("public")), public_data.data_folder()
+def project(tmp_path_factory, public_data, share_vectors):
+    project, data = share_vectors(Folder(tmp_path_factory.mktemp("public"))), public_data.data_folder()
     for name, (pool, queries) in {"clinc": public_data.clinc_gate(), "banking": public_data.banking_gate()}.items():
         project.write(f"{name}-pool.csv", pool)
         project.write(f"{name}.csv", queries)

@@ -20,7 +20,7 @@ import gatecal
 from tests.helpers import ROOT, example, free_port, wait_for
 from tests.test_installation import UV, call
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("runtime wheel")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("public data")]
 
 
 @pytest.fixture(scope="module")
@@ -93,15 +93,14 @@ def service(folder, place):
             server.terminate()
 
 
-def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(wheel, tmp_path, folder, public_data):
+def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
+    wheel, tmp_path, clinc_project, public_data
+):
     installed = install(tmp_path, f"gatecal-runtime[ask] @ {wheel.as_uri()}", "fastapi", "uvicorn")
     assert not installed & {"dagster", "great-expectations", "great_expectations", "pandas", "scipy", "pyarrow"}
-    pool, queries = public_data.clinc_gate()
-    folder.write("pool.csv", pool), folder.write("queries.csv", queries)
-    folder.configure(
-        '[project]\npublish = "out"\n[pools.items]\ndata = "pool.csv"\n[gates.g]\nkind = "pool"\npool = "items"\n'
-        'data = "queries.csv"\nstatistic = "support"\n'
-    )
+    folder, (pool, queries) = clinc_project, public_data.clinc_gate()
+    folder.write("queries.csv", queries)
+    folder.add('data = "queries.csv"\nstatistic = "support"\n[project]\npublish = "out"')
     project, stop, records = gatecal.Project(folder.file), Event(), set()
     first, applied = project.run().gates[0].record, project.apply("g", queries[["text"]])
     with service(tmp_path, folder.path / "out" / "g") as ask, ThreadPoolExecutor(4) as threads:

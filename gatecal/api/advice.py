@@ -23,6 +23,8 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
         or settings.metric != "cosine"
     ):
         return None
+    if record.sampling:
+        return None
     start = f"This gate escalates {escalated:.0%} of its rows."
     if max(record.pool_size or 0, record.positive_set.n + record.negative_set.n) > _MOST_ROWS_TO_TRY:
         return f"{start} `gatecal compare {gate} --statistics learned` says what a learned score would decide."

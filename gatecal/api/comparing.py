@@ -28,6 +28,10 @@ def compare(
 ) -> list[Json]:
     """A row for each model and statistic, with the first stage alone."""
     today, rows = workspace.inputs(gate), []
+    if today.settings.sampling:
+        raise InputError(
+            f"The labels of gate '{gate}' were picked by one score, so they cannot compare it with others."
+        )
     names = _statistics(today, statistics or by_default)
     variants = {name: _with_model(workspace, today, name, backend) for name in models}
     for model, inputs in (variants or {workspace.project.gate_model(gate) or "": today}).items():

@@ -28,7 +28,7 @@ def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
     today = workspace.inputs(gate).as_served(record)
     search = _searching(today) if KINDS[record.kind].searches_pool else None
     model, second, engine = workspace.gate_model(gate), today.second_model, workspace.engine
-    cross_encoder = engine.encoder(second, cached=False) if second else None
+    cross_encoder = engine.encoder(second, cached=second.settings.charges) if second else None
     if model is None or not model.settings.embeds_texts:
         return Decider(record, None, "", bool(model and model.settings.normalize), search, cross_encoder)
     return Decider(record, engine.encoder(model, cached=False), model.settings.prefix(), False, search, cross_encoder)

@@ -39,16 +39,19 @@ def explain_score(
     """`stated` holds further arguments of `Gate.decide`."""
     with warnings.catch_warnings(action="ignore", category=StaleGateWarning):  # those are for a service's author
         decision = Gate(record).decide(score, slice=slice_name, second=second, **stated)
-    scored = record_rows(store, record).certified_by(record)
-    far, frr = replace(scored, per_answer=None).classes.rates(scored.turned(score))
+    shares: list[float | None] = [None, None]  # a queue's labelled rows are no sample of either class
+    if not record.sampling:
+        scored = replace(record_rows(store, record).certified_by(record), per_answer=None)
+        far, frr = scored.classes.rates(scored.turned(score))
+        shares = [float(1 - frr), float(far)]
     return {
         "gate": record.gate,
         "record": record.id,
         "score": score if math.isfinite(score) else None,
         "action": decision.action,
         "reason": decision.reason,
-        "positives_above": float(1 - frr),
-        "negatives_above": float(far),
+        "positives_above": shares[0],
+        "negatives_above": shares[1],
     }
 
 

@@ -227,6 +227,41 @@ class Project:
             write_table(claim([path], workspace.project)[0], [sheet])
         return results.Sheet(gate=gate, rows=len(sheet), path=str(output))
 
+    def label(
+        self,
+        gate: str,
+        output: str | Path | None = None,
+        *,
+        count: int | None = None,
+        take: Any = None,
+        ask: Any = None,
+        export: str | Path | None = None,
+        audit: bool = False,
+        restart: bool = False,
+        by: str | None = None,
+        encoding: str | None = None,
+    ) -> Any:
+        """The next rows to label, as a DataFrame or written to `output`; with `audit`, accepted rows drawn at random.
+
+        `take` stores the labels of such a sheet or frame, and `export` writes all labels. `ask` is a function that is
+        given each row with a line on the progress, and returns "right", "wrong", "skipped", or None to stop.
+        """
+        from gatecal.api.labelling import Labeller
+
+        if sum(way is not None for way in (output, take, ask, export)) > 1 or (restart and (audit or take is not None)):
+            raise InputError("Do one at a time: write a sheet (-o), take one (--take), --export, or --restart.")
+        if count is not None and count < 1:
+            raise InputError("count must be at least 1.")
+        with self._open() as workspace, workspace.working():
+            labeller = Labeller(workspace, gate, by, audit)
+            if restart:
+                labeller.restart()
+            if take is not None:
+                return labeller.take(take, encoding)
+            if export is not None:
+                return labeller.export(export)
+            return labeller.ask(ask, count) if ask else labeller.hand_out(output, count or (20 if audit else 100))
+
     def lineage(self, gate: str, record: str | None = None, *, at: str | None = None) -> results.Lineage:
         """Trace a record, or the one that was current `at` a date, to its source files."""
         from gatecal.lineage.trace import current_at, lineage

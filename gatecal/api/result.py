@@ -56,7 +56,7 @@ class Result:
         self._read = [path for table in tables for path in table.files()]
         self._scored, self._models = (
             record_rows(workspace.store, record),
-            publishing.model_descriptions(workspace.store, record),
+            publishing.model_descriptions(workspace.store, record, publishing.reach_of(workspace, GATE)),
         )
 
     @property
@@ -160,7 +160,7 @@ class Result:
         """Write the gate with its model and pool to a folder or a URL, for `Gate.open`."""
         Gate(self._record)  # refuses a record that cannot be served
         with self._store() as store:
-            publishing.publish(store, self._record, str(place), {})
+            publishing.publish(store, self._record, str(place), {}, self._models)
         return str(place)
 
     def to_project(self, folder: str | Path, name: str = "gate") -> "Project":

@@ -34,6 +34,7 @@ class GateStatus(Part):
     notes: list[str]
     error: str | None
     last_run: Json | None
+    labels_needed: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
 
 
 class Findings(Part):
@@ -101,8 +102,8 @@ class Explanation(AboutRecord):
     score: float | None
     action: str
     reason: str
-    positives_above: float
-    negatives_above: float
+    positives_above: float | None
+    negatives_above: float | None
     signals: list[Json] = field(default_factory=list, metadata=IF_SET)
 
 
@@ -141,6 +142,16 @@ class Sheet(Part):
     gate: str
     rows: int
     path: str
+
+
+class Labelled(Part):
+    gate: str
+    taken: int
+    labelled: int
+    certified: bool
+    coverage: float
+    next_needs: int | None
+    message: str
 
 
 class Difference(Part):

@@ -78,7 +78,12 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
         ),
         RecordCheck("rows_are_independent", "Shared texts cost at most a third of the sample.", _shared_texts, pairs),
         RecordCheck("answers_are_judged", "Every positive has a known answer.", _unjudged, pool),
-        RecordCheck("negatives_are_hard", "The negatives are harder than random pairs.", _easy_negatives, pairs),
+        RecordCheck(
+            "negatives_are_hard",
+            "The negatives are harder than random pairs.",
+            _easy_negatives,
+            pairs and not settings.sampling,
+        ),
         RecordCheck("slices_meet_target", "No slice significantly breaks the target.", _broken_slices),
         RecordCheck("second_stage_helps", "The second stage decides more rows.", _idle_stage, settings.second_stage),
         RecordCheck(
@@ -115,11 +120,13 @@ def _uninformative(record: Record) -> str | None:
 def _provisional(record: Record) -> str | None:
     if record.verdict != "provisional":
         return None
+    if record.sampling:
+        return f"No cut is certified yet. {labels_short(record)} Give them with `gatecal label`."
     return f"The targets are not certified, so the cuts carry no guarantee. {labels_short(record)}"
 
 
 def _accepts_nothing(record: Record) -> str | None:
-    if record.coverage or record.verdict == "uninformative":
+    if record.coverage or record.verdict == "uninformative" or record.sampling:
         return None
     return (
         "The gate accepts nothing: no labelled row passes its accept cut, since errors score as well as the best "

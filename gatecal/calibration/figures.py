@@ -41,8 +41,8 @@ def calibrate(everything: ScoredRows, settings: Settings) -> schema.Figures:
         verdict=("certified" if certificate.meets_goal else "provisional") if informative else "uninformative",
         statistic=scored.statistic,
         lower_is_better=scored.is_distance,
-        positive_set=schema.PositiveSet(**_distribution(scored, scored.classes.positives), n=outcome.positives),
-        negative_set=schema.NegativeSet(**_distribution(scored, scored.classes.negatives), n=outcome.negatives),
+        positive_set=schema.PositiveSet(**distribution(scored, scored.classes.positives), n=outcome.positives),
+        negative_set=schema.NegativeSet(**distribution(scored, scored.classes.negatives), n=outcome.negatives),
         operating_point=_operating_point(scored, plan, certificate, settings),
         decimals=_decimals(everything, policy.cuts, fitted),
         ambiguity_fraction=first_stage.undecided,
@@ -51,19 +51,19 @@ def calibrate(everything: ScoredRows, settings: Settings) -> schema.Figures:
         top1_accuracy=_top1_accuracy(scored, policy),
         labels_needed=labels_needed(scored, plan, certificate),
         excluded=schema.Excluded(**meta["excluded"]),
-        tallies=_tallies(everything, plan.guards),
+        tallies=tallies(everything, plan.guards),
         effective_share=meta.get("effective_share", 1.0),
         selection=plan.selection,
         attention=schema.Attention(**meta["attention"]) if "attention" in meta else None,
-        floor=_floor(scored, settings.seed),
+        floor=floor(scored, settings.seed),
         load_curve=breakdown.load_curve(scored, policy),
         slices=slices,
         threshold_spread=float(np.ptp([entry.eer.threshold for entry in fitted])) if fitted else None,
         negative_types=breakdown.negative_types(scored, policy, plan.goal.confidence),
         negatives_hardness=breakdown.negatives_hardness(scored),
         second_stage=second_stage if settings.second_stage else None,
-        histogram=_histogram(scored),
-        roc=_roc(scored),
+        histogram=histogram(scored),
+        roc=roc(scored),
         learned=_learned(scored, plan) if settings.statistic == LEARNED else None,
         per_answer=scored.per_answer,
     )
@@ -100,7 +100,7 @@ def _learned(scored: ScoredRows, plan: Plan) -> Learned:
     )
 
 
-def _distribution(scored: ScoredRows, side: Floats) -> Json:
+def distribution(scored: ScoredRows, side: Floats) -> Json:
     return {"mean": scored.turned(float(side.mean())), "sd": float(side.std(ddof=int(len(side) > 1)))}
 
 
@@ -142,7 +142,7 @@ def _top1_accuracy(scored: ScoredRows, policy: Policy) -> float | None:
     return float(1 - scored.mask("wrong_answer")[judged].mean()) if judged.any() else None
 
 
-def _tallies(scored: ScoredRows, guards: Guards) -> schema.Tallies:
+def tallies(scored: ScoredRows, guards: Guards) -> schema.Tallies:
     unjudged = scored.is_positive & ~scored.mask("has_answer") & ("nearest" in scored.rows)
     flags = {**held_back(scored, guards), "unscored": np.isnan(scored.scores), "unjudged": unjudged}
     return schema.Tallies(
@@ -151,22 +151,22 @@ def _tallies(scored: ScoredRows, guards: Guards) -> schema.Tallies:
     )
 
 
-def _floor(scored: ScoredRows, seed: int) -> schema.Floor:
+def floor(scored: ScoredRows, seed: int) -> schema.Floor:
     has_score = ~np.isnan(scored.scores)
     mean, high = permuted_auc(scored.scores[has_score], scored.is_positive[has_score], seed)
     directions = scored.meta["random_directions"].get(score_column(scored.statistic))
     return schema.Floor(auc=mean, auc_high=high, random_directions=directions)
 
 
-def _histogram(scored: ScoredRows) -> schema.Histogram:
+def histogram(scored: ScoredRows) -> schema.Histogram:
     positives, negatives = scored.turned(scored.classes.positives), scored.turned(scored.classes.negatives)
-    ends = [positives[0], positives[-1], negatives[0], negatives[-1]]
+    ends = [end for side in (positives, negatives) if len(side) for end in (side[0], side[-1])] or [0, 1]
     low, high = float(min(ends)), float(max(ends))
     high = max(high, low + 1e-9 * max(abs(low), 1))  # scores that differ only by rounding leave no room for bins
     counts = [np.histogram(side, _HISTOGRAM_BINS, (low, high))[0].tolist() for side in (positives, negatives)]
     return schema.Histogram(low=low, high=high, positives=counts[0], negatives=counts[1])
 
 
-def _roc(scored: ScoredRows) -> schema.Roc:
+def roc(scored: ScoredRows) -> schema.Roc:
     thresholds, far, frr = scored.classes.roc(_ROC_POINTS)
     return schema.Roc(threshold=scored.turned(thresholds).tolist(), far=far.tolist(), frr=frr.tolist())

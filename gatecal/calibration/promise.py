@@ -15,8 +15,22 @@ _POPULATIONS = {
 def promise(record: Record) -> str:
     if record.verdict == "uninformative":
         return "Nothing is promised: this score does not tell positives from negatives."
+    if record.sampling:
+        return _of_a_queue(record)
     parts = (_claims, _conditions, _mix, _answers, _own_cuts, _slices, _guards, _dependence, _growth)
     return " ".join(filter(None, (part(record) for part in parts)))
+
+
+def _of_a_queue(record: Record) -> str:
+    if record.verdict != "certified":
+        return "No cut is certified yet, so every row is escalated."
+    target, size = record.settings.target, f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
+    distinct = "distinct " if KINDS[record.kind].texts and record.settings.repeats == "drop" else ""
+    return (
+        f"At most {percent(target.error or 0)} of accepted rows are wrong, and no row is rejected. That holds at "
+        f"{percent(target.confidence)} confidence whenever the labelling stops, for {distinct}rows drawn like those of "
+        f"the log{size}. {_guards(record) or ''}"
+    ).strip()
 
 
 def _claims(record: Record) -> str:

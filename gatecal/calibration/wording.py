@@ -1,6 +1,6 @@
 """A record in plain words, for the terminal and the report alike."""
 
-from gatecal.record.schema import FittedSlice, Record
+from gatecal.record.schema import FittedSlice, QueueProgress, Record
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 
@@ -34,11 +34,19 @@ def rules(record: Record) -> dict[str, str]:
     accept, reject = (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
     score = "score less its answer's offset" if record.per_answer else "score"
     between = "never: one cut meets both targets" if point.t_low == point.t_high else "in between"
+    if record.sampling:
+        return {
+            "accept": "never" if "never" in accept else f"{score} {accept}",
+            "reject": "never",
+            "escalate": "otherwise",
+        }
     return {"accept": f"{score} {accept}", "reject": f"{score} {reject}", "escalate": between}
 
 
 def labels_short(record: Record) -> str:
     needed = record.labels_needed
+    if record.queue:
+        return next_step(record.queue)
 
     def more(suffix: str) -> str:
         sides = ("positives", "negatives")
@@ -57,6 +65,17 @@ def labels_short(record: Record) -> str:
     )
 
 
+def next_step(queue: QueueProgress) -> str:
+    """What more labels could do for a queue."""
+    again = f" {queue.outdated:,} labelled rows would now get another answer." * bool(queue.outdated)
+    if queue.next_needs is None:
+        return f"The queue has too few rows left to certify more. Collect more traffic, or loosen the target.{again}"
+    if not queue.next_needs:
+        return "Every cut has passed."
+    goal = "a first cut" if queue.next_coverage is None else f"accepting {queue.next_coverage:.1%} of the rows"
+    return f"Certifying {goal} takes at least {queue.next_needs:,} more labels.{again}"
+
+
 def left_out(record: Record) -> list[str]:
     """A phrase for each kind of row that was not taken at face value."""
     excluded, tallies, places = vars(record.excluded), vars(record.tallies), record.provenance.excluded_rows
@@ -73,7 +92,7 @@ def left_out(record: Record) -> list[str]:
     phrases = [
         f"{excluded[reason]:,} {name} ({name_places(places[reason], excluded[reason])})"
         for reason, name in names.items()
-        if excluded.get(reason)
+        if excluded.get(reason) and reason in places
     ]
     notes = {
         "relabelled": "negatives count as positives, their answer being in the pool",
@@ -88,6 +107,15 @@ def facts(record: Record) -> dict[str, str]:
     """What was observed, and under which conditions, by heading."""
     point, (low, high), second = record.operating_point, record.auc_interval, record.second_stage
     undecided = (second or record).ambiguity_fraction
+    if queue := record.queue:
+        tested = f"; {record.error_rate:.1%} of the {queue.read:,} labelled ones are wrong" * bool(queue.read)
+        in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
+        labels = f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {next_step(queue)}"
+        return {
+            "accepted": f"{record.coverage:.1%} of the log{tested}",
+            "labelled": labels,
+            "score": _score(record) or "your own",
+        }
     accuracy, threshold = record.top1_accuracy, record.printed
     found = {
         "observed": f"FAR {point.far:.1%} (bound {point.far_bound:.1%}), FRR {point.frr:.1%} "

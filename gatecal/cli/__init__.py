@@ -3,10 +3,10 @@
 import gc
 import os
 
-from gatecal.cli import calibrating, improving, tracing, using, watching
+from gatecal.cli import calibrating, improving, labelling, tracing, using, watching
 from gatecal.cli.app import app
 
-__all__ = ["app", "calibrating", "improving", "main", "tracing", "using", "watching"]
+__all__ = ["app", "calibrating", "improving", "labelling", "main", "tracing", "using", "watching"]
 
 
 def main() -> None:

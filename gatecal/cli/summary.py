@@ -23,7 +23,8 @@ def print_record(record: Record, standing: str = "") -> None:
     say(f"{record.gate}: ", bold=True, end="")
     say(record.verdict, _VERDICT_COLOURS[record.verdict], bold=True, end="")
     say(f"  (record {record.id}{', ' + standing if standing else ''})\n")
-    _print_histogram(record)
+    if record.positive_set.n + record.negative_set.n:
+        _print_histogram(record)
     for action, rule in wording.rules(record).items():
         paragraph(rule, action)
     say()

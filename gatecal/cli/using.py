@@ -18,6 +18,7 @@ from gatecal.cli.app import (
     print_json,
 )
 from gatecal.cli.options import Columns, assignments
+from gatecal.record.schema import NEVER
 
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Go on although the model or the pool has changed.")]
 Slice = Annotated[str | None, typer.Option("--slice", help="Use this slice's cuts.")]
@@ -95,7 +96,7 @@ def _number(values: list[str]) -> float | None:
 def _print_explanation(found: Json, lower_is_better: bool) -> None:
     terminal.say(f"{found['action']}: ", bold=True, end="")
     terminal.say(found["reason"])
-    if found["score"] is not None and not found["reason"].startswith("unreadable"):
+    if None not in (found["score"], found["positives_above"]) and not found["reason"].startswith("unreadable"):
         terminal.say(
             f"{found['positives_above']:.1%} of the known positives and {found['negatives_above']:.1%} of the known "
             f"negatives score this {'low or lower' if lower_is_better else 'high or higher'}."
@@ -142,7 +143,9 @@ def export(
     terminal.say(
         f"{found['store']}, {found['metric']}: accept at {found['operator']} {found['threshold']!r}", bold=True
     )
-    terminal.say(
-        f"From there to {found['reject_threshold']!r}, escalate; past that, reject. Record {found['record']}.\n"
+    rejects = abs(found.reject_threshold) < NEVER**0.4  # also after a change of units
+    rest = (
+        f"From there to {found.reject_threshold!r}, escalate; past that, reject." if rejects else "Escalate the rest."
     )
+    terminal.say(f"{rest} Record {found.record}.\n")
     terminal.say(found["snippet"])

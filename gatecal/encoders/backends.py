@@ -7,6 +7,7 @@ from typing import Annotated
 from gatecal.base.digests import Json
 from gatecal.base.sections import one_of
 from gatecal.encoders import base
+from gatecal.encoders.judge import JudgeSettings
 
 _REGISTERED = [
     "gatecal.encoders.local:OnnxSettings",
@@ -30,4 +31,7 @@ def model_settings(values: Json) -> base.ModelSettings:
 def stored_model(meta: Json) -> base.EmbeddingModel:
     """The model that the store describes so."""
     folder = Path(meta["folder"]) if meta["folder"] else None
-    return base.EmbeddingModel(model_settings(meta["model"]), meta["revision"], folder, meta["output"], meta["probes"])
+    is_judge, is_remote = (meta["model"].get("backend") in names for names in (["judge"], ["judge", "openai"]))
+    stated = meta["model"] | (meta.get("reach", {}) if is_remote else {})
+    settings = JudgeSettings(**stated) if is_judge else model_settings(stated)
+    return base.EmbeddingModel(settings, meta["revision"], folder, meta["output"], meta["probes"])

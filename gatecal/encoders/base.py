@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # `status` identifies models without loading NumPy
     from gatecal.base.arrays import Floats, Mask
 
 CHUNK_TEXTS = 1024  # the most that a crash can make a run embed twice
+REACH = {"base_url", "max_calls"}  # how a remote model is reached, which shapes none of its output
 
 
 class Encoded(NamedTuple):
@@ -24,6 +25,8 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
+    problem: str | None = None  # why it has given NaN for some texts, where it does that instead of raising
+
     def encode(self, texts: Sequence[str]) -> Encoded:
         """Embed the texts as they are; any prefix is already in them."""
         raise NotImplementedError
@@ -44,6 +47,7 @@ class ModelSettings(Section):
     embeds_texts: ClassVar[bool] = False
     has_files: ClassVar[bool] = False  # then gatecal can run it again, publish it, and send it to a cluster
     shows_tokens: ClassVar[bool] = False  # then gatecal can tell what it cannot read
+    charges: ClassVar[bool] = False  # then its answers about new rows are cached too
     ticks_between_looks: ClassVar[float] = 0.5  # for how many sensor ticks an answer from `identify` is reused
 
     def prefix(self, documents: bool = False) -> str:
@@ -95,7 +99,7 @@ class EmbeddingModel:
     @property
     def declared(self) -> Json:
         """What the project file says about the output. Where and on what the model runs is no part of that."""
-        stated = self.settings.model_dump(exclude_defaults=True, exclude={"device", "base_url"})
+        stated = self.settings.model_dump(exclude_defaults=True, exclude={"device", *REACH})
         backend = (
             {} if self.settings.backend == "onnx" else {"backend": self.settings.backend}
         )  # as stored keys have it

@@ -1,7 +1,9 @@
 """The encoder for an OpenAI-compatible endpoint."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +14,34 @@ from gatecal.record import probes
 from gatecal.stats.similarity import unit
 
 
-class EndpointEncoder(Encoder):
-    def __init__(self, model: EmbeddingModel, base_url: str | None, retries: int) -> None:
+class Endpoint:
+    def __init__(self, name: str, base_url: str | None, retries: int) -> None:
         with needs_extra("openai"):
             import openai
 
-        self.model, self.key = model, os.environ.get("OPENAI_API_KEY")
-        if not (self.key or base_url or os.environ.get("OPENAI_BASE_URL")):
-            raise InputError(f"The model '{model.name}' needs a key. Set OPENAI_API_KEY in the environment.")
-        self.failure = openai.OpenAIError
-        self.client = openai.OpenAI(
-            api_key=self.key or "none", base_url=base_url, max_retries=retries, timeout=15 * retries
+        self._name, self._key, self._failure = name, os.environ.get("OPENAI_API_KEY"), openai.OpenAIError
+        if not (self._key or base_url or os.environ.get("OPENAI_BASE_URL")):
+            raise InputError(f"The model '{name}' needs a key. Set OPENAI_API_KEY in the environment.")
+        self._client = openai.OpenAI(
+            api_key=self._key or "none", base_url=base_url, max_retries=retries, timeout=15 * retries
         )
+
+    @contextmanager
+    def calling(self) -> Iterator[Any]:
+        try:
+            yield self._client
+        except self._failure as error:
+            # Some servers echo the key in their refusal.
+            cause = str(error).replace(self._key, "[key]") if self._key else str(error)
+            raise InputError(
+                f"The endpoint for '{self._name}' failed: {cause[:300].rstrip('.')}. "
+                "Check base_url, the model's name and OPENAI_API_KEY. What it has answered so far is kept."
+            ) from None
+
+
+class EndpointEncoder(Encoder):
+    def __init__(self, model: EmbeddingModel, base_url: str | None, retries: int) -> None:
+        self.model, self._endpoint = model, Endpoint(model.name, base_url, retries)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         vectors = np.concatenate([self._guarded(list(texts[part])) for part in self.model.settings.chunks(texts)])
@@ -39,15 +57,8 @@ class EndpointEncoder(Encoder):
         return vectors[:-1]
 
     def _request(self, texts: list[str]) -> Floats:
-        try:
-            reply = self.client.embeddings.with_raw_response.create(model=self.model.settings.name, input=texts)
-        except self.failure as error:
-            # Some servers echo the key in their refusal.
-            cause = str(error).replace(self.key, "[key]") if self.key else str(error)
-            raise InputError(
-                f"The endpoint for '{self.model.name}' failed: {cause[:300].rstrip('.')}. "
-                "Check base_url, the model's name and OPENAI_API_KEY. What was embedded so far is kept."
-            ) from None
+        with self._endpoint.calling() as client:
+            reply = client.embeddings.with_raw_response.create(model=self.model.settings.name, input=texts)
         try:
             by_index = {item.index: item.embedding for item in reply.parse().data}
             vectors = np.array([by_index[index] for index in range(len(texts))], dtype=np.float32)

@@ -1,5 +1,8 @@
 """Rows worth labelling. They come with an empty label: nothing here judges them."""
 
+import re
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +16,10 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.search.vectors import Vectors
-from gatecal.sources.read import read_table
+from gatecal.sources.read import read_batches, read_table
 from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, MINED, review_sheet
 from gatecal.sources.spec import TableSpec
+from gatecal.stages.pools import open_pool
 
 _NEIGHBOURS = 5
 _LEAST_ANCHORS = 256
@@ -26,7 +30,7 @@ def mine(workspace: Workspace, gate: str, count: int, source: str | None, seed: 
     config, model = workspace.project.gate(gate), workspace.gate_model(gate)
     if model is None or not model.settings.embeds_texts:
         raise InputError(f"Gate '{gate}' has no texts to propose: mining needs a model that gatecal runs.")
-    labelled = read_table(workspace.project.labels_table(gate)).frame
+    labelled = _labelled(workspace, gate)
     # Where rows may recur, none is passed over, so each sheet needs a draw of its own.
     purpose = f"mining after {len(labelled)}" if config.repeats == "keep" else "mining"
     random = seeded(config.seed if seed is None else seed, purpose)
@@ -43,16 +47,36 @@ def mine(workspace: Workspace, gate: str, count: int, source: str | None, seed: 
     return sheet
 
 
+def _labelled(workspace: Workspace, gate: str) -> Any:
+    """A gate that has no labels yet can be mined for too."""
+    spec = workspace.project.labels_table(gate)
+    try:
+        spec.parts()
+    except InputError:
+        return pd.DataFrame(columns=spec.texts, dtype=str)
+    is_empty = workspace.project.gates[gate].has_queue or next(read_batches(spec), None) is None
+    return pd.DataFrame(columns=spec.texts, dtype=str) if is_empty else read_table(spec).frame
+
+
 def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
     config = workspace.project.gates[gate]
     if not (traffic := source or config.traffic):
         raise InputError(f"Gate '{gate}' has no traffic to draw from. Set traffic = FILE for it, or pass --from FILE.")
-    rows = read_table(workspace.project.extra_table(gate, traffic)).frame
+    spec = workspace.project.extra_table(gate, traffic).as_log()
+    rows = read_table(replace(spec, optional=(*spec.optional, "id"))).frame
     rows = rows[rows["text"] != ""]
     if config.repeats == "drop":  # the guarantee is then about distinct texts, so each has the same chance
         # A text from a review sheet stays in the draw: without those, the draw would lack the hard ones.
         rows = rows[~rows["text"].isin(labelled["text"][in_population(labelled, [])])].drop_duplicates("text")
-    return rows.iloc[random.permutation(len(rows))[:count]].filter(["text", "slice"])
+    rows, inputs = (
+        rows.iloc[random.permutation(len(rows))[:count]].filter(["id", "text", "slice"]),
+        workspace.inputs(gate),
+    )
+    if rows.empty:
+        return rows
+    (pool, searcher), texts = open_pool(inputs), (inputs.model.settings.prefix() + rows["text"]).tolist()
+    nearest = pool.describe(searcher.nearest(workspace.engine.encoder(inputs.model).encode(texts).vectors, 1).ids[:, 0])
+    return rows.assign(**{f"nearest_{role}".removesuffix("_text"): values for role, values in nearest.items()})
 
 
 def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
@@ -60,9 +84,8 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
     assert model
     pool = project.gates[gate].pool_name
     if source:
-        corpus = read_table(
-            TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)
-        ).frame
+        spec = TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)
+        corpus = read_table(replace(spec, optional=("id",))).frame
     elif pool:
         corpus = read_table(project.pool_table(pool)).frame
     else:
@@ -72,7 +95,7 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
                 for role in ("text_a", "text_b")
             ]
         )
-    corpus = corpus.filter(regex=r"^text(\.\d+)?$").drop_duplicates("text").set_index("text", drop=False)
+    corpus = corpus.filter(regex=r"^(id|text(\.\d+)?)$").drop_duplicates("text").set_index("text", drop=False)
     texts = sorted(set(corpus["text"]) - {""})
     if len(texts) < 2:
         return pd.DataFrame(columns=["text_a", "text_b"])
@@ -107,9 +130,8 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
         pairs += [(texts[a], texts[b]) for a, b in drawn if frozenset((a, b)) not in taken]
         if len(pairs) >= count:
             break
-    sides = [corpus.loc[[pair[side] for pair in pairs[:count]]].reset_index(drop=True) for side in range(2)]
-    return (
-        sides[0]
-        .rename(columns=lambda name: f"text_a{name[4:]}")
-        .join(sides[1].rename(columns=lambda name: f"text_b{name[4:]}"))
-    )
+    sides = [
+        corpus.loc[[pair[i] for pair in pairs[:count]]].rename(columns=partial(re.sub, "^(id|text)", rf"\1_{side}"))
+        for i, side in enumerate("ab")
+    ]
+    return pd.concat([side.reset_index(drop=True) for side in sides], axis=1)

@@ -9,17 +9,22 @@ from gatecal.lifecycle.notify import notify
 from gatecal.project.settings import GateTable
 from gatecal.project.workspace import Workspace
 from gatecal.scoring.kinds import KINDS
+from gatecal.store.files import signature
 
 
 def checks_for(config: GateTable) -> dict[str, str]:
     """The statement of each drift check that the gate gets."""
+    has_sample, is_drawn_from = not config.has_queue, config.traffic and config.target.error
     checks = {
         "binding": ("The current record matches the live model, corpus, labels and settings.", True),
-        "promise": ("Against today's pool, the current cuts still meet their targets.", True),
-        "movement": ("The previous cuts would still meet the targets on the new scores.", True),
+        "promise": ("Against today's pool, the current cuts still meet their targets.", has_sample),
+        "movement": ("The previous cuts would still meet the targets on the new scores.", has_sample),
         "traffic": ("Recent traffic resembles the traffic at calibration.", config.traffic),
-        "audit": ("Freshly labelled rows do not show a target to be broken.", config.audit),
-        "label_age": ("The pool has not outgrown the labelled sample.", KINDS[config.kind].searches_pool),
+        "audit": ("Freshly labelled rows do not show a target to be broken.", config.audit or is_drawn_from),
+        "label_age": (
+            "The pool has not outgrown the labelled sample.",
+            has_sample and KINDS[config.kind].searches_pool,
+        ),
     }
     return {name: statement for name, (statement, applies) in checks.items() if applies}
 
@@ -29,6 +34,8 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
     for source in filter(None, (config.traffic, config.audit)):
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
+    if (labels := workspace.project.labelling(gate).labels.path).exists():
+        files.append(signature(labels))
     last_promotion = workspace.store.gate(gate).history()[-1:]
     return digest(inspection.inputs, last_promotion, files, config.model_dump(), list(inspection.reasons), code_hash())
 
@@ -46,7 +53,8 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
 
     may_score = thorough or not inspection.reasons
     drift = Drift(workspace, gate, record, may_score and "model" not in inspection.reasons)
-    checks = drift.run(list(checks_for(workspace.project.gates[gate]))[1:])
+    names = list(checks_for(workspace.project.gates[gate]))[1:]
+    checks = drift.run([name for name in names if name in ("traffic", "audit") or not record.sampling])
     if may_score and drift.complete:
         workspace.store.remember(question, {"checks": [list(check) for check in checks]})
     return [binding, *checks]

@@ -12,7 +12,9 @@ from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import RATE_NAMES, percent
 from gatecal.errors import Check, GatecalError
+from gatecal.lifecycle.audits import audit_basis, error_streams
 from gatecal.lifecycle.inspection import live_state
+from gatecal.project.log_rows import is_bare_table
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts, Policy
@@ -26,6 +28,7 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import scored_as
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_columns
+from gatecal.stages.snapshots import load_rows
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.outcome import Outcome
@@ -93,6 +96,8 @@ class Drift:
     def traffic(self) -> Check:
         from gatecal.stats.shift import traffic_shifts
 
+        if is_bare_table(self.workspace.project, self.gate):
+            return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
         table, seen = self.workspace.traffic(self.gate), self.record.provenance.traffic
         assert table
         then = self._then.using(labels=stored(self.store, "traffic", seen)) if seen else self._then
@@ -109,26 +114,39 @@ class Drift:
         return Check("traffic", not moved, message if moved else f"Traffic resembles {baseline}.", figures=figures)
 
     def audit(self) -> Check:
-        source = self.workspace.project.gates[self.gate].audit
-        assert source
-        rows = (
-            self.workspace.table(self.workspace.project.extra_table(self.gate, source, labelled=True)).snapshot().rows
+        """The rows of the `audit` file, and the accepted rows that `label --audit` drew."""
+        drawn = self.workspace.project.labelling(self.gate).audited(audit_basis(self.workspace, self.gate, self.record))
+        streams, messages, figures = [("error", drawn)] * ("error" in self.targets), [], Json()
+        if drawn:
+            messages.append(
+                f"Of {len(drawn):,} accepted rows that were drawn and labelled, {np.mean(drawn):.1%} are wrong."
+            )
+            figures |= {"error": float(np.mean(drawn)), "rows": len(drawn)}
+        if source := self.workspace.project.gates[self.gate].audit:
+            table = self.workspace.table(self.workspace.project.extra_table(self.gate, source, labelled=True).as_log())
+            if not table.snapshot().rows.meta["positives"] + table.snapshot().rows.meta["negatives"]:
+                return Check("audit", False, "No audit row has a positive or a negative label yet.")
+            scored = self._score(self._today.using(labels=table.snapshot().rows))
+            if not (outcome := self._outcome(scored)).rows:
+                return Check(
+                    "audit", False, "No audit row counts: none was drawn like the rows that certified the gate."
+                )
+            streams += error_streams(scored, load_rows(table.snapshot().source), Policy.of(self.record)).items()
+            messages.append(f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}.")
+            figures |= {**self._figures(outcome), "rows": outcome.rows + len(drawn)}
+        confidence, watched = (
+            self.record.operating_point.target.confidence,
+            [one for one in streams if one[0] in self.targets],
         )
-        if not rows.meta["positives"] + rows.meta["negatives"]:
-            return Check("audit", False, "No audit row has a positive or a negative label yet.")
-        outcome = self._outcome(self._score(self._today.using(labels=rows)))
-        if not outcome.rows:
-            return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
-        level = (1 - self.record.operating_point.target.confidence) / len(self.targets)
-        broken = [
-            name
-            for name, rate in self.targets.items()
-            if binomial.excess_at_any_look(*outcome.counts(name), rate, level)
-        ]
-        message = f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}."
+        broken = sorted(
+            {name for name, errors in watched if binomial.rate_has_risen(errors, self.targets[name], confidence)}
+        )
         if broken:
-            message += f" That shows {self._above(broken)}. Recalibrate on fresh labels."
-        return Check("audit", not broken, message, True, {**self._figures(outcome), "rows": outcome.rows})
+            remedy = (
+                f"Run `gatecal label {self.gate} --restart`" if self.record.sampling else "Recalibrate on fresh labels"
+            )
+            messages.append(f"That shows {self._above(broken)}. {remedy}.")
+        return Check("audit", not broken, " ".join(messages) or "No row has been audited yet.", True, figures or None)
 
     def label_age(self) -> Check:
         first = self.store.gate(self.gate).first_use(self.record)

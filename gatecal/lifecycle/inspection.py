@@ -10,7 +10,7 @@ from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
 
 # The first release lacked these.
-_LATER_SETTINGS: Json = {"prevalence": None, "certify_on": [], "per_answer": False, "signals": []}
+_LATER_SETTINGS: Json = {"prevalence": None, "certify_on": [], "per_answer": False, "signals": [], "sampling": None}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
         snapshot=settings.snapshot,
         pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
         rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool else None,
-        labels=workspace.labels(gate).summary["key"],
+        labels=workspace.labels_key(gate),
         settings=settings.every(),
         churn=config.churn if config else 0.0,
     )

@@ -13,6 +13,8 @@ from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
 
+_MUCH_LESS = 0.8
+
 
 class Run(NamedTuple):
     id: str | None
@@ -72,7 +74,9 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
         elif last.get("holds_for") == inputs:
             result = "held"
         else:
-            result = "candidate" if config.promotion == "manual" else "promoted"
+            result = (
+                "candidate" if config.promotion == "manual" or _awaits_labels(workspace, gate, record) else "promoted"
+            )
         if result == "promoted":
             _append(workspace, gate, record, run, holds_for=None)
         note = {
@@ -121,6 +125,16 @@ def record_failure(workspace: Workspace, gate: str, error: BaseException, run: R
 def attempt_key(workspace: Workspace, gate: str, inputs: str) -> list[str]:
     """Two runs with the same key end alike."""
     return [inputs, digest(workspace.project.gates[gate].model_dump(include={"promotion", "require_certified"}))]
+
+
+def _awaits_labels(workspace: Workspace, gate: str, record: Record) -> bool:
+    """A few new pool items can leave gaps in a queue's labels. That is no reason to drop a record that still holds."""
+    with suppress(GatecalError):
+        current = workspace.store.gate(gate).current() if record.sampling else None
+        if current and record.coverage < _MUCH_LESS * current.coverage:
+            changed = {name for name in ("labels", "pool") if record.inputs.get(name) != current.inputs.get(name)}
+            return changed == {"pool"} and set(reasons_against(workspace, gate, current)) <= {"labels"}
+    return False
 
 
 def _refusal(checks: list[Check]) -> str | None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gatecal.base.digests import Json, digest
+from gatecal.encoders.base import REACH
 from gatecal.errors import Check, GatecalError, InputError
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.project.workspace import Workspace
@@ -33,30 +34,48 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
             before["reasons"] and not reasons
         ):
             records.keep_note("stale", {"record": record.id, "reasons": reasons})
+        if (reach := reach_of(workspace, gate)) != (records.note("reach") or {}).get("models", {}):
+            records.keep_note("reach", {"models": reach})
         if place is None:
             return []
-        told = digest(place, record.id, reasons)
+        told = digest(place, record.id, reasons, reach)
         try:
             if recheck or (records.note("published") or {}).get("told") != told:
-                publish(store, record, place, reasons)
+                publish(store, record, place, reasons, model_descriptions(store, record, reach))
                 records.keep_note("published", {"told": told})
         except (GatecalError, OSError) as error:
             return [Check("published", False, f"Record {record.id} is not published. {error}", blocking=True)]
     return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
 
 
-def publish(store: Store, record: Record, place: str, stale: dict[str, str]) -> None:
+def publish(store: Store, record: Record, place: str, stale: dict[str, str], models: Json) -> None:
     with store.scratch() as scratch:
         files = {"record.json": store.gate(record.gate).path(record.id), **stored_files(store.root, record, scratch)}
         checksums = {name: store.checksum(path) for name, path in files.items()}
-        release = {"record": record.id, "stale": stale, "parts": model_descriptions(store, record), "files": checksums}
+        release = {"record": record.id, "stale": stale, "parts": models, "files": checksums}
         published.publish(place, release, files)
 
 
-def model_descriptions(store: Store, record: Record) -> Json:
+def reach_of(workspace: Workspace, gate: str) -> Json:
+    """Where today's remote models are. An address that holds a password is left to the service's OPENAI_BASE_URL."""
+    found = {
+        role: model.settings.model_dump(include=REACH, exclude_none=True)
+        for role, model in workspace.project.located_models(gate).items()
+    }
+    return {
+        role: {key: value for key, value in keys.items() if "@" not in str(value)}
+        for role, keys in found.items()
+        if keys
+    }
+
+
+def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
     """Without the folders that the models lay in, which mean nothing on another machine."""
     roles = [role for role in ("model", "second_model") if role in record.inputs]
-    return {role: {**stored(store, role, record.inputs[role]).meta, "folder": None} for role in roles}
+    return {
+        role: {**stored(store, role, record.inputs[role]).meta, "folder": None, "reach": reach.get(role, {})}
+        for role in roles
+    }
 
 
 def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:

@@ -1,6 +1,6 @@
 """All that `gatecal status` knows about a gate."""
 
-from gatecal.base.digests import Json
+from gatecal.base.digests import Json, code_hash
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
@@ -28,6 +28,7 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
         if record := records.current():
             report |= {"state": "stale", "record": record.id}  # until the live system shows otherwise
         inspection = inspect_gate(workspace, gate)
+        queue = _queue_today(workspace, gate, inspection) if workspace.project.gates[gate].has_queue else {}
     except GatecalError as error:
         return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
     checks = drift_checks(workspace, gate, inspection, thorough=False)
@@ -35,16 +36,37 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
         "state": inspection.state,
         "reasons": list(inspection.reasons),
         "checks": [check._asdict() for check in checks],
-        "notes": [*inspection.notes, *_notes(records, last_run, inspection)],
+        "notes": [*inspection.notes, *_notes(records, last_run, inspection), *queue.get("notes", ())],
+        "labels_needed": queue.get("needed"),
     }
     return report, int(any(check.blocking and not check.passed for check in checks))
+
+
+def _queue_today(workspace: Workspace, gate: str, inspection: Inspection) -> Json:
+    """How many labels it takes to certify on today's model and pool. The run that follows embeds nothing again."""
+    if not (parts := workspace.project.labelling(gate).parts()):
+        return {"notes": [f"No row of its log is labelled yet. Start with `gatecal label {gate}`."]}
+
+    def count() -> Json:
+        from gatecal.calibration.wording import next_step
+        from gatecal.stages.queue import queue_of
+
+        with workspace.working():
+            rows = queue_of(workspace.inputs(gate))
+        usable = f"{rows.progress.labelled:,} labels hold today, and certify {rows.coverage:.1%} of the log."
+        return {
+            "notes": [f"{usable} {next_step(rows.progress)}"],
+            "needed": 0 if rows.coverage else rows.progress.next_needs,
+        }
+
+    return workspace.store.memo(["queue", gate, inspection.inputs, parts[-1].name, code_hash()], count)
 
 
 def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) -> list[str]:
     notes, result, gate = [], last_run.get("result"), records.gate
     if inspection and inspection.held:
         notes.append("This record was promoted by hand, and stays until an input changes.")
-    if inspection and inspection.record and inspection.record.verdict == "provisional":
+    if inspection and inspection.record and inspection.record.verdict == "provisional" and not inspection.record.queue:
         notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
     if result == "candidate" and not (inspection and inspection.record and inspection.record.id == last_run["record"]):
         notes.append(f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")

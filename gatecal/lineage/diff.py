@@ -53,6 +53,7 @@ def _inputs(record: Record) -> Json:
         "model": record.space_version,
         "second_model": record.second_stage and record.second_stage.model_version,
         "labels": record.inputs["labels"],
+        "judgements": record.inputs.get("judgements"),
         "pool": record.inputs.get("pool"),
         "pool_size": record.pool_size,
         **settings,

@@ -23,6 +23,8 @@ _SHOWN = (
     "beta",
     "sent",
     "unreadable",
+    "by",
+    "until",
 )
 
 
@@ -130,6 +132,7 @@ def tree_text(tree: Json) -> str:
 
 def _facts(node: Json) -> str:
     shown = {field: node[field] for field in _SHOWN if field in node and field != "revision"}
+    shown |= {"by": " and ".join(shown["by"]) or "nobody"} if "by" in shown else {}
     facts = (
         f"{field} {value:.4g}" if isinstance(value, float) else f"{field} {value}" for field, value in shown.items()
     )

@@ -13,7 +13,6 @@ import pandas as pd
 
 from gatecal.base.digests import Json, file_digest, render, unseal
 from gatecal.calibration.breakdown import separability
-from gatecal.calibration.figures import calibrate
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
@@ -22,12 +21,14 @@ from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
 from gatecal.stages.engine import Engine
-from gatecal.stages.graph import FOLDERS
+from gatecal.stages.graph import FOLDERS, stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import scored_as
+from gatecal.stages.record import figures_from
 from gatecal.stages.scores import load_scored_rows, record_rows
-from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.store.artifacts import MANIFEST, Artifact, Store
 from gatecal.store.layout import FORMAT
+from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords, read_record, render_log
 
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
@@ -57,11 +58,34 @@ class Verifier:
             self.problems[marker] = "missing or altered"
         for note in sorted(records.folder.glob("*.json")):
             self._sealed(note)
+        label_entries = self._labelling(Labelling(self.store.root, gate))
         promoted, released = self._promoted(records), records.released()
         for identifier in dict.fromkeys([*promoted, *records.ids()]):
             if self._sealed(path := records.path(identifier)):
                 self.records += 1
-                self._record(path, read_record(path), identifier in released)
+                self._record(path, record := read_record(path), identifier in released)
+                self._labels_are_kept(record, label_entries)
+
+    def _labelling(self, labelling: Labelling) -> set[str | None]:
+        """Returns the checksums of the labels' entries."""
+        for path, start in labelling.checked_files():
+            self.files += 1
+            if not file_digest(path).startswith(start):
+                self.problems[path] = "altered"
+        found: set[str | None] = {None}
+        for journal in (journal for journal in (labelling.offers, labelling.labels) if journal.path.exists()):
+            self.files += 1
+            try:
+                found |= {entry["checksum"] for entry in journal.entries()}
+            except DamagedError:
+                self.problems[journal.path] = "altered"
+        return found
+
+    def _labels_are_kept(self, record: Record, entries: set[str | None]) -> None:
+        used = "judgements" in record.inputs and self.store.find("judgements", record.inputs["judgements"])
+        if used and used.meta["gate"] == record.gate and used.meta["last_entry"] not in entries:
+            path = Labelling(self.store.root, record.gate).labels.path
+            self.problems.setdefault(path, f"missing labels that record {record.id} was made from")
 
     def _promoted(self, records: GateRecords) -> list[str]:
         try:
@@ -91,12 +115,12 @@ class Verifier:
 
     def _recompute(self, record: Record) -> list[str]:
         """The fields for which the record's stored scores give another value."""
-        scored = record_rows(self.store, record)
-        differing = list(_differences(record.json, _figures(scored, record), ""))
+        found = {name: stored(self.store, name, key) for name, key in record.inputs.items()}
+        differing = list(_differences(record.json, _figures(found, record), ""))
         if not (differing and record.rules_version == 1 and _rules_have_changed_for(record)):
             return differing
         self.notes.append(f"Record {record.id} was placed by earlier rules, so its rates were counted at its own cuts.")
-        return list(_differences(record.json, _recount(record, scored), ""))
+        return list(_differences(record.json, _recount(record, record_rows(self.store, record)), ""))
 
     def _artifact(self, folder: Path) -> bool:
         if folder not in self._whole:
@@ -174,9 +198,9 @@ class Verifier:
                 link.symlink_to(self.store.folder(FOLDERS[name], record.inputs[name]))
 
 
-def _figures(scored: ScoredRows, record: Record) -> Json:
+def _figures(found: dict[str, Artifact], record: Record) -> Json:
     """The record's figures computed again, without the fields that name where its inputs came from."""
-    figures = calibrate(scored, record.settings).to_json()
+    figures = figures_from(record.settings, found).to_json()
     del figures["positive_set"]["source"], figures["negative_set"]["descriptor"]
     for name in ("model", "model_version") if figures["second_stage"] else ():
         del figures["second_stage"][name]

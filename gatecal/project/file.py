@@ -1,13 +1,13 @@
 """A loaded project: its file checked as a whole, and each name resolved."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from gatecal.base.digests import Json
+from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SIGNAL, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
@@ -19,6 +19,7 @@ from gatecal.record.settings import Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.layout import check_name, default_project, read_project_file
+from gatecal.store.queues import Labelling
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,26 @@ class ProjectFile:
         )
 
     def labels_table(self, gate: str) -> TableSpec:
-        return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
+        """The labelled rows; or a queue's rows, whose labels are kept apart."""
+        if not self.gates[gate].has_queue:
+            return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
+        source = TableSettings.model_validate({"data": str(self.labelling(gate).queue())})
+        table = self._gate_table(gate, source, labelled=False, secondary=True)
+        return replace(table, required=(*table.required, "row_id", "place"))
+
+    def labelling(self, gate: str) -> Labelling:
+        model = self.gate_model(gate)
+        given = self.models[model].model_dump() if model and self._has_vectors(model) else None
+        space = digest(self.gate(gate).kind, given, self.settings(gate).declared_space)
+        return Labelling(self.store_path, gate, space[:8])
+
+    def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
+        """The gate's traffic with all its columns; or with `of_items`, a table whose rows a pair gate pairs up."""
+        if not (traffic := self.gate(gate).traffic):
+            raise InputError(f"Gate '{gate}' has no log to draw rows from. Set traffic = FILE for it.")
+        table = replace(self.extra_table(gate, traffic), carry=True).as_log()
+        required, optional = required_and_optional(("text",), self._has_vectors(self.gate_model(gate)))
+        return replace(table, required=required, optional=(*optional, "slice")) if of_items else table
 
     def extra_table(self, gate: str, source: TableSettings | str, labelled: bool = False) -> TableSpec:
         """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""

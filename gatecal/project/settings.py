@@ -11,10 +11,11 @@ from gatecal.base.digests import Json
 from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
 from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
+from gatecal.encoders.judge import JudgeSettings
 from gatecal.encoders.local import TransformerSettings
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.statistics import STATISTICS
-from gatecal.sources.spec import Limits, TableSettings
+from gatecal.sources.spec import Limits, Source, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
 
 
@@ -63,14 +64,32 @@ class SecondStageTable(Section):
     revision: Text | None = None
     label: str | None = None
     column: Column | None = None
+    judge: Annotated[str, Field(min_length=1)] | None = None
+    base_url: str | None = None
+    prompt: str | None = None
+    max_calls: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _judge_may_be_a_table(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("judge"), dict)):
+            return values
+        return values | {"judge" if key in ("model", "name") else key: value for key, value in values["judge"].items()}
 
     @model_validator(mode="after")
     def _one_signal(self) -> Self:
-        if (self.model is None) == (self.column is None):
-            raise ValueError("give either 'model' (a cross-encoder) or 'column' (a score of your own).")
+        if sum(source is not None for source in (self.model, self.judge, self.column)) != 1:
+            raise ValueError(
+                "give either 'model' (a cross-encoder), 'judge' (an LLM) or 'column' (a score of your own)."
+            )
+        if not self.judge and (self.base_url or self.prompt or self.max_calls):
+            raise ValueError("'base_url', 'prompt' and 'max_calls' are for a 'judge'. Remove them.")
         return self
 
     def locate(self, base: Path) -> EmbeddingModel | None:
+        if self.judge:
+            keys = self.model_dump(include={"revision", "base_url", "prompt", "max_calls"}, exclude_none=True)
+            return EmbeddingModel(JudgeSettings(name=self.judge, **keys), output="")
         if self.model is None:
             return None
         located = TransformerSettings(name=self.model, revision=self.revision).locate(base)
@@ -81,6 +100,7 @@ class GateTable(TableSettings):
     """The keys that every kind of gate has."""
 
     kind: str
+    data: Source | None = None  # type: ignore[assignment] # without it, the labels come from a queue
     target: TargetTable = Field(default_factory=TargetTable)
     prevalence: Rate | None = None
     metric: Metric | None = "cosine"
@@ -108,12 +128,16 @@ class GateTable(TableSettings):
     def pool_name(self) -> str | None:
         return getattr(self, "pool", None)
 
+    @property
+    def has_queue(self) -> bool:
+        return self.data is None
+
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
         values["statistic"] = values["statistic"] or "top1"
         values |= {"has_pool": True, "snapshot": pool.snapshot} if pool else {}
-        second = self.second_stage
-        return Settings.of({**values, "second_stage": second and ("model" if second.model else "column")})
+        values["sampling"], second = "queue" if self.has_queue else None, self.second_stage
+        return Settings.of({**values, "second_stage": second and ("column" if second.column else "model")})
 
     def _derived(self, pool: PoolTable | None) -> Json:
         return {}
@@ -121,6 +145,19 @@ class GateTable(TableSettings):
     def _conflicts(self) -> dict[str, object]:
         """A message for each set of keys that do not fit together, and whether this table has it."""
         return {}
+
+    def _queue_conflicts(self) -> dict[str, object]:
+        if not self.has_queue:
+            return {}
+        keys = ("second_stage", "per_slice", "per_answer", "prevalence", "certify_on", "empirical", "signals")
+        chooses = getattr(self, "statistic", None) in ("auto", LEARNED)
+        return {
+            "data is missing. Add it; or to label a log, give 'traffic' and an error target.": not self.traffic,
+            "without 'data', labels come from a queue, which certifies an error rate alone. "
+            "Set target = { error = 0.05 }.": self.target.far or not self.target.error,
+            "a queue's labels can choose nothing but the cut. Name a plain statistic.": chooses,
+            **{f"a gate with no 'data' cannot use '{key}'. Remove it.": getattr(self, key, None) for key in keys},
+        }
 
     @model_validator(mode="before")
     @classmethod
@@ -136,7 +173,7 @@ class GateTable(TableSettings):
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
         labels = {"name both the positive and the negative labels.": bool(self.positive) != bool(self.negative)}
-        for message, applies in (self._conflicts() | labels).items():
+        for message, applies in (self._queue_conflicts() | self._conflicts() | labels).items():
             if applies:
                 raise ValueError(message)
         return self
@@ -199,9 +236,9 @@ class ScoresGate(GateTable):
         return {**declared, **learned, "has_pool": bool(self.pool_size)}
 
     def _conflicts(self) -> dict[str, object]:
-        cross_encoder = self.second_stage and self.second_stage.model
+        cross_encoder = self.second_stage and not self.second_stage.column
         return {
-            "a scores gate has no texts for a cross-encoder. Use 'column'.": cross_encoder,
+            "a scores gate has no texts for a cross-encoder or a judge. Use 'column'.": cross_encoder,
             'learned needs the columns to learn from, such as signals = ["bm25", "cosine"].': self.statistic
             and not self.signals,
             "the label cannot be a signal. Remove it from 'signals'.": self.columns.get("label", "label")

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from gatecal.base.digests import digest
+from gatecal.base.digests import Json, digest, render
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
@@ -17,7 +17,8 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.sources.spec import TableSpec
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
-from gatecal.store.artifacts import Store
+from gatecal.store.artifacts import Artifact, Store
+from gatecal.store.queues import JUDGEMENTS_FILE
 from gatecal.store.records import GateRecords
 
 if TYPE_CHECKING:
@@ -68,11 +69,42 @@ class Workspace:
         return self.identified(model) if model else None
 
     def table(self, spec: TableSpec) -> LiveTable:
-        question = [spec.source.data.model_dump(), spec.reading()]
+        question = [spec.source.data.model_dump(), spec.reading(), bool(spec.log)]
         return self._once(question, lambda: LiveTable(self.store, spec, self._cleanup, self._quiet_for))
 
     def labels(self, gate: str) -> LiveTable:
+        if self.project.gates[gate].has_queue and not self.project.labelling(gate).parts():
+            from gatecal.project.intake import take_in
+
+            take_in(self, gate)
         return self.table(self.project.labels_table(gate))
+
+    def forget_tables(self) -> None:
+        """After this process has itself added rows to one."""
+        self._seen = {key: value for key, value in self._seen.items() if not isinstance(value, LiveTable)}
+
+    def labels_key(self, gate: str) -> str:
+        """A digest of the gate's labels. A queue's log is not read for it."""
+        has_queue = self.project.gates[gate].has_queue
+        return self.project.labelling(gate).key() if has_queue else str(self.labels(gate).summary["key"])
+
+    def judgements(self, gate: str) -> Artifact:
+        """A queue's labels as they stand."""
+        labelling = self.project.labelling(gate)
+        entries, found = self._once(["judgements", gate], lambda: (labelling.labels.entries(), labelling.judgements()))
+
+        def save(folder: Path) -> Json:
+            (folder / JUDGEMENTS_FILE).write_bytes(render(found))
+            people, last = sorted({entry["by"] for entry in entries}), entries[-1] if entries else {}
+            return {
+                "gate": gate,
+                "rows": len(found),
+                "by": people,
+                "until": last.get("at"),
+                "last_entry": last.get("checksum"),
+            }
+
+        return self.store.put("judgements", labelling.key(found), save)
 
     def pool(self, name: str) -> LiveTable:
         return self.table(self.project.pool_table(name))
@@ -83,7 +115,11 @@ class Workspace:
 
     def traffic(self, gate: str) -> LiveTable | None:
         source = self.project.gates[gate].traffic
-        return self.table(replace(self.project.extra_table(gate, source), sample=_TRAFFIC_SAMPLE)) if source else None
+        return (
+            self.table(replace(self.project.extra_table(gate, source), sample=_TRAFFIC_SAMPLE).as_log())
+            if source
+            else None
+        )
 
     def inputs(self, gate: str) -> GateInputs:
         """The gate as it is today. Files are validated and snapshotted when a stage first needs them."""
@@ -91,6 +127,7 @@ class Workspace:
         given: dict[str, Callable[[], Any]] = {
             "engine": lambda: self.engine,
             "labels": lambda: self.labels(gate).snapshot().rows,
+            **({"judgements": lambda: self.judgements(gate)} if self.project.gates[gate].has_queue else {}),
             **({"pool": lambda: self.pool(pool).snapshot().rows} if pool else {}),
             **{role: partial(self.identified, model) for role, model in models.items()},
         }

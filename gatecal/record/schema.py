@@ -10,6 +10,8 @@ from gatecal.record.settings import Kind, Metric, Settings, Target
 
 SCHEMA_VERSION: Literal[1] = 1
 
+NEVER = 1e30  # a cut, with either sign, that no score reaches
+
 RowsByFile = dict[str, list[int]]
 
 
@@ -186,6 +188,20 @@ class SecondStage(Part):
     model_version: str | None = None
 
 
+class QueueProgress(Part):
+    """A queue's labelled rows were picked by their scores. The AUC and the classes are theirs, not the log's."""
+
+    rows: Tally
+    labelled: Tally
+    outdated: Tally
+    """Labelled rows that would now be served another answer."""
+    read: Tally
+    """How many labels the accept cut was tested on."""
+    next_coverage: Share | None
+    next_needs: Tally | None
+    """The fewest further labels that could certify next_coverage; null where the queue has too few rows for that."""
+
+
 class Histogram(Part):
     low: float
     high: float
@@ -263,6 +279,8 @@ class Figures(Separability):
     second_stage: SecondStage | None
     histogram: Histogram
     roc: Roc
+    sampling: Literal["queue"] | None = field(default=None, metadata=IF_SET)
+    queue: QueueProgress | None = field(default=None, metadata=IF_SET)
     learned: Learned | None = field(default=None, metadata=IF_SET)
     per_answer: AnswerOffsets | None = field(default=None, metadata=IF_SET)
 
@@ -324,6 +342,8 @@ def record_id(document: Json) -> str:
 
 def printed_cut(value: float, decimals: int | None) -> str:
     """A cut to copy. With the record's `decimals`, it decides every labelled row as the exact cut does."""
+    if abs(value) == NEVER:
+        return "never"
     return repr(float(value)) if decimals is None else f"{value:.{decimals}f}"
 
 

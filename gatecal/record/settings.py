@@ -55,6 +55,7 @@ class Settings(Part):
     second_stage: Literal["model", "column"] | None = None
     declared_space: str | None = None
     declared_pool_size: int | None = None
+    sampling: Literal["queue"] | None = field(default=None, metadata=IF_SET)
     per_answer: bool = field(default=False, metadata=IF_SET)
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
 

@@ -25,11 +25,12 @@ class Live(NamedTuple):
 
 def stale_reasons(record: Record, live: Live) -> dict[str, str]:
     """Each reason that applies, with a sentence about it. Empty when the record is fresh."""
+    labels = record.inputs.get("judgements", record.inputs["labels"])
     found = {
         "model": _model_change(record, live),
         "corpus": _corpus_change(record, live),
         "growth": _growth(record, live),
-        "labels": "the labelled rows changed" if live.labels not in (None, record.inputs["labels"]) else None,
+        "labels": "the labelled rows changed" if live.labels not in (None, labels) else None,
         "settings": _settings_change(record, live),
     }
     return {reason: detail for reason, detail in found.items() if detail}

@@ -4,7 +4,7 @@ import base64
 from typing import NamedTuple
 
 from gatecal.record.policy import Cuts
-from gatecal.record.schema import Record
+from gatecal.record.schema import NEVER, Record
 
 POSITIVE_COLOUR, NEGATIVE_COLOUR, BAND_COLOUR = "#1f6fb2", "#d9652b", "#f2c94c"
 
@@ -19,8 +19,8 @@ class Bins(NamedTuple):
 
 def bins(record: Record) -> Bins:
     histogram, cuts = record.histogram, Cuts.of(record)
-    shares = [[count / sum(side) for count in side] for side in (histogram.positives, histogram.negatives)]
-    tallest, width = max(map(max, shares)), (histogram.high - histogram.low) / len(shares[0])
+    shares = [[count / (sum(side) or 1) for count in side] for side in (histogram.positives, histogram.negatives)]
+    tallest, width = max(map(max, shares)) or 1, (histogram.high - histogram.low) / len(shares[0])
     decided = [cuts.decide(histogram.low + (i + 0.5) * width) for i in range(len(shares[0]))]
     actions = ["accept" if accepted else "reject" if rejected else "escalate" for accepted, rejected in decided]
     return Bins([share / tallest for share in shares[0]], [share / tallest for share in shares[1]], actions)
@@ -49,6 +49,8 @@ def histogram_svg(record: Record) -> str:
             f'<path d="M{left} {bottom}{outline}V{bottom}Z" fill="{colour}" fill-opacity=".45" stroke="{colour}"/>'
         )
     for x, cut, anchor in ((band[0], point.t_low, "end"), (band[1], point.t_high, "start"))[: 1 + (band[0] != band[1])]:
+        if abs(cut) == NEVER:
+            continue
         parts.append(f'<path d="M{x:.1f} {top - 22}V{bottom}" stroke="#222" stroke-dasharray="4 3"/>')
         parts.append(
             text(

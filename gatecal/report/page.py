@@ -44,21 +44,14 @@ _OTHER_TARGETS = (0.01, 0.02, 0.05, 0.1, 0.2)
 _WORST_ROWS = 10
 _MOST_SLICES = 12
 _LONGEST_TEXT = 400
+# A queue's labelled rows were picked by their scores, so no curve can be read off them.
+_NO_SAMPLE: Json = {"charts": {}, "targets": ([], []), "transfer": ([], []), "worst": {}}
 
 
 def write_report(output: Output, engine: Engine, record: Record, title: str, drift: Sequence[Check] = ()) -> None:
     if output.path.suffix.lower() in IMAGE_FORMATS:
         return write_picture(output, record)
     store = engine.store
-    inputs, everything = GateInputs.of_record(engine, record), record_rows(store, record)
-    plan, _ = make_plan(everything, record.settings)
-    scored, promotions = everything.certified_by(record), _promotions(store, record)
-    drawn = {
-        "ROC": charts.roc(record, scored.classes),
-        "Coverage against error": charts.coverage(record, scored),
-        **({"Load curve": charts.load(record)} if record.load_curve else {}),
-        **({"Cuts over time": charts.cuts_over_time(promotions)} if promotions else {}),
-    }
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -70,19 +63,35 @@ def write_report(output: Output, engine: Engine, record: Record, title: str, dri
         facts=wording.facts(record),
         warnings=[check for check in record_checks(record, require_certified=False) if not check.passed],
         histogram=Markup(histogram_svg(record)),
-        charts={name: Markup(svg) for name, svg in drawn.items()},
-        targets=_other_targets(scored, plan, inputs.settings.per_slice, everything.every_score()),
         slices=wording.slice_table(record),
-        transfer=transfer_table(scored, plan),
         negative_types=wording.negative_table(record),
         signals=wording.signal_table(record),
         answers=wording.answer_table(record),
-        worst=_worst_rows(store, record, inputs, scored),
+        **(_NO_SAMPLE if record.sampling else _from_the_sample(engine, record)),
         drift=drift,
         lineage=tree_text(lineage(store, record.gate, record)),
     )
     with output.replacing() as temporary:
         temporary.write_bytes(page.encode())
+
+
+def _from_the_sample(engine: Engine, record: Record) -> Json:
+    store = engine.store
+    inputs, everything = GateInputs.of_record(engine, record), record_rows(store, record)
+    plan, _ = make_plan(everything, record.settings)
+    scored, promotions = everything.certified_by(record), _promotions(store, record)
+    drawn = {
+        "ROC": charts.roc(record, scored.classes),
+        "Coverage against error": charts.coverage(record, scored),
+        **({"Load curve": charts.load(record)} if record.load_curve else {}),
+        **({"Cuts over time": charts.cuts_over_time(promotions)} if promotions else {}),
+    }
+    return {
+        "charts": {name: Markup(svg) for name, svg in drawn.items()},
+        "targets": _other_targets(scored, plan, inputs.settings.per_slice, everything.every_score()),
+        "transfer": transfer_table(scored, plan),
+        "worst": _worst_rows(store, record, inputs, scored),
+    }
 
 
 def _promotions(store: Store, record: Record) -> list[tuple[str, Record]]:
@@ -91,7 +100,11 @@ def _promotions(store: Store, record: Record) -> list[tuple[str, Record]]:
     for entry in records.history():
         with suppress(DamagedError):
             found.append((entry["at"], records.load(entry["record"])))
-    return [(at, other) for at, other in found if (other.metric, other.statistic) == (record.metric, record.statistic)]
+    return [
+        (at, other)
+        for at, other in found
+        if (other.metric, other.statistic, other.sampling) == (record.metric, record.statistic, None)
+    ]
 
 
 def _other_targets(scored: ScoredRows, plan: Plan, per_slice: bool, scores: Floats) -> Table:

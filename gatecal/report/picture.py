@@ -9,7 +9,7 @@ from gatecal.calibration.checks import record_checks
 from gatecal.calibration.promise import promise
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
-from gatecal.record.schema import Record
+from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, histogram_svg
 
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
@@ -31,15 +31,21 @@ def histogram_figure(record: Record) -> Any:
         record.operating_point,
     )
     axes, edges = figure.subplots(), np.linspace(histogram.low, histogram.high, len(histogram.positives) + 1)
-    axes.axvspan(point.t_low, point.t_high, color=BAND_COLOUR, alpha=0.22, linewidth=0, label="escalated")
+    band = np.clip([point.t_low, point.t_high], *edges[[0, -1]]) if record.sampling else (point.t_low, point.t_high)
+    axes.axvspan(*band, color=BAND_COLOUR, alpha=0.22, linewidth=0, label="escalated")
     for name, counts, colour in (
         ("negatives", histogram.negatives, NEGATIVE_COLOUR),
         ("positives", histogram.positives, POSITIVE_COLOUR),
     ):
         axes.stairs(
-            np.divide(counts, sum(counts)), edges, fill=True, color=colour, alpha=0.5, label=f"{sum(counts):,} {name}"
+            np.divide(counts, sum(counts) or 1),
+            edges,
+            fill=True,
+            color=colour,
+            alpha=0.5,
+            label=f"{sum(counts):,} {name}",
         )
-    for cut in {point.t_low, point.t_high}:
+    for cut in {point.t_low, point.t_high} - {NEVER, -NEVER}:
         axes.axvline(cut, color="#222", linestyle="--", linewidth=1)
     rules = wording.rules(record)
     axes.set_title(f"{record.verdict}: accept {rules['accept']}, reject {rules['reject']}", fontsize=11)

@@ -63,12 +63,8 @@ class Asker:
             warn(f"record {release.record.id} cannot be loaded: {error}")
 
 
-def outcomes(decider: Decider, questions: Any, slices: Any, second: Any) -> list[Outcome]:
-    columns = as_columns(decider, questions)
+def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
     count = len(columns[decider.scorer.kind.texts[0]])
-    for role, values, kind in (("slice", slices, object), ("second_score", second, float)):
-        if values is not None:
-            columns[role] = np.broadcast_to(np.asarray(values, dtype=kind), count)
     parts = (
         {role: values[i : i + _ROWS_AT_ONCE] for role, values in columns.items()}
         for i in range(0, count, _ROWS_AT_ONCE)
@@ -76,7 +72,7 @@ def outcomes(decider: Decider, questions: Any, slices: Any, second: Any) -> list
     return [outcome for part in parts for outcome in _listed(decider, decider.decide(part, {}).columns)]
 
 
-def as_columns(decider: Decider, questions: Any) -> Json:
+def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any = None) -> Json:
     """An array for each text of the questions, and for each field that the gate compares."""
     roles, fields = decider.scorer.kind.texts, decider.learned.model.fields if decider.learned else 0
     if isinstance(questions, str | Mapping) or not hasattr(questions, "__iter__"):
@@ -92,17 +88,20 @@ def as_columns(decider: Decider, questions: Any) -> Json:
         columns[role] = np.array([joined(row[side]) for row in rows], dtype=object)
         for i in range(fields):
             columns[field_role(role, i + 1)] = np.array([row[side][i] for row in rows], dtype=object)
+    for role, values, kind in (("slice", slices, object), ("second_score", second, float)):
+        if values is not None:
+            columns[role] = np.broadcast_to(np.asarray(values, dtype=kind), len(rows))
     return columns
 
 
 def judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:
     """An outcome for each document, as if it were the query's only partner."""
     if decider.scorer.kind.has_pairs or not documents:
-        return outcomes(decider, [(query, document) for document in documents], None, None)
+        return outcomes(decider, as_columns(decider, [(query, document) for document in documents]))
     if (
         decider.scorer.statistic.reads != "first" or decider.record.per_answer
     ):  # this is about the query and the whole pool
-        return outcomes(decider, [query], None, None) * len(documents)
+        return outcomes(decider, as_columns(decider, [query])) * len(documents)
     assert decider.encoder
     texts, own = np.array(list(map(_text, documents)), dtype=object), np.arange(len(documents))
     vectors = decider.encoder.encode([document_prefix + (text or "-") for text in texts]).vectors

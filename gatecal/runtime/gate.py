@@ -25,6 +25,7 @@ from gatecal.store.records import parse_record, read_record
 
 if TYPE_CHECKING:
     from gatecal.runtime.asking import Asker
+    from gatecal.runtime.log import DecisionLog
     from gatecal.scoring.decider import Decider
 
 _ASK_NEEDS = ("numpy", "pydantic", "tokenizers")
@@ -60,6 +61,9 @@ class Gate:
         *,
         encoder: Any = None,
         search: Any = None,
+        log: str | Path | None = None,
+        log_texts: bool = True,
+        log_share: float = 1,
         **live: Unpack[LiveState],
     ) -> None:
         if on_stale not in ("escalate", "warn", "raise"):
@@ -72,6 +76,11 @@ class Gate:
             )
         self._on_stale, self._lock, self._warned = on_stale, threading.RLock(), set[object]()
         self._live, self._own = Json(), (encoder, search)
+        self._log: DecisionLog | None = None
+        if log is not None:
+            from gatecal.runtime import log as logs
+
+            self._log = logs.DecisionLog(log, log_texts, log_share)
         self._asker: Asker | None = None
         self._asked: tuple[Release, _Serving] | None = None
         self._scores_release, self._serving = release, _Serving(release.record, Policy.of(release.record), {})
@@ -85,6 +94,9 @@ class Gate:
         on_stale: OnStale = "escalate",
         encoder: Any = None,
         search: Any = None,
+        log: str | Path | None = None,
+        log_texts: bool = True,
+        log_share: float = 1,
         **live: Unpack[LiveState],
     ) -> "Gate":
         """Serve one record, from a JSON file or a dict."""
@@ -93,7 +105,9 @@ class Gate:
         record = (
             parse_record(json.dumps(path).encode(), "The dict") if isinstance(path, dict) else read_record(Path(path))
         )
-        return cls(record, on_stale, encoder=encoder, search=search, **live)
+        return cls(
+            record, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
+        )
 
     @classmethod
     def open(
@@ -104,15 +118,21 @@ class Gate:
         on_stale: OnStale = "escalate",
         encoder: Any = None,
         search: Any = None,
+        log: str | Path | None = None,
+        log_texts: bool = True,
+        log_share: float = 1,
         refresh: float = 5,
         **live: Unpack[LiveState],
     ) -> "Gate":
         """Serve a project's gate, or one that was saved or published to a folder or a URL, and follow its promotions.
 
         `encoder` and `search` are the service's own, for `ask`. A URL is looked at every `refresh` seconds.
+        `log` is a folder for the decisions: a share of them, with or without their texts.
         """
         place = open_place(project_file, name, refresh)
-        gate = cls(place, on_stale, encoder=encoder, search=search, **live)
+        gate = cls(
+            place, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
+        )
         if isinstance(place, PublishedPlace) and "model" in place.release.parts and all(map(find_spec, _ASK_NEEDS)):
             place.downloads_early = True
             place.release.files()
@@ -159,18 +179,27 @@ class Gate:
     def ask_many(self, texts: Iterable[Any], *, slices: Any = None, second: Any = None) -> list[Outcome]:
         """An outcome for each query, or for each (text_a, text_b)."""
         _, decider, serving = self._asking()
-        from gatecal.runtime.asking import outcomes
+        from gatecal.runtime.asking import as_columns, outcomes
 
-        return self._unless_stale(serving, outcomes(decider, texts, slices, second))
+        columns = as_columns(decider, texts, slices, second)
+        found = self._unless_stale(serving, outcomes(decider, columns))
+        if self._log:
+            self._log.asked(found, columns)
+        return found
 
     def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
         """An outcome for each document that your own search found for the query. They are scored again here."""
         release, decider, serving = self._asking()
         from gatecal.runtime.asking import judged
 
-        return self._unless_stale(
+        found = self._unless_stale(
             serving, judged(decider, query, documents, self._loaded().loader.document_prefix(release))
         )
+        if self._log and found and decider.scorer.kind.has_pairs:
+            self._log.asked(found, {"text_a": [query] * len(found), "text_b": list(documents)})
+        elif self._log and found:  # a pool gate's traffic is its queries
+            self._log.asked([max(found, key=lambda one: one.action == ACCEPT)], {"text": [query]})
+        return found
 
     async def ask_async(self, text: Any, other: Any = None, **options: Any) -> Outcome:
         """`ask` on a worker thread, so that the event loop goes on."""
@@ -187,18 +216,43 @@ class Gate:
         second: float | Callable[[], float] | None = None,
         truncated: bool | None = None,
         unreadable: bool | None = None,
+        about: Mapping[str, Any] | None = None,
     ) -> Decision:
         """`second` is the second stage's score, or a function that is called only if that score is needed.
 
         `truncated` and `unreadable` say that the model cut a text short, or saw mostly unknown tokens in it.
         A gate with `signals` takes a dict of them, and one with `per_answer` the `answer` that would be served.
+        `about` holds texts or ids for the log, by which someone can label the row.
         """
         serving, given = self._with_scores(score)
+        value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
+        decision = self._decided(serving, value, slice, answer, second, truncated, unreadable)
+        if self._log:
+            stated = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
+            columns = {name: [cell] for name, cell in stated.items()}
+            self._log.decided(
+                serving.record,
+                [value],
+                [decision.action],
+                columns,
+                about and {name: [cell] for name, cell in about.items()},
+            )
+        return decision
+
+    def _decided(
+        self,
+        serving: _Serving,
+        value: float,
+        slice: object,
+        answer: object,
+        second: Any,
+        truncated: Any,
+        unreadable: Any,
+    ) -> Decision:
         record, policy, _ = serving
         if self._guard(serving):
             return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record.id)
         self._expect(record, truncated, unreadable, answer)
-        value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
         name = slice_named(slice, record.slices)
         served = slice_named(answer, record.per_answer.offsets) if record.per_answer else None
         cuts, opinion, shifted = policy.cuts_for(name), None, policy.shifted(value, served)
@@ -221,31 +275,47 @@ class Gate:
         second: Any = None,
         truncated: Any = None,
         unreadable: Any = None,
+        about: Any = None,
     ) -> Any:
         """A NumPy array of actions. `second` is an array, or a function of the positions whose score is needed."""
         import numpy as np
 
-        serving, scores = self._with_scores(scores)
-        record, policy, _ = serving
-        shape, scores = np.shape(scores), np.asarray(scores, dtype=np.float64).ravel()
-        if self._guard(serving):
-            return np.full(shape, ESCALATE)
-        self._expect(record, truncated, unreadable, answers)
+        serving, given = self._with_scores(scores)
+        (record, policy, _), shape, values = serving, np.shape(given), np.array(given, dtype=np.float64).ravel()
 
         def flat(values: Any, kind: type, default: object = None) -> Any:
-            return default if values is None else np.broadcast_to(np.asarray(values, dtype=kind), shape).ravel()
+            return default if values is None else np.broadcast_to(np.array(values, dtype=kind), shape).ravel()
 
-        served = policy.answers_named(flat(answers, object))
-        if callable(second):
-            needed, opinions = (
-                np.flatnonzero(policy.cuts.sends(policy.shifted(scores, served))),
-                np.full(len(scores), np.nan),
-            )
-            opinions[needed] = second(needed) if len(needed) else []
+        if self._guard(serving):
+            actions = np.full(len(values), ESCALATE)
         else:
-            opinions = flat(second, float)
-        cut_short, lost = (flat(flag, bool, False) for flag in (truncated, unreadable))
-        return policy.actions(scores, opinions, flat(slices, object), cut_short, lost, served).reshape(shape)
+            self._expect(record, truncated, unreadable, answers)
+            served, opinions = (
+                policy.answers_named(flat(answers, object)),
+                None if callable(second) else flat(second, float),
+            )
+            if callable(second):
+                needed, opinions = (
+                    np.flatnonzero(policy.cuts.sends(policy.shifted(values, served))),
+                    np.full(len(values), np.nan),
+                )
+                opinions[needed] = second(needed) if len(needed) else []
+            cut_short, lost = (flat(flag, bool, False) for flag in (truncated, unreadable))
+            actions = policy.actions(values, opinions, flat(slices, object), cut_short, lost, served)
+        if self._log:
+            stated = {
+                "slice": slices,
+                "answer": answers,
+                **{name: scores[name] for name in record.settings.signals if given is not scores},
+            }
+            columns = {name: flat(cells, object) for name, cells in stated.items() if cells is not None}
+            self._log.decided(record, values, actions.copy(), columns, about)
+        return actions.reshape(shape)
+
+    def flush(self) -> None:
+        """Wait until the decisions so far are in the log. A process does that by itself when it ends."""
+        if self._log:
+            self._log.flush()
 
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""

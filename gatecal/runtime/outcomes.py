@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score
-from gatecal.record.schema import Record, printed_cut
+from gatecal.record.schema import NEVER, Record, printed_cut
 
 
 class Decision(NamedTuple):
@@ -43,6 +43,8 @@ def why_decided(action: str, score: float, opinion: float | None, cuts: Cuts, de
         return f"score {score:.6g} is in the band, and the second score {opinion:.6g} " + (
             "does not settle it" if action == ESCALATE else f"says {action}"
         )
+    if action == ESCALATE and NEVER in map(abs, cuts[:2]):
+        return f"score {shown} is not past a certified cut"
     if action == ESCALATE:
         return f"score {shown} is between the cuts {' and '.join(printed_cut(cut, decimals) for cut in cuts[:2])}"
     signs = {ACCEPT: ("<=", cuts.t_low), REJECT: (">", cuts.t_high)}

@@ -79,7 +79,10 @@ class StorePlace(Place):
             (project_file if project_file.is_dir() else project_file.parent),
         )
         self.records, self.folder = GateRecords(self.root, gate), self.folder.absolute()
-        self._watched = [str(self.records.log), str(self.records.folder / "stale.json")]
+        self._watched = [
+            str(self.records.log),
+            *(str(self.records.folder / f"{name}.json") for name in ("stale", "reach")),
+        ]
         super().__init__()
 
     def state(self) -> object:
@@ -87,10 +90,11 @@ class StorePlace(Place):
 
     def read(self) -> Release:
         record, found, parts = self.records.find(), self.records.note("stale") or {}, {}
+        reach = (self.records.note("reach") or {}).get("models", {})
         for role in {"model", "second_model"} & set(record.inputs):
             path = self.root / "artifacts" / "models" / record.inputs[role] / "manifest.json"
             if path.exists() and (manifest := unseal(path.read_bytes())):  # deciding a score needs no artifact
-                parts[role] = manifest["meta"]
+                parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
         downloads = Downloads(None)
 
         def files() -> dict[str, Path]:

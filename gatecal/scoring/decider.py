@@ -1,5 +1,6 @@
 """New rows from their texts or vectors to a decision, by the steps that calibration took."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
-from gatecal.errors import InputError
+from gatecal.errors import GatecalWarning, InputError
 from gatecal.record.policy import ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
 from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
@@ -76,6 +77,8 @@ class Decider:
             sent = policy.cuts.sends(policy.shifted(columns["score"], columns.get("served_answer")))
             columns["second_score"], truncated = second_opinions(self.cross_encoder, {**rows, **columns}, sent)
             columns["truncated"] = columns["truncated"] | truncated
+            if self.cross_encoder and self.cross_encoder.problem and np.isnan(columns["second_score"][sent]).any():
+                warnings.warn(f"Rows stay escalated. {self.cross_encoder.problem}", GatecalWarning, stacklevel=2)
         return Decided(columns | self._actions(columns, rows.get("slice")), found, signals)
 
     def _stated(self, rows: Mapping[str, Any]) -> Json:

@@ -28,25 +28,25 @@ def texts(column: pa.Array, rows: Ints, spec: TableSpec) -> pa.Array:
 
 
 def labels(words: pa.Array, spec: TableSpec, is_sheet: bool) -> Ints:
-    named = {_label_key(word): POSITIVE for word in spec.positive}
+    named = {label_key(word): POSITIVE for word in spec.positive}
     for word in spec.negative:
-        if named.setdefault(_label_key(word), NEGATIVE) == POSITIVE:
+        if named.setdefault(label_key(word), NEGATIVE) == POSITIVE:
             raise InputError(f"the label {word!r} is named as both positive and negative. Remove it from one list.")
     known = {**_PLAIN_LABELS, **named} if is_sheet or not named else named
     coded = pc.dictionary_encode(words)
-    codes = [known.get(_label_key(word), OTHER if named else UNKNOWN) for word in coded.dictionary.to_pylist()]
+    codes = [known.get(label_key(word), OTHER if named else UNKNOWN) for word in coded.dictionary.to_pylist()]
     return np.asarray(np.array(codes, dtype=np.int8)[coded.indices.to_numpy()])
 
 
 def is_label(word: str, spec: TableSpec) -> bool:
-    return _label_key(word) in {*_PLAIN_LABELS, *map(_label_key, (*spec.positive, *spec.negative))}
+    return label_key(word) in {*_PLAIN_LABELS, *map(label_key, (*spec.positive, *spec.negative))}
 
 
 def is_number(word: str) -> bool:
     return bool(re.match(_NUMBER, word.replace("\N{MINUS SIGN}", "-").replace(",", ".")))
 
 
-def _label_key(word: str) -> str:
+def label_key(word: str) -> str:
     """1, 1.0 and 1.0e+00 are one label."""
     word = clean(word).casefold()
     is_decimal = re.fullmatch(r"-?\d+([.,]0+(e\+?0+)?|e\+?0+)", word)

@@ -1,6 +1,11 @@
 """Rows in a file, a folder or a glob."""
 
 import glob
+import json
+import os
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +21,8 @@ if TYPE_CHECKING:
     from gatecal.sources.spec import TableSpec
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
+_APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
+_LONGEST_LAST_LINE = 2**24
 
 
 class Files(RowSource):
@@ -49,11 +56,40 @@ def _part(path: Path, base: Path) -> Part:
     def read(spec: "TableSpec") -> Iterator[RawBatch]:
         from gatecal.sources.formats import read_file
 
+        if spec.log and path.suffix.lower() in _APPENDABLE:
+            return _whole_lines(path, size, spec)
         return read_file(path, spec)
 
     def describe() -> Json:
         return {"bytes": path.stat().st_size, "sha256": file_digest(path)}
 
-    return Part(
-        str(path.relative_to(base) if path.is_relative_to(base) else path), signature(path), read, describe, path
-    )
+    size, name = path.stat().st_size, str(path.relative_to(base) if path.is_relative_to(base) else path)
+    return Part(name, signature(path), read, describe, path)
+
+
+def _whole_lines(path: Path, size: int, spec: "TableSpec") -> Iterator[RawBatch]:
+    """The rows in the file's first bytes. A last line with no end counts if it reads and has not grown."""
+    from gatecal.sources.formats import check_size, read_file
+
+    check_size(size, spec)
+    with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
+        copy = Path(shutil.copyfile(path, Path(folder, path.name)))
+        with copy.open("r+b") as stream:
+            has_grown = stream.seek(0, os.SEEK_END) > size or path.stat().st_size > size
+            start = stream.seek(max(size - _LONGEST_LAST_LINE, 0))
+            before, newline, last = stream.read(size - start).rpartition(b"\n")
+            is_torn = last.strip(b"\0") and (has_grown or not _is_whole(last, path, spec.source.encoding))
+            size = stream.truncate(start + len(before + newline) if is_torn else size)
+        yield from read_file(copy, spec) if size else ()
+
+
+def _is_whole(line: bytes, path: Path, encoding: str | None) -> bool:
+    if encoding:
+        return True
+    try:
+        text = line.decode("utf-8-sig")
+        if path.suffix.lower() in (".jsonl", ".ndjson"):
+            json.loads(text)
+    except ValueError:
+        return False
+    return path.suffix.lower() != ".csv" or text.count('"') % 2 == 0 or not re.search('(^|[,;])"', text)

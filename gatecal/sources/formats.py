@@ -31,7 +31,7 @@ Rows = Iterator[tuple[int, Sequence[Any]]]
 def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
     readers = {".parquet": _parquet, ".xlsx": _xlsx, ".json": _json, ".jsonl": _json, ".ndjson": _json}
     try:
-        _check_size(path.stat().st_size, spec)
+        check_size(path.stat().st_size, spec)
         yield from readers.get(format_of(path), _text)(path, spec)
     except UnicodeError:
         raise InputError(
@@ -42,7 +42,7 @@ def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
         raise InputError(f"the file cannot be read as {path.suffix} ({error}). Check that it is whole.") from None
 
 
-def _check_size(size: int, spec: TableSpec) -> None:
+def check_size(size: int, spec: TableSpec) -> None:
     if size > spec.limits.file_bytes:
         raise spec.limits.exceeded("file_bytes", "the file's bytes, unpacked, pass")
 
@@ -61,7 +61,7 @@ def _lines(path: Path, spec: TableSpec, longest: int | None = None) -> Iterator[
         size = 0
         while line := stream.readline(longest):
             if len(line) >= longest:
-                _check_size(size + len(line), spec)
+                check_size(size + len(line), spec)
                 raise spec.limits.exceeded("text_length", "a line is far longer than")
             if "\0" in line:  # UTF-16 without a byte-order mark decodes as UTF-8
                 raise InputError(
@@ -70,7 +70,7 @@ def _lines(path: Path, spec: TableSpec, longest: int | None = None) -> Iterator[
             yield line if size else line.removeprefix("\ufeff")
             size += len(line)
             if size > spec.limits.file_bytes:
-                _check_size(size, spec)
+                check_size(size, spec)
 
 
 def _text(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
@@ -99,7 +99,7 @@ def _xlsx(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
     import openpyxl
 
     with _open(path) as stream:
-        _check_size(sum(member.file_size for member in zipfile.ZipFile(stream).infolist()), spec)
+        check_size(sum(member.file_size for member in zipfile.ZipFile(stream).infolist()), spec)
         try:
             sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
         except (KeyError, ValueError, SyntaxError) as error:
@@ -163,7 +163,7 @@ def _loads(text: str, first_line: int) -> Any:
 def _parquet(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
     with _open(path) if path.suffix.lower() == ".gz" else pa.OSFile(str(path)) as stream:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        _check_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)), spec)
+        check_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)), spec)
         if file.metadata.num_rows > spec.limits.rows:
             raise spec.limits.exceeded("rows", "the rows pass")
         names = file.schema_arrow.names

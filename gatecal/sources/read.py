@@ -110,7 +110,7 @@ def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) 
                 cells.check_vectors(matrix, frame["row"].to_numpy())
             except InputError as error:
                 raise InputError(f"{names[frame['file'].iloc[0]]}: {error}") from None
-            frame[role], frame[f"{role}_slot"] = _hashes(matrix), np.arange(slots, slots + len(matrix))
+            frame[role], frame[f"{role}_slot"] = hashes(matrix), np.arange(slots, slots + len(matrix))
             slots, dimensions = slots + len(matrix), matrix.shape[1]
             if keep:
                 keep(matrix)
@@ -126,7 +126,7 @@ def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) 
     if frame.empty:
         raise InputError(f"{spec.name}: every text is empty. Fill them in, or name another column.")
     roles = _used_roles(frame, spec)
-    frame["hash"] = _row_hashes(frame, roles)
+    frame["hash"] = row_hashes(frame, roles)
     frame = frame.take(np.argsort(frame["hash"].to_numpy(), kind="stable"))
     if spec.sample:
         frame = _sample(frame, spec, spec.sample)
@@ -155,7 +155,7 @@ def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:
     return sorted(set(spec.roles) & set(frame))
 
 
-def _row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
+def row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
     parts = []
     for role in roles:
         if role == SHEET_MARK:
@@ -171,9 +171,9 @@ def _row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
         )
     joined = pc.cast(joined, pa.large_binary())
     step = formats.BATCH_ROWS
-    return np.concatenate([_hashes(joined[i : i + step].to_pylist()) for i in range(0, len(joined), step)])
+    return np.concatenate([hashes(joined[i : i + step].to_pylist()) for i in range(0, len(joined), step)])
 
 
-def _hashes(items: Floats | list[bytes]) -> Ints:
+def hashes(items: Floats | list[bytes]) -> Ints:
     sha256 = hashlib.sha256
     return np.frombuffer(b"".join([sha256(item).digest() for item in items]), dtype="<u8")[::4].copy()

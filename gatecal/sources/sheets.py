@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from gatecal.base.roles import SHEET_MARK, SIGNAL, TEXT_ROLES, is_field
 from gatecal.errors import InputError
+from gatecal.sources.spec import CARRIED
 
 if TYPE_CHECKING:
     from gatecal.project.outputs import Output
@@ -45,9 +46,12 @@ def unescape(texts: pa.Array) -> pa.Array:
 
 def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
     """The rows with an empty label to fill in. The result reads back in as labelled data."""
-    wanted = ["row", "id", *TEXT_ROLES, *filter(is_field, rows), "slice", "score", "second_score", "nearest"]
+    wanted = ["row", "id", "id_a", "id_b", *TEXT_ROLES, *filter(is_field, rows), "slice", "score", "second_score"]
     signals = {name.removeprefix(SIGNAL): rows[name] for name in rows if name.startswith(SIGNAL)}
-    return rows.filter(wanted).assign(**signals, label="", **{SHEET_MARK: reason})
+    rows = rows.rename(columns={} if "id" in rows else {f"{CARRIED}id": "id"})
+    return rows.filter([*wanted, "nearest", "nearest_id", "nearest_answer"]).assign(
+        **signals, label="", **{SHEET_MARK: reason}
+    )
 
 
 def check_format(path: Path) -> None:

@@ -1,6 +1,6 @@
 """Where a table's rows are, how to read them, and which roles their columns play."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated
@@ -21,15 +21,17 @@ _REGISTERED = [
 SOURCES: list[type[RowSource]] = list(map(resolve_name, _REGISTERED))
 CARRIED = "carried:"
 
+Source = Annotated[
+    RowSource,
+    one_of(SOURCES, "source"),
+    BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
+]
+
 
 class TableSettings(Section):
     """A `data` key with the keys beside it. A string names files."""
 
-    data: Annotated[
-        RowSource,
-        one_of(SOURCES, "source"),
-        BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
-    ]
+    data: Source
     columns: dict[str, Column | list[Column]] = {}
     header: bool | None = None  # by default there is one, unless the first row is plainly data
     encoding: str | None = None
@@ -68,6 +70,7 @@ class TableSpec:
     secondary: bool = False  # traffic, an audit or rows to decide: not what a record is calibrated on
     sample: int | None = None  # keep at most so many of the rows that can be scored
     carry: bool = False  # also pass on the columns that have no role, each under CARRIED + its name
+    log: tuple[Part, ...] | None = None  # for files that may be growing, their parts as they stood
 
     @property
     def name(self) -> str:
@@ -112,7 +115,11 @@ class TableSpec:
         return cls(base, TableSettings.model_validate({"data": path}), required, limits=limits or Limits())
 
     def parts(self) -> list[Part]:
-        return self.source.data.parts(self.base)
+        return list(self.log or self.source.data.parts(self.base))
+
+    def as_log(self) -> "TableSpec":
+        """The table up to the last whole line that each of its files has now, whatever is appended meanwhile."""
+        return replace(self, log=tuple(self.parts()))
 
     def files(self) -> list[Path]:
         return [part.path for part in self.parts() if part.path]

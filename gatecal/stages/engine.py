@@ -89,8 +89,12 @@ class Engine:
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("", total=len(todo))
             for part, encoded in self.encode(model, ordered):
-                cache.add(ordered[part], encoded)
-                self.embedded += len(encoded.vectors)
+                if (answered := np.flatnonzero(~np.isnan(encoded.vectors[:, 0]))).size:
+                    cache.add(
+                        [ordered[part.start + i] for i in answered],
+                        Encoded(encoded.vectors[answered], encoded.truncated[answered]),
+                    )
+                self.embedded += len(answered)
                 progress.advance(task, len(encoded.vectors))
                 yield todo[part], encoded
 
@@ -106,6 +110,10 @@ class _EngineEncoder(Encoder):
     engine: Engine
     model: EmbeddingModel
     cached: bool
+
+    @property
+    def problem(self) -> str | None:  # type: ignore[override]
+        return self.engine.loaded(self.model).problem if self.model.settings.charges else None
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         slots: dict[str, int] = {}

@@ -43,7 +43,16 @@ def _named(*stages: str) -> dict[str, str]:
 
 STAGES = {
     "labels": Stage(
-        "snapshots", "gates/labels", "A validated copy of the gate's labelled rows, keyed by their content."
+        "snapshots",
+        "gates/labels",
+        "A validated copy of the gate's labelled rows, or of its queue, keyed by their content.",
+    ),
+    "judgements": Stage(
+        "judgements",
+        "gates/labels",
+        "The labels that the queue's rows have been given so far.",
+        applies=lambda gate: gate.has("judgements"),
+        inputs=_named("labels"),
     ),
     "model": Stage(
         "models",

@@ -30,7 +30,7 @@ class GateInputs:
     @classmethod
     def of_record(cls, engine: "Engine", record: Record) -> "GateInputs":
         """What made a record, from the store alone."""
-        names = [name for name in ("labels", "pool", "model", "second_model") if name in record.inputs]
+        names = [name for name in ("labels", "judgements", "pool", "model", "second_model") if name in record.inputs]
         found: Json = {name: stored(engine.store, name, record.inputs[name]) for name in names}
         found |= {name: stored_model(found[name].meta) for name in names if name.endswith("model")}
         inputs = cls(record.settings, {}, False).using(engine=engine, **found)
@@ -73,7 +73,7 @@ class GateInputs:
     def record_stages(self) -> list[str]:
         """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
         later = ["pool"] * self.has("pool") + [
-            name for name in ("learned", "second_model", "second_scores") if STAGES[name].applies(self)
+            name for name in ("judgements", "learned", "second_model", "second_scores") if STAGES[name].applies(self)
         ]
         return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))
 

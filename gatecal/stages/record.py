@@ -1,5 +1,6 @@
 """The calibration record: its figures, the conditions they hold under, and where they came from."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pandas as pd
@@ -9,13 +10,16 @@ from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.checks import row_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
+from gatecal.calibration.queue import queue_figures
 from gatecal.errors import Check, FindingError, InputError
 from gatecal.record.policy import Guards
-from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Probes, Provenance, Record
+from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
+from gatecal.record.settings import Settings
 from gatecal.sources.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.queue import queue_rows
 from gatecal.stages.scores import EXCLUDED_FILE, load_scored_rows
 from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
@@ -79,19 +83,32 @@ def record_inputs(gate: GateInputs, source: Artifact) -> dict[str, Artifact]:
     return {name: gate.artifact(name) for name in gate.record_stages()}
 
 
+def figures_from(settings: Settings, found: Mapping[str, Artifact]) -> Figures:
+    if settings.sampling:
+        return queue_figures(queue_rows(settings, found))
+    return calibrate(load_scored_rows(settings, found), settings)
+
+
+def _flagged_rows(settings: Settings, found: Mapping[str, Artifact], figures: Figures, source: Artifact) -> Json:
+    """Where the rows stand that a guard holds back. A queue's own files would mean nothing to their reader."""
+    if settings.sampling or not (
+        figures.tallies.truncated or figures.tallies.unreadable or figures.tallies.out_of_range
+    ):
+        return {}
+    scored = replace(load_scored_rows(settings, found), statistic=figures.statistic)
+    flags = held_back(scored, Guards.of(settings)).items()
+    return {name: load_rows(source).take(scored.rows["position"][rows]) for name, rows in flags if rows.any()}
+
+
 def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Provenance) -> Record:
     settings, inputs = gate.settings, record_inputs(gate, source)
     corpus, model, second = inputs.get("pool", inputs["labels"]), inputs.get("model"), gate.second_model
-    scored = load_scored_rows(settings, inputs)
-    figures = calibrate(scored, settings)
+    figures = figures_from(settings, inputs)
     figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
     figures.negative_set.descriptor = settings.negatives
     if figures.second_stage and second:
         figures.second_stage.model, figures.second_stage.model_version = second.name, second.version
-    flags = held_back(replace(scored, statistic=figures.statistic), Guards.of(settings))
-    flagged = {
-        name: load_rows(source).take(scored.rows["position"][rows]) for name, rows in flags.items() if rows.any()
-    }
+    flagged = _flagged_rows(settings, inputs, figures, source)
     probes = model.meta["probes"] if model else None
     return Record(
         **vars(figures),

@@ -46,7 +46,7 @@ class LiveTable:
 
     def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, quiet_for: float = 0) -> None:
         self.store, self.spec, self._cleanup = store, spec, cleanup
-        self._signature = self._settled_signature(quiet_for)
+        self._signature = self._settled_signature(0 if spec.log else quiet_for)
         self._table: Table | None = None
         self._vectors: VectorWriter | None = None
         self._validated = False
@@ -166,7 +166,7 @@ class LiveTable:
         return signature
 
     def _check_unchanged(self) -> None:
-        if self.spec.signature() != self._signature:
+        if self.spec.signature() != self._signature:  # never for a log, whose parts are fixed
             raise self._still_written()
 
     def _still_written(self) -> InputError:

@@ -2,8 +2,11 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterable
 
 from scipy import special
+
+_ROWS_WATCHED = 10_000
 
 
 def cdf(errors: int, rows: int, rate: float) -> float:
@@ -46,15 +49,15 @@ def excess_p_value(errors: int, rows: int, rate: float) -> float:
     return 1.0 if errors == 0 else float(special.betainc(errors, rows - errors + 1, rate))
 
 
-def excess_at_any_look(errors: int, rows: int, rate: float, false_alarms: float) -> bool:
-    """Whether a growing sample shows the rate exceeded.
+def rate_has_risen(errors: Iterable[bool], rate: float, confidence: float) -> bool:
+    """Whether rows, in their order, ever showed the rate to have risen: the Shiryaev-Roberts detector.
 
-    The likelihood ratio against the rate, averaged over all higher rates, is a supermartingale while the rate is
-    met. By Ville's inequality it ever reaches 1 / false_alarms with at most that chance, however often it is read.
+    It is tuned for twice the rate, and reacts as quickly after a long healthy history as after none. While the rate is
+    met, it raises an alarm within 10,000 rows with a chance of at most 1 - confidence.
     """
-    if errors <= rate * rows:
-        return False
-    a, b = errors + 1, rows - errors + 1
-    log_mixture = special.betaln(a, b) + math.log(special.betaincc(a, b, rate)) - math.log1p(-rate)
-    log_null = errors * math.log(rate) + (rows - errors) * math.log1p(-rate)
-    return bool(log_mixture - log_null >= -math.log(false_alarms))
+    higher, evidence = min(2 * rate, (1 + rate) / 2), 0.0
+    for is_error in errors:
+        evidence = (evidence + 1 / _ROWS_WATCHED) * (higher / rate if is_error else (1 - higher) / (1 - rate))
+        if evidence >= 1 / (1 - confidence):
+            return True
+    return False

@@ -7,7 +7,7 @@ from scipy import stats
 
 from gatecal.base.arrays import Floats
 
-_FALSE_ALARMS = 0.05  # over all signals together
+_FALSE_ALARMS, _LOOKS = 0.05, 10_000  # over all signals, and a year of hourly looks, together
 _LEAST_SIZE = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}
 
 
@@ -18,7 +18,7 @@ class Shift(NamedTuple):
 
 
 def traffic_shifts(before: dict[str, Floats], after: dict[str, Floats]) -> dict[str, Shift]:
-    level = _FALSE_ALARMS / len(_LEAST_SIZE)
+    level = _FALSE_ALARMS / (len(_LEAST_SIZE) * _LOOKS)
     return {name: _shift(before[name], after[name], _LEAST_SIZE[name], level) for name in before if name in after}
 
 

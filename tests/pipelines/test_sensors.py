@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from gatecal.pipelines import build_definitions
 
-from tests.helpers import pool_rows, query_rows
+from gatecal import Project
+from tests.helpers import pool_rows, query_rows, score_rows
 
 pytestmark = pytest.mark.slow
 
@@ -137,3 +138,18 @@ def test_dead_runs_are_failed_but_not_those_of_another_project(daemon, pool_proj
     )
     daemon.tick(after=600)
     assert [daemon.instance.get_run_by_id(run).is_failure for run in (ours, theirs)] == [True, False]
+
+
+def test_new_labels_from_a_queue_start_one_run(folder, monkeypatch):
+    folder.write("log.csv", score_rows(1500, shift=4).rename(columns={"label": "truth"}))
+    project = Project(folder.configure('[gates.g]\nkind = "scores"\ntraffic = "log.csv"\ntarget.error = 0.05').file)
+    with dg.DagsterInstance.ephemeral() as instance:
+        daemon = Daemon(folder, instance, monkeypatch)
+        (first,) = daemon.settle()
+        assert daemon.execute(first).success and daemon.settle() == []
+        for _ in range(3):
+            rows = project.label("g")
+            project.label("g", take=rows.assign(label=rows["truth"]))
+        (request,) = daemon.settle()
+        assert request.tags["gatecal/reasons"] == "labels" and daemon.execute(request).success
+        assert project.show("g")["verdict"] == "certified" and daemon.settle() == []

@@ -15,6 +15,7 @@ from gatecal.stats import binomial
 from gatecal.stats.cuts import Goal, Sample, fit_band
 from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.separation import Separation
+from gatecal.stats.shift import traffic_shifts
 from tests.helpers import assert_at_most_five_percent
 
 pytestmark = pytest.mark.slow
@@ -153,12 +154,33 @@ def test_an_early_error_does_not_cost_common_positives_their_coverage():
     assert np.mean(coverage) > 0.55
 
 
-def test_an_audit_read_again_and_again_keeps_its_false_alarm_rate():
+def test_the_audit_notices_a_doubled_rate_after_any_history_with_few_false_alarms():
     random = np.random.default_rng(3)
 
-    def ever_fails(rate):
-        errors = np.cumsum(random.random(2000) < rate)
-        return any(binomial.excess_at_any_look(errors[rows - 1], rows, 0.05, 0.05) for rows in range(5, 2001, 5))
+    def alarms(*parts):
+        errors = np.concatenate([random.random(rows) < rate for rows, rate in parts]).tolist()
+        return binomial.rate_has_risen(rows := iter(errors), 0.05, 0.95), len(errors) - len(list(rows))
 
-    assert_at_most_five_percent([ever_fails(0.05) for _ in range(1000)], "audit")
-    assert np.mean([ever_fails(0.09) for _ in range(100)]) > 0.95
+    assert_at_most_five_percent([alarms((10_000, 0.05))[0] for _ in range(1000)], "audit")
+    for healthy in (0, 5000):
+        ends = [alarms((healthy, 0.04), (5000, 0.1))[1] - healthy for _ in range(500)]
+        print(
+            f"after {healthy} healthy labels, a doubled rate takes a median of {np.median(ends)}, mean {np.mean(ends)}"
+        )
+        assert np.median(ends) <= 400
+
+
+def test_unchanged_traffic_seldom_ever_warns():
+    def signals(rows):
+        scores = random.normal(size=rows)
+        return {
+            "scores": scores,
+            "share escalated": 1.0 * (abs(scores) < 0.5),
+            "text length": random.poisson(40, rows) * 1.0,
+        }
+
+    random, warned = np.random.default_rng(4), []
+    for _ in range(40):
+        before = signals(300)
+        warned.append(any(shift.matters for _ in range(48) for shift in traffic_shifts(before, signals(300)).values()))
+    assert_at_most_five_percent(warned, "traffic over 48 looks")

@@ -1,0 +1,40 @@
+"""Freshly labelled rows as streams of errors, for the change detector."""
+
+from typing import Any
+
+import numpy as np
+
+from gatecal.base.arrays import Floats
+from gatecal.base.digests import digest
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.project.workspace import Workspace
+from gatecal.record.policy import Policy
+from gatecal.record.schema import Record
+
+_SORTED = 0.9  # the rank correlation of the scores with their order in the file
+
+
+def audit_basis(workspace: Workspace, gate: str, record: Record) -> str:
+    """Audited rows count for as long as this stays. A nightly recalibration on the same labels must not wipe them."""
+    labels = workspace.project.labelling(gate).queue().name if record.sampling else record.inputs["labels"]
+    return digest(labels, record.space_version, record.statistic, record.settings.target.error)
+
+
+def error_streams(scored: ScoredRows, places: Any, policy: Policy) -> dict[str, list[bool]]:
+    """For each rate, which of the rows that it is a share of are errors, in the order of their files."""
+    where = places.take(scored.rows["position"])
+    order = np.lexsort((where["row"], where["file"]))
+    (accepted, rejected), positive = scored.decisions(policy), scored.is_positive
+    rates = {"far": (~positive, accepted), "frr": (positive, rejected), "error": (accepted, ~scored.is_right)}
+    streams, by_label = {}, np.count_nonzero(np.diff(positive[order])) == 1
+    for name, (counts, is_error) in rates.items():
+        rows = order[counts[order]]
+        is_sorted = _is_sorted(scored.scores[rows]) or (by_label and name == "error")
+        streams[name] = is_error[np.sort(rows) if is_sorted else rows].tolist()
+    return streams
+
+
+def _is_sorted(scores: Floats) -> bool:
+    """A file that was sorted by score has its errors in one run. Its rows are read in their hashes' order."""
+    ranks = scores.argsort(kind="stable").argsort()
+    return len(set(scores)) > 2 and bool(abs(np.corrcoef(ranks, np.arange(len(scores)))[0, 1]) > _SORTED)

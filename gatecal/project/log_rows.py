@@ -1,0 +1,168 @@
+"""A gate's log as rows that a person can judge. For a bare table, those are the pairs of near neighbours."""
+
+import json
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.arrays import Floats, Ints
+from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field, is_number_role
+from gatecal.errors import InputError
+from gatecal.project.file import ProjectFile
+from gatecal.scoring.kinds import KINDS
+from gatecal.search.vectors import Vectors
+from gatecal.sources.header import plain
+from gatecal.sources.read import hashes, is_blank, read_batches, row_hashes
+from gatecal.sources.spec import CARRIED, TableSpec
+
+if TYPE_CHECKING:
+    from gatecal.project.workspace import Workspace
+
+NEIGHBOURS = 10
+# These would tell the labeller what the gate thinks, or be taken for a sheet's own columns.
+_VERDICTS = ("score", "second_score", "action", "reason", "record", "label")
+_HIDDEN = set(map(plain, (*_VERDICTS, "queue_id", "served_answer", "nearest", "nearest_id", SHEET_MARK)))
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class LogRows(NamedTuple):
+    """`frame` has the roles' columns, and these.
+
+    `shown` is what a labeller sees, as JSON. `row_id` is equal for rows that share a label, and `arrival` for none.
+    """
+
+    frame: Any
+    vectors: dict[str, Vectors]
+
+    def take(self, rows: Any) -> "LogRows":
+        vectors = {role: replace(side, slots=side.slots[rows]) for role, side in self.vectors.items()}
+        return LogRows(self.frame.iloc[rows].reset_index(drop=True), vectors)
+
+    @property
+    def matrices(self) -> dict[str, Floats]:
+        return {role: side[:] for role, side in self.vectors.items()}
+
+
+def is_bare_table(project: ProjectFile, gate: str) -> bool:
+    """Whether a pair gate's traffic holds single rows, and no pairs."""
+    if not KINDS[project.gates[gate].kind].has_pairs:
+        return False
+    for of_items in (False, True):
+        try:
+            next(read_batches(project.log_table(gate, of_items)), None)
+            return of_items
+        except InputError as error:
+            if not any(check.name == "columns_present" for check in error.checks):
+                raise
+    return False
+
+
+def read_log(workspace: "Workspace", gate: str) -> LogRows:
+    """The rows that can be scored, in an order that depends on their content alone."""
+    project, kind = workspace.project, KINDS[workspace.project.gates[gate].kind]
+    is_table = is_bare_table(project, gate)
+    frame, vectors = (
+        _near_pairs(workspace, gate, _read(project.log_table(gate, True)))
+        if is_table
+        else _read(project.log_table(gate))
+    )
+    seen = [
+        name for name in frame if name in TEXT_ROLES or is_field(name) or name == "slice" or name.startswith(CARRIED)
+    ]
+    seen.sort(key=lambda name: (name.startswith(CARRIED), name))  # another file must not change a row's identity
+    names = [name.removeprefix(CARRIED) for name in seen]
+    cells = frame[seen].to_numpy(dtype=object) if seen else np.empty((len(frame), 0))
+    frame["shown"] = [json.dumps({name: cell for name, cell in zip(names, row, strict=True) if cell}) for row in cells]
+    for role, side in vectors.items():
+        frame[role] = hashes(side.matrix)[side.slots]
+    content = row_hashes(frame, ["shown", *vectors, *filter(is_number_role, frame)])
+    frame["arrival"] = content + frame.groupby(content).cumcount().to_numpy(np.uint64) * _ODD
+    frame["row_id"] = [f"{number:016x}" for number in _identities(frame, kind.texts).tolist()]
+    if not seen:  # a bare score gives nothing to judge by but its place in the user's own file
+        frame["shown"] = [
+            json.dumps({"file": file, "row": row})
+            for file, row in zip(frame["file"], frame["row"].tolist(), strict=True)
+        ]
+    kept = [name for name in frame if not name.startswith(CARRIED) and name not in (*vectors, "file", "row")]
+    return LogRows(frame[kept], vectors).take(np.argsort(frame["arrival"].to_numpy()))
+
+
+def _identities(frame: Any, texts: tuple[str, ...]) -> Ints:
+    """A text, or a pair in either order, is the same row whichever model embeds it."""
+    if not texts:
+        return np.asarray(frame["arrival"])
+    has_texts = set(texts) <= set(frame) and not is_blank(frame, list(texts)).any()
+    sides = np.sort(
+        [row_hashes(frame, [role if has_texts else role.replace("text", "vector")]) for role in texts], axis=0
+    )
+    return np.asarray(sides[0] * _ODD + sides[-1])
+
+
+def _read(spec: TableSpec) -> LogRows:
+    batches, files = list(read_batches(spec)), np.array([part.name for part in spec.parts()])
+    if not batches:
+        raise InputError(f"{spec.name} has no rows yet. Add rows, or mend the path.")
+    frame = pd.concat([_without_verdicts(batch.frame) for batch in batches], ignore_index=True)
+    texts = [name for name in frame if not is_number_role(name) and name not in ("row", "file")]
+    frame = frame.fillna(dict.fromkeys(texts, "")).assign(file=files[frame["file"]])
+    matrices = {role: np.concatenate([batch.vectors[role] for batch in batches]) for role in batches[0].vectors}
+    usable = [
+        ~is_blank(frame, spec.texts),
+        *(np.isfinite(side).all(axis=1) & side.any(axis=1) for side in matrices.values()),
+    ]
+    usable += [np.isfinite(frame["score"].to_numpy())] if "score" in spec.required else []
+    if not (rows := np.flatnonzero(np.all(usable, axis=0))).size:
+        raise InputError(f"{spec.name} has no row that can be scored. A decision log needs its texts for labelling.")
+    return LogRows(frame, {role: Vectors(side, np.arange(len(side))) for role, side in matrices.items()}).take(rows)
+
+
+def _without_verdicts(frame: Any) -> Any:
+    """The other columns become texts. In a decision log, `answer` is what an earlier record served."""
+    hidden, kept = _HIDDEN | ({"answer"} if f"{CARRIED}action" in frame else set()), {}
+    for name, values in frame.items():
+        if not name.startswith(CARRIED):
+            kept[name] = values
+        elif plain(name.removeprefix(CARRIED)) not in hidden and not isinstance(values.iloc[0], np.ndarray):
+            kept[name] = (
+                values.astype(object)
+                .where(values.notna(), "")
+                .map(lambda cell: str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell))
+            )
+    return pd.DataFrame(kept)
+
+
+def _near_pairs(workspace: "Workspace", gate: str, table: LogRows) -> LogRows:
+    """The pairs that `apply --within` decides."""
+    from gatecal.search.exact import ExactSearcher
+    from gatecal.search.neighbours import MISSING, ExcludedItems
+
+    model = workspace.gate_model(gate)
+    assert model
+    keys = hashes(table.matrices["vector"]) if table.vectors else row_hashes(table.frame, ["text"])
+    frame, given = table.take(np.unique(keys, return_index=True)[1])
+    if given:
+        vectors = replace(given["vector"], normalize=bool(model.settings.normalize))
+    else:
+        texts = (model.settings.prefix() + frame["text"]).tolist()
+        vectors = Vectors(workspace.engine.encoder(model).encode(texts).vectors, np.arange(len(frame)))
+    every, searcher = np.arange(len(frame)), ExactSearcher(vectors, str(workspace.project.gates[gate].metric))
+    near = searcher.nearest(vectors[:], NEIGHBOURS, ExcludedItems(every, every))
+    ends = np.sort([every.repeat(NEIGHBOURS), near.ids.ravel()], axis=0)
+    sides = dict(zip("ab", np.unique(ends[:, ends[0] != MISSING], axis=1), strict=True))
+    columns = {
+        (name.replace("text", f"text_{side}") if name == "text" or is_field(name) else f"{name}_{side}"): frame[
+            name
+        ].to_numpy()[rows]
+        for side, rows in sides.items()
+        for name in frame
+        if name.startswith(("text", CARRIED))
+    }
+    places = {name: frame[name].to_numpy()[sides["a"]] for name in ("file", "row", "slice") if name in frame}
+    paired = {
+        f"vector_{side}": replace(given["vector"], slots=given["vector"].slots[rows])
+        for side, rows in sides.items()
+        if given
+    }
+    return LogRows(pd.DataFrame(columns | places), paired)

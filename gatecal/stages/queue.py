@@ -1,0 +1,57 @@
+"""A queue's scored rows, joined with their labels."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.digests import digest
+from gatecal.calibration.exclusions import find_in_pool
+from gatecal.calibration.queue import QueueRows
+from gatecal.record.settings import Settings
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import load_scored_rows
+from gatecal.stages.snapshots import load_rows
+from gatecal.store.artifacts import Artifact
+from gatecal.store.queues import JUDGEMENTS_FILE, QUEUE
+
+_SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
+
+
+def queue_of(gate: GateInputs) -> QueueRows:
+    return queue_rows(gate.settings, {name: gate.artifact(name) for name in gate.record_stages()})
+
+
+def queue_rows(settings: Settings, found: Mapping[str, Artifact]) -> QueueRows:
+    scored = load_scored_rows(settings, found)
+    logged = (
+        load_rows(found["labels"], "place", "row_id", "text", "vector")
+        .take(scored.rows["position"])
+        .reset_index(drop=True)
+    )
+    rows, in_pool = scored.rows.join(logged[["place", "row_id"]]), np.zeros(len(scored), dtype=bool)
+    if "nearest" in rows:
+        items = load_rows(found["pool"], "text", "id", "answer", "vector")
+        rows = rows.join(served_by(items, rows["nearest"]).rename(columns={"nearest": "nearest_text"}))
+        in_pool |= (find_in_pool(logged, items).query_groups >= 0) & (settings.in_pool == "drop")
+    rows["queue_id"] = queue_ids(QUEUE, rows["row_id"], rows.get("judged"))
+    judgements = json.loads((found["judgements"].folder / JUDGEMENTS_FILE).read_bytes())
+    return QueueRows(
+        replace(scored, rows=rows[~in_pool].sort_values("place")), settings, judgements, int(in_pool.sum())
+    )
+
+
+def served_by(items: Any, nearest: Any) -> Any:
+    """What each query would be served. `judged` is what a label is about: the answer, or else the item itself."""
+    served = items.astype(str).reindex(nearest).fillna("").reset_index(drop=True)
+    judged = served.filter(["answer", "text", "id", "vector"]).replace("", None).bfill(axis=1).iloc[:, 0].fillna("")
+    return served.filter(_SERVED).rename(columns=_SERVED).assign(judged=judged)
+
+
+def queue_ids(purpose: str, row_ids: Any, judged: Any) -> Any:
+    """A label holds for one row with one served answer, so its id names both."""
+    codes, distinct = pd.factorize(np.full(len(row_ids), "") if judged is None else judged)
+    return purpose + row_ids + np.array([f"-{digest(str(text))[:8]}" for text in distinct], dtype=object)[codes]

@@ -1,0 +1,131 @@
+"""Certifying an accept cut from a shuffled log, with labels that arrive until their owner chooses to stop.
+
+The scout's labels only choose where the cuts are. Each cut is then tested on the queue's rows above it, in their
+order, by a likelihood ratio that is a supermartingale while the cut misses the target. So by Ville's inequality
+it ever passes with a chance of at most 1 - confidence. Only an unbroken run of passes counts, so the first cut that
+misses is the only one that can go wrong.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.stats.logistic import fit_line
+
+# What is known of a row. An outdated label judged another answer: it counts as wrong until it is given again.
+RIGHT, WRONG, OUTDATED, UNLABELLED = range(4)
+
+_STEP, _STEPS_AHEAD = 1.04, 6
+_ALTERNATIVES = np.array([0.3, 0.6])  # true error rates, as shares of the target, that the test is tuned for
+_FIRST_RANK = 10
+
+
+def log_evidence(wrong: Mask, rate: float) -> Floats:
+    """After each row, the log of the evidence that the error rate is below `rate`."""
+    errors, rows, low = np.cumsum(wrong), np.arange(1, len(wrong) + 1), _ALTERNATIVES[:, None] * rate
+    each = errors * np.log(low / rate) + (rows - errors) * np.log((1 - low) / (1 - rate))
+    return np.asarray(np.logaddexp(*each) - math.log(2))
+
+
+def least_labels(rate: float, confidence: float) -> int:
+    """How many labels certify a cut if none is wrong."""
+    needed = -math.log(1 - confidence)
+    return int((log_evidence(np.zeros(math.ceil(4 * needed / rate) + 1, bool), rate) >= needed).argmax()) + 1
+
+
+class Progress(NamedTuple):
+    cut: float | None  # the loosest certified one
+    needed: int | None  # the fewest further labels that could pass the next cut; None if the queue is too short
+    next_cut: float | None
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Scores are higher for better rows, and minus infinity for a row that is never accepted."""
+
+    scores: Floats  # the scout's rows, then the queue's in their order
+    known: Ints
+    scouts: int
+    first_length: int  # of the queue; later traffic must not move the cuts
+    rate: float
+    confidence: float
+
+    @cached_property
+    def _ranked(self) -> Ints:
+        """The scout's rows that may be accepted, best first."""
+        order = np.argsort(-self.scores[: self.scouts], kind="stable")
+        return np.asarray(order[np.isfinite(self.scores[order])])
+
+    @cached_property
+    def scouts_wanted(self) -> Ints:
+        """One row of each stretch of ranks that has no label yet. The stretches grow geometrically."""
+        size, count = len(self._ranked), round(np.interp(math.log(self.rate), np.log([0.01, 0.05]), [150, 60]))
+        starts = np.unique(np.geomspace(min(_FIRST_RANK, size // 10 + 1), max(size, 1), count).round().astype(int)) - 1
+        stretches = np.split(self._ranked, starts)[1:]
+        wanted = [rows[0] for rows in stretches if len(rows) and (self.known[rows] > WRONG).all()]
+        return np.array(sorted(wanted), dtype=int)  # in the shuffled order, which does not give the scores away
+
+    @cached_property
+    def cuts(self) -> Floats:
+        """Strictest first, each between two of the scout's scores."""
+        scores, labelled = self.scores[self._ranked], self.known[self._ranked] <= WRONG
+        if not labelled.any():
+            return np.empty(0)
+        (slope,), level = fit_line(scores[labelled, None], self.known[self._ranked][labelled] == WRONG)
+        predicted = np.cumsum(expit(slope * scores + level)) / np.arange(1, len(scores) + 1)
+        best = np.flatnonzero(predicted <= self.rate).max(initial=-1) + 1
+        first = min(max(best / 2, 5 * self.scouts / (self.rate * self.first_length), 1), len(scores))
+        counts = np.ceil(first * _STEP ** np.arange(math.ceil(math.log(len(scores) / first, _STEP)) + 1)).astype(int)
+        lowest = np.unique(scores[counts.clip(max=len(scores)) - 1])[::-1]
+        distinct = np.unique(scores)
+        below = np.append(distinct[0] - 1e-6 * max(abs(distinct[0]), 1), distinct)[distinct.searchsorted(lowest)]
+        return np.asarray(lowest / 2 + below / 2)
+
+    @cached_property
+    def passed(self) -> int:
+        """How many cuts in a row have passed. None can before the scout has fixed them."""
+        if len(self.scouts_wanted):
+            return 0
+        return next((number for number, cut in enumerate(self.cuts) if not self._passes(cut)), len(self.cuts))
+
+    def read(self, cut: float) -> Ints:
+        """The queue's rows above the cut, up to the first one with no label."""
+        rows = self._above(cut, self._labelled_until)
+        return rows[: np.append(self.known[rows], UNLABELLED).argmax()]
+
+    @cached_property
+    def progress(self) -> Progress:
+        served = float(self.cuts[self.passed - 1]) if self.passed else None
+        if not len(self.cuts):
+            return Progress(None, len(self.scouts_wanted) + least_labels(self.rate, self.confidence), None)
+        if self.passed == len(self.cuts):
+            return Progress(served, 0, None)
+        known = self.known[self._above(cut := float(self.cuts[self.passed]))]
+        enough = np.flatnonzero(self._is_enough(known == WRONG))
+        needed = int((known[: enough[0] + 1] > WRONG).sum()) + len(self.scouts_wanted) if len(enough) else None
+        return Progress(served, needed, cut)
+
+    def offer(self, count: int) -> Ints:
+        """The rows to label next."""
+        if len(self.scouts_wanted) or self.passed == len(self.cuts):
+            return self.scouts_wanted[:count]
+        rows = self._above(self.cuts[min(self.passed + _STEPS_AHEAD, len(self.cuts) - 1)])
+        return np.asarray(rows[self.known[rows] > WRONG][:count])
+
+    @cached_property
+    def _labelled_until(self) -> int:
+        return int(np.flatnonzero(self.known != UNLABELLED).max(initial=0)) + 1
+
+    def _above(self, cut: float, until: int | None = None) -> Ints:
+        return self.scouts + np.flatnonzero(self.scores[self.scouts : until] >= cut)
+
+    def _passes(self, cut: float) -> bool:
+        return bool(self._is_enough(self.known[self.read(cut)] != RIGHT).any())
+
+    def _is_enough(self, wrong: Mask) -> Mask:
+        return log_evidence(wrong, self.rate) >= -math.log(1 - self.confidence)
