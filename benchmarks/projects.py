@@ -1,17 +1,21 @@
 """Throwaway projects for the benchmarks."""
 
+import json
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from benchmarks.measure import GATECAL
 from gatecal.lifecycle.promotion import Run, build_record, offer
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
 
-SEEDS = range(9)
+SEEDS, DIMENSIONS = range(9), 384
 POOL_GATE = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "rows.csv"\n'
 PAIR_GATE = '[gates.gate]\nkind = "pair"\ndata = "rows.csv"\n'
 GIVEN_VECTORS = """
@@ -19,7 +23,7 @@ GIVEN_VECTORS = """
 backend = "vectors"
 name = "given"
 [pools.items]
-data = "pool.parquet"
+data = "pool*.parquet"
 [gates.gate]
 kind = "pool"
 pool = "items"
@@ -47,3 +51,28 @@ def calibrate(folder, gate="gate"):
 def record_for(folder, project):
     (folder / "gatecal.toml").write_text(project)
     return calibrate(folder)
+
+
+def unit_vectors(rows, seed):
+    vectors = np.random.default_rng(seed).standard_normal((rows, DIMENSIONS), dtype=np.float32)
+    vectors /= np.sqrt(np.vecdot(vectors, vectors))[:, None]
+    return vectors
+
+
+def write_pool(folder, pool, name="pool.parquet"):
+    # Dictionary encoding is pyarrow's default and of no use for floats; the search for it only slows the writing.
+    pq.write_table(vector_table(pool), folder / name, row_group_size=100_000, use_dictionary=False)
+
+
+def write_vector_project(folder, pool, count):
+    queries, label = unit_vectors(count, seed=1), np.arange(count) % 2
+    queries += 0.3 * label[:, None] * pool[np.arange(count) * 7 % len(pool)]
+    queries /= np.sqrt(np.vecdot(queries, queries))[:, None]
+    write_pool(folder, pool)
+    pq.write_table(vector_table(queries, label=label), folder / "queries.parquet")
+    (folder / "gatecal.toml").write_text(GIVEN_VECTORS)
+    return queries
+
+
+def current_id(folder):
+    return json.loads(subprocess.check_output([*GATECAL, "show", "gate", "--json"], cwd=folder))["id"]

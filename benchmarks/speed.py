@@ -1,22 +1,27 @@
 """Speed as ratios to a baseline that is measured in the same run. Name sections to run only those."""
 
-import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from benchmarks import datasets
 from benchmarks.measure import GATECAL, process, row, timed
-from benchmarks.projects import GIVEN_VECTORS, POOL_GATE, scratch, vector_table
+from benchmarks.projects import (
+    DIMENSIONS,
+    GIVEN_VECTORS,
+    POOL_GATE,
+    current_id,
+    scratch,
+    unit_vectors,
+    write_pool,
+    write_vector_project,
+)
 from benchmarks.python_api import asking, calibrating, deduplicating
+from benchmarks.stores import pgvector_cold, pgvector_growth, store_size
 from gatecal.encoders.local import OnnxSettings
-
-DIMENSIONS = 384
 
 
 def clinc():
@@ -45,7 +50,7 @@ def clinc():
         baseline, cold, learned, incremental = np.median(rounds, axis=0)
         row("cold `run` on CLINC150", cold, baseline, 0.55)
         row("the same with a learned score, against `top1`", learned, cold, 1.3)
-        row("the same after the pool grows 10%", incremental, baseline, 0.15)
+        row("the same after the pool grows 10%", incremental, baseline, 0.11)
         row("`run` with nothing changed", process(folder, *GATECAL, "run", repeats=5).seconds, baseline, 0.05)
         row("`status` with nothing changed", process(folder, *GATECAL, "status", repeats=5).seconds, baseline, 0.015)
 
@@ -84,7 +89,7 @@ def embedding():
         "long texts": ([" ".join(sentences[start : start + 8]) for start in range(0, 3200, 8)], None),
     }
     for name, (texts, target) in corpora.items():
-        tokens = np.array([len(encoding) for encoding in encoder.tokenizer.encode_batch(texts)])
+        tokens = np.array([len(ids) for ids in encoder.tokenizer.encode(texts)[0]])
         # Six layers, each with twelve 384 x 384 blocks of weights and the two products of attention.
         work = 6 * (2 * 12 * DIMENSIONS**2 * tokens + 4 * DIMENSIONS * tokens**2).sum() / 1e9
         encoder.encode(texts[:32]), reference.encode(texts[:32])
@@ -122,31 +127,6 @@ def statistics_on_ten_million():
     )
 
 
-def unit_vectors(rows, seed):
-    vectors = np.random.default_rng(seed).standard_normal((rows, DIMENSIONS), dtype=np.float32)
-    vectors /= np.sqrt(np.vecdot(vectors, vectors))[:, None]
-    return vectors
-
-
-def write_pool(folder, pool):
-    # Dictionary encoding is pyarrow's default and of no use for floats; the search for it only slows the writing.
-    pq.write_table(vector_table(pool), folder / "pool.parquet", row_group_size=100_000, use_dictionary=False)
-
-
-def write_vector_project(folder, pool, count):
-    queries, label = unit_vectors(count, seed=1), np.arange(count) % 2
-    queries += 0.3 * label[:, None] * pool[np.arange(count) * 7 % len(pool)]
-    queries /= np.sqrt(np.vecdot(queries, queries))[:, None]
-    write_pool(folder, pool)
-    pq.write_table(vector_table(queries, label=label), folder / "queries.parquet")
-    (folder / "gatecal.toml").write_text(GIVEN_VECTORS)
-    return queries
-
-
-def current_id(folder):
-    return json.loads(subprocess.check_output([*GATECAL, "show", "gate", "--json"], cwd=folder))["id"]
-
-
 def million():
     import faiss
 
@@ -168,13 +148,16 @@ def million():
             1,
             "GB",
         )
+        shutil.copytree(folder / ".gatecal", folder / "before")
+        write_pool(folder, grown[len(pool) :], "pool2.parquet")
+        added = process(folder, *GATECAL, "run")
+        row("the same after 10% more rows in a new file, against its cold run", added.seconds, cold.seconds, 0.15)
+        shutil.rmtree(folder / ".gatecal")
+        (folder / "before").rename(folder / ".gatecal")
+        (folder / "pool2.parquet").unlink()
+        process(folder, *GATECAL, "status")  # the copied files are hashed once
         write_pool(folder, grown)
-        row(
-            "the same after 10% more rows, against its cold run",
-            process(folder, *GATECAL, "run").seconds,
-            cold.seconds,
-            0.25,
-        )
+        row("the same when the one file is rewritten", process(folder, *GATECAL, "run").seconds, cold.seconds, 0.25)
         incremental = current_id(folder)
         (folder / ".gatecal").rename(folder / "earlier")
         process(folder, *GATECAL, "run")
@@ -222,6 +205,9 @@ if __name__ == "__main__":
         embedding,
         statistics_on_ten_million,
         million,
+        store_size,
+        pgvector_cold,
+        pgvector_growth,
         scaling,
         importing,
         asking,

@@ -33,6 +33,10 @@ class InputError(GatecalError):
     """Bad usage or unreadable input."""
 
 
+class SourceError(InputError):
+    """A database is down, or holds no usable rows just now. That is no reason to recalibrate."""
+
+
 class FindingError(GatecalError):
     """The input is readable, and something in it must be looked at."""
 

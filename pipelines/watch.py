@@ -8,14 +8,17 @@ from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
 from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
 from gatecal.base.digests import Json, digest
-from gatecal.errors import DamagedError, GatecalError, InputError
+from gatecal.errors import DamagedError, GatecalError, InputError, SourceError
 from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
+from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
 from gatecal.lifecycle.publishing import tell_services
 from gatecal.project.workspace import Workspace
+from gatecal.stages.vector_check import NOT_THE_MODELS
 from gatecal.store.files import signature
 
 ATTEMPTS = 4
+_RESTLESS_INTERVALS = 10
 _SECONDS_TO_APPEAR = 30  # for a requested run to show in Dagster's database
 
 
@@ -38,10 +41,24 @@ class Watch:
         if not self._has_settled(gate, files):
             return Need([], [], "waiting until its files have stopped changing")
         try:
-            return self._need_of_readable(gate)
+            need = self._need_of_readable(gate)
+            self._report(gate, None)
+            return need
+        except SourceError as error:
+            self._report(gate, str(error))
+            return Need([], [], f"not looked at: {error}")
         except GatecalError as error:
             # The run fails for the same reason, which shows in its checks, in `status` and on the webhook.
             return Need(["unreadable"], [files, digest(self.workspace.project.gates[gate].model_dump())], str(error))
+
+    def _report(self, gate: str, problem: str | None) -> None:
+        """The webhook hears once of each outage."""
+        records = self.workspace.store.gate(gate)
+        with self.workspace.store.lock(f"launch-{gate}"):
+            if (records.note("source") or {}).get("is_down", False) != bool(problem):
+                records.keep_note("source", {"is_down": bool(problem)})
+                if problem:
+                    notify(self.workspace.project, "source_failed", gate, problem)
 
     def _need_of_readable(self, gate: str) -> Need:
         records = self.workspace.store.gate(gate)
@@ -58,7 +75,9 @@ class Watch:
             return Need(
                 [], key, f"{found.state}, but its record was promoted by hand and no input has changed ({seen})"
             )
-        if last.get("result") == "refused" and last["for"] == key:
+        # A migration changes the pool on every tick, and one refusal says all that there is to say.
+        is_migrating = found.foreign_vectors and NOT_THE_MODELS in (last.get("message") or "")
+        if last.get("result") == "refused" and (last["for"] == key or is_migrating):
             return Need([], key, f"{found.state}, and today's inputs were refused: {last['message']}")
         waiting = last.get("result") == "candidate" and last["for"][1] == key[1]
         if waiting and not reasons_against(self.workspace, gate, records.load(last["record"])):
@@ -103,12 +122,11 @@ class Watch:
 
     def _files_digest(self, gate: str) -> str:
         project, found = self.workspace.project, list[object]()
-        pool = project.gates[gate].pool_name
-        for table in [project.labels_table(gate), *([project.pool_table(pool)] if pool else [])]:
+        for look in (lambda: self.workspace.table(project.labels_table(gate)), lambda: self.workspace.gate_pool(gate)):
             try:
-                found.append([part.fingerprint for part in table.parts()])
+                found.append((table := look()) and table.fingerprints)
             except (GatecalError, OSError):
-                found.append(table.name)
+                found.append("unreadable")
         if project.gates[gate].has_queue and (labels := project.labelling(gate).labels.path).exists():
             found.append(signature(labels))
         for model in project.located_models(gate).values():
@@ -119,10 +137,21 @@ class Watch:
         return digest(found)
 
     def _has_settled(self, gate: str, files: str) -> bool:
-        """Whether the files have stayed as they are for a whole interval, by this process's own clock."""
-        if self.first_seen.get(gate, [None])[0] != files:
-            self.first_seen[gate] = [files, time.time()]
-        return bool(time.time() - self.first_seen[gate][1] >= 0.9 * self.interval)
+        """Whether the files have stayed as they are for a whole interval, by this process's own clock.
+
+        A database may never rest, and is then looked at every so often.
+        """
+        now, project = time.time(), self.workspace.project
+        seen, since, last_look = [*self.first_seen.get(gate, [None, now]), now][:3]
+        since = since if seen == files else now
+        is_live = any(
+            table and table.data and table.data.is_live for table in (project.gates[gate], project.pool_of(gate))
+        )
+        settled = now - since >= 0.9 * self.interval or (
+            is_live and now - last_look >= _RESTLESS_INTERVALS * self.interval
+        )
+        self.first_seen[gate] = [files, since, now if settled else last_look]
+        return bool(settled)
 
 
 def _iso(timestamp: float) -> str:

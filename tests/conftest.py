@@ -1,8 +1,10 @@
 import os
 import shutil
+import socket
 import subprocess
-import tempfile
+import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -10,9 +12,12 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import datasets
+from benchmarks import postgres as postgres_server
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.local import OnnxSettings
+from gatecal.sources.suite import Suite
 from gatecal.store.artifacts import Store
+from tests import stores
 from tests.helpers import (
     EXAMPLE,
     PLAIN_EXAMPLE,
@@ -36,10 +41,18 @@ for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_U
 
 def pytest_collection_modifyitems(items):
     """`make test-fast` leaves out what needs a model, a server or a browser."""
-    heavy = {"text_project", "model_folder", "public_data", "postgres", "s3", "open_page"}
+    heavy = {"text_project", "model_folder", "public_data", "postgres", "chroma", "s3", "open_page"}
     for item in items:
         if heavy & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_great_expectations():
+    """Once it is imported, no run in this process starts another for it. Commands that run by themselves still do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Suite, "start", lambda _: import_module("great_expectations"))
+        yield
 
 
 @pytest.fixture
@@ -105,22 +118,61 @@ def clinc_project(folder, public_data, share_vectors):
 @pytest.fixture(scope="session")
 def postgres():
     """The port of a real server on loopback, with pgvector installed."""
-    initdb = shutil.which("initdb", path=os.environ.get("GATECAL_POSTGRES"))
-    require(initdb, "needs PostgreSQL with pgvector: put initdb on PATH, or name its folder in GATECAL_POSTGRES")
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # PostgreSQL refuses to run as root
-    with tempfile.TemporaryDirectory() as home:
-        if user:
-            shutil.chown(home, user)
-
-        def call(program, *arguments):
-            subprocess.run(
-                [Path(initdb).with_name(program), "-D", f"{home}/data", *arguments], user=user, cwd=home, check=True
-            )
-
-        call("initdb", "--username=gatecal", "--auth=trust", "--no-sync")
-        call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F")
+    require(postgres_server.initdb(), postgres_server.NEEDED)
+    with postgres_server.server() as port:
         yield port
-        call("pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture
+def pgvector(postgres, monkeypatch):
+    """An empty database, which DATABASE_URL names."""
+    database = stores.Postgres(postgres)
+    monkeypatch.setenv("DATABASE_URL", database.address)
+    return database
+
+
+@pytest.fixture(scope="session")
+def chroma(tmp_path_factory):
+    """The port of a real server on loopback."""
+    home, port = tmp_path_factory.mktemp("chroma"), free_port()
+    command = [
+        Path(sys.executable).with_name("chroma"),
+        "run",
+        "--path",
+        home,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+
+    def is_ready():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with subprocess.Popen(command, cwd=home, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(is_ready, "Chroma")
+            yield port
+        finally:
+            server.kill()
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(kind, marks=pytest.mark.slow)
+        for kind in ("pgvector", "sqlite", "qdrant", "chroma", "chroma folder")
+    ]
+)
+def store(request, folder):
+    """Each kind of live store, empty."""
+    return {
+        "pgvector": lambda: request.getfixturevalue("pgvector"),
+        "sqlite": lambda: stores.Sqlite(folder.path),
+        "qdrant": lambda: stores.Qdrant(folder.path),
+        "chroma": lambda: stores.Chroma(request.getfixturevalue("chroma")),
+        "chroma folder": lambda: stores.Chroma(folder.path),
+    }[request.param]()
 
 
 @pytest.fixture

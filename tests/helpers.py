@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import sys
 import threading
 import time
@@ -19,6 +18,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.postgres import free_port  # noqa: F401
 from gatecal import Gate
 from gatecal.cli import app
 from gatecal.lifecycle.promotion import Run, build_record, offer
@@ -109,7 +109,8 @@ class Folder:
     def calibrate(self, gate="g"):
         """What `run` does for one gate, without the seconds that Dagster and Great Expectations take."""
         with self.workspace() as workspace:
-            workspace.preflight(gate, with_suite=False)
+            workspace.uses_suite = False
+            workspace.preflight(gate)
             run = Run(None, "test")
             return offer(workspace, gate, build_record(workspace, gate, run), run).record.json
 
@@ -169,11 +170,6 @@ def assert_at_most_five_percent(missed, what):
 
 def left_out(record):
     return {reason: count for reason, count in record["excluded"].items() if count}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def wait_for(condition, what, seconds=120, every=0.2):

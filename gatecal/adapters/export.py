@@ -10,7 +10,8 @@ from gatecal.base.sections import suggest
 from gatecal.errors import FindingError, InputError
 from gatecal.record.policy import Policy, keeps_vectors, slice_named
 from gatecal.record.schema import Record
-from gatecal.stages.embeddings import open_embeddings
+from gatecal.record.settings import STORE
+from gatecal.stages.embeddings import open_embeddings, pool_vectors
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
 
@@ -61,7 +62,9 @@ def _check_convertible(record: Record, store: str, slice_name: str | None) -> No
         "The record's scores are distances, but not of its metric.": record.lower_is_better
         and record.metric != "euclidean",
         f"The cuts are for the approximate scores of the index {index}, which {store} does not compute. "
-        'Calibrate with index = "Flat".': store != "faiss" and not keeps_vectors(index),
+        'Calibrate with index = "Flat".': store != "faiss" and index != STORE and not keeps_vectors(index),
+        f"The cuts are for the scores of another store's own index, not for {store}'s.": index == STORE
+        and not str(record.store_index).startswith(f"{store}: "),
         f"This gate has cuts for each slice. Export one at a time with --slice: {', '.join(served)}, or any other "
         "name for the global cuts.": served and slice_name is None,
     }
@@ -84,6 +87,6 @@ def _has_unit_vectors(engine: Engine, record: Record) -> bool:
         return False
     inputs = GateInputs.of_record(engine, record)
     sides = open_embeddings(inputs).sides
-    sides += open_embeddings(inputs, of_pool=True).sides if "pool_embeddings" in record.inputs else []
+    sides += [pool_vectors(inputs)] if "pool_embeddings" in record.inputs else []
     blocks = (side[start : start + _ROWS_AT_ONCE] for side in sides for start in range(0, len(side), _ROWS_AT_ONCE))
     return all(np.allclose(np.linalg.norm(block, axis=1), 1, rtol=0, atol=_UNIT_TOLERANCE) for block in blocks)

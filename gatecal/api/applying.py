@@ -98,7 +98,7 @@ def apply(
 
 
 def _located(data: Any) -> Any:
-    return str(Path(data).absolute()) if is_path(data) else as_source(data)
+    return str(Path(data).absolute()) if is_path(data) and "://" not in str(data) else as_source(data)
 
 
 def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:

@@ -14,7 +14,9 @@ def is_path(data: object) -> bool:
 
 
 def as_source(data: Any) -> str | Json:
-    """A `data` key for a path, a frame, an Arrow table, a dict of columns, or a list of rows or texts."""
+    """A `data` key for a path, a database, a frame, an Arrow table, a dict of columns, or a list of rows or texts."""
+    if isinstance(data, Mapping) and isinstance(data.get("source"), str):
+        return dict(data)
     return os.fspath(data) if is_path(data) else {"source": "frame", "table": as_arrow(data)}
 
 

@@ -43,7 +43,7 @@ def calibrate(
     `far=0.01` or `statistic="auto"`. Vectors are cached in memory, or in the folder `cache`.
     """
     with _workspace(data, pool, embed, model, cache, settings) as (workspace, document):
-        workspace.preflight(GATE, with_suite=False)
+        workspace.preflight(GATE)
         return Result(workspace, build_record(workspace, GATE, Run(None, "calibrate")), document, data)
 
 
@@ -68,7 +68,7 @@ def compare(
     given, rows = [options.pop(key, None) for key in ("pool", "embed", "model", "cache")], []
     for name, model in named or [(None, given[2])]:
         with _workspace(data, given[0], None if named else given[1], model, given[3], options) as (workspace, _):
-            workspace.preflight(GATE, with_suite=False)
+            workspace.preflight(GATE)
             used = workspace.gate_model(GATE)
             found = comparing.compare(workspace, GATE, names, [], None, by_default=[] if named else ["all"])
             rows += [{**row, "model": name or (used and used.name)} for row in found]
@@ -108,7 +108,7 @@ def _workspace(
         ]
         project, document = _fitting(documents)
         with Workspace(project) as workspace:
-            workspace.store.durable = False
+            workspace.store.durable = workspace.uses_suite = False
             workspace.engine.cache_for = (
                 (lambda model: VectorCache(Path(cache), model.key)) if cache else MemoryCache.of
             )
@@ -126,7 +126,8 @@ def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
     if kind == "scores" or "score" in named or gate.get("lower_is_better") or gate.get("signals"):
         return [scores]
     if named & {"vector", "vector_a", "vector_b"}:
-        return [vectors]
+        is_named = {"name", "backend"} & set(model) and model.get("backend") != "vectors"
+        return [texts, vectors] if is_named else [vectors]
     if {"name", "backend"} & set(model):
         return [texts]
     is_stated = "kind" in gate or "pool" in gate or named & {"text_a", "text_b"}

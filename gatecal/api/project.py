@@ -40,11 +40,20 @@ class Project:
         self.path = ProjectFile.load(path or default_project()).path
 
     @classmethod
-    def init(cls, folder: str | Path = ".") -> "Project":
-        """Write the example project."""
+    def init(
+        cls, folder: str | Path = ".", *, store: str | None = None, table: str | None = None, model: str | None = None
+    ) -> "Project":
+        """Write the example project; or one for the live `store` at a URL, whose vectors come from `model`."""
         from gatecal.api.new_project import write_example
 
-        return cls(write_example(Path(folder)))
+        if store is None:
+            return cls(write_example(Path(folder)))
+
+        from gatecal.api.from_store import write_from_store
+
+        path, notes = write_from_store(Path(folder), store, table, model)
+        warnings.warn(" ".join(notes), GatecalWarning, stacklevel=2)
+        return cls(path)
 
     def __repr__(self) -> str:
         return f"Project({str(self.path)!r})"
@@ -54,10 +63,11 @@ class Project:
 
     def run(self, *gates: Names) -> results.RunResult:
         """Calibrate the gates, or all of them, through Dagster. A gate that fails leaves the others running."""
-        from gatecal.pipelines.launch import run_gates
-
         with self._open() as workspace:
             chosen = workspace.project.select(_flat(gates))
+            workspace.expect_run(chosen)
+            from gatecal.pipelines.launch import run_gates
+
             session = run_gates(workspace, chosen)
             reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
         result = results.RunResult.of({"embedded": workspace.embedded, "gates": reports, "exit_status": max(statuses)})

@@ -32,6 +32,7 @@ from gatecal.runtime.places import OneRelease, Release
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
+from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.cuts import Goal
 from gatecal.store.artifacts import Store
@@ -105,12 +106,12 @@ class Result:
                 )
             )
             if "nearest" in every.rows:
-                items = load_rows(stored(store, "pool", inputs["pool"]), "text", "id", "answer")
-                nearest = items.reindex(every.rows["nearest"]).reset_index(drop=True).add_prefix("nearest_")
+                items = Items.of(stored(store, "pool", inputs["pool"]))
+                nearest = items.described(every.rows["nearest"], "text", "id", "answer").add_prefix("nearest_")
                 found = found.join(nearest.rename(columns={"nearest_text": "nearest"}))
                 if "answer" in items:
                     serving = every.rows.get(f"serving:{scored.statistic}", every.rows["nearest"])
-                    found["served_answer"] = items["answer"].reindex(serving).to_numpy()
+                    found["served_answer"] = items.described(serving, "answer")["answer"].to_numpy()
         found = found.set_axis(every.rows["position"]).reindex(labelled.index)
         found["left_out"] = found["left_out"].mask(
             found["action"].isna(), np.where(labelled["label"] < 0, "other_label", "blank")

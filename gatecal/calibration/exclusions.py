@@ -38,14 +38,14 @@ class Selection(NamedTuple):
 
 def find_in_pool(queries: Any, items: Any) -> ExcludedItems:
     """Group each query with the items that are the same text, letter case and spacing aside, or the same vector."""
-    if "text" in queries and "text" in items:
-        query_keys, item_keys = (
-            [" ".join(text.casefold().split()) for text in rows["text"].tolist()] for rows in (queries, items)
-        )
-    else:
-        query_keys, item_keys = queries["vector"], items["vector"]
-    distinct = pd.Index(query_keys).unique().drop("", errors="ignore")
-    query_groups, item_groups = distinct.get_indexer(query_keys), distinct.get_indexer(item_keys)
+    role = "text" if "text" in queries and "text" in items else "vector"
+
+    def keys(cells: Any) -> Any:
+        return [" ".join(text.casefold().split()) for text in cells.tolist()] if role == "text" else cells
+
+    distinct = pd.Index(keys(queries[role])).unique().drop("", errors="ignore")
+    query_groups = distinct.get_indexer(keys(queries[role]))
+    item_groups = items[role].map(lambda cells: distinct.get_indexer(keys(cells)))
     return ExcludedItems(np.where(np.isin(query_groups, item_groups), query_groups, -1), item_groups)
 
 

@@ -40,10 +40,25 @@ Words = Annotated[
 
 
 @command
-def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
-    """Write the example project, to run as it is or to adapt."""
-    write_example(folder)
-    terminal.say(f"Wrote the example project to {folder.absolute()}. Next: gatecal run -p {folder / PROJECT_FILE}")
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    store: Annotated[str | None, typer.Option("--from", metavar="URL", help="A database, Qdrant or Chroma.")] = None,
+    table: Annotated[str | None, typer.Option("--table", "--collection", help="Needed if several suit.")] = None,
+    model: Annotated[str | None, typer.Option(help="The hub id or the folder of its vectors' model.")] = None,
+) -> None:
+    """Write the example project, or with --from one for a live store."""
+    if store is None and (table or model):
+        raise InputError("--table and --model describe a store. Name it with --from.")
+    if store is None:
+        write_example(folder)
+        return terminal.say(
+            f"Wrote the example project to {folder.absolute()}. Next: gatecal run -p {folder / PROJECT_FILE}"
+        )
+
+    from gatecal.api.from_store import write_from_store
+
+    path, notes = write_from_store(folder, store, table, model)
+    terminal.say("\n".join([f"Wrote {path}.", *notes, "Next: name your log or your labelled queries in [gates.gate]."]))
 
 
 @command

@@ -22,15 +22,21 @@ def _key(text: str) -> bytes:
 class VectorCache:
     def __init__(self, store_root: Path, space_key: str) -> None:
         self.folder = store_root / "cache" / "vectors" / space_key
+        self._keys = dict[Path, Any]()  # each chunk's, read once
 
     def lookup(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
         """Which of these distinct texts are cached, chunk by chunk, with their vectors."""
-        wanted = {_key(text): position for position, text in enumerate(texts)}
-        for path in sorted(self.folder.glob("*.npz")):
-            keys = [key for array in archives.load(path, "keys") or () for key in array.tolist()]
-            rows = [row for row, key in enumerate(keys) if key in wanted]
-            if rows and (arrays := archives.load(path, "vectors", "truncated")):
-                yield [wanted.pop(keys[row]) for row in rows], Encoded(*(array[rows] for array in arrays))
+        keys = np.frombuffer(b"".join(map(_key, texts)), dtype=f"S{_KEY_BYTES}")
+        order, is_wanted = np.argsort(keys), np.ones(len(texts), dtype=bool)
+        for path in sorted(self.folder.glob("*.npz")) if len(texts) else ():
+            if path not in self._keys and (saved := archives.load(path, "keys")):
+                self._keys[path] = saved[0].view(keys.dtype)
+            own = self._keys.get(path, keys[:0])
+            positions = order[keys.searchsorted(own, sorter=order).clip(max=len(keys) - 1)]
+            rows = np.flatnonzero((keys[positions] == own) & is_wanted[positions])
+            if len(rows) and (arrays := archives.load(path, "vectors", "truncated")):
+                is_wanted[positions[rows]] = False
+                yield positions[rows].tolist(), Encoded(*(array[rows] for array in arrays))
 
     def add(self, texts: Sequence[str], encoded: Encoded) -> None:
         keys = np.frombuffer(b"".join(map(_key, texts)), dtype=f"V{_KEY_BYTES}")

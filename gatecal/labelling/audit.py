@@ -41,7 +41,7 @@ def _accepted(decider: Decider, rows: LogRows) -> list[Json]:
     frame = rows.frame
     columns, found, _ = decider.decide({name: values.to_numpy() for name, values in frame.items()}, rows.matrices)
     if found:
-        frame = frame.join(served_by(found[0].items.drop(columns="hash"), found[1].ids[:, 0]))
+        frame = frame.join(served_by(found[0].items, found[1].ids[:, 0]))
         if "served_answer" in columns:  # a learned score may serve another than the nearest item's
             answers = columns["served_answer"]
             frame = frame.assign(served_answer=answers, judged=np.where(answers == "", frame["judged"], answers))

@@ -57,7 +57,7 @@ class Desk:
             raise InputError(
                 f"Gate '{self.gate}' has labelled `data`, and so no queue. `gatecal mine` proposes more rows for it."
             )
-        self.workspace.preflight(self.gate, with_suite=False)
+        self.workspace.preflight(self.gate)
         return queue_of(self.workspace.inputs(self.gate))
 
     @cached_property

@@ -51,7 +51,7 @@ def _labelled(workspace: Workspace, gate: str) -> Any:
     """A gate that has no labels yet can be mined for too."""
     spec = workspace.project.labels_table(gate)
     try:
-        spec.parts()
+        spec.files()
     except InputError:
         return pd.DataFrame(columns=spec.texts, dtype=str)
     is_empty = workspace.project.gates[gate].has_queue or next(read_batches(spec), None) is None

@@ -21,6 +21,7 @@ class Inspection:
     looked_at: str
     notes: list[str]
     held: bool  # someone chose this record by hand, and no input has changed since
+    foreign_vectors: str | None = None  # says how many of the pool's vectors are not the model's, if too many are
 
     @property
     def state(self) -> str:
@@ -49,6 +50,13 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
+    if (found := workspace.vector_check(gate)) and found["blocks"]:  # which explains the edited rows too
+        model = "; ".join(filter(None, [reasons.get("model"), found["message"]]))
+        reasons = {"model": model} | {
+            reason: reasons[reason] for reason in reasons if reason not in ("model", "corpus")
+        }
+    if (index := workspace.store_index(gate)) and index.settings != record.store_index:
+        reasons.setdefault("settings", f"the store's index was {record.store_index}, and is now {index.settings}")
     if record.rules_version == VERSIONS["record"]:
         return reasons
     if "labels" in reasons and {"group", SHEET_MARK} & set(workspace.labels(gate).summary["roles"]):
@@ -68,7 +76,8 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
     settings = {
         name: value for name, value in (live.settings or {}).items() if (name, value) not in _LATER_SETTINGS.items()
     }
-    return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None)
+    index = [found.settings, found.answers] if (found := workspace.store_index(gate)) else []
+    return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None, *index)
 
 
 def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
@@ -81,15 +90,17 @@ def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
         "snapshot": live.snapshot,
         "labels": str(live.labels)[:12],
     }
+    vectors = workspace.vector_check(gate) or {"message": None, "blocks": False}
+    models = (workspace.gate_model(gate), workspace.gate_model(gate, "second_model"))
+    notes = [model.note for model in models if model and model.note]
+    if vectors["message"] and not (vectors["blocks"] and record):
+        notes.append(f"In the pool, {vectors['message']}. Over 5% blocks the gate.")
     return Inspection(
         record=record,
         reasons=reasons_against(workspace, gate, record) if record else {},
         inputs=inputs,
         looked_at=", ".join(f"{name} {value}" for name, value in seen.items() if value),
-        notes=[
-            model.note
-            for model in (workspace.gate_model(gate), workspace.gate_model(gate, "second_model"))
-            if model and model.note
-        ],
+        notes=notes,
+        foreign_vectors=vectors["message"] if vectors["blocks"] else None,
         held=bool(history) and history[-1]["holds_for"] == inputs,
     )

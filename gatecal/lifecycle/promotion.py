@@ -47,6 +47,7 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
         labels_source=source.key,
     )
     record = make_record(gate, today, source, provenance)
+    workspace.confirm()
     with store.lock(f"gate-{gate}"):
         record = records.save(record)
     store.remember(question, {"id": record.id})

@@ -3,17 +3,26 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json, digest
+from gatecal.base.environment import hidden, password_in
 from gatecal.encoders.base import REACH
 from gatecal.errors import Check, GatecalError, InputError
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED
+from gatecal.record.settings import LEARNED, STORE
+from gatecal.sources.database import Database
 from gatecal.stages.graph import stored
 from gatecal.store import published
 from gatecal.store.artifacts import MANIFEST, Store
+
+if TYPE_CHECKING:
+    from gatecal.search.vectors import Vectors
+    from gatecal.stages.segments import Items
+
+_ITEMS_IN_A_LINE = 65_536
 
 
 def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None, recheck: bool) -> list[Check]:
@@ -22,13 +31,15 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
     A record that was promoted by hand is its owner's choice, and is not reported as stale. Without `recheck`, a place
     that has been told all this before is not contacted.
     """
-    store, records, place = workspace.store, workspace.store.gate(gate), workspace.project.published_at(gate)
+    store, records, setting = workspace.store, workspace.store.gate(gate), workspace.project.options.publish
     if not records.log.exists():
         return []
     with store.lock(f"publish-{gate}"):
         record = records.find()
         is_about_it = inspection and inspection.record and inspection.record.id == record.id
         reasons = inspection.reasons if inspection and is_about_it and not inspection.held else {}
+        if inspection and inspection.foreign_vectors and reasons:  # a service cannot vouch for these with its own model
+            reasons = {"corpus": inspection.foreign_vectors, **reasons}
         before = records.note("stale") or {"record": record.id, "reasons": {}}
         if (before["reasons"] if before["record"] == record.id else {}) != reasons or (
             before["reasons"] and not reasons
@@ -36,15 +47,16 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
             records.keep_note("stale", {"record": record.id, "reasons": reasons})
         if (reach := reach_of(workspace, gate)) != (records.note("reach") or {}).get("models", {}):
             records.keep_note("reach", {"models": reach})
-        if place is None:
+        if setting is None:
             return []
-        told = digest(place, record.id, reasons, reach)
         try:
+            told = digest(place := str(workspace.project.published_at(gate)), record.id, reasons, reach)
             if recheck or (records.note("published") or {}).get("told") != told:
                 publish(store, record, place, reasons, model_descriptions(store, record, reach))
                 records.keep_note("published", {"told": told})
         except (GatecalError, OSError) as error:
-            return [Check("published", False, f"Record {record.id} is not published. {error}", blocking=True)]
+            message = f"Record {record.id} is not published. {hidden(error, setting)}"
+            return [Check("published", False, message, blocking=True)]
     return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
 
 
@@ -57,7 +69,7 @@ def publish(store: Store, record: Record, place: str, stale: dict[str, str], mod
 
 
 def reach_of(workspace: Workspace, gate: str) -> Json:
-    """Where today's remote models are. An address that holds a password is left to the service's OPENAI_BASE_URL."""
+    """Where today's remote models are, and a store that is searched. No password is passed on."""
     found = {
         role: model.settings.model_dump(include=REACH, exclude_none=True)
         for role, model in workspace.project.located_models(gate).items()
@@ -66,7 +78,17 @@ def reach_of(workspace: Workspace, gate: str) -> Json:
         role: {key: value for key, value in keys.items() if "@" not in str(value)}
         for role, keys in found.items()
         if keys
-    }
+    } | _store_reach(workspace, gate)
+
+
+def _store_reach(workspace: Workspace, gate: str) -> Json:
+    pool = workspace.project.pool_of(gate)
+    if not (pool and workspace.project.settings(gate).index == STORE and isinstance(pool.data, Database)):
+        return {}
+    if any(password_in(address or "") for address in pool.data.addresses()):
+        return {}
+    table = {"data": pool.data.model_dump(mode="json", exclude_none=True), "columns": pool.columns}
+    return {"store": {"table": table, "base": str(workspace.project.folder) if "path" in table["data"] else "."}}
 
 
 def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
@@ -75,16 +97,16 @@ def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
     return {
         role: {**stored(store, role, record.inputs[role]).meta, "folder": None, "reach": reach.get(role, {})}
         for role in roles
-    }
+    } | ({"store": reach["store"]} if record.store_index and "store" in reach else {})
 
 
 def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
     """The models' files and the pool that a record was calibrated on, by their names in a release."""
     from gatecal.scoring.pool_signals import SPACE_FILE
-    from gatecal.stages.embeddings import open_embeddings
+    from gatecal.search.vectors import Stacked
+    from gatecal.stages.embeddings import pool_vectors
     from gatecal.stages.engine import Engine
     from gatecal.stages.inputs import GateInputs
-    from gatecal.stages.snapshots import load_rows
 
     store, files = Store(root), dict[str, Path]()
     inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
@@ -96,17 +118,26 @@ def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
                     f"The model in {model.folder} has changed since record {record.id}. Run the gate again."
                 )
             files |= {f"{role}/{name}": path for name, path in model.settings.files(model).items()}
-    if "index" in record.inputs:
-        (vectors,), rows = (
-            open_embeddings(inputs, of_pool=True).sides,
-            load_rows(inputs.artifact("pool"), "text", "id", "answer"),
-        )
-        layout = {"dimensions": vectors.dimensions, "normalize": vectors.normalize, "slots": vectors.slots.tolist()}
-        (scratch / "items.json").write_text(json.dumps({**layout, "items": rows.to_dict("list")}))
-        holder = inputs.artifact("pool_embeddings" if inputs.model.settings.embeds_texts else "pool")
-        files |= {"items.json": scratch / "items.json", "vectors.f32": holder.folder / "vectors.f32"}
+    if "index" in record.inputs and not record.store_index:
+        vectors = pool_vectors(inputs)
+        assert isinstance(vectors.matrix, Stacked)
+        _write_items(scratch / "items.jsonl", inputs.engine.items(inputs.artifact("pool")), vectors)
+        files |= {
+            "items.jsonl": scratch / "items.jsonl",
+            **{f"vectors/{i:06}.f32": path for i, path in enumerate(vectors.matrix.paths)},
+        }
         index = inputs.artifact("index").folder
         files |= {f"index/{path.name}": path for path in index.iterdir() if path.name != MANIFEST}
     if record.statistic == LEARNED and "answer_space" in record.inputs:
         files |= {path.name: path for path in inputs.artifact("answer_space").folder.glob(SPACE_FILE)}
     return files
+
+
+def _write_items(path: Path, items: "Items", vectors: "Vectors") -> None:
+    """A line about the vectors, and then the items' columns, many rows to a line."""
+    with path.open("w") as file:
+        print(json.dumps({"dimensions": vectors.dimensions, "normalize": vectors.normalize}), file=file)
+        for start in range(0, len(items), _ITEMS_IN_A_LINE):
+            rows = range(start, min(start + _ITEMS_IN_A_LINE, len(items)))
+            columns = {role: items[role].take(rows).tolist() for role in ("text", "id", "answer") if role in items}
+            print(json.dumps({"slots": vectors.slots[rows].tolist(), **columns}), file=file)

@@ -4,7 +4,7 @@ from gatecal.base.digests import Json
 from gatecal.errors import FindingError
 from gatecal.record.schema import Record
 from gatecal.search.fractions import rows_lost
-from gatecal.stages.snapshots import load_rows
+from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
 from gatecal.store.records import GateRecords
 
@@ -56,6 +56,7 @@ def _inputs(record: Record) -> Json:
         "judgements": record.inputs.get("judgements"),
         "pool": record.inputs.get("pool"),
         "pool_size": record.pool_size,
+        "store_index": record.store_index,
         **settings,
         **{f"target.{name}": value for name, value in vars(record.settings.target).items()},
         "chosen_statistic": record.statistic if settings["statistic"] in ("auto", "learned") else None,
@@ -69,6 +70,6 @@ def _rows_changed(store: Store, *keys: str | None) -> Json:
     snapshots = [store.find("snapshots", key) if key else None for key in keys]
     if not all(snapshots):
         return {}
-    old, new = (load_rows(snapshot, "hash")["hash"].to_numpy() for snapshot in snapshots if snapshot)
+    old, new = (Items.of(snapshot).hashes for snapshot in snapshots if snapshot)
     removed = rows_lost(new, old)
     return {"rows_removed": removed, "rows_added": len(new) - len(old) + removed}

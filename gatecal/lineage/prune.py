@@ -11,7 +11,7 @@ from gatecal.lineage.trace import depends_on
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.stages.graph import FOLDERS
-from gatecal.store.artifacts import MANIFEST
+from gatecal.store.artifacts import MANIFEST, SEGMENTS
 from gatecal.store.records import GateRecords
 
 _MEMO_SECONDS = 30 * 24 * 3600
@@ -64,11 +64,18 @@ def _unneeded(workspace: Workspace, kept: list[Record]) -> Iterator[Path]:
             and not _is_superseded(manifest, kept)
         ):
             needed.add(("models", path.parent.name))
+    for kind, key in list(needed):
+        path = workspace.store.folder(kind, key) / MANIFEST
+        manifest = (unseal(path.read_bytes()) if path.exists() else None) or {}
+        needed |= {(SEGMENTS, segment) for segment in manifest.get(SEGMENTS, ())}
     yield from (path for path in root.glob("artifacts/*/*") if (path.parent.name, path.name) not in needed)
     yield from (path for path in root.glob("cache/vectors/*") if ("models", path.name) not in needed)
     yield from (path for path in root.glob("cache/memos/*.json") if time.time() - path.stat().st_mtime > _MEMO_SECONDS)
-    yield from (path for path in root.glob("locks/*.lock") if path.name.split("-")[0] in ("work", *FOLDERS.values()))
+    yield from (
+        path for path in root.glob("locks/*.lock") if path.name.split("-")[0] in ("work", SEGMENTS, *FOLDERS.values())
+    )
     yield from root.glob("cache/neighbours/*")
+    yield from root.glob("cache/parts/*")
     yield from root.glob("tmp/*")
 
 

@@ -8,7 +8,7 @@ from gatecal.base.digests import Json, unseal
 from gatecal.errors import FindingError, InputError
 from gatecal.record.schema import Record
 from gatecal.stages.graph import FOLDERS
-from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.store.artifacts import MANIFEST, SEGMENTS, Store
 from gatecal.store.records import GateRecords
 
 _SHOWN = (
@@ -71,6 +71,7 @@ def lineage(store: Store, gate: str, record: Record) -> Json:
             "name": name,
             "digest": keys[name],
             **shown,
+            **({SEGMENTS: manifest[SEGMENTS]} if SEGMENTS in manifest else {}),
             "files": manifest["files"],
             "inputs": _direct(list(map(node, inputs))),
         }

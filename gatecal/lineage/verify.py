@@ -26,11 +26,12 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import scored_as
 from gatecal.stages.record import figures_from
 from gatecal.stages.scores import load_scored_rows, record_rows
-from gatecal.store.artifacts import MANIFEST, Artifact, Store
+from gatecal.store.artifacts import MANIFEST, SEGMENTS, Artifact, Store
 from gatecal.store.layout import FORMAT
 from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords, read_record, render_log
 
+_MARKERS = [render({"format": version}) for version in range(1, FORMAT + 1)]
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
 _ITEM_COLUMNS = ("nearest", f"serving:{LEARNED}")  # near ties may fall either way
 
@@ -54,7 +55,7 @@ class Verifier:
 
     def gate(self, gate: str) -> None:
         records, marker = self.store.gate(gate), self.store.root / "format.json"
-        if records.folder.exists() and not (marker.exists() and marker.read_bytes() == render({"format": FORMAT})):
+        if records.folder.exists() and not (marker.exists() and marker.read_bytes() in _MARKERS):
             self.problems[marker] = "missing or altered"
         for note in sorted(records.folder.glob("*.json")):
             self._sealed(note)
@@ -131,7 +132,9 @@ class Verifier:
                     self.problems[folder / name] = "missing"
                 elif file_digest(folder / name) != expected:
                     self.problems[folder / name] = "altered"
-            self._whole[folder] = len(self.problems) == before
+            is_whole = len(self.problems) == before
+            shared = [self._artifact(self.store.folder(SEGMENTS, key)) for key in (manifest or {}).get(SEGMENTS, ())]
+            self._whole[folder] = is_whole and all(shared)
         return self._whole[folder]
 
     def _sealed(self, path: Path) -> Json | None:
@@ -152,6 +155,11 @@ class Verifier:
         inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record).using(engine=self._fresh_engine)
         if inputs.has("model") and self._is_gone(inputs.model, record):
             self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
+        if record.store_index:
+            self.notes.append(
+                f"A store's index cannot be asked as it was, so record {record.id} keeps its stored scores."
+            )
+            self._lend(record, ("index", "scores"))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
         self._lend(record, ("answer_space", "learned"))
         if record.statistic == LEARNED and not self._model_gives_its_scores(record):
@@ -192,10 +200,12 @@ class Verifier:
 
     def _lend(self, record: Record, names: tuple[str, ...]) -> None:
         for name in set(names) & set(record.inputs):
-            link = self._fresh_engine.store.folder(FOLDERS[name], record.inputs[name])
-            if not link.exists():
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(self.store.folder(FOLDERS[name], record.inputs[name]))
+            artifact = stored(self.store, name, record.inputs[name])
+            for folder in (artifact.folder, *(segment.folder for segment in artifact.segments)):
+                link = self._fresh_engine.store.folder(folder.parent.name, folder.name)
+                if not link.exists():
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(folder)
 
 
 def _figures(found: dict[str, Artifact], record: Record) -> Json:

@@ -8,14 +8,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from gatecal.base.digests import Json, digest
-from gatecal.base.roles import SIGNAL, required_and_optional
+from gatecal.base.environment import expanded
+from gatecal.base.roles import SIGNAL, TEXT_ROLES, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.encoders.local import OnnxSettings
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
-from gatecal.record.settings import Settings
+from gatecal.record.settings import STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.layout import check_name, default_project, read_project_file
@@ -65,8 +66,9 @@ class ProjectFile:
         return self.folder / Path(self.options.store).expanduser()
 
     def published_at(self, gate: str) -> str | None:
-        if (place := self.options.publish) is None:
+        if self.options.publish is None:
             return None
+        place = expanded(self.options.publish)
         return f"{place.rstrip('/')}/{gate}" if "://" in place else str(self.folder / Path(place).expanduser() / gate)
 
     def select(self, names: Iterable[str] | None) -> list[str]:
@@ -113,6 +115,7 @@ class ProjectFile:
 
     def pool_table(self, pool: str) -> TableSpec:
         required, optional = required_and_optional(("text",), self._has_vectors(self.pool_model(pool)))
+        required += _vectors_beside(required, self.pools[pool])
         return TableSpec(
             self.folder, self.pools[pool], required, (*optional, "id", "answer"), limits=self.options.limits
         )
@@ -162,6 +165,8 @@ class ProjectFile:
     def _gate_table(self, gate: str, source: TableSettings, labelled: bool, secondary: bool) -> TableSpec:
         config = self.gates[gate]
         required, optional = KINDS[config.kind].roles(self._has_vectors(self.gate_model(gate)), labelled)
+        if not secondary:
+            required += _vectors_beside(required, source)
         if signals := self.settings(gate).signals:
             required, optional = (*(SIGNAL + name for name in signals), *required[1:]), (*optional, "score")
         if config.second_stage and config.second_stage.column:
@@ -192,9 +197,21 @@ class ProjectFile:
             if gate.pool_name:
                 _require(gate.pool_name, self.pools, "pool")
             tables[f"gates.{name}"] = self.labels_table(name)
+        for name, pool in self.pools.items():
+            if pool.index == STORE and not (pool.data.is_live and self.pool_table(name).has_vectors):
+                raise InputError(
+                    f'pools.{name}: index = "store" needs a database as `data`, and its vectors: '
+                    'columns = {{ vector = "NAME" }}.'
+                )
         for where, table in tables.items():
             for role in sorted(set(table.source.columns) - set(table.roles)):
                 raise InputError(f"{where}.columns: unknown role '{role}'. {suggest(role, list(table.roles))}")
+
+
+def _vectors_beside(required: tuple[str, ...], table: TableSettings) -> tuple[str, ...]:
+    """A table whose `columns` name its own vectors is not embedded, though the model could do that."""
+    roles = tuple(role.replace("text", "vector") for role in required if role in TEXT_ROLES)
+    return roles if set(roles) & set(table.columns) else ()
 
 
 def _require(name: str, known: Mapping[str, object], what: str) -> str:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field, is_number_role
+from gatecal.base.texts import plain
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
 from gatecal.scoring.kinds import KINDS
 from gatecal.search.vectors import Vectors
-from gatecal.sources.header import plain
 from gatecal.sources.read import hashes, is_blank, read_batches, row_hashes
 from gatecal.sources.spec import CARRIED, TableSpec
 
@@ -76,7 +76,7 @@ def read_log(workspace: "Workspace", gate: str) -> LogRows:
     cells = frame[seen].to_numpy(dtype=object) if seen else np.empty((len(frame), 0))
     frame["shown"] = [json.dumps({name: cell for name, cell in zip(names, row, strict=True) if cell}) for row in cells]
     for role, side in vectors.items():
-        frame[role] = hashes(side.matrix)[side.slots]
+        frame[role] = hashes(np.asarray(side.matrix))[side.slots]
     content = row_hashes(frame, ["shown", *vectors, *filter(is_number_role, frame)])
     frame["arrival"] = content + frame.groupby(content).cumcount().to_numpy(np.uint64) * _ODD
     frame["row_id"] = [f"{number:016x}" for number in _identities(frame, kind.texts).tolist()]
@@ -101,7 +101,7 @@ def _identities(frame: Any, texts: tuple[str, ...]) -> Ints:
 
 
 def _read(spec: TableSpec) -> LogRows:
-    batches, files = list(read_batches(spec)), np.array([part.name for part in spec.parts()])
+    batches, files = list(read_batches(spec)), np.array(spec.part_names())
     if not batches:
         raise InputError(f"{spec.name} has no rows yet. Add rows, or mend the path.")
     frame = pd.concat([_without_verdicts(batch.frame) for batch in batches], ignore_index=True)

@@ -24,7 +24,7 @@ class ProjectOptions(Section):
     schedule: str = "0 3 * * *"
     timezone: str = "UTC"
     sensor_interval: Count = 30
-    notify: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    notify: Annotated[str, Field(pattern=r"^(https?://|\$\{)")] | None = None
     dask: str | None = None
     publish: Annotated[str, Field(min_length=1)] | None = None
     limits: Limits = Field(default_factory=Limits)

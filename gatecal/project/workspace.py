@@ -2,26 +2,30 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from gatecal.base.digests import Json, digest, render
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
+from gatecal.record.settings import STORE
 from gatecal.scoring.kinds import KINDS
+from gatecal.sources.database import StoreIndex, open_index
 from gatecal.sources.spec import TableSpec
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.snapshots import LiveTable
+from gatecal.stages.pool_snapshots import LivePool
+from gatecal.stages.snapshots import LiveTable, Looking
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.queues import JUDGEMENTS_FILE
 from gatecal.store.records import GateRecords
 
 if TYPE_CHECKING:
+    from gatecal.sources.suite import Suite
     from gatecal.stages.engine import Engine
 
 T = TypeVar("T")
@@ -33,14 +37,17 @@ class Workspace:
     def __init__(self, project: ProjectFile, reuse_recent_answers: bool = False, quiet_for: float = 0) -> None:
         """`reuse_recent_answers` spares hubs and endpoints; `quiet_for` waits for files that are being written."""
         self.project, self.store = project, Store(project.store_path)
-        self._reuses_answers, self._quiet_for = reuse_recent_answers, quiet_for
+        self._reuses_answers, self.uses_suite = reuse_recent_answers, True
+        self._looking = Looking(quiet_for, project.options.sensor_interval / 2 * reuse_recent_answers)
         self._cleanup, self._seen = ExitStack(), dict[str, Any]()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._cleanup:
+            if not failure:
+                self.confirm()
 
     @cached_property
     def engine(self) -> "Engine":
@@ -68,9 +75,32 @@ class Workspace:
         model = self.project.located_models(gate).get(role)
         return self.identified(model) if model else None
 
-    def table(self, spec: TableSpec) -> LiveTable:
-        question = [spec.source.data.model_dump(), spec.reading(), bool(spec.log)]
-        return self._once(question, lambda: LiveTable(self.store, spec, self._cleanup, self._quiet_for))
+    @cached_property
+    def suite(self) -> "Suite":
+        from gatecal.sources.suite import Suite
+
+        return self._cleanup.enter_context(closing(Suite()))
+
+    def expect_run(self, gates: list[str]) -> None:
+        """If there are new rows, Great Expectations starts loading now, beside Dagster."""
+        for gate in gates:
+            with suppress(GatecalError):  # the run reports it
+                labels = None if self.project.gates[gate].has_queue else self.labels(gate)
+                if not all(table.is_stored for table in (labels, self.gate_pool(gate)) if table):
+                    return self.suite.start()
+        return None
+
+    def confirm(self) -> None:
+        """Wait for Great Expectations, if it has been given new rows."""
+        if "suite" in vars(self):
+            self.suite.confirm()
+
+    def table(self, spec: TableSpec, kind: type[LiveTable] = LiveTable) -> LiveTable:
+        found = self._once(
+            [spec.identity(), bool(spec.log)], lambda: kind(self.store, spec, self._cleanup, self._looking)
+        )
+        found.suite = (lambda: self.suite) if self.uses_suite else None
+        return found
 
     def labels(self, gate: str) -> LiveTable:
         if self.project.gates[gate].has_queue and not self.project.labelling(gate).parts():
@@ -106,10 +136,29 @@ class Workspace:
 
         return self.store.put("judgements", labelling.key(found), save)
 
-    def pool(self, name: str) -> LiveTable:
-        return self.table(self.project.pool_table(name))
+    def pool(self, name: str) -> LivePool:
+        return cast(LivePool, self.table(self.project.pool_table(name), LivePool))
 
-    def gate_pool(self, gate: str) -> LiveTable | None:
+    def store_index(self, gate: str) -> StoreIndex | None:
+        settings, pool = self.project.settings(gate), self.project.gates[gate].pool_name
+        if not pool or settings.index != STORE:
+            return None
+        question = ["store index", pool, settings.metric]
+        return self._once(
+            question, lambda: open_index(self.project.pool_table(pool), str(settings.metric), settings.search)
+        )
+
+    def vector_check(self, gate: str) -> Json | None:
+        """Whether the pool's own vectors come from the gate's model, where it has both."""
+        pool, model = self.gate_pool(gate), self.gate_model(gate)
+        searches = KINDS[self.project.gates[gate].kind].searches_pool
+        if not (searches and pool and model and pool.spec.has_vectors and model.settings.embeds_texts):
+            return None
+        from gatecal.stages.vector_check import check
+
+        return check(self.engine, model, model.settings.prefix(documents=True), pool.samples, pool.summary["key"])
+
+    def gate_pool(self, gate: str) -> LivePool | None:
         name = self.project.gates[gate].pool_name
         return self.pool(name) if name else None
 
@@ -129,6 +178,7 @@ class Workspace:
             "labels": lambda: self.labels(gate).snapshot().rows,
             **({"judgements": lambda: self.judgements(gate)} if self.project.gates[gate].has_queue else {}),
             **({"pool": lambda: self.pool(pool).snapshot().rows} if pool else {}),
+            **({"store_index": lambda: self.store_index(gate)} if self.project.settings(gate).index == STORE else {}),
             **{role: partial(self.identified, model) for role, model in models.items()},
         }
         return GateInputs(
@@ -138,19 +188,24 @@ class Workspace:
     def as_calibrated(self, gate: str, record: Record) -> GateInputs:
         """A record's own rows, pool and settings, with its models as they are reached today."""
         models = {role: self.gate_model(gate, role) for role in ("model", "second_model") if role in record.inputs}
-        return GateInputs.of_record(self.engine, record).using(None, **models)
+        index = self.store_index(gate) if record.store_index else None
+        return GateInputs.of_record(self.engine, record).using(
+            None, **models, **({"store_index": index} if index else {})
+        )
 
-    def preflight(self, gate: str, with_suite: bool = True) -> None:
+    def preflight(self, gate: str) -> None:
         """Raise for any bad input of the gate, before anything is embedded or stored."""
-        dimensions = [table.validate(with_suite) for table in (self.labels(gate), self.gate_pool(gate)) if table]
+        dimensions = [table.validate() for table in (self.labels(gate), self.gate_pool(gate)) if table]
         models, settings = map(self.identified, self.project.located_models(gate).values()), self.project.settings(gate)
         described = list(map(self.engine.describe, models))
         if KINDS[settings.kind].searches_pool:
             from gatecal.search.base import check_dimensions
             from gatecal.search.searchers import searcher_for
 
-            check_dimensions(*dimensions)
-            searcher_for(settings.index).check(settings, dimensions[0] or described[0]["dimensions"])
+            if not described[0]["dimensions"]:  # a model's own are held against the vectors with a sample of rows
+                check_dimensions(*dimensions)
+            if not self.store_index(gate):
+                searcher_for(settings.index).check(settings, dimensions[1] or described[0]["dimensions"])
 
     @contextmanager
     def working(self) -> Iterator[None]:

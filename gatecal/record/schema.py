@@ -295,6 +295,8 @@ class Figures(Separability):
 class Record(Figures, Conditions):
     """A gatecal calibration record: two cuts, the evidence for them, and the conditions under which they hold."""
 
+    store_index: str | None = field(default=None, metadata=IF_SET)
+    """With index = "store", the settings of the store's index and its filter."""
     escalation: str
     seed: int
     settings: Settings

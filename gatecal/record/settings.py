@@ -10,7 +10,7 @@ from gatecal.record.parts import IF_SET, Part, Share
 Kind = Literal["pair", "pool", "scores"]
 Metric = Literal["cosine", "dot", "euclidean"]
 
-LEARNED, PER_QUERY = "learned", "per-query"
+LEARNED, PER_QUERY, STORE = "learned", "per-query", "store"
 
 
 class Target(Part):

@@ -16,13 +16,13 @@ from gatecal.encoders.own import OwnEncoder
 from gatecal.encoders.tokens import tokenizer_in
 from gatecal.errors import InputError
 from gatecal.record import probes
-from gatecal.runtime.own_search import OwnSearch
+from gatecal.runtime.own_search import OwnSearch, store_search
 from gatecal.runtime.places import Release
 from gatecal.scoring.decider import Decider, Search
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool, number_answers
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
-from gatecal.search.vectors import Vectors
+from gatecal.search.vectors import Stacked, Vectors
 
 
 class Loader:
@@ -56,7 +56,7 @@ class Loader:
         record, kind, files = release.record, KINDS[release.record.kind], release.files()
         if not kind.texts:
             raise InputError(f"Gate '{record.gate}' decides another engine's scores, and cannot be asked. Use decide.")
-        models = {role: stored_model(meta) for role, meta in release.parts.items()}
+        models = {role: stored_model(meta) for role, meta in release.parts.items() if role != "store"}
         encoders = {
             model.key: self._encoders.get(model.key) or self._encoder(role, model, release, files)
             for role, model in models.items()
@@ -100,7 +100,9 @@ class Loader:
         settings, space = release.record.settings, AnswerSpace.load(files.get(SPACE_FILE))
         if self._search:
             return OwnSearch(self._search, release.record, space).nearest
-        if "items.json" not in files:
+        if release.record.store_index:
+            return OwnSearch(store_search(release), release.record, space).nearest
+        if "items.jsonl" not in files:
             raise InputError(
                 "A record alone holds no pool. Pass search=, or use Gate.open on a project or a saved gate."
             )
@@ -108,10 +110,11 @@ class Loader:
         from gatecal.search.in_memory import InMemorySearcher
         from gatecal.search.searchers import searcher_for
 
-        stored = json.loads(files["items.json"].read_bytes())
-        matrix = np.memmap(files["vectors.f32"], dtype="<f4", mode="r").reshape(-1, stored["dimensions"])
-        vectors = Vectors(np.asarray(matrix), np.array(stored["slots"]), stored["normalize"])
-        items = {role: np.array(values, dtype=object) for role, values in stored["items"].items()}
+        with files["items.jsonl"].open() as file:
+            layout, *lines = map(json.loads, file)
+        items = {role: np.array([cell for line in lines for cell in line[role]], dtype=object) for role in lines[0]}
+        matrix = Stacked([files[name] for name in sorted(files) if name.startswith("vectors/")], layout["dimensions"])
+        vectors = Vectors(matrix, items.pop("slots").astype(np.int64), layout["normalize"])
         with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch:
             exact = InMemorySearcher(vectors, str(settings.metric))
             searcher = searcher_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))

@@ -1,15 +1,19 @@
-"""A service's own search in place of the calibrated pool."""
+"""A service's own search, or a vector store's, in place of the calibrated pool."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gatecal.base.arrays import Floats
-from gatecal.errors import InputError
+from gatecal.base.digests import Json
+from gatecal.errors import InputError, StaleGateWarning
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
 from gatecal.runtime.neighbourhood import has_enough
+from gatecal.runtime.places import Release
 from gatecal.scoring.pool import Pool, number_answers
 from gatecal.scoring.pool_signals import AnswerSpace
 from gatecal.scoring.scorer import Scorer
@@ -55,6 +59,37 @@ class OwnSearch(NamedTuple):
         columns = {
             role: np.array([hit.get(role, "") for hit in items], dtype=object) for role in ("text", "id", "answer")
         }
-        matrix = np.array([hit.get("vector", queries[0]) for hit in items], dtype=np.float32)
+        matrix = np.array(
+            [queries[0] if hit.get("vector") is None else hit["vector"] for hit in items], dtype=np.float32
+        )
         answers = number_answers(columns["answer"]) if has_answers else None
         return Pool(Vectors(matrix, np.arange(len(items))), columns, answers, self.space), near
+
+
+def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
+    """The search that a record with index = "store" was calibrated on, as the store answers now."""
+    from gatecal.sources.database import open_index
+    from gatecal.sources.spec import TableSettings, TableSpec
+
+    record, reach = release.record, release.parts.get("store")
+    if not reach:
+        raise InputError(
+            f"Gate '{record.gate}' searches a store whose address is not known here: a password in it is never "
+            'passed on. Write the address as "${NAME}" in the project file, or pass search=.'
+        )
+    table, model = TableSettings.model_validate(reach["table"]), record.learned and record.learned.model
+    spec = TableSpec(Path(reach["base"]), table, ("vector", "id"), ("text", "answer"))
+    index = open_index(spec, str(record.metric), record.settings.search)
+    if index.settings != record.store_index:
+        message = (
+            f"Gate '{record.gate}' was calibrated on the index {record.store_index}, and searches {index.settings}."
+        )
+        warnings.warn(message, StaleGateWarning, stacklevel=2)
+    roles = [*index.roles, *["vector"] * bool(Scorer.of(record).uses_vectors or model)]
+    nothing = {**dict.fromkeys(roles, ""), "score": np.nan}
+
+    def search(query: Floats, k: int) -> list[Json]:
+        hits = [hit for hit in index.search(query[None], k, roles)[0] if hit.get("text") != "" or not record.probes]
+        return [*hits, *[nothing] * (k - len(hits))]
+
+    return search

@@ -24,7 +24,7 @@ class Release(NamedTuple):
 
     record: Record
     stale: dict[str, str] = {}  # what the daemon has found
-    parts: Json = {}  # the store's descriptions of `model` and `second_model`
+    parts: Json = {}  # the store's descriptions of `model` and `second_model`, and where a `store` is searched
     files: Callable[[], dict[str, Path]] = dict
     project_folder: Path | None = None  # only a project on this machine may name code to run
 
@@ -95,6 +95,7 @@ class StorePlace(Place):
             path = self.root / "artifacts" / "models" / record.inputs[role] / "manifest.json"
             if path.exists() and (manifest := unseal(path.read_bytes())):  # deciding a score needs no artifact
                 parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
+        parts |= {"store": reach["store"]} if record.store_index and "store" in reach else {}
         downloads = Downloads(None)
 
         def files() -> dict[str, Path]:

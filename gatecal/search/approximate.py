@@ -1,7 +1,7 @@
-"""FAISS indexes from a factory string. Their scores are kept as they come, since production sees those."""
+"""FAISS indexes, and vector stores' own. Their scores are kept as they come, since production sees those."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,8 +24,37 @@ _ADDED_AT_ONCE = 32_768
 _RECALL_QUERIES, _RECALL_DEPTH = 500, 10
 
 
+class ApproximateSearcher(Searcher):
+    def found(self, queries: Floats, k: int) -> Neighbours:
+        """What the index answers. The queries may be overwritten."""
+        raise NotImplementedError
+
+    def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
+        best, hidden = Neighbours.none(len(queries), k), np.zeros(len(queries), dtype=int)
+        if excluded:
+            groups = excluded.query_groups
+            sizes = np.bincount(excluded.item_groups[excluded.item_groups >= 0], minlength=groups.max() + 2)
+            hidden = np.where(groups >= 0, sizes[groups], 0)
+        for extra in np.unique(hidden):
+            rows = np.flatnonzero(hidden == extra)
+            ids, values = self.found(queries[rows], k + int(extra))
+            gone = (ids == MISSING) | (excluded.hides(rows, ids) if excluded else False)
+            best.put(rows, best.take(rows).merge(Neighbours(ids, np.where(gone, -np.inf, values))))
+        return best
+
+    def recall(self, exact: ExactSearcher) -> float:
+        """The share of sampled items' exact nearest neighbours, themselves aside, that the index finds."""
+        sample = seeded(0, "recall").permutation(len(exact.pool))[:_RECALL_QUERIES]
+        truth, found = (
+            searcher.nearest(exact.pool[sample], _RECALL_DEPTH, ExcludedItems(sample, np.arange(len(exact.pool)))).ids
+            for searcher in (exact, self)
+        )
+        hits = (truth[:, :, None] == found[:, None, :]).any(axis=2)[truth != MISSING]
+        return float(hits.mean()) if len(hits) else 1.0
+
+
 @dataclass(frozen=True)
-class FaissSearcher(Searcher):
+class FaissSearcher(ApproximateSearcher):
     index: Any
     exact: ExactSearcher
     search: str | None
@@ -48,29 +77,24 @@ class FaissSearcher(Searcher):
             _fill(index, exact, np.arange(len(pool)))
         with (folder / _INDEX_FILE).open("wb") as sink:
             faiss.write_index(index, faiss.PyCallbackIOWriter(sink.write))
-        return cls(_tuned(index, settings.search), exact, settings.search, np.arange(len(pool)))._recall()
+        return cls(_tuned(index, settings.search), exact, settings.search, np.arange(len(pool))).recall(exact)
 
     @classmethod
     def open(cls, exact: ExactSearcher, settings: Settings, folder: Path) -> Searcher:
         index = _tuned(faiss.read_index(str(folder / _INDEX_FILE)), settings.search)
         return cls(index, exact, settings.search, np.arange(len(exact.pool)))
 
-    def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
+    @property
+    def metric(self) -> str:
+        return self.exact.metric
+
+    def found(self, queries: Floats, k: int) -> Neighbours:
         check_dimensions(queries.shape[1], self.index.d)
-        best, hidden, metric = Neighbours.none(len(queries), k), np.zeros(len(queries), dtype=int), self.exact.metric
-        if excluded:
-            groups = excluded.query_groups
-            sizes = np.bincount(excluded.item_groups[excluded.item_groups >= 0], minlength=groups.max() + 2)
-            hidden = np.where(groups >= 0, sizes[groups], 0)
-        for extra in np.unique(hidden):
-            rows = np.flatnonzero(hidden == extra)
-            with AS_MATRICES:
-                values, found = self.index.search(prepared(queries[rows], metric), k + int(extra))
-            ids = self.items[found]
-            gone = (found == MISSING) | (excluded.hides(rows, ids) if excluded else False)
-            values = np.where(gone, -np.inf, -values if metric == "euclidean" else values)
-            best.put(rows, best.take(rows).merge(Neighbours(ids, values)))
-        return best
+        with AS_MATRICES:
+            values, found = self.index.search(prepared(queries, self.metric), k)
+        return Neighbours(
+            np.where(found == MISSING, MISSING, self.items[found]), -values if self.metric == "euclidean" else values
+        )
 
     def nearest_by_fraction(
         self, queries: Floats, k: int, excluded: ExcludedItems | None, hashes: Ints, seed: int, memory: Path
@@ -87,15 +111,25 @@ class FaissSearcher(Searcher):
         _fill(smaller, self.exact, items)
         return replace(self, index=_tuned(smaller, self.search), items=items)
 
-    def _recall(self) -> float:
-        """The share of sampled items' exact nearest neighbours, themselves aside, that the index finds."""
-        sample = seeded(0, "recall").permutation(len(self.items))[:_RECALL_QUERIES]
-        truth, found = (
-            searcher.nearest(self.exact.pool[sample], _RECALL_DEPTH, ExcludedItems(sample, self.items)).ids
-            for searcher in (self.exact, self)
-        )
-        hits = (truth[:, :, None] == found[:, None, :]).any(axis=2)[truth != MISSING]
-        return float(hits.mean()) if len(hits) else 1.0
+
+@dataclass(frozen=True)
+class StoreSearcher(ApproximateSearcher):
+    """A vector store's own search, which gives scores in the metric's units and the items' positions."""
+
+    search: Callable[[Floats, int], tuple[Floats, Ints]]
+    metric: str
+    dimensions: int
+
+    def found(self, queries: Floats, k: int) -> Neighbours:
+        check_dimensions(queries.shape[1], self.dimensions)
+        scores, ids = self.search(queries, k)
+        return Neighbours(ids, -np.square(scores) if self.metric == "euclidean" else scores)
+
+    def nearest_by_fraction(
+        self, queries: Floats, k: int, excluded: ExcludedItems | None, hashes: Ints, seed: int, memory: Path
+    ) -> dict[int, Neighbours]:
+        """A store cannot search a fraction of itself."""
+        return {len(hashes): self.nearest(queries, k, excluded)}
 
 
 def _empty(settings: Settings, dimensions: int) -> Any:

@@ -1,8 +1,10 @@
 """A table's vectors on disk: written as they arrive, and read as they are needed."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -13,17 +15,51 @@ from gatecal.stats.similarity import unit
 
 VECTOR_FILE = "vectors.f32"
 
+_MOST_OPEN_FILES = 200
+
+
+class Stacked:
+    """Files of float32 rows that read as one matrix."""
+
+    def __init__(self, paths: Sequence[Path], dimensions: int) -> None:
+        self.paths = list(paths)
+        self._starts = np.cumsum([0, *(path.stat().st_size // (4 * dimensions) for path in paths)])
+        self.shape = (int(self._starts[-1]), dimensions)
+        self._mapped = lru_cache(_MOST_OPEN_FILES)(
+            lambda number: np.asarray(np.memmap(paths[number], dtype="<f4", mode="r")).reshape(-1, dimensions)
+        )
+        for number in range(min(len(paths), _MOST_OPEN_FILES)):  # a service outlives the files' names
+            self._mapped(number)
+
+    def take(self, rows: Ints, axis: int = 0) -> Floats:
+        if len(self.paths) == 1:
+            return np.asarray(self._mapped(0).take(rows, axis))
+        found = np.empty((np.size(rows), self.shape[1]), dtype=np.float32)
+        for number, places, within in by_segment(np.ravel(rows), self._starts):
+            if places[-1] - places[0] == len(places) - 1:  # as in a search, which is spared a second copy
+                self._mapped(number).take(within, 0, found[places[0] : places[-1] + 1], mode="clip")
+            else:
+                found[places] = self._mapped(number).take(within, 0)
+        return found.reshape(*np.shape(rows), self.shape[1])
+
+
+def by_segment(slots: Ints, starts: Ints) -> Iterator[tuple[int, Ints, Ints]]:
+    """For each segment that holds some of these slots: its number, which of them it holds, and where."""
+    numbers = starts.searchsorted(slots, "right") - 1
+    order = np.argsort(numbers, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if len(order) else ():
+        yield int(number := numbers[places[0]]), places, slots[places] - starts[number]
+
 
 @dataclass(frozen=True)
 class Vectors:
-    matrix: Floats
+    matrix: Floats | Stacked
     slots: Ints  # for each row of the table, its row of the matrix
     normalize: bool = False
 
     @classmethod
-    def open(cls, folder: Path, dimensions: int, slots: Ints, normalize: bool = False) -> "Vectors":
-        matrix = np.memmap(folder / VECTOR_FILE, dtype="<f4", mode="r")
-        return cls(np.asarray(matrix).reshape(-1, dimensions), slots, normalize)
+    def open(cls, folders: Sequence[Path], dimensions: int, slots: Ints, normalize: bool = False) -> "Vectors":
+        return cls(Stacked([folder / VECTOR_FILE for folder in folders], dimensions), slots, normalize)
 
     @property
     def dimensions(self) -> int:

@@ -1,8 +1,8 @@
 """The source seam. A kind of source is a subclass of `RowSource`, listed in spec.py."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.base.sections import Section
@@ -25,7 +25,6 @@ class Part(NamedTuple):
     fingerprint: object  # cheap to get, and another whenever the rows may be others
     read: Callable[["TableSpec"], Iterator[RawBatch]]
     describe: Callable[[], Json] = dict  # what a record's lineage keeps about it
-    path: Path | None = None
 
 
 class RowSource(Section):
@@ -33,11 +32,22 @@ class RowSource(Section):
 
     source: str
 
+    is_live: ClassVar[bool] = False  # a database: it is written to all the time, and its parts are one table's pages
+    has_transactions: ClassVar[bool] = False  # then one pass over its parts sees one moment
+
     @property
     def name(self) -> str:
         """What messages call it."""
         return self.source
 
-    def parts(self, base: Path) -> list[Part]:
-        """Its parts as they are now. `base` is the project's folder."""
+    def parts(self, spec: "TableSpec") -> Iterable[Part]:
+        """Its parts as they are now. A database's part can be read until the next one is asked for."""
         raise NotImplementedError
+
+    def files(self, base: Path) -> list[Path]:
+        """Its files on this machine, which no output may replace. `base` is the project's folder."""
+        return []
+
+    def looked_at(self, spec: "TableSpec", last: Json | None) -> Json:
+        """Its parts' `fingerprints`, with notes for the next look. Given the last look, it may answer more cheaply."""
+        return {"fingerprints": [part.fingerprint for part in self.parts(spec)]}

@@ -83,6 +83,8 @@ def vectors(column: pa.Array, rows: Ints, dimensions: int | None) -> Floats:
         )
     lengths = pc.fill_null(pc.list_value_length(column), 0).to_numpy()
     dimensions = dimensions or max(int(np.bincount(lengths).argmax()), 1)
+    if not lengths.all():
+        raise InputError(f"row {rows[lengths == 0][0]}: it has no vector. Embed that row, or remove it.")
     if (odd := lengths != dimensions).any():
         raise InputError(
             f"row {rows[odd][0]}: the vector has dimension {lengths[odd][0]} where the others have {dimensions}. "

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from gatecal.base.digests import Json, file_digest
+from gatecal.base.environment import expanded, hidden
 from gatecal.errors import InputError
 from gatecal.sources.base import Part, RawBatch, RowSource
 from gatecal.store.files import signature
+from gatecal.store.published import is_url
 
 if TYPE_CHECKING:
     from gatecal.sources.spec import TableSpec
@@ -33,19 +35,33 @@ class Files(RowSource):
     def name(self) -> str:
         return self.path
 
-    def parts(self, base: Path) -> list[Part]:
-        pattern = Path(self.path).expanduser()
+    def parts(self, spec: "TableSpec") -> list[Part]:
+        if is_url(expanded(self.path)):
+            from gatecal.sources.remote_files import remote_parts
+
+            return remote_parts(self.path)
+        parts = [_part(file, spec.base) for file in self.files(spec.base)]
+        return [part._replace(name=hidden(part.name, self.path)) for part in parts]
+
+    def files(self, base: Path) -> list[Path]:
+        if is_url(given := expanded(self.path)):
+            return []
+        pattern = Path(given).expanduser()
         if (path := base / pattern).is_file():
             found = [path]
         elif path.is_dir():
-            found = [file for file in path.rglob("*") if format_of(file) in SUFFIXES]
-            found = [file for file in found if not any(part[0] in "._" for part in file.relative_to(path).parts)]
+            found = [file for file in path.rglob("*") if is_data_file(file.relative_to(path))]
         else:
             found = [base / name for name in glob.glob(str(pattern), root_dir=base, recursive=True)]  # noqa: PTH207
         found = sorted(file for file in found if file.is_file() and not file.name.startswith("~$"))  # Excel's locks
         if not found:
-            raise InputError(f"{self.path}: there is no such data file (looked for {path}). Mend the path.")
-        return [_part(file, base) for file in found]
+            looked_for = hidden(path, self.path)
+            raise InputError(f"{self.path}: there is no such data file (looked for {looked_for}). Mend the path.")
+        return found
+
+
+def is_data_file(within_folder: Path) -> bool:
+    return format_of(within_folder) in SUFFIXES and not any(part[0] in "._" for part in within_folder.parts)
 
 
 def format_of(path: Path) -> str:
@@ -64,7 +80,7 @@ def _part(path: Path, base: Path) -> Part:
         return {"bytes": path.stat().st_size, "sha256": file_digest(path)}
 
     size, name = path.stat().st_size, str(path.relative_to(base) if path.is_relative_to(base) else path)
-    return Part(name, signature(path), read, describe, path)
+    return Part(name, signature(path), read, describe)
 
 
 def _whole_lines(path: Path, size: int, spec: "TableSpec") -> Iterator[RawBatch]:

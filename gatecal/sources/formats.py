@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gatecal.base.roles import VECTOR_ROLES
+from gatecal.base.texts import as_text
 from gatecal.errors import InputError
 from gatecal.sources import header
 from gatecal.sources.base import RawBatch
@@ -117,7 +118,7 @@ def _sheet_table(sheet: Any, spec: TableSpec, seen: list[Sequence[Any]]) -> tupl
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
     rows = ((number, cells) for number, cells in enumerate(sheet.values, 1) if not _is_blank(cells))
     for number, cells in islice(rows, 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER):
-        seen.append([_as_text(cell) for cell in cells])
+        seen.append([as_text(cell) for cell in cells])
         if layout := header.match(seen[-1], spec):
             return (rows if layout.has_header else chain([(number, cells)], rows)), layout
     return None
@@ -191,16 +192,19 @@ def _batches(rows: Rows, layout: header.Layout) -> Iterator[RawBatch]:
     filled = (row for row in rows if not _is_blank(row[1]))
     while batch := list(islice(filled, BATCH_ROWS)):
         columns = {
-            role: _column(role, [cells[i] if i < len(cells) else None for _, cells in batch])
+            role: as_column(role, [cells[i] if i < len(cells) else None for _, cells in batch])
             for role, i in layout.positions.items()
         }
         yield RawBatch(np.array([number for number, _ in batch]), columns, layout.is_sheet)
 
 
-def _column(role: str, cells: list[Any]) -> pa.Array:
+def as_column(role: str, cells: list[Any]) -> pa.Array:
+    if role in VECTOR_ROLES and all(isinstance(cell, list | np.ndarray | None) for cell in cells):
+        is_single = all(getattr(cell, "dtype", None) == np.float32 for cell in cells if cell is not None)
+        return pa.array(cells, pa.list_(pa.float32() if is_single else pa.float64()))
     if role in VECTOR_ROLES and any(isinstance(cell, list) for cell in cells):
-        return pa.array(cells, pa.list_(pa.float64()))
-    return pa.array([cell if type(cell) is str else _as_text(cell) for cell in cells], pa.large_string())
+        raise InputError("some cells of the vector column are no lists. Give each row a list of numbers.")
+    return pa.array([cell if type(cell) is str else as_text(cell) for cell in cells], pa.large_string())
 
 
 def _is_blank(cells: Sequence[Any]) -> bool:
@@ -208,9 +212,3 @@ def _is_blank(cells: Sequence[Any]) -> bool:
         if cell is not None and (type(cell) is not str or cell.strip()):
             return False
     return True
-
-
-def _as_text(cell: object) -> str:
-    if cell is None:
-        return ""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
@@ -25,7 +24,7 @@ class Frame(RowSource):
             raise ValueError("a frame can only be passed from Python.")
         return table
 
-    def parts(self, base: Path) -> list[Part]:
+    def parts(self, spec: "TableSpec") -> list[Part]:
         def read(spec: "TableSpec") -> Iterator[RawBatch]:
             from gatecal.sources.formats import arrow_batches
 

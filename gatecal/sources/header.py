@@ -1,15 +1,13 @@
 """Finding each role's column among the cells of a header."""
 
 import logging
-import re
-import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from gatecal.base.roles import SHEET_MARK, SIGNAL, is_field
+from gatecal.base.texts import plain
 from gatecal.errors import Check, InputError
-from gatecal.sources.cells import is_label, is_number
 from gatecal.sources.spec import CARRIED, TableSpec
 
 ROWS_ABOVE_HEADER = 20
@@ -20,11 +18,6 @@ class Layout(NamedTuple):
     width: int
     is_sheet: bool
     has_header: bool = True
-
-
-def plain(name: object) -> str:
-    """A column's name without letter case, spacing, a byte-order mark or the # that NumPy puts before a header."""
-    return re.sub(r"^#|[\s_\-\ufeff]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
 def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layout | None:
@@ -52,6 +45,8 @@ def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
     positions = {role: column - 1 for role, column in columns.items() if isinstance(column, int)}
     if spec.source.header is not None or len(positions) < len(columns) or not set(spec.required) <= set(positions):
         return spec.source.header is not False
+    from gatecal.sources.cells import is_label, is_number  # a service finds a database's columns without PyArrow
+
     texts = [str(cell).strip() for cell in cells]
     if max(positions.values()) >= len(texts) or texts == [
         str(number) for number in range(len(texts))
@@ -120,6 +115,8 @@ def missing_columns(candidates: Sequence[Sequence[object]], spec: TableSpec) -> 
     ] or needed
     listed = ", ".join(repr(wanted[role]) for role in absent)
     seen = ", ".join(repr(str(cell)[:30]) for cell in cells[:12])
+    if spec.is_live:
+        return _failed(f'no column {listed}; it has {seen}. Name it with columns = {{ {absent[0]} = "NAME" }}.')
     if absent[0].startswith(SIGNAL) or is_field(absent[0]):
         return _failed(f"no column {listed}; the file has {seen}. Mend the name in `signals` or `columns`.")
     return _failed(

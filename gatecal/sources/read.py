@@ -1,7 +1,8 @@
 """A table's files as typed rows, and those rows in an order that depends on their content alone."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import filterfalse
@@ -17,7 +18,7 @@ from gatecal.base.digests import digest
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, is_number_role, joined
 from gatecal.errors import InputError
 from gatecal.sources import cells, formats
-from gatecal.sources.base import RawBatch
+from gatecal.sources.base import Part, RawBatch
 from gatecal.sources.sheets import origins, unescape
 from gatecal.sources.spec import CARRIED, TableSpec
 
@@ -37,6 +38,7 @@ class Table:
     roles: list[str]
     dimensions: int | None
     blank_items: pd.DataFrame  # `file` and `row` of a pool's items that have no text, and are not in the frame
+    unlisted: int = 0  # further rows, which are not in memory
 
     @cached_property
     def used(self) -> pd.DataFrame:
@@ -50,23 +52,53 @@ class Table:
 
     @property
     def key(self) -> str:
-        return digest("table", self.roles, hashlib.sha256(self.frame["hash"].to_numpy().astype("<u8")).hexdigest())
+        return table_key(self.roles, self.frame["hash"].to_numpy())
 
 
-def read_batches(spec: TableSpec) -> Iterator[Batch]:
+def table_key(roles: list[str], sorted_hashes: Ints) -> str:
+    return digest("table", roles, hashlib.sha256(sorted_hashes.astype("<u8").data).hexdigest())
+
+
+def read_batches(spec: TableSpec, parts: Iterable[Part] | None = None) -> Iterator[Batch]:
     total, dimensions = 0, None
-    for number, part in enumerate(spec.parts()):
-        try:
-            for raw in part.read(spec):
-                total += len(raw.rows)
-                if total > spec.limits.rows:
-                    raise spec.limits.exceeded("rows", "the rows pass")
+    for number, part in enumerate(spec.parts() if parts is None else parts):
+        for batch in read_part(part, spec, dimensions, total):
+            total += len(batch.frame)
+            dimensions = next((matrix.shape[1] for matrix in batch.vectors.values()), None)
+            batch.frame["file"] = np.int32(0 if spec.is_live else number)
+            yield batch
+
+
+def read_part(
+    part: Part, spec: TableSpec, dimensions: int | None, rows_before: int, unembedded: list[Ints] | None = None
+) -> Iterator[Batch]:
+    """Given a list for them, rows that have no vector yet are noted there and passed over."""
+    raw = None
+    try:
+        for raw in part.read(spec):
+            rows_before += len(raw.rows)
+            if rows_before > spec.limits.rows:
+                raise spec.limits.exceeded("rows", "the rows pass")
+            if unembedded is not None and raw.columns["vector"].null_count:
+                has_vector = raw.columns["vector"].is_valid().to_numpy(zero_copy_only=False)
+                unembedded.append(raw.rows[~has_vector])
+                columns = {role: column.filter(has_vector) for role, column in raw.columns.items()}
+                raw = raw._replace(rows=raw.rows[has_vector], columns=columns)
+            if len(raw.rows):
                 batch = _typed(raw, spec, dimensions)
                 dimensions = next((matrix.shape[1] for matrix in batch.vectors.values()), None)
-                batch.frame["file"] = np.int32(number)
                 yield batch
-        except InputError as error:
-            raise InputError(f"{part.name}: {error}", error.checks) from None
+    except InputError as error:
+        message = _with_id(str(error), raw) if spec.is_live else str(error)
+        raise type(error)(f"{part.name}: {message.removeprefix(f'{part.name}: ')}", error.checks) from None
+
+
+def _with_id(message: str, raw: RawBatch | None) -> str:
+    """A database's rows have no line numbers to look up."""
+    found = re.match(r"row (\d+)", message)
+    if not (found and raw and "id" in raw.columns and (rows := np.flatnonzero(raw.rows == int(found[1]))).size):
+        return message
+    return f"the row with id {raw.columns['id'][int(rows[0])].as_py()!r}{message[found.end() :]}"
 
 
 def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
@@ -100,17 +132,16 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
     return Batch(pa.table(columns).to_pandas(), vectors)
 
 
-def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) -> Table:
+def read_table(
+    spec: TableSpec, keep: Callable[[Floats], object] | None = None, parts: Iterable[Part] | None = None
+) -> Table:
     """Read every row. Vectors are handed to `keep` a batch at a time, so that a large table is never held twice."""
-    names = [part.name for part in spec.parts()]
+    names = spec.part_names()
     frames, slots, dimensions = [], 0, None
-    for frame, vectors in read_batches(spec):
+    for frame, vectors in read_batches(spec, parts):
         for role, matrix in vectors.items():
-            try:
-                cells.check_vectors(matrix, frame["row"].to_numpy())
-            except InputError as error:
-                raise InputError(f"{names[frame['file'].iloc[0]]}: {error}") from None
-            frame[role], frame[f"{role}_slot"] = hashes(matrix), np.arange(slots, slots + len(matrix))
+            frame[role] = vector_hashes(matrix, frame["row"].to_numpy(), names[frame["file"].iloc[0]])
+            frame[f"{role}_slot"] = np.arange(slots, slots + len(matrix))
             slots, dimensions = slots + len(matrix), matrix.shape[1]
             if keep:
                 keep(matrix)
@@ -131,6 +162,14 @@ def read_table(spec: TableSpec, keep: Callable[[Floats], object] | None = None) 
     if spec.sample:
         frame = _sample(frame, spec, spec.sample)
     return Table(spec, frame.reset_index(drop=True), names, roles, dimensions, blank_items[["file", "row"]])
+
+
+def vector_hashes(matrix: Floats, rows: Ints, part_name: str) -> Ints:
+    try:
+        cells.check_vectors(matrix, rows)
+    except InputError as error:
+        raise InputError(f"{part_name}: {error}") from None
+    return hashes(matrix)
 
 
 def is_blank(frame: pd.DataFrame, texts: list[str]) -> Mask:

@@ -1,8 +1,7 @@
 """What a table must satisfy before it is stored. Great Expectations and the plain check read the same rules."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json
@@ -12,6 +11,7 @@ from gatecal.sources.spec import TableSpec
 
 if TYPE_CHECKING:  # Dagster's definitions list the rules without loading pandas
     from gatecal.sources.read import Table
+    from gatecal.sources.suite import Expectations
 
 MOST_LEFT_OUT = 0.05  # of a table's rows, for each reason
 
@@ -61,7 +61,7 @@ def rules_for(spec: TableSpec) -> list[Rule]:
         Rule(
             "no_empty_text",
             "No text is empty. More than 5% of the rows blocks the gate.",
-            on("blank_share", few, applies=bool(spec.texts)),
+            on("blank_share", few, applies=bool(spec.texts) or (spec.is_live and spec.has_vectors)),
             _many_blanks,
         ),
         Rule(
@@ -88,66 +88,35 @@ def rules_for(spec: TableSpec) -> list[Rule]:
     return [rule for rule in rules if rule.expectations]
 
 
-def validate(table: "Table", with_suite: bool) -> None:
-    """Raise for the first broken rule. Great Expectations takes seconds to import, so a caller can do without it."""
-    rows, blank = table.used, table.blank
-    rows = rows.assign(blank_share=len(blank) / max(len(rows) + len(table.blank_items), 1))
-    rules = [
-        rule._replace(expectations=[e for e in rule.expectations if e[1] in rows]) for rule in rules_for(table.spec)
-    ]
-    failed, checks = _run_suite(rows, rules) if with_suite and len(rows) else None, []
-    for rule in rules:
-        suspect = rule.expectations if failed is None or rule.name in failed else []
-        broken = [rows[_BROKEN[kind](rows[column], **arguments)] for kind, column, arguments in suspect]
+def validate(table: "Table") -> None:
+    """Raise for the first broken rule."""
+    rows, checks = table.used.assign(blank_share=blank_share(table)), []
+    for rule in rules_for(table.spec):
+        broken = [
+            rows[_BROKEN[kind](rows[column], **arguments)]
+            for kind, column, arguments in rule.expectations
+            if column in rows
+        ]
         found = max(broken, key=len, default=rows[:0])
-        if failed and rule.name in failed and found.empty:  # it reports its own exceptions as failed expectations
-            raise RuntimeError(f"Great Expectations failed {rule.name} on rows that meet it: {failed[rule.name]}")
-        passed = found.empty and not (rows.empty and rule.name == "both_classes_present")
+        is_broken_by_all = {"both_classes_present": rows.empty, "no_empty_text": blank_share(table) > MOST_LEFT_OUT}
+        passed = found.empty and not is_broken_by_all.get(rule.name)
         checks.append(Check(rule.name, passed, "" if passed else rule.problem(table, found), blocking=True))
     for check in checks:
         if not check.passed:
             raise InputError(check.message, checks)
 
 
+def expectations_for(spec: TableSpec, columns: Collection[str]) -> "Expectations":
+    return [(rule.name, *one) for rule in rules_for(spec) for one in rule.expectations if one[1] in columns]
+
+
+def blank_share(table: "Table") -> float:
+    return len(table.blank) / max(len(table.used) + table.unlisted + len(table.blank_items), 1)
+
+
 def blank_rows(table: "Table") -> str | None:
-    return f"{_place(table, table.blank)}: the text is empty." if len(table.blank) else None
-
-
-def _run_suite(frame: Any, rules: list[Rule]) -> Json:
-    """The failed rules, each with what Great Expectations says of exceptions."""
-    import great_expectations as gx
-
-    with _own_context() as context:
-        asset = context.data_sources.add_pandas("gatecal").add_dataframe_asset("snapshot")
-        batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
-        expectations = [
-            getattr(gx.expectations, kind)(column=column, **arguments, meta={"rule": rule.name})
-            for rule in rules
-            for kind, column, arguments in rule.expectations
-        ]
-        results = batch.validate(gx.ExpectationSuite("snapshot", expectations), result_format="BOOLEAN_ONLY").results
-    return {result.expectation_config.meta["rule"]: result.exception_info for result in results if not result.success}
-
-
-@contextmanager
-def _own_context() -> Iterator[Any]:
-    """A new context becomes the whole process's, so the one that the user may have is put back."""
-    import great_expectations as gx
-    from great_expectations.data_context.data_context.context_factory import project_manager
-    from great_expectations.data_context.types import base
-
-    owners = None
-    with suppress(gx.exceptions.DataContextRequiredError):
-        owners = project_manager.get_current_project()
-    config = base.DataContextConfig(
-        store_backend_defaults=base.InMemoryStoreBackendDefaults(),
-        progress_bars=base.ProgressBarsConfig(globally=False),
-        analytics_enabled=False,
-    )
-    try:
-        yield gx.get_context(config, mode="ephemeral")
-    finally:
-        project_manager.set_project(owners)
+    what = "the text or the vector" if table.spec.is_live and table.spec.has_vectors else "the text"
+    return f"{_place(table, table.blank)}: {what} is empty." if len(table.blank) else None
 
 
 def _place(table: "Table", rows: Any) -> str:
@@ -167,7 +136,7 @@ def _unknown_labels(table: "Table", rows: Any) -> str:
 
 def _many_blanks(table: "Table", rows: Any) -> str:
     return (
-        f"{blank_rows(table)} That is {rows['blank_share'].iloc[0]:.1%} of the rows, and over 5% blocks the gate. "
+        f"{blank_rows(table)} That is {blank_share(table):.1%} of the rows, and over 5% blocks the gate. "
         "Fill them in, or remove the rows."
     )
 

@@ -1,14 +1,15 @@
 """Where a table's rows are, how to read them, and which roles their columns play."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from gatecal.base.digests import Json
-from gatecal.base.roles import TEXT_ROLES, field_role
+from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES, field_role
 from gatecal.base.sections import Column, Count, Section, one_of
 from gatecal.base.versions import versioned
 from gatecal.errors import InputError
@@ -17,6 +18,9 @@ from gatecal.sources.base import Part, RowSource
 _REGISTERED = [
     "gatecal.sources.files:Files",
     "gatecal.sources.frame:Frame",
+    "gatecal.sources.sql:Sql",
+    "gatecal.sources.qdrant:Qdrant",
+    "gatecal.sources.chroma:Chroma",
 ]
 SOURCES: list[type[RowSource]] = list(map(resolve_name, _REGISTERED))
 CARRIED = "carried:"
@@ -35,6 +39,15 @@ class TableSettings(Section):
     columns: dict[str, Column | list[Column]] = {}
     header: bool | None = None  # by default there is one, unless the first row is plainly data
     encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_bare_source_is_its_data(cls, values: Any) -> Any:
+        """So that `traffic` and `audit` take a database as `data` does."""
+        if not (cls is TableSettings and isinstance(values, dict) and "source" in values):
+            return values
+        own = {key: value for key, value in values.items() if key in cls.model_fields}
+        return {**own, "data": {key: value for key, value in values.items() if key not in own}}
 
     @field_validator("columns")
     @classmethod
@@ -114,21 +127,36 @@ class TableSpec:
     def of_files(cls, path: str, *required: str, base: Path = Path(), limits: Limits | None = None) -> "TableSpec":
         return cls(base, TableSettings.model_validate({"data": path}), required, limits=limits or Limits())
 
-    def parts(self) -> list[Part]:
-        return list(self.log or self.source.data.parts(self.base))
+    @property
+    def is_live(self) -> bool:
+        return self.source.data.is_live
+
+    @property
+    def has_vectors(self) -> bool:
+        return bool(set(VECTOR_ROLES) & set(self.required))
+
+    def parts(self) -> Iterable[Part]:
+        return self.log or self.source.data.parts(self)
+
+    def part_names(self) -> list[str]:
+        """What a row's `file` number stands for."""
+        return [self.name] if self.is_live else [part.name for part in self.parts()]
 
     def as_log(self) -> "TableSpec":
         """The table up to the last whole line that each of its files has now, whatever is appended meanwhile."""
-        return replace(self, log=tuple(self.parts()))
+        return self if self.is_live else replace(self, log=tuple(self.parts()))
 
     def files(self) -> list[Path]:
-        return [part.path for part in self.parts() if part.path]
+        return self.source.data.files(self.base)
 
     def reading(self) -> list[object]:
         """All that decides what the source's rows read as."""
         how = versioned("snapshot", self.source.model_dump(include={"columns", "header", "encoding"}))
         return [how, self.roles, self.positive, self.negative, self.limits.model_dump(), self.secondary, self.sample]
 
+    def identity(self) -> list[object]:
+        return [self.reading(), self.source.data.model_dump()]
+
     def signature(self) -> list[object]:
         """Changes whenever reading the table again could give other rows."""
-        return [self.reading(), self.source.data.model_dump(), [part.fingerprint for part in self.parts()]]
+        return [*self.identity(), [part.fingerprint for part in self.parts()]]

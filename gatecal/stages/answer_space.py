@@ -22,7 +22,11 @@ _MOST_PROBED_ANSWERS, _PROBE_C, _PROBE_STEPS = 1000, 30, 30
 
 def fit_answer_space(gate: GateInputs, folder: Path) -> Json:
     pool, _ = open_pool(gate, indexed=False)
-    space = fit(pool.vectors, pool.items["answer"].to_numpy(dtype=str)) if "answer" in pool.items else None
+    space = (
+        fit(pool.vectors, pool.items["answer"].take(np.arange(len(pool.items))).astype(str))
+        if "answer" in pool.items
+        else None
+    )
     if space is None:
         return {"answers": 0, "probe": False}
     arrays: Json = {name: np.float32(values) for name, values in space._asdict().items() if name != "names"}

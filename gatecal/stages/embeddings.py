@@ -1,20 +1,29 @@
 """A snapshot's vectors under one model, and which of its texts that model cannot read."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES
+from gatecal.base.versions import VERSIONS
+from gatecal.errors import FindingError
 from gatecal.scoring.texts import unreadable_rows
 from gatecal.search.vectors import Vectors, VectorWriter
 from gatecal.sources.read import is_blank
+from gatecal.stages import vector_check
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.segments import Items, Segments, counts_in
 from gatecal.stages.snapshots import load_rows, save_rows
-from gatecal.store.artifacts import Artifact
+from gatecal.store.artifacts import SEGMENTS, Artifact
+
+_TEXTS_AT_ONCE = 32_768
 
 
 class Embeddings(NamedTuple):
@@ -24,8 +33,11 @@ class Embeddings(NamedTuple):
 
 def is_blank_row(snapshot: Artifact, frame: Any) -> Mask:
     """Which rows lack a text to embed. Beside given vectors, a text is optional."""
-    embedded = not set(VECTOR_ROLES) & set(snapshot.meta["roles"])
-    return is_blank(frame, [role for role in TEXT_ROLES if role in frame and embedded])
+    return is_blank(frame, [role for role in TEXT_ROLES if role in frame and not has_vectors(snapshot)])
+
+
+def has_vectors(snapshot: Artifact) -> bool:
+    return bool(set(VECTOR_ROLES) & set(snapshot.meta["roles"]))
 
 
 def usable_rows(snapshot: Artifact, *columns: str) -> Any:
@@ -35,11 +47,58 @@ def usable_rows(snapshot: Artifact, *columns: str) -> Any:
 
 
 def embed_labels(gate: GateInputs, folder: Path) -> Json:
-    return _embed(gate, gate.artifact("labels"), gate.model.settings.prefix(), folder)
+    snapshot, prefix = gate.artifact("labels"), gate.model.settings.prefix()
+    if not has_vectors(snapshot):
+        return _embed(gate, snapshot, prefix, folder)
+
+    def samples() -> Iterator[vector_check.Sample]:
+        rows = usable_rows(snapshot)
+        for role in set(VECTOR_ROLES) & set(rows):
+            drawn = rows[rows[text := role.replace("vector", "text")] != ""][: vector_check.SAMPLE_ROWS]
+            vectors = Vectors.open([snapshot.folder], snapshot.meta["dimensions"], drawn[f"{role}_slot"].to_numpy())
+            yield vector_check.Sample(len(rows), drawn[text].tolist(), vectors[:])
+
+    return _given(gate, snapshot, prefix, samples)
 
 
 def embed_pool(gate: GateInputs, folder: Path) -> Json:
-    return _embed(gate, gate.artifact("pool"), gate.model.settings.prefix(documents=True), folder)
+    snapshot, prefix, model = gate.artifact("pool"), gate.model.settings.prefix(documents=True), gate.model
+    if has_vectors(snapshot):
+        return _given(gate, snapshot, prefix, lambda: vector_check.samples_of(gate.engine.items(snapshot)))
+    items, encoder = gate.engine.items(snapshot), gate.engine.encoder(model)
+    with ExitStack() as cleanup:
+        segments = Segments(
+            gate.engine.store, ["vectors", VERSIONS["embeddings"], model.key, prefix, items.roles], cleanup
+        )
+        new = np.unique(items.hashes, return_index=True)[1]
+        new = new[segments.lack(items.hashes[new])]
+        new = new[np.argsort(items.slots[new])]
+        for start in range(0, len(new), _TEXTS_AT_ONCE):
+            positions = new[start : start + _TEXTS_AT_ONCE]
+            vectors, truncated = encoder.encode((prefix + items["text"].take(positions)).tolist())
+            segments.append(pa.table({"hash": items.hashes[positions], "truncated": truncated}), vectors)
+        meta = segments.version(items.hashes, folder)
+    stored = Items(
+        [found for key in meta[SEGMENTS] if (found := gate.engine.store.find(SEGMENTS, key))], counts_in(folder)
+    )
+    dimensions = gate.artifact("model").meta["dimensions"]
+    return {
+        **meta,
+        "dimensions": dimensions,
+        "texts": len(items),
+        "truncated": int(stored["truncated"].map(np.array).sum()),
+    }
+
+
+def _given(
+    gate: GateInputs, snapshot: Artifact, prefix: str, samples: Callable[[], Iterator[vector_check.Sample]]
+) -> Json:
+    """Given vectors stay in the snapshot."""
+    if gate.model.settings.embeds_texts:
+        found = vector_check.check(gate.engine, gate.model, prefix, samples, snapshot.key)
+        if found["blocks"]:
+            raise FindingError(vector_check.refusal(found))
+    return {"dimensions": snapshot.meta["dimensions"], "texts": 0, "truncated": 0}
 
 
 def find_unreadable(gate: GateInputs, folder: Path) -> Json:
@@ -48,22 +107,31 @@ def find_unreadable(gate: GateInputs, folder: Path) -> Json:
     return {"rows": len(unreadable), "unreadable": int(unreadable.sum())}
 
 
-def open_embeddings(gate: GateInputs, of_pool: bool = False) -> Embeddings:
-    snapshot, artifact = map(gate.artifact, ("pool", "pool_embeddings") if of_pool else ("labels", "label_embeddings"))
-    columns, given = [f"{role}_slot" for role in VECTOR_ROLES], not gate.model.settings.embeds_texts
+def open_embeddings(gate: GateInputs) -> Embeddings:
+    snapshot, artifact = gate.artifact("labels"), gate.artifact("label_embeddings")
+    columns, given = [f"{role}_slot" for role in VECTOR_ROLES], has_vectors(snapshot)
     rows = usable_rows(snapshot, *columns) if given else load_rows(artifact)
     folder, normalize = (snapshot.folder, bool(gate.model.settings.normalize)) if given else (artifact.folder, False)
     sides = [
-        Vectors.open(folder, artifact.meta["dimensions"], rows[column].to_numpy(), normalize)
+        Vectors.open([folder], artifact.meta["dimensions"], rows[column].to_numpy(), normalize)
         for column in columns
         if column in rows
     ]
     return Embeddings(sides, np.zeros(len(rows), dtype=bool) if given else rows["truncated"].to_numpy())
 
 
+def pool_vectors(gate: GateInputs) -> Vectors:
+    snapshot, artifact = gate.artifact("pool"), gate.artifact("pool_embeddings")
+    if has_vectors(snapshot):
+        return gate.engine.items(snapshot).vectors(bool(gate.model.settings.normalize))
+    if artifact.segments:
+        return gate.engine.items(artifact).vectors()
+    return Vectors.open(
+        [artifact.folder], artifact.meta["dimensions"], load_rows(artifact)["vector_slot"].to_numpy()
+    )  # format 1
+
+
 def _embed(gate: GateInputs, snapshot: Artifact, prefix: str, folder: Path) -> Json:
-    if not gate.model.settings.embeds_texts:  # given vectors stay in the snapshot
-        return {"dimensions": snapshot.meta["dimensions"], "texts": 0, "truncated": 0}
     frame = usable_rows(snapshot, *TEXT_ROLES)
     roles = [role for role in TEXT_ROLES if role in frame]
     codes, distinct = pd.factorize(pd.concat([frame[role] for role in roles]))

@@ -19,6 +19,7 @@ from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
     from gatecal.stages.cluster import Cluster
+    from gatecal.stages.segments import Items
 
 
 class Engine:
@@ -27,6 +28,8 @@ class Engine:
         self.embedded = 0
         self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.root, model.key)
         self._encoders, self._artifacts = dict[str, Encoder](), dict[str, Artifact]()
+        self._items: dict[str, Items] = {}
+        self._caches = dict[str, Cache]()
 
     @cached_property
     def cluster(self) -> "Cluster | None":
@@ -41,6 +44,13 @@ class Engine:
         if key not in self._artifacts:
             self._artifacts[key] = self.store.put(kind, key, build, origin)
         return self._artifacts[key]
+
+    def items(self, version: Artifact) -> "Items":
+        from gatecal.stages.segments import Items
+
+        if version.key not in self._items:
+            self._items[version.key] = Items.of(version)
+        return self._items[version.key]
 
     def loaded(self, model: EmbeddingModel) -> Encoder:
         if model.key not in self._encoders:
@@ -75,7 +85,7 @@ class Engine:
 
     def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
         """The vectors of distinct texts, in pieces with their positions. What is not cached is embedded and cached."""
-        cache, missing = self.cache_for(model), np.ones(len(texts), dtype=bool)
+        cache, missing = self._caches.setdefault(model.key, self.cache_for(model)), np.ones(len(texts), dtype=bool)
         for positions, found in cache.lookup(texts):
             missing[positions] = False
             yield positions, found

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.errors import DamagedError
-from gatecal.record.settings import LEARNED
+from gatecal.record.settings import LEARNED, STORE
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.artifacts import Artifact, Store
 
@@ -80,7 +80,7 @@ STAGES = {
     "pool": Stage(
         "snapshots",
         "pools/snapshot",
-        "A validated copy of the pool's items, keyed by their content.",
+        "A validated copy of the pool's items, keyed by their content. It stores only the rows that are new.",
         applies=_searches,
     ),
     "pool_embeddings": Stage(
@@ -96,10 +96,13 @@ STAGES = {
     "index": Stage(
         "indexes",
         "pools/index",
-        "The FAISS index as configured, since that is what production searches.",
+        "The index as configured, since that is what production searches.",
         applies=_searches,
         inputs=_named("pool_embeddings"),
         settings=("index", "search", "metric"),
+        extra=lambda gate: (
+            {"store": [gate.store_index.settings, gate.store_index.answers]} if gate.settings.index == STORE else {}
+        ),
         build="gatecal.stages.pools:build_index",
     ),
     "temperature": Stage(

@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import versioned
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
+from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import PER_QUERY, Settings
+from gatecal.sources.database import StoreIndex
 from gatecal.stages.graph import STAGES, stored
 from gatecal.store.artifacts import Artifact
 
@@ -33,6 +35,8 @@ class GateInputs:
         names = [name for name in ("labels", "judgements", "pool", "model", "second_model") if name in record.inputs]
         found: Json = {name: stored(engine.store, name, record.inputs[name]) for name in names}
         found |= {name: stored_model(found[name].meta) for name in names if name.endswith("model")}
+        if record.store_index:
+            found["store_index"] = _as_it_was(stored(engine.store, "index", record.inputs["index"]))
         inputs = cls(record.settings, {}, False).using(engine=engine, **found)
         return replace(inputs, checks_readability="readability" in record.inputs)
 
@@ -67,6 +71,12 @@ class GateInputs:
     def second_model(self) -> EmbeddingModel | None:
         return self.given["second_model"]() if self.has("second_model") else None
 
+    @property
+    def store_index(self) -> StoreIndex:
+        if not self.has("store_index"):
+            raise InputError('The record is for index = "store", which its pool no longer has. Run the gate again.')
+        return cast(StoreIndex, self.given["store_index"]())
+
     def inputs_of(self, stage: str) -> dict[str, str]:
         return {name: other for name, other in STAGES[stage].inputs.items() if STAGES[other].applies(self)}
 
@@ -95,6 +105,14 @@ class GateInputs:
 
     def _settings_behind(self, name: str) -> set[str]:
         return set(STAGES[name].settings).union(*map(self._settings_behind, self.inputs_of(name).values()))
+
+
+def _as_it_was(index: Artifact) -> StoreIndex:
+    def search(*_: object) -> NoReturn:
+        raise InputError("The store's index of that time cannot be asked again.")
+
+    settings, answers = index.manifest["params"]["store"]
+    return StoreIndex(settings, 0, search, answers=answers)
 
 
 def _constant(value: object) -> Callable[[], object]:

@@ -3,20 +3,23 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
+from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json
 from gatecal.base.parallel import thread_map
 from gatecal.errors import Check
+from gatecal.record.settings import STORE
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
+from gatecal.search.approximate import StoreSearcher
 from gatecal.search.base import Searcher
 from gatecal.search.exact import ExactSearcher
+from gatecal.search.neighbours import MISSING
 from gatecal.search.searchers import searcher_for
-from gatecal.stages.embeddings import open_embeddings
+from gatecal.stages.embeddings import pool_vectors
 from gatecal.stages.graph import STAGES
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.snapshots import load_rows
+from gatecal.stages.segments import text_codes
 from gatecal.store.artifacts import Artifact
 
 _LEAST_RECALL = 0.9
@@ -24,24 +27,46 @@ _LEAST_RECALL = 0.9
 
 def build_index(gate: GateInputs, folder: Path) -> Json:
     settings, exact = gate.settings, _exact(gate)
-    recall = searcher_for(settings.index).build(exact, settings, folder)
+    recall = (
+        _asking_store(gate).recall(exact)
+        if settings.index == STORE
+        else searcher_for(settings.index).build(exact, settings, folder)
+    )
     return {"items": len(exact.pool), "index": settings.index, "metric": exact.metric, "recall": recall}
 
 
 def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
     """The pool as the gate's index searches it; or, if not `indexed`, searched exactly."""
-    items, exact, answers = (
-        load_rows(gate.artifact("pool"), "hash", "text", "vector", "id", "answer"),
-        _exact(gate),
-        None,
-    )
+    items, exact, answers = gate.engine.items(gate.artifact("pool")), _exact(gate), None
     if "answer" in items:  # as `number_answers`, at the speed that a large pool needs
-        answers = np.where(items["answer"] == "", -1 - np.arange(len(items)), pd.factorize(items["answer"])[0])
-    kind = searcher_for(gate.settings.index)
-    searcher = kind.open(exact, gate.settings, gate.artifact("index").folder) if indexed else exact
+        codes = items["answer"].codes()
+        answers = np.where(codes < 0, -1 - np.arange(len(items)), codes)
+    searcher: Searcher = exact
+    if indexed and gate.settings.index == STORE:
+        searcher = _asking_store(gate)
+    elif indexed:
+        searcher = searcher_for(gate.settings.index).open(exact, gate.settings, gate.artifact("index").folder)
     learns = indexed and STAGES["answer_space"].applies(gate)
     space = AnswerSpace.load(gate.artifact("answer_space").folder / SPACE_FILE) if learns else None
     return Pool(exact.pool, items, answers, space), searcher
+
+
+def _asking_store(gate: GateInputs) -> StoreSearcher:
+    index, codes = gate.store_index, gate.engine.items(gate.artifact("pool"))["id"].codes()
+    order = np.argsort(codes)
+
+    def search(queries: Floats, k: int) -> tuple[Floats, Ints]:
+        """A row that is newer than the snapshot is passed over."""
+        scores, found = np.zeros((len(queries), k)), np.full((len(queries), k), MISSING)
+        for row, hits in enumerate(index.search(queries, k, ["id"])):
+            scores[row, : len(hits)], found[row, : len(hits)] = (
+                [hit["score"] for hit in hits],
+                text_codes([hit["id"] for hit in hits]),
+            )
+        positions = order[codes.searchsorted(found, sorter=order).clip(max=len(codes) - 1)]
+        return scores, np.where((codes[positions] == found) & np.isfinite(scores), positions, MISSING)
+
+    return StoreSearcher(search, str(gate.settings.metric), index.dimensions)
 
 
 def recall_check(index: Artifact) -> Check:
@@ -52,7 +77,7 @@ def recall_check(index: Artifact) -> Check:
 
 
 def _exact(gate: GateInputs) -> ExactSearcher:
-    (vectors,), _ = open_embeddings(gate, of_pool=True)
+    vectors = pool_vectors(gate)
     engine = gate.engine  # a cluster is connected to only when there is something to search
     return ExactSearcher(
         vectors,

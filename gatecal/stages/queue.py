@@ -14,6 +14,7 @@ from gatecal.calibration.queue import QueueRows
 from gatecal.record.settings import Settings
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import load_scored_rows
+from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Artifact
 from gatecal.store.queues import JUDGEMENTS_FILE, QUEUE
@@ -34,7 +35,7 @@ def queue_rows(settings: Settings, found: Mapping[str, Artifact]) -> QueueRows:
     )
     rows, in_pool = scored.rows.join(logged[["place", "row_id"]]), np.zeros(len(scored), dtype=bool)
     if "nearest" in rows:
-        items = load_rows(found["pool"], "text", "id", "answer", "vector")
+        items = Items.of(found["pool"])
         rows = rows.join(served_by(items, rows["nearest"]).rename(columns={"nearest": "nearest_text"}))
         in_pool |= (find_in_pool(logged, items).query_groups >= 0) & (settings.in_pool == "drop")
     rows["queue_id"] = queue_ids(QUEUE, rows["row_id"], rows.get("judged"))
@@ -44,9 +45,9 @@ def queue_rows(settings: Settings, found: Mapping[str, Artifact]) -> QueueRows:
     )
 
 
-def served_by(items: Any, nearest: Any) -> Any:
+def served_by(items: Items, nearest: Any) -> Any:
     """What each query would be served. `judged` is what a label is about: the answer, or else the item itself."""
-    served = items.astype(str).reindex(nearest).fillna("").reset_index(drop=True)
+    served = items.described(nearest, "text", "id", "answer", "vector").fillna("")
     judged = served.filter(["answer", "text", "id", "vector"]).replace("", None).bfill(axis=1).iloc[:, 0].fillna("")
     return served.filter(_SERVED).rename(columns=_SERVED).assign(judged=judged)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json, code_hash
@@ -14,13 +15,14 @@ from gatecal.calibration.queue import queue_figures
 from gatecal.errors import Check, FindingError, InputError
 from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
-from gatecal.record.settings import Settings
+from gatecal.record.settings import STORE, Settings
 from gatecal.sources.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.queue import queue_rows
 from gatecal.stages.scores import EXCLUDED_FILE, load_scored_rows
+from gatecal.stages.segments import text_codes
 from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
 from gatecal.store.artifacts import Artifact
@@ -47,12 +49,12 @@ def _refuse_answers_as_slices(gate: GateInputs) -> None:
     """A service does not know a query's right answer, so it could never pass that slice."""
     rows, items = (
         load_rows(gate.artifact("scores"), "label", "slice", "nearest"),
-        load_rows(gate.artifact("pool"), "hash", "answer"),
+        gate.engine.items(gate.artifact("pool")),
     )
     if "slice" not in rows or "answer" not in items:
         return
-    is_answer = rows["slice"].isin(set(items["answer"]) - {""})
-    is_served = rows["slice"].to_numpy() == items["answer"].take(rows["nearest"]).to_numpy()
+    answers, slices = items["answer"].codes(), text_codes(rows["slice"])
+    is_answer, is_served = np.isin(slices, answers) & (slices >= 0), slices == answers[rows["nearest"]]
     if is_answer[rows["label"] == 1].mean() > _MOST_ROWS and not is_served.all():
         raise InputError(
             "`slice` holds each query's labelled answer, which gives its label away and which no service knows. "
@@ -122,6 +124,7 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
             id=settings.snapshot or corpus.key[:12], date=corpus.manifest["created_at"][:10]
         ),
         pool_size=corpus.meta["rows"] if "pool" in inputs else settings.declared_pool_size,
+        store_index=gate.store_index.settings if settings.index == STORE else None,
         settings=settings,
         code_hash=code_hash(),
         inputs={name: artifact.key for name, artifact in inputs.items()},

@@ -18,7 +18,7 @@ from gatecal.errors import InputError
 from gatecal.record.learned import LearnedModel
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED, PER_QUERY, Settings
+from gatecal.record.settings import LEARNED, PER_QUERY, STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer, ScorerInput
@@ -27,6 +27,7 @@ from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
 from gatecal.stages.embeddings import open_embeddings, usable_rows
 from gatecal.stages.graph import STAGES, stored
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.segments import text_codes
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stats.attention import QUERY_GRID, own_betas
 from gatecal.stats.similarity import unit
@@ -115,7 +116,7 @@ def rows_behind(gate: GateInputs, scored: ScoredRows) -> Any:
     rows = load_rows(gate.artifact("labels")).take(scored.rows["position"]).reset_index(drop=True)
     if "nearest" in scored.rows and "text" in (pool := gate.artifact("pool")).meta["roles"]:
         nearest = scored.rows["nearest"].to_numpy()
-        rows["nearest"] = np.where(nearest == MISSING, "", load_rows(pool, "text")["text"].take(nearest))
+        rows["nearest"] = np.where(nearest == MISSING, "", gate.engine.items(pool)["text"].take(nearest))
     return rows
 
 
@@ -143,10 +144,12 @@ def _score_queries(
         masked = masked._replace(query_groups=np.pad(masked.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
     how = versioned("scores", settings.only({"metric", "k", "seed", "in_pool"}))
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
-    memory, hashes = gate.engine.store.root / "cache" / "neighbours" / search, pool.items["hash"].to_numpy()
+    memory, hashes = gate.engine.store.root / "cache" / "neighbours" / search, pool.items.hashes
     by_size = searcher.nearest_by_fraction(queries, settings.k, masked, hashes, settings.seed, memory)
     near, learns = by_size[size], settings.statistic == LEARNED
-    has_curve = not (learns or settings.beta == PER_QUERY)  # each fraction of the pool would need a fit of its own
+    has_curve = not (
+        learns or settings.beta == PER_QUERY or settings.index == STORE
+    )  # each fraction would need a fit or an index
     by_size = by_size if has_curve else {size: near}
     temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
     scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])
@@ -216,7 +219,9 @@ def _judge_answers(items: Any, rows: Any, scored: Any, name_served: bool) -> Mas
     if not {"answer", "label"} <= set(rows) or "answer" not in items:
         return np.zeros(len(rows), dtype=bool)
     scored["has_answer"] = has_answer = (rows["answer"] != "").to_numpy()
-    answerable = has_answer & ((rows["label"] == 0) & rows["answer"].isin(items["answer"].unique())).to_numpy()
+    answerable = (
+        has_answer & (rows["label"] == 0).to_numpy() & np.isin(text_codes(rows["answer"]), items["answer"].codes())
+    )
     scored.loc[answerable, "label"] = 1
     for end, answers in served.items():
         scored[f"wrong_answer{end}"] = (scored["label"] == 1) & has_answer & (answers != rows["answer"].to_numpy())

@@ -1,32 +1,41 @@
-"""Files into immutable snapshots. An unchanged file costs one stat call and no heavy import."""
+"""Tables into immutable snapshots. An unchanged file costs one stat call and no heavy import."""
 
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json, digest
-from gatecal.base.roles import VECTOR_ROLES
-from gatecal.errors import InputError
-from gatecal.sources.rules import blank_rows, validate
+from gatecal.errors import InputError, SourceError
+from gatecal.sources.base import Part
+from gatecal.sources.rules import blank_rows, blank_share, expectations_for, validate
 from gatecal.sources.spec import TableSpec
-from gatecal.stages.graph import stored
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
     from gatecal.search.vectors import VectorWriter
     from gatecal.sources.read import Table
+    from gatecal.sources.suite import Suite
 
 ROWS_FILE = "rows.parquet"
 _PATIENCE = 120
+_MOST_PASSES = 3
 
 
 class Snapshot(NamedTuple):
     rows: Artifact  # keyed by content, whatever the files' order, format or names
-    source: Artifact  # the files, and where in them each row stood
+    source: Artifact  # the files; for labelled rows, also where in them each stood
+
+
+class Looking(NamedTuple):
+    """How a table is looked at."""
+
+    quiet_for: float = 0  # seconds that files must have been left alone
+    max_age: float = 0  # above 0, a database gets a sensor's cheap look, and none within so many seconds of the last
 
 
 def load_rows(artifact: Artifact, *columns: str) -> Any:
@@ -42,132 +51,206 @@ def save_rows(frame: Any, folder: Path, name: str = ROWS_FILE) -> None:
 
 
 class LiveTable:
-    """One table as it stood when first looked at. It is read at most once."""
+    """One table as it stood when first looked at; a database's, as it stood when first read."""
 
-    def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, quiet_for: float = 0) -> None:
+    def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, looking: Looking) -> None:
         self.store, self.spec, self._cleanup = store, spec, cleanup
-        self._signature = self._settled_signature(0 if spec.log else quiet_for)
+        self.fingerprints = (
+            self._look(looking.max_age) if spec.is_live else self._settled(0 if spec.log else looking.quiet_for)
+        )
         self._table: Table | None = None
         self._vectors: VectorWriter | None = None
-        self._validated = False
+        self._described: dict[str, Future[Json]] = {}
+        self._is_valid = False
+        self.suite: Callable[[], Suite] | None = None
 
     @cached_property
     def summary(self) -> Json:
         """The snapshot's key, row count and roles, with nothing stored."""
         if self._stored:
             return {"key": self._stored.rows.key, **{name: self._stored.rows.meta[name] for name in ("rows", "roles")}}
-        return self.store.memo(["table", self._signature], self._summarise)
+        if known := self.store.recall(self._question("table")):
+            return known
+        with self._blamed():
+            found = self._summarise()
+            if self.spec.is_live:  # half a migration must not look like an edit
+                validate(self._checked_rows())
+        return self.store.remember(self._question("table"), found)
 
     @property
     def is_stored(self) -> bool:
         """Whether these very files have been snapshotted, which is known without reading them."""
         return self._stored is not None
 
-    def rows_lost_since(self, earlier: str) -> int:
-        """How many rows of an earlier snapshot have been edited or removed."""
-
-        def count() -> Json:
-            from gatecal.search.fractions import rows_lost
-
-            found = self.store.find("snapshots", self.summary["key"])
-            now = load_rows(found, "hash") if found else self._read().frame
-            before = load_rows(stored(self.store, "pool", earlier), "hash")
-            return {"rows": rows_lost(now["hash"].to_numpy(), before["hash"].to_numpy())}
-
-        key = self.summary["key"]
-        return 0 if key == earlier else int(self.store.memo(["lost", earlier, key], count)["rows"])
-
-    def validate(self, with_suite: bool = True) -> int | None:
+    def validate(self) -> int | None:
         """Read and check the table, storing nothing. Returns the dimension of its vectors, if it has any."""
         if self._stored:
             return self._stored.rows.meta.get("dimensions")
-        table = self._read(keep_vectors=True)
-        if not self._validated:
-            # Hashing the files frees the interpreter, so it passes unnoticed behind the validation.
-            background = self._cleanup.enter_context(ThreadPoolExecutor(1))
-            self._described = background.map(lambda part: {"path": part.name, **part.describe()}, self.spec.parts())
-            validate(table, with_suite and not self.store.find("snapshots", table.key))
-            self._validated = True
-        return table.dimensions
+        with self._blamed():
+            self._read(keeping=True)
+            if not self._is_valid:
+                validate(self._checked_rows())
+        self._is_valid, self.summary = True, self._summarise()
+        return self._checked_rows().dimensions
 
     def snapshot(self) -> Snapshot:
         if self._stored:
             return self._stored
         self.validate()
-        table = self._read()
-        files = list(self._described)
+        table, files = (
+            self._checked_rows(),
+            [{"path": name, **found.result()} for name, found in self._described.items()],
+        )
         self._check_unchanged()
 
+        def save(folder: Path) -> Json:
+            meta = {"rows": self.summary["rows"], "roles": table.roles, "dimensions": table.dimensions}
+            return meta | self._save(folder)
+
         def save_source(folder: Path) -> Json:
-            save_rows(table.frame[["file", "row"]], folder)
+            self._save_places(folder)
             return {"files": files, "blank": blank_rows(table)}
 
+        is_new = not self.store.find("snapshots", self.summary["key"])
         rows = self.store.put(
-            "snapshots", table.key, self._save, checksums=self._vectors.checksums if self._vectors else None
+            "snapshots", self.summary["key"], save, None, self._vectors.checksums if self._vectors else None
         )
+        if is_new and self.suite:
+            self._submit(rows, table)
         origin = {"inputs": {"snapshot": rows.key}, "params": {"read": digest(files, self.spec.reading())}}
         source = self.store.put("sources", digest("sources", *origin.values()), save_source, origin)
-        self.store.remember(["snapshot", self._signature], {"rows": rows.key, "source": source.key})
+        self.store.remember(self._question("snapshot"), {"rows": rows.key, "source": source.key})
+        if self.spec.is_live and not self.store.recall(["look", self.spec.identity()]):
+            self._remember_look()
         self._stored, self._table = Snapshot(rows, source), None
         return self._stored
 
+    def _read(self, keeping: bool = False) -> None:
+        """With `keeping`, all that a snapshot needs is kept."""
+        from gatecal.search.vectors import VectorWriter
+        from gatecal.sources.read import read_table
+
+        def read(parts: Iterable[Part]) -> bool:
+            if not (keeping and self.spec.has_vectors):
+                self._table = read_table(self.spec, None, parts)
+                return True
+            with VectorWriter(self._cleanup.enter_context(self.store.scratch())) as writer:
+                self._table = read_table(self.spec, writer.append, parts)
+            self._vectors = writer
+            return True
+
+        if self._table is None or (keeping and self.spec.has_vectors and not self._vectors):
+            self._at_one_moment(read)
+
+    def _summarise(self) -> Json:
+        table = self._checked_rows()
+        return {"key": table.key, "rows": len(table.frame), "roles": table.roles}
+
+    def _checked_rows(self) -> "Table":
+        """The rows that the rules are applied to."""
+        self._read()
+        assert self._table
+        return self._table
+
+    def _save(self, folder: Path) -> Json:
+        frame = self._checked_rows().frame
+        save_rows(frame.drop(columns=["file", "row", "label_text"], errors="ignore"), folder)
+        if self._vectors:
+            shutil.move(self._vectors.path, folder)
+        counts, names = (
+            frame["label"].value_counts() if "label" in frame else None,
+            {1: "positives", 0: "negatives", -1: "other"},
+        )
+        return {} if counts is None else {name: int(counts.get(code, 0)) for code, name in names.items()}
+
+    def _save_places(self, folder: Path) -> None:
+        save_rows(self._checked_rows().frame[["file", "row"]], folder)
+
+    def _new_rows(self, snapshot: Artifact, columns: list[str]) -> Iterator[Any]:
+        return iter([self._checked_rows().used[columns]])
+
+    def _submit(self, snapshot: Artifact, table: "Table") -> None:
+        assert self.suite
+        expectations, share = expectations_for(self.spec, [*table.roles, "blank_share"]), blank_share(table)
+        columns = list({column: None for _, _, column, _ in expectations if column in table.roles})
+        frames = (rows.assign(blank_share=share) for rows in self._new_rows(snapshot, columns) if len(rows))
+        self.suite().submit(frames, expectations)
+
     @cached_property
     def _stored(self) -> Snapshot | None:
-        keys = self.store.recall(["snapshot", self._signature])
+        keys = self.store.recall(self._question("snapshot"))
         rows = self.store.find("snapshots", keys["rows"]) if keys else None
         source = self.store.find("sources", keys["source"]) if keys else None
         return Snapshot(rows, source) if rows and source else None
 
-    def _summarise(self) -> Json:
-        return {"key": self._read().key, "rows": len(self._read().frame), "roles": self._read().roles}
+    def _question(self, name: str) -> list[object]:
+        return [name, [*self.spec.identity(), self.fingerprints]]
 
-    def _read(self, keep_vectors: bool = False) -> "Table":
-        from gatecal.search.vectors import VectorWriter
-        from gatecal.sources.read import read_table
+    def _at_one_moment(self, read: Callable[[Iterable[Part]], bool]) -> None:
+        """Give `read` the parts until it is content. Without transactions, two listings in a row must also agree."""
+        # Hashing a file frees the interpreter, so it passes unnoticed behind the reading.
+        background, passes = self._cleanup.enter_context(ThreadPoolExecutor(1)), 0
 
-        if keep_vectors and self._vectors is None and self.spec.required[0] in VECTOR_ROLES:
-            with VectorWriter(self._cleanup.enter_context(self.store.scratch())) as writer:
-                table = read_table(self.spec, writer.append)
-            self._vectors = writer
-        elif self._table is None:
-            table = read_table(self.spec)
-        else:
-            return self._table
-        self._check_unchanged()
-        self._table = table
-        return table
+        def listed() -> Iterator[Part]:
+            for part in self.spec.parts():
+                seen.append(part.fingerprint)
+                if part.name not in self._described:
+                    question = ["described", part.fingerprint]
+                    self._described[part.name] = background.submit(self.store.memo, question, part.describe)
+                yield part
 
-    def _save(self, folder: Path) -> Json:
-        table = self._read()
-        save_rows(table.frame.drop(columns=["file", "row", "label_text"], errors="ignore"), folder)
-        if self._vectors:
-            shutil.move(self._vectors.path, folder)
-        meta = {"rows": len(table.frame), "roles": table.roles, "dimensions": table.dimensions}
-        if "label" in table.frame:
-            counts = table.frame["label"].value_counts()
-            meta |= {
-                name: int(counts.get(code, 0)) for code, name in ((1, "positives"), (0, "negatives"), (-1, "other"))
-            }
-        return meta
+        while True:
+            seen = list[object]()
+            if not read(listed()):
+                continue
+            if not self.spec.is_live:
+                return self._check_unchanged()
+            passes, agrees, self.fingerprints = passes + 1, seen == self.fingerprints, seen
+            if not agrees:
+                self._remember_look(listed=None)
+            if agrees or self.spec.source.data.has_transactions or passes == _MOST_PASSES:
+                return None
 
-    def _settled_signature(self, quiet_for: float) -> list[object]:
+    def _look(self, max_age: float) -> list[object]:
+        question = ["look", self.spec.identity()]
+        if not (found := self.store.recall(question, max_age)):
+            last = self.store.recall(question) if max_age else None
+            found = self.store.remember(question, self.spec.source.data.looked_at(self.spec, last))
+        self._last_look = found
+        return list(found["fingerprints"])
+
+    def _remember_look(self, **changes: object) -> None:
+        """So that no sensor goes on from a look that is older than a record."""
+        self._last_look = {**self._last_look, "fingerprints": self.fingerprints, **changes}
+        self.store.remember(["look", self.spec.identity()], self._last_look)
+
+    def _listing(self) -> list[object]:
+        return [part.fingerprint for part in self.spec.parts()]
+
+    def _settled(self, quiet_for: float) -> list[object]:
         """Unattended runs wait until nobody has written to the files for a while."""
-        deadline = time.monotonic() + _PATIENCE
-        signature = self.spec.signature()
+        deadline, found = time.monotonic() + _PATIENCE, self._listing()
         while (
             quiet_for and time.time() - max((path.stat().st_ctime for path in self.spec.files()), default=0) < quiet_for
         ):
             time.sleep(quiet_for)
-            signature, before = self.spec.signature(), signature
-            if signature == before:
+            found, before = self._listing(), found
+            if found == before:
                 break
             if time.monotonic() > deadline:
                 raise self._still_written()
-        return signature
+        return found
 
     def _check_unchanged(self) -> None:
-        if self.spec.signature() != self._signature:  # never for a log, whose parts are fixed
+        if not self.spec.is_live and self._listing() != self.fingerprints:  # never for a log, whose parts are fixed
             raise self._still_written()
 
     def _still_written(self) -> InputError:
         return InputError(f"{self.spec.name} is still being written. Run again once it is complete.")
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise (SourceError(str(error), error.checks) if self.spec.is_live else error) from None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json, digest, file_digest, render, seal, unseal
+from gatecal.errors import DamagedError
 from gatecal.store import files
 from gatecal.store.layout import FORMAT, check_format, check_name
 from gatecal.store.records import GateRecords
@@ -19,13 +20,16 @@ if TYPE_CHECKING:
 
 MANIFEST = "manifest.json"
 
-_HASHED_EVERY_TIME = 4 * 2**20
+SEGMENTS = "segments"
+
+_HASHED_EVERY_TIME = 2**20
 
 
 @dataclass(frozen=True)
 class Artifact:
     folder: Path
     manifest: Json
+    segments: tuple["Artifact", ...] = ()  # what it shares with other versions of itself
 
     @property
     def key(self) -> str:
@@ -49,8 +53,14 @@ class Store:
         return sorted(path.name for path in self.root.glob("gates/*") if path.is_dir())
 
     def create(self) -> None:
-        if not (self.root / "format.json").exists():
+        if not self.exists:
             files.write(self.root / "format.json", render({"format": FORMAT}))
+
+    def upgrade(self) -> None:
+        """Before the first segment is written. Format 2 reads all of format 1 as it is, so only the marker changes."""
+        marker = self.root / "format.json"
+        if not marker.exists() or marker.read_bytes() != render({"format": FORMAT}):
+            files.write(marker, render({"format": FORMAT}))
 
     def lock(self, name: str) -> "BaseFileLock":
         """A lock that the system releases when its holder dies."""
@@ -75,7 +85,7 @@ class Store:
         try:
             manifest = unseal((folder / MANIFEST).read_bytes())
             if manifest and all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
-                return Artifact(folder, manifest)
+                return self._with_segments(folder, manifest)
         except FileNotFoundError:
             pass
         return None
@@ -98,14 +108,28 @@ class Store:
             sums = {
                 path.name: (checksums or {}).get(path.name) or file_digest(path) for path in sorted(scratch.iterdir())
             }
-            manifest = {"inputs": {}, **(origin or {}), "meta": meta, "files": sums, "created_at": files.now()}
+            shared = {SEGMENTS: meta.pop(SEGMENTS)} if SEGMENTS in meta else {}
+            manifest = {
+                "inputs": {},
+                **(origin or {}),
+                "meta": meta,
+                "files": sums,
+                **shared,
+                "created_at": files.now(),
+            }
             (scratch / MANIFEST).write_bytes(render(seal(manifest)))
             folder = self.folder(kind, key)
             _move_into_place(scratch, folder, files.sync if self.durable else lambda _: None)
         for name, sha in sums.items():
             if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
                 self.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
-        return Artifact(folder, seal(manifest))
+        if artifact := self._with_segments(folder, seal(manifest)):
+            return artifact
+        raise DamagedError(f"A segment of {folder} was removed or damaged during the run. Run again.")
+
+    def _with_segments(self, folder: Path, manifest: Json) -> Artifact | None:
+        found = [self.find(SEGMENTS, key) for key in manifest.get(SEGMENTS, ())]
+        return Artifact(folder, manifest, tuple(filter(None, found))) if all(found) else None
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -137,9 +161,13 @@ class Store:
     def remember(self, question: object, answer: Json) -> Json:
         # Only a speed-up: a store that is read-only, full or not there yet does without.
         with suppress(OSError):
-            if (self.root / "format.json").exists():
+            if self.exists:
                 files.write(self._memo_path(question), render(seal({"answer": answer})), durable=False)
         return answer
+
+    @property
+    def exists(self) -> bool:
+        return (self.root / "format.json").exists()
 
     def _memo_path(self, question: object) -> Path:
         return self.root / "cache" / "memos" / f"{digest(question)}.json"

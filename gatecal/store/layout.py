@@ -8,7 +8,7 @@ from pathlib import Path
 from gatecal.base.digests import Json
 from gatecal.errors import DamagedError, InputError
 
-FORMAT = 1
+FORMAT = 2
 PROJECT_FILE = "gatecal.toml"
 DEFAULT_STORE = ".gatecal"
 

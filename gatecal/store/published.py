@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gatecal.base.digests import Json, render, seal, unseal
+from gatecal.base.environment import expanded, hidden
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.store import files
 
@@ -47,8 +48,8 @@ def publish(place: str, release: Json, sources: Mapping[str, Path]) -> None:
         before = (read_pointer(place) or {}).get("files", {})
     except DamagedError:
         before = {}
-    with _reaching(place):
-        system, root = _file_system(place)
+    with reaching(place):
+        system, root = file_system(place)
         system.makedirs(f"{root}/files", exist_ok=True)
         system.invalidate_cache()
         listed = system.find(f"{root}/files", detail=True)
@@ -109,7 +110,7 @@ class Downloads:
 
 @contextmanager
 def _opened(place: str, name: str) -> Iterator[IO[bytes]]:
-    with _reaching(place):
+    with reaching(place):
         if not is_url(place):
             stream: Any = Path(place, name).open("rb")  # noqa: SIM115
         elif place.startswith(("https://", "http://")):
@@ -117,7 +118,7 @@ def _opened(place: str, name: str) -> Iterator[IO[bytes]]:
 
             stream = urlopen(Request(f"{place}/{name}", headers={"Cache-Control": "no-cache"}), timeout=_TIMEOUT)
         else:
-            system, root = _file_system(place)
+            system, root = file_system(place)
             system.invalidate_cache()
             stream = system.open(f"{root}/{name}", "rb")
         with stream:
@@ -125,7 +126,7 @@ def _opened(place: str, name: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _reaching(place: str) -> Iterator[None]:
+def reaching(place: str, failure: type[InputError] = InputError) -> Iterator[None]:
     try:
         yield
     except (GatecalError, FileNotFoundError):
@@ -133,16 +134,17 @@ def _reaching(place: str) -> Iterator[None]:
     except Exception as error:  # each of fsspec's clients has errors of its own
         if getattr(error, "code", None) == 404:
             raise FileNotFoundError from None
-        raise InputError(f"{place} cannot be reached: {type(error).__name__}: {error}") from error
+        raise failure(hidden(f"{place} cannot be reached: {type(error).__name__}: {error}", place)) from None
 
 
-def _file_system(place: str) -> tuple[Any, str]:
+def file_system(place: str) -> tuple[Any, str]:
     try:
         import fsspec
 
-        return tuple(fsspec.core.url_to_fs(place))
+        return tuple(fsspec.core.url_to_fs(expanded(place)))
     except ImportError as error:
-        package = "s3fs" if place.startswith("s3") else f"'fsspec[{place.partition(':')[0]}]'"
+        scheme = expanded(place).partition(":")[0]
+        package = "s3fs" if scheme == "s3" else f"'fsspec[{scheme}]'"
         raise InputError(f"{place} needs a client ({error}). Run: pip install {package}") from None
 
 

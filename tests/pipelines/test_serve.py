@@ -48,8 +48,8 @@ class Service:
     def runs(self):
         return self.instance.get_runs(ascending=True)
 
-    def let_sensors_look(self):
-        """Wait until every sensor has seen the files settled and found all gates fresh, after this call."""
+    def let_sensors_look(self, finding="g: fresh"):
+        """Wait until every sensor has seen the files settled and made this finding, after this call."""
 
         def ticks():
             states = self.instance.all_instigator_state()
@@ -60,7 +60,7 @@ class Service:
 
         def fresh_since(sensor):
             latest = ticks().get(sensor)
-            return latest and latest[0].timestamp > now and "g: fresh" in (latest[0].skip_reason or "")
+            return latest and latest[0].timestamp > now and finding in (latest[0].skip_reason or "")
 
         now = pd.Timestamp.now("UTC").timestamp()
         for sensor in ("model_version", "corpus_snapshot", "pool_growth"):

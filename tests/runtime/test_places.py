@@ -90,7 +90,7 @@ def test_over_https_the_last_good_gate_outlasts_an_outage(text_project, tmp_path
         wait_for(lambda: gate.ask(QUESTION).record == second, "the promotion")
 
 
-@pytest.mark.parametrize("name", ["current.json", "record.json", "vectors.f32"])
+@pytest.mark.parametrize("name", ["current.json", "record.json", "vectors/000000.f32"])
 def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_project, name):
     first, place = release(publishing_to(text_project, "out"), "router"), text_project.path / "out" / "router"
     gate = Gate.open(place)

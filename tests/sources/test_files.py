@@ -15,8 +15,9 @@ from gatecal.base.texts import clean
 from gatecal.errors import InputError
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_table
-from gatecal.sources.rules import validate
+from gatecal.sources.rules import expectations_for, validate
 from gatecal.sources.spec import Limits, TableSettings, TableSpec
+from gatecal.sources.suite import failed_rules
 
 HEADER = ["text_a", "text_b", "label"]
 ROWS = [["NA", "null", 1], ["None", "007", 0], ['say "hi", then; go', "two\nlines", 1], ["café", "1.50", 0]]
@@ -32,9 +33,9 @@ def spec_of(path, content, kind="pair", limits=None, **source):
     )
 
 
-def rows_of(spec, with_suite=False):
+def rows_of(spec):
     table = read_table(spec)
-    validate(table, with_suite)
+    validate(table)
     return table.frame.sort_values("row")[list(spec.required)].to_numpy().tolist()
 
 
@@ -180,12 +181,11 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("with_suite", [True, False], ids=["great-expectations", "plain"])
 @pytest.mark.parametrize("message", REFUSED)
-def test_the_cause_is_named(tmp_path, message, with_suite):
+def test_the_cause_is_named(tmp_path, message):
     name, content = REFUSED[message]
     with pytest.raises(InputError, match=f"^{name}.*{message}"):
-        rows_of(spec_of(tmp_path / name, content, "scores"), with_suite)
+        rows_of(spec_of(tmp_path / name, content, "scores"))
 
 
 @pytest.mark.parametrize("name", ["comma.csv", "array.json.gz", "book.xlsx", "table.parquet"])
@@ -198,3 +198,23 @@ def test_limits(tmp_path, name, limit):
 def test_a_small_archive_that_unpacks_to_one_huge_line_is_refused_early(tmp_path):
     with pytest.raises(InputError, match=r"limits\.text_length"):
         read_table(spec_of(tmp_path / "bomb.csv.gz", gzip.compress(b"a" * 10**7) * 3000))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("content", "broken"),
+    [
+        ("0.1,0\n0.9,1", set()),
+        ("0.1,0\n0.9,1\n0.5,maybe", {"known_labels"}),
+        ("0.1,0\n,1", {"finite_scores"}),
+        ("0.1,0\ninf,1", {"finite_scores"}),
+        ("0.1,1\n0.9,1", {"both_classes_present"}),
+    ],
+)
+def test_great_expectations_and_the_plain_check_agree(tmp_path, content, broken):
+    table, failed = read_table(spec_of(tmp_path / "s.csv", f"score,label\n{content}\n", "scores")), set()
+    try:
+        validate(table)
+    except InputError as error:
+        failed = {check.name for check in error.checks if not check.passed}
+    assert set(failed_rules(table.used, expectations_for(table.spec, table.roles))) == failed == broken

@@ -1,5 +1,7 @@
 """One suite over every kind of source."""
 
+import uuid
+
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from gatecal.errors import InputError
 from gatecal.sources.read import read_table
 from gatecal.sources.spec import SOURCES, Limits, TableSettings, TableSpec
+from tests import stores
 
 ROWS = pd.DataFrame({"Question": [" café ", "two\nlines", "NA"], "label": [1, 0, 1], "other": [1.5, 2.5, 3.5]})
 
@@ -16,7 +19,24 @@ def as_files(rows, folder):
     return "rows.csv"
 
 
-DATA = {"files": as_files, "frame": lambda rows, _: {"source": "frame", "table": pa.table(rows)}}
+def in_store(kind):
+    def data(rows, folder):
+        (folder := folder / uuid.uuid4().hex).mkdir()
+        store = kind(folder).put(rows)
+        return store.data | (
+            {"url": f"sqlite:///{store.address}"} if kind is stores.Sqlite else {"path": store.address}
+        )
+
+    return data
+
+
+DATA = {
+    "files": as_files,
+    "frame": lambda rows, _: {"source": "frame", "table": pa.table(rows)},
+    "sql": in_store(stores.Sqlite),
+    "qdrant": in_store(stores.Qdrant),
+    "chroma": in_store(stores.Chroma),
+}
 
 
 @pytest.fixture(params=[source.model_fields["source"].default for source in SOURCES])
@@ -42,7 +62,7 @@ def test_the_fingerprint_changes_with_the_rows_and_not_by_itself(spec_of):
 
 
 def test_a_missing_column_and_a_limit_are_named_with_the_source(spec_of):
-    with pytest.raises(InputError, match=r"^(rows.csv|frame): no column 'label'"):
+    with pytest.raises(InputError, match=r"^(rows.csv|frame|table faq|collection faq.*): no column 'label'"):
         read_table(spec_of(ROWS.drop(columns="label")))
     with pytest.raises(InputError, match=r"limits\.rows"):
         read_table(spec_of(ROWS, rows=2))

@@ -16,6 +16,7 @@ import pytest
 from gatecal.base.versions import VERSIONS
 from gatecal.record import probes
 from gatecal.stages.graph import stored
+from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
 from tests.helpers import Folder, example
 
@@ -142,7 +143,16 @@ def fingerprints(path):
                     .filter(regex="(?<!_slot)$")
                     .to_dict("list")
                 )
-            if name.endswith("embeddings"):
+            if name == "pool":
+                items = Items.of(artifact)
+                result["rows"] = {
+                    column: items[column].take(range(len(items))).tolist() for column in ("hash", *items.roles)
+                }
+            elif name == "pool_embeddings":
+                items = Items.of(artifact)
+                result["rows"] = {"truncated": items["truncated"].take(range(len(items))).tolist()}
+                result["vectors"] = items.vectors()[:][:, ::48].tolist()
+            elif name == "label_embeddings":
                 slots = pd.read_parquet(artifact.folder / "rows.parquet").filter(like="_slot").to_numpy()
                 result["vectors"] = (
                     np.fromfile(artifact.folder / "vectors.f32", "<f4").reshape(-1, 384)[slots, ::48].tolist()

@@ -1,0 +1,42 @@
+"""A throwaway PostgreSQL server with pgvector, on loopback. The tests use it too."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+NEEDED = "needs PostgreSQL with pgvector: put initdb on PATH, or name its folder in GATECAL_POSTGRES"
+
+
+def initdb():
+    return shutil.which("initdb", path=os.environ.get("GATECAL_POSTGRES"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextmanager
+def server():
+    """Gives its port."""
+    if not initdb():
+        raise SystemExit(f"This {NEEDED}.")
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # PostgreSQL refuses to run as root
+    with tempfile.TemporaryDirectory() as home:
+        if user:
+            shutil.chown(home, user)
+
+        def call(program, *arguments):
+            command = [Path(initdb()).with_name(program), "-D", f"{home}/data", *arguments]
+            subprocess.run(command, user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
+
+        call("initdb", "--username=gatecal", "--auth=trust", "--no-sync")
+        call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F")
+        try:
+            yield port
+        finally:
+            call("pg_ctl", "stop", "-m", "immediate")

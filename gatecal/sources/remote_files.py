@@ -1,0 +1,63 @@
+"""Files at an fsspec URL, such as s3://bucket/pool/. Each is downloaded, and read as a local one is."""
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gatecal.base.digests import Json
+from gatecal.base.environment import expanded, hidden
+from gatecal.errors import InputError, SourceError
+from gatecal.sources.base import Part, RawBatch
+from gatecal.sources.files import is_data_file
+from gatecal.sources.spec import TableSpec
+from gatecal.store.published import file_system, reaching
+
+_VERSION_KEYS = ("etag", "md5hash", "generation", "lastmodified", "last-modified", "last_modified", "mtime", "created")
+_PROCESS = uuid.uuid4().hex
+
+
+def remote_parts(url: str) -> list[Part]:
+    try:
+        with reaching(url, SourceError):
+            system, path = file_system(url)
+            system.invalidate_cache()
+            found = _listed(system, path)
+    except FileNotFoundError:
+        found = {}
+    if not found:
+        raise SourceError(f"{hidden(url, url)}: there is no such data file. Mend the URL.")
+    return [_part(system, name, found[name], url) for name in sorted(found)]
+
+
+def _listed(system: Any, path: str) -> dict[str, Json]:
+    if "*" in path:
+        return {name: info for name, info in system.glob(path, detail=True).items() if info["type"] == "file"}
+    if (info := system.info(path))["type"] == "file":
+        return {path: info}
+    found = system.find(path, detail=True)
+    return {name: info for name, info in found.items() if is_data_file(Path(name.removeprefix(path).lstrip("/")))}
+
+
+def _part(system: Any, path: str, info: Json, url: str) -> Part:
+    def read(spec: TableSpec) -> Iterator[RawBatch]:
+        from gatecal.sources.formats import check_size, read_file
+
+        check_size(info.get("size") or 0, spec)
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
+            copy = Path(folder, "data" + "".join(Path(path.partition("?")[0]).suffixes[-2:]))
+            try:
+                with reaching(url, SourceError):
+                    system.get_file(path, str(copy))
+            except FileNotFoundError:
+                raise InputError("the file was removed while it was being read. Run again.") from None
+            yield from read_file(copy, spec)
+
+    lowered = {key.lower(): value for key, value in info.items()}
+    # A server that states no version is read again by each process.
+    version = next((str(lowered[key]) for key in _VERSION_KEYS if lowered.get(key)), _PROCESS)
+    whole = path if "://" in path else f"{expanded(url).partition('://')[0]}://{path}"
+    described = {"bytes": info.get("size"), "version": version}
+    name = hidden(whole, url).partition("?")[0]  # a signed URL's query is a password
+    return Part(name, [name, described], read, lambda: described)
