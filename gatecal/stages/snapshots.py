@@ -60,7 +60,7 @@ class LiveTable:
         )
         self._table: Table | None = None
         self._vectors: VectorWriter | None = None
-        self._described: dict[str, Future[Json]] = {}
+        self._described: dict[str, tuple[object, Future[Json]]] = {}
         self._is_valid = False
         self.suite: Callable[[], Suite] | None = None
 
@@ -99,7 +99,7 @@ class LiveTable:
         self.validate()
         table, files = (
             self._checked_rows(),
-            [{"path": name, **found.result()} for name, found in self._described.items()],
+            [{"path": name, **found.result()} for name, (_, found) in self._described.items()],
         )
         self._check_unchanged()
 
@@ -119,6 +119,8 @@ class LiveTable:
             self._submit(rows, table)
         origin = {"inputs": {"snapshot": rows.key}, "params": {"read": digest(files, self.spec.reading())}}
         source = self.store.put("sources", digest("sources", *origin.values()), save_source, origin)
+        for question, found in self._described.values():
+            self.store.memo(question, found.result)
         self.store.remember(self._question("snapshot"), {"rows": rows.key, "source": source.key})
         if self.spec.is_live and not self.store.recall(["look", self.spec.identity()]):
             self._remember_look()
@@ -191,12 +193,15 @@ class LiveTable:
         # Hashing a file frees the interpreter, so it passes unnoticed behind the reading.
         background, passes = self._cleanup.enter_context(ThreadPoolExecutor(1)), 0
 
+        def describe(part: Part, question: object) -> Json:
+            return self.store.recall(question) or part.describe()
+
         def listed() -> Iterator[Part]:
             for part in self.spec.parts():
                 seen.append(part.fingerprint)
                 if part.name not in self._described:
                     question = ["described", part.fingerprint]
-                    self._described[part.name] = background.submit(self.store.memo, question, part.describe)
+                    self._described[part.name] = question, background.submit(describe, part, question)
                 yield part
 
         while True:
