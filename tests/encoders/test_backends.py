@@ -202,10 +202,10 @@ def test_requests_keep_to_the_documented_limits():
 @pytest.mark.parametrize(
     ("vector", "message"),
     [
-        (np.ones(23), "has dimension 23"),
-        (np.full(24, np.nan), "holds NaN"),
-        (np.zeros(24), "is all zeros"),
-        (None, "has dimension 0"),
+        (np.ones(23), "the vector has dimension 23"),
+        (np.full(24, np.nan), "the vector holds NaN"),
+        (np.zeros(24), "the vector is all zeros"),
+        (None, "it has no vector"),
     ],
 )
 def test_a_bad_given_vector_is_named_by_row(pool_project, vector, message):
@@ -213,7 +213,7 @@ def test_a_bad_given_vector_is_named_by_row(pool_project, vector, message):
     vectors[6] = vector
     pool_project.write("pool.parquet", pd.DataFrame({"vector": vectors}))
     result = pool_project.cli("run")
-    assert result.code == 2 and f"pool.parquet: row 7: the vector {message}" in result.err
+    assert result.code == 2 and f"pool.parquet: row 7: {message}" in result.err
 
 
 def test_given_pair_vectors_give_the_same_cuts_as_the_model(text_project, model_folder):

@@ -1,5 +1,9 @@
-"""Stores that the first release wrote. They are released formats: never make them again."""
+"""Stores that earlier releases wrote. They are released formats: never make them again."""
 
+import itertools
+from contextlib import suppress
+from gatecal.project.file import ProjectFile
+from gatecal.store import files
 import json
 import shutil
 
@@ -77,3 +81,35 @@ def test_a_moved_cut_is_found_in_a_record_of_earlier_rules_too(tmp_path):
     (project.path / "store/gates/slices/records" / f"{record['id']}.json").write_bytes(render(seal(record)))
     (problem,) = project.cli("verify", "slices", "--json").json["problems"]
     assert "slices.large.far" in problem["problem"]
+
+
+@pytest.mark.parametrize("name", ["store_v1", "store_v2"])
+def test_a_pool_of_an_earlier_format_grows_and_a_kill_at_any_write_loses_nothing(tmp_path, monkeypatch, name):
+    project = opened(name, tmp_path)
+    file = ProjectFile.load(project.file)
+    gate = next(gate for gate in file.gates if file.gates[gate].kind == "pool")
+    assert project.status(gate)["state"] == "fresh"
+    path, before = file.pool_table(file.gates[gate].pool).files()[0].name, project.history(gate)
+    project.write(path, project.read(path)[1:])
+    sync = files.sync
+
+    def failing_after(count):
+        def dying(path):
+            if not next(left, False):
+                raise KeyboardInterrupt
+            sync(path)
+
+        left = iter([True] * count)
+        return dying
+
+    for count in itertools.count(0, 2):
+        monkeypatch.setattr(files, "sync", failing_after(count))
+        with suppress(KeyboardInterrupt):
+            project.calibrate(gate)
+            break
+        monkeypatch.undo()
+        assert project.cli("verify", gate).code == 0 and project.history(gate)[: len(before)] == before
+    monkeypatch.undo()
+    assert count > 4 and json.loads((file.store_path / "format.json").read_text()) == {"format": 2}
+    assert project.cli("verify", "--deep").code == 0 and project.status(gate)["state"] == "fresh"
+    assert project.cli("diff", gate, "--json").json["changed"]["pool"]["rows_removed"] == 1
