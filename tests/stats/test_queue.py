@@ -16,7 +16,7 @@ def test_the_evidence_by_its_definition():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "share"), zip(LOGS, (0.75, 0.35, 0.6, 0.7, None), strict=True))
+@pytest.mark.parametrize(("name", "share"), [*zip(LOGS, (0.75, 0.35, 0.6, 0.7, None), strict=True)])
 def test_500_labels_reach_their_share_and_no_stop_breaks_the_target(name, share):
     log = LOGS[name]
     runs = [queue_cuts(*log.draw(seed), 500 if share else 3000, 50 if share else 150) for seed in range(100)]
