@@ -43,7 +43,7 @@ def stage_asset(
 
 
 def _metadata(artifact: Artifact) -> Json:
-    shown = {name: value for name, value in artifact.meta.items() if name != "probes"}
+    shown = {name: value for name, value in artifact.meta.items() if not name.endswith("probes")}
     return {**shown, **({"dagster/row_count": shown["rows"]} if "rows" in shown else {}), "path": str(artifact.folder)}
 
 

@@ -182,18 +182,18 @@ def wait_for(condition, what, seconds=120, every=0.2):
 
 @contextmanager
 def json_server(respond):
-    """A loopback server. `respond(path, headers, body)` gives the status and the JSON reply."""
+    """A loopback server. `respond(path, headers, body)` gives the status, the JSON reply, and any headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, reply = respond(self.path, self.headers, json.loads(body or "null"))
+            status, reply, *headers = respond(self.path, self.headers, json.loads(body or "null"))
             content = json.dumps(reply).encode()
             self.send_response(status)
             for name, value in {
                 "Content-Type": "application/json",
                 "Content-Length": len(content),
-                "retry-after-ms": 1,
+                **(headers[0] if headers else {"retry-after-ms": 1}),
             }.items():
                 self.send_header(name, str(value))
             self.end_headers()

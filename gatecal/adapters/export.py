@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gatecal.adapters.stores import STORES
+from gatecal.adapters.stores import FAISS_SEARCH, NOTES, STORES
 from gatecal.base.digests import Json
 from gatecal.base.sections import suggest
 from gatecal.errors import FindingError, InputError
@@ -28,6 +28,11 @@ def export(engine: Engine, record: Record, store: str, form_name: str | None, sl
         raise InputError(f"{store} has no metric '{form_name}'. {suggest(form_name, list(forms))}")
     form = forms[form_name]
     _check_convertible(record, store, slice_name)
+    is_compressed = record.settings.index != STORE and not keeps_vectors(record.settings.index)
+    if is_compressed and (form.metric == "euclidean") != (metric == "euclidean"):
+        raise FindingError(
+            f"A compressed index gives the scores that it was calibrated on, and no {form_name}. Drop --metric."
+        )
     if form.metric != metric and not _has_unit_vectors(engine, record):
         raise FindingError(
             f"The record's metric is {metric}, and {store}'s {form_name} follows from that only for unit "
@@ -38,6 +43,11 @@ def export(engine: Engine, record: Record, store: str, form_name: str | None, sl
     threshold, escalate_until = (
         form.convert(_on_unit_sphere(cut, str(metric), form.metric)) for cut in (accept, reject)
     )
+    if store == "redisvl" and not 0 <= threshold <= 2:
+        raise FindingError(
+            f"RedisVL takes a distance from 0 to 2, and this gate's is {threshold:.3g}. Use gatecal.Gate."
+        )
+    snippet = FAISS_SEARCH.format(k=record.settings.k, operator=form.operator + "=") if is_compressed else form.snippet
     return {
         "gate": record.gate,
         "record": record.id,
@@ -46,7 +56,8 @@ def export(engine: Engine, record: Record, store: str, form_name: str | None, sl
         "operator": form.operator,
         "threshold": threshold,
         "reject_threshold": escalate_until,
-        "snippet": form.snippet.replace("<T>", repr(threshold)),
+        "snippet": snippet.replace("<T>", repr(threshold)),
+        "note": NOTES.get(store),
     }
 
 
@@ -82,8 +93,7 @@ def _on_unit_sphere(value: float, metric: str, wanted: str) -> float:
 
 
 def _has_unit_vectors(engine: Engine, record: Record) -> bool:
-    if "model" not in record.inputs or not keeps_vectors(record.settings.index):
-        # A compressed index keeps the inner product that it was calibrated on, and nothing else.
+    if "model" not in record.inputs:
         return False
     inputs = GateInputs.of_record(engine, record)
     sides = open_embeddings(inputs).sides

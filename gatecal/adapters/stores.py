@@ -37,6 +37,12 @@ def _langchain_relevance(distance: float) -> float:
 
 
 _FAISS = "limits, scores, ids = index.range_search(queries, <T>)  # an index with {}"
+# A compressed or refined index must be searched as it was in calibration: its range search finds or scores otherwise.
+FAISS_SEARCH = "scores, ids = index.search(queries, {k})\naccepted = (ids[:, 0] >= 0) & (scores[:, 0] {operator} <T>)"
+NOTES = {
+    "elasticsearch": "Elasticsearch quantises vectors by default, which moves their scores. Map the field with "
+    '"index_options": {"type": "hnsw"}, or this threshold does not hold.',
+}
 # Never `1 - (a <=> b) >= t`: a zero vector gives NaN, which PostgreSQL sorts above every number.
 _PGVECTOR = "SELECT id FROM items WHERE (embedding {0} $1) <= <T> ORDER BY embedding {0} $1 LIMIT 1;"
 _QDRANT = 'hits = client.query_points("items", query=vector, score_threshold=<T>, limit=1).points  # Distance.{}'
@@ -46,7 +52,7 @@ _CHROMA = (
 )
 _MILVUS = (
     'hits = client.search("items", [vector], limit=1, '
-    'search_params={{"metric_type": "{}", "params": {{"radius": <T>}}}})'
+    'search_params={{"metric_type": "{}", "params": {{"radius": <T>}}}})[0]'
 )
 _ELASTIC = '{{"knn": {{"field": "embedding", "query_vector": [...], "k": 1, "num_candidates": 100{}}}{}}}'
 _WEAVIATE = "hits = collection.query.near_vector(vector, {}=<T>, limit=1).objects  # distance: cosine"

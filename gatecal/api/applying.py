@@ -23,8 +23,9 @@ from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
-from gatecal.sources.sheets import check_format, review_sheet, write_table
-from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.sources.sheets import review_sheet
+from gatecal.sources.spec import CARRIED, TWIN, TableSpec
+from gatecal.sources.writing import check_format, write_table
 
 _RESULTS = (
     "score",
@@ -72,7 +73,13 @@ def apply(
         Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0)),
         list[Path](),
     )
-    own = None if is_path(data) else data if isinstance(data, pd.DataFrame) else as_arrow(data).to_pandas()
+    own = (
+        None
+        if is_path(data)
+        else data
+        if isinstance(data, pd.DataFrame)
+        else as_arrow(data).to_pandas(integer_object_nulls=True)
+    )
     with workspace.store.scratch() as spool:
 
         def shown() -> Iterator[Any]:
@@ -87,13 +94,14 @@ def apply(
                     review_sheet(escalated, escalated["reason"]).to_parquet(sheets[-1], index=False)
                 yield _for_output(rows.assign(record=record.id), [*results, "record"], own)
 
-        frames = _with_first_columns(shown(), specs[0])
+        frames = _some(shown(), specs[0])
         if output is None:
             result = pd.concat(list(frames), ignore_index=own is None)
+            result = result.rename(columns=lambda name: name.rstrip(TWIN)) if own is None else result
         else:
             write_table(outputs[0], frames)
         if review is not None:
-            write_table(outputs[-1], _with_first_columns(map(pd.read_parquet, sheets), specs[0]))
+            write_table(outputs[-1], map(pd.read_parquet, sheets))
     return result if output is None else Applied(gate=gate, record=record.id, **counts)
 
 
@@ -116,12 +124,13 @@ def _for_output(rows: Any, results: list[str], own: Any) -> Any:
         clashes = {name: f"input_{name}" for name in results if name in mine and name not in given}
         return mine.rename(columns=clashes).assign(**{name: rows[name].to_numpy() for name in results})
     carried = {name: name.partition(":")[2] for name in rows if name.startswith((CARRIED, SIGNAL))}
-    rows = rows.rename(columns={name: f"input_{plain}" if plain in rows else plain for name, plain in carried.items()})
+    rows = rows.rename(
+        columns={name: f"input_{plain}" if plain.rstrip(TWIN) in rows else plain for name, plain in carried.items()}
+    )
     return rows[[name for name in rows if name not in (*results, "file")] + results]
 
 
-def _with_first_columns(frames: Iterator[Any], spec: TableSpec) -> Iterator[Any]:
-    """Files of a folder, or objects of a JSON file, need not all have the same optional columns."""
+def _some(frames: Iterator[Any], spec: TableSpec) -> Iterator[Any]:
     if (first := next(frames, None)) is None:
         raise InputError(f"{spec.name} has no rows of data. Add rows, or mend the path.")
-    return chain([first], (frame.reindex(columns=first.columns) for frame in frames))
+    return chain([first], frames)

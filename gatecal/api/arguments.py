@@ -64,6 +64,7 @@ def _column(name: str, values: Any) -> Any:
     try:
         return values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):  # cells of mixed types
-        return pa.array(
-            [None if cell is None or cell != cell else str(cell) for cell in np.asarray(values, dtype=object)]
-        )
+        cells = [None if cell is None or (cell != cell) is True else cell for cell in values]
+        if any(isinstance(cell, list | dict | tuple | np.ndarray) for cell in cells):  # as a role, that asks for a path
+            return pa.array([{"mixed cells": True}] * len(cells))
+        return pa.array([None if cell is None else str(cell) for cell in cells])

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from gatecal.api.arguments import as_model, as_source
 from gatecal.api.result import GATE, Result
 from gatecal.base.digests import Json
+from gatecal.base.roles import TRIPLET_ROLES
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache, VectorCache
@@ -19,11 +20,20 @@ from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GATES, ProjectTables, TargetTable
 from gatecal.project.workspace import Workspace
+from gatecal.sources.header import lacks_columns
+from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.read import read_batches
 from gatecal.store.layout import PROJECT_FILE
 
 _MODEL_KEYS = {key for backend in BACKENDS for key in backend.model_fields} - {"name", "function", "folder"}
-_POOL_KEYS = {"pool_columns": "columns", "index": "index", "search": "search", "churn": "churn", "snapshot": "snapshot"}
+_POOL_KEYS = {
+    "pool_columns": "columns",
+    "pool_table": "table",
+    "index": "index",
+    "search": "search",
+    "churn": "churn",
+    "snapshot": "snapshot",
+}
 _KEYS = {"limits", *_MODEL_KEYS, *_POOL_KEYS, *TargetTable.model_fields}.union(*(gate.model_fields for gate in GATES))
 
 
@@ -131,6 +141,12 @@ def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
     if {"name", "backend"} & set(model):
         return [texts]
     is_stated = "kind" in gate or "pool" in gate or named & {"text_a", "text_b"}
+    if (
+        gate.get("join")
+        or named & set(TRIPLET_ROLES)
+        or (kind == "pair" and "join" in with_beir_layout({**gate, "kind": kind}, Path()))
+    ):
+        return [texts]
     return [vectors, texts] if is_stated else [scores, vectors, texts]
 
 
@@ -149,9 +165,14 @@ def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
                 next(read_batches(table), None)
             return project, document
         except InputError as error:
-            if not any(check.name == "columns_present" for check in error.checks):
+            if not lacks_columns(error):
                 raise
             errors.append(error)
-    likeliest = errors[0 if documents[0]["gates"][GATE]["kind"] == "scores" else -1]
+
+    def fit(i: int) -> tuple[int, bool]:
+        found = sum((check.figures or {}).get("found", 0) for check in errors[i].checks)
+        return found, documents[i]["models"]["model"].get("backend") != "vectors"
+
+    likeliest = errors[max(range(len(errors)), key=fit)]
     needs = " Scores need score and label; pairs text_a, text_b and label; queries text, label and a pool."
     raise InputError(f"{likeliest}{needs * bool(likeliest.checks)}")

@@ -31,7 +31,7 @@ def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
     cross_encoder = engine.encoder(second, cached=second.settings.charges) if second else None
     if model is None or not model.settings.embeds_texts:
         return Decider(record, None, "", bool(model and model.settings.normalize), search, cross_encoder)
-    return Decider(record, engine.encoder(model, cached=False), model.settings.prefix(), False, search, cross_encoder)
+    return Decider(record, engine.encoder(model, cached=False), today.prefix, False, search, cross_encoder)
 
 
 def decide_frame(decider: Decider, frame: Any, vectors: Any) -> Decided:

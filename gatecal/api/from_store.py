@@ -14,6 +14,7 @@ from gatecal.base.digests import Json
 from gatecal.base.environment import expanded, hidden, password_in
 from gatecal.base.texts import plain
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
+from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import InputError
 from gatecal.sources.chroma import Chroma
 from gatecal.sources.database import SECONDS_TO_ANSWER, Database, Survey
@@ -131,7 +132,7 @@ def _model_of(survey: Survey, columns: dict[str, str], named: str | None) -> tup
         with tempfile.TemporaryDirectory(prefix="gatecal-") as store, ExitStack() as cleanup:
             engine = Engine(Store(Path(store)), cleanup)
             model = model_settings({"name": name}).locate(Path()).today(engine.store)
-            if not vector_check.check(engine, model, "", lambda: [sample], "")["blocks"]:
+            if not vector_check.check(engine, model, model.prefix(DOCUMENT), lambda: [sample], "")["blocks"]:
                 return str(model.folder or name), f"Its vectors come from {name}."
     advice = (
         f"Its vectors, of {dimensions:,} dimensions, do not come from {name}. Describe their model in [models.model]."

@@ -19,8 +19,8 @@ from gatecal.lifecycle.audits import audit_basis
 from gatecal.project.intake import take_in, widen
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
-from gatecal.sources.sheets import check_format
 from gatecal.sources.spec import TableSettings
+from gatecal.sources.writing import check_format
 from gatecal.store.queues import RIGHT, SKIPPED, UNDONE, WRONG
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.

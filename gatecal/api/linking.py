@@ -16,7 +16,7 @@ from gatecal.scoring.texts import Remembering
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.search.vectors import Vectors
-from gatecal.sources.read import read_batches
+from gatecal.sources.read import read_batches, stacked
 from gatecal.sources.spec import TableSpec
 from gatecal.stats.similarity import closeness, in_metric_units, unit
 
@@ -85,7 +85,7 @@ def _side(decider: Decider, spec: TableSpec) -> Side:
     batches = list(read_batches(spec))
     if not batches:
         raise InputError(f"{spec.name} has no rows of data. Add rows, or mend the path.")
-    rows = pd.concat([batch.frame for batch in batches], ignore_index=True)
+    rows = stacked([batch.frame for batch in batches])
     if decider.encoder:
         item_of = pd.factorize(rows["text"].mask(rows["text"] == ""))[0]
     else:
@@ -96,7 +96,7 @@ def _side(decider: Decider, spec: TableSpec) -> Side:
     if not len(first_row := first_row[items != MISSING]):
         raise InputError(f"{spec.name} has no row that can be scored. Fill it in, or name another column.")
     if decider.encoder:
-        texts = (decider.prefix + rows["text"].take(first_row)).tolist()
+        texts = [decider.prefix + text for text in rows["text"].take(first_row).tolist()]
         decider.encoder.encode(sorted(texts, key=len))  # texts of like length make fuller batches
         return Side(rows, item_of, first_row, decider.encoder.encode(texts).vectors)
     return Side(

@@ -227,7 +227,7 @@ class Project:
         """Write a sheet of rows to label. `source` is the corpus, or the traffic, to draw from."""
         from gatecal.labelling.mine import mine
         from gatecal.project.outputs import claim
-        from gatecal.sources.sheets import check_format, write_table
+        from gatecal.sources.writing import check_format, write_table
 
         check_format(path := Path(output))
         if path.exists():  # even an empty sheet: someone may have it open

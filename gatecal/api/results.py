@@ -120,6 +120,7 @@ class Export(AboutRecord):
     threshold: float
     reject_threshold: float
     snippet: str
+    note: str | None
 
 
 class Lineage(AboutRecord):

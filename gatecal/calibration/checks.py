@@ -85,6 +85,7 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
             pairs and not settings.sampling,
         ),
         RecordCheck("slices_meet_target", "No slice significantly breaks the target.", _broken_slices),
+        RecordCheck("slices_are_distinct", "No two slices differ in letter case alone.", _twin_slices),
         RecordCheck("second_stage_helps", "The second stage decides more rows.", _idle_stage, settings.second_stage),
         RecordCheck(
             "learning_helps", "The learned score beats the plain ones.", _idle_learning, settings.statistic == LEARNED
@@ -206,6 +207,20 @@ def _broken_slices(record: Record) -> str | None:
     ]
     remedy = "Label more rows there" if record.settings.per_slice else "Set per_slice = true"
     return f"The global cuts break the target in slice {'; '.join(broken[:5])}. {remedy}." if broken else None
+
+
+def _twin_slices(record: Record) -> str | None:
+    first: dict[str, str] = {}
+    twins = [
+        f"{other!r} and {name!r}"
+        for name in record.slices
+        if (other := first.setdefault(name.casefold(), name)) != name
+    ]
+    return (
+        f"The slices {'; '.join(twins[:5])} differ only in letter case, and count apart. Spell them alike."
+        if twins
+        else None
+    )
 
 
 def _rate_there(entry: Slice, rate: str) -> str:

@@ -83,7 +83,7 @@ def left_out(record: Record) -> list[str]:
         "repeated": "repeated",
         "conflicting": "with both labels",
         "in_pool": "in the pool",
-        "other_label": "with another label",
+        "other_label": "with another label or none",
         "blank": "with a blank text",
         "not_random": "from review sheets, not drawn at random",
         "other_population": "outside certify_on",

@@ -107,11 +107,19 @@ def calibrate(
     negative: Words = None,
     no_header: Annotated[bool, typer.Option("--no-header")] = False,
     encoding: Annotated[str | None, typer.Option(help="UTF-8 by default.")] = None,
+    table: Annotated[str | None, typer.Option(help="The key of a JSON object, or a workbook's sheet.")] = None,
+    join: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=FILE,...", help="For a column of ids, the file with their texts.")
+    ] = None,
     lower_is_better: Annotated[bool, typer.Option("--lower-is-better", help="The scores are distances.")] = False,
     model: Annotated[str | None, typer.Option(help="A hub id or a folder, for pairs.")] = None,
     backend: Annotated[
         str | None, typer.Option(help="onnx by default, or sentence-transformers, openai, vectors.")
     ] = None,
+    pooling: Annotated[
+        str | None, typer.Option(help="mean, cls, max or last, if the model's files do not say.")
+    ] = None,
+    max_tokens: int | None = None,
     certify_on: Annotated[
         list[str] | None, typer.Option(metavar="mined,escalated", help="Certify for such rows of review sheets alone.")
     ] = None,
@@ -135,6 +143,7 @@ def calibrate(
     if report:  # before the work, not after it
         claim([report], ProjectFile.nearby(project_path()), TableSpec.of_files(file).files())
     chosen: Json = {"model": model, "backend": backend, "lower_is_better": lower_is_better}
+    chosen |= {"pooling": pooling, "max_tokens": max_tokens, "table": table, "join": assignments(join, "--join")}
     result = calibrate(
         file,
         far=far,

@@ -29,7 +29,7 @@ _NEIGHBOURS_SHOWN = 10
 @command
 def apply(
     gate: GateName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="New pairs, queries or scores.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="New pairs, queries or scores.")],
     output: Output,
     review: Annotated[Path | None, typer.Option(help="Also write the escalated rows as a sheet to label.")] = None,
     within: Annotated[bool, typer.Option("--within", help="Cluster the duplicates among FILE's own rows.")] = False,
@@ -38,12 +38,13 @@ def apply(
     columns: Columns = None,
     no_header: Annotated[bool, typer.Option("--no-header")] = False,
     encoding: str | None = None,
+    table: Annotated[str | None, typer.Option(help="The key of a JSON object, or a workbook's sheet.")] = None,
     allow_stale: AllowStale = False,
     project: ProjectPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Score and decide new rows."""
-    given = {"columns": assignments(columns, "--columns"), "encoding": encoding}
+    given = {"columns": assignments(columns, "--columns"), "encoding": encoding, "table": table}
     reading: Json = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
     pairing: Json = {"within": within, "against": against, "neighbours": neighbours}
     done = open_project(project).apply(gate, file, output, review=review, allow_stale=allow_stale, **pairing, **reading)
@@ -149,3 +150,5 @@ def export(
     )
     terminal.say(f"{rest} Record {found.record}.\n")
     terminal.say(found["snippet"])
+    if found.note:
+        terminal.warn(found.note)

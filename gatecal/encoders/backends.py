@@ -34,4 +34,6 @@ def stored_model(meta: Json) -> base.EmbeddingModel:
     is_judge, is_remote = (meta["model"].get("backend") in names for names in (["judge"], ["judge", "openai"]))
     stated = meta["model"] | (meta.get("reach", {}) if is_remote else {})
     settings = JudgeSettings(**stated) if is_judge else model_settings(stated)
-    return base.EmbeddingModel(settings, meta["revision"], folder, meta["output"], meta["probes"])
+    return base.EmbeddingModel(
+        settings, meta["revision"], folder, meta["output"], meta["probes"], traits=meta.get("traits", {})
+    )

@@ -1,27 +1,48 @@
 """The encoder seam. A backend is a subclass of `ModelSettings` with an `Encoder`, listed in backends.py."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from gatecal.base.digests import Json, digest
+from gatecal.base.digests import Json, digest, unseal
 from gatecal.base.sections import Section, Text
 from gatecal.base.versions import versioned
-from gatecal.store.artifacts import Store
+from gatecal.store.artifacts import MANIFEST, Store
 
 if TYPE_CHECKING:  # `status` identifies models without loading NumPy
     from gatecal.base.arrays import Floats, Mask
 
 CHUNK_TEXTS = 1024  # the most that a crash can make a run embed twice
-REACH = {"base_url", "max_calls"}  # how a remote model is reached, which shapes none of its output
+# How a remote model is reached, which shapes none of its output.
+REACH = {"base_url", "max_calls", "api_key_env", "api_version", "batch_size"}
+
+PAIR, QUERY, DOCUMENT = "pair", "query", "document"  # the tasks that a text is embedded for
+
+
+def mark(task: str) -> str:
+    """Goes before a text, for a model that treats the tasks differently. It is not embedded."""
+    return f"\0{task}\0"
+
+
+def unmarked(texts: Sequence[str]) -> tuple[str, list[str]]:
+    """The task of these texts, which is one for all, and the texts themselves."""
+    task = next((task for task in (PAIR, QUERY, DOCUMENT) if texts and texts[0].startswith(mark(task))), PAIR)
+    return task, [text.removeprefix(mark(task)) for text in texts]
 
 
 class Encoded(NamedTuple):
     vectors: "Floats"  # float32, a row for each text
     truncated: "Mask"
+
+    @property
+    def refused(self) -> "Mask":
+        """The texts that were too long to get any vector."""
+        refused: Mask = self.truncated & ~self.vectors.any(axis=1)
+        return refused
 
 
 class Encoder:
@@ -50,7 +71,7 @@ class ModelSettings(Section):
     charges: ClassVar[bool] = False  # then its answers about new rows are cached too
     ticks_between_looks: ClassVar[float] = 0.5  # for how many sensor ticks an answer from `identify` is reused
 
-    def prefix(self, documents: bool = False) -> str:
+    def prefix(self, task: str) -> str:
         return ""
 
     def locate(self, base: Path) -> "EmbeddingModel":
@@ -60,6 +81,10 @@ class ModelSettings(Section):
     def identify(self, model: "EmbeddingModel", store: Store, max_age: float) -> "EmbeddingModel":
         """The model at today's revision. A remote answer younger than `max_age` seconds is not asked for again."""
         return replace(model, revision=self.revision or "unversioned")
+
+    def digest(self, model: "EmbeddingModel", store: Store) -> str:
+        """The revision of a model that lies in a folder."""
+        raise NotImplementedError
 
     def files(self, model: "EmbeddingModel") -> dict[str, Path]:
         """The files that shape the vectors, by their names in the model's folder."""
@@ -81,8 +106,8 @@ class TextModelSettings(ModelSettings):
 
     embeds_texts: ClassVar[bool] = True
 
-    def prefix(self, documents: bool = False) -> str:
-        return self.document_prefix if documents else self.query_prefix
+    def prefix(self, task: str) -> str:
+        return self.document_prefix if task == DOCUMENT else self.query_prefix
 
 
 @dataclass(frozen=True)
@@ -95,6 +120,13 @@ class EmbeddingModel:
     output: str | None = None  # for a cross-encoder, the label that is read: "" where it has only one
     probes: Json | None = None  # for a model that is known only by what it answers
     note: str | None = None  # why today's revision could not be looked up
+    # What the model's files ask for, where the first release did otherwise. A model with none keeps its key.
+    traits: Json = field(default_factory=dict, hash=False)
+    patience: float = 900  # seconds to wait for an endpoint that is busy
+
+    def prefix(self, task: str) -> str:
+        """What goes before each text. An encoder that is given a mark adds the prompt by itself."""
+        return mark(task) if "prompts" in self.traits else self.settings.prefix(task)
 
     @property
     def declared(self) -> Json:
@@ -111,11 +143,22 @@ class EmbeddingModel:
 
     @property
     def key(self) -> str:
-        return digest(versioned("model", {**self.declared, "revision": self.revision}), self.output)
+        described = versioned("model", {**self.declared, "revision": self.revision})
+        return digest(described, self.output, *filter(None, [self.traits]))
 
     @property
     def version(self) -> str:
         return f"{self.name}@{self.revision}#{self.key[:12]}"
+
+    def seen_before(self, store: Store) -> list[Json]:
+        """What the store keeps about its revisions, the latest first."""
+        paths = store.root.glob(f"artifacts/models/*/{MANIFEST}")
+        manifests = sorted(filter(None, (unseal(path.read_bytes()) for path in paths)), key=itemgetter("created_at"))
+        return [
+            meta
+            for found in manifests[::-1]
+            if ((meta := found["meta"])["model"], meta["output"]) == (self.declared, self.output)
+        ]
 
     def today(self, store: Store, max_age: float = 0) -> "EmbeddingModel":
         return self.settings.identify(self, store, max_age)

@@ -3,32 +3,43 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from gatecal.encoders.base import EmbeddingModel, Encoder
+from gatecal.base.sections import Count, Section, Text
+from gatecal.encoders.base import DOCUMENT, EmbeddingModel, Encoder, mark
 from gatecal.encoders.probed import ProbedSettings
 
 # The API allows 2,048 inputs and 300,000 tokens in a request. No token is shorter than a byte.
 _REQUEST_TEXTS, _REQUEST_BYTES = 255, 290_000
 
 
+class InputTypes(Section):
+    query: str
+    document: str
+
+
 class EndpointSettings(ProbedSettings):
     backend: str = "openai"
     base_url: str | None = None
+    api_key_env: str | None = None
+    api_version: Text | None = None
+    batch_size: Count | None = None
+    dimensions: Count | None = None
+    input_type: str | InputTypes | None = None
 
     ticks_between_looks: ClassVar[float] = 20  # probing costs money
 
     def whereabouts(self) -> object:
         return self.base_url
 
-    def load(self, model: EmbeddingModel, threads: int | None = None, retries: int = 6) -> Encoder:
+    def prefix(self, task: str) -> str:
+        return mark(DOCUMENT) * (task == DOCUMENT and isinstance(self.input_type, InputTypes)) + super().prefix(task)
+
+    def load(self, model: EmbeddingModel, threads: int | None = None) -> Encoder:
         from gatecal.encoders.openai import EndpointEncoder
 
-        return EndpointEncoder(model, self.base_url, retries)
-
-    def prober(self, model: EmbeddingModel) -> Encoder:
-        return self.load(model, retries=2)
+        return EndpointEncoder(model, self)
 
     def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
-        """One request is one chunk, so that nothing that was paid for waits in memory."""
+        """A chunk is at most one full request, so that little that was paid for waits in memory."""
         start, size = 0, 0
         for end, text in enumerate(texts):
             length = len(text.encode())

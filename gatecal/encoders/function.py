@@ -11,14 +11,11 @@ from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
-from gatecal.encoders.base import EmbeddingModel, Encoder
+from gatecal.encoders.base import EmbeddingModel, Encoder, mark
 from gatecal.encoders.probed import ProbedSettings
 from gatecal.errors import InputError
 from gatecal.store.artifacts import Store
 from gatecal.store.files import signature
-
-# LangChain embeds documents and queries by two methods. This mark before a text picks the first, and is not embedded.
-DOCUMENT = "\0document\0"
 
 _importing = threading.RLock()
 _modules: dict[Path, tuple[object, ModuleType]] = {}  # each with its file's signature when it was run
@@ -39,8 +36,9 @@ class FunctionSettings(ProbedSettings):
             raise ValueError('give module:function, such as "myapp.embedding:embed".')
         return name
 
-    def prefix(self, documents: bool = False) -> str:
-        return DOCUMENT * documents + super().prefix(documents)
+    def prefix(self, task: str) -> str:
+        """LangChain and sentence-transformers have a method for each task."""
+        return mark(task) + super().prefix(task)
 
     def locate(self, base: Path) -> EmbeddingModel:
         return EmbeddingModel(self.model_copy(update={"folder": base}))

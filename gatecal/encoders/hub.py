@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -14,8 +15,13 @@ from gatecal.errors import InputError
 from gatecal.store.artifacts import Store
 
 _TIMEOUT = 5
+_NO_PART = (".md", ".gitattributes", ".png", ".jpg", ".pdf", "license")
 # The client raises its HTTP library's errors as well as its own, and has changed that library twice.
 _HUB_ERRORS = (OSError, "HTTPError", "HFValidationError")
+
+
+class UnfetchedError(InputError):
+    """A model's files cannot be had from the hub."""
 
 
 def read_setting(path: Path) -> Any:
@@ -25,22 +31,51 @@ def read_setting(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON ({error}). Restore the model's file.") from None
 
 
-def todays_revision(model: ModelSettings, patterns: list[str], store: Store, max_age: float) -> Json:
-    """The hub's commit for the model; or, with a note, the last one known while the hub is out of reach."""
-    question = ["hub", model.name, model.revision]
-    if answer := store.recall(question, max_age):
-        return answer
+def todays_revision(
+    model: EmbeddingModel, patterns: list[str], store: Store, max_age: float, earlier: list[str]
+) -> Json:
+    """The hub's commit for the model; or, with a note, the last one known while the hub is out of reach.
 
+    A commit that changes none of the model's files goes by the `earlier` one that the store knows.
+    """
+    settings, question = model.settings, ["hub", model.settings.name, model.settings.revision]
+    answer = store.recall(question, max_age)
+    if not answer:
+        try:
+            revision, note = _info(settings, settings.revision).sha, None
+        except InputError:
+            if not (revision := (store.recall(question) or {}).get("revision") or _cached_revision(settings, patterns)):
+                raise
+            note = f"the hub is unreachable, so {model.name} is taken at the cached revision"
+        answer = store.remember(question, {"revision": revision, "note": note})
+    if earlier and answer["revision"] not in earlier:
+        commits = [replace(model, revision=commit, note=answer["note"]) for commit in (earlier[0], answer["revision"])]
+        with suppress(InputError):  # what cannot be compared counts as changed
+            asked = ["same files", model.declared, earlier[0], answer["revision"]]
+            if store.memo(asked, lambda: {"same": _have_same_files(commits, store)})["same"]:
+                return {**answer, "revision": earlier[0]}
+    return answer
+
+
+def _info(model: ModelSettings, revision: str | None, **options: Any) -> Any:
     from huggingface_hub import HfApi
 
-    try:
-        with loading(model, *_HUB_ERRORS, "JSONDecodeError", context="it is no folder, and the hub says: "):
-            revision, note = HfApi().model_info(model.name, revision=model.revision, timeout=_TIMEOUT).sha, None
-    except InputError:
-        if not (revision := (store.recall(question) or {}).get("revision") or _cached_revision(model, patterns)):
-            raise
-        note = f"the hub is unreachable, so {model.name} is taken at the cached revision"
-    return store.remember(question, {"revision": revision, "note": note})
+    with loading(model, *_HUB_ERRORS, "JSONDecodeError", context="it is no folder, and the hub says: "):
+        return HfApi().model_info(model.name, revision=revision, timeout=_TIMEOUT, **options)
+
+
+def _have_same_files(commits: list[EmbeddingModel], store: Store) -> bool:
+    """By the hub's own ids, unless it is a mirror that states none. Then the files are fetched."""
+    with suppress(InputError):
+        listed = [_info(model.settings, model.revision, files_metadata=True).siblings or () for model in commits]
+        ids = [
+            {file.rfilename: file.blob_id for file in files if not file.rfilename.lower().endswith(_NO_PART)}
+            for files in listed
+        ]
+        if ids[0] == ids[1] and ids[0] and all(ids[0].values()):
+            return True
+    sums = [{name: store.checksum(path) for name, path in model.settings.files(model).items()} for model in commits]
+    return sums[0] == sums[1]
 
 
 def download(model: EmbeddingModel, patterns: list[str]) -> Path:
@@ -51,7 +86,10 @@ def download(model: EmbeddingModel, patterns: list[str]) -> Path:
         return Path(snapshot_download(model.name, revision=at, allow_patterns=patterns, local_files_only=offline))
 
     is_cached = _cached_revision(model.settings, patterns) == model.revision
-    with loading(model.settings, *_HUB_ERRORS), _NO_PROGRESS_BARS if is_cached else nullcontext():
+    with (
+        loading(model.settings, *_HUB_ERRORS, failure=UnfetchedError),
+        _NO_PROGRESS_BARS if is_cached else nullcontext(),
+    ):
         # Asking by branch lets the hub's cache answer for that branch later, when the hub is out of reach.
         folder = fetch(model.settings.revision)
         return folder if folder.name == model.revision else fetch(model.revision)
@@ -80,7 +118,9 @@ _NO_PROGRESS_BARS = Borrowed(
 
 
 @contextmanager
-def loading(model: ModelSettings, *expected: type[Exception] | str, context: str = "") -> Iterator[None]:
+def loading(
+    model: ModelSettings, *expected: type[Exception] | str, context: str = "", failure: type[InputError] = InputError
+) -> Iterator[None]:
     """Report the errors that mean a wrong or broken model. Any other is a library's fault, and passes as it is.
 
     A class that cannot be imported from every release of its library is given by name.
@@ -91,7 +131,7 @@ def loading(model: ModelSettings, *expected: type[Exception] | str, context: str
         classes = {type(error), *type(error).__mro__[:-3]}  # its bases, short of Exception itself
         if not any(kind in expected or kind.__name__ in expected for kind in classes):
             raise
-        raise cannot_load(model, f"{context}{error}") from error
+        raise failure(str(cannot_load(model, f"{context}{error}"))) from error
 
 
 def cannot_load(model: ModelSettings, cause: object) -> InputError:

@@ -11,6 +11,8 @@ CALLS_AT_ONCE = 8
 class JudgeSettings(TextModelSettings):
     backend: str = "judge"
     base_url: str | None = None
+    api_key_env: str | None = None
+    api_version: str | None = None
     prompt: str = "Do these two texts say or ask the same thing, so that one could stand in for the other?"
     max_calls: int = 1000
 
@@ -19,7 +21,7 @@ class JudgeSettings(TextModelSettings):
     def load(self, model: EmbeddingModel, threads: int | None = None) -> Encoder:
         from gatecal.encoders.judging import Judge
 
-        return Judge(self)
+        return Judge(self, model.patience)
 
     def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
         """Small ones, so that little that was paid for waits in memory."""

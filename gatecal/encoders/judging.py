@@ -26,8 +26,8 @@ _HOUR, _PAUSE = 3600, 30
 class Judge(Encoder):
     """A pair that could not be asked about gets NaN, and `problem` says why. A reply with no number gets infinity."""
 
-    def __init__(self, settings: JudgeSettings) -> None:
-        self.settings, self._endpoint = settings, Endpoint(settings.name, settings.base_url, retries=3)
+    def __init__(self, settings: JudgeSettings, patience: float) -> None:
+        self.settings, self._endpoint = settings, Endpoint(settings, patience)
         self._lock, self._calls, self._since, self._paused_until = threading.Lock(), 0, time.monotonic(), 0.0
         self._remembered = lru_cache(100_000)(self._ask)
 
@@ -51,8 +51,9 @@ class Judge(Encoder):
             {"role": "user", "content": texts},
         ]
         try:
-            with self._endpoint.calling() as client:
-                reply = client.chat.completions.create(model=self.settings.name, messages=messages)
+            reply = self._endpoint.call(
+                lambda client: client.chat.completions.create(model=self.settings.name, messages=messages)
+            )
             if not getattr(reply, "choices", None):
                 raise InputError(f"The endpoint for '{self.settings.name}' gave no chat reply. Check base_url.")
         except InputError:

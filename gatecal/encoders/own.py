@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gatecal.base.arrays import Floats
-from gatecal.encoders.base import Encoded, Encoder
-from gatecal.encoders.function import DOCUMENT, name_of
+from gatecal.encoders.base import DOCUMENT, PAIR, QUERY, Encoded, Encoder, unmarked
+from gatecal.encoders.function import name_of
 from gatecal.encoders.tokens import Tokenizer
 from gatecal.errors import InputError
 from gatecal.record import probes
@@ -29,10 +29,12 @@ class OwnEncoder(Encoder):
         self.tokenizer = tokenizer or (backend and Tokenizer(backend.to_str(), getattr(owner, "max_seq_length", None)))
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        plain = [text.removeprefix(DOCUMENT) for text in texts]
-        if not hasattr(self.model, "embed_documents"):
+        task, plain = unmarked(texts)
+        if task != PAIR and self._has_tasks:
+            found = getattr(self.model, f"encode_{task}")(plain)
+        elif not hasattr(self.model, "embed_documents"):
             found = getattr(self.model, "encode", self.model)(plain)
-        elif texts[0].startswith(DOCUMENT) or self._is_symmetric:
+        elif task == DOCUMENT or self._is_symmetric:
             found = self.model.embed_documents(plain)
         else:
             found = list(map(self.model.embed_query, plain))
@@ -41,6 +43,14 @@ class OwnEncoder(Encoder):
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         return self.tokenizer.unreadable(texts) if self.tokenizer else super().unreadable(texts)
+
+    @cached_property
+    def _has_tasks(self) -> bool:
+        """Whether it is a sentence-transformers model with prompts or routes for queries and documents."""
+        if not hasattr(self.model, "encode_query"):
+            return False
+        prompts = getattr(self.model, "prompts", {QUERY: True})
+        return bool(prompts.get(QUERY) or prompts.get(DOCUMENT) or hasattr(self.model[0], "sub_modules"))
 
     @cached_property
     def _is_symmetric(self) -> bool:

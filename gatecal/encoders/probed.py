@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
-from gatecal.base.digests import Json, digest, unseal
-from gatecal.encoders.base import EmbeddingModel, Encoder, TextModelSettings
+from gatecal.base.digests import Json, digest
+from gatecal.encoders.base import PAIR, EmbeddingModel, Encoder, TextModelSettings
 from gatecal.errors import InputError
-from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.store.artifacts import Store
+
+_SECONDS_FOR_A_PROBE = 10  # a sensor's tick has 60
+_REPEATS, _NOISE_MARGIN = 3, 4
+_LEAST_TOLERANCE, _MOST_TOLERANCE = 5e-5, 0.05
 
 
 class ProbedSettings(TextModelSettings):
@@ -13,36 +17,66 @@ class ProbedSettings(TextModelSettings):
         """Where the model is reached. An answer is reused only while this stays the same."""
         return None
 
-    def prober(self, model: EmbeddingModel) -> Encoder:
-        """The encoder to send the probe texts to."""
-        return self.load(model)
-
     def identify(self, model: EmbeddingModel, store: Store, max_age: float) -> EmbeddingModel:
         question = ["probes", model.declared, self.whereabouts()]
         if answer := store.recall(question, max_age):
             return replace(model, **answer)
-
-        from gatecal.record import probes
-
-        last = store.recall(question)
+        seen = [{name: meta[name] for name in ("revision", "probes")} for meta in model.seen_before(store)]
+        last = store.recall(question) or next(iter(seen), None)
+        hurried = replace(model, patience=_SECONDS_FOR_A_PROBE) if last or max_age else model
         try:
-            found = self.prober(model).encode([self.query_prefix + text for text in probes.TEXTS])
+            known = _recognised(hurried.load(), self.prefix(PAIR), [*seen, *filter(None, [last])], store)
         except InputError as error:
             if last is None:
                 raise
             note = f"{model.name} could not be probed, so it is taken as unchanged: {error}"
             return replace(model, **store.remember(question, {**last, "note": note}))
-        # Replies jitter, so a model is recognised by a match with one seen before, not by a digest of today's reply.
-        for known in [*_probed_before(model, store), *([last] if last else [])]:
-            if probes.agree(probes.unpack(known["probes"]), found.vectors):
-                break
-        else:
-            packed = probes.pack(found.vectors)
-            known = {"revision": digest(packed)[:16], "probes": packed}
         answer = {"revision": known["revision"], "probes": known["probes"], "note": None}
         return replace(model, **store.remember(question, answer))
 
 
-def _probed_before(model: EmbeddingModel, store: Store) -> list[Json]:
-    manifests = [unseal(path.read_bytes()) for path in sorted(store.root.glob(f"artifacts/models/*/{MANIFEST}"))]
-    return [manifest["meta"] for manifest in manifests if manifest and manifest["meta"]["model"] == model.declared]
+def probed(encoder: Encoder, prefix: str) -> Json:
+    """Its answers to the probes. A long one that it refuses is left out."""
+    from gatecal.record import probes
+
+    texts, vectors = list(probes.TEXTS), list(encoder.encode([prefix + text for text in probes.TEXTS]).vectors)
+    for text in probes.LONG_TEXTS:
+        try:
+            (vector,) = encoder.encode([prefix + text]).vectors
+        except (ValueError, RuntimeError, IndexError):  # as a user's own function may raise past its limit
+            continue
+        if vector.any():
+            texts, vectors = [*texts, text], [*vectors, vector]
+    return probes.pack(vectors, texts)
+
+
+def _recognised(encoder: Encoder, prefix: str, seen: list[Json], store: Store) -> Json:
+    """Replies jitter, so a model is known by a match with one seen before, and not by a digest of today's reply."""
+    from gatecal.record.probes import TOLERANCE
+
+    def matching(answer: Json, noise: float) -> Json | None:
+        for known in seen:
+            tolerance = max(known["probes"].get("tolerance") or TOLERANCE, noise)
+            if _distance(known["probes"], answer) < tolerance:
+                # The first release sent no long probes, so those are held against the first answer since.
+                first = store.memo(["long probes", known["revision"]], lambda: answer)
+                if "tolerance" in known["probes"] or _distance(first, answer) < tolerance:
+                    return known
+        return None
+
+    answers = [probed(encoder, prefix)]
+    if known := matching(answers[0], 0):
+        return known
+    answers += [probed(encoder, prefix) for _ in range(_REPEATS - 1)]
+    noise = max(_distance(answers[i], answers[i - 1]) for i in range(len(answers)))
+    tolerance = min(max(_NOISE_MARGIN * noise, _LEAST_TOLERANCE), _MOST_TOLERANCE)
+    found = next(filter(None, (matching(answer, tolerance) for answer in answers)), None)
+    return found or {"revision": digest(answers[0])[:16], "probes": {**answers[0], "tolerance": tolerance}}
+
+
+def _distance(one: Json, other: Json) -> float:
+    """On the probes that both have."""
+    from gatecal.record import probes
+
+    shared = [text for text in one["texts"] if text in other["texts"]]
+    return probes.distance(*(probes.unpack(side)[list(map(side["texts"].index, shared))] for side in (one, other)))

@@ -11,26 +11,31 @@ import tokenizers
 
 from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
-from gatecal.encoders.hub import loading, read_setting
-from gatecal.errors import InputError
+from gatecal.encoders.hub import loading
+from gatecal.encoders.traits import token_limit
 
 if TYPE_CHECKING:
     from gatecal.encoders.local import LocalSettings
 
 _LEAST_LETTERS_READ = 0.75
-# The default model's ONNX export leaves out the file in which its makers set this limit.
-_LIMITS_OF_ORIGINALS = {"sentence-transformers/all-MiniLM-L6-v2": 256}
+_ASSUMED_LIMIT = 512  # for a record of the first release, which did not ask
 
 
 class Tokenizer:
     """A model's tokenizer.json, with no padding. Its own settings are edited as JSON, which every release reads."""
 
-    def __init__(self, content: str | bytes, limit: int | None = None) -> None:
+    def __init__(self, content: str | bytes, limit: int | None = None, cuts_start: bool = False) -> None:
         settings: Json = {**json.loads(content), "padding": None, "truncation": None}
         self._limit = limit
-        truncation = {"max_length": limit, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+        truncation = {
+            "max_length": limit,
+            "strategy": "LongestFirst",
+            "direction": "Left" if cuts_start else "Right",
+            "stride": 0,
+        }
         self._whole = _compiled(settings)
         self._truncating = _compiled({**settings, "truncation": truncation}) if limit else self._whole
+        self._special = {token["id"] for token in settings.get("added_tokens") or () if token["special"]}
         name = settings["model"].get("unk_token")
         self._unknown = self._whole.token_to_id(name) if name else settings["model"].get("unk_id")
 
@@ -42,16 +47,23 @@ class Tokenizer:
             ids[row] = self._truncating.encode(texts[row]).ids
         return ids, truncated
 
+    def prompt_length(self, prompt: str) -> int:
+        """How many tokens of a text are its prompt, with those that open any text."""
+        ids = self._whole.encode(prompt).ids
+        return len(ids) - (ids[-1] in self._special)
+
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
         encodings = self._whole.encode_batch(list(texts), add_special_tokens=False)
         return unreadable(texts, [encoding.ids for encoding in encodings], self._unknown, self._whole.id_to_token)
 
 
-def tokenizer_in(folder: Path, model: "LocalSettings") -> Tokenizer | None:
+def tokenizer_in(folder: Path, model: "LocalSettings", cuts_start: bool = False) -> Tokenizer | None:
     if not (folder / "tokenizer.json").exists():
         return None
     with loading(model, ValueError, "Exception"):  # tokenizers before 1.0 refuses a file with a bare Exception
-        return Tokenizer((folder / "tokenizer.json").read_bytes(), _token_limit(model, folder))
+        return Tokenizer(
+            (folder / "tokenizer.json").read_bytes(), token_limit(model, folder) or _ASSUMED_LIMIT, cuts_start
+        )
 
 
 def unreadable(
@@ -78,16 +90,3 @@ def _letters(text: str) -> int:
 def _compiled(settings: Json) -> Any:
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from tokenizers 1.0 on
-
-
-def _token_limit(model: "LocalSettings", folder: Path) -> int:
-    config = read_setting(folder / "config.json")
-    positions = config.get("max_position_embeddings", 512)
-    if model.max_tokens and model.max_tokens > positions:
-        raise InputError(f"'{model.name}' takes at most {positions} tokens. Lower max_tokens.")
-    return int(
-        model.max_tokens
-        or read_setting(folder / "sentence_bert_config.json").get("max_seq_length")
-        or _LIMITS_OF_ORIGINALS.get(config.get("_name_or_path"))
-        or min(read_setting(folder / "tokenizer_config.json").get("model_max_length", positions), positions)
-    )

@@ -13,8 +13,8 @@ from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.sources.cells import label_key
 from gatecal.sources.read import read_batches
-from gatecal.sources.sheets import write_table
 from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.sources.writing import write_table
 from gatecal.store.queues import AUDIT, RIGHT, SKIPPED, WRONG
 
 _WORDS = {

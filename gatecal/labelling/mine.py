@@ -10,6 +10,7 @@ import pandas as pd
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.calibration.exclusions import in_population
+from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
 from gatecal.project.workspace import Workspace
 from gatecal.scoring.kinds import KINDS
@@ -74,7 +75,7 @@ def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, s
     )
     if rows.empty:
         return rows
-    (pool, searcher), texts = open_pool(inputs), (inputs.model.settings.prefix() + rows["text"]).tolist()
+    (pool, searcher), texts = open_pool(inputs), ([inputs.prefix + text for text in rows["text"]])
     nearest = pool.describe(searcher.nearest(workspace.engine.encoder(inputs.model).encode(texts).vectors, 1).ids[:, 0])
     return rows.assign(**{f"nearest_{role}".removesuffix("_text"): values for role, values in nearest.items()})
 
@@ -100,7 +101,7 @@ def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, sour
     if len(texts) < 2:
         return pd.DataFrame(columns=["text_a", "text_b"])
     vectors = Vectors(
-        workspace.engine.encoder(model).encode([model.settings.prefix() + text for text in texts]).vectors,
+        workspace.engine.encoder(model).encode([model.prefix(PAIR) + text for text in texts]).vectors,
         np.arange(len(texts)),
     )
     numbers = {text: number for number, text in enumerate(texts)}

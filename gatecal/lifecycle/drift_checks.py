@@ -22,7 +22,8 @@ from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.record.staleness import stale_reasons
 from gatecal.scoring.kinds import KINDS
-from gatecal.sources.sheets import review_sheet, write_table
+from gatecal.sources.sheets import review_sheet
+from gatecal.sources.writing import write_table
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import scored_as

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SHEET_MARK
 from gatecal.base.versions import VERSIONS
+from gatecal.encoders.traits import DESCRIBED
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
@@ -50,6 +51,8 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
+    if "model" in reasons:
+        reasons["model"] += _corrected_reading(workspace, gate, record)
     if (found := workspace.vector_check(gate)) and found["blocks"]:  # which explains the edited rows too
         model = "; ".join(filter(None, [reasons.get("model"), found["message"]]))
         reasons = {"model": model} | {
@@ -68,6 +71,16 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
         return corrections(workspace, gate, record)
 
     return reasons or workspace.store.memo(["corrections", record.id, VERSIONS], corrected)
+
+
+def _corrected_reading(workspace: Workspace, gate: str, record: Record) -> str:
+    """Says so if the model is the same, and the release that made the record read its files wrongly."""
+    followed = []
+    for role in {"model", "second_model"} & set(record.inputs):
+        today, then = workspace.gate_model(gate, role), workspace.store.find("models", record.inputs[role])
+        if today and then and "traits" not in then.meta and then.meta["revision"] == today.revision:
+            followed += [DESCRIBED[name] for name in today.traits]
+    return f": gatecal now follows the model's own {' and '.join(followed)}" if followed else ""
 
 
 def inputs_digest(workspace: Workspace, gate: str) -> str:

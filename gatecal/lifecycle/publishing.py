@@ -75,7 +75,7 @@ def reach_of(workspace: Workspace, gate: str) -> Json:
         for role, model in workspace.project.located_models(gate).items()
     }
     return {
-        role: {key: value for key, value in keys.items() if "@" not in str(value)}
+        role: {key: value for key, value in keys.items() if not password_in(str(value))}
         for role, keys in found.items()
         if keys
     } | _store_reach(workspace, gate)
@@ -113,7 +113,7 @@ def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
     for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):
         if inputs.has(role):
             model = inputs.given[role]()
-            if model.folder and model.today(store).key != model.key:
+            if model.folder and model.settings.digest(model, store) != model.revision:
                 raise InputError(
                     f"The model in {model.folder} has changed since record {record.id}. Run the gate again."
                 )

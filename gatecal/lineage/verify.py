@@ -32,6 +32,7 @@ from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords, read_record, render_log
 
 _MARKERS = [render({"format": version}) for version in range(1, FORMAT + 1)]
+_MOST_NEIGHBOURS_AS_BEFORE = 100  # above this, the first release derived the temperature from a larger sample
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
 _ITEM_COLUMNS = ("nearest", f"serving:{LEARNED}")  # near ties may fall either way
 
@@ -160,6 +161,8 @@ class Verifier:
                 f"A store's index cannot be asked as it was, so record {record.id} keeps its stored scores."
             )
             self._lend(record, ("index", "scores"))
+        if record.settings.k > _MOST_NEIGHBOURS_AS_BEFORE:
+            self._lend(record, ("temperature",))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
         self._lend(record, ("answer_space", "learned"))
         if record.statistic == LEARNED and not self._model_gives_its_scores(record):
@@ -191,7 +194,9 @@ class Verifier:
         """Whether the model is one that gatecal does not hold, or was in a folder that has been replaced."""
         if model is None or not model.settings.embeds_texts:
             return False
-        replaced = model.folder and not (model.folder.is_dir() and model.today(self.store).key == model.key)
+        replaced = model.folder and not (
+            model.folder.is_dir() and model.settings.digest(model, self.store) == model.revision
+        )
         if gone := bool(replaced or not model.settings.has_files):
             self.notes.append(
                 f"{model.version} cannot be run again, so record {record.id} was rebuilt from its stored output."

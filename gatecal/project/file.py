@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import expanded
-from gatecal.base.roles import SIGNAL, TEXT_ROLES, required_and_optional
+from gatecal.base.roles import SIGNAL, TEXT_ROLES, TRIPLET_ROLES, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
@@ -18,6 +18,7 @@ from gatecal.errors import GatecalError, InputError
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
 from gatecal.record.settings import STORE, Settings
 from gatecal.scoring.kinds import KINDS
+from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.layout import check_name, default_project, read_project_file
 from gatecal.store.queues import Labelling
@@ -47,6 +48,12 @@ class ProjectFile:
     @classmethod
     def parse(cls, document: Mapping[str, Any], path: Path) -> "ProjectFile":
         try:
+            if isinstance(gates := document.get("gates"), dict):
+                laid_out = {
+                    name: with_beir_layout(gate, path.parent) if isinstance(gate, dict) else gate
+                    for name, gate in gates.items()
+                }
+                document = {**document, "gates": laid_out}
             parsed = ProjectTables.model_validate(document)
             models = parsed.models or {"default": OnnxSettings(name=DEFAULT_MODEL)}
             project = cls(path, parsed.project, models, parsed.pools, parsed.gates)
@@ -157,6 +164,8 @@ class ProjectFile:
 
     def _like(self, gate: str, data: str | Json, reading: Json) -> TableSettings:
         own = self.gates[gate].model_dump(include={"columns", "header", "encoding"})
+        if self.gates[gate].join:  # its columns hold ids, and new rows have texts
+            own = {}
         try:
             return TableSettings.model_validate(own | reading | {"data": data})
         except ValidationError as error:
@@ -204,7 +213,10 @@ class ProjectFile:
                     'columns = {{ vector = "NAME" }}.'
                 )
         for where, table in tables.items():
-            for role in sorted(set(table.source.columns) - set(table.roles)):
+            for role in sorted(set(table.source.join) - set(table.texts)):
+                raise InputError(f"{where}.join: '{role}' is no text of these rows. {suggest(role, table.texts)}")
+            triplets = TRIPLET_ROLES if "text_b" in table.required else ()
+            for role in sorted(set(table.source.columns) - {*table.roles, *triplets}):
                 raise InputError(f"{where}.columns: unknown role '{role}'. {suggest(role, list(table.roles))}")
 
 

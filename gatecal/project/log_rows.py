@@ -10,12 +10,14 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field, is_number_role
 from gatecal.base.texts import plain
+from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
 from gatecal.scoring.kinds import KINDS
 from gatecal.search.vectors import Vectors
+from gatecal.sources.header import lacks_columns
 from gatecal.sources.read import hashes, is_blank, read_batches, row_hashes
-from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 
 if TYPE_CHECKING:
     from gatecal.project.workspace import Workspace
@@ -54,7 +56,7 @@ def is_bare_table(project: ProjectFile, gate: str) -> bool:
             next(read_batches(project.log_table(gate, of_items)), None)
             return of_items
         except InputError as error:
-            if not any(check.name == "columns_present" for check in error.checks):
+            if not lacks_columns(error):
                 raise
     return False
 
@@ -72,7 +74,7 @@ def read_log(workspace: "Workspace", gate: str) -> LogRows:
         name for name in frame if name in TEXT_ROLES or is_field(name) or name == "slice" or name.startswith(CARRIED)
     ]
     seen.sort(key=lambda name: (name.startswith(CARRIED), name))  # another file must not change a row's identity
-    names = [name.removeprefix(CARRIED) for name in seen]
+    names = [name.removeprefix(CARRIED).replace(TWIN, "_") for name in seen]
     cells = frame[seen].to_numpy(dtype=object) if seen else np.empty((len(frame), 0))
     frame["shown"] = [json.dumps({name: cell for name, cell in zip(names, row, strict=True) if cell}) for row in cells]
     for role, side in vectors.items():
@@ -124,11 +126,17 @@ def _without_verdicts(frame: Any) -> Any:
     for name, values in frame.items():
         if not name.startswith(CARRIED):
             kept[name] = values
-        elif plain(name.removeprefix(CARRIED)) not in hidden and not isinstance(values.iloc[0], np.ndarray):
+        elif plain(name.removeprefix(CARRIED)) not in hidden and not isinstance(values.iloc[0], list | np.ndarray):
             kept[name] = (
                 values.astype(object)
                 .where(values.notna(), "")
-                .map(lambda cell: str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell))
+                .map(
+                    lambda cell: (
+                        str(cell).removesuffix(".0")
+                        if isinstance(cell, float)
+                        else str(cell).encode(errors="replace").decode()
+                    )
+                )
             )
     return pd.DataFrame(kept)
 
@@ -145,7 +153,7 @@ def _near_pairs(workspace: "Workspace", gate: str, table: LogRows) -> LogRows:
     if given:
         vectors = replace(given["vector"], normalize=bool(model.settings.normalize))
     else:
-        texts = (model.settings.prefix() + frame["text"]).tolist()
+        texts = [model.prefix(PAIR) + text for text in frame["text"]]
         vectors = Vectors(workspace.engine.encoder(model).encode(texts).vectors, np.arange(len(frame)))
     every, searcher = np.arange(len(frame)), ExactSearcher(vectors, str(workspace.project.gates[gate].metric))
     near = searcher.nearest(vectors[:], NEIGHBOURS, ExcludedItems(every, every))

@@ -10,6 +10,7 @@ from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
 from gatecal.sources.files import SUFFIXES, format_of
+from gatecal.sources.header import lacks_columns
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store import files
 from gatecal.store.artifacts import Store
@@ -93,7 +94,7 @@ def _holds_labels(path: Path, column: str, was_edited: bool) -> bool:
             if any(cell is not None and str(cell).strip() for cell in batch.columns["label"].to_pylist()):
                 return True
     except InputError as error:
-        if not any(check.name == "columns_present" for check in error.checks):
+        if not lacks_columns(error):
             raise InputError(
                 f"{path} may hold labels, and cannot be read to tell: {error} Or name another file."
             ) from None

@@ -18,6 +18,8 @@ from gatecal.scoring.statistics import STATISTICS
 from gatecal.sources.spec import Limits, Source, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
 
+_JUDGE_KEYS = {"base_url", "api_key_env", "api_version", "prompt", "max_calls"}
+
 
 class ProjectOptions(Section):
     store: str = DEFAULT_STORE
@@ -25,6 +27,7 @@ class ProjectOptions(Section):
     timezone: str = "UTC"
     sensor_interval: Count = 30
     notify: Annotated[str, Field(pattern=r"^(https?://|\$\{)")] | None = None
+    notify_format: Literal["json", "slack", "discord", "teams"] | None = None
     dask: str | None = None
     publish: Annotated[str, Field(min_length=1)] | None = None
     limits: Limits = Field(default_factory=Limits)
@@ -63,9 +66,12 @@ class SecondStageTable(Section):
     model: str | None = None
     revision: Text | None = None
     label: str | None = None
+    activation: Literal["sigmoid", "softmax"] | None = None
     column: Column | None = None
     judge: Annotated[str, Field(min_length=1)] | None = None
     base_url: str | None = None
+    api_key_env: str | None = None
+    api_version: Text | None = None
     prompt: str | None = None
     max_calls: Count | None = None
 
@@ -82,18 +88,21 @@ class SecondStageTable(Section):
             raise ValueError(
                 "give either 'model' (a cross-encoder), 'judge' (an LLM) or 'column' (a score of your own)."
             )
-        if not self.judge and (self.base_url or self.prompt or self.max_calls):
-            raise ValueError("'base_url', 'prompt' and 'max_calls' are for a 'judge'. Remove them.")
+        for key in sorted(_JUDGE_KEYS & self.model_fields_set) if not self.judge else ():
+            raise ValueError(f"'{key}' is for a 'judge'. Remove it.")
+        if self.activation and not self.model:
+            raise ValueError("'activation' is for a cross-encoder. Remove it.")
         return self
 
     def locate(self, base: Path) -> EmbeddingModel | None:
         if self.judge:
-            keys = self.model_dump(include={"revision", "base_url", "prompt", "max_calls"}, exclude_none=True)
+            keys = self.model_dump(include={"revision", *_JUDGE_KEYS}, exclude_none=True)
             return EmbeddingModel(JudgeSettings(name=self.judge, **keys), output="")
         if self.model is None:
             return None
         located = TransformerSettings(name=self.model, revision=self.revision).locate(base)
-        return EmbeddingModel(located.settings, folder=located.folder, output=self.label or "")
+        wanted = {"activation": self.activation} if self.activation else {}
+        return EmbeddingModel(located.settings, folder=located.folder, output=self.label or "", traits=wanted)
 
 
 class GateTable(TableSettings):

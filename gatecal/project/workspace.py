@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from gatecal.base.digests import Json, digest, render
-from gatecal.encoders.base import EmbeddingModel
+from gatecal.encoders.base import DOCUMENT, EmbeddingModel
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
@@ -69,7 +69,9 @@ class Workspace:
     def identified(self, model: EmbeddingModel) -> EmbeddingModel:
         """The model at today's revision."""
         max_age = model.settings.ticks_between_looks * self.project.options.sensor_interval * self._reuses_answers
-        return self._once([model.settings.model_dump(), model.output], lambda: model.today(self.store, max_age))
+        return self._once(
+            [model.settings.model_dump(exclude_unset=True), model.key], lambda: model.today(self.store, max_age)
+        )
 
     def gate_model(self, gate: str, role: str = "model") -> EmbeddingModel | None:
         model = self.project.located_models(gate).get(role)
@@ -156,7 +158,7 @@ class Workspace:
             return None
         from gatecal.stages.vector_check import check
 
-        return check(self.engine, model, model.settings.prefix(documents=True), pool.samples, pool.summary["key"])
+        return check(self.engine, model, model.prefix(DOCUMENT), pool.samples, pool.summary["key"])
 
     def gate_pool(self, gate: str) -> LivePool | None:
         name = self.project.gates[gate].pool_name
@@ -178,6 +180,7 @@ class Workspace:
             "labels": lambda: self.labels(gate).snapshot().rows,
             **({"judgements": lambda: self.judgements(gate)} if self.project.gates[gate].has_queue else {}),
             **({"pool": lambda: self.pool(pool).snapshot().rows} if pool else {}),
+            **({"pool_table": lambda: self.pool(pool).spec} if pool else {}),
             **({"store_index": lambda: self.store_index(gate)} if self.project.settings(gate).index == STORE else {}),
             **{role: partial(self.identified, model) for role, model in models.items()},
         }

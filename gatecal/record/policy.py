@@ -28,9 +28,14 @@ def is_score(score: Any) -> Any:
     return abs(score) < _LARGEST_SCORE
 
 
+def without_ids(index: str) -> str:
+    """An IDMap only renames the items."""
+    return re.sub(r"^IDMap2?,|,IDMap2?$", "", index)
+
+
 def keeps_vectors(index: str) -> bool:
     """Whether a FAISS index of this factory string scores the vectors as they are, and not compressed ones."""
-    return bool(re.fullmatch(r"Flat|IVF\w+,Flat|HNSW\d*(,Flat)?", index))
+    return bool(re.fullmatch(r"Flat|IVF\w+,Flat|HNSW\d*(,Flat)?", without_ids(index)))
 
 
 class Cuts(NamedTuple):

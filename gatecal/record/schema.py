@@ -219,6 +219,8 @@ class Probes(Part):
     texts: list[str]
     vectors: list[str]
     """Little-endian float32, in base64."""
+    tolerance: float | None = field(default=None, metadata=IF_SET)
+    """For an endpoint or a function, the 1 - cosine that its own noise stays within."""
 
 
 class Provenance(Part):

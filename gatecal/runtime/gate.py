@@ -161,7 +161,8 @@ class Gate:
                 raise InputError(
                     "This record has no probe vectors, as gatecal did not embed for it. State space_version."
                 )
-            stated["probed"] = embed(list(self._serving.record.probes.texts))
+            texts = self._serving.record.probes.texts
+            stated["probed"] = dict(zip(texts, embed(list(texts)), strict=False))
         with self._lock:
             self._live, self._asked = {**self._live, **stated}, None
             self._serving = self._serve(self._scores_release)
@@ -425,7 +426,12 @@ class Gate:
         if "probed" in live and record.probes:
             from gatecal.record import probes
 
-            probes_match = probes.agree(probes.unpack(vars(record.probes)), live["probed"], record.metric != "cosine")
+            known = dict(zip(record.probes.texts, probes.unpack(vars(record.probes)), strict=True))
+            shared = [text for text in known if text in live["probed"]]  # an older record has fewer
+            sides = ([side[text] for text in shared] for side in (known, live["probed"]))
+            probes_match = len(shared) >= len(probes.TEXTS) and probes.agree(
+                next(sides), next(sides), record.metric != "cosine", record.probes.tolerance
+            )
         if self._own[0] is not None and record.probes and probes_match is not False:
             probes_match = self._loaded().loader.own_prefix(release) is not None
         state = Live(

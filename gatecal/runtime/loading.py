@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gatecal.encoders.backends import stored_model
-from gatecal.encoders.base import EmbeddingModel, Encoder
-from gatecal.encoders.function import DOCUMENT, FunctionSettings
+from gatecal.encoders.base import DOCUMENT, QUERY, EmbeddingModel, Encoder, mark, unmarked
+from gatecal.encoders.function import FunctionSettings
 from gatecal.encoders.local import LocalSettings
 from gatecal.encoders.own import OwnEncoder
 from gatecal.encoders.tokens import tokenizer_in
@@ -24,6 +24,8 @@ from gatecal.scoring.pool import Pool, number_answers
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
 from gatecal.search.vectors import Stacked, Vectors
 
+_SECONDS_FOR_AN_ENDPOINT = 30  # a request is waiting
+
 
 class Loader:
     """`encoder` and `search` are the service's own, where it has given them."""
@@ -36,21 +38,23 @@ class Loader:
         """What to put before a text for the service's encoder to match the probes; None if nothing makes it match."""
         record = release.record
         if self._own is None or record.probes is None:
-            return ""
+            return mark(KINDS[record.kind].task)
         if record.space_version not in self._prefixes:
-            stated = release.parts.get("model", {}).get("model", {}).get("query_prefix", "")
+            task = KINDS[record.kind].task
             # The service's function may add the prefix itself.
-            matching = (prefix for prefix in dict.fromkeys((stated, "")) if _matches(self._own, prefix, release))
+            matching = (
+                prefix
+                for prefix in dict.fromkeys((mark(task) + _prompt(release, task), mark(task)))
+                if _matches(self._own, prefix, release)
+            )
             self._prefixes[record.space_version] = next(matching, None)
         return self._prefixes[record.space_version]
 
     def document_prefix(self, release: Release) -> str:
-        settings = stored_model(release.parts["model"]).settings if "model" in release.parts else None
-        prefix = settings.prefix(documents=True) if settings else ""
         if self._own is None:
-            return prefix
-        adds_its_own = settings and settings.prefix() != self.own_prefix(release)
-        return DOCUMENT + ("" if adds_its_own else prefix.removeprefix(DOCUMENT))
+            return stored_model(release.parts["model"]).prefix(DOCUMENT)
+        adds_its_own = _prompt(release, QUERY) and self.own_prefix(release) == mark(QUERY)
+        return mark(DOCUMENT) + ("" if adds_its_own else _prompt(release, DOCUMENT))
 
     def load(self, release: Release) -> Decider:
         record, kind, files = release.record, KINDS[release.record.kind], release.files()
@@ -69,7 +73,7 @@ class Loader:
             raise InputError(
                 "A record alone holds no model. Pass encoder=, or use Gate.open on a project or a saved gate."
             )
-        prefix = (self.own_prefix(release) or "") if self._own else model.settings.prefix() if model else ""
+        prefix = (self.own_prefix(release) or "") if self._own else model.prefix(kind.task) if model else ""
         search = self._searching(release, files, encoder) if kind.searches_pool else None
         self._encoders = encoders
         return Decider(
@@ -91,8 +95,10 @@ class Loader:
                 return OwnEncoder(self._own.model, bool(settings.normalize), tokenizer)
             if release.project_folder and isinstance(settings, FunctionSettings):
                 model = settings.locate(release.project_folder)
-            encoder = replace(model, folder=folder if settings.has_files else None).load()
-        if role == "model" and not _matches(encoder, settings.prefix(), release):
+            encoder = replace(
+                model, folder=folder if settings.has_files else None, patience=_SECONDS_FOR_AN_ENDPOINT
+            ).load()
+        if role == "model" and not _matches(encoder, model.prefix(KINDS[release.record.kind].task), release):
             raise InputError(f"{model.name} no longer embeds the probe texts as it did for record {release.record.id}.")
         return encoder
 
@@ -123,13 +129,23 @@ class Loader:
         return lambda queries, k: (pool, searcher.nearest(queries, k))
 
 
+def _prompt(release: Release, task: str) -> str:
+    """The words that the record's model puts before a text."""
+    if "model" not in release.parts:
+        return ""
+    model = stored_model(release.parts["model"])
+    return str(model.traits.get("prompts", {}).get(task, unmarked([model.prefix(task)])[1][0]))
+
+
 def _matches(encoder: Encoder, prefix: str, release: Release) -> bool:
     known = release.record.probes
     if known is None:
         return True
     found = encoder.encode([prefix + text for text in known.texts]).vectors
     normalized = release.parts.get("model", {}).get("model", {}).get("normalize")
-    return probes.agree(probes.unpack(vars(known)), found, release.record.metric != "cosine" and not normalized)
+    return probes.agree(
+        probes.unpack(vars(known)), found, release.record.metric != "cosine" and not normalized, known.tolerance
+    )
 
 
 def _laid_out(files: dict[str, Path], prefix: str, folder: Path) -> Path:

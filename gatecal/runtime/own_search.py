@@ -85,7 +85,7 @@ def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
             f"Gate '{record.gate}' was calibrated on the index {record.store_index}, and searches {index.settings}."
         )
         warnings.warn(message, StaleGateWarning, stacklevel=2)
-    roles = [*index.roles, *["vector"] * bool(Scorer.of(record).uses_vectors or model)]
+    roles = [*index.columns, *["vector"] * bool(Scorer.of(record).uses_vectors or model)]
     nothing = {**dict.fromkeys(roles, ""), "score": np.nan}
 
     def search(query: Floats, k: int) -> list[Json]:

@@ -17,6 +17,11 @@ class GateKind:
     def has_pairs(self) -> bool:
         return len(self.texts) == 2
 
+    @property
+    def task(self) -> str:
+        """What its texts are embedded as."""
+        return "query" if self.searches_pool else "pair"
+
     def roles(self, given_vectors: bool, labelled: bool = False) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The required and the optional columns of its rows."""
         required, optional = required_and_optional(self.texts, given_vectors) if self.texts else (("score",), ())

@@ -12,6 +12,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.errors import InputError
+from gatecal.record.policy import without_ids
 from gatecal.record.settings import Settings
 from gatecal.search import fractions
 from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, prepared
@@ -134,7 +135,7 @@ class StoreSearcher(ApproximateSearcher):
 
 def _empty(settings: Settings, dimensions: int) -> Any:
     metric = faiss_metric(str(settings.metric))
-    index = faiss.index_factory(dimensions, settings.index, metric)
+    index = faiss.index_factory(dimensions, without_ids(settings.index), metric)
     if index.metric_type != metric:
         raise RuntimeError(f"it does not offer the {settings.metric} metric")
     return index

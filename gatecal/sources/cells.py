@@ -1,5 +1,6 @@
 """Raw cells as the texts, labels, numbers and vectors that they stand for."""
 
+import operator
 import re
 
 import numpy as np
@@ -14,6 +15,15 @@ from gatecal.sources.spec import TableSpec
 POSITIVE, NEGATIVE, OTHER, UNKNOWN = 1, 0, -1, -2
 
 _PLAIN_LABELS = {"1": POSITIVE, "true": POSITIVE, "yes": POSITIVE, "0": NEGATIVE, "false": NEGATIVE, "no": NEGATIVE}
+_OPERATORS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+    "≥": operator.ge,
+    "≤": operator.le,
+}
+_COMPARISON = re.compile(rf"({'|'.join(_OPERATORS)})\s*(-?(?:\d+\.?\d*|\.\d+))")
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 _DECIMAL_COMMA = r"(?i)^[+-]?\d+,\d+(e[+-]?\d+)?$"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
@@ -34,12 +44,30 @@ def labels(words: pa.Array, spec: TableSpec, is_sheet: bool) -> Ints:
             raise InputError(f"the label {word!r} is named as both positive and negative. Remove it from one list.")
     known = {**_PLAIN_LABELS, **named} if is_sheet or not named else named
     coded = pc.dictionary_encode(words)
-    codes = [known.get(label_key(word), OTHER if named else UNKNOWN) for word in coded.dictionary.to_pylist()]
+
+    def code(word: str) -> int:
+        if (key := label_key(word)) in known:
+            return known[key]
+        graded = {named[rule] for rule in named if _meets(word, rule)}
+        if len(graded) > 1:
+            raise InputError(f"the label {word!r} is both positive and negative. Mend `positive` or `negative`.")
+        return graded.pop() if graded else OTHER if named or not key else UNKNOWN
+
+    codes = list(map(code, coded.dictionary.to_pylist()))
     return np.asarray(np.array(codes, dtype=np.int8)[coded.indices.to_numpy()])
 
 
 def is_label(word: str, spec: TableSpec) -> bool:
-    return label_key(word) in {*_PLAIN_LABELS, *map(label_key, (*spec.positive, *spec.negative))}
+    named = list(map(label_key, (*spec.positive, *spec.negative)))
+    return label_key(word) in {*_PLAIN_LABELS, *named} or (is_number(word) and any(map(_COMPARISON.fullmatch, named)))
+
+
+def _meets(word: str, rule: str) -> bool:
+    """Whether a grade meets a rule such as ">=4"."""
+    if not ((found := _COMPARISON.fullmatch(rule)) and is_number(word := word.strip())):
+        return False
+    grade, limit = (float(number.replace("\N{MINUS SIGN}", "-").replace(",", ".")) for number in (word, found[2]))
+    return bool(_OPERATORS[found[1]](grade, limit))
 
 
 def is_number(word: str) -> bool:

@@ -164,7 +164,7 @@ class Collection(Database):
         settings = ", ".join(
             f"{name}={value}" for name, value in sorted(flattened(space.settings).items()) if value is not None
         )
-        return StoreIndex(f"{self.source}: {settings}", space.dimensions, nearest, list(columns))
+        return StoreIndex(f"{self.source}: {settings}", space.dimensions, nearest, columns)
 
     def tables(self, base: Path) -> list[str]:
         with self.reaching():
@@ -201,7 +201,7 @@ class Collection(Database):
         return columns | vectors, [columns[role] for role in columns if role not in vectors], list(vectors.values())
 
     def _read(
-        self, client: Client, rows: list[Json], columns: dict[str, str], count: int, _: "TableSpec"
+        self, client: Client, rows: list[Json], columns: dict[str, str], count: int, spec: "TableSpec"
     ) -> Iterator[RawBatch]:
         if not rows:
             return
@@ -212,7 +212,10 @@ class Collection(Database):
             }
             is_numbered = all(type(row["id"]) is int and row["id"] < 2**63 for row in rows)
             yield as_batch(
-                [row["id"] for row in rows] if is_numbered else range(count + 1, count + 1 + len(rows)), cells
+                [row["id"] for row in rows] if is_numbered else range(count + 1, count + 1 + len(rows)),
+                cells,
+                columns,
+                spec,
             )
 
     def _client(self, base: Path) -> Client:

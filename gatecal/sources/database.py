@@ -12,6 +12,7 @@ from gatecal.base.roles import SHEET_MARK, joined
 from gatecal.base.texts import as_text, clean
 from gatecal.errors import GatecalError, InputError, SourceError
 from gatecal.sources.base import RawBatch, RowSource
+from gatecal.sources.paths import picker
 
 if TYPE_CHECKING:
     from gatecal.base.arrays import Floats
@@ -30,7 +31,7 @@ class StoreIndex(NamedTuple):
     settings: str  # all that shapes its answers, besides the rows
     dimensions: int
     search: Callable[["Floats", int, Sequence[str]], list[list[Json]]]
-    roles: Sequence[str] = ()  # of text, id and answer, those that it has
+    columns: Mapping[str, str] = {}  # for each role that it has
     answers: str = ""  # a digest of what a few fixed searches find, which a rebuilt index alters
 
 
@@ -112,14 +113,14 @@ def columns_of(names: Sequence[str], spec: "TableSpec") -> dict[str, str]:
     return {role: names[i] for role, i in layout.positions.items()}
 
 
-def as_batch(numbers: Sequence[int], cells: Mapping[str, Sequence[Any]]) -> RawBatch:
-    import numpy as np
+def as_batch(numbers: Sequence[int], cells: Json, columns: dict[str, str], spec: "TableSpec") -> RawBatch:
+    from gatecal.sources import batches, header
 
-    from gatecal.sources.formats import as_column
+    return batches.as_batch(numbers, cells, header.Layout({}, 0, SHEET_MARK in cells, pickers=_pickers(columns, spec)))
 
-    return RawBatch(
-        np.array(numbers), {role: as_column(role, list(cells[role])) for role in cells}, SHEET_MARK in cells
-    )
+
+def _pickers(columns: Mapping[str, str], spec: "TableSpec") -> dict[str, Callable[[Any], Any]]:
+    return {role: pick for role, name in columns.items() if (pick := picker(spec.columns.get(role), name))}
 
 
 def search_settings(text: str | None) -> dict[str, str]:
@@ -140,16 +141,18 @@ def open_index(spec: "TableSpec", metric: str, search: str | None) -> StoreIndex
     source = spec.source.data
     assert isinstance(source, Database)
     own = source.index(spec, metric, search_settings(search))
+    pickers = _pickers(own.columns, spec)
 
     def cleaned(queries: "Floats", k: int, roles: Sequence[str]) -> list[list[Json]]:
         wanted = [part for role in roles for part in spec.fields.get(role, [role])]
         found = own.search(queries, k, wanted)
         for hit in (hit for hits in found for hit in hits):
+            hit |= {role: pick(hit[role]) for role, pick in pickers.items() if role in wanted}
             hit |= {role: clean(as_text(hit[role])) for role in wanted if role != "vector"}
             hit |= {role: joined(map(hit.get, spec.fields[role])) for role in roles if role in spec.fields}  # type: ignore[arg-type]
         return found
 
-    roles = [role for role in ("text", "id", "answer") if spec.fields.get(role, [role])[0] in own.roles]
+    roles = {role: role for role in ("text", "id", "answer") if spec.fields.get(role, [role])[0] in own.columns}
     if "id" not in roles:
         raise InputError(
             f'{source.name}: index = "store" needs an id for each row. Name one with columns = {{ id = "NAME" }}.'

@@ -134,7 +134,7 @@ class Relation:
                 for role in set(VECTOR_ROLES) & set(cells):
                     cells[role] = self._vectors(columns[role], cells[role])
                 is_numbered = all(type(number) is int for number in keys)
-                yield as_batch(keys if is_numbered else range(count + 1, count + 1 + len(page)), cells)
+                yield as_batch(keys if is_numbered else range(count + 1, count + 1 + len(page)), cells, columns, spec)
                 count += len(page)
 
     def _vectors(self, name: str, cells: Sequence[Any]) -> list[Any]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gatecal.sources.spec import TableSpec
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
+_YAML = (".yml", ".yaml")
 _APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
 _LONGEST_LAST_LINE = 2**24
 
@@ -50,7 +51,7 @@ class Files(RowSource):
         if (path := base / pattern).is_file():
             found = [path]
         elif path.is_dir():
-            found = [file for file in path.rglob("*") if is_data_file(file.relative_to(path))]
+            found = self._in_folder(path)
         else:
             found = [base / name for name in glob.glob(str(pattern), root_dir=base, recursive=True)]  # noqa: PTH207
         found = sorted(file for file in found if file.is_file() and not file.name.startswith("~$"))  # Excel's locks
@@ -59,9 +60,21 @@ class Files(RowSource):
             raise InputError(f"{self.path}: there is no such data file (looked for {looked_for}). Mend the path.")
         return found
 
+    def _in_folder(self, folder: Path) -> list[Path]:
+        """YAML counts only where there is nothing else, since it often holds a folder's settings."""
+        every = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+        for suffixes in (SUFFIXES, _YAML):
+            if found := [folder / file for file in every if is_data_file(file, suffixes)]:
+                return found
+        holds = f"holds {', '.join(map(str, every[:6]))}{' and more' * (len(every) > 6)}" if every else "is empty"
+        raise InputError(
+            f"{self.path}: the folder {holds}. Only files that end in {', '.join((*SUFFIXES, *_YAML))} are read. "
+            "Put the rows in one table, with a column for the text and one for the label."
+        )
 
-def is_data_file(within_folder: Path) -> bool:
-    return format_of(within_folder) in SUFFIXES and not any(part[0] in "._" for part in within_folder.parts)
+
+def is_data_file(within_folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
+    return format_of(within_folder) in suffixes and not any(part[0] in "._" for part in within_folder.parts)
 
 
 def format_of(path: Path) -> str:
@@ -85,7 +98,8 @@ def _part(path: Path, base: Path) -> Part:
 
 def _whole_lines(path: Path, size: int, spec: "TableSpec") -> Iterator[RawBatch]:
     """The rows in the file's first bytes. A last line with no end counts if it reads and has not grown."""
-    from gatecal.sources.formats import check_size, read_file
+    from gatecal.sources.batches import check_size
+    from gatecal.sources.formats import read_file
 
     check_size(size, spec)
     with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:

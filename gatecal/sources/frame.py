@@ -26,7 +26,7 @@ class Frame(RowSource):
 
     def parts(self, spec: "TableSpec") -> list[Part]:
         def read(spec: "TableSpec") -> Iterator[RawBatch]:
-            from gatecal.sources.formats import arrow_batches
+            from gatecal.sources.batches import arrow_batches
 
             return arrow_batches(self.table.column_names, lambda size, _: self.table.to_batches(size), spec)
 

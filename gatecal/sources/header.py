@@ -1,16 +1,17 @@
 """Finding each role's column among the cells of a header."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gatecal.base.roles import SHEET_MARK, SIGNAL, is_field
 from gatecal.base.texts import plain
 from gatecal.errors import Check, InputError
-from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.sources.paths import picker, root_of
+from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 
-ROWS_ABOVE_HEADER = 20
+ROWS_ABOVE_HEADER, MOST_CARRIED = 20, 4096
 
 
 class Layout(NamedTuple):
@@ -18,6 +19,7 @@ class Layout(NamedTuple):
     width: int
     is_sheet: bool
     has_header: bool = True
+    pickers: dict[str, Callable[[Any], Any]] = {}  # for each role that is a path into its column
 
 
 def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layout | None:
@@ -32,11 +34,17 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
         positions, has_header = by_role, True
     if not positions:
         return None
-    for i in sorted(set(range(len(cells))) - set(positions.values())) if spec.carry else ():
-        name = str(cells[i]).strip() if has_header else f"column_{i + 1}"
-        if name and plain(name) != plain(SHEET_MARK):
-            positions.setdefault(CARRIED + name, i)
-    return Layout(positions, len(cells), is_sheet, has_header)
+    pickers = {role: pick for role, i in positions.items() if (pick := picker(spec.columns.get(role), str(cells[i])))}
+    taken = {i for role, i in positions.items() if role not in pickers}
+    if spec.carry and len(cells) > MOST_CARRIED:
+        raise InputError(f"it has over {MOST_CARRIED:,} different columns. Keep the odd ones in one nested column.")
+    for i in sorted(set(range(len(cells))) - taken) if spec.carry else ():
+        role = CARRIED + (str(cells[i]).strip() if has_header and str(cells[i]).strip() else f"column_{i + 1}")
+        while role in positions:
+            role += TWIN
+        if plain(cells[i]) != plain(SHEET_MARK):
+            positions[role] = i
+    return Layout(positions, len(cells), is_sheet, has_header, pickers)
 
 
 def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
@@ -86,6 +94,7 @@ def _positions(
         else:
             found = [i for i, cell in enumerate(cells) if plain(cell) == plain(column)]
             found = [i for i in found if cells[i] == column] or found
+            found = found or [i for i, cell in enumerate(cells) if cell == root_of(column)]
         if len(found) > 1:
             raise InputError(
                 f"{len(found)} columns are named {column!r}. Rename one, or give its position in `columns`."
@@ -108,22 +117,43 @@ def missing_columns(candidates: Sequence[Sequence[object]], spec: TableSpec) -> 
     cells = max(candidates, key=lambda row: len(names & set(map(plain, row))))
     if not names & set(map(plain, cells)):
         cells = max(candidates[:3], key=len)
+    there = set(map(plain, cells))
     absent = [
         role
         for role, column in wanted.items()
-        if (column > len(cells) if isinstance(column, int) else plain(column) not in map(plain, cells))
+        if (column > len(cells) if isinstance(column, int) else not {plain(column), plain(root_of(column))} & there)
     ] or needed
     listed = ", ".join(repr(wanted[role]) for role in absent)
     seen = ", ".join(repr(str(cell)[:30]) for cell in cells[:12])
+    found, remedy = len(needed) - len(absent), f'columns = {{ {absent[0]} = "NAME" }}'
     if spec.is_live:
-        return _failed(f'no column {listed}; it has {seen}. Name it with columns = {{ {absent[0]} = "NAME" }}.')
+        return _failed(f"no column {listed}; it has {seen}. Name it with {remedy}.", found)
     if absent[0].startswith(SIGNAL) or is_field(absent[0]):
-        return _failed(f"no column {listed}; the file has {seen}. Mend the name in `signals` or `columns`.")
+        return _failed(f"no column {listed}; the file has {seen}. Mend the name in `signals` or `columns`.", found)
+    if not found and (spec.source.header is False or _looks_like_data(cells)):
+        positions = ",".join(f"{role}={number}" for number, role in enumerate(needed, 1))
+        return _failed(
+            f"the file has no header: its first row is {seen}. Set header = false, and give each column's position "
+            f"in `columns` (--no-header --columns {positions}).",
+            len(cells) == len(needed),
+        )
     return _failed(
-        f'no column {listed}; the file has {seen}. Name it with columns = {{ {absent[0]} = "NAME" }} '
-        f"(--columns {absent[0]}=NAME), or by its position with header = false (--no-header)."
+        f"no column {listed}; the file has {seen}. Name it with {remedy} "
+        f"(--columns {absent[0]}=NAME), or by its position with header = false (--no-header).",
+        found,
     )
 
 
-def _failed(message: str) -> InputError:
-    return InputError(message, [Check("columns_present", False, message, blocking=True)])
+def _looks_like_data(cells: Sequence[object]) -> bool:
+    from gatecal.sources.cells import is_number
+
+    return any(is_number(word) or len(word.split()) > 4 for word in (str(cell).strip() for cell in cells))
+
+
+def _failed(message: str, found: int = 0) -> InputError:
+    """`found` counts the needed columns that are there."""
+    return InputError(message, [Check("columns_present", False, message, True, {"found": found})])
+
+
+def lacks_columns(error: InputError) -> bool:
+    return any(check.name == "columns_present" for check in error.checks)

@@ -154,7 +154,7 @@ class Postgres(Relation):
                     hits.append([relation._hit(row, columns, roles, metric) for row in found if row[-1] is not None])
             return hits
 
-        return StoreIndex(f"pgvector: {settings}", len(query), nearest, list(columns))
+        return StoreIndex(f"pgvector: {settings}", len(query), nearest, columns)
 
     def _nearest(self, columns: dict[str, str], roles: Iterable[str], metric: str) -> Any:
         distance = column(columns["vector"]).op(_OPERATORS[metric])(sa.bindparam("query", type_=sa.types.NullType()))

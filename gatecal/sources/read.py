@@ -17,10 +17,13 @@ from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import digest
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, is_number_role, joined
 from gatecal.errors import InputError
-from gatecal.sources import cells, formats
+from gatecal.sources import batches, cells
 from gatecal.sources.base import Part, RawBatch
 from gatecal.sources.sheets import origins, unescape
 from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.sources.triplets import pairs_or_triplets
+
+_LABELLED_PAIRS = ("text_a", "text_b", "label")
 
 
 class Batch(NamedTuple):
@@ -75,7 +78,7 @@ def read_part(
     """Given a list for them, rows that have no vector yet are noted there and passed over."""
     raw = None
     try:
-        for raw in part.read(spec):
+        for raw in pairs_or_triplets(part, spec) if spec.required == _LABELLED_PAIRS else part.read(spec):
             rows_before += len(raw.rows)
             if rows_before > spec.limits.rows:
                 raise spec.limits.exceeded("rows", "the rows pass")
@@ -105,6 +108,8 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
     columns, vectors = dict[str, Any](row=raw.rows), dict[str, Floats]()
     wanted = np.ones(len(raw.rows), dtype=bool)
     for role in sorted(raw.columns, key=lambda role: role != "label"):
+        if role.startswith(CARRIED):
+            continue
         column = raw.columns[role]
         try:
             if role == "label":
@@ -118,18 +123,36 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
                 columns[role] = cells.numbers(column, raw.rows, wanted)
             elif role == SHEET_MARK:
                 columns[role] = origins(cells.texts(column, raw.rows, spec))
-            elif role.startswith(CARRIED) and not raw.is_escaped:
-                columns[role] = column
             else:
                 text = cells.texts(column, raw.rows, spec)
                 columns[role] = unescape(text) if raw.is_escaped else text
-        except formats.ARROW_REFUSALS:
+        except batches.ARROW_REFUSALS:
             raise InputError(f"the {role} column holds {column.type}. Name another column for that role.") from None
     for role, fields in spec.fields.items():
         if role not in columns and set(fields) <= set(columns):
             parts = zip(*(columns[name].to_pylist() for name in fields), strict=True)
             columns[role] = pa.array(map(joined, parts), pa.large_string())
-    return Batch(pa.table(columns).to_pandas(), vectors)
+    frame, carried = pa.table(columns).to_pandas(), [role for role in raw.columns if role.startswith(CARRIED)]
+    if carried:
+        frame = frame.join(pd.DataFrame({role: _carried(raw.columns[role], raw.is_escaped) for role in carried}))
+    return Batch(frame, vectors)
+
+
+def _carried(column: Any, is_escaped: bool) -> Any:
+    """In a type that pandas leaves alone: it would make floats of whole numbers beside a null."""
+    if isinstance(column, pa.Array):
+        return pd.Series(pd.arrays.ArrowExtensionArray(column))
+    return pd.Series(
+        np.fromiter(unescape(pa.array(column, pa.large_string())).to_pylist() if is_escaped else column, object),
+        dtype=object,
+    )
+
+
+def stacked(frames: list[Any]) -> Any:
+    """One frame, in which a carried column that some lack is NA there."""
+    carried = dict.fromkeys(name for frame in frames for name in frame if name.startswith(CARRIED))
+    filled = (frame.assign(**{name: pd.NA for name in carried if name not in frame}) for frame in frames)
+    return pd.concat(filled, ignore_index=True)
 
 
 def read_table(
@@ -209,10 +232,17 @@ def row_hashes(frame: pd.DataFrame, roles: list[str]) -> Ints:
             pa.array(frame[SHEET_MARK], pa.large_string()), joined, pa.scalar("", pa.large_string())
         )
     joined = pc.cast(joined, pa.large_binary())
-    step = formats.BATCH_ROWS
+    step = batches.BATCH_ROWS
     return np.concatenate([hashes(joined[i : i + step].to_pylist()) for i in range(0, len(joined), step)])
 
 
 def hashes(items: Floats | list[bytes]) -> Ints:
     sha256 = hashlib.sha256
     return np.frombuffer(b"".join([sha256(item).digest() for item in items]), dtype="<u8")[::4].copy()
+
+
+def place_of(spec: TableSpec, text: str) -> str | None:
+    for frame, _ in read_batches(spec):
+        for row in frame[frame["text"] == text].itertuples():
+            return f"{spec.part_names()[row.file]}: row {row.row}"
+    return None

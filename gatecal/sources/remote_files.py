@@ -42,7 +42,8 @@ def _listed(system: Any, path: str) -> dict[str, Json]:
 
 def _part(system: Any, path: str, info: Json, url: str) -> Part:
     def read(spec: TableSpec) -> Iterator[RawBatch]:
-        from gatecal.sources.formats import check_size, read_file
+        from gatecal.sources.batches import check_size
+        from gatecal.sources.formats import read_file
 
         check_size(info.get("size") or 0, spec)
         with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:

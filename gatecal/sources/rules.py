@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # Dagster's definitions list the rules without loading pandas
     from gatecal.sources.suite import Expectations
 
 MOST_LEFT_OUT = 0.05  # of a table's rows, for each reason
+_FEW_SLICES, _MOST_SLICES = 100, 5000
 
 # For each kind of expectation in use, the rows that break it.
 _BROKEN: dict[str, Callable[..., Any]] = {
@@ -104,6 +105,13 @@ def validate(table: "Table") -> None:
     for check in checks:
         if not check.passed:
             raise InputError(check.message, checks)
+    slices = rows["slice"].nunique() if "slice" in rows and not table.spec.secondary else 0
+    if slices > min(max(len(rows) / 3, _FEW_SLICES), _MOST_SLICES):
+        raise InputError(
+            f"{table.spec.name}: `slice` has {slices:,} values in {len(rows):,} rows, as an id would. A slice gets "
+            "figures of its own, so it needs many rows. Name a coarser column, such as a language. "
+            "For rows that belong together, use `group`."
+        )
 
 
 def expectations_for(spec: TableSpec, columns: Collection[str]) -> "Expectations":

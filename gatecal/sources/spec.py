@@ -24,6 +24,7 @@ _REGISTERED = [
 ]
 SOURCES: list[type[RowSource]] = list(map(resolve_name, _REGISTERED))
 CARRIED = "carried:"
+TWIN = "\0"  # after a carried name, once for each earlier column of that name
 
 Source = Annotated[
     RowSource,
@@ -39,6 +40,8 @@ class TableSettings(Section):
     columns: dict[str, Column | list[Column]] = {}
     header: bool | None = None  # by default there is one, unless the first row is plainly data
     encoding: str | None = None
+    table: str | None = None  # the key of a JSON object, or a workbook's sheet
+    join: dict[str, "str | TableSettings"] = {}  # for a role whose column holds ids, the table with their texts
 
     @model_validator(mode="before")
     @classmethod
@@ -46,7 +49,7 @@ class TableSettings(Section):
         """So that `traffic` and `audit` take a database as `data` does."""
         if not (cls is TableSettings and isinstance(values, dict) and "source" in values):
             return values
-        own = {key: value for key, value in values.items() if key in cls.model_fields}
+        own = {key: value for key, value in values.items() if key in cls.model_fields and key != "table"}
         return {**own, "data": {key: value for key, value in values.items() if key not in own}}
 
     @field_validator("columns")
@@ -65,6 +68,11 @@ class Limits(Section):
     file_bytes: Count = 20 * 10**9
     rows: Count = 100_000_000
     text_length: Count = 1_000_000
+
+    @property
+    def row_length(self) -> int:
+        """In characters, with all the row's cells."""
+        return 16 * self.text_length + 2**20
 
     def exceeded(self, name: str, what: str) -> InputError:
         remedy = f"If that is intended, raise limits.{name} in [project] (--limits)."
@@ -136,7 +144,12 @@ class TableSpec:
         return bool(set(VECTOR_ROLES) & set(self.required))
 
     def parts(self) -> Iterable[Part]:
-        return self.log or self.source.data.parts(self)
+        if self.log or not self.source.join:
+            return self.log or self.source.data.parts(self)
+
+        from gatecal.sources.joins import joined_parts
+
+        return joined_parts(self)
 
     def part_names(self) -> list[str]:
         """What a row's `file` number stands for."""
@@ -147,11 +160,23 @@ class TableSpec:
         return self if self.is_live else replace(self, log=tuple(self.parts()))
 
     def files(self) -> list[Path]:
-        return self.source.data.files(self.base)
+        return [path for spec in (self, *self.joined.values()) for path in spec.source.data.files(self.base)]
+
+    @property
+    def joined(self) -> dict[str, "TableSpec"]:
+        tables = {
+            role: TableSettings.model_validate({"data": one}) if isinstance(one, str) else one
+            for role, one in self.source.join.items()
+        }
+        return {
+            role: TableSpec(self.base, tables[role], ("id", "text"), limits=self.limits, secondary=True)
+            for role in tables
+        }
 
     def reading(self) -> list[object]:
         """All that decides what the source's rows read as."""
-        how = versioned("snapshot", self.source.model_dump(include={"columns", "header", "encoding"}))
+        stated = {"columns", "header", "encoding", *(key for key in ("table", "join") if getattr(self.source, key))}
+        how = versioned("snapshot", self.source.model_dump(include=stated))
         return [how, self.roles, self.positive, self.negative, self.limits.model_dump(), self.secondary, self.sample]
 
     def identity(self) -> list[object]:

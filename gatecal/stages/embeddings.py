@@ -13,7 +13,8 @@ from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES
 from gatecal.base.versions import VERSIONS
-from gatecal.errors import FindingError
+from gatecal.encoders.base import DOCUMENT
+from gatecal.errors import FindingError, InputError
 from gatecal.scoring.texts import unreadable_rows
 from gatecal.search.vectors import Vectors, VectorWriter
 from gatecal.sources.read import is_blank
@@ -47,7 +48,7 @@ def usable_rows(snapshot: Artifact, *columns: str) -> Any:
 
 
 def embed_labels(gate: GateInputs, folder: Path) -> Json:
-    snapshot, prefix = gate.artifact("labels"), gate.model.settings.prefix()
+    snapshot, prefix = gate.artifact("labels"), gate.prefix
     if not has_vectors(snapshot):
         return _embed(gate, snapshot, prefix, folder)
 
@@ -62,7 +63,7 @@ def embed_labels(gate: GateInputs, folder: Path) -> Json:
 
 
 def embed_pool(gate: GateInputs, folder: Path) -> Json:
-    snapshot, prefix, model = gate.artifact("pool"), gate.model.settings.prefix(documents=True), gate.model
+    snapshot, prefix, model = gate.artifact("pool"), gate.model.prefix(DOCUMENT), gate.model
     if has_vectors(snapshot):
         return _given(gate, snapshot, prefix, lambda: vector_check.samples_of(gate.engine.items(snapshot)))
     items, encoder = gate.engine.items(snapshot), gate.engine.encoder(model)
@@ -75,7 +76,13 @@ def embed_pool(gate: GateInputs, folder: Path) -> Json:
         new = new[np.argsort(items.slots[new])]
         for start in range(0, len(new), _TEXTS_AT_ONCE):
             positions = new[start : start + _TEXTS_AT_ONCE]
-            vectors, truncated = encoder.encode((prefix + items["text"].take(positions)).tolist())
+            texts = items["text"].take(positions)
+            vectors, truncated = encoded = encoder.encode([prefix + text for text in texts])
+            for text in texts[encoded.refused]:  # it could never be found
+                raise InputError(
+                    f"{gate.place_in_pool(text)}: the endpoint for '{model.name}' refuses this text of {len(text):,} "
+                    "characters as too long. Shorten it, or split it into several items."
+                )
             segments.append(pa.table({"hash": items.hashes[positions], "truncated": truncated}), vectors)
         meta = segments.version(items.hashes, folder)
     stored = Items(
@@ -137,7 +144,7 @@ def _embed(gate: GateInputs, snapshot: Artifact, prefix: str, folder: Path) -> J
     codes, distinct = pd.factorize(pd.concat([frame[role] for role in roles]))
     slots, truncated, written = np.empty(len(distinct), dtype=np.int64), np.empty(len(distinct), dtype=bool), 0
     with VectorWriter(folder) as writer:
-        for positions, encoded in gate.engine.embed(gate.model, (prefix + distinct).tolist()):
+        for positions, encoded in gate.engine.embed(gate.model, [prefix + text for text in distinct.tolist()]):
             writer.append(encoded.vectors)
             slots[positions], truncated[positions] = written + np.arange(len(positions)), encoded.truncated
             written += len(positions)

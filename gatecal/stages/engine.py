@@ -12,8 +12,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from gatecal.base.digests import Json
-from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
+from gatecal.encoders.base import PAIR, QUERY, EmbeddingModel, Encoded, Encoder
 from gatecal.encoders.cache import Cache, VectorCache
+from gatecal.encoders.probed import probed
 from gatecal.record import probes
 from gatecal.store.artifacts import Artifact, Store
 
@@ -26,7 +27,7 @@ class Engine:
     def __init__(self, store: Store, cleanup: ExitStack, dask: str | None = None) -> None:
         self.store, self._cleanup, self._dask = store, cleanup, dask
         self.embedded = 0
-        self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.root, model.key)
+        self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.writable, model.key)
         self._encoders, self._artifacts = dict[str, Encoder](), dict[str, Artifact]()
         self._items: dict[str, Items] = {}
         self._caches = dict[str, Cache]()
@@ -65,10 +66,12 @@ class Engine:
         """What the store keeps about a model. Unless it is stored, this proves that the model loads and runs."""
         if stored := self.store.find("models", model.key):
             return stored.meta
-        found = model.probes
+        found, of_queries = model.probes, None
         if model.settings.embeds_texts and found is None:
-            encoder, texts = self.loaded(model), [model.settings.prefix() + text for text in probes.TEXTS]
-            found = probes.pack(encoder.encode(texts).vectors) if model.output is None else None
+            encoder = self.loaded(model)
+            found = probed(encoder, model.prefix(PAIR)) if model.output is None else None
+        if found and model.prefix(QUERY) != model.prefix(PAIR):
+            of_queries = {**found, **probed(self.loaded(model), model.prefix(QUERY))}
         return {
             "version": model.version,
             "model": model.declared,
@@ -77,6 +80,8 @@ class Engine:
             "output": model.output,
             "dimensions": probes.unpack(found).shape[1] if found else None,
             "probes": found,
+            "query_probes": of_queries,
+            "traits": model.traits,
         }
 
     def store_model(self, model: EmbeddingModel) -> Artifact:
@@ -99,7 +104,7 @@ class Engine:
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("", total=len(todo))
             for part, encoded in self.encode(model, ordered):
-                if (answered := np.flatnonzero(~np.isnan(encoded.vectors[:, 0]))).size:
+                if (answered := np.flatnonzero(~np.isnan(encoded.vectors[:, 0]) & ~encoded.refused)).size:
                     cache.add(
                         [ordered[part.start + i] for i in answered],
                         Encoded(encoded.vectors[answered], encoded.truncated[answered]),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from gatecal.base.digests import Json
+from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import DamagedError
 from gatecal.record.settings import LEARNED, STORE
 from gatecal.scoring.kinds import KINDS
@@ -31,10 +32,6 @@ def _searches(gate: "GateInputs") -> bool:
 
 def _learns(gate: "GateInputs") -> bool:
     return gate.settings.statistic == LEARNED
-
-
-def _prefix(documents: bool) -> Callable[["GateInputs"], Json]:
-    return lambda gate: {"prefix": gate.model.settings.prefix(documents)}
 
 
 def _named(*stages: str) -> dict[str, str]:
@@ -66,7 +63,7 @@ STAGES = {
         "A vector for each labelled text. Texts that the model has seen before come from the cache.",
         applies=lambda gate: gate.has("model"),
         inputs={"snapshot": "labels", "model": "model"},
-        extra=_prefix(documents=False),
+        extra=lambda gate: {"prefix": gate.prefix},
         build="gatecal.stages.embeddings:embed_labels",
         version="embeddings",
     ),
@@ -89,7 +86,7 @@ STAGES = {
         "A vector for each item. A grown pool embeds only its new rows.",
         applies=_searches,
         inputs={"snapshot": "pool", "model": "model"},
-        extra=_prefix(documents=True),
+        extra=lambda gate: {"prefix": gate.model.prefix(DOCUMENT)},
         build="gatecal.stages.embeddings:embed_pool",
         version="embeddings",
     ),

@@ -13,6 +13,7 @@ from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import PER_QUERY, Settings
+from gatecal.scoring.kinds import KINDS
 from gatecal.sources.database import StoreIndex
 from gatecal.stages.graph import STAGES, stored
 from gatecal.store.artifacts import Artifact
@@ -68,6 +69,11 @@ class GateInputs:
         return cast(EmbeddingModel, self.given["model"]())
 
     @property
+    def prefix(self) -> str:
+        """What goes before the texts of the gate's own rows."""
+        return self.model.prefix(KINDS[self.settings.kind].task)
+
+    @property
     def second_model(self) -> EmbeddingModel | None:
         return self.given["second_model"]() if self.has("second_model") else None
 
@@ -76,6 +82,12 @@ class GateInputs:
         if not self.has("store_index"):
             raise InputError('The record is for index = "store", which its pool no longer has. Run the gate again.')
         return cast(StoreIndex, self.given["store_index"]())
+
+    def place_in_pool(self, text: str) -> str:
+        """The file and the row of an item, for a message."""
+        from gatecal.sources.read import place_of
+
+        return (place_of(self.given["pool_table"](), text) if self.has("pool_table") else None) or f"{text[:40]!r}"
 
     def inputs_of(self, stage: str) -> dict[str, str]:
         return {name: other for name, other in STAGES[stage].inputs.items() if STAGES[other].applies(self)}

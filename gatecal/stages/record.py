@@ -16,6 +16,7 @@ from gatecal.errors import Check, FindingError, InputError
 from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
 from gatecal.record.settings import STORE, Settings
+from gatecal.scoring.kinds import KINDS
 from gatecal.sources.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row
@@ -112,6 +113,8 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
         figures.second_stage.model, figures.second_stage.model_version = second.name, second.version
     flagged = _flagged_rows(settings, inputs, figures, source)
     probes = model.meta["probes"] if model else None
+    if model and KINDS[settings.kind].searches_pool:
+        probes = model.meta.get("query_probes") or probes
     return Record(
         **vars(figures),
         **settings.only({"kind", "query_type", "metric", "escalation", "seed"}),

@@ -142,10 +142,13 @@ def _score_queries(
     queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
     if masked:
         masked = masked._replace(query_groups=np.pad(masked.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
-    how = versioned("scores", settings.only({"metric", "k", "seed", "in_pool"}))
+    # An approximate index finds another first item when it is asked for fewer.
+    is_first_enough = settings.statistic == "top1" and settings.index == "Flat" and settings.beta != PER_QUERY
+    k = 1 if is_first_enough else settings.k
+    how = versioned("scores", {**settings.only({"metric", "seed", "in_pool"}), "k": k})
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
-    memory, hashes = gate.engine.store.root / "cache" / "neighbours" / search, pool.items.hashes
-    by_size = searcher.nearest_by_fraction(queries, settings.k, masked, hashes, settings.seed, memory)
+    memory, hashes = gate.engine.store.writable / "cache" / "neighbours" / search, pool.items.hashes
+    by_size = searcher.nearest_by_fraction(queries, k, masked, hashes, settings.seed, memory)
     near, learns = by_size[size], settings.statistic == LEARNED
     has_curve = not (
         learns or settings.beta == PER_QUERY or settings.index == STORE

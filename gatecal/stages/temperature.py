@@ -12,6 +12,7 @@ from gatecal.stages.pools import open_pool
 from gatecal.stats import attention
 
 _COMPARISONS, _LEAST_SAMPLE = 120_000_000, 256
+_NEIGHBOUR_PAIRS = 120_000_000  # which limits the sample only where k is above 100
 _ITEMS_AT_ONCE = 512
 _BETA_OF_ONE_ITEM = 20.0  # with one neighbour, every temperature gives it all the weight
 
@@ -22,15 +23,16 @@ def derive_temperature(gate: GateInputs, _folder: Path) -> Json:
     if (k := min(gate.settings.k, size - 1)) < 2:
         return {"beta": _BETA_OF_ONE_ITEM, "description_length": None, "items": 0, "at_edge": False}
     readable = np.arange(size) if answers is None else np.flatnonzero(answers >= 0)
-    sample = np.sort(seeded(0, "temperature").permutation(readable)[: max(_COMPARISONS // size, _LEAST_SAMPLE)])
+    count = max(min(_COMPARISONS // size, _NEIGHBOUR_PAIRS // k**2), _LEAST_SAMPLE)
+    sample, step = np.sort(seeded(0, "temperature").permutation(readable)[:count]), min(_ITEMS_AT_ONCE, 10_240 // k)
     near, lengths = (
         searcher.nearest(vectors[sample], k, ExcludedItems(sample, np.arange(size))),
         np.zeros(len(attention.BETA_GRID)),
     )
     has_neighbours = np.flatnonzero(near.ids[:, -1] != MISSING)  # a zero vector has none
     sample, near = sample[has_neighbours], near.take(has_neighbours)
-    for start in range(0, len(sample), _ITEMS_AT_ONCE):
-        part = slice(start, start + _ITEMS_AT_ONCE)
+    for start in range(0, len(sample), step):
+        part = slice(start, start + step)
         ids, similarities = near.take(part)
         if answers is None:
             lengths += attention.residual_lengths(similarities, vectors[ids])

@@ -1,11 +1,14 @@
 """Immutable artifacts, each a folder keyed by the digest of its inputs, and a cache of cheap answers."""
 
+import os
 import shutil
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,6 +49,16 @@ class Store:
         self.root = root
         self.durable = True  # a store that is thrown away need not wait for the disk
 
+    @cached_property
+    def writable(self) -> Path:
+        """The root; or for a read-only store a temporary folder, which holds what one command has to build."""
+        if os.access(self.root, os.W_OK) or not self.root.exists():
+            return self.root
+        import tempfile
+
+        weakref.finalize(self, shutil.rmtree, folder := tempfile.mkdtemp(prefix="gatecal-"), ignore_errors=True)
+        return Path(folder)
+
     def gate(self, name: str) -> GateRecords:
         return GateRecords(self.root, name)
 
@@ -58,7 +71,7 @@ class Store:
 
     def upgrade(self) -> None:
         """Before the first segment is written. Format 2 reads all of format 1 as it is, so only the marker changes."""
-        marker = self.root / "format.json"
+        marker = self.writable / "format.json"
         if not marker.exists() or marker.read_bytes() != render({"format": FORMAT}):
             files.write(marker, render({"format": FORMAT}))
 
@@ -67,7 +80,7 @@ class Store:
         from filelock import FileLock
 
         self.create()
-        return FileLock(self.root / "locks" / f"{name}.lock", thread_local=False)
+        return FileLock(self.writable / "locks" / f"{name}.lock", thread_local=False)
 
     def is_held(self, name: str) -> bool:
         try:
@@ -81,13 +94,11 @@ class Store:
 
     def find(self, kind: str, key: str) -> Artifact | None:
         """The artifact, if it is stored and whole."""
-        folder = self.folder(kind, key)
-        try:
-            manifest = unseal((folder / MANIFEST).read_bytes())
-            if manifest and all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
-                return self._with_segments(folder, manifest)
-        except FileNotFoundError:
-            pass
+        for folder in dict.fromkeys([self.folder(kind, key), self.writable / "artifacts" / kind / key]):
+            with suppress(FileNotFoundError):
+                manifest = unseal((folder / MANIFEST).read_bytes())
+                if manifest and all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
+                    return self._with_segments(folder, manifest)
         return None
 
     def put(
@@ -118,7 +129,7 @@ class Store:
                 "created_at": files.now(),
             }
             (scratch / MANIFEST).write_bytes(render(seal(manifest)))
-            folder = self.folder(kind, key)
+            folder = self.writable / "artifacts" / kind / key
             _move_into_place(scratch, folder, files.sync if self.durable else lambda _: None)
         for name, sha in sums.items():
             if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
@@ -133,7 +144,7 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        folder = self.root / "tmp" / uuid.uuid4().hex
+        folder = self.writable / "tmp" / uuid.uuid4().hex
         folder.mkdir(parents=True)
         try:
             yield folder

@@ -32,6 +32,8 @@ def read_project_file(path: Path) -> tuple[Path, Json]:
         raise InputError(f"There is no project file {path}. Name one with -p, or start with `gatecal init`.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{path} nests its tables or lists too deeply. Mend that place.") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}. Mend that place.") from None
 

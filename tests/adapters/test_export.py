@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import faiss
 import numpy as np
+import pandas as pd
 import pytest
 
-from gatecal import Gate
+from gatecal import Gate, Project
 from gatecal.adapters.stores import STORES
 from tests.helpers import EXAMPLE, Folder, pool_rows
 
@@ -102,10 +103,47 @@ def test_chroma(banking, metric):
     ] == banking.accepted
 
 
+@pytest.mark.parametrize("metric", STORES["milvus"])
+def test_milvus(banking, metric, tmp_path):
+    from pymilvus import MilvusClient
+
+    client, code = MilvusClient(str(tmp_path / "milvus.db")), snippet(banking, "milvus", metric)
+    client.create_collection("items", 384, metric_type=metric.upper())
+    client.insert("items", [{"id": number, "vector": item.tolist()} for number, item in enumerate(banking.items)])
+    found = [bool(run(code, client=client, vector=query.tolist())["hits"]) for query in banking.queries[::4]]
+    client.close()
+    assert found == banking.accepted[::4]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize("index", ["SQ4", "PQ4x4,RFlat", "IDMap,SQ8", "IDMap2,Flat"])
+def test_a_compressed_or_refined_index_is_searched_as_it_was_calibrated(pool_project, index, metric):
+    pool_project.edit('revision = "1"', "normalize = true").edit('data = "pool', f'index = "{index}"\ndata = "pool')
+    record = pool_project.add(f'metric = "{metric}"').calibrate()
+    code = pool_project.cli("export", "g", "--to", "faiss", "--json").json["snippet"]
+    built = faiss.read_index(str(pool_project.store / "artifacts/indexes" / record["inputs"]["index"] / "index.faiss"))
+    faiss.normalize_L2(queries := np.stack(pool_project.read("queries.parquet")["vector"]))
+    found = run(code, index=built, queries=queries)
+    accepted = found["accepted"] if "accepted" in found else np.diff(found["limits"]) > 0
+    assert (
+        accepted.tolist()
+        == (Project(pool_project.file).apply("g", pool_project.read("queries.parquet"))["action"] == "accept").tolist()
+    )
+    assert 0.1 < accepted.mean() < 0.9
+
+
+def test_what_elasticsearch_and_redisvl_would_get_wrong_is_said(scores_project):
+    scores_project.add('metric = "cosine"').write(
+        "scores.csv", pd.DataFrame({"score": [1.0] * 200 + [0.1] * 60, "label": [1, 0] * 100 + [0] * 60})
+    )
+    assert scores_project.calibrate()["operating_point"]["t_high"] > 1
+    assert "from 0 to 2" in scores_project.cli("export", "g", "--to", "redisvl").err
+    assert "quantises" in scores_project.cli("export", "g", "--to", "elasticsearch").err
+
+
 def test_the_stores_that_are_not_run_get_their_documented_units(text_project):
     t = text_project.calibrate("router")["operating_point"]["t_high"]
     expected = {
-        ("milvus", "cosine"): t, ("milvus", "ip"): t, ("milvus", "l2"): 2 - 2 * t,
         ("elasticsearch", "cosine"): t, ("elasticsearch", "score"): (1 + t) / 2,
         ("weaviate", "cosine"): 1 - t, ("weaviate", "certainty"): (1 + t) / 2, ("redisvl", "cosine"): 1 - t,
     }  # fmt: skip

@@ -155,10 +155,10 @@ def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(
     expected = text_project.calibrate("router")["auc"]
     monkeypatch.setattr("gatecal.encoders.endpoint._REQUEST_TEXTS", 50)
     failures = iter([200, 429, 503])
-    endpoint.status = lambda: next(failures, 200 if len(endpoint.requests) < 4 else 401)
+    endpoint.status = lambda: next(failures, 200 if len(endpoint.requests) < 12 else 401)
     failed = served_project(text_project, endpoint).cli("run", "router")
     assert failed.code == 2 and "refused" in failed.err and KEY not in failed.err
-    paid = sum(len(texts) - 1 for texts in endpoint.requests[1:])
+    paid = sum(len(texts) - 1 for texts in endpoint.requests[9:])  # after the probes
     endpoint.status = lambda: 200
     assert text_project.cli("run", "router", "--json").json["embedded"] == 300 - paid < 300
     assert text_project.cli("show", "router", "--json").json["auc"] == expected

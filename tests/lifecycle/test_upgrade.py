@@ -1,18 +1,18 @@
 """Stores that earlier releases wrote. They are released formats: never make them again."""
 
 import itertools
-from contextlib import suppress
-from gatecal.project.file import ProjectFile
-from gatecal.store import files
 import json
 import shutil
+from contextlib import suppress
 
 import jsonschema
 import pytest
 
 from gatecal import Gate
 from gatecal.base.digests import render, seal
+from gatecal.project.file import ProjectFile
 from gatecal.record.schema import json_schema, record_id
+from gatecal.store import files
 from tests.helpers import ROOT, Folder
 
 pytestmark = pytest.mark.slow

@@ -21,7 +21,7 @@ def project(pgvector, folder):
 def rows_read(monkeypatch):
     counts, as_batch = [], dialects.as_batch
     monkeypatch.setattr(
-        dialects, "as_batch", lambda numbers, cells: counts.append(len(numbers)) or as_batch(numbers, cells)
+        dialects, "as_batch", lambda numbers, *rest: counts.append(len(numbers)) or as_batch(numbers, *rest)
     )
     return counts
 

@@ -11,7 +11,7 @@ import pytest
 
 from gatecal import Gate, calibrate
 from gatecal.errors import FindingError, InputError
-from gatecal.sources import formats, suite
+from gatecal.sources import batches, formats, suite
 from gatecal.stages import segments
 from tests.helpers import Folder, example, letters, pool_rows
 from tests.stores import COLUMNS, embedded, faq, other_letters, project_on
@@ -21,7 +21,7 @@ from tests.stores import COLUMNS, embedded, faq, other_letters, project_on
 def small_segments(monkeypatch):
     monkeypatch.setattr(segments, "MOST_ROWS", 100)
     monkeypatch.setattr(segments, "MOST_SMALL_SEGMENTS", 3)
-    monkeypatch.setattr(formats, "BATCH_ROWS", 64)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 64)
 
 
 def stored_rows(project):
