@@ -1,8 +1,7 @@
 """The current record held against today's system."""
 
-from dagster import AssetsDefinition
-from gatecal.assets.factory import Built, asset
 from gatecal.assets.keys import gate_key
+from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
 from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
@@ -13,7 +12,7 @@ from gatecal.project.file import ProjectFile
 _PUBLISHED = {"published": "The current record is where services open it."}
 
 
-def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
+def drift(project: ProjectFile, gate: str) -> Node:
     def build(session: Session) -> Built:
         workspace = session.workspace
         inspection = inspect_gate(workspace, gate)
@@ -28,7 +27,7 @@ def drift(project: ProjectFile, gate: str) -> AssetsDefinition:
         }
         return Built(drift_inputs(workspace, gate, inspection), metadata, checks)
 
-    return asset(
+    return Node(
         gate_key(gate, "drift"),
         "Whether the current record still holds: against the live system, today's pool, traffic and audits.",
         build,

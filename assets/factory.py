@@ -1,79 +1,128 @@
-"""The shape that every asset has: call the library, then report its metadata and its checks."""
+"""The shape that every asset has: call the library, then report its lineage, its metadata and its checks."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import dagster as dg
+from gatecal.assets import history
 from gatecal.assets.keys import gate_key, identifier
+from gatecal.assets.node import Built, Node
 from gatecal.assets.session import RESOURCE, Session
 
-from gatecal.base.digests import code_hash
+from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.promotion import record_failure
 
 
-class Built(NamedTuple):
-    version: str
-    metadata: Mapping[str, Any]
-    checks: Sequence[Check] = ()
-
-
-def asset(
-    key: dg.AssetKey,
-    description: str,
-    build: Callable[[Session], Built],
-    *,
-    gates: Sequence[str],
-    deps: Collection[dg.AssetKey] = (),
-    checks: Mapping[str, str],
-    blocking: bool = True,
-    kind: str = "python",
-) -> dg.AssetsDefinition:
-    """An asset. `gates` are those that cannot be calibrated if it fails; `checks` has each check's statement."""
+def asset(node: Node, nodes: Mapping[dg.AssetKey, Node]) -> dg.AssetsDefinition:
+    key = node.key
     group = "models" if key.path[0] == "models" else identifier(*key.path[:2])
     spec = dg.AssetSpec(
-        key, deps=sorted(deps), description=description, group_name=group, code_version=code_hash(), kinds={kind}
+        key,
+        deps=sorted(node.deps),
+        description=node.description,
+        group_name=group,
+        code_version=code_hash(),
+        kinds={node.kind},
     )
-    check_specs = [dg.AssetCheckSpec(name, asset=key, description=checks[name], blocking=blocking) for name in checks]
+    checks = [
+        dg.AssetCheckSpec(name, asset=key, description=statement, blocking=node.blocking)
+        for name, statement in node.checks.items()
+    ]
 
     @dg.multi_asset(
-        name=identifier(*key.path), specs=[spec], check_specs=check_specs, required_resource_keys={RESOURCE}
+        name=identifier(*key.path),
+        specs=[spec.with_io_manager_key(node.io_manager) if node.io_manager else spec],
+        check_specs=checks,
+        required_resource_keys={RESOURCE},
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        session: Session = getattr(context.resources, RESOURCE)
-        try:
-            built = build(session)
-        except Exception as error:
-            _fail_gates(session, gates, context.run.asset_selection, error)
-            if not isinstance(error, GatecalError):
-                raise
-            yield from (_result(check) for check in error.checks if check.name in checks)
-            raise dg.Failure(str(error), allow_retries=False) from None
-        for gate in gates if key.path[0] != "gates" else key.path[1:2]:
-            session.checks.setdefault(gate, []).extend(built.checks)
-        made = {check.name: check for check in built.checks}
-        results = [_result(made.get(name, Check(name, False, "It was not measured: see binding."))) for name in checks]
-        yield dg.MaterializeResult(key, built.metadata, results, dg.DataVersion(built.version))
+        yield from _Step(context, nodes).run(node)
 
     return materialize
 
 
-def _fail_gates(session: Session, gates: Sequence[str], selection: Any, error: Exception) -> None:
-    for gate in gates:
-        if gate not in session.errors and (selection is None or gate_key(gate, "record") in selection):
-            session.errors[gate] = error
-            refused = session.offers[gate].record.id if gate in session.offers else None
-            record_failure(session.workspace, gate, error, session.run, refused)
+class _Step:
+    """A stage builds whatever it needs, selected or not. A step tells Dagster of all that was built."""
+
+    def __init__(self, context: dg.AssetExecutionContext, nodes: Mapping[dg.AssetKey, Node]) -> None:
+        self.nodes, self.instance = nodes, context.instance
+        self.session: Session = getattr(context.resources, RESOURCE)
+        self.selected = context.job_def.asset_layer.executable_asset_keys
+        self.has_caught_up = False
+
+    def run(self, node: Node) -> Iterator[Any]:
+        if self.session.errors and set(node.deps) - set(self.nodes):
+            # Reporting a failure looks at a gate's tables, perhaps before the user's asset wrote them.
+            self.session.workspace.forget_tables()
+            self.session.versions.clear()
+        try:
+            yield from self._catch_up(node)
+            built = self._build(node)
+        except Exception as error:
+            self._fail_gates(node, error)
+            if not isinstance(error, GatecalError):
+                raise
+            results = _results(node, error.checks, "It was not measured, because the asset failed.")
+            yield from (dg.AssetCheckResult(**result) for result in results)
+            raise dg.Failure(str(error), allow_retries=False) from None
+        # Dagster's own tags name the inputs as they were when the step began.
+        tags = (
+            history.input_tags(self.instance, self._inputs(node, built)) if built.inputs or self.has_caught_up else {}
+        )
+        results = _results(node, built.checks)
+        checked = [dg.AssetCheckResult(**result) for result in results]
+        yield dg.MaterializeResult(node.key, built.metadata, checked, dg.DataVersion(built.version), tags)
+        if node.follower and node.follower not in self.selected:
+            follower = self.nodes[node.follower]
+            yield from self._unplanned(follower, self._build(follower))
+
+    def _catch_up(self, node: Node) -> Iterator[Any]:
+        """Report each asset above this one whose version today is not the one that Dagster knows."""
+        for above in (self.nodes[key] for key in sorted(node.deps) if key in self.nodes):
+            if above.key in self.session.versions:
+                continue
+            if not above.standing:
+                yield from self._catch_up(above)
+            built = above.standing(self.session) if above.standing else self._build(above)
+            if built and history.latest_versions(self.instance, [above.key]).get(above.key) != built.version:
+                self.has_caught_up = True
+                yield from self._unplanned(above, built)
+
+    def _build(self, node: Node) -> Built:
+        built = node.build(self.session)
+        self.session.versions[node.key] = built.version
+        for gate in node.gates if node.key.path[0] != "gates" else node.key.path[1:2]:
+            self.session.checks.setdefault(gate, {})[node.key] = list(built.checks)
+        return built
+
+    def _inputs(self, node: Node, built: Built) -> dict[dg.AssetKey, str | None]:
+        return {key: built.inputs.get(key) or self.session.versions.get(key) for key in node.deps}
+
+    def _unplanned(self, node: Node, built: Built) -> Iterator[Any]:
+        yield history.materialization(self.instance, node.key, built, self._inputs(node, built))
+        for result in _results(node, built.checks) if built.checks else ():
+            yield dg.AssetCheckEvaluation(asset_key=node.key, **result)
+
+    def _fail_gates(self, node: Node, error: Exception) -> None:
+        session = self.session
+        for gate in node.gates:
+            if gate not in session.errors and gate_key(gate, "record") in self.selected:
+                session.errors[gate] = error
+                record_failure(session.workspace, gate, error, session.run, offered=gate in session.offers)
 
 
-def _result(check: Check) -> dg.AssetCheckResult:
-    return dg.AssetCheckResult(
-        check_name=check.name,
-        passed=check.passed,
-        severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
-        # As plain text: Dagster would render a description as Markdown, and a message can quote users' text.
-        metadata={
-            **({"finding": dg.MetadataValue.text(check.message)} if check.message else {}),
-            **(check.figures or {}),
-        },
-    )
+def _results(node: Node, checks: Sequence[Check], otherwise: str = "It was not measured: see binding.") -> list[Json]:
+    """A result for each of the asset's checks. One without a result would show as failed, like the real cause."""
+    made = {check.name: check for check in checks}
+    return [
+        {
+            "check_name": check.name,
+            "passed": check.passed,
+            "severity": dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
+            # As plain text: Dagster would render a description as Markdown, and a message can quote users' text.
+            "metadata": ({"finding": dg.MetadataValue.text(check.message)} if check.message else {})
+            | (check.figures or {}),
+        }
+        for check in (made.get(name, Check(name, False, otherwise)) for name in node.checks)
+    ]

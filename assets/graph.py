@@ -1,42 +1,68 @@
 """All assets of a project, derived from the stages that its gates use."""
 
 from collections import defaultdict
+from functools import cached_property
 
 from dagster import AssetKey, AssetsDefinition
 from gatecal.assets import drift, record, stages
+from gatecal.assets.factory import asset
 from gatecal.assets.keys import gate_key, stage_key
+from gatecal.assets.node import Node
 
+from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
+from gatecal.project.settings import GateTable, PoolTable
 from gatecal.project.workspace import Workspace
 
 
 class AssetGraph:
     def __init__(self, project: ProjectFile) -> None:
         users, deps = defaultdict[AssetKey, list[tuple[str, str]]](list), defaultdict[AssetKey, set[AssetKey]](set)
-        self.assets: dict[AssetKey, AssetsDefinition] = {}
-        for gate in project.gates:
+        nodes, writers = list[Node](), set[AssetKey]()
+        for gate, config in project.gates.items():
             inputs = Workspace(project).inputs(gate)
             keys = {name: stage_key(project, gate, name) for name in inputs.record_stages()}
             for name, key in keys.items():
                 users[key].append((gate, name))
                 deps[key] |= {keys[other] for other in inputs.inputs_of(name).values()} - {key}
             last = set(keys.values()).difference(*(deps[key] for key in keys.values()))
-            self.assets |= {
-                asset.key: asset for asset in (record.record(project, gate, last), drift.drift(project, gate))
-            }
-        self.assets |= {key: stages.stage_asset(project, key, users[key], deps[key]) for key in users}
+            nodes += [
+                record.record(project, gate, {key: name for name, key in keys.items() if key in last}),
+                drift.drift(project, gate),
+            ]
+            for name, table in (("labels", config), ("pool", project.pool_of(gate))):
+                if table:
+                    deps[keys[name]] |= _writers(project, table)
+                    writers |= _writers(project, table)
+        nodes += [stages.stage(project, key, users[key], deps[key]) for key in users]
+        self.nodes = {node.key: node for node in nodes}
+        for key in writers & set(self.nodes):
+            raise InputError(
+                f"{project.path.name}: deps: {key.to_user_string()} is an asset of gatecal. "
+                "Name your own assets that write the data."
+            )
+
+    @cached_property
+    def assets(self) -> list[AssetsDefinition]:
+        return [asset(node, self.nodes) for node in self.nodes.values()]
 
     def keys_for(self, gate: str) -> list[AssetKey]:
+        """The gate's assets, without the user's own."""
         found, waiting = set(), [gate_key(gate, "drift")]
         while waiting:
             found.add(key := waiting.pop())
-            waiting += self.assets[key].dependency_keys
+            waiting += set(self.nodes[key].deps) & set(self.nodes)
         return sorted(found)
 
     def can_run(self, gate: str, newer: "AssetGraph") -> bool:
         """Whether this graph gives the gate the same assets and checks as one from a later project file."""
         keys = newer.keys_for(gate)
-        same_checks = all(
-            key in self.assets and self.assets[key].check_keys == newer.assets[key].check_keys for key in keys
-        )
+        same_checks = all(key in self.nodes and self.nodes[key].checks == newer.nodes[key].checks for key in keys)
         return same_checks and self.keys_for(gate) == keys
+
+
+def _writers(project: ProjectFile, table: GateTable | PoolTable) -> set[AssetKey]:
+    """The user's assets that write a table's data. Those named for another reader of the same data count too."""
+    tables: list[GateTable | PoolTable] = [*project.gates.values(), *project.pools.values()]
+    alike = [other for other in tables if other is table or (table.data and other.data == table.data)]
+    return {AssetKey.from_user_string(key) for other in alike for key in other.deps}

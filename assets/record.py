@@ -1,54 +1,70 @@
-"""The calibration record, which becomes current only when its blocking checks pass."""
+"""The gate's current record. A new one takes that place only when its blocking checks pass."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
-from dagster import AssetKey, AssetsDefinition, MetadataValue
-from gatecal.assets.factory import Built, asset
+from dagster import AssetKey, MetadataValue
 from gatecal.assets.keys import gate_key
-from gatecal.assets.session import Session
+from gatecal.assets.node import Built, Node
+from gatecal.assets.session import GATE_LOADER, Session
 
 from gatecal.calibration.checks import checks_for
 from gatecal.calibration.promise import promise
 from gatecal.errors import FindingError
-from gatecal.lifecycle.promotion import PromotionResult, build_record, offer
+from gatecal.lifecycle import regression
+from gatecal.lifecycle.promotion import build_record, offer
 from gatecal.project.file import ProjectFile
+from gatecal.record.schema import Record
 from gatecal.report.histogram import histogram_markdown
 
+_FIGURES = ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
+_OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
 
-def record(project: ProjectFile, gate: str, deps: Collection[AssetKey]) -> AssetsDefinition:
+
+def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Node:
+    """`deps` has the stage behind each asset that the record is made from."""
+
+    def described(session: Session, made: Record, **more: str) -> Built:
+        inputs = {key: made.inputs[stage] for key, stage in deps.items() if stage in made.inputs}
+        path = str(session.workspace.store.gate(gate).path(made.id))
+        return Built(made.id, {**_metadata(made), "path": path, **more}, inputs=inputs)
+
+    def standing(session: Session) -> Built | None:
+        records = session.workspace.store.gate(gate)
+        current = records.current()
+        return described(session, current, promoted_by=records.history()[-1]["trigger"]) if current else None
+
     def build(session: Session) -> Built:
         made = build_record(session.workspace, gate, session.run)
         offered = session.offers[gate] = offer(session.workspace, gate, made, session.run)
         if offered.refusal:
             raise FindingError(offered.refusal, offered.checks)
-        return Built(made.id, _metadata(session, offered), offered.checks)
+        waits = offered.result in ("candidate", "held")
+        current = (session.workspace.store.gate(gate).current() if waits else None) or made
+        more = {"not_promoted": made.id} if waits else {}
+        return described(session, current, result=offered.result, **more)._replace(checks=offered.checks)
 
-    return asset(
+    own = {check.name: check.statement for check in checks_for(project.settings(gate))}
+    return Node(
         gate_key(gate, "record"),
-        "The two cuts, their error rates with bounds, and the conditions under which they hold.",
+        "The two cuts that are served, their error rates with bounds, and the conditions under which they hold.",
         build,
         gates=[gate],
-        deps=deps,
-        checks={check.name: check.statement for check in checks_for(project.settings(gate))},
+        deps=list(deps),
+        checks=own | regression.checks_for(project.gates[gate]),
         kind="json",
+        standing=standing,
+        follower=gate_key(gate, "drift"),
+        io_manager=GATE_LOADER,
     )
 
 
-def _metadata(session: Session, offered: PromotionResult) -> dict[str, Any]:
-    made = offered.record
+def _metadata(made: Record) -> dict[str, Any]:
     return {
         "record": made.id,
-        "result": offered.result,
         "promise": promise(made),
-        **{
-            name: made.json[name]
-            for name in ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
-        },
-        **{
-            name: getattr(made.operating_point, name)
-            for name in ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
-        },
+        **{name: made.json[name] for name in _FIGURES},
+        **{name: getattr(made.operating_point, name) for name in _OF_THE_CUTS},
         "histogram": MetadataValue.md(histogram_markdown(made)),
-        "path": str(session.workspace.store.gate(made.gate).path(made.id)),
+        "inputs": made.inputs,
     }

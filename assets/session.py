@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from dagster import AssetKey
+
 from gatecal.errors import Check
 from gatecal.lifecycle.promotion import PromotionResult, Run
 from gatecal.project.workspace import Workspace
 
-RESOURCE = "gatecal"
+RESOURCE, GATE_LOADER = "gatecal", "gatecal_gate"
 
 
 @dataclass
@@ -15,4 +17,8 @@ class Session:
     run: Run
     offers: dict[str, PromotionResult] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
-    checks: dict[str, list[Check]] = field(default_factory=dict)
+    checks: dict[str, dict[AssetKey, list[Check]]] = field(default_factory=dict)  # by gate and asset
+    versions: dict[AssetKey, str] = field(default_factory=dict)
+
+    def checks_of(self, gate: str) -> list[Check]:
+        return [check for checks in self.checks.get(gate, {}).values() for check in checks]

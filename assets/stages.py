@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from dagster import AssetKey, AssetsDefinition
-from gatecal.assets.factory import Built, asset
+from dagster import AssetKey
+from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
 from gatecal.base.digests import Json, digest
@@ -18,9 +18,7 @@ from gatecal.store.artifacts import Artifact
 _ICONS = {"models": "huggingface", "embeddings": "numpy", "indexes": "faiss", "temperatures": "numpy"}
 
 
-def stage_asset(
-    project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], deps: Collection[AssetKey]
-) -> AssetsDefinition:
+def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], deps: Collection[AssetKey]) -> Node:
     """`users` holds each gate with a stage that this asset stands for."""
     gate, name = next(user for user in users if STAGES[user[1]].description)
 
@@ -37,7 +35,7 @@ def stage_asset(
         return Built(version, metadata, _results(workspace, gate, name, list(variants.values())))
 
     gates, icon = list(dict(users)), _ICONS.get(STAGES[name].folder, "parquet")
-    return asset(
+    return Node(
         key, STAGES[name].description, build, gates=gates, deps=deps, checks=_checks(project, gate, name), kind=icon
     )
 

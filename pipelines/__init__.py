@@ -1,5 +1,5 @@
 """When things run: the Dagster definitions of a project, its sensors and its schedules."""
 
-from gatecal.pipelines.build import build_definitions
+from gatecal.pipelines.build import GatecalComponent, build_definitions
 
-__all__ = ["build_definitions"]
+__all__ = ["GatecalComponent", "build_definitions"]

@@ -1,13 +1,16 @@
 """The code location that workspace.yaml and `gatecal serve` load. GATECAL_PROJECT names the project file."""
 
-import os
+from pathlib import Path
 
-from dagster import Definitions, definitions
+from dagster import Definitions, definitions, in_process_executor
 from gatecal.pipelines.build import build_definitions
 
-from gatecal.store.layout import PROJECT_FILE
+from gatecal.store.layout import default_project
 
 
 @definitions
 def defs() -> Definitions:
-    return build_definitions(os.environ.get("GATECAL_PROJECT", PROJECT_FILE))
+    # The executor of the UI's Materialize button.
+    return Definitions.merge(
+        build_definitions(Path(default_project()).absolute()), Definitions(executor=in_process_executor)
+    )

@@ -1,10 +1,14 @@
 """The Dagster instance that `run` and `serve` share."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import yaml
 from dagster import DagsterInstance
 
+from gatecal.base.digests import Json
 from gatecal.store import files
 from gatecal.store.artifacts import Store
 
@@ -21,6 +25,21 @@ retention:
     purge_after_days:
       skipped: 2
 """
+
+
+class ServedInstance(DagsterInstance):
+    """An instance that is also the user's. Dagster's other daemons would launch, retry and fail the user's runs."""
+
+    @classmethod
+    def config_schema(cls) -> Json:
+        return {}
+
+    def get_required_daemon_types(self) -> Sequence[str]:
+        return ["SENSOR", "SCHEDULER"]
+
+
+def has_instance(store: Store) -> bool:
+    return bool(os.environ.get("DAGSTER_HOME")) or (store.root / "dagster").exists()
 
 
 def dagster_home(store: Store) -> Path:
@@ -44,3 +63,23 @@ def dagster_home(store: Store) -> Path:
 
 def open_instance(store: Store) -> DagsterInstance:
     return DagsterInstance.from_config(str(dagster_home(store)))
+
+
+def service_settings(instance: DagsterInstance) -> Json:
+    """The dagster.yaml of `gatecal serve`: where the instance keeps its data, and none of its ways to launch runs."""
+    settings, place = yaml.safe_load(_SETTINGS), instance.get_ref()
+
+    def described(part: Any) -> Json:
+        return {"module": part.module_name, "class": part.class_name, "config": part.config_dict}
+
+    settings |= {
+        "storage": {"custom": described(place.storage_data)},
+        "compute_logs": described(place.compute_logs_data),
+        "local_artifact_storage": described(place.local_artifact_storage_data),
+        "python_logs": {"python_log_level": "CRITICAL"},  # of the console; a run's events are all in the UI
+    }
+    if os.environ.get("DAGSTER_HOME"):  # its queue may hold the user's runs
+        del settings["run_queue"]
+        settings["run_coordinator"] = {"module": "dagster", "class": "DefaultRunCoordinator"}
+        settings["instance_class"] = {"module": __name__, "class": ServedInstance.__name__}
+    return dict(settings)

@@ -1,4 +1,4 @@
-"""The job that recalibrates gates, and the resource that its assets share."""
+"""The job that recalibrates gates, and the resources of its assets."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -6,12 +6,13 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
-from gatecal.assets.session import Session
+from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
 from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, store_tags
 
 from gatecal.lifecycle.promotion import Run
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
+from gatecal.runtime.gate import Gate
 
 _LONGEST_QUIET = 5
 
@@ -20,14 +21,27 @@ def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
     # A process for each asset would take longer to start than most of these take to run.
     return dg.define_asset_job(
         JOB,
-        list(graph.assets),
+        list(graph.nodes),
         description="Calibrates gates on today's inputs.",
         executor_def=dg.in_process_executor,
         run_tags=store_tags(project.store_path),
     )
 
 
-def session_resource(project: ProjectFile, given: Session | None = None) -> dg.ResourceDefinition:
+class _GateLoader(dg.IOManager):
+    """Gives an asset that takes a record as its input the served `Gate`."""
+
+    def __init__(self, project: ProjectFile) -> None:
+        self.project_file = project.path
+
+    def handle_output(self, context: dg.OutputContext, obj: object) -> None:
+        """The record is in gatecal's store already."""
+
+    def load_input(self, context: dg.InputContext) -> Gate:
+        return Gate.open(self.project_file, context.asset_key.path[1])
+
+
+def resources(project: ProjectFile, given: Session | None = None) -> dict[str, Any]:
     @dg.resource(description="The project's store and its loaded models, for the length of one run.")
     def session(context: dg.InitResourceContext) -> Iterator[Session]:
         assert context.run
@@ -38,7 +52,8 @@ def session_resource(project: ProjectFile, given: Session | None = None) -> dg.R
             current = given or Session(stack.enter_context(Workspace(project, quiet_for=quiet_for)), run)
             current.run = run
             stack.enter_context(current.workspace.working())
-            stack.enter_context(alive(current.workspace.store, context.run.run_id))
+            if store_tags(project.store_path).items() <= context.run.tags.items():  # not a job of the user's
+                stack.enter_context(alive(current.workspace.store, context.run.run_id))
             yield current
 
-    return session
+    return {RESOURCE: session, GATE_LOADER: _GateLoader(project)}

@@ -1,20 +1,22 @@
-"""Running gates from the command line: one Dagster run, in this process."""
+"""Running gates from the command line, as one Dagster run in this process; and telling Dagster of a rollback."""
 
 import sqlite3
+from contextlib import suppress
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
+from gatecal.assets.history import latest_versions
 from gatecal.assets.keys import gate_key
-from gatecal.assets.session import RESOURCE, Session
-from gatecal.pipelines.instance import dagster_home, open_instance
-from gatecal.pipelines.jobs import recalibration_job, session_resource
+from gatecal.assets.session import Session
+from gatecal.pipelines.instance import dagster_home, has_instance, open_instance
+from gatecal.pipelines.jobs import recalibration_job, resources
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.schedules import check_schedule
+from gatecal.pipelines.watch import unreported_promotions
 from sqlalchemy.exc import DBAPIError
 
-from gatecal.base.digests import code_hash
+from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError, InputError
-from gatecal.lifecycle.drift import checks_for
 from gatecal.lifecycle.inspection import inputs_digest
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, offer
@@ -27,11 +29,11 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 def run_gates(workspace: Workspace, gates: list[str]) -> Session:
     """A gate that fails leaves the others running. One with bad input is not started, so it stores nothing."""
     check_schedule(workspace.project)
-    session, settled = Session(workspace, Run(None, "cli")), []
+    session, settled = Session(workspace, Run(None, "cli")), dict[str, Json]()
     for gate in gates:
         try:
-            if _is_up_to_date(session, gate):
-                settled.append(gate)
+            if known := _settled(workspace, gate):
+                settled[gate] = known
             else:
                 workspace.preflight(gate)
         except GatecalError as error:
@@ -49,20 +51,28 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
     return session
 
 
-def _is_up_to_date(session: Session, gate: str) -> bool:
-    """Whether the current record came from exactly these files, models and settings, and all behind it is whole."""
-    workspace = session.workspace
+def report_promotion(workspace: Workspace, gate: str) -> None:
+    """A rollback must work when Dagster's database does not. The sensors report one that is missed here."""
+    if has_instance(workspace.store) and gate in workspace.project.gates:
+        with (
+            suppress(DBAPIError, sqlite3.Error, dg.DagsterError, GatecalError),
+            open_instance(workspace.store) as instance,
+        ):
+            for event in unreported_promotions(instance, workspace, AssetGraph(workspace.project), [gate]):
+                instance.report_runless_asset_event(event)
+
+
+def _settled(workspace: Workspace, gate: str) -> Json | None:
+    """What is remembered of a good run on exactly these files, models and settings, if all that it made is whole."""
     if not all(table.is_stored for table in (workspace.labels(gate), workspace.gate_pool(gate)) if table):
-        return False
+        return None
     known, records = workspace.store.recall(_question(workspace, gate)), workspace.store.gate(gate)
     if known is None or [entry["record"] for entry in records.history()[-1:]] != [known["record"]]:
-        return False
-    record = records.load(known["record"]) if records.path(known["record"]).exists() else None
-    if record is None or not all(workspace.store.find(FOLDERS[name], key) for name, key in record.inputs.items()):
-        return False
-    session.offers[gate] = offer(workspace, gate, record, session.run)
-    session.checks[gate] = [Check(*fields) for fields in known["checks"]]
-    return True
+        return None
+    if (records.note("last_run") or {}).get("message") or not records.path(known["record"]).exists():
+        return None
+    inputs = records.load(known["record"]).inputs
+    return known if all(workspace.store.find(FOLDERS[name], key) for name, key in inputs.items()) else None
 
 
 def _question(workspace: Workspace, gate: str) -> list[object]:
@@ -70,23 +80,37 @@ def _question(workspace: Workspace, gate: str) -> list[object]:
     return ["run", gate, inputs_digest(workspace, gate), source.key, config.model_dump(), code_hash()]
 
 
-def _remember(session: Session, gate: str) -> None:
-    drift = checks_for(session.workspace.project.gates[gate])
-    checks = [list(check) for check in session.checks[gate] if check.name not in drift]
-    session.workspace.store.remember(
-        _question(session.workspace, gate), {"record": session.offers[gate].record.id, "checks": checks}
-    )
+def _remember(session: Session, gate: str, keys: list[dg.AssetKey]) -> None:
+    kept = [key for key in keys if key != gate_key(gate, "drift")]
+    known = {
+        "record": session.offers[gate].record.id,
+        "versions": {key.to_user_string(): session.versions.get(key) for key in kept},
+        "checks": [list(check) for key in kept for check in session.checks[gate][key]],
+    }
+    session.workspace.store.remember(_question(session.workspace, gate), known)
 
 
-def _execute(session: Session, gates: list[str], settled: list[str]) -> None:
+def _resume(session: Session, instance: dg.DagsterInstance, gate: str, known: Json) -> bool:
+    """Take a settled gate's results as they are, if Dagster's history ends in them too."""
+    versions = {dg.AssetKey.from_user_string(key): version for key, version in known["versions"].items()}
+    if latest_versions(instance, versions) != versions:
+        return False
+    record = session.workspace.store.gate(gate).load(known["record"])
+    session.offers[gate] = offer(session.workspace, gate, record, session.run)
+    session.checks[gate] = {gate_key(gate, "record"): [Check(*fields) for fields in known["checks"]]}
+    return True
+
+
+def _execute(session: Session, gates: list[str], settled: Json) -> None:
     """A settled gate would find every artifact stored, at a cost of Dagster's bookkeeping, so only its drift is run."""
     project = session.workspace.project
-    graph, resources = AssetGraph(project), {RESOURCE: session_resource(project, session)}
+    graph = AssetGraph(project)
     definitions = dg.Definitions(
-        list(graph.assets.values()), jobs=[recalibration_job(project, graph)], resources=resources
+        graph.assets, jobs=[recalibration_job(project, graph)], resources=resources(project, session)
     )
-    wanted = {gate: [gate_key(gate, "drift")] if gate in settled else graph.keys_for(gate) for gate in gates}
-    with open_instance(session.workspace.store) as instance:
+    with session.workspace.working(), open_instance(session.workspace.store) as instance:
+        resumed = [gate for gate, known in settled.items() if _resume(session, instance, gate, known)]
+        wanted = {gate: [gate_key(gate, "drift")] if gate in resumed else graph.keys_for(gate) for gate in gates}
         result = definitions.resolve_job_def(JOB).execute_in_process(
             run_config=_QUIET,
             instance=instance,
@@ -99,7 +123,7 @@ def _execute(session: Session, gates: list[str], settled: list[str]) -> None:
     errors = [getattr(event.event_specific_data, "error", None) for event in result.all_events if event.is_failure]
     cause = next(((error.cause or error).message.strip() for error in errors if error), "it was interrupted")
     for gate in gates:
-        if done >= set(wanted[gate]):
-            _remember(session, gate)
-        else:
+        if not done >= set(wanted[gate]):
             session.errors.setdefault(gate, GatecalError(f"Dagster run {result.run_id} did not finish: {cause}"))
+        elif gate not in resumed:
+            _remember(session, gate, wanted[gate])

@@ -1,7 +1,7 @@
 """How runs are tagged, and how a run whose process died is told from one that is still working."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from gatecal.store.artifacts import Store
 
 JOB = "recalibrate_gates"
 GATE_TAG, REASONS_TAG, TRIGGER_TAG, LAUNCH_TAG = "gatecal/gate", "gatecal/reasons", "gatecal/trigger", "gatecal/launch"
+DETAILS_TAG = "gatecal/details"
 
 _UNFINISHED = [
     DagsterRunStatus.QUEUED,
@@ -20,6 +21,7 @@ _UNFINISHED = [
     DagsterRunStatus.STARTED,
     DagsterRunStatus.CANCELING,
 ]
+_STARTING = (DagsterRunStatus.NOT_STARTED, DagsterRunStatus.STARTING)
 _START_UP_SECONDS = 300
 
 
@@ -45,21 +47,39 @@ def alive(store: Store, run_id: str) -> Iterator[None]:
     Path(lock.lock_file).unlink(missing_ok=True)
 
 
-def working_runs(instance: DagsterInstance, store: Store, start_up: float = _START_UP_SECONDS) -> list[RunRecord]:
-    """The project's unfinished runs. Those whose process is gone are marked as failed, so that they block no gate."""
+def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
+    """The project's runs that a gate waits for. Those whose process is gone are marked as failed.
+
+    A run that is slow to start may be waiting for a machine. It is left alone, and is no longer waited for.
+    """
     working = []
-    for record in instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.root))):
-        run = record.dagster_run
-        overdue = (
-            run.status != DagsterRunStatus.QUEUED and time.time() - record.update_timestamp.timestamp() >= start_up
-        )
-        if (overdue or _marker(store, run.run_id).exists()) and not store.is_held(f"run-{run.run_id}"):
-            if (latest := instance.get_run_by_id(run.run_id)) and not latest.is_finished:
-                instance.report_run_failed(latest, "The run's process is gone.")
-            _marker(store, run.run_id).unlink(missing_ok=True)
-        else:
+    for record in _unfinished(instance, store):
+        run, age = record.dagster_run, time.time() - record.update_timestamp.timestamp()
+        is_overdue = run.status != DagsterRunStatus.QUEUED and age >= _START_UP_SECONDS
+        has_started = _marker(store, run.run_id).exists()
+        if not (is_overdue or has_started) or store.is_held(f"run-{run.run_id}"):
             working.append(record)
+        elif has_started or run.status not in _STARTING:
+            _fail(instance, store, run.run_id)
     return working
+
+
+def fail_runs_of(location: str, instance: DagsterInstance, store: Store) -> None:
+    """End the project's runs that a code location had launched, once it is gone. Queued ones wait for the next."""
+    for run in (record.dagster_run for record in _unfinished(instance, store)):
+        is_own = run.remote_job_origin and run.remote_job_origin.location_name == location
+        if is_own and run.status != DagsterRunStatus.QUEUED and not store.is_held(f"run-{run.run_id}"):
+            _fail(instance, store, run.run_id)
+
+
+def _unfinished(instance: DagsterInstance, store: Store) -> Sequence[RunRecord]:
+    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.root)))
+
+
+def _fail(instance: DagsterInstance, store: Store, run_id: str) -> None:
+    if (latest := instance.get_run_by_id(run_id)) and not latest.is_finished:
+        instance.report_run_failed(latest, "The run's process is gone.")
+    _marker(store, run_id).unlink(missing_ok=True)
 
 
 def _marker(store: Store, run_id: str) -> Path:

@@ -6,18 +6,19 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
-from gatecal.pipelines.runs import LAUNCH_TAG, REASONS_TAG, TRIGGER_TAG, gate_tags
-from gatecal.pipelines.watch import Watch
+from gatecal.pipelines.runs import DETAILS_TAG, LAUNCH_TAG, REASONS_TAG, TRIGGER_TAG, gate_tags
+from gatecal.pipelines.watch import Watch, unreported_promotions
 
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
 
+_LONGEST_TAG = 500
 _SENSORS = {
     "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
     "corpus_snapshot": (
-        {"corpus", "labels", "settings", "missing", "unreadable"},
-        "Recalibrates a gate when its corpus, its labels or its settings have changed, or it has no record.",
+        {"corpus", "labels", "settings", "missing", "unreadable", "recovery"},
+        "Recalibrates a gate whose corpus, labels or settings have changed, that has no record, or whose run failed.",
     ),
     "pool_growth": (
         {"growth"},
@@ -41,11 +42,15 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.
                 with Workspace(ProjectFile.load(project.path), reuse_recent_answers=True) as workspace:
                     watch = Watch(workspace, context.instance, json.loads(context.cursor or "{}"))
                     found = list(_tick(watch, graph, name, reasons))
+                    gates = workspace.project.gates if "recovery" in reasons else ()
+                    events: list[Any] = list(unreported_promotions(context.instance, workspace, graph, gates))
             except GatecalError as error:
                 return dg.SkipReason(f"Nothing is watched until this is mended: {error}")
             requests = [item for item in found if isinstance(item, dg.RunRequest)]
             skipped = None if requests else "\n".join(map(str, found))
-            return dg.SensorResult(requests, skip_reason=skipped, cursor=json.dumps(watch.first_seen))
+            return dg.SensorResult(
+                requests, skip_reason=skipped, cursor=json.dumps(watch.first_seen), asset_events=events
+            )
 
         return sensor
 
@@ -66,6 +71,7 @@ def _tick(watch: Watch, loaded: AssetGraph, sensor: str, watched: set[str]) -> I
             continue
         token, wait = watch.claim(gate, need)
         tags = {**gate_tags([gate]), REASONS_TAG: ",".join(need.reasons), TRIGGER_TAG: f"sensor:{sensor}"}
+        tags |= {DETAILS_TAG: need.details[:_LONGEST_TAG]} if need.details else {}
         yield (
             dg.RunRequest(asset_selection=loaded.keys_for(gate), tags={**tags, LAUNCH_TAG: token})
             if token

@@ -14,12 +14,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
+from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError, ReloadRepositoryLocationStatus
 from gatecal.pipelines.build import build_definitions
-from gatecal.pipelines.instance import dagster_home, open_instance
-from gatecal.pipelines.runs import working_runs
+from gatecal.pipelines.instance import open_instance, service_settings
+from gatecal.pipelines.runs import fail_runs_of
 from gql.transport.requests import RequestsHTTPTransport
 
+from gatecal.base.digests import Json
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.file import ProjectFile
 from gatecal.store.artifacts import Store
@@ -38,16 +39,28 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
     with store.lock("serve"), open_instance(store) as instance:
-        working_runs(instance, store, start_up=0)  # no run of an earlier service can still be starting
-        with _processes(project, dagster_home(store), port) as children:
+        fail_runs_of(_LOCATION, instance, store)
+        with _processes(project, service_settings(instance), port) as children:
             say(f"Dagster's UI is starting on http://{HOST}:{port}. Press Ctrl-C to stop.")
+            runs = _last_runs(store)
             while not stop.wait(1):
                 if ended := [name for name, child in children.items() if child.poll() is not None]:
                     raise GatecalError(
                         f"Dagster's {ended[0]} has stopped; its output is above. Start `gatecal serve` again."
                     )
-                loaded = _follow(project.path, loaded, port, say)
-        working_runs(instance, store, start_up=0)
+                loaded, before, runs = _follow(project.path, loaded, port, say), runs, _last_runs(store)
+                for gate in (gate for gate in runs if runs[gate] != before.get(gate)):
+                    say(f"{gate}: {_outcome(runs[gate])}")
+        fail_runs_of(_LOCATION, instance, store)
+
+
+def _last_runs(store: Store) -> Json:
+    return {gate: note for gate in store.gate_names() if (note := store.gate(gate).note("last_run"))}
+
+
+def _outcome(run: Json) -> str:
+    what = f"record {run['record']}" if run["record"] else "run"
+    return f"{what} {run['result']}. {run['message'] or ''}".strip()
 
 
 def _check_free(store: Store, port: int) -> None:
@@ -62,49 +75,28 @@ def _check_free(store: Store, port: int) -> None:
 
 
 @contextmanager
-def _processes(project: ProjectFile, home: Path, port: int) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
-    environment = {**os.environ, "DAGSTER_HOME": str(home), "GATECAL_PROJECT": str(project.path)}
-    # Dagster's services stop when this pipe closes, so they do not outlive a killed parent.
-    lifeline, held_end = os.pipe()
+def _processes(project: ProjectFile, settings: Json, port: int) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
     with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
-        address, workspace = f"{folder}/code.sock", Path(folder, "workspace.yaml")
-        workspace.write_text(
-            json.dumps({"load_from": [{"grpc_server": {"socket": address, "location_name": _LOCATION}}]})
-        )
-        service = ["-w", str(workspace), "--shutdown-pipe", str(lifeline), "--log-level", "warning"]
-        code = [
-            "-m",
-            "gatecal.pipelines.definitions",
-            "-d",
-            folder,
-            "--location-name",
-            _LOCATION,
-            "--log-level",
-            "warning",
-        ]
+        environment = {**os.environ, "DAGSTER_HOME": folder, "GATECAL_PROJECT": str(project.path)}
+        address, quiet = f"{folder}/code.sock", ["--log-level", "warning"]
+        workspace = {"load_from": [{"grpc_server": {"socket": address, "location_name": _LOCATION}}]}
+        for name, content in (("workspace.yaml", workspace), ("dagster.yaml", settings)):
+            Path(folder, name).write_text(json.dumps(content))
+        code = ["-m", "gatecal.pipelines.definitions", "-d", folder, "--location-name", _LOCATION]
         commands = {
-            "code server": ["dagster", "code-server", "start", "--socket", address, *code],
-            "daemon": ["dagster._daemon", "run", *service],
-            "UI": [
-                "dagster_webserver",
-                "--host",
-                HOST,
-                "--port",
-                str(port),
-                "--dagster-log-level",
-                "warning",
-                *service[:-2],
-            ],
+            "code server": ["dagster", "code-server", "start", "--socket", address, *code, *quiet],
+            "daemon": ["dagster-daemon", "run", *quiet],
+            "UI": ["dagster-webserver", "--host", HOST, "--port", str(port), "--dagster-log-level", "warning"],
         }
         children: dict[str, subprocess.Popen[bytes]] = {}
         try:
             for name, command in commands.items():
                 children[name] = subprocess.Popen(
-                    [sys.executable, "-m", *command],
+                    [sys.executable, "-m", "gatecal.base.lifeline", *command],
                     cwd=folder,
                     env=environment,
+                    stdin=subprocess.PIPE,
                     stdout=sys.stderr,
-                    pass_fds=[lifeline],
                 )
                 # The other two print a stack trace if they find no code server.
                 while not Path(address).exists() and children[name].poll() is None:
@@ -112,7 +104,6 @@ def _processes(project: ProjectFile, home: Path, port: int) -> Iterator[dict[str
             yield children
         finally:
             _stop_descendants()
-            os.close(held_end)
 
 
 def _stop_descendants() -> None:
@@ -133,11 +124,13 @@ def _follow(path: Path, seen: bytes, port: int, say: Callable[[str], None]) -> b
         build_definitions(path)
         # A proxy from the environment must not stand between gatecal and its own UI.
         transport = RequestsHTTPTransport(f"http://{HOST}:{port}/graphql", timeout=120, proxies={"http": ""})
-        DagsterGraphQLClient(HOST, port, transport).reload_repository_location(_LOCATION)
+        reload = DagsterGraphQLClient(HOST, port, transport).reload_repository_location(_LOCATION)
     except GatecalError as error:
         say(f"The project file is broken, and nothing is recalibrated until it is mended. {error}")
     except DagsterGraphQLClientError:  # the UI is not up yet
         return seen
     else:
-        say(f"Reloaded {path.name}.")
+        problem = (reload.message or reload.failure_type or "").strip().partition("\n")[0]
+        is_loaded = reload.status == ReloadRepositoryLocationStatus.SUCCESS
+        say(f"Reloaded {path.name}." if is_loaded else f"Dagster could not load {path.name}: {problem}")
     return content

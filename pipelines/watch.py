@@ -2,14 +2,20 @@
 
 import time
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from dagster import DagsterInstance, DagsterRunStatus, RunsFilter
+from dagster import AssetMaterialization, DagsterInstance, DagsterRunStatus, RunsFilter
+from gatecal.assets import history
+from gatecal.assets.graph import AssetGraph
+from gatecal.assets.keys import gate_key
+from gatecal.assets.session import Session
 from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import DamagedError, GatecalError, InputError, SourceError
-from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
+from gatecal.lifecycle.inspection import Inspection, inputs_digest, inspect_gate, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
 from gatecal.lifecycle.publishing import tell_services
@@ -26,6 +32,7 @@ class Need(NamedTuple):
     reasons: list[str]  # empty where no run is needed
     key: list[str]
     why: str
+    details: str = ""  # the reasons, with their numbers
 
 
 class Watch:
@@ -69,6 +76,8 @@ class Watch:
         unpublished = [check.message for check in tell_services(self.workspace, gate, found, False) if not check.passed]
         seen = "; ".join([f"looked at {found.looked_at}", *found.notes, *unpublished])
         key, last = attempt_key(self.workspace, gate, found.inputs), records.note("last_run") or {}
+        if (found.state == "fresh" or found.held) and self._can_recover(gate, found, last):
+            return Need(["recovery"], key, seen, "the last run failed, and its cause may be gone")
         if found.state == "fresh":
             return Need([], key, f"fresh ({seen})")
         if found.held:
@@ -82,7 +91,16 @@ class Watch:
         waiting = last.get("result") == "candidate" and last["for"][1] == key[1]
         if waiting and not reasons_against(self.workspace, gate, records.load(last["record"])):
             return Need([], key, f"{found.state}, and candidate {last['record']} awaits promotion ({seen})")
-        return Need(list(found.reasons) or ["missing"], key, seen)
+        return Need(list(found.reasons) or ["missing"], key, seen, "; ".join(found.reasons.values()))
+
+    def _can_recover(self, gate: str, found: Inspection, last: Json) -> bool:
+        """Whether a run could turn the assets green again. After a refusal, the record's own pool must be back."""
+        if last.get("result") == "failed":
+            return True
+        if not last.get("message") or last["for"] == attempt_key(self.workspace, gate, found.inputs):
+            return False
+        pool = self.workspace.gate_pool(gate)
+        return found.held or not pool or bool(found.record and found.record.inputs.get("pool") == pool.summary["key"])
 
     def claim(self, gate: str, need: Need) -> tuple[str | None, str]:
         """A token to launch a run with, or else the reason to wait. Run keys would not do: they are spent for good."""
@@ -152,6 +170,21 @@ class Watch:
         )
         self.first_seen[gate] = [files, since, now if settled else last_look]
         return bool(settled)
+
+
+def unreported_promotions(
+    instance: DagsterInstance, workspace: Workspace, graph: AssetGraph, gates: Iterable[str]
+) -> Iterator[AssetMaterialization]:
+    """An event for each record that was made current by hand, and that Dagster does not show yet."""
+    for gate in gates:
+        node = graph.nodes.get(gate_key(gate, "record"))
+        with suppress(GatecalError):  # a damaged gate gets a run
+            last = (workspace.store.gate(gate).history() or [{}])[-1]
+            if not (node and node.standing and last.get("trigger") == "promote"):
+                continue
+            is_shown = history.latest_versions(instance, [node.key]).get(node.key) == last["record"]
+            if not is_shown and (built := node.standing(Session(workspace, Run(None, "promote")))):
+                yield history.materialization(instance, node.key, built, built.inputs)
 
 
 def _iso(timestamp: float) -> str:

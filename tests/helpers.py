@@ -222,5 +222,36 @@ def letters(texts):
     return vectors
 
 
+@contextmanager
+def webhook(project):
+    """Gives the project a `notify` endpoint, and yields the messages that it has received."""
+    received = []
+    with json_server(lambda _path, _headers, body: (received.append(body), (200, {}))[1]) as url:
+        project.configure(f'[project]\nnotify = "{url}"\n' + project.file.read_text())
+        yield received
+
+
+def assert_dagster_agrees(project, instance, gate="g"):
+    """From the drift asset up, each event names the versions that the current record names."""
+    import dagster as dg
+
+    record, seen = project.cli("show", gate, "--json").json, {}
+
+    def follow(event):
+        tags = event.asset_materialization.tags
+        seen[event.asset_key.to_user_string()] = tags["dagster/data_version"]
+        for tag in (tag for tag in tags if tag.startswith("dagster/input_event_pointer/") and "warehouse" not in tag):
+            key = tag.split("/", 2)[2]
+            (above,) = instance.fetch_materializations(dg.AssetKey.from_user_string(key), 1).records
+            assert (str(above.storage_id), follow(above)) == (tags[tag], tags[f"dagster/input_data_version/{key}"]), key
+        return tags["dagster/data_version"]
+
+    follow(instance.fetch_materializations(dg.AssetKey(["gates", gate, "drift"]), 1).records[0])
+    assert seen.pop(f"gates/{gate}/record") == record["id"] and seen.pop(f"gates/{gate}/drift")
+    assert set(seen.values()) == set(record["inputs"].values())
+    made = instance.get_latest_materialization_event(dg.AssetKey(["gates", gate, "record"])).asset_materialization
+    assert made.metadata["inputs"].value == record["inputs"]
+
+
 def example(name):
     return pd.read_csv(EXAMPLE / f"{name}.csv")

@@ -63,7 +63,7 @@ class Project:
 
     def run(self, *gates: Names) -> results.RunResult:
         """Calibrate the gates, or all of them, through Dagster. A gate that fails leaves the others running."""
-        with self._open() as workspace:
+        with self._open() as workspace, workspace.starting():
             chosen = workspace.project.select(_flat(gates))
             workspace.expect_run(chosen)
             from gatecal.pipelines.launch import run_gates
@@ -74,6 +74,22 @@ class Project:
         for message in result.failures():
             warnings.warn(message, RunFailedWarning, stacklevel=2)
         return result
+
+    def check(self, *gates: Names, baseline: str | Path | Iterable[str | Path] = ()) -> results.Checked:
+        """Whether today's inputs give certified records that keep to `require`, and are no worse than before.
+
+        `baseline` names record files to compare with, in place of the current records. No record is stored.
+        """
+        from gatecal.lifecycle.checking import baselines_of, check_gate
+        from gatecal.store.records import read_record
+
+        given = [read_record(Path(path)) for path in ([baseline] if isinstance(baseline, str | Path) else baseline)]
+        with self._open() as workspace, workspace.starting():
+            chosen = workspace.project.select(_flat(gates))
+            baselines = baselines_of(workspace, chosen, given)
+            workspace.expect_run(chosen)
+            reports, statuses = zip(*(check_gate(workspace, gate, baselines.get(gate)) for gate in chosen), strict=True)
+        return results.Checked.of({"ok": not any(statuses), "gates": reports, "exit_status": max(statuses)})
 
     def status(self, *gates: Names) -> results.Status:
         """Whether each record still matches the live system, and keeps its promise."""
@@ -110,7 +126,10 @@ class Project:
 
         with self._open() as workspace:
             found = workspace.records(gate).find(record)
-            promoted = promote(workspace, gate, found)
+            if promoted := promote(workspace, gate, found):
+                from gatecal.pipelines.launch import report_promotion
+
+                report_promotion(workspace, gate)
             for check in tell_services(workspace, gate, None, recheck=True):
                 if not check.passed:
                     raise InputError(f"{check.message} It is current in the store. Promote it again to publish it.")
@@ -284,15 +303,12 @@ class Project:
                 lineage(workspace.store, gate, current_at(records, str(at)) if at else records.find(record))
             )
 
-    def diff(self, gate: str, old: str | None = None, new: str | None = None) -> results.Difference:
-        """Which inputs changed between two records, by default the last two, and what that did."""
-        from gatecal.lineage.diff import diff, last_two
+    def diff(self, gate: str, old: str | Path | None = None, new: str | Path | None = None) -> results.Difference:
+        """Which inputs changed between two records or record files, by default the last two, and what that did."""
+        from gatecal.lineage.diff import diff, two_records
 
         with self._open() as workspace:
-            records = workspace.records(gate)
-            return results.Difference.of(
-                diff(workspace.store, *((records.find(old), records.find(new)) if old else last_two(records)))
-            )
+            return results.Difference.of(diff(workspace.store, *two_records(workspace.records(gate), old, new)))
 
     def verify(self, gate: str | None = None, *, deep: bool = False) -> results.Verification:
         """Hash all that the records depend on again, and recompute each from its scores."""
@@ -344,9 +360,11 @@ def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json
 
     offer = session.offers.get(gate)
     message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)
-    failed = [check for check in session.checks.get(gate, []) if not check.passed]
+    failed = [check for check in session.checks_of(gate) if not check.passed]
     if offer and offer.result in ("candidate", "held"):  # the owner has chosen to keep the older record
-        failed = [check._replace(blocking=check.name == "published") for check in failed]
+        failed = [
+            check._replace(blocking=check.name in ("published", "require") and check.blocking) for check in failed
+        ]
     report = {
         "gate": gate,
         "record": offer.record.id if offer else None,

@@ -61,12 +61,34 @@ class Status(Findings):
     gates: list[GateStatus]
 
 
+class GateCheck(Part):
+    gate: str
+    ok: bool
+    findings: list[str]
+    record: str | None
+    baseline: str | None
+    figures: Json
+
+
+class Checked(Part):
+    ok: bool
+    gates: list[GateCheck]
+    exit_status: int = field(default=0, metadata=HIDDEN)
+
+    def markdown(self) -> str:
+        """A summary for a pull request."""
+        from gatecal.report.markdown import check_summary
+
+        return check_summary(self.to_json())
+
+
 class HistoryEntry(Part):
     record: str
     at: str
     reasons: list[str]
     run_id: str | None
     trigger: str
+    details: list[str] = field(default_factory=list)
 
 
 class History(Part):
@@ -161,6 +183,7 @@ class Difference(Part):
     new: str
     changed: Json
     figures: Json
+    decimals: list[int | None] = field(default_factory=list, metadata=HIDDEN)
 
 
 class Verification(Part):

@@ -120,7 +120,7 @@ def _uninformative(record: Record) -> str | None:
 
 def _provisional(record: Record) -> str | None:
     if record.verdict != "provisional":
-        return None
+        return None if record.verdict == "certified" else "An uninformative score certifies nothing."
     if record.sampling:
         return f"No cut is certified yet. {labels_short(record)} Give them with `gatecal label`."
     return f"The targets are not certified, so the cuts carry no guarantee. {labels_short(record)}"

@@ -163,13 +163,13 @@ def calibrate(
     if current is not None:
         graded = {"current": {name: result.grade(current)[name] for name in ("threshold", "far", "frr")}}
     if report:
-        result.report(report, Path(file).name)
+        result.report(report, Path(file).resolve().name)
     if not (model or backend) and "model" in record.inputs and not record.probes:
         terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
         print_json(seal({**record.json, **graded}))
     else:
-        _print_with_checks(replace(record, gate=Path(file).name), require_certified=False)
+        _print_with_checks(replace(record, gate=Path(file).resolve().name), require_certified=False)
         if graded:
             terminal.paragraph(_graded(graded["current"], far, frr), "today")
     return int(record.verdict == "uninformative")

@@ -1,9 +1,11 @@
 """Commands that trace and check what is stored: report, lineage, diff, verify, prune."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gatecal.api.results import Difference
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import (
@@ -15,8 +17,10 @@ from gatecal.cli.app import (
     command,
     open_project,
     print_json,
+    project_path,
 )
-from gatecal.record.schema import Record
+from gatecal.errors import InputError
+from gatecal.record.schema import printed_cut
 
 
 @command
@@ -45,31 +49,54 @@ def lineage(
 
 @command
 def diff(
-    gate: GateName,
-    old: Annotated[str | None, typer.Argument(metavar="[OLD]", help="The previous record by default.")] = None,
-    new: Annotated[str | None, typer.Argument(metavar="[NEW]", help="The current record by default.")] = None,
+    gate: Annotated[str, typer.Argument(metavar="GATE", help="With two record files, it may be left out.")],
+    old: Annotated[str | None, typer.Argument(metavar="[OLD]", help="An id or a file; the previous record.")] = None,
+    new: Annotated[str | None, typer.Argument(metavar="[NEW]", help="An id or a file; the current record.")] = None,
     project: ProjectPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Say which inputs changed between two records, and what that did to cuts and rates."""
-    opened = open_project(project)
-    found = opened.diff(gate, old, new).to_json()
+    from gatecal.lineage.diff import is_record_file
+
+    if is_record_file(gate) and (not old or new):
+        raise InputError("Give two record files, or a gate first: gatecal diff GATE OLD.json [NEW.json].")
+    found = (
+        _diff_of_files(gate, str(old), project) if is_record_file(gate) else open_project(project).diff(gate, old, new)
+    )
     if as_json:
         return print_json(found)
-    before, after = (Record.of(opened.show(gate, found[which])) for which in ("old", "new"))
-    terminal.say(f"{gate}: {found['old']} -> {found['new']}", bold=True)
-    for name, change in found["changed"].items():
+    terminal.say(f"{found.gate}: {found.old} -> {found.new}", bold=True)
+    for name, change in found.changed.items():
         terminal.paragraph(_describe(change), name)
     terminal.say()
 
-    def shown(name: str, value: float, record: Record) -> str:
-        return record.printed(value) if name.startswith("t_") else f"{value:.4f}"
+    def shown(name: str, value: float, which: int) -> str:
+        return printed_cut(value, found.decimals[which]) if name.startswith("t_") else f"{value:.4f}"
 
     rows = [
-        [name, shown(name, value["old"], before), shown(name, value["new"], after), f"{value['change']:+.4f}"]
-        for name, value in found["figures"].items()
+        [
+            name,
+            shown(name, value["old"], 0),
+            shown(name, value["new"], 1),
+            f"{value['change']:+.4f}",
+            " to ".join(f"{end:+.4f}" for end in value.get("interval", ())),
+        ]
+        for name, value in found.figures.items()
     ]
-    terminal.table(["", "old", "new", "change"], rows)
+    kind = "paired 95% interval" if found.figures["coverage"]["paired"] else "95% interval"
+    terminal.table(["", "old", "new", "change", kind], rows)
+
+
+def _diff_of_files(old: str, new: str, project: Path | None) -> Difference:
+    """They need no project. One that is there may hold their scores, which a paired interval needs."""
+    from gatecal.lineage.diff import diff
+    from gatecal.project.file import ProjectFile
+    from gatecal.store.artifacts import Store
+    from gatecal.store.records import read_record
+
+    nearby = ProjectFile.nearby(project_path(project))
+    store = Store(nearby.store_path) if nearby else None
+    return Difference.of(diff(store, read_record(Path(old)), read_record(Path(new))))
 
 
 def _describe(change: Json) -> str:

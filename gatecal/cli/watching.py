@@ -1,5 +1,6 @@
-"""Commands that keep gates valid: status, history, promote, serve."""
+"""Commands that keep gates valid: status, check, history, promote, serve."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,7 +16,7 @@ from gatecal.cli.app import (
     open_project,
     print_json,
 )
-from gatecal.errors import Check
+from gatecal.errors import Check, InputError
 
 _STATE_COLOURS = {"fresh": "green", "stale": "red", "missing": "yellow"}
 
@@ -51,15 +52,52 @@ def _print_status(report: Json) -> None:
 
 
 @command
+def check(
+    gates: GateNames = None,
+    baseline: Annotated[
+        list[Path] | None, typer.Option(metavar="RECORD.json", help="Compare with this, not the current record.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
+    project: ProjectPath = None,
+    as_json: AsJson = False,
+) -> int:
+    """Fail if today's inputs give a record that is not certified, breaks `require`, or is worse. Promote nothing."""
+    from gatecal.report.markdown import figure_rows
+
+    if markdown and as_json:
+        raise InputError("Give --json or --markdown, not both.")
+    found = open_project(project).check(gates or (), baseline=baseline or ())
+    if as_json:
+        print_json(found)
+    elif markdown:
+        terminal.say(found.markdown(), end="")
+    for report in found.gates:
+        if not (as_json or markdown):
+            terminal.say(f"{report.gate}: ", bold=True, end="")
+            terminal.say(*(("passed", "green") if report.ok else ("failed", "red")))
+        if report.record is None:
+            terminal.complain(f"{report.gate}: {report.findings[0]}")
+        elif not (as_json or markdown):
+            header, *rows = figure_rows(report.figures)
+            terminal.table(header, rows)
+            for finding in report.findings:
+                terminal.paragraph(finding, "failed", "red")
+            if report.baseline is None:
+                terminal.paragraph("There is no current record to compare with. Name one with --baseline.", "note")
+    return found.exit_status
+
+
+@command
 def history(gate: GateName, project: ProjectPath = None, as_json: AsJson = False) -> None:
     """List a gate's promotions, oldest first."""
     found = open_project(project).history(gate)
     if as_json:
         return print_json(found)
     rows = [
-        [one.at, one.record, one.trigger, ", ".join(one.reasons) or "-", one.run_id or "-"] for one in found.history
+        [one.at, one.record, one.trigger, ", ".join(one.reasons) or "-", one.run_id or "-", "; ".join(one.details)]
+        for one in found.history
     ]
-    terminal.table(["promoted at", "record", "by", "reasons", "Dagster run"], rows)
+    terminal.table(["promoted at", "record", "by", "reasons", "Dagster run", "details"], rows)
     if found.never_promoted:
         terminal.paragraph(f"Never promoted: {', '.join(found.never_promoted)}")
 

@@ -8,6 +8,7 @@ from gatecal.calibration.checks import record_checks
 from gatecal.errors import Check, DamagedError, FindingError, GatecalError
 from gatecal.lifecycle.inspection import inputs_digest, reasons_against
 from gatecal.lifecycle.notify import notify
+from gatecal.lifecycle.regression import NO_REGRESSION, regression_checks
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
@@ -25,12 +26,12 @@ class PromotionResult(NamedTuple):
     record: Record
     result: str  # promoted, unchanged, candidate, held or refused
     checks: list[Check]
-    refusal: str | None
+    refusal: str | None  # why the run is a finding
 
 
 def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """The stored record for today's inputs. It is computed only if this code has not made it before."""
-    from gatecal.stages.record import make_record, record_inputs
+    from gatecal.stages.record import record_inputs
 
     store, today, source = workspace.store, workspace.inputs(gate), workspace.labels(gate).snapshot().source
     made_from = [(artifact.key, artifact.manifest["files"]) for artifact in record_inputs(today, source).values()]
@@ -38,7 +39,18 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     known = store.recall(question)
     if known and records.path(known["id"]).exists():
         return records.load(known["id"])
-    pool = workspace.gate_pool(gate)
+    record = todays_record(workspace, gate, run)
+    with store.lock(f"gate-{gate}"):
+        record = records.save(record)
+    store.remember(question, {"id": record.id})
+    return record
+
+
+def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
+    """A new record that is not stored."""
+    from gatecal.stages.record import make_record
+
+    source, pool = workspace.labels(gate).snapshot().source, workspace.gate_pool(gate)
     provenance = Provenance(
         run_id=run.id,
         trigger=run.trigger,
@@ -46,11 +58,8 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
         traffic=_traffic_now(workspace, gate),
         labels_source=source.key,
     )
-    record = make_record(gate, today, source, provenance)
+    record = make_record(gate, workspace.inputs(gate), source, provenance)
     workspace.confirm()
-    with store.lock(f"gate-{gate}"):
-        record = records.save(record)
-    store.remember(question, {"id": record.id})
     return record
 
 
@@ -62,34 +71,33 @@ def _traffic_now(workspace: Workspace, gate: str) -> str | None:
 
 
 def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> PromotionResult:
-    """Promote the record unless a blocking check, manual promotion or a rollback stands in the way."""
+    """Promote the record unless a blocking check, `require`, manual promotion or a rollback stands in the way."""
     config, records = workspace.project.gates[gate], workspace.store.gate(gate)
     checks, inputs = record_checks(record, config.require_certified), inputs_digest(workspace, gate)
     refusal = _refusal(checks)
     with workspace.store.lock(f"gate-{gate}"):
-        last = (records.history() or [{}])[-1]
+        last, standards = (records.history() or [{}])[-1], regression_checks(workspace, gate, record)
         if refusal:
             result = "refused"
         elif last.get("record") == record.id:
             result = "unchanged"
         elif last.get("holds_for") == inputs:
-            result = "held"
+            result, standards = "held", [check._replace(blocking=False) for check in standards]
+        elif _refusal(standards) or config.promotion == "manual" or _awaits_labels(workspace, gate, record):
+            result = "candidate"
         else:
-            result = (
-                "candidate" if config.promotion == "manual" or _awaits_labels(workspace, gate, record) else "promoted"
-            )
-        if result == "promoted":
+            result = "promoted"
             _append(workspace, gate, record, run, holds_for=None)
-        note = {
-            "result": result,
-            "record": record.id,
-            "message": refusal,
-            "for": attempt_key(workspace, gate, inputs),
-        }
+        refusal, before = refusal or _refusal(standards), records.note("last_run") or {}
+        note = {"result": result, "record": record.id, "message": refusal, "for": attempt_key(workspace, gate, inputs)}
         records.keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
     if result == "promoted":
         _announce(workspace, gate, record, run)
-    return PromotionResult(record, result, checks, refusal)
+    if result == "promoted" or (result == "candidate" and before.get("record") != record.id):
+        for check in (check for check in standards if check.name == NO_REGRESSION and not check.passed):
+            text = f"record {record.id} is {'now current' if result == 'promoted' else 'a candidate'}. {check.message}"
+            notify(workspace.project, "regression", gate, text, record=record.id, run_id=run.id)
+    return PromotionResult(record, result, checks + standards, refusal)
 
 
 def promote(workspace: Workspace, gate: str, record: Record) -> bool:
@@ -100,7 +108,8 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     for name, key in record.inputs.items():  # the drift checks and `verify` need them
         stored(workspace.store, name, key)
     with workspace.store.lock(f"gate-{gate}"):
-        if [entry["record"] for entry in records.history()[-1:]] == [record.id]:
+        is_current = [entry["record"] for entry in records.history()[-1:]] == [record.id]
+        if is_current and not _refusal(regression_checks(workspace, gate, record)):
             return False
         try:
             inputs = inputs_digest(workspace, gate)
@@ -111,21 +120,27 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     return True
 
 
-def record_failure(workspace: Workspace, gate: str, error: BaseException, run: Run, record: str | None = None) -> None:
-    """Leave word of a failed run for `status` and the sensors, and tell the webhook."""
-    message, settled = str(error) or repr(error), None
-    if isinstance(error, FindingError) and not isinstance(error, DamagedError):  # trying again would find the same
-        with suppress(GatecalError):
-            settled = attempt_key(workspace, gate, inputs_digest(workspace, gate))
-    note = {"result": "refused" if settled else "failed", "record": record, "message": message, "for": settled}
-    with suppress(OSError):  # the disk may be what failed
-        workspace.store.gate(gate).keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
+def record_failure(workspace: Workspace, gate: str, error: BaseException, run: Run, offered: bool = False) -> None:
+    """Leave word of a failed run for `status` and the sensors, unless `offer` has, and tell the webhook."""
+    message, key = str(error) or repr(error), None
+    with suppress(GatecalError, OSError):
+        key = attempt_key(workspace, gate, inputs_digest(workspace, gate))
+    is_final = (
+        key and isinstance(error, FindingError) and not isinstance(error, DamagedError)
+    )  # a retry would end alike
+    note = {"result": "refused" if is_final else "failed", "record": None, "message": message, "for": key}
+    if not offered:
+        with suppress(OSError):  # the disk may be what failed
+            workspace.store.gate(gate).keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
     notify(workspace.project, "run_failed", gate, f"the run failed: {message}", run_id=run.id)
 
 
 def attempt_key(workspace: Workspace, gate: str, inputs: str) -> list[str]:
     """Two runs with the same key end alike."""
-    return [inputs, digest(workspace.project.gates[gate].model_dump(include={"promotion", "require_certified"}))]
+    rules = workspace.project.gates[gate].model_dump(
+        include={"promotion", "require_certified", "require"}, exclude_none=True
+    )
+    return [inputs, digest(rules)]
 
 
 def _awaits_labels(workspace: Workspace, gate: str, record: Record) -> bool:
@@ -143,13 +158,12 @@ def _refusal(checks: list[Check]) -> str | None:
 
 
 def _append(workspace: Workspace, gate: str, record: Record, run: Run, holds_for: str | None) -> None:
-    records, reasons = workspace.store.gate(gate), []
+    records, reasons = workspace.store.gate(gate), dict[str, str]()
     with suppress(GatecalError):  # a damaged predecessor must not block its replacement
         if (before := records.current()) and run.trigger != "promote":
-            reasons = list(reasons_against(workspace, gate, before))
-    records.append(
-        {"record": record.id, "reasons": reasons, "run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
-    )
+            reasons = reasons_against(workspace, gate, before)
+    why = {"reasons": list(reasons), "details": list(reasons.values())}
+    records.append({"record": record.id, **why, "run_id": run.id, "trigger": run.trigger, "holds_for": holds_for})
 
 
 def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None:

@@ -4,6 +4,7 @@ from gatecal.base.digests import Json, code_hash
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
+from gatecal.lifecycle.regression import regression_checks
 from gatecal.project.workspace import Workspace
 from gatecal.store.records import GateRecords
 
@@ -32,6 +33,8 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
     except GatecalError as error:
         return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
     checks = drift_checks(workspace, gate, inspection, thorough=False)
+    if inspection.record:
+        checks += [check for check in regression_checks(workspace, gate, inspection.record) if not check.passed]
     report |= {
         "state": inspection.state,
         "reasons": list(inspection.reasons),
@@ -68,8 +71,12 @@ def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) 
         notes.append("This record was promoted by hand, and stays until an input changes.")
     if inspection and inspection.record and inspection.record.verdict == "provisional" and not inspection.record.queue:
         notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
+    is_fresh = inspection and inspection.state == "fresh"
+    if inspection and is_fresh and (last_run.get("for") or [None])[0] != inspection.inputs and last_run.get("message"):
+        return notes  # what that run failed on is gone
     if result == "candidate" and not (inspection and inspection.record and inspection.record.id == last_run["record"]):
-        notes.append(f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
+        reason = last_run["message"] and f"Candidate {last_run['record']} was not promoted. {last_run['message']}"
+        notes.append(reason or f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
     if result in ("failed", "refused"):
         ending = "failed" if result == "failed" else "was refused"
         notes.append(f"The last run {ending}, at {last_run['at']}: {last_run['message']}")

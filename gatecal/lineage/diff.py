@@ -1,18 +1,32 @@
 """Which inputs differ between two records, and what that did to cuts and rates."""
 
+import re
+from pathlib import Path
+
 from gatecal.base.digests import Json
 from gatecal.errors import FindingError
+from gatecal.lineage.changes import changes
 from gatecal.record.schema import Record
 from gatecal.search.fractions import rows_lost
 from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
-from gatecal.store.records import GateRecords
+from gatecal.store.records import GateRecords, read_record
 
 _OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
-_OF_THE_RECORD = ("auc", "coverage", "ambiguity_fraction", "error_rate")
+_OF_THE_RECORD = ("auc", "coverage", "ambiguity_fraction", "escalated", "error_rate")
 
 
-def last_two(records: GateRecords) -> tuple[Record, Record]:
+def is_record_file(name: str | Path | None) -> bool:
+    """Ids and the names of gates have neither a dot nor a slash."""
+    return isinstance(name, Path) or bool(name and re.search(r"[./\\]", name))
+
+
+def two_records(records: GateRecords, old: str | Path | None, new: str | Path | None) -> tuple[Record, Record]:
+    def find(name: str | Path | None) -> Record:
+        return read_record(Path(str(name))) if is_record_file(name) else records.find(str(name) if name else None)
+
+    if old:
+        return find(old), find(new)
     history = records.history()
     if len(history) < 2:
         raise FindingError(
@@ -21,7 +35,7 @@ def last_two(records: GateRecords) -> tuple[Record, Record]:
     return records.load(history[-2]["record"]), records.load(history[-1]["record"])
 
 
-def diff(store: Store, old: Record, new: Record) -> Json:
+def diff(store: Store | None, old: Record, new: Record) -> Json:
     before, after = _inputs(old), _inputs(new)
     changed = {
         name: {"old": before.get(name), "new": after.get(name)}
@@ -29,7 +43,10 @@ def diff(store: Store, old: Record, new: Record) -> Json:
         if before.get(name) != after.get(name)
     }
     for name in {"labels", "pool"} & set(changed):
-        changed[name] |= _rows_changed(store, before[name], after[name])
+        changed[name] |= _rows_changed(store, before[name], after[name]) if store else {}
+    intervals = {
+        name: {"interval": list(one[:2]), "paired": one.paired} for name, one in changes(store, old, new).items()
+    }
     figures = {
         **{name: (getattr(old.operating_point, name), getattr(new.operating_point, name)) for name in _OF_THE_CUTS},
         **{name: (getattr(old, name), getattr(new, name)) for name in _OF_THE_RECORD},
@@ -39,7 +56,11 @@ def diff(store: Store, old: Record, new: Record) -> Json:
         "old": old.id,
         "new": new.id,
         "changed": changed,
-        "figures": {name: {"old": was, "new": now, "change": now - was} for name, (was, now) in figures.items()},
+        "decimals": [old.decimals, new.decimals],
+        "figures": {
+            name: {"old": was, "new": now, "change": now - was, **intervals.get(name, {})}
+            for name, (was, now) in figures.items()
+        },
     }
 
 

@@ -20,7 +20,7 @@ _MEMO_SECONDS = 30 * 24 * 3600
 def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
     """What was, or would be, removed. `keep` limits the kept records of each gate to its last promotions."""
     store = workspace.store
-    if not store.root.exists():
+    if not store.exists:
         return []
     with store.lock("prune"):
         if any(store.is_held(path.stem) for path in store.root.glob("locks/work-*.lock")):

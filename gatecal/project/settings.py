@@ -1,5 +1,6 @@
 """The tables of gatecal.toml. Those of models and sources are defined beside their backends."""
 
+import re
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,6 +20,17 @@ from gatecal.sources.spec import Limits, Source, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
 
 _JUDGE_KEYS = {"base_url", "api_key_env", "api_version", "prompt", "max_calls"}
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _asset_key(key: str) -> str:
+    if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", key, re.ASCII):
+        raise ValueError(f'{key!r} is no Dagster asset key. Write one like "warehouse/faq".')
+    return key
+
+
+AssetKeys = Annotated[list[Annotated[str, AfterValidator(_asset_key)]], ONE_OR_MORE]
 
 
 class ProjectOptions(Section):
@@ -47,7 +59,8 @@ class PoolTable(TableSettings):
     snapshot: Text | None = None
     index: str = "Flat"
     search: str | None = None
-    churn: Annotated[float, Field(ge=0, le=1)] = 0.0
+    churn: Share = 0.0
+    deps: AssetKeys = []
 
 
 class TargetTable(Section):
@@ -60,6 +73,13 @@ class TargetTable(Section):
     @classmethod
     def _error_drops_default_far(cls, values: Any) -> Any:
         return {"far": None, **values} if isinstance(values, dict) and values.get("error") else values
+
+
+class RequireTable(Section):
+    max_escalated: Share | None = None
+    min_coverage: Share | None = None
+    max_coverage_drop: Share | None = None
+    max_auc_drop: Share | None = None
 
 
 class SecondStageTable(Section):
@@ -128,6 +148,8 @@ class GateTable(TableSettings):
     positive: Annotated[list[Text], ONE_OR_MORE] = []
     negative: Annotated[list[Text], ONE_OR_MORE] = []
     require_certified: bool = False
+    require: RequireTable | None = None
+    deps: AssetKeys = []
     promotion: Literal["auto", "manual"] = "auto"
     traffic: str | TableSettings | None = None
     audit: str | TableSettings | None = None
@@ -165,6 +187,8 @@ class GateTable(TableSettings):
             "without 'data', labels come from a queue, which certifies an error rate alone. "
             "Set target = { error = 0.05 }.": self.target.far or not self.target.error,
             "a queue's labels can choose nothing but the cut. Name a plain statistic.": chooses,
+            "a queue's labels give no AUC of the log. Remove 'max_auc_drop'.": self.require
+            and self.require.max_auc_drop is not None,
             **{f"a gate with no 'data' cannot use '{key}'. Remove it.": getattr(self, key, None) for key in keys},
         }
 

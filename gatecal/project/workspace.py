@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -112,7 +112,7 @@ class Workspace:
         return self.table(self.project.labels_table(gate))
 
     def forget_tables(self) -> None:
-        """After this process has itself added rows to one."""
+        """After this process, or an asset of this run, has written to one."""
         self._seen = {key: value for key, value in self._seen.items() if not isinstance(value, LiveTable)}
 
     def labels_key(self, gate: str) -> str:
@@ -221,6 +221,10 @@ class Workspace:
         finally:
             lock.release()
             Path(lock.lock_file).unlink(missing_ok=True)
+
+    def starting(self) -> AbstractContextManager[None]:
+        """As `working`, for what may yet refuse its input: that must not create the store."""
+        return self.working() if self.store.exists else nullcontext()
 
     def _once(self, question: object, answer: Callable[[], T]) -> T:
         key = digest(question)

@@ -290,6 +290,11 @@ class Figures(Separability):
     def served_slices(self) -> dict[str, FittedSlice]:
         return {name: entry for name, entry in self.slices.items() if isinstance(entry, FittedSlice) and entry.served}
 
+    @property
+    def escalated(self) -> float:
+        """The share of rows that every stage leaves undecided."""
+        return (self.second_stage or self).ambiguity_fraction
+
     def printed(self, cut: float) -> str:
         return printed_cut(cut, self.decimals)
 

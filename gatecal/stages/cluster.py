@@ -1,9 +1,11 @@
 """Embedding and exact search on a Dask cluster. All that a worker needs is sent to it, so it needs no shared disk."""
 
+import shutil
 import tempfile
+import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -21,7 +23,7 @@ _SECONDS_TO_CONNECT = 30
 
 class Cluster:
     def __init__(self, address: str) -> None:
-        self.address, self._cleanup, self._shipped = address, ExitStack(), set[str]()
+        self.address, self._cleanup, self._shipped = address, ExitStack(), dict[str, str]()
 
     def __enter__(self) -> Self:
         target: Any = self.address
@@ -62,18 +64,22 @@ class Cluster:
     def encode(self, model: EmbeddingModel, chunks: Iterable[list[str]]) -> Iterator[Encoded]:
         if model.key not in self._shipped:
             files = {name: path.read_bytes() for name, path in model.settings.files(model).items()}
-            self.client.register_plugin(_ModelFiles(model.key, files))
-            self._shipped.add(model.key)
-        return self.map(partial(_encode, model.key, replace(model, probes=None)), chunks)
+            # A name of its own, since another run may use the same model on this cluster for longer.
+            self._shipped[model.key] = name = f"gatecal-{uuid.uuid4().hex}"
+            self.client.register_plugin(_ModelFiles(name, files))
+            self._cleanup.callback(self._unregister, name)
+        return self.map(partial(_encode, self._shipped[model.key], replace(model, probes=None)), chunks)
+
+    def _unregister(self, name: str) -> None:
+        with suppress(OSError):  # a cluster that has gone keeps nothing
+            self.client.unregister_worker_plugin(name)
 
 
 class _ModelFiles(distributed.WorkerPlugin):  # type: ignore[misc]
     """The scheduler gives a plugin to every worker, also to one that joins later."""
 
-    idempotent = True
-
-    def __init__(self, key: str, files: dict[str, bytes]) -> None:
-        self.name, self.files = f"gatecal-{key}", files
+    def __init__(self, name: str, files: dict[str, bytes]) -> None:
+        self.name, self.files = name, files
 
     def setup(self, worker: Any) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=worker.local_directory))
@@ -81,9 +87,13 @@ class _ModelFiles(distributed.WorkerPlugin):  # type: ignore[misc]
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_bytes(content)
 
+    def teardown(self, worker: Any) -> None:
+        _encoder.cache_clear()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
-def _encode(key: str, model: EmbeddingModel, texts: list[str]) -> Encoded:
-    folder = distributed.get_worker().plugins[f"gatecal-{key}"].folder
+
+def _encode(plugin: str, model: EmbeddingModel, texts: list[str]) -> Encoded:
+    folder = distributed.get_worker().plugins[plugin].folder
     return _encoder(replace(model, folder=folder)).encode(texts)
 
 

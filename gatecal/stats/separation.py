@@ -7,7 +7,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Mask
 
-_Z_95 = 1.959963984540054
+Z_95 = 1.959963984540054
 
 
 class Auc(NamedTuple):
@@ -57,7 +57,7 @@ class Separation:
         wins = _share_below(self.positives, self.negatives)
         losses = _share_below(self.negatives, self.positives)
         variance = sum(float(share.var(ddof=1)) / len(share) for share in (wins, losses) if len(share) > 1)
-        value, margin = float(wins.mean()), _Z_95 * variance**0.5
+        value, margin = float(wins.mean()), Z_95 * variance**0.5
         return Auc(value, max(value - margin, 0.0), min(value + margin, 1.0))
 
     def equal_error(self) -> tuple[float, float]:
@@ -85,6 +85,16 @@ class Separation:
     @property
     def _sides(self) -> tuple[Floats, Floats]:
         return self.positives, self.negatives
+
+
+def auc_difference(before: Floats, after: Floats, is_positive: Mask) -> tuple[float, float]:
+    """By how much the AUC of the same rows changed, and DeLong's variance of that."""
+
+    def placements(scores: Floats, side: Mask) -> Floats:
+        return _share_below(scores[side], np.sort(scores[~side]))
+
+    wins, losses = (placements(after, side) - placements(before, side) for side in (is_positive, ~is_positive))
+    return float(wins.mean()), sum(float(side.var(ddof=1)) / len(side) for side in (wins, losses) if len(side) > 1)
 
 
 def _sorted_numbers(scores: Floats) -> Floats:

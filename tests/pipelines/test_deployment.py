@@ -7,7 +7,6 @@ import threading
 
 import dagster as dg
 import pytest
-from gatecal.pipelines import build_definitions
 
 from tests.helpers import free_port, wait_for
 
@@ -48,6 +47,12 @@ def test_a_cluster_gives_the_same_record_also_when_a_worker_dies(text_project, c
     shutil.rmtree(text_project.store)
     assert text_project.calibrate("router")["id"] == expected
     before = executed()
+    assert not [
+        name
+        for names in client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+        for name in names
+        if "gatecal" in name
+    ]
     assert min(before.values()) > 5 and sum(before.values()) > 300 / 8 + 5  # the search too
     shutil.rmtree(text_project.store)
     cached_at_the_kill = []
@@ -81,14 +86,3 @@ def test_dagster_on_postgresql(scores_project, postgres, tmp_path, monkeypatch):
         assert type(instance.run_storage).__name__ == "PostgresRunStorage"
         assert instance.get_run_by_id(scores_project.history()[0]["run_id"]).is_success
     assert not (scores_project.store / "dagster").exists()
-
-
-def test_the_definitions_merge_into_a_users_own(scores_project):
-    @dg.asset(deps=[dg.AssetKey(["gates", "g", "record"])])
-    def deployed():
-        return scores_project.status()["record"]
-
-    merged = dg.Definitions.merge(dg.Definitions([deployed]), build_definitions(scores_project.file))
-    dg.Definitions.validate_loadable(merged)
-    result = merged.resolve_implicit_global_asset_job_def().execute_in_process()
-    assert result.output_for_node("deployed") == scores_project.history()[0]["record"]

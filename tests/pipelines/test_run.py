@@ -93,7 +93,9 @@ def test_a_failed_expectation_blocks_its_gate_even_when_the_record_is_asked_for_
     scores_project.write("scores.csv", score_rows().assign(score=lambda rows: rows["score"].where(rows.index != 7)))
     job = build_definitions(scores_project.file).resolve_job_def("recalibrate_gates")
     result = job.execute_in_process(raise_on_error=False)
-    (failed,) = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    (failed,) = [
+        check for check in result.get_asset_check_evaluations() if check.severity.value == "ERROR" and not check.passed
+    ]
     assert failed.check_name == "finite_scores" and "row 9" in failed.metadata["finding"].value
     assert not result.get_asset_materialization_events()
     assert not job.execute_in_process(

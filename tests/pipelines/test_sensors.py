@@ -29,6 +29,8 @@ class Daemon:
             )
             result = sensor.evaluate_tick(context)
             self.cursors[sensor.name] = result.cursor
+            for event in result.asset_events:
+                self.instance.report_runless_asset_event(event)
             requests, self.skips = requests + result.run_requests, self.skips + (result.skip_message or "")
         return requests
 
@@ -72,6 +74,7 @@ def test_a_file_that_keeps_changing_is_left_alone(daemon, pool_project):
 def test_a_quiet_tick_reads_no_file(daemon, monkeypatch):
     daemon.settle()
     monkeypatch.setattr("gatecal.sources.read.read_table", lambda *_: pytest.fail("a table was read"))
+    monkeypatch.setattr("gatecal.stages.snapshots.LiveTable._at_one_moment", lambda *_: pytest.fail("a file was read"))
     monkeypatch.setattr("gatecal.stages.snapshots.load_rows", lambda *_: pytest.fail("a snapshot was read"))
     assert daemon.tick() == [] and "fresh" in daemon.skips
 
@@ -107,6 +110,28 @@ def test_no_sensor_undoes_a_rollback(daemon, pool_project):
     pool_project.calibrate()
     pool_project.cli("promote", "g", first)
     assert daemon.settle() == [] and "by hand" in daemon.skips
+    (event,) = daemon.instance.fetch_materializations(dg.AssetKey(["gates", "g", "record"]), 9).records
+    assert event.asset_materialization.tags["dagster/data_version"] == first
+
+
+@pytest.mark.parametrize(
+    ("setting", "rows"),
+    [
+        ("", query_rows().assign(label=1)),
+        ("", query_rows().assign(label=lambda rows: 1 - rows["label"], answer="")),
+        ("require.max_auc_drop = 0.01", query_rows().assign(label=lambda rows: rows["label"].mask(rows.index < 60, 1))),
+    ],
+    ids=["failed", "refused", "held back"],
+)
+def test_restoring_a_file_after_a_failed_run_gives_one_good_run(daemon, pool_project, setting, rows):
+    pool_project.add(setting).write("queries.parquet", rows)
+    daemon.definitions = build_definitions(pool_project.file)
+    assert not daemon.execute(daemon.settle()[0]).success and pool_project.status()["notes"]
+    pool_project.write("queries.parquet", query_rows())
+    assert (pool_project.status()["state"], pool_project.status()["notes"]) == ("fresh", [])
+    (request,) = daemon.settle()
+    assert request.tags["gatecal/reasons"] == "recovery" and daemon.execute(request).success
+    assert daemon.settle() == [] and len(pool_project.history()) == 1
 
 
 def test_a_broken_project_file_is_reported(daemon, pool_project):
@@ -130,14 +155,18 @@ def test_the_schedules(daemon, pool_project):
     )
 
 
-def test_dead_runs_are_failed_but_not_those_of_another_project(daemon, pool_project):
-    job = daemon.definitions.resolve_job_def("recalibrate_gates")
-    ours, theirs = (
-        daemon.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=tags).run_id
-        for tags in (job.run_tags, {"gatecal/store": "elsewhere"})
-    )
+def test_dead_runs_are_failed_but_not_one_that_is_starting_nor_those_of_another_project(daemon, pool_project):
+    job, status = daemon.definitions.resolve_job_def("recalibrate_gates"), dg.DagsterRunStatus
+    runs = [
+        daemon.instance.create_run_for_job(job, status=state, tags=tags).run_id
+        for state, tags in (
+            (status.STARTED, job.run_tags),
+            (status.STARTING, job.run_tags),
+            (status.STARTED, {"gatecal/store": "elsewhere"}),
+        )
+    ]
     daemon.tick(after=600)
-    assert [daemon.instance.get_run_by_id(run).is_failure for run in (ours, theirs)] == [True, False]
+    assert [daemon.instance.get_run_by_id(run).is_failure for run in runs] == [True, False, False]
 
 
 def test_new_labels_from_a_queue_start_one_run(folder, monkeypatch):

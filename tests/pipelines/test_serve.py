@@ -9,12 +9,15 @@ import dagster as dg
 import pandas as pd
 import psutil
 import pytest
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster_graphql import DagsterGraphQLClient
 
 from tests.helpers import (
     GATECAL,
     SCORES_GATE,
     VECTOR_GATE,
     Folder,
+    assert_dagster_agrees,
     free_port,
     pool_rows,
     query_rows,
@@ -26,14 +29,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("serve")]
 
 
 class Service:
-    def __init__(self, project):
+    def __init__(self, project, home=None):
         self.project, self.port, self.log = project, free_port(), project.path / "serve.log"
-        self.instance = dg.DagsterInstance.from_config(str(project.store / "dagster"))
+        self.instance = dg.DagsterInstance.from_config(str(home or project.store / "dagster"))
+        self.environment = {**os.environ, **({"DAGSTER_HOME": str(home)} if home else {})}
 
     def start(self):
         with self.log.open("ab") as log:
             self.process = psutil.Popen(
-                [*GATECAL, "serve", "--port", str(self.port)], cwd=self.project.path, stderr=log
+                [*GATECAL, "serve", "--port", str(self.port)], cwd=self.project.path, stderr=log, env=self.environment
             )
 
     def kill(self):
@@ -110,6 +114,22 @@ def test_touching_and_reordering_start_no_run(service):
 def test_growth_starts_one_run_at_the_growth_factor(service):
     service.expect(lambda: service.change_pool(lambda rows: pd.concat([rows, pool_rows(80, seed=7)])))
     service.expect(lambda: service.change_pool(lambda rows: pd.concat([rows, pool_rows(40, seed=8)])), "growth")
+    assert "from 400 to 520" in service.runs()[-1].tags["gatecal/details"]
+    assert "from 400 to 520" in service.project.cli("history", "g").out
+
+
+def test_materialize_on_the_record_alone_gives_true_lineage_and_a_rollback_shows(service):
+    project, first = service.project, service.project.status()["record"]
+    service.change_pool(lambda rows: pd.concat([rows, pool_rows(5, seed=9)]))  # too few for a sensor
+    client = DagsterGraphQLClient("127.0.0.1", service.port)
+    run = client.submit_job_execution("__ASSET_JOB", asset_selection=[["gates", "g", "record"]])
+    wait_for(lambda: service.instance.get_run_by_id(run).is_finished, "the run")
+    assert project.history()[-1]["run_id"] == run
+    assert_dagster_agrees(project, service.instance)
+    for record in (first, project.status()["record"]):
+        project.cli("promote", "g", record)
+        made = service.instance.get_latest_materialization_event(dg.AssetKey(["gates", "g", "record"]))
+        assert made.asset_materialization.metadata["record"].value == record
 
 
 def test_an_edited_item_starts_one_run(service):
@@ -132,12 +152,17 @@ def test_a_broken_file_is_reported_and_a_new_gate_then_runs_alone(service):
     assert project.status("new")["state"] == "fresh"
 
 
-def test_a_failed_run_is_followed_by_a_good_one_after_the_mend(service):
+def test_a_failed_run_is_told_in_a_line_and_restoring_the_file_turns_all_green(service):
     service.project.write("queries.parquet", query_rows().assign(label=1))
     wait_for(lambda: service.runs()[-1].is_failure, "a failed run")
     assert "no negative rows" in service.project.status()["notes"][-1]
-    service.project.write("queries.parquet", query_rows(seed=3))
+    service.project.write("queries.parquet", query_rows())
     wait_for(lambda: service.runs()[-1].is_success, "recovery from a failed run")
+    assert service.project.status()["notes"] == []
+    assert_dagster_agrees(service.project, service.instance)
+    log = service.log.read_text()
+    assert "g: run failed. queries.parquet has no negative rows" in log
+    assert not [word for word in ("DEBUG", "Stack Trace", "Traceback") if word in log]
 
 
 def test_a_restart_recovers_from_a_kill_in_the_middle_of_a_run(service):
@@ -165,4 +190,36 @@ def test_a_signal_stops_everything(service, number):
     children = service.process.children(recursive=True)
     service.process.send_signal(number)
     assert service.process.wait(60) == 0
-    assert len(children) >= 3 and not [child for child in children if child.is_running() and child.status() != "zombie"]
+    assert len(children) >= 3 and not any(map(is_alive, children))
+
+
+def test_in_a_users_instance_the_schedule_fires_and_their_runs_are_left_alone(scores_project, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "dagster.yaml").write_text(
+        "telemetry:\n  enabled: false\nrun_monitoring:\n  enabled: true\n  start_timeout_seconds: 1\n"
+    )
+    scores_project.add('[project]\nschedule = "* * * * *"\nsensor_interval = 2').calibrate()
+    service = Service(scores_project, home)
+    elsewhere = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("theirs"), "repository"), "job")
+    theirs = {
+        service.instance.add_run(dg.DagsterRun("job", status=status, remote_job_origin=elsewhere)).run_id: status
+        for status in (dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED)
+    }
+    service.start()
+    try:
+        done = wait_for(lambda: [run for run in service.runs() if run.is_success], "the schedule", seconds=240)
+        assert done[0].tags["dagster/schedule_name"] == "recalibrate_all"
+        assert_dagster_agrees(scores_project, service.instance)
+        children = service.process.children(recursive=True)
+        service.process.kill()
+        wait_for(lambda: not any(map(is_alive, children)), "the children of a killed service to stop")
+    finally:
+        if service.process.poll() is None:
+            service.kill()
+        print(service.log.read_text())
+    assert {run: service.instance.get_run_by_id(run).status for run in theirs} == theirs
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != "zombie"
