@@ -1,6 +1,7 @@
 """The Dagster instance that `run` and `serve` share."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,10 @@ class ServedInstance(DagsterInstance):
     @classmethod
     def config_schema(cls) -> Json:
         return {}
+
+    @staticmethod
+    def config_defaults(_base_dir: str) -> Json:
+        return defaultdict(lambda: None)  # `service_settings` names every part
 
     def get_required_daemon_types(self) -> Sequence[str]:
         return ["SENSOR", "SCHEDULER"]
@@ -80,6 +85,8 @@ def service_settings(instance: DagsterInstance) -> Json:
     }
     if os.environ.get("DAGSTER_HOME"):  # its queue may hold the user's runs
         del settings["run_queue"]
-        settings["run_coordinator"] = {"module": "dagster", "class": "DefaultRunCoordinator"}
+        settings["run_coordinator"] = {"module": "dagster.core.run_coordinator", "class": "DefaultRunCoordinator"}
+        settings["run_launcher"] = {"module": "dagster", "class": "DefaultRunLauncher"}
+        settings["scheduler"] = described(place.scheduler_data)
         settings["instance_class"] = {"module": __name__, "class": ServedInstance.__name__}
     return dict(settings)

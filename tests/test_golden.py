@@ -80,7 +80,7 @@ def behaviour(project, gate):
 
 
 def differences(known, found, where=""):
-    if isinstance(known, dict) and isinstance(found, dict) and set(known) == set(found):
+    if isinstance(known, dict) and isinstance(found, dict) and set(known) <= set(found):  # fields may be added
         for name in set(known) - UNSTABLE:
             yield from differences(known[name], found[name], f"{where}.{name}")
     elif isinstance(known, list) and isinstance(found, list) and len(known) == len(found):

@@ -159,7 +159,7 @@ def test_a_cross_encoder_closes_the_band_on_sick(project, public_data):
     require_torch()
     record = variant(project, NLI, public_data.sick())
     assert record["verdict"] == "certified" and record["second_stage"]["ambiguity_fraction"] <= 0.1
-    fresh = project.write("sick-train.csv", public_data.sick("train")[::3])
+    fresh = project.write("sick-train.csv", public_data.sick("train"))
     project.cli("apply", record["gate"], fresh, "-o", project.path / "decided.csv")
     decided = project.read("decided.csv")
     shares = decided.groupby("label")["action"].value_counts(normalize=True)

@@ -87,7 +87,8 @@ def download(model: EmbeddingModel, patterns: list[str]) -> Path:
 
     is_cached = _cached_revision(model.settings, patterns) == model.revision
     with (
-        loading(model.settings, *_HUB_ERRORS, failure=UnfetchedError),
+        # A mirror that answers with other JSON than the hub's makes the client raise the last two.
+        loading(model.settings, *_HUB_ERRORS, TypeError, KeyError, failure=UnfetchedError),
         _NO_PROGRESS_BARS if is_cached else nullcontext(),
     ):
         # Asking by branch lets the hub's cache answer for that branch later, when the hub is out of reach.

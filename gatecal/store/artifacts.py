@@ -145,11 +145,16 @@ class Store:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         folder = self.writable / "tmp" / uuid.uuid4().hex
+        is_first = not self.root.exists()
         folder.mkdir(parents=True)
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+            if is_first and not self.exists:  # input that is refused leaves no store behind
+                with suppress(OSError):
+                    folder.parent.rmdir()
+                    self.root.rmdir()
 
     def checksum(self, path: Path) -> str:
         """The file's SHA-256. A large file is read again only after it has changed."""

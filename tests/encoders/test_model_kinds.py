@@ -132,7 +132,7 @@ def test_prompts_and_external_weights_reach_the_record_and_the_service(tiny, fol
     reference.max_seq_length = 48  # which no short text shows
     with pytest.warns(match="probe texts"):
         assert Gate.open(folder.path / "out/g", embed=reference.encode_query).stale == ["model"]
-    (weights := folder.path / "model/onnx/weights.bin").write_bytes(bytes(8) + weights.read_bytes()[8:])
+    (weights := folder.path / "model/onnx/weights.bin").write_bytes(b"\1" * 8 + weights.read_bytes()[8:])
     assert project.status()["reasons"] == ["model"]
 
 

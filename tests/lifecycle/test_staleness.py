@@ -95,6 +95,7 @@ def test_a_moved_hub_revision_is_a_change_and_an_unreachable_hub_is_none(text_pr
         done = subprocess.run(
             command, cwd=text_project.path, env={**os.environ, "HF_ENDPOINT": hub}, capture_output=True
         )
+        assert done.returncode < 2, done.stderr.decode()
         return json.loads(done.stdout)["gates"][0]
 
     record, nobody = text_project.calibrate("dedup")["id"], f"http://127.0.0.1:{free_port()}"

@@ -25,7 +25,7 @@ def test_changing_one_byte_of_any_stored_file_is_found_and_named(text_project):
         for path, content in text_project.stored_files().items()
         if not {"cache", "locks"} & set(path.parts)
     }
-    assert {path.suffix for path in stored} == {".json", ".jsonl", ".parquet", ".f32", ".faiss"}
+    assert {path.suffix for path in stored} == {".json", ".jsonl", ".parquet", ".f32", ".faiss", ".arrow", ".npz"}
     for path, content in sorted(stored.items()):
         at = chance.randrange(len(content))
         changes = [content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :], content.replace(b" ", b"\t", 1), None]

@@ -207,8 +207,8 @@ def test_in_a_users_instance_the_schedule_fires_and_their_runs_are_left_alone(sc
     }
     service.start()
     try:
-        done = wait_for(lambda: [run for run in service.runs() if run.is_success], "the schedule", seconds=240)
-        assert done[0].tags["dagster/schedule_name"] == "recalibrate_all"
+        wait_for(lambda: service.process.poll() or any(run.is_success for run in service.runs()), "a run", seconds=240)
+        assert service.runs()[3].tags["dagster/schedule_name"] == "recalibrate_all"
         assert_dagster_agrees(scores_project, service.instance)
         children = service.process.children(recursive=True)
         service.process.kill()

@@ -95,7 +95,7 @@ def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_
     first, place = release(publishing_to(text_project, "out"), "router"), text_project.path / "out" / "router"
     gate = Gate.open(place)
     assert gate.ask(QUESTION).record == first
-    text_project.write("faq.csv", example("faq")[:170])
+    text_project.write("faq.csv", example("faq").assign(text=lambda rows: rows["text"] + "!"))  # no file is shared
     release(text_project, "router")
     checksum = json.loads((place / "current.json").read_text())["files"].get(name)
     damaged = place / f"files/{checksum}" if checksum else place / name

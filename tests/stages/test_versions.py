@@ -134,7 +134,9 @@ def fingerprints(path):
         for name, key in record["inputs"].items():
             artifact = stored(Store(project.store), name, key)
             result = {
-                field: value for field, value in artifact.meta.items() if field not in ("probes", "version", "revision")
+                field: value
+                for field, value in artifact.meta.items()
+                if field not in ("probes", "query_probes", "version", "revision")
             }
             for file in artifact.folder.glob("*.parquet"):
                 result[file.stem] = (
