@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 from gatecal.api import results
 from gatecal.base.digests import Json
 from gatecal.errors import (
-    Check,
-    GatecalError,
     GatecalWarning,
     InputError,
     RunFailedWarning,
@@ -204,23 +202,22 @@ class Project:
                 return record.json
             return results.Export.of(export(workspace.engine, record, to.lower(), metric, slice))
 
-    def report(self, gate: str, output: str | Path, record: str | None = None) -> results.Report:
-        """Write one HTML page about a record, or for a name such as plot.png its picture."""
-        from gatecal.lifecycle.drift import drift_checks
-        from gatecal.lifecycle.inspection import inspect_gate
-        from gatecal.project.outputs import claim
-        from gatecal.report.page import write_report
+    def report(
+        self,
+        gate: str | None = None,
+        output: str | Path | None = None,
+        record: str | None = None,
+        *,
+        current: float | None = None,
+    ) -> results.Report:
+        """Write one HTML page about a record, or for a name such as plot.png its picture; with no gate, an overview.
+
+        `current` is the threshold that you use today, which the page grades.
+        """
+        from gatecal.api.reporting import report
 
         with self._open() as workspace:
-            found, (page,) = workspace.records(gate).find(record), claim([Path(output)], workspace.project)
-            try:
-                inspection = inspect_gate(workspace, gate)
-                is_current = inspection.record is not None and inspection.record.id == found.id
-                drift = drift_checks(workspace, gate, inspection, thorough=True) if is_current else []
-            except GatecalError as error:
-                drift = [Check("binding", False, f"The live system could not be read. {error}")]
-            write_report(page, workspace.engine, found, gate, drift)
-        return results.Report(gate=gate, record=found.id, path=str(output))
+            return report(workspace, gate, output, record, current)
 
     def compare(
         self, gate: str, *, statistics: Names = (), models: Names = (), backend: str | None = None

@@ -1,6 +1,5 @@
 """What `gatecal.calibrate` returns. It keeps its small store in memory, so that it leaves no file behind."""
 
-import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,14 +17,14 @@ from gatecal.base.roles import SIGNAL
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
 from gatecal.calibration.exclusions import REASON_NAMES
+from gatecal.calibration.grading import checked_threshold, grade
 from gatecal.calibration.promise import promise
 from gatecal.calibration.scored_rows import score_column
-from gatecal.errors import InputError
 from gatecal.lifecycle import publishing
 from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
 from gatecal.project.workspace import Workspace
-from gatecal.record.policy import Cuts, Policy
+from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
 from gatecal.runtime.places import OneRelease, Release
@@ -34,7 +33,6 @@ from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
-from gatecal.stats.cuts import Goal
 from gatecal.store.artifacts import Store
 from gatecal.store.published import Downloads
 
@@ -126,20 +124,7 @@ class Result:
 
     def grade(self, threshold: float) -> Grade:
         """What accepting from this threshold, and rejecting the rest, does to the labelled rows."""
-        if not (isinstance(threshold, int | float | np.number) and math.isfinite(threshold)):
-            raise InputError(f"A threshold is a finite number, such as 0.8, not {threshold!r}.")
-        cuts, scored = Cuts(threshold, threshold, self._record.lower_is_better), self._scored
-        outcome = scored.without("truncated", "unreadable").outcome(Policy(cuts))
-        bounds = outcome.bounds(Goal(None, 1, confidence=self._record.settings.target.confidence))
-        return Grade(
-            threshold=float(threshold),
-            far=outcome.rate("far"),
-            frr=outcome.rate("frr"),
-            far_bound=bounds["far"],
-            frr_bound=bounds["frr"],
-            coverage=outcome.accepted / outcome.rows,
-            error_rate=outcome.rate("error"),
-        )
+        return Grade.of(grade(self._scored, checked_threshold(threshold), self._record.settings.target.confidence))
 
     def plot(self, path: str | Path | None = None) -> Any:
         """The scores of both classes with the band, as a Matplotlib figure. With a path, it is also saved there."""
@@ -149,12 +134,12 @@ class Result:
             write_picture(self._claim(path), self._record)
         return histogram_figure(self._record)
 
-    def report(self, path: str | Path, title: str = "gatecal") -> Path:
-        """Write the HTML page, or for a name such as plot.png the picture."""
+    def report(self, path: str | Path, title: str = "gatecal", *, current: float | None = None) -> Path:
+        """Write the HTML page, or for a name such as plot.png the picture. `current` is a threshold to grade on it."""
         from gatecal.report.page import write_report
 
         with self._store() as store:
-            write_report(self._claim(path), Engine(store, ExitStack()), self._record, title)
+            write_report(self._claim(path), Engine(store, ExitStack()), self._record, title, current=current)
         return Path(path)
 
     def save(self, place: str | Path) -> str:

@@ -105,8 +105,11 @@ class Promotion(AboutRecord):
     promoted: bool
 
 
-class Report(AboutRecord):
+class Report(Part):
+    gate: str | None
+    record: str | None
     path: str
+    current: Json | None = field(default=None, metadata=IF_SET)
 
 
 class Applied(AboutRecord):

@@ -1,10 +1,15 @@
 """A record in plain words, for the terminal and the report alike."""
 
-from gatecal.record.schema import FittedSlice, QueueProgress, Record
+from collections.abc import Mapping
+
+from gatecal.base.digests import Json
+from gatecal.record.schema import CutsAndRates, FittedSlice, LabelsNeeded, QueueProgress, Record
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 
 RATE_NAMES = {"far": "FAR", "frr": "FRR", "error": "error rate"}
+
+_SLICES_NAMED = 4
 
 
 def percent(rate: float) -> str:
@@ -30,34 +35,71 @@ def counts_wrong_answers(record: Record) -> bool:
 def rules(record: Record) -> dict[str, str]:
     """When each action is taken."""
     point = record.operating_point
-    low, high = record.printed(point.t_low), record.printed(point.t_high)
-    accept, reject = (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
     score = "score less its answer's offset" if record.per_answer else "score"
-    between = "never: one cut meets both targets" if point.t_low == point.t_high else "in between"
+    accept, reject = _sides(record, point)
     if record.sampling:
         return {
             "accept": "never" if "never" in accept else f"{score} {accept}",
             "reject": "never",
             "escalate": "otherwise",
         }
+    between = "never: one cut meets both targets" if point.t_low == point.t_high else "in between"
+    if served := record.served_slices:
+        own = {name: _sides(record, entry) for name, entry in list(served.items())[:_SLICES_NAMED]}
+        more = [f"its own cut in {len(served) - len(own):,} more slices"] * (len(served) > len(own))
+        accept, reject = (
+            ", ".join([*(f"{own[name][side]} in {name}" for name in own), *more, f"{rule} in any other slice"])
+            for side, rule in enumerate((accept, reject))
+        )
+        between = "in between"
+    if point.second_cuts:
+        between = "in between, unless the second stage decides"
     return {"accept": f"{score} {accept}", "reject": f"{score} {reject}", "escalate": between}
 
 
-def labels_short(record: Record) -> str:
-    needed = record.labels_needed
-    if record.queue:
-        return next_step(record.queue)
+def _sides(record: Record, cuts: CutsAndRates) -> tuple[str, str]:
+    low, high = record.printed(cuts.t_low), record.printed(cuts.t_high)
+    return (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
 
+
+def served_table(record: Record) -> tuple[list[str], list[list[str]]]:
+    """The cuts that each slice is served, where slices have their own."""
+    served: dict[str, CutsAndRates] = {**record.served_slices}
+    rows = [*served.items(), ("any other", record.operating_point)] if served else []
+    return ["slice", "accept", "reject"], [[name, *_sides(record, cuts)] for name, cuts in rows]
+
+
+def graded(grade: Json, targets: Mapping[str, float]) -> str:
+    """What the user's own threshold does."""
+    rates = {"far": grade["far"], "frr": grade["frr"], "error": grade.get("error_rate")}
+    missed = [RATE_NAMES[name] for name, target in targets.items() if rates[name] > target]
+    on = f" on {grade['score']}" if grade.get("score", "the score") != "the score" else ""
+    return (
+        f"Your threshold of {grade['threshold']!r}{on} accepts {grade['far']:.1%} of the negatives and rejects "
+        f"{grade['frr']:.1%} of the positives. "
+        + (
+            f"It misses the {' and '.join(missed)} target{'s' * (len(missed) > 1)}."
+            if missed
+            else "On these rows it is within the targets."
+        )
+    )
+
+
+def labels_short(record: Record) -> str:
+    return next_step(record.queue) if record.queue else shortfall(record.labels_needed, record.settings.empirical, True)
+
+
+def shortfall(needed: LabelsNeeded, empirical: bool, with_advice: bool = False) -> str:
     def more(suffix: str) -> str:
         sides = ("positives", "negatives")
         return " and ".join(f"{count:,} more {side}" for side in sides if (count := getattr(needed, side + suffix)))
 
-    if record.settings.empirical:
+    if empirical:
         return "Cuts at the observed rates seldom can be. Remove `empirical`."
     if needed.positives_advised is None:
         return "Even the best-scoring rows are wrong too often, so more labels are unlikely to help. Improve the score."
     least = f"Certifying takes at least {more('')}." if more("") else "Label more rows."
-    if not more("_advised"):
+    if not (with_advice and more("_advised")):
         return least
     return (
         f"{least} A realistic number is {more('_advised')}. Draw them at random and label them in one go: "
@@ -105,8 +147,7 @@ def left_out(record: Record) -> list[str]:
 
 def facts(record: Record) -> dict[str, str]:
     """What was observed, and under which conditions, by heading."""
-    point, (low, high), second = record.operating_point, record.auc_interval, record.second_stage
-    undecided = (second or record).ambiguity_fraction
+    point, (low, high) = record.operating_point, record.auc_interval
     if queue := record.queue:
         tested = f"; {record.error_rate:.1%} of the {queue.read:,} labelled ones are wrong" * bool(queue.read)
         in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
@@ -119,7 +160,7 @@ def facts(record: Record) -> dict[str, str]:
     accuracy, threshold = record.top1_accuracy, record.printed
     found = {
         "observed": f"FAR {point.far:.1%} (bound {point.far_bound:.1%}), FRR {point.frr:.1%} "
-        f"(bound {point.frr_bound:.1%}); {undecided:.1%} escalated",
+        f"(bound {point.frr_bound:.1%}); {record.escalated:.1%} escalated",
         "accepted": f"{record.coverage:.1%} of rows, of which {record.error_rate:.1%} are "
         + ("wrong" if counts_wrong_answers(record) else "known to be wrong (wrong answers go uncounted)")
         + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
@@ -222,3 +263,15 @@ def negative_table(record: Record) -> tuple[list[str], list[list[str]]]:
     types = sorted(record.negative_types.items(), key=lambda item: -item[1].far)
     rows = [[name, f"{entry.n:,}", *map(share, (entry.far, entry.far_bound, entry.escalated))] for name, entry in types]
     return ["negative type", "rows", "accepted", "bound", "escalated"], rows
+
+
+def weakest_negatives(record: Record) -> str | None:
+    """Points out the type of negative that is accepted most often."""
+    if len(record.negative_types) < 2:
+        return None
+    name, entry = max(record.negative_types.items(), key=lambda item: (item[1].far, item[1].escalated))
+    return (
+        f"The weakest type is {name}: {entry.far:.1%} of its {entry.n:,} rows are accepted and {entry.escalated:.1%} "
+        f"are escalated. The FAR of {record.operating_point.far:.1%} is over all negatives, and rises if such rows "
+        "are more common in traffic than in the labels."
+    )

@@ -134,6 +134,7 @@ def calibrate(
 ) -> int:
     """Calibrate on one file, with no project."""
     from gatecal.api.calibration import calibrate
+    from gatecal.calibration import wording
     from gatecal.project.file import ProjectFile
     from gatecal.project.outputs import claim
     from gatecal.sources.spec import TableSpec
@@ -163,7 +164,7 @@ def calibrate(
     if current is not None:
         graded = {"current": {name: result.grade(current)[name] for name in ("threshold", "far", "frr")}}
     if report:
-        result.report(report, Path(file).resolve().name)
+        result.report(report, Path(file).resolve().name, current=current)
     if not (model or backend) and "model" in record.inputs and not record.probes:
         terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
@@ -171,17 +172,8 @@ def calibrate(
     else:
         _print_with_checks(replace(record, gate=Path(file).resolve().name), require_certified=False)
         if graded:
-            terminal.paragraph(_graded(graded["current"], far, frr), "today")
+            terminal.paragraph(wording.graded(graded["current"], record.settings.target.rates), "today")
     return int(record.verdict == "uninformative")
-
-
-def _graded(current: Json, far: float, frr: float) -> str:
-    missed = [name.upper() for name, target in (("far", far), ("frr", frr)) if current[name] > target]
-    return (
-        f"Your threshold of {current['threshold']!r} accepts {current['far']:.1%} of the negatives and rejects "
-        f"{current['frr']:.1%} of the positives. "
-        + (f"It misses the {' and '.join(missed)} target." if missed else "On these rows it is within both targets.")
-    )
 
 
 def _print_with_checks(record: Record, require_certified: bool, standing: str = "") -> None:

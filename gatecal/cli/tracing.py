@@ -20,16 +20,28 @@ from gatecal.cli.app import (
     project_path,
 )
 from gatecal.errors import InputError
-from gatecal.record.schema import printed_cut
+from gatecal.record.schema import Record, printed_cut
 
 
 @command
 def report(
-    gate: GateName, output: Output, record: RecordId = None, project: ProjectPath = None, as_json: AsJson = False
+    output: Output,
+    gate: Annotated[str | None, typer.Argument(metavar="[GATE]", help="An overview of all gates by default.")] = None,
+    record: RecordId = None,
+    current: Annotated[float | None, typer.Option(metavar="T", help="Grade the threshold that you use today.")] = None,
+    project: ProjectPath = None,
+    as_json: AsJson = False,
 ) -> None:
     """Write one HTML page about a record, which works offline; or for a name such as plot.png, its picture."""
-    written = open_project(project).report(gate, output, record)
-    print_json(written) if as_json else terminal.say(f"Wrote {output}.")
+    from gatecal.calibration.wording import graded
+
+    opened = open_project(project)
+    written = opened.report(gate, output, record, current=current)
+    if as_json:
+        return print_json(written)
+    if gate and written.current:
+        terminal.say(graded(written.current, Record.of(opened.show(gate, record)).settings.target.rates))
+    terminal.say(f"Wrote {output}.")
 
 
 @command

@@ -1,18 +1,19 @@
 """The report's line charts, as inline SVG. No text of a user's goes into them."""
 
 import io
+import math
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator, PercentFormatter
 
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.record.schema import Record
-from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
+from gatecal.record.schema import NEVER, Record
+from gatecal.report.histogram import NEGATIVE_COLOUR, POSITIVE_COLOUR
+from gatecal.report.history import Promotion, when
 from gatecal.stats.separation import Separation
 
 _STYLE: Any = {
@@ -26,15 +27,16 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _POINTS = 400
+_COLOURS = (POSITIVE_COLOUR, NEGATIVE_COLOUR, "#7a3fa0", "#3f8f5b")
 
 
 def _chart(x_label: str, y_label: str, draw: Callable[[Any], None]) -> str:
     with matplotlib.rc_context({**_STYLE, "svg.hashsalt": y_label}):
-        figure = Figure(figsize=(4.8, 3.2), layout="constrained")
+        figure = Figure(figsize=(4.2, 3.3), layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=x_label, ylabel=y_label)
         draw(axes)
-        axes.legend()
+        figure.legend(loc="outside upper center", ncols=2)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return svg.getvalue()[svg.getvalue().index("<svg") :]
@@ -50,19 +52,48 @@ def _accept_cut(record: Record) -> float:
     return float(-point.t_low if record.lower_is_better else point.t_high)
 
 
-def roc(record: Record, classes: Separation) -> str:
+def _cut_label(record: Record) -> str:
+    return "accept cut of other slices" if record.served_slices else "accept cut"
+
+
+def of_the_sample(record: Record, scored: ScoredRows) -> dict[str, tuple[str, str]]:
+    """Each chart under its heading, with how to read it."""
+    first = " It shows the first score under one cut for all rows." * bool(
+        record.served_slices or record.operating_point.second_cuts
+    )
+    drawn = {
+        "ROC": (
+            _roc(record, scored.classes),
+            f"Each point is one threshold. The nearer the curve comes to the top left, the better the score.{first}",
+        ),
+        "Coverage against error": (
+            _coverage(record, scored),
+            f"A looser accept cut accepts more rows, and more of them are wrong.{first}",
+        ),
+    }
+    if record.load_curve and record.pool_size:
+        limit = math.ceil(round(record.pool_size * record.settings.growth_factor, 6))
+        drawn["Load curve"] = (
+            _load(record, limit),
+            "The more items a pool has, the more likely a negative is to resemble one. The curve applies the accept "
+            f"cut to random parts of the pool. The gate goes stale at {limit:,} items, and must then be recalibrated.",
+        )
+    return drawn
+
+
+def _roc(record: Record, classes: Separation) -> str:
     def draw(axes: Any) -> None:
         _, far, frr = classes.roc(_POINTS)
         axes.plot([0, *far, 1], [0, *(1 - frr), 1], color=POSITIVE_COLOUR, label=f"AUC {record.auc:.3f}")
         axes.plot([0, 1], [0, 1], ":", color="#999", label="chance")
         far, frr = classes.rates(_accept_cut(record))
-        axes.plot(far, 1 - frr, "o", color="#222", label="accept cut")
+        axes.plot(far, 1 - frr, "o", color="#222", label=_cut_label(record))
         _as_percent(axes.xaxis, axes.yaxis)
 
     return _chart("negatives accepted", "positives accepted", draw)
 
 
-def coverage(record: Record, scored: ScoredRows) -> str:
+def _coverage(record: Record, scored: ScoredRows) -> str:
     scores = scored.turned(scored.scores)
     wrong = ~scored.is_positive | scored.mask("wrong_answer")
     answers = Separation.of(scores, ~wrong)
@@ -75,7 +106,7 @@ def coverage(record: Record, scored: ScoredRows) -> str:
         axes.plot(
             *at(np.nanquantile(scores, np.linspace(0, 0.99, _POINTS))), color=NEGATIVE_COLOUR, label="as the cut moves"
         )
-        axes.plot(*at(_accept_cut(record)), "o", color="#222", label="accept cut")
+        axes.plot(*at(_accept_cut(record)), "o", color="#222", label=_cut_label(record))
         if target := record.operating_point.target.error:
             axes.axhline(target, linestyle=":", color="#999", label="target")
         axes.set_ylim(bottom=0)
@@ -84,37 +115,59 @@ def coverage(record: Record, scored: ScoredRows) -> str:
     return _chart("coverage: rows accepted", "wrong among the accepted", draw)
 
 
-def load(record: Record) -> str:
-    sizes, far, auc = ([getattr(point, name) for point in record.load_curve] for name in ("pool_size", "far", "auc"))
+def _load(record: Record, limit: int) -> str:
+    sizes, far = ([getattr(point, name) for point in record.load_curve] for name in ("pool_size", "far"))
 
     def draw(axes: Any) -> None:
         axes.plot(sizes, far, "o-", color=NEGATIVE_COLOUR, label="FAR at the accept cut")
+        expected = 1 - (1 - far[-1]) ** record.settings.growth_factor
+        axes.plot([sizes[-1], limit], [far[-1], expected], "--", color=NEGATIVE_COLOUR, label="expected")
+        axes.axvline(limit, color="#222", linewidth=1, label=f"stale at {limit:,}")
         if target := record.operating_point.target.far:
             axes.axhline(target, linestyle=":", color="#999", label="target")
         axes.set_xscale("log")
-        axes.set_xticks(sizes, [f"{size:,}\n{value:.3f}" for size, value in zip(sizes, auc, strict=True)], fontsize=8)
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes], fontsize=8)
         axes.xaxis.set_minor_locator(NullLocator())
         axes.set_ylim(bottom=0)
         _as_percent(axes.yaxis)
 
-    return _chart("items in the pool, and the AUC there", "negatives accepted, by pool size", draw)
+    return _chart("items in the pool", "FAR: negatives accepted", draw)
 
 
-def cuts_over_time(promotions: list[tuple[str, Record]]) -> str:
-    low, high = ([getattr(record.operating_point, cut) for _, record in promotions] for cut in ("t_low", "t_high"))
-    dates = [datetime.fromisoformat(at).strftime("%Y-%m-%d\n%H:%M") for at, _ in promotions]
+def over_time(promotions: list[Promotion], this: Record) -> dict[str, str]:
+    """Cuts, rates and pool size over the promotions. Cuts on another kind of score than this record's are left out."""
+    dates = [when(entry).replace(" ", "\n") for entry, _ in promotions]
 
-    def draw(axes: Any) -> None:
-        steps = np.arange(len(dates) + 1)
-        axes.fill_between(
-            steps, [*low, low[-1]], [*high, high[-1]], step="post", color=BAND_COLOUR, alpha=0.25, label="escalated"
-        )
-        axes.stairs(high, steps, baseline=None, color=POSITIVE_COLOUR, linewidth=1.8, label="t_high")
-        axes.stairs(low, steps, baseline=None, color=NEGATIVE_COLOUR, linewidth=1.8, label="t_low")
-        ticks = sorted(
-            {int(tick) for tick in MaxNLocator(4, integer=True).tick_values(0, len(dates)) if 0 <= tick < len(dates)}
-        )
-        axes.set_xticks(ticks, [dates[tick] for tick in ticks], fontsize=8)
-        axes.margins(y=0.25)
+    def chart(label: str, lines: dict[str, Callable[[Record], float | None]], is_share: bool = False) -> str:
+        def draw(axes: Any) -> None:
+            for (name, value), colour in zip(lines.items(), _COLOURS, strict=False):
+                values = np.array([value(record) for _, record in promotions], dtype=float)
+                axes.plot(values, "o-", drawstyle="steps-post", color=colour, markersize=4, label=name)
+            ticks = np.unique(np.linspace(0, len(dates) - 1, 4).round().astype(int))
+            axes.set_xticks(ticks, [dates[tick] for tick in ticks], fontsize=8)
+            axes.margins(x=0.1, y=0.3)
+            if label != "score":
+                axes.set_ylim(bottom=0)
+            _as_percent(*[axes.yaxis] * is_share)
 
-    return _chart("promotions (UTC)", "score", draw)
+        return _chart("promotions (UTC)", label, draw)
+
+    def cut(name: str) -> Callable[[Record], float | None]:
+        def value(record: Record) -> float | None:
+            found: float = getattr(record.operating_point, name)
+            is_alike = (record.metric, record.statistic) == (this.metric, this.statistic)
+            return found if is_alike and abs(found) != NEVER and not record.served_slices else None
+
+        return value
+
+    rates = {
+        "accepted": lambda record: record.coverage,
+        "escalated": lambda record: record.escalated,
+        "FAR": lambda record: None if record.sampling else record.operating_point.far,
+        "FRR": lambda record: None if record.sampling else record.operating_point.frr,
+    }
+    drawn = {} if this.served_slices else {"Cuts": chart("score", {"t_high": cut("t_high"), "t_low": cut("t_low")})}
+    drawn["Rates"] = chart("share", dict(rates), is_share=True)
+    if this.pool_size:
+        drawn["Pool size"] = chart("items", {"pool size": lambda record: record.pool_size})
+    return drawn

@@ -23,6 +23,7 @@ def bins(record: Record) -> Bins:
     tallest, width = max(map(max, shares)) or 1, (histogram.high - histogram.low) / len(shares[0])
     decided = [cuts.decide(histogram.low + (i + 0.5) * width) for i in range(len(shares[0]))]
     actions = ["accept" if accepted else "reject" if rejected else "escalate" for accepted, rejected in decided]
+    actions = ["by slice"] * len(actions) if record.served_slices else actions
     return Bins([share / tallest for share in shares[0]], [share / tallest for share in shares[1]], actions)
 
 
@@ -36,39 +37,32 @@ def histogram_svg(record: Record) -> str:
     def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "#444") -> str:
         return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
 
-    band = x_of(point.t_low), x_of(point.t_high)
-    parts = [
-        f'<rect x="{band[0]:.1f}" y="{top - 18}" width="{band[1] - band[0]:.1f}" '
-        f'height="{bottom - top + 18}" fill="{BAND_COLOUR}" opacity=".22"/>'
-    ]
-    shares = bins(record)
+    parts, shares = [], bins(record)
     step = (right - left) / len(shares.actions)
     for side, colour in ((shares.negatives, NEGATIVE_COLOUR), (shares.positives, POSITIVE_COLOUR)):
         outline = "".join(f"V{bottom - share * (bottom - top):.1f}h{step:.2f}" for share in side)
         parts.append(
             f'<path d="M{left} {bottom}{outline}V{bottom}Z" fill="{colour}" fill-opacity=".45" stroke="{colour}"/>'
         )
-    for x, cut, anchor in ((band[0], point.t_low, "end"), (band[1], point.t_high, "start"))[: 1 + (band[0] != band[1])]:
-        if abs(cut) == NEVER:
-            continue
-        parts.append(f'<path d="M{x:.1f} {top - 22}V{bottom}" stroke="#222" stroke-dasharray="4 3"/>')
-        parts.append(
-            text(
-                min(max(x + (12 if anchor == "end" else -12), 52), 588),
-                top - 28,
-                record.printed(cut),
-                anchor,
-                "#222",
-            )
-        )
-    outer = ("accept", "reject") if record.lower_is_better else ("reject", "accept")
-    for start, end, action in ((left, band[0], outer[0]), (*band, "escalate"), (band[1], right, outer[1])):
-        parts += [text((start + end) / 2, top - 5, action)] * (end - start > 7 * len(action))
+    if not record.served_slices:  # no one band is served then
+        band = x_of(point.t_low), x_of(point.t_high)
+        size = f'width="{band[1] - band[0]:.1f}" height="{bottom - top + 18}"'
+        parts.insert(0, f'<rect x="{band[0]:.1f}" y="{top - 18}" {size} fill="{BAND_COLOUR}" opacity=".22"/>')
+        cuts = ((band[0], point.t_low, "end", 12), (band[1], point.t_high, "start", -12))[: 1 + (band[0] != band[1])]
+        for x, cut, anchor, shift in (cut for cut in cuts if abs(cut[1]) != NEVER):
+            parts.append(f'<path d="M{x:.1f} {top - 22}V{bottom}" stroke="#222" stroke-dasharray="4 3"/>')
+            x += shift if band[1] - band[0] > 30 else 0
+            parts.append(text(min(max(x, 52), 588), top - 28, record.printed(cut), anchor, "#222"))
+        outer = ("accept", "reject") if record.lower_is_better else ("reject", "accept")
+        between = "second stage" if point.second_cuts else "escalate"
+        for start, end, action in ((left, band[0], outer[0]), (*band, between), (band[1], right, outer[1])):
+            parts += [text((start + end) / 2, top - 5, action)] * (end - start > 7 * len(action))
     parts.append(f'<path d="M{left} {bottom}H{right}" stroke="#888"/>')
-    for tick in (low + (high - low) * i / 5 for i in range(6)):
-        parts.append(text(x_of(tick), bottom + 17, f"{tick:.3g}"))
-    parts.append(text(310, bottom + 38, f"&#9632; {record.negative_set.n:,} negatives", "end", NEGATIVE_COLOUR))
-    parts.append(text(330, bottom + 38, f"&#9632; {record.positive_set.n:,} positives", "start", POSITIVE_COLOUR))
+    for i, anchor in enumerate(["start", *["middle"] * 4, "end"]):
+        tick = low + (high - low) * i / 5
+        parts.append(text(x_of(tick), bottom + 19, f"{tick:.3g}", anchor))
+    parts.append(text(310, bottom + 41, f"&#9632; {record.negative_set.n:,} negatives", "end", NEGATIVE_COLOUR))
+    parts.append(text(330, bottom + 41, f"&#9632; {record.positive_set.n:,} positives", "start", POSITIVE_COLOUR))
     return (
         '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 284" width="640" height="284" '
         'font-family="sans-serif" '

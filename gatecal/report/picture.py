@@ -32,7 +32,9 @@ def histogram_figure(record: Record) -> Any:
     )
     axes, edges = figure.subplots(), np.linspace(histogram.low, histogram.high, len(histogram.positives) + 1)
     band = np.clip([point.t_low, point.t_high], *edges[[0, -1]]) if record.sampling else (point.t_low, point.t_high)
-    axes.axvspan(*band, color=BAND_COLOUR, alpha=0.22, linewidth=0, label="escalated")
+    if not record.served_slices:
+        label = "second stage" if point.second_cuts else "escalated"
+        axes.axvspan(*band, color=BAND_COLOUR, alpha=0.22, linewidth=0, label=label)
     for name, counts, colour in (
         ("negatives", histogram.negatives, NEGATIVE_COLOUR),
         ("positives", histogram.positives, POSITIVE_COLOUR),
@@ -45,10 +47,11 @@ def histogram_figure(record: Record) -> Any:
             alpha=0.5,
             label=f"{sum(counts):,} {name}",
         )
-    for cut in {point.t_low, point.t_high} - {NEVER, -NEVER}:
+    for cut in () if record.served_slices else {point.t_low, point.t_high} - {NEVER, -NEVER}:
         axes.axvline(cut, color="#222", linestyle="--", linewidth=1)
     rules = wording.rules(record)
-    axes.set_title(f"{record.verdict}: accept {rules['accept']}, reject {rules['reject']}", fontsize=11)
+    served = "cuts by slice" if record.served_slices else f"accept {rules['accept']}, reject {rules['reject']}"
+    axes.set_title(f"{record.verdict}: {served}", fontsize=11)
     axes.set(xlabel="score", ylabel="share of its class")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,28 +1,61 @@
 """The report, in a real browser."""
 
+import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from tests.helpers import cli, require
+import gatecal
+from tests.helpers import SCORES_GATE, cli, example, pool_rows, require, require_torch, score_rows
+
+pytestmark = pytest.mark.xdist_group("report")
 
 HOSTILE = "</script><b>bold</b><img src=x onerror=console.error(1)>"
 
 
-@pytest.fixture
-def open_page():
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     require(shutil.which("chromium"), "needs chromium on PATH")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        troubles = []
-        page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-        page.on("pageerror", troubles.append)
-        page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
-        yield lambda path: page.goto(path.as_uri()) and page
-        assert troubles == []
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def open_page(browser):
+    page, troubles = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
+    page.on("pageerror", troubles.append)
+    page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
+    yield lambda path: page.goto(path.as_uri()) and page
+    page.close()
+    assert troubles == []
+
+
+@pytest.fixture
+def report(open_page):
+    def write(project, *arguments):
+        result = project.cli("report", *arguments, "-o", project.path / "report.html")
+        assert result.code == 0, result.err
+        return open_page(project.path / "report.html")
+
+    return write
+
+
+def text(page, selector):
+    return page.locator(selector).inner_text()
+
+
+def section(page, heading):
+    return page.locator("section", has=page.get_by_role("heading", name=heading, exact=True))
+
+
+def column(part, name):
+    return part.locator(f'td[data-name="{name}"]').all_inner_texts()
 
 
 def drawn_charts(page):
@@ -41,10 +74,10 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(text_project, open_p
     text_project.add("empirical = true\ntarget = { far = 0.5 }").calibrate("router")
     assert text_project.cli("report", "router", "-o", text_project.path / "report.html").code == 0
     page = open_page(text_project.path / "report.html")
-    assert len(drawn_charts(page)) == 5
-    assert page.locator("b, script, img").count() == 0
+    assert len(drawn_charts(page)) == 4
+    assert page.locator("b, img").count() == 0 and page.locator("script").count() == 1
     assert {lure["text"], HOSTILE, "=1+1"} <= set(page.locator("td").all_inner_texts())
-    assert {"Transfer between slices", "Worst false accepts", "Drift", "Lineage"} <= set(
+    assert {"Transfer between slices", "False accepts", "History", "Drift", "Lineage"} <= set(
         page.locator("h2").all_inner_texts()
     )
 
@@ -55,3 +88,207 @@ def test_calibrate_writes_a_report(scores_project, open_page):
     )
     page = open_page(scores_project.path / "report.html")
     assert len(drawn_charts(page)) == 3 and "At most 5% of negatives" in page.locator(".promise").inner_text()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_typed_or_dragged_threshold_is_graded_with_bounds_and_the_labels_needed(scores_project, report, sign):
+    rows = score_rows().round(1)  # so that thresholds fall on scores
+    scores_project.write("scores.csv", rows.assign(score=sign * rows["score"]))
+    scores_project.add(f"lower_is_better = {str(sign < 0).lower()}").calibrate()
+    page, negatives = report(scores_project, "g"), rows["score"][rows["label"] == 0]
+
+    def assert_graded():
+        accepted = rows["score"] >= sign * float(page.input_value("#threshold").replace(",", "."))
+        for name, errors in (("far", accepted[300:].sum()), ("frr", (~accepted[:300]).sum())):
+            bound = stats.binomtest(errors, 300, alternative="less").proportion_ci().high
+            assert text(page, f"#{name} .counts").startswith(f"{errors} of 300")
+            shown = [float(number) for number in re.findall(r"([\d.]+)%", text(page, f"#{name}"))[:2]]
+            assert shown == pytest.approx([errors / 3, 100 * bound], abs=0.051)
+
+    for threshold in (0.8, 1.25, -9, 99):
+        page.fill("#threshold", str(sign * threshold).replace(".", ","))
+        assert_graded()
+    close = next(cut for cut in np.sort(negatives) if (negatives >= cut).mean() < 0.05)
+    errors = (negatives >= close).sum()
+    more = next(n for n in range(300, 9000) if stats.binom.cdf(errors, n, 0.05) <= 0.05) - 300
+    page.fill("#threshold", str(sign * close))
+    assert f"at least {more} more negatives" in text(page, "#far") and "Misses the target of 5%" in text(page, "#frr")
+    page.select_option('[data-rate="far"]', "10%")
+    assert "Within the target of 10%" in text(page, "#far")
+    page.locator("#slider").scroll_into_view_if_needed()
+    box = page.locator(".strip").bounding_box()
+    page.mouse.move(box["x"] + 9, box["y"] + 9)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 9, steps=3)
+    assert sign * float(page.input_value("#threshold")) == pytest.approx(
+        rows["score"].agg(["min", "max"]).mean(), abs=0.05
+    )
+    assert_graded()
+    page.fill("#threshold", "high")
+    assert "Type a number" in text(page, "#far")
+
+
+def test_current_grades_the_cosine_also_on_a_learned_gate(text_project, report):
+    text_project.write("pairs.csv", example("pairs"))
+    record = text_project.edit('kind = "pair"', 'kind = "pair"\nstatistic = "learned"').calibrate("dedup")
+    page = report(text_project, "dedup", "--current", "0.8")
+    assert "on the cosine accepts 12.3% of the negatives and rejects 22.1%" in text(page, ".graded")
+    assert (text(page, "#far strong"), text(page, "#frr strong")) == ("12.3%", "22.1%")
+    page.select_option("#score", "the learned score")
+    page.fill("#threshold", repr(record["operating_point"]["t_high"]))
+    assert text(page, "#far strong") == f"{record['operating_point']['far']:.1%}"
+    found = text_project.cli("report", "dedup", "--current", "0.8", "-o", text_project.path / "a.png", "--json").json
+    assert found["current"]["far"] == pytest.approx(48 / 390)
+    assert text_project.cli("report", "dedup", "--current", "nan", "-o", text_project.path / "b.html").code == 2
+
+
+def assert_what_if_is_what_a_run_gives(page, project, gate, pairs, old="# target"):
+    original = project.file.read_text()
+    for targets in pairs:
+        for name, rate in targets.items():
+            page.select_option(f'[data-rate="{name}"]', f"{100 * rate:g}%")
+        line = ", ".join(f"{name} = {rate}" for name, rate in targets.items())
+        record = project.configure(original.replace(old, f"target = {{ {line} }}")).calibrate(gate)
+        escalated = (record["second_stage"] or record)["ambiguity_fraction"]
+        shown = [text(page, f'[data-figure="{name}"]') for name in ("accepted", "escalated", "verdict")]
+        assert shown[:2] == [f"{record['coverage']:.1%}", f"{escalated:.1%}"], targets
+        assert shown[2].startswith("Certified") == (record["verdict"] == "certified")
+        assert all(f"{count:,} more" in shown[2] for count in [record["labels_needed"]["negatives"]] if count)
+
+
+@pytest.mark.parametrize(
+    "setting", ["", 'second_stage.column = "judge"', "per_slice = true", 'signals = ["score", "judge"]']
+)
+def test_far_and_frr_are_set_apart_and_give_what_a_run_gives(scores_project, report, setting):
+    rows = score_rows(400, shift=1.2).assign(judge=score_rows(400, 2.5, seed=5)["score"], slice=["en", "de"] * 400)
+    scores_project.add(f"{setting}\n# target").write("scores.csv", rows)
+    scores_project.calibrate()
+    pairs = [{"far": far, "frr": frr} for far, frr in ((0.05, 0.05), (0.02, 0.2), (0.1, 0.01), (0.005, 0.05))]
+    assert_what_if_is_what_a_run_gives(report(scores_project, "g"), scores_project, "g", pairs)
+
+
+def test_an_error_target_can_be_varied_too(pool_project, report):
+    old = "target = { error = 0.2 }"
+    pool_project.add(f'statistic = "auto"\nprevalence = 0.4\n{old}').calibrate()
+    pairs = [{"error": 0.1, "frr": 0.02}, {"error": 0.2, "frr": 0.1}]
+    assert_what_if_is_what_a_run_gives(report(pool_project, "g"), pool_project, "g", pairs, old)
+
+
+def test_a_cross_encoder_gate(text_project, report):
+    require_torch()
+    text_project.write("pairs.csv", example("pairs")[:400])
+    nli = 'second_stage = { model = "cross-encoder/nli-MiniLM2-L6-H768", label = "entailment" }'
+    record = text_project.edit('kind = "pair"', f'kind = "pair"\n{nli}').calibrate("dedup")
+    page, escalated = report(text_project, "dedup"), record["second_stage"]["ambiguity_fraction"]
+    assert record["second_stage"]["used"] and escalated < record["ambiguity_fraction"] / 2
+    assert text(page, '[data-figure="escalated"]') == f"{escalated:.1%}"
+    assert "unless the second stage decides" in text(page, ".headline") and column(page, "second score")
+    old = "target = { far = 0.05, frr = 0.05, confidence = 0.95 }"
+    assert_what_if_is_what_a_run_gives(page, text_project, "dedup", [{"far": 0.2, "frr": 0.1}], old)
+
+
+def test_with_per_slice_the_headline_shows_the_cuts_that_are_served(scores_project, report):
+    rows = pd.concat([score_rows().assign(slice="en"), score_rows(seed=1).eval("score = score + 3").assign(slice="de")])
+    scores_project.add("per_slice = true").write("scores.csv", rows)
+    gate, page = scores_project.gate(), report(scores_project, "g")
+    headline = page.locator(".headline")
+    assert column(headline, "slice") == ["de", "en", "any other"] and not headline.locator("svg rect[opacity]").count()
+    for name, rule in zip(column(headline, "slice"), column(headline, "accept"), strict=True):
+        cut = float(rule.removeprefix(">= "))
+        assert [gate.decide(cut + step, slice=name).action == "accept" for step in (-0.001, 0.001)] == [False, True]
+
+
+def test_a_record_that_is_not_served_says_so_and_is_not_green(scores_project, report):
+    def shown(record):
+        page = report(scores_project, "g", record["id"])
+        return (
+            text(page, "h1 .badge >> nth=0"),
+            page.locator("h1 .certified").count(),
+            page.get_by_role("alert").count(),
+        )
+
+    first = scores_project.calibrate()
+    assert shown(first) == ("certified", 1, 0)
+    scores_project.write("scores.csv", score_rows(seed=1))
+    assert shown(first) == ("stale", 0, 1)
+    second = scores_project.calibrate()
+    scores_project.add('promotion = "manual"').write("scores.csv", score_rows(seed=2))
+    candidate = scores_project.calibrate()
+    assert (shown(first), shown(candidate)) == (("superseded", 0, 1), ("never promoted", 0, 1))
+    assert second["id"] in text(report(scores_project, "g", first["id"]), ".notice[role]")
+
+
+def test_every_kind_of_mistake_is_counted_and_the_weak_spots_are_named(text_project, report):
+    text_project.write("queries.csv", example("queries"))
+    record = text_project.add("target = { frr = 0.1 }").calibrate("router")
+    rows, page = gatecal.Project(text_project.file).apply("router", example("queries")), report(text_project, "router")
+    wrong = rows.query("label == 1 and action == 'accept' and answer != nearest_answer")
+    assert 0 < len(wrong) <= 25 and set(column(section(page, "Wrong answers"), "text")) == set(wrong["text"])
+    rejected = len(rows.query("label == 1 and action == 'reject'"))
+    assert f"{rejected} positives were rejected. The worst 25 are shown." in section(page, "False rejects").inner_text()
+    assert "The weakest type is near_topic" in section(page, "Types of negative").inner_text()
+    curve = section(page, "Load curve").inner_text()
+    assert record["pool_size"] == 180 and "stale at 225\n" in curve and "goes stale at 225 items" in curve
+
+
+def test_the_history_and_the_overview(pool_project, report):
+    first = pool_project.calibrate()["id"]
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(200, seed=5)]))
+    pool_project.calibrate()
+    pool_project.cli("promote", "g", first)
+    page = report(pool_project, "g")
+    history = section(page, "History")
+    assert column(history, "pool size") == ["400", "600", "400"] and len(drawn_charts(page)) == 7
+    assert [reason[:37] for reason in column(history, "reason")] == [
+        "promoted by hand",
+        "growth: the pool grew from 400 to 600",
+        "the first record",
+    ]
+    pool_project.add(SCORES_GATE.replace("gates.g", "gates.good") + SCORES_GATE.replace("gates.g", "gates.new"))
+    pool_project.write("scores.csv", score_rows())
+    pool_project.calibrate("good")
+    page = report(pool_project)
+    assert column(page, "state") == ["stale", "fresh", "missing"] and len(drawn_charts(page)) == 2
+    page.get_by_role("link", name="g", exact=True).click()
+    assert "the pool grew from 400 to 600" in text(page, ":target")
+
+
+def test_a_queues_report_grades_no_threshold(folder, report):
+    folder.write("log.csv", score_rows(1500, shift=4).rename(columns={"label": "truth"}))
+    project = gatecal.Project(
+        folder.configure('[gates.g]\nkind = "scores"\ntraffic = "log.csv"\ntarget.error = 0.05').file
+    )
+    for _ in range(3):
+        project.label("g", take=project.label("g").assign(label=lambda rows: rows["truth"]))
+        folder.calibrate()
+    page = report(folder, "g")
+    assert "cannot grade other thresholds" in text(page, "body") and not page.locator("script").count()
+    assert folder.cli("report", "g", "--current", "1", "-o", folder.path / "a.html").code == 2
+
+
+BROKEN_WORDS = """() => [...document.querySelectorAll('td, th')].flatMap(cell =>
+    [...(cell.firstChild?.data ?? '').matchAll(/[A-Za-z]{2,20}/g)].filter(word => {
+        const range = new Range();
+        range.setStart(cell.firstChild, word.index);
+        range.setEnd(cell.firstChild, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }).map(word => word[0]))"""
+TOO_WIDE = (
+    "selector => [...document.querySelectorAll(selector)].filter(one => one.scrollWidth > one.clientWidth + 1).length"
+)
+
+
+def test_it_is_readable_on_a_phone_on_a_desktop_and_in_print(text_project, report):
+    queries = example("queries").assign(slice=lambda rows: [f"department {i % 14}" for i in range(len(rows))])
+    text_project.write("queries.csv", queries)
+    text_project.calibrate("router")
+    page = report(text_project, "router")
+    assert "The 12 largest of 14 slices" in section(page, "Transfer between slices").inner_text()
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 900})
+        assert page.evaluate(BROKEN_WORDS) == [] and not page.evaluate(TOO_WIDE, "html, .scroll:has(.examples)")
+    assert min(cell.bounding_box()["width"] for cell in page.locator(".examples .prose").all()) > 330
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 688, "height": 900})  # A4 inside its margins
+    assert page.evaluate(BROKEN_WORDS) == [] and not page.evaluate(TOO_WIDE, "html, .scroll, pre, td")
+    assert set(page.eval_on_selector_all("h2", "all => all.map(one => getComputedStyle(one).breakAfter)")) == {"avoid"}

@@ -1,0 +1,30 @@
+"""Templates to self-contained pages. Users' text is escaped, and the only script that may run is the page's own."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from gatecal.project.outputs import Output
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""  # how to read it, and what is left out of it
+
+
+def write_page(output: Output, template: str, **values: object) -> None:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    script = (_TEMPLATES / "record.js").read_text(encoding="utf-8")
+    checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = environment.get_template(template).render(script=Markup(script), script_checksum=checksum, **values)
+    with output.replacing() as temporary:
+        temporary.write_bytes(page.encode())

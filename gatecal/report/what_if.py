@@ -1,0 +1,96 @@
+"""What a run would give at other targets. Each is certified as a record is, with slices and a second stage."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from gatecal.base.digests import Json
+from gatecal.calibration import wording
+from gatecal.calibration.certify import certify
+from gatecal.calibration.plan import make_plan
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.shortfall import labels_needed
+from gatecal.calibration.wording import percent, share
+from gatecal.record.schema import Record, printed_cut
+from gatecal.record.settings import Settings
+from gatecal.report.rendering import Table
+from gatecal.report.thresholds import score_name
+from gatecal.scoring.texts import second_opinions
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import rows_behind
+from gatecal.stats.rounding import decimals_for
+
+_TARGETS, _FEWER_TARGETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2), (0.01, 0.05, 0.1)
+_MANY_ROWS, _MANY_SLICES = 200_000, 50
+
+
+class WhatIf:
+    """`targets` has the values to choose from, for a rate on the accept side and for the FRR."""
+
+    def __init__(self, record: Record, inputs: GateInputs, scored: ScoredRows) -> None:
+        own, self.record = record.settings.target.rates, record
+        is_large = len(scored) > _MANY_ROWS or (record.settings.per_slice and len(record.slices) > _MANY_SLICES)
+        names = ("error" if "error" in own else "far", "frr")
+        self.targets = {name: sorted({own[name], *(_FEWER_TARGETS if is_large else _TARGETS)}) for name in names}
+        self.own, self.scored = [own[name] for name in names], scored
+        if record.settings.second_stage == "column":  # which costs nothing for the rows outside the record's band
+            second, _ = second_opinions(None, rows_behind(inputs, scored), np.ones(len(scored), bool))
+            self.scored = replace(scored, rows=scored.rows.assign(second_score=second))
+        self.cells = {pair: self._certified(pair) for pair in product(*self.targets.values())}
+
+    def grid(self) -> list[list[Json]]:
+        accept_side, reject_side = self.targets.values()
+        return [[self.cells[one, other] for other in reject_side] for one in accept_side]
+
+    def table(self) -> Table:
+        """The record's own targets, and both at each common value."""
+        shown = ("t_low", "t_high", "accepted", "escalated", "rejected")
+        rows = [
+            [
+                " / ".join(map(percent, pair)),
+                *(cell[name] for name in shown),
+                " ".join(filter(None, [cell["verdict"], "This is the record." * (list(pair) == self.own)])),
+            ]
+            for pair, cell in self.cells.items()
+            if pair[0] == pair[1] or list(pair) == self.own
+        ]
+        heading = " / ".join(wording.RATE_NAMES[name] for name in self.targets)
+        return Table([f"target {heading}", *shown, "verdict"], rows)
+
+    def _certified(self, pair: tuple[float, ...]) -> Json:
+        settings = self.record.settings
+        settings = replace(settings, target=replace(settings.target, **dict(zip(self.targets, pair, strict=True))))
+        everything, unasked = self._as_a_run_would_score(settings)
+        plan, chosen = make_plan(everything, settings)
+        scored = chosen.where(~chosen.mask("design")) if plan.selection else chosen
+        if not (plan.selection or self.record.selection or settings.second_stage):
+            scored = self.scored  # the same rows, whose scores are sorted already
+        certificate = certify(scored, plan, settings.per_slice)
+        (policy, outcome, bounds), notes = certificate[:3], []
+        if scored.statistic != self.record.statistic:
+            notes.append(f"It would use {score_name(self.record, scored.statistic)}.")
+        if unasked:
+            notes.append(f"A run would escalate less: it would ask the second stage about {unasked:,} more rows.")
+        if not certificate.meets_goal:
+            notes.append(wording.shortfall(labels_needed(scored, plan, certificate), settings.empirical))
+        decimals = None if scored.per_answer else decimals_for((policy.cuts[:2], chosen.every_score()))
+        cuts = [printed_cut(cut, decimals) for cut in policy.cuts[:2]]
+        return {
+            **dict(zip(("t_low", "t_high"), ["by slice"] * 2 if policy.slices else cuts, strict=True)),
+            "accepted": share(outcome.accepted / outcome.rows),
+            "escalated": share(outcome.undecided),
+            "rejected": share(outcome.rejected / outcome.rows),
+            **{name: f"{outcome.rate(name):.1%} (bound {bounds[name]:.1%})" for name in self.targets},
+            "verdict": " ".join(["Certified." if certificate.meets_goal else "Not certified.", *notes]),
+        }
+
+    def _as_a_run_would_score(self, settings: Settings) -> tuple[ScoredRows, int]:
+        """With second scores only in the band that these targets give; and how many rows there lack one."""
+        if self.scored.second_scores is None:
+            return self.scored, 0
+        plan, first = make_plan(self.scored.without("second_score"), settings)
+        sent, known = plan.sends(first), self.scored.second_scores
+        rows = self.scored.rows.assign(second_score=np.where(sent, known, np.nan))
+        unasked = 0 if settings.second_stage == "column" or settings == self.record.settings else sent & np.isnan(known)
+        return replace(self.scored, rows=rows), int(np.sum(unasked))
