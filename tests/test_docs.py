@@ -1,5 +1,8 @@
 """The docs' commands and snippets, run as they are printed."""
 
+import os
+from pathlib import Path
+import yaml
 import re
 import shlex
 import shutil
@@ -25,11 +28,20 @@ def run_commands(page):
     run_lines("".join(blocks(page, "sh")))
 
 
+def run_line(line):
+    command, *target = re.split(" >>? ", line)
+    result = cli(*shlex.split(command, comments=True)[1:])
+    for name in target:
+        Path(os.path.expandvars(name.strip('"'))).write_text(result.out)
+    return result
+
+
 def run_lines(script):
-    for line in script.splitlines():
-        if line.startswith("gatecal ") and not line.startswith("gatecal serve"):  # test_serve.py runs that one
-            result = cli(*shlex.split(line.partition(" > ")[0], comments=True)[1:])
-            assert result.code == 0, f"{line}\n{result.err}"
+    """Returns what was printed. test_serve.py runs `gatecal serve`."""
+    lines = [line for line in script.splitlines() if line.startswith("gatecal ") and " serve" not in line]
+    results = {line: run_line(line) for line in lines}
+    assert {line: result.err for line, result in results.items() if result.code} == {}
+    return "".join(result.out for result in results.values())
 
 
 def run_python(page):
@@ -37,33 +49,59 @@ def run_python(page):
         exec(block, {})
 
 
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    cli("demo", path := tmp_path_factory.mktemp("demo"))
+    return path
+
+
+@pytest.fixture
+def in_demo(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
+    return Folder(tmp_path / "demo")
+
+
 @pytest.mark.slow
-def test_commands_and_snippets_on_the_example(tmp_path, monkeypatch):
-    cli("demo", tmp_path)
-    printed = cli("show", "router", "-p", tmp_path).out
-    monkeypatch.chdir(tmp_path)
-    for page in ("README.md", "commands.md", "python.md", "serving.md", "production.md", "deployment.md"):
-        run_commands(page)
-        run_python(page)
+@pytest.mark.xdist_group("docs")
+def test_commands_and_snippets_on_the_example(in_demo, capsys):
+    for page in ("README", "concepts", "commands", "python", "serving", "production", "report", "dagster"):
+        run_commands(f"{page}.md")
+        run_python(f"{page}.md")
+    assert "accept: score >= 0.5363\nreject: score < 0.3491" in capsys.readouterr().out  # as concepts.md says
     assert all(cli("show", gate, "--json").json["ambiguity_fraction"] < 0.3 for gate in ("dedup", "router"))
-    # Ids differ between processors, and a terminal wraps lines where a pipe does not.
-    shown = blocks("README.md", "text")[0].split("\n", 1)[1]
-    assert " ".join(shown.split()) in " ".join(printed.split())
 
 
-@pytest.mark.xdist_group("public data")
-def test_the_tutorial(tmp_path, monkeypatch, public_data, share_vectors):
-    shutil.copytree(public_data.data_folder() / "banking77", tmp_path / "data", copy_function=shutil.copyfile).chmod(
-        0o700
-    )
-    monkeypatch.chdir(share_vectors(Folder(tmp_path / "data")).path)
-    (tmp_path / "data" / "gatecal.toml").write_text(blocks("tutorial.md", "toml")[0])
-    for language, block in re.findall(
-        r"^```(python|sh)\n(.*?)^```", PAGES["tutorial.md"].read_text(), re.DOTALL | re.MULTILINE
-    ):
-        exec(block, {}) if language == "python" else run_lines(block)
-    record = cli("show", "router", "--json").json
-    assert record["verdict"] == "certified" and record["queue"]["labelled"] <= 500 and record["coverage"] > 0.25
+@pytest.mark.slow
+@pytest.mark.xdist_group("docs")
+def test_the_ci_job_fails_a_worse_gate_and_passes_a_harmless_change(in_demo, tmp_path, monkeypatch):
+    run_commands("ci.md")
+    job = yaml.safe_load(blocks("ci.md", "yaml")[0])["jobs"]["gates"]["steps"][-1]["run"]
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := tmp_path / "summary.md"))
+    for kept in ("gates", "artifacts"):  # a CI machine has the checkout alone; the cache only saves time
+        shutil.rmtree(in_demo.store / kept)
+    faq = in_demo.read("faq.csv")
+    in_demo.write("faq.csv", faq[::-1].replace("Where is my order right now?", "Where is my order at the moment?"))
+    assert run_line(job).code == 0 and "check passed" in summary.read_text()
+    in_demo.write("faq.csv", faq.drop_duplicates("answer"))
+    assert run_line(job).code == 1 and "The share escalated rose from 23.0%" in summary.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("docs")
+@pytest.mark.parametrize("page", [name for name in PAGES if name.startswith("guide")])
+def test_a_guide_works_as_it_is_printed(page, demo, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo / ".gatecal/cache/vectors", tmp_path / ".gatecal/cache/vectors")
+    names, printed = {}, ""
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE):
+        if language == "toml":
+            Path("gatecal.toml").write_text(block)
+        elif language == "text":
+            assert block.strip() in printed + capsys.readouterr().out
+        elif language == "sh":
+            printed += run_lines(block)
+        else:
+            exec(block, names)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -81,7 +119,7 @@ def test_project_files_parse_and_links_lead_somewhere(page):
 
 
 def test_every_key_and_command_is_documented():
-    sections = (settings.ProjectOptions, *BACKENDS, settings.PoolTable, *settings.GATES, settings.SecondStageTable)
+    sections = (settings.ProjectOptions, *BACKENDS, settings.PoolTable, *settings.GATES, settings.SecondStageTable, settings.RequireTable)
     keys = {key for section in sections for key, field in section.model_fields.items() if not field.exclude}
     assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
     assert set(get_command(app).commands) <= set(

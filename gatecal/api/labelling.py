@@ -120,7 +120,7 @@ class Labeller:
             return results.Labelled(**found, message=f"{found['labelled']:,} rows are audited.")
         rows = self.desk.rows()
         is_certified = rows.queue.progress.cut is not None
-        state = f"certify accepting {rows.coverage:.1%} of the log" if is_certified else "certify no cut yet"
+        state = f"certify a cut that accepts {rows.coverage:.1%} of the log" if is_certified else "certify no cut yet"
         message = f"{rows.progress.labelled:,} labels {state}. {next_step(rows.progress)}"
         return results.Labelled(
             **found,

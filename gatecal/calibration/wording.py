@@ -114,8 +114,8 @@ def next_step(queue: QueueProgress) -> str:
         return f"The queue has too few rows left to certify more. Collect more traffic, or loosen the target.{again}"
     if not queue.next_needs:
         return "Every cut has passed."
-    goal = "a first cut" if queue.next_coverage is None else f"accepting {queue.next_coverage:.1%} of the rows"
-    return f"Certifying {goal} takes at least {queue.next_needs:,} more labels.{again}"
+    goal = "A first cut" if queue.next_coverage is None else f"Accepting {queue.next_coverage:.1%} of the rows"
+    return f"{goal} takes at least {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"
 
 
 def left_out(record: Record) -> list[str]:

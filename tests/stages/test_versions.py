@@ -160,7 +160,7 @@ def fingerprints(path):
                     np.fromfile(artifact.folder / "vectors.f32", "<f4").reshape(-1, 384)[slots, ::48].tolist()
                 )
             if name == "model":
-                result["probes"] = probes.unpack(artifact.meta["probes"]).tolist()
+                result["probes"] = probes.unpack(artifact.meta["probes"])[: len(probes.TEXTS)].tolist()
             found[stages.get(name, name)] |= numbers({gate: {name: result}})
         outside = (
             "id",
