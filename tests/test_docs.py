@@ -1,14 +1,14 @@
 """The docs' commands and snippets, run as they are printed."""
 
 import os
-from pathlib import Path
-import yaml
 import re
 import shlex
 import shutil
 import tomllib
+from pathlib import Path
 
 import pytest
+import yaml
 from typer.main import get_command
 
 from gatecal.cli import app
@@ -119,7 +119,14 @@ def test_project_files_parse_and_links_lead_somewhere(page):
 
 
 def test_every_key_and_command_is_documented():
-    sections = (settings.ProjectOptions, *BACKENDS, settings.PoolTable, *settings.GATES, settings.SecondStageTable, settings.RequireTable)
+    sections = (
+        settings.ProjectOptions,
+        *BACKENDS,
+        settings.PoolTable,
+        *settings.GATES,
+        settings.SecondStageTable,
+        settings.RequireTable,
+    )
     keys = {key for section in sections for key, field in section.model_fields.items() if not field.exclude}
     assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
     assert set(get_command(app).commands) <= set(

@@ -55,7 +55,9 @@ def apply(
         terminal.say(f"Wrote {output}: {done.rows:,} rows. Of their pairs with near neighbours, {counts}.")
         terminal.say("The gate's bound is on pairs like those that it was calibrated on, not on rows or clusters.")
         if "mined" not in open_project(project).show(gate, done.record)["settings"].get("certify_on", ()):
-            terminal.say('To certify it for near neighbours, label a `gatecal mine` sheet and set certify_on = ["mined"].')
+            terminal.say(
+                'To certify it for near neighbours, label a `gatecal mine` sheet and set certify_on = ["mined"].'
+            )
     else:
         terminal.say(f"Wrote {output}: {counts}.")
     what = "pairs" if within or against else "rows"

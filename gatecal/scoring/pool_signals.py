@@ -12,6 +12,7 @@ from gatecal.stats.attention import Neighbourhood
 from gatecal.stats.similarity import unit
 
 SPACE_FILE = "answer_space.npz"
+_MATRICES, _FEW_ROWS = ("whitening", "probe"), 64
 _SHARPNESS = 20.0  # turns whitened cosines into votes
 
 
@@ -30,11 +31,19 @@ class AnswerSpace(NamedTuple):
         if path is None or not path.exists():
             return None
         with np.load(path) as arrays:
-            return cls(arrays["names"], *(arrays[name].astype(np.float64) for name in cls._fields[1:]))
+            return cls(
+                arrays["names"],
+                *(arrays[name].astype(np.float64, order="F" if name in _MATRICES else "C") for name in cls._fields[1:]),
+            )
 
     def whitened(self, vectors: Floats) -> Floats:
         flat = (unit(vectors) - self.mean).reshape(-1, len(self.mean))
-        return unit(flat @ self.whitening).reshape(vectors.shape)
+        return unit(_product(flat, self.whitening)).reshape(vectors.shape)
+
+
+def _product(rows: Floats, matrix: Floats) -> Floats:
+    """For one query, BLAS would wake its threads, which then spin on the cores that the model needs next."""
+    return np.asarray(np.vecdot(rows[:, None, :], matrix.T) if len(rows) <= _FEW_ROWS else rows @ matrix)
 
 
 def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
@@ -72,7 +81,7 @@ def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple
         * same.sum(axis=2),
     }
     if len(space.probe):
-        chances = attention.weights(queries @ space.probe[:-1] + space.probe[-1], 1.0)
+        chances = attention.weights(_product(queries, space.probe[:-1]) + space.probe[-1], 1.0)
         votes["probe"] = np.take_along_axis(chances, answers, axis=1)
     total = among_valid(np.mean(list(votes.values()), axis=0))
     served = (same[rows, total.argmax(axis=1)]).argmax(axis=1)  # the nearest item that has the answer
