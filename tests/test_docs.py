@@ -82,7 +82,7 @@ def test_the_ci_job_fails_a_worse_gate_and_passes_a_harmless_change(in_demo, tmp
     faq = in_demo.read("faq.csv")
     in_demo.write("faq.csv", faq[::-1].replace("Where is my order right now?", "Where is my order at the moment?"))
     assert run_line(job).code == 0 and "check passed" in summary.read_text()
-    in_demo.write("faq.csv", faq.drop_duplicates("answer"))
+    in_demo.write("faq.csv", faq[:90])
     assert run_line(job).code == 1 and "The share escalated rose from 23.0%" in summary.read_text()
 
 
