@@ -15,15 +15,9 @@ _LEAST_ROWS_TO_TRY, _MOST_ROWS_TO_TRY = 70, 50_000
 
 def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     """What a learned score would decide in its place."""
-    settings, escalated = record.settings, (record.second_stage or record).ambiguity_fraction
-    if (
-        escalated <= _MUCH
-        or settings.statistic == LEARNED
-        or not KINDS[record.kind].texts
-        or settings.metric != "cosine"
-    ):
-        return None
-    if record.sampling:
+    settings, escalated = record.settings, record.escalated
+    could_learn = KINDS[record.kind].texts and settings.metric == "cosine" and not record.sampling
+    if escalated <= _MUCH or settings.statistic == LEARNED or not could_learn:
         return None
     start = f"This gate escalates {escalated:.0%} of its rows."
     if max(record.pool_size or 0, record.positive_set.n + record.negative_set.n) > _MOST_ROWS_TO_TRY:

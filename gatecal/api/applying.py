@@ -65,21 +65,12 @@ def apply(
     named = [Path(path) for path in (output, review) if path is not None]
     for path in named:
         check_format(path)
-    outputs, decider = (
-        claim(named, project, [path for spec in specs for path in spec.files()]),
-        decider_for(workspace, gate, record),
-    )
-    counts, sheets = (
-        Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0)),
-        list[Path](),
-    )
-    own = (
-        None
-        if is_path(data)
-        else data
-        if isinstance(data, pd.DataFrame)
-        else as_arrow(data).to_pandas(integer_object_nulls=True)
-    )
+    outputs = claim(named, project, [path for spec in specs for path in spec.files()])
+    decider, sheets = decider_for(workspace, gate, record), list[Path]()
+    counts = Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
+    own = data if isinstance(data, pd.DataFrame) else None
+    if own is None and not is_path(data):
+        own = as_arrow(data).to_pandas(integer_object_nulls=True)
     with workspace.store.scratch() as spool:
 
         def shown() -> Iterator[Any]:

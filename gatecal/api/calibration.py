@@ -1,6 +1,7 @@
 """Calibrating with no project: the same stages as `run`, in a store that is thrown away."""
 
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +16,9 @@ from gatecal.base.roles import TRIPLET_ROLES
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache, VectorCache
-from gatecal.errors import InputError
+from gatecal.errors import GatecalWarning, InputError
 from gatecal.lifecycle.promotion import Run, build_record
+from gatecal.lifecycle.regression import broken_requirements
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GATES, ProjectTables, TargetTable
 from gatecal.project.workspace import Workspace
@@ -54,7 +56,10 @@ def calibrate(
     """
     with _workspace(data, pool, embed, model, cache, settings) as (workspace, document):
         workspace.preflight(GATE)
-        return Result(workspace, build_record(workspace, GATE, Run(None, "calibrate")), document, data)
+        record, require = build_record(workspace, GATE, Run(None, "calibrate")), workspace.project.gates[GATE].require
+        for problem in broken_requirements(require, None, record) if require else ():
+            warnings.warn(problem, GatecalWarning, stacklevel=2)
+        return Result(workspace, record, document, data)
 
 
 def compare(

@@ -132,9 +132,8 @@ class EmbeddingModel:
     def declared(self) -> Json:
         """What the project file says about the output. Where and on what the model runs is no part of that."""
         stated = self.settings.model_dump(exclude_defaults=True, exclude={"device", *REACH})
-        backend = (
-            {} if self.settings.backend == "onnx" else {"backend": self.settings.backend}
-        )  # as stored keys have it
+        # Stored keys leave the default backend out.
+        backend = {} if self.settings.backend == "onnx" else {"backend": self.settings.backend}
         return {**backend, **stated, "name": self.name}
 
     @property

@@ -1,1 +1,1 @@
-"""Proposing rows for people to label."""
+"""Asking for labels: the queue's desk, audits and mining."""

@@ -41,9 +41,7 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
         if inspection and inspection.foreign_vectors and reasons:  # a service cannot vouch for these with its own model
             reasons = {"corpus": inspection.foreign_vectors, **reasons}
         before = records.note("stale") or {"record": record.id, "reasons": {}}
-        if (before["reasons"] if before["record"] == record.id else {}) != reasons or (
-            before["reasons"] and not reasons
-        ):
+        if before["reasons"] != reasons or (reasons and before["record"] != record.id):
             records.keep_note("stale", {"record": record.id, "reasons": reasons})
         if (reach := reach_of(workspace, gate)) != (records.note("reach") or {}).get("models", {}):
             records.keep_note("reach", {"models": reach})

@@ -98,9 +98,8 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
     """An outcome for each document, as if it were the query's only partner."""
     if decider.scorer.kind.has_pairs or not documents:
         return outcomes(decider, as_columns(decider, [(query, document) for document in documents]))
-    if (
-        decider.scorer.statistic.reads != "first" or decider.record.per_answer
-    ):  # this is about the query and the whole pool
+    is_about_the_whole_pool = decider.scorer.statistic.reads != "first" or decider.record.per_answer
+    if is_about_the_whole_pool:
         return outcomes(decider, as_columns(decider, [query])) * len(documents)
     assert decider.encoder
     texts, own = np.array(list(map(_text, documents)), dtype=object), np.arange(len(documents))

@@ -74,11 +74,9 @@ class OneRelease(Place):
 
 class StorePlace(Place):
     def __init__(self, project_file: Path, gate: str) -> None:
-        self.root, self.folder = (
-            store_of(project_file),
-            (project_file if project_file.is_dir() else project_file.parent),
-        )
-        self.records, self.folder = GateRecords(self.root, gate), self.folder.absolute()
+        self.root = store_of(project_file)
+        self.folder = (project_file if project_file.is_dir() else project_file.parent).absolute()
+        self.records = GateRecords(self.root, gate)
         self._watched = [
             str(self.records.log),
             *(str(self.records.folder / f"{name}.json") for name in ("stale", "reach")),

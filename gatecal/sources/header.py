@@ -56,9 +56,8 @@ def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
     from gatecal.sources.cells import is_label, is_number  # a service finds a database's columns without PyArrow
 
     texts = [str(cell).strip() for cell in cells]
-    if max(positions.values()) >= len(texts) or texts == [
-        str(number) for number in range(len(texts))
-    ]:  # as pandas names them
+    is_numbered = texts == [str(number) for number in range(len(texts))]  # as pandas names columns
+    if max(positions.values()) >= len(texts) or is_numbered:
         return True
     if "score" in spec.required:
         return not is_number(texts[positions["score"]])

@@ -9,7 +9,7 @@ _MOST_LISTED = 100
 
 def rows_by_file(places: Any, files: list[str]) -> Json:
     """The first rows of a frame with `file` and `row` columns, under their files' names."""
-    first = places[["file", "row"]].sort_values(["file", "row"])[:_MOST_LISTED]
+    first = places[["file", "row"]].drop_duplicates().sort_values(["file", "row"])[:_MOST_LISTED]
     return {files[number]: rows["row"].tolist() for number, rows in first.groupby("file")}
 
 

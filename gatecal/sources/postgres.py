@@ -76,9 +76,8 @@ class Postgres(Relation):
         return engine.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
 
     def begin(self) -> None:
-        self.connection.exec_driver_sql(
-            f"SET LOCAL lock_timeout = '{SECONDS_TO_ANSWER}s'"
-        )  # a migration may hold the table
+        # A migration may hold the table.
+        self.connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{SECONDS_TO_ANSWER}s'")
 
     def outline(self, spec: "TableSpec") -> object:
         if self._storage:

@@ -133,9 +133,8 @@ def pool_vectors(gate: GateInputs) -> Vectors:
         return gate.engine.items(snapshot).vectors(bool(gate.model.settings.normalize))
     if artifact.segments:
         return gate.engine.items(artifact).vectors()
-    return Vectors.open(
-        [artifact.folder], artifact.meta["dimensions"], load_rows(artifact)["vector_slot"].to_numpy()
-    )  # format 1
+    slots = load_rows(artifact)["vector_slot"].to_numpy()  # as format 1 keeps them
+    return Vectors.open([artifact.folder], artifact.meta["dimensions"], slots)
 
 
 def _embed(gate: GateInputs, snapshot: Artifact, prefix: str, folder: Path) -> Json:

@@ -1,4 +1,4 @@
-"""Writes that a crash cannot tear, and locks that a crash cannot leave held."""
+"""Writes that a crash cannot tear, and telling when a file has changed."""
 
 import os
 import uuid

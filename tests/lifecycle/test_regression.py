@@ -183,3 +183,8 @@ def test_a_fresh_sample_of_the_same_gate_is_seldom_called_worse(tmp_path, more_n
     old, new = [record(seed) for seed in range(40)], [record(seed, more_negatives) for seed in range(40, 80)]
     alarms = [bool(losses(Store(tmp_path), old[i], new[(i + j) % 40])) for i in range(40) for j in range(10)]
     assert_at_most_five_percent(alarms, "false regressions")
+
+
+def test_in_a_notebook_a_broken_limit_warns():
+    with pytest.warns(gatecal.GatecalWarning, match="breaks max_escalated = 0.3"):
+        gatecal.calibrate(BAD, require={"max_escalated": 0.3})

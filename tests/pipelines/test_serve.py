@@ -11,6 +11,9 @@ import psutil
 import pytest
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 from dagster_graphql import DagsterGraphQLClient
+from dagster_graphql.schema import create_schema
+from gatecal.pipelines.serve import _follow
+from graphql import get_introspection_query, graphql_sync
 
 from tests.helpers import (
     GATECAL,
@@ -19,6 +22,7 @@ from tests.helpers import (
     Folder,
     assert_dagster_agrees,
     free_port,
+    json_server,
     pool_rows,
     query_rows,
     score_rows,
@@ -223,3 +227,12 @@ def test_in_a_users_instance_the_schedule_fires_and_their_runs_are_left_alone(sc
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != "zombie"
+
+
+def test_a_reload_that_dagster_refuses_is_not_called_one(scores_project):
+    refusal = {"__typename": "PythonError", "message": "ImportError: no module\nStack Trace: ..."}
+    reply = {"reloadRepositoryLocation": {"__typename": "WorkspaceLocationEntry", "locationOrLoadError": refusal}}
+    schema, said = graphql_sync(create_schema().graphql_schema, get_introspection_query()).data, []
+    with json_server(lambda _, __, body: (200, {"data": schema if "__schema" in body["query"] else reply})) as url:
+        _follow(scores_project.file, b"", int(url.rpartition(":")[2]), said.append)
+    assert said == ["Dagster could not load gatecal.toml: ImportError: no module"]
