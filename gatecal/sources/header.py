@@ -93,7 +93,8 @@ def _positions(
         else:
             found = [i for i, cell in enumerate(cells) if plain(cell) == plain(column)]
             found = [i for i in found if cells[i] == column] or found
-            found = found or [i for i, cell in enumerate(cells) if cell == root_of(column)]
+            if not found and role in columns:  # a field's own role, such as text_a.1, is no path
+                found = [i for i, cell in enumerate(cells) if cell == root_of(column)]
         if len(found) > 1:
             raise InputError(
                 f"{len(found)} columns are named {column!r}. Rename one, or give its position in `columns`."

@@ -150,9 +150,8 @@ def _score_queries(
     memory, hashes = gate.engine.store.writable / "cache" / "neighbours" / search, pool.items.hashes
     by_size = searcher.nearest_by_fraction(queries, k, masked, hashes, settings.seed, memory)
     near, learns = by_size[size], settings.statistic == LEARNED
-    has_curve = not (
-        learns or settings.beta == PER_QUERY or settings.index == STORE
-    )  # each fraction would need a fit or an index
+    # For these, each fraction would need a fit or an index of its own.
+    has_curve = not (learns or settings.beta == PER_QUERY or settings.index == STORE)
     by_size = by_size if has_curve else {size: near}
     temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
     scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])

@@ -188,8 +188,8 @@ def test_labels_are_used_again_after_the_pool_has_grown(folder):
     assert folder.calibrate()["coverage"] < certified["coverage"] / 2 and project.show("g")["id"] == certified["id"]
     from gatecal.assets.graph import AssetGraph
 
-    graph = {"/".join(key.path): asset for key, asset in AssetGraph(folder.workspace().project).assets.items()}
-    assert "gates/g/queue" in {"/".join(key.path) for key in graph["gates/g/scores"].dependency_keys}
+    graph = {"/".join(key.path): node for key, node in AssetGraph(folder.workspace().project).nodes.items()}
+    assert "gates/g/queue" in {"/".join(key.path) for key in graph["gates/g/scores"].deps}
 
 
 def test_a_bare_table_is_labelled_by_its_near_pairs(folder):
