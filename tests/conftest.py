@@ -45,6 +45,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if heavy & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    # These hold the longest single tests. At the end, one worker would run them while the other waits.
+    items.sort(
+        key=lambda item: item.path.name not in ("test_faults.py", "test_runtime_wheel.py", "test_installation.py")
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,8 @@
 """The record's fields. Every new record is validated against these, and docs/record.schema.json is made from them."""
 
 from dataclasses import field
-from typing import Literal, Self
+from functools import cache
+from typing import Any, Literal, Self
 
 from gatecal.base.digests import Json, digest, seal
 from gatecal.record.learned import AnswerOffsets, Learned
@@ -332,11 +333,9 @@ class Record(Figures, Conditions):
 
     def sealed(self) -> "Record":
         """This record with the id and the checksum of its content."""
-        from pydantic import TypeAdapter
-
         document = self.to_json()
         document = seal({**document, "id": record_id(document)})
-        TypeAdapter(Record).validate_python(document)
+        _validator().validate_python(document)
         return Record.of(document)
 
 
@@ -357,6 +356,11 @@ def printed_cut(value: float, decimals: int | None) -> str:
 
 
 def json_schema() -> Json:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_validator().json_schema()}
+
+
+@cache  # building it parses this file once for each class, which takes longer than a small calibration
+def _validator() -> Any:
     from pydantic import TypeAdapter
 
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **TypeAdapter(Record).json_schema()}
+    return TypeAdapter(Record)
