@@ -8,11 +8,20 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-NEEDED = "needs PostgreSQL with pgvector: put initdb on PATH, or name its folder in GATECAL_POSTGRES"
+NEEDED = "needs PostgreSQL with pgvector: put such a build's initdb on PATH, or name its folder in GATECAL_POSTGRES"
 
 
 def initdb():
-    return shutil.which("initdb", path=os.environ.get("GATECAL_POSTGRES"))
+    found = shutil.which("initdb", path=os.environ.get("GATECAL_POSTGRES"))
+    return found and Path(found).resolve()
+
+
+def has_pgvector():
+    """Debian's PostgreSQL comes without it."""
+    if not initdb() or not (config := initdb().with_name("pg_config")).exists():
+        return False
+    shared = subprocess.run([config, "--sharedir"], check=True, capture_output=True, text=True).stdout.strip()
+    return Path(shared, "extension", "vector.control").exists()
 
 
 def free_port():
@@ -23,7 +32,7 @@ def free_port():
 @contextmanager
 def server():
     """Gives its port."""
-    if not initdb():
+    if not has_pgvector():
         raise SystemExit(f"This {NEEDED}.")
     user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # PostgreSQL refuses to run as root
     with tempfile.TemporaryDirectory() as home:
@@ -31,7 +40,7 @@ def server():
             shutil.chown(home, user)
 
         def call(program, *arguments):
-            command = [Path(initdb()).with_name(program), "-D", f"{home}/data", *arguments]
+            command = [initdb().with_name(program), "-D", f"{home}/data", *arguments]
             subprocess.run(command, user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
 
         call("initdb", "--username=gatecal", "--auth=trust", "--no-sync")

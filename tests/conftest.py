@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from benchmarks import datasets
 from benchmarks import postgres as postgres_server
@@ -32,7 +32,10 @@ from tests.helpers import (
     wait_for,
 )
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# No test may fail for a busy machine.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("seeded")
 
 for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_URL"):
@@ -122,7 +125,7 @@ def clinc_project(folder, public_data, share_vectors):
 @pytest.fixture(scope="session")
 def postgres():
     """The port of a real server on loopback, with pgvector installed."""
-    require(postgres_server.initdb(), postgres_server.NEEDED)
+    require(postgres_server.has_pgvector(), postgres_server.NEEDED)
     with postgres_server.server() as port:
         yield port
 
@@ -208,3 +211,13 @@ def s3(tmp_path, monkeypatch):
             yield "s3://bucket"
         finally:
             server.kill()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], capture_output=True)
+    require(mounted.returncode == 0, "needs the right to mount a small file system")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)

@@ -101,6 +101,10 @@ def test_a_gate_behaves_as_before(project, gate):
     known, found = json.loads(gzip.decompress(GOLDEN.read_bytes()))[gate], behaviour(project, gate)
     if gate.startswith("text"):  # a printed digit can flip with the model's rounding
         known["shown"] = known["explained"]["reason"] = found["shown"] = found["explained"]["reason"] = None
+    for behaved in (known, found):  # `settled` is rounding noise, and so its figures are the processor's
+        behaved["compare"]["rows"] = [
+            {"statistic": "settled"} if row["statistic"] == "settled" else row for row in behaved["compare"]["rows"]
+        ]
     assert not list(differences(known, found))
     assert record_id(known["made"]) == known["made"]["id"]
 
