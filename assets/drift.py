@@ -6,7 +6,7 @@ from gatecal.assets.session import Session
 
 from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
-from gatecal.lifecycle.publishing import tell_services
+from gatecal.lifecycle.telling import tell_services
 from gatecal.project.file import ProjectFile
 
 _PUBLISHED = {"published": "The current record is where services open it."}

@@ -77,7 +77,9 @@ def _settled(workspace: Workspace, gate: str) -> Json | None:
 
 def _question(workspace: Workspace, gate: str) -> list[object]:
     source, config = workspace.labels(gate).snapshot().source, workspace.project.gates[gate]
-    return ["run", gate, inputs_digest(workspace, gate), source.key, config.model_dump(), code_hash()]
+    traffic = workspace.mixed_traffic(gate)
+    inputs = [inputs_digest(workspace, gate), source.key, traffic and traffic.key]
+    return ["run", gate, inputs, config.model_dump(), code_hash()]
 
 
 def _remember(session: Session, gate: str, keys: list[dg.AssetKey]) -> None:

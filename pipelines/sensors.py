@@ -17,8 +17,9 @@ _LONGEST_TAG = 500
 _SENSORS = {
     "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
     "corpus_snapshot": (
-        {"corpus", "labels", "settings", "missing", "unreadable", "recovery"},
-        "Recalibrates a gate whose corpus, labels or settings have changed, that has no record, or whose run failed.",
+        {"corpus", "withdrawn", "labels", "settings", "promise", "missing", "unreadable", "recovery"},
+        "Recalibrates a gate whose corpus, labels or settings have changed, whose promise is broken, that has no "
+        "record, or whose run failed.",
     ),
     "pool_growth": (
         {"growth"},

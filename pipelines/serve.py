@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -36,9 +36,7 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     loaded = project.path.read_bytes()
     build_definitions(project.path)
     _check_free(store, port)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stop.set())
-    with store.lock("serve"), open_instance(store) as instance:
+    with _set_by_signals(stop), store.lock("serve"), open_instance(store) as instance:
         fail_runs_of(_LOCATION, instance, store)
         with _processes(project, service_settings(instance), port) as children:
             say(f"Dagster's UI is starting on http://{HOST}:{port}. Press Ctrl-C to stop.")
@@ -52,6 +50,18 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
                 for gate in (gate for gate in runs if runs[gate] != before.get(gate)):
                     say(f"{gate}: {_outcome(runs[gate])}")
         fail_runs_of(_LOCATION, instance, store)
+
+
+@contextmanager
+def _set_by_signals(stop: threading.Event) -> Iterator[None]:
+    """The program that has called `serve` gets its own handlers back."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler or signal.SIG_DFL)
 
 
 def _last_runs(store: Store) -> Json:
@@ -103,11 +113,16 @@ def _processes(project: ProjectFile, settings: Json, port: int) -> Iterator[dict
                     time.sleep(0.1)
             yield children
         finally:
-            _stop_descendants()
+            _stop(children.values())
 
 
-def _stop_descendants() -> None:
-    descendants = psutil.Process().children(recursive=True)
+def _stop(children: Iterable[subprocess.Popen[bytes]]) -> None:
+    """End these processes and all that they have started. The calling program may have others."""
+    descendants = []
+    for child in (child for child in children if child.poll() is None):
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(child.pid)
+            descendants += [process, *process.children(recursive=True)]
     for end in (psutil.Process.terminate, psutil.Process.kill):
         for process in descendants:
             with suppress(psutil.NoSuchProcess):

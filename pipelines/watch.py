@@ -15,10 +15,12 @@ from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import DamagedError, GatecalError, InputError, SourceError
+from gatecal.lifecycle.findings import failing_since
 from gatecal.lifecycle.inspection import Inspection, inputs_digest, inspect_gate, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
-from gatecal.lifecycle.publishing import tell_services
+from gatecal.lifecycle.succession import leave_it_usable
+from gatecal.lifecycle.telling import tell_services
 from gatecal.project.workspace import Workspace
 from gatecal.stages.vector_check import NOT_THE_MODELS
 from gatecal.store.files import signature
@@ -78,6 +80,9 @@ class Watch:
         key, last = attempt_key(self.workspace, gate, found.inputs), records.note("last_run") or {}
         if (found.state == "fresh" or found.held) and self._can_recover(gate, found, last):
             return Need(["recovery"], key, seen, "the last run failed, and its cause may be gone")
+        since = found.record and failing_since(records, found.record, "promise")
+        if since and found.state == "fresh" and not found.held and since > last.get("at", ""):
+            return Need(["promise"], [*key, since], seen, "the `promise` check has failed")
         if found.state == "fresh":
             return Need([], key, f"fresh ({seen})")
         if found.held:
@@ -89,6 +94,8 @@ class Watch:
         if last.get("result") == "refused" and (last["for"] == key or is_migrating):
             return Need([], key, f"{found.state}, and today's inputs were refused: {last['message']}")
         waiting = last.get("result") == "candidate" and last["for"][1] == key[1]
+        if last.get("why_waiting") and not leave_it_usable(found.reasons):
+            waiting = False  # for a record that is no longer served
         if waiting and not reasons_against(self.workspace, gate, records.load(last["record"])):
             return Need([], key, f"{found.state}, and candidate {last['record']} awaits promotion ({seen})")
         return Need(list(found.reasons) or ["missing"], key, seen, "; ".join(found.reasons.values()))

@@ -47,6 +47,7 @@ kind = "pool"
 pool = "items"
 data = "queries.parquet"
 """
+LETTERS_MODEL = '[models.own]\nbackend = "function"\nname = "tests.helpers:letters"\n'
 
 
 def require(available, reason):
@@ -113,6 +114,17 @@ class Folder:
             workspace.preflight(gate)
             run = Run(None, "test")
             return offer(workspace, gate, build_record(workspace, gate, run), run).record.json
+
+    def look(self, gate="g"):
+        """What a sensor's tick tells services."""
+        from gatecal.lifecycle.inspection import inspect_gate
+        from gatecal.lifecycle.telling import tell_services
+
+        with self.workspace() as workspace:
+            return tell_services(workspace, gate, inspect_gate(workspace, gate), recheck=False)
+
+    def publishing_to(self, place):
+        return self.configure(f'[project]\npublish = "{place}"\n{self.file.read_text()}')
 
     def gate(self, gate="g"):
         """The served gate for today's files."""
@@ -181,10 +193,12 @@ def wait_for(condition, what, seconds=120, every=0.2):
 
 
 @contextmanager
-def json_server(respond):
+def json_server(respond, keeps_connections=False):
     """A loopback server. `respond(path, headers, body)` gives the status, the JSON reply, and any headers."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1" if keeps_connections else "HTTP/1.0"
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, reply, *headers = respond(self.path, self.headers, json.loads(body or "null"))

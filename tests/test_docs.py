@@ -17,7 +17,7 @@ from gatecal.project import settings
 from gatecal.project.file import ProjectFile
 from tests.helpers import ROOT, Folder, cli
 
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md")))}
 
 
 def blocks(page, language):

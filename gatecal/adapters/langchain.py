@@ -1,13 +1,17 @@
 """A gate inside LangChain. Both adapters score with the gate itself, so a store's own units do not matter."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from gatecal.adapters.prompts import differing_parts
 from gatecal.base.digests import digest
-from gatecal.errors import needs_extra
+from gatecal.errors import InputError, needs_extra
 from gatecal.record.policy import ACCEPT
+from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
+from gatecal.scoring.scorer import judges_each_document
 
 with needs_extra("langchain"):
     from langchain_core.caches import BaseCache
@@ -15,6 +19,10 @@ with needs_extra("langchain"):
     from langchain_core.messages import message_to_dict, messages_from_dict
     from langchain_core.outputs import ChatGeneration, Generation
     from langchain_core.vectorstores import VectorStore
+
+_NO_TEXT = "(a prompt that is only ever repeated exactly)"
+_MOST_SEARCHED = 1000
+_CLEARED_AT_ONCE = 500
 
 
 class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
@@ -35,45 +43,120 @@ class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
 class GateCache(BaseCache):  # type: ignore[misc]
     """A semantic cache in a vector store of your own. The nearest earlier prompt is a hit if the gate accepts it.
 
-    Only a chat's last message is compared. The messages before it, and the LLM's settings, must be the same.
+    Only the text of a chat's last message is compared, if a user wrote it. All else must be the same: its sender, the
+    earlier messages, any tool's result and the LLM's settings. `question` picks the part of a text that is compared,
+    and the rest of it must be the same too.
     """
 
-    def __init__(self, gate: Gate, store: VectorStore, candidates: int = 20) -> None:
-        self.gate, self.store, self.candidates = gate, store, candidates
-        self._added: set[str] = set()
+    def __init__(
+        self, gate: Gate, store: VectorStore, candidates: int = 20, question: Callable[[str], str] | None = None
+    ) -> None:
+        record = Record.of(gate.record)
+        if not judges_each_document(record):
+            score = "cuts for each answer" if record.per_answer else f"the {record.statistic} statistic"
+            raise InputError(
+                f"Gate '{record.gate}' has {score}, and so judges a query against its own pool, never against a "
+                'cached prompt. Give GateCache a pair gate, or a pool gate with statistic = "top1".'
+            )
+        self.gate = gate
+        self.store = store
+        self.candidates = candidates
+        self.question = question
 
     def lookup(self, prompt: str, llm_string: str) -> list[Generation] | None:
-        text, context = _question(prompt, llm_string)
-        near = self.store.similarity_search(text, k=self.candidates) if text else []
-        nearest = next((document for document in near if document.metadata.get("context") == context), None)
-        if nearest is None or self.gate.ask_about(text, [nearest.page_content])[0].action != ACCEPT:
+        entry = self._entry(prompt, llm_string)
+        found = self._exact(entry) or self._similar(entry)
+        if found is None:
             return None
         return [
             ChatGeneration(message=messages_from_dict([answer])[0])
             if isinstance(answer, dict)
             else Generation(text=answer)
-            for answer in json.loads(nearest.metadata["answers"])
+            for answer in json.loads(found.metadata["answers"])
         ]
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
-        text, context = _question(prompt, llm_string)
+        entry = self._entry(prompt, llm_string)
         answers = [message_to_dict(one.message) if isinstance(one, ChatGeneration) else one.text for one in return_val]
-        if text:
-            metadata = {"context": context, "answers": json.dumps(answers, default=str)}
-            self._added.update(self.store.add_texts([text], [metadata], ids=[digest(text, context)]))
+        metadata = {"context": entry.context, "answers": json.dumps(answers, default=str)}
+        self.store.add_texts([entry.text], [metadata], ids=[entry.id])
 
     def clear(self, **_: Any) -> None:
-        """Forget what this cache has added."""
-        if self._added:
-            self.store.delete(list(self._added))
-            self._added.clear()
+        """Remove what any process has cached in the store, and no other document."""
+        count = _CLEARED_AT_ONCE
+        removed = set[str]()
+        while True:
+            found = self.store.similarity_search(_NO_TEXT, k=count)  # a vector store has no other way to list itself
+            if own := {entry.id for entry in map(_entry_of, found) if entry} - removed:
+                self.store.delete(list(own))
+                removed |= own
+            elif len(found) < count:
+                return
+            else:
+                count *= 2
+
+    def _entry(self, prompt: str, llm_string: str) -> "_Entry":
+        text, rest = _text_and_rest(prompt)
+        if text and self.question:
+            asked = self.question(text)
+            text, rest = asked, [*rest, text.split(asked) if asked else text]
+        if not text.strip():
+            return _Entry(_NO_TEXT, digest(llm_string, "exactly", prompt))
+        return _Entry(text, digest(llm_string, *rest))
+
+    def _exact(self, entry: "_Entry") -> Document | None:
+        """An exact repeat needs no gate, and must not depend on what a search finds."""
+        with suppress(NotImplementedError):
+            return next((found for found in self.store.get_by_ids([entry.id]) if _entry_of(found) == entry), None)
+        return None
+
+    def _similar(self, entry: "_Entry") -> Document | None:
+        near = self._near(entry)
+        if same := [found for found in near if found.page_content == entry.text]:
+            return same[0]
+        if not near or not (parts := differing_parts(entry.text, near[0].page_content)):
+            return None
+        if self.gate.ask_about(parts[0], [parts[1]])[0].action != ACCEPT:
+            return None
+        if parts == (entry.text.strip(), near[0].page_content.strip()):
+            return near[0]
+        (whole,) = self.gate.ask_about(entry.text, [near[0].page_content])
+        return near[0] if whole.action == ACCEPT or whole.reason == "truncated" else None
+
+    def _near(self, entry: "_Entry") -> list[Document]:
+        """The nearest prompts with the same context. A prompt that is stored for many contexts is one candidate."""
+        count = self.candidates
+        while True:
+            found = self.store.similarity_search(entry.text, k=count)
+            near = [document for document in found if document.metadata.get("context") == entry.context]
+            has_seen_enough = len({document.page_content for document in found}) >= self.candidates
+            if near or has_seen_enough or len(found) < count or count >= _MOST_SEARCHED:
+                return near
+            count = min(4 * count, _MOST_SEARCHED)
 
 
-def _question(prompt: str, llm_string: str) -> tuple[str, str]:
-    """The text to compare, and a digest of all that must be equal. A message that is not plain text has no text."""
+class _Entry(NamedTuple):
+    text: str
+    context: str  # a digest of all that must be equal
+
+    @property
+    def id(self) -> str:
+        return digest(self.text, self.context)
+
+
+def _entry_of(document: Document) -> _Entry | None:
+    is_cached = {"context", "answers"} <= set(document.metadata)
+    return _Entry(document.page_content, document.metadata["context"]) if is_cached else None
+
+
+def _text_and_rest(prompt: str) -> tuple[str, list[object]]:
+    """The text that may be in other words, and all else. A chat model's prompt is its messages as JSON."""
     try:
-        *earlier, last = json.loads(prompt)  # a chat model's prompt is its messages as JSON
-        text, kind = last["kwargs"]["content"], last["id"]
-    except (ValueError, KeyError, TypeError):
-        return prompt, digest(llm_string)
-    return text if isinstance(text, str) else "", digest(llm_string, earlier, kind)
+        *earlier, last = json.loads(prompt)
+        kind = last["id"][-1]
+        fields = {name: value for name, value in last["kwargs"].items() if name != "id"}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return prompt, []
+    text = fields.pop("content", "")
+    is_a_users = kind == "HumanMessage" or (kind == "ChatMessage" and fields.get("role") in ("user", "human"))
+    return text if is_a_users and isinstance(text, str) else "", [earlier, fields]

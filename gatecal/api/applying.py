@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.api import linking
-from gatecal.api.arguments import as_arrow, as_source, is_path
+from gatecal.api.arguments import as_arrow, as_source, is_in_memory, is_path
 from gatecal.api.deciding import decide_frame, decider_for
 from gatecal.api.results import Applied
 from gatecal.base.digests import Json
@@ -49,7 +49,7 @@ def apply(
     record: Record,
     data: Any,
     paths: tuple[Any, Any],
-    pairing: tuple[bool, Any, int],
+    pairing: tuple[bool, Any, int | None],
     reading: Json,
 ) -> Any:
     """`paths` are the output and the review sheet, and `pairing` is `within`, `against` and `neighbours`."""
@@ -58,7 +58,7 @@ def apply(
     if within and against is not None:
         raise InputError("Give --within or --against, not both.")
     specs = [
-        replace(project.table_to_decide(gate, _located(rows), reading, of_items=links), carry=is_path(rows))
+        replace(project.table_to_decide(gate, _located(rows), reading, of_items=links), carry=not is_in_memory(rows))
         for rows in (data, against)
         if rows is not None
     ]
@@ -69,7 +69,7 @@ def apply(
     decider, sheets = decider_for(workspace, gate, record), list[Path]()
     counts = Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
     own = data if isinstance(data, pd.DataFrame) else None
-    if own is None and not is_path(data):
+    if own is None and is_in_memory(data):
         own = as_arrow(data).to_pandas(integer_object_nulls=True)
     with workspace.store.scratch() as spool:
 

@@ -13,11 +13,16 @@ def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
+def is_in_memory(data: object) -> bool:
+    """False for a path, and for the keys of a database."""
+    return not (is_path(data) or (isinstance(data, Mapping) and isinstance(data.get("source"), str)))
+
+
 def as_source(data: Any) -> str | Json:
     """A `data` key for a path, a database, a frame, an Arrow table, a dict of columns, or a list of rows or texts."""
-    if isinstance(data, Mapping) and isinstance(data.get("source"), str):
-        return dict(data)
-    return os.fspath(data) if is_path(data) else {"source": "frame", "table": as_arrow(data)}
+    if is_in_memory(data):
+        return {"source": "frame", "table": as_arrow(data)}
+    return os.fspath(data) if is_path(data) else dict(data)
 
 
 def as_arrow(data: Any) -> Any:

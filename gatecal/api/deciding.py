@@ -4,6 +4,7 @@ from typing import Any
 
 from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
 from gatecal.errors import StaleGateError
+from gatecal.lifecycle.findings import audit_failure
 from gatecal.lifecycle.inspection import reasons_against
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
@@ -21,6 +22,16 @@ def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_sta
     if set(reasons) - {"labels", "settings"} and not allow_stale:
         raise StaleGateError(f"{message}, or go on without the guarantee with --allow-stale.")
     return f"{message}." if reasons else None
+
+
+def audit_warning(workspace: Workspace, gate: str, record: Record, allow_stale: bool) -> str | None:
+    """Refuse a record that an audit has shown to be broken."""
+    if not (failure := audit_failure(workspace, gate, record)):
+        return None
+    message = f"Gate '{gate}' is broken: {failure}. `gatecal status {gate}` says how to mend it"
+    if not allow_stale:
+        raise StaleGateError(f"{message}.")
+    return f"{message}."
 
 
 def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:

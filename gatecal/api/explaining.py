@@ -75,7 +75,7 @@ def explain_texts(
         raise InputError(
             f"A {record.kind} gate explains a score or {len(roles)} text(s), each in quotes; not {len(texts)}."
         )
-    found, near, signals = decider.decide(as_columns(decider, [tuple(texts)]), {}, all_neighbours=True)
+    found, near, signals, _ = decider.decide(as_columns(decider, [tuple(texts)]), {}, all_neighbours=True)
     row = {name: values.tolist()[0] for name, values in found.items()}
     if second is None and math.isfinite(row.get("second_score", math.nan)):
         second = row["second_score"]

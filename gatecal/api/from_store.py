@@ -11,7 +11,7 @@ import numpy as np
 import tomlkit
 
 from gatecal.base.digests import Json
-from gatecal.base.environment import expanded, hidden, password_in
+from gatecal.base.environment import expanded, hidden, secrets_in
 from gatecal.base.texts import plain
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
 from gatecal.encoders.base import DOCUMENT
@@ -49,9 +49,9 @@ def write_from_store(folder: Path, url: str, table: str | None, model: str | Non
         raise InputError(f"{source.name} is empty, so its columns cannot be told apart. Fill it first.")
     columns, notes = _columns(source, survey), list[str]()
     data = source.model_dump(exclude_defaults=True) | {"source": source.source}
-    if password_in(url):
+    if secrets_in(url):
         data["url"] = "${DATABASE_URL}"
-        notes.append("The URL holds a password, so the file names DATABASE_URL in its place. Set that variable.")
+        notes.append("The URL may hold a key, so the file names DATABASE_URL in its place. Set that variable.")
     name, note = _model_of(survey, columns, model)
     document = {
         "models": {"model": {"name": name}},

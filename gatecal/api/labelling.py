@@ -11,79 +11,105 @@ from gatecal.api import results
 from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, staleness_warning
 from gatecal.base.digests import Json
-from gatecal.calibration.wording import next_step
-from gatecal.errors import GatecalWarning, InputError
+from gatecal.calibration.wording import disputes, listed, next_step
+from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.desk import Desk
-from gatecal.lifecycle.audits import audit_basis
+from gatecal.lifecycle.findings import audit_basis, audit_failure
+from gatecal.lifecycle.telling import tell_services
 from gatecal.project.intake import take_in, widen
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
+from gatecal.record.news import AUDIT
 from gatecal.sources.spec import TableSettings
 from gatecal.sources.writing import check_format
-from gatecal.store.queues import RIGHT, SKIPPED, UNDONE, WRONG
+from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
+from gatecal.store.leases import Leases
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
 Ask = Callable[[Json, str], str | None]
 
 _FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
+_SECONDS_FOR_ONE_ROW = 15 * 60
 
 
 class Labeller:
+    """`by` is the person whom the command names. Without one, the user labels."""
+
     def __init__(self, workspace: Workspace, gate: str, by: str | None, audits: bool) -> None:
-        self.desk, self.gate, self.by, self.audits = Desk(workspace, gate), gate, by or _user(), audits
-        self.config, self._has_begun = workspace.project.gate(gate), False
+        self.config = workspace.project.gate(gate)
+        self.desk = Desk(workspace, gate)
+        self.gate = gate
+        self.named = by
+        self.person = by or _user()
+        self.audits = audits
+        self._has_begun = False
 
     def restart(self) -> None:
         if not self.config.has_queue:
             raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
         take_in(self.desk.workspace, self.gate, restart=True)
 
-    def hand_out(self, output: str | Path | None, count: int) -> Any:
+    def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
         claimed = self._claim(output) if output is not None else None
-        self.desk.hand_out(offers := self._next(count))
+        offers = self._next(count, hours * 3600)
+        if not offers and (others := Leases(self.desk.labelling).of_others(self.person)):
+            warnings.warn(f"No row is free. {others}", GatecalWarning, stacklevel=3)
+        rows = exchange.offers_frame(offers, self.named)
         if claimed is None:
-            return exchange.as_frame(offers)
-        exchange.write_sheet(claimed, exchange.as_frame(offers))
+            return rows
+        exchange.write_sheet(claimed, rows)
         return results.Sheet(gate=self.gate, rows=len(offers), path=str(output))
 
     def take(self, sheet: Any, encoding: str | None) -> results.Labelled:
         source = TableSettings.model_validate({"data": as_source(sheet), "encoding": encoding})
-        offers = {offer["queue_id"]: offer for offer in self.desk.labelling.offers.entries()}
         names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
-        labels = exchange.read_labels(source, offers, names, self.by)
-        return self._standing(self.desk.store(labels, str(Path(sheet).resolve()) if is_path(sheet) else None))
+        labels = exchange.read_labels(source, self.desk.shown(), names)
+        taken = self.desk.take(labels, self.named, self.person, str(Path(sheet).resolve()) if is_path(sheet) else None)
+        if taken.outdated_rows:
+            warnings.warn(
+                f"{source.data.name}: the labels of rows {listed(list(map(str, taken.outdated_rows)))} have been "
+                "changed since this sheet had them, and stay as they are. To change them again, edit and take a new "
+                f"`gatecal label {self.gate} --export FILE`.",
+                GatecalWarning,
+                stacklevel=3,
+            )
+        self._tell_of_the_audit()
+        return self._standing(len(taken.entries), sum(bool(entry["corrects"]) for entry in taken.entries))
 
     def ask(self, ask: Ask, count: int | None) -> results.Labelled:
         """Each label is on the disk before the next row is shown."""
-        done, drawn = list[Json](), self._next(count or 20) if self.audits else []
-        if drawn:
-            self.desk.hand_out(drawn)
-        while len(done) != count and (offers := drawn[len(done) :] if self.audits else self._next(1)):
-            status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
-            if (label := ask(offers[0]["shown"], status)) is None:
-                break
-            if label not in (RIGHT, WRONG, SKIPPED, UNDONE):
-                raise InputError(f"A label is {RIGHT!r}, {WRONG!r} or {SKIPPED!r}, not {label!r}.")
-            if label != UNDONE or done:
-                offer = done.pop() if label == UNDONE else offers[0]
-                self.desk.store(
-                    [{"queue_id": offer["queue_id"], "shown": offer["shown"], "label": label, "by": self.by}]
-                )
-                done += [offer] * (label != UNDONE)
+        done: list[Json] = []
+        offers = drawn = self._next(count or 20, _SECONDS_FOR_ONE_ROW) if self.audits else []
+        try:
+            while len(done) != count:
+                offers = drawn[len(done) :] if self.audits else self._next(1, _SECONDS_FOR_ONE_ROW)
+                status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
+                if not offers or (label := ask(offers[0]["shown"], status)) is None:
+                    break
+                if label in (RIGHT, WRONG, SKIPPED):
+                    self.desk.store(offers[0], label, self.person)
+                    done.append(offers[0])
+                elif label != UNDONE:
+                    raise InputError(f"A label is {RIGHT!r}, {WRONG!r} or {SKIPPED!r}, not {label!r}.")
+                elif done:
+                    self.desk.store(done.pop(), UNDONE, self.person)
+        finally:
+            self.desk.release(offers, within=_SECONDS_FOR_ONE_ROW)
+            self._tell_of_the_audit()
         return self._standing(len(done))
 
     def export(self, output: str | Path) -> results.Sheet:
-        entries = list(self.desk.labelling.standing().values())
-        rows = exchange.as_frame(entries, "by", "at", "corrects")
-        exchange.write_sheet(self._claim(output), rows.replace({"label": {RIGHT: "1", WRONG: "0"}}))
-        return results.Sheet(gate=self.gate, rows=len(entries), path=str(output))
+        rows = list(self.desk.labelling.read().standing().values())
+        exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
+        return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
 
-    def _next_of_the_queue(self, count: int) -> list[Json]:
+    def _next_of_the_queue(self, count: int, seconds: float) -> list[Json]:
         workspace = self.desk.workspace
         if self.config.has_queue and not self._has_begun:
             widen(workspace, self.gate)
-        offers, queue = self.desk.next(count), self.desk.rows().queue
+        offers = self.desk.lease(count, self.person, seconds)
+        queue = self.desk.rows().queue
         if not self._has_begun and queue.first_length * queue.rate < _FEW_ERRORS:
             message = (
                 f"The queue began with {queue.first_length:,} rows, so its first cut is loose and may never pass. "
@@ -96,39 +122,64 @@ class Labeller:
                 if take_in(workspace, self.gate):
                     workspace.forget_tables()
                     self.desk = Desk(workspace, self.gate)
-                    return self.desk.next(count)
+                    return self.desk.lease(count, self.person, seconds)
         return offers
 
-    def _next(self, count: int) -> list[Json]:
+    def _next(self, count: int, seconds: float) -> list[Json]:
         workspace = self.desk.workspace
         if not self.audits:
-            return self._next_of_the_queue(count)
+            return self._next_of_the_queue(count, seconds)
         record = workspace.records(self.gate).find()
         if not (record.settings.target.error and record.coverage):
             raise InputError(
                 "--audit checks the error rate of accepted rows. It needs an error target, and a certified cut."
             )
         staleness_warning(workspace, self.gate, record, allow_stale=False)
-        basis = audit_basis(workspace, self.gate, record)
-        return audit.draw(self.desk, decider_for(workspace, self.gate, record), basis, count)
+        decider = decider_for(workspace, self.gate, record)
+        offers = audit.draw(self.desk, decider, audit_basis(workspace, record), count, self.person, seconds)
+        self._tell_of_the_audit()  # requests for texts that have a label count at once
+        return offers
 
-    def _standing(self, taken: int) -> results.Labelled:
-        found: Json = {"gate": self.gate, "taken": taken, "labelled": len(self.desk.labelling.standing())}
-        if not self.config.has_queue:
+    def _tell_of_the_audit(self) -> None:
+        """Services must not go on accepting until a daemon looks, and there may be none."""
+        workspace = self.desk.workspace
+        records = workspace.records(self.gate)
+        with suppress(GatecalError):  # the labels are stored, and `status` says what is wrong with the record
+            record = records.find()
+            failure = audit_failure(workspace, self.gate, record)
+            if bool(failure) == (AUDIT in records.news(records.history())["stale"]):
+                return
+            problems = [check.message for check in tell_services(workspace, self.gate, None, True) if not check.passed]
+            if failure:
+                problems.insert(0, f"Gate '{self.gate}' accepts nothing from now on: {failure}.")
+            for problem in problems:
+                warnings.warn(problem, GatecalWarning, stacklevel=4)
+
+    def _standing(self, taken: int, corrected: int = 0) -> results.Labelled:
+        labels = self.desk.labelling.read()
+        found: Json = {
+            "gate": self.gate,
+            "taken": taken,
+            "labelled": len(labels.standing()),
+            "disputed": labels.disputed,
+        }
+        if self.config.has_queue:
+            rows = self.desk.rows()
+            is_certified = rows.queue.progress.cut is not None
+            found |= {"certified": is_certified, "coverage": rows.coverage, "next_needs": rows.progress.next_needs}
+            cut = f"a cut that accepts {rows.coverage:.1%} of the log" if is_certified else "no cut yet"
+            progress = f"{rows.progress.labelled:,} labels certify {cut}. {next_step(rows.progress)}"
+        else:
             record = self.desk.workspace.records(self.gate).find()
             found |= {"certified": record.verdict == "certified", "coverage": record.coverage, "next_needs": None}
-            return results.Labelled(**found, message=f"{found['labelled']:,} rows are audited.")
-        rows = self.desk.rows()
-        is_certified = rows.queue.progress.cut is not None
-        state = f"certify a cut that accepts {rows.coverage:.1%} of the log" if is_certified else "certify no cut yet"
-        message = f"{rows.progress.labelled:,} labels {state}. {next_step(rows.progress)}"
-        return results.Labelled(
-            **found,
-            certified=is_certified,
-            coverage=rows.coverage,
-            next_needs=rows.progress.next_needs,
-            message=message,
-        )
+            progress = f"{found['labelled']:,} rows are audited."
+        sentences = [
+            f"{corrected:,} earlier labels are corrected." if corrected else None,
+            progress,
+            disputes(labels.disputed, self.gate),
+            Leases(self.desk.labelling).of_others(self.person),
+        ]
+        return results.Labelled(**found, message=" ".join(filter(None, sentences)))
 
     def _claim(self, output: str | Path) -> Any:
         if (path := Path(output)).suffix.lower() != ".json":

@@ -1,5 +1,6 @@
 """A project from Python: a method for each command. Each imports what it needs, which keeps `status` quick."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -120,7 +121,7 @@ class Project:
     def promote(self, gate: str, record: str) -> results.Promotion:
         """Make a stored record current: a candidate, or an older one to roll back."""
         from gatecal.lifecycle.promotion import promote
-        from gatecal.lifecycle.publishing import tell_services
+        from gatecal.lifecycle.telling import tell_services
 
         with self._open() as workspace:
             found = workspace.records(gate).find(record)
@@ -142,14 +143,15 @@ class Project:
         review: str | Path | None = None,
         within: bool = False,
         against: Any = None,
-        neighbours: int = 10,
+        neighbours: int | None = None,
         allow_stale: bool = False,
         **reading: Any,
     ) -> Any:
         """Decide new rows. Returns them as a DataFrame; or, with `output`, writes them there and returns the counts.
 
         A pair gate can also find the duplicates `within` one table, or link a table `against` another, among each
-        row's nearest `neighbours`. `reading` takes `columns`, `header` and `encoding`.
+        row's nearest `neighbours`: by default, as many as it was certified on.
+        `reading` takes `columns`, `header` and `encoding`.
         """
         from gatecal.api.applying import apply
 
@@ -187,6 +189,7 @@ class Project:
     ) -> results.Export | Json:
         """The threshold in a vector store's or a framework's own units; for "json", the record."""
         from gatecal.adapters.export import export
+        from gatecal.api.deciding import audit_warning
         from gatecal.lifecycle.inspection import reasons_against
 
         with self._open() as workspace:
@@ -195,6 +198,7 @@ class Project:
                 raise StaleGateError(
                     f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
                 )
+            audit_warning(workspace, gate, record, allow_stale=False)
             if record.operating_point.needs_guards:
                 message = "The cuts meet their target only if you escalate truncated and unreadable texts yourself."
                 warnings.warn(message, GatecalWarning, stacklevel=2)
@@ -239,8 +243,12 @@ class Project:
         count: int = 200,
         source: str | Path | None = None,
         seed: int | None = None,
+        neighbours: int | None = None,
     ) -> results.Sheet:
-        """Write a sheet of rows to label. `source` is the corpus, or the traffic, to draw from."""
+        """Write a sheet of rows to label. `source` is the corpus, or the traffic, to draw from.
+
+        A pair gate pairs each row with so many `neighbours`: by default as in its mined labels so far, or else 10.
+        """
         from gatecal.labelling.mine import mine
         from gatecal.project.outputs import claim
         from gatecal.sources.writing import check_format, write_table
@@ -249,7 +257,7 @@ class Project:
         if path.exists():  # even an empty sheet: someone may have it open
             raise InputError(f"{output} exists, and may hold labels. Name a new file.")
         with self._open() as workspace, workspace.working():
-            sheet = mine(workspace, gate, count, str(Path(source).absolute()) if source else None, seed)
+            sheet = mine(workspace, gate, count, str(Path(source).absolute()) if source else None, seed, neighbours)
             write_table(claim([path], workspace.project)[0], [sheet])
         return results.Sheet(gate=gate, rows=len(sheet), path=str(output))
 
@@ -265,12 +273,14 @@ class Project:
         audit: bool = False,
         restart: bool = False,
         by: str | None = None,
+        hours: float = 24,
         encoding: str | None = None,
     ) -> Any:
         """The next rows to label, as a DataFrame or written to `output`; with `audit`, accepted rows drawn at random.
 
         `take` stores the labels of such a sheet or frame, and `export` writes all labels. `ask` is a function that is
         given each row with a line on the progress, and returns "right", "wrong", "skipped", or None to stop.
+        The rows are `by`'s for so many `hours`, and nobody else is given them meanwhile.
         """
         from gatecal.api.labelling import Labeller
 
@@ -278,7 +288,10 @@ class Project:
             raise InputError("Do one at a time: write a sheet (-o), take one (--take), --export, or --restart.")
         if count is not None and count < 1:
             raise InputError("count must be at least 1.")
+        if not 0 <= hours < math.inf:
+            raise InputError("hours must be a number from 0 up.")
         with self._open() as workspace, workspace.working():
+            workspace.uses_suite = False  # a person is waiting, and a queue's rows have passed the same rules
             labeller = Labeller(workspace, gate, by, audit)
             if restart:
                 labeller.restart()
@@ -286,7 +299,9 @@ class Project:
                 return labeller.take(take, encoding)
             if export is not None:
                 return labeller.export(export)
-            return labeller.ask(ask, count) if ask else labeller.hand_out(output, count or (20 if audit else 100))
+            if ask:
+                return labeller.ask(ask, count)
+            return labeller.hand_out(output, count or (20 if audit else 100), hours)
 
     def lineage(self, gate: str, record: str | None = None, *, at: str | None = None) -> results.Lineage:
         """Trace a record, or the one that was current `at` a date, to its source files."""
@@ -341,10 +356,12 @@ class Project:
             yield workspace
 
     def _check_usable(self, workspace: Workspace, gate: str, allow_stale: bool) -> None:
-        from gatecal.api.deciding import staleness_warning
+        from gatecal.api.deciding import audit_warning, staleness_warning
 
-        if message := staleness_warning(workspace, gate, workspace.records(gate).find(), allow_stale):
-            warnings.warn(message, StaleGateWarning, stacklevel=3)
+        record = workspace.records(gate).find()
+        for check in (staleness_warning, audit_warning):
+            if message := check(workspace, gate, record, allow_stale):
+                warnings.warn(message, StaleGateWarning, stacklevel=3)
 
 
 def _flat(names: Sequence[Names]) -> list[str]:
@@ -370,6 +387,6 @@ def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json
         "verdict": offer.record.verdict if offer else None,
         "checks": [check._asdict() for check in failed],
         "error": message,
-        "advice": advice(workspace, gate, offer.record) if offer else None,
+        "advice": (offer.why_waiting or advice(workspace, gate, offer.record)) if offer else None,
     }
     return report, max(status, int(any(check.blocking for check in failed)))

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gatecal.api.arguments import as_arrow, is_path
+from gatecal.api.arguments import as_arrow, is_in_memory
 from gatecal.api.results import Grade
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
 from gatecal.calibration.exclusions import REASON_NAMES
-from gatecal.calibration.grading import checked_threshold, grade
+from gatecal.calibration.grading import grade
 from gatecal.calibration.promise import promise
 from gatecal.calibration.scored_rows import score_column
 from gatecal.lifecycle import publishing
@@ -79,7 +79,7 @@ class Result:
                 _write_store(files, downloads.folder / "store").root, record, downloads.folder
             )
 
-        release = Release(record, {}, self._models, unpacked)
+        release = Release(record, parts=self._models, files=unpacked)
         return Gate(OneRelease(release), encoder=self._document["models"]["model"].get("function"))
 
     @cached_property
@@ -115,16 +115,18 @@ class Result:
             found["action"].isna(), np.where(labelled["label"] < 0, "other_label", "blank")
         )
         order = places.sort_values(["file", "row"]).index
-        if is_path(self._data):
+        # A row of triplets stands for two pairs, so it has no one score.
+        if not is_in_memory(self._data) or not places["row"].is_unique:
             own = labelled.filter(regex="^(?!hash$|vector)").rename(columns=lambda name: name.removeprefix(SIGNAL))
             own = own.assign(row=places["row"]).loc[order].reset_index(drop=True)
         else:
             own = self._data if isinstance(self._data, pd.DataFrame) else as_arrow(self._data).to_pandas()
+            own = own.iloc[places["row"][order] - 1]
         return own.assign(**{name: values.to_numpy() for name, values in found.loc[order].items()})
 
     def grade(self, threshold: float) -> Grade:
-        """What accepting from this threshold, and rejecting the rest, does to the labelled rows."""
-        return Grade.of(grade(self._scored, checked_threshold(threshold), self._record.settings.target.confidence))
+        """What accepting from this threshold on the plain score, and rejecting the rest, does to the labelled rows."""
+        return Grade.of(grade(self._record, self._scored, threshold))
 
     def plot(self, path: str | Path | None = None) -> Any:
         """The scores of both classes with the band, as a Matplotlib figure. With a path, it is also saved there."""

@@ -174,6 +174,7 @@ class Labelled(Part):
     gate: str
     taken: int
     labelled: int
+    disputed: int
     certified: bool
     coverage: float
     next_needs: int | None
@@ -207,6 +208,8 @@ class Grade(Part):
     """What one threshold does to the labelled rows. The bounds hold for a threshold that was not picked on them."""
 
     threshold: float
+    score: str
+    """What the threshold is on, such as "the cosine"."""
     far: float
     frr: float
     far_bound: float

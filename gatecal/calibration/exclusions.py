@@ -13,7 +13,7 @@ from gatecal.base.roles import SHEET_MARK, SIGNAL, TEXT_ROLES, VECTOR_ROLES
 from gatecal.record.settings import Settings
 from gatecal.scoring.kinds import KINDS, GateKind
 from gatecal.search.neighbours import ExcludedItems
-from gatecal.sources.sheets import CLOSEST, MINED, RANDOM
+from gatecal.sources.sheets import CLOSEST, MINED, RANDOM, mined_among, most_neighbours
 
 DESIGN_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
 _FOLDS = 4
@@ -69,8 +69,14 @@ def select(rows: Any, settings: Settings, in_pool: ExcludedItems | None = None) 
 
 
 def in_population(rows: Any, certify_on: Sequence[str]) -> Mask:
-    wanted = [*certify_on, *[CLOSEST] * (MINED in certify_on)] or [RANDOM]
-    return np.asarray(rows[SHEET_MARK].isin(wanted) if SHEET_MARK in rows else np.full(len(rows), not certify_on))
+    """Sheets that were mined among different numbers of neighbours are no one sample. The widest of them counts."""
+    if SHEET_MARK not in rows:
+        return np.full(len(rows), not certify_on)
+    wanted = [origin for origin in certify_on if origin != MINED] if certify_on else [RANDOM]
+    if MINED in certify_on:
+        neighbours = most_neighbours(rows[SHEET_MARK])
+        wanted += [mined_among(neighbours)] if neighbours else [MINED, CLOSEST]
+    return np.asarray(rows[SHEET_MARK].isin(wanted))
 
 
 def one_for_each_group(selection: Selection, is_positive: Mask, seed: int) -> tuple[Ints, float | None]:
@@ -106,8 +112,12 @@ def training_folds(selection: Selection, reasons: Ints, settings: Settings, in_p
 
 def describe(rows: Any, kind: GateKind) -> Json:
     """What the promise must say about the rows that certify."""
-    closest = int((rows[SHEET_MARK] == CLOSEST).sum()) if SHEET_MARK in rows else 0
-    return {"closest_first": closest, "effective_share": _effective_share(rows) if kind.has_pairs else 1.0}
+    origins = rows[SHEET_MARK].tolist() if SHEET_MARK in rows else []
+    if neighbours := most_neighbours(origins):
+        # Each was drawn by itself from the table's pairs, so a text that two of them share makes neither likelier.
+        return {"closest_first": 0, "effective_share": 1.0, "neighbours": neighbours}
+    share = _effective_share(rows) if kind.has_pairs else 1.0
+    return {"closest_first": origins.count(CLOSEST), "effective_share": share}
 
 
 def _sides(rows: Any, pairs: bool) -> list[Ints]:

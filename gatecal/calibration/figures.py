@@ -64,6 +64,7 @@ def calibrate(everything: ScoredRows, settings: Settings) -> schema.Figures:
         second_stage=second_stage if settings.second_stage else None,
         histogram=histogram(scored),
         roc=roc(scored),
+        neighbours=meta.get("neighbours"),
         learned=_learned(scored, plan) if settings.statistic == LEARNED else None,
         per_answer=scored.per_answer,
     )

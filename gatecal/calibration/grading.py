@@ -8,13 +8,16 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
+from gatecal.base.roles import SIGNAL
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import InputError
+from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
 from gatecal.stats.cuts import Goal
 from gatecal.stats.outcome import Outcome
 
 
-def checked_threshold(threshold: object) -> float:
+def _checked_threshold(threshold: object) -> float:
     if not (isinstance(threshold, Real) and math.isfinite(threshold)):
         raise InputError(f"A threshold is a finite number, such as 0.8, not {threshold!r}.")
     return float(threshold)
@@ -38,11 +41,33 @@ def outcomes_at(scored: ScoredRows, thresholds: Floats) -> list[Outcome]:
     ]
 
 
-def grade(scored: ScoredRows, threshold: float, confidence: float) -> Json:
-    (outcome,) = outcomes_at(scored, np.array([threshold]))
-    bounds = outcome.bounds(Goal(None, 1, confidence=confidence))
+def gradable(record: Record, scored: ScoredRows) -> dict[str, ScoredRows]:
+    """The scores that a reader may have a threshold on: first the plain one, then the gate's own if it is another."""
+    plain = scored.meta["statistics"][0]
+    found = {record.statistic: scored.certified_by(record), plain: scored}  # a chosen score flatters its own split
     return {
-        "threshold": threshold,
+        score_name(record, name): replace(found[name], statistic=name, per_answer=None)
+        for name in (plain, record.statistic)
+    }
+
+
+def score_name(record: Record, statistic: str | None) -> str:
+    if statistic == LEARNED:
+        return "the learned score"
+    if statistic not in (None, "top1"):
+        return str(statistic).removeprefix(SIGNAL)
+    return {None: "the score", "dot": "the dot product", "euclidean": "the distance"}.get(record.metric, "the cosine")
+
+
+def grade(record: Record, scored: ScoredRows, threshold: object) -> Json:
+    """A threshold that someone uses today is on the plain score, whichever one the gate has chosen."""
+    name, plain = next(iter(gradable(record, scored).items()))
+    cut = _checked_threshold(threshold)
+    (outcome,) = outcomes_at(plain, np.array([cut]))
+    bounds = outcome.bounds(Goal(None, 1, confidence=record.settings.target.confidence))
+    return {
+        "threshold": cut,
+        "score": name,
         **{name: outcome.rate(name) for name in ("far", "frr")},
         **{f"{name}_bound": bounds[name] for name in ("far", "frr")},
         "coverage": outcome.accepted / outcome.rows,

@@ -77,11 +77,19 @@ class Plan:
 
 def prevalence_of(scored: ScoredRows, settings: Settings) -> float | None:
     """The share of positives at which the error rate is bounded, where that is not the certifying rows' own."""
-    return settings.prevalence or scored.meta.get("prevalence")
+    return settings.prevalence or settings.traffic_prevalence or scored.meta.get("prevalence")
 
 
 def make_plan(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
     """The plan, and the rows with the chosen statistic. Once they have second scores, a useless band is dropped."""
+    # The traffic's mix is measured on the chosen score, so it can have no say in that choice.
+    plan, scored = _choose(scored, replace(settings, traffic_prevalence=None))
+    if settings.traffic_prevalence:
+        plan = replace(plan, goal=_goal(scored.where(~scored.mask("design")) if plan.selection else scored, settings))
+    return plan, scored
+
+
+def _choose(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
     names, plan = scored.meta["statistics"], Plan(_goal(scored, settings), Guards.of(settings))
     scored = replace(scored, statistic=names[0], per_answer=None)
     design, certifying = scored.mask("design"), ~scored.mask("design")

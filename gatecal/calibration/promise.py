@@ -7,7 +7,7 @@ from gatecal.scoring.kinds import KINDS
 LEAST_EFFECTIVE_SHARE = 2 / 3
 
 _POPULATIONS = {
-    "mined": "the pairs that `gatecal mine` proposes",
+    "mined": "the pairs of each text with its one nearest neighbour",
     "escalated": "the rows that were escalated for review",
 }
 
@@ -25,10 +25,12 @@ def _of_a_queue(record: Record) -> str:
     if record.verdict != "certified":
         return "No cut is certified yet, so every row is escalated."
     target, size = record.settings.target, f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
-    distinct = "distinct " if KINDS[record.kind].texts and record.settings.repeats == "drop" else ""
+    rows = "requests"
+    if KINDS[record.kind].texts and record.settings.repeats == "drop":
+        rows = "distinct rows"
     return (
         f"At most {percent(target.error or 0)} of accepted rows are wrong, and no row is rejected. That holds at "
-        f"{percent(target.confidence)} confidence whenever the labelling stops, for {distinct}rows drawn like those of "
+        f"{percent(target.confidence)} confidence whenever the labelling stops, for {rows} drawn like those of "
         f"the log{size}. {_guards(record) or ''}"
     ).strip()
 
@@ -54,7 +56,10 @@ def _conditions(record: Record) -> str:
     settings, population = record.settings, "real traffic"
     if sheets := settings.certify_on:
         names = dict(_POPULATIONS)
-        if record.tallies.closest_first:
+        if record.neighbours:
+            among = f"with --neighbours {record.neighbours}"
+            names["mined"] = f"the pairs that `apply --within` judges in the mined table {among}"
+        elif record.tallies.closest_first:
             names["mined"] = "the closest of the mined pairs"
         population = f"{' and '.join(names[name] for name in sheets)} ({' and '.join(sheets)} rows, not all traffic)"
     distinct = "distinct, " if KINDS[record.kind].texts and settings.repeats == "drop" else ""
@@ -71,8 +76,12 @@ def _mix(record: Record) -> str | None:
         return None
     if stated := record.settings.prevalence:
         return f"The error rate holds where {percent(stated)} of the rows are positives."
-    positives, negatives = record.positive_set.n, record.negative_set.n
-    mix = record.operating_point.prevalence or positives / (positives + negatives)
+    if measured := record.settings.traffic_prevalence:
+        return (
+            "The traffic has clearly fewer positives than the labelled sample, so the error rate is bounded where "
+            f"{percent(measured)} of the rows are positives: the least share that the traffic's scores allow."
+        )
+    mix = record.bounded_at
     return (
         f"The error rate holds where {percent(round(mix, 3) or mix)} of the rows are positives, as in the labelled "
         "sample. With fewer it is higher: state the real share as `prevalence`."
@@ -82,7 +91,9 @@ def _mix(record: Record) -> str | None:
 def _answers(record: Record) -> str | None:
     if counts_wrong_answers(record):
         return None
-    return "An accepted query may still get the wrong answer: that is not counted where its right `answer` is unknown."
+    return (
+        "Wrong answers are not counted where a query has no `answer`: an accepted one may still get the wrong answer."
+    )
 
 
 def _own_cuts(record: Record) -> str | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gatecal.base.arrays import Mask
+from gatecal.base.arrays import Ints, Mask
 from gatecal.base.versions import VERSIONS
 from gatecal.calibration import breakdown, figures
 from gatecal.calibration.scored_rows import ScoredRows
@@ -14,6 +14,7 @@ from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.settings import Settings
 from gatecal.stats import queue
 from gatecal.stats.rounding import decimals_for
+from gatecal.store.queues import Judgements
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,17 @@ class QueueRows:
 
     scored: ScoredRows
     settings: Settings
-    judgements: dict[str, bool]
+    judgements: Judgements
     in_pool: int  # rows that were left out for being in the pool
 
     @cached_property
     def queue(self) -> queue.Queue:
         rows, target = self.scored.rows, self.settings.target
-        fitting, right = self.scored.for_fitting(Guards.of(self.settings), False), rows["queue_id"].map(self.judgements)
-        judged_before = rows["row_id"].isin({name[1:].partition("-")[0] for name in self.judgements})
+        fitting, right = (
+            self.scored.for_fitting(Guards.of(self.settings), False),
+            rows["queue_id"].map(self.judgements.right),
+        )
+        judged_before = rows["row_id"].isin({name[1:].partition("-")[0] for name in self.judgements.right})
         known = np.select(
             [right.eq(True), right.eq(False), judged_before],
             [queue.RIGHT, queue.WRONG, queue.OUTDATED],
@@ -37,7 +41,19 @@ class QueueRows:
         )
         scores = np.where(fitting.never_accepted | np.isnan(fitting.scores), -np.inf, fitting.scores)
         scouts, first = (int(end) for end in rows["place"].searchsorted(["0001", "0002"]))
-        return queue.Queue(scores, known, scouts, max(first - scouts, 1), target.error or 1, target.confidence)
+        found = queue.Queue(scores, known, scouts, max(first - scouts, 1), target.error or 1, target.confidence)
+        if (later := self.judgements.after_the_scout) is None:
+            return found
+        names = rows["queue_id"]
+        return replace(found, shares_label=names.factorize()[0], after_the_scout=names.isin(later).to_numpy())
+
+    def first_accepted(self, policy: Policy, count: int) -> Ints:
+        """The first rows after the scout that a policy accepts."""
+        scouts = self.queue.scouts
+        return scouts + np.flatnonzero(self.scored.decisions(policy)[0][scouts:])[:count]
+
+    def known_errors(self, policy: Policy, count: int) -> int:
+        return int((self.queue.known[self.first_accepted(policy, count)] == queue.WRONG).sum())
 
     def policy(self, cut: float | None) -> Policy:
         """It rejects nothing, and without a cut accepts nothing."""
@@ -56,8 +72,8 @@ class QueueRows:
         (cut, needed, next_cut), known = self.queue.progress, self.queue.known
         return schema.QueueProgress(
             rows=len(known),
-            labelled=int((known <= queue.WRONG).sum()),
-            outdated=int((known == queue.OUTDATED).sum()),
+            labelled=len(self.queue.distinct(np.flatnonzero(known <= queue.WRONG))),
+            outdated=len(self.queue.distinct(np.flatnonzero(known == queue.OUTDATED))),
             read=0 if cut is None else len(self.queue.read(cut)),
             next_coverage=None
             if next_cut is None or len(self.queue.scouts_wanted)

@@ -118,6 +118,15 @@ def next_step(queue: QueueProgress) -> str:
     return f"{goal} takes at least {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"
 
 
+def disputes(count: int, gate: str) -> str | None:
+    if not count:
+        return None
+    return (
+        f"Labellers disagree on {count:,} row{'s' * (count > 1)}. A disputed row counts as wrong until it is settled: "
+        f"fill in its label in `gatecal label {gate} --export FILE`, and take that file."
+    )
+
+
 def left_out(record: Record) -> list[str]:
     """A phrase for each kind of row that was not taken at face value."""
     excluded, tallies, places = vars(record.excluded), vars(record.tallies), record.provenance.excluded_rows

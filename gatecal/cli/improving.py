@@ -69,6 +69,9 @@ def mine(
         Path | None, typer.Option("--from", metavar="FILE", help="The corpus, or the traffic, to draw from.")
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="The gate's by default.")] = None,
+    neighbours: Annotated[
+        int | None, typer.Option(help="How many near rows each row is paired with: as in earlier sheets, or 10.")
+    ] = None,
     project: ProjectPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -76,7 +79,7 @@ def mine(
     from gatecal.project.file import ProjectFile
 
     opened = open_project(project)
-    sheet = opened.mine(gate, output, count=count, source=source, seed=seed)
+    sheet = opened.mine(gate, output, count=count, source=source, seed=seed, neighbours=neighbours)
     if as_json:
         return print_json(sheet)
     terminal.say(

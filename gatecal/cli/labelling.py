@@ -9,10 +9,10 @@ import typer
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, ProjectPath, command, open_project, print_json
-from gatecal.store.queues import RIGHT, SKIPPED, UNDONE, WRONG
+from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
 
 _KEYS = {"y": RIGHT, "1": RIGHT, "n": WRONG, "0": WRONG, "s": SKIPPED, "u": UNDONE, "q": None, "": None}
-_LONGEST = 2000
+_LONGEST = 20_000
 
 
 @command
@@ -26,7 +26,8 @@ def label(
     audit: Annotated[bool, typer.Option("--audit", help="Draw accepted rows at random, to check the gate.")] = False,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write all stored labels.")] = None,
     restart: Annotated[bool, typer.Option("--restart", help="Start a new queue from the traffic since.")] = False,
-    by: Annotated[str | None, typer.Option(help="Who labelled; your user name by default.")] = None,
+    by: Annotated[str | None, typer.Option(help="Who labels; your user name by default.")] = None,
+    hours: Annotated[float, typer.Option(min=0, help="How long nobody else is given a sheet's rows.")] = 24,
     encoding: Annotated[str | None, typer.Option(help="The sheet's; UTF-8 by default.")] = None,
     project: ProjectPath = None,
     as_json: AsJson = False,
@@ -34,19 +35,21 @@ def label(
     """Label a gate's log, one key a row or in sheets, until a cut is certified."""
     ways: dict[str, Any] = {"take": take, "export": export, "ask": None if output or take or export else _ask}
     done = open_project(project).label(
-        gate, output, count=count, audit=audit, restart=restart, by=by, encoding=encoding, **ways
+        gate, output, count=count, audit=audit, restart=restart, by=by, hours=hours, encoding=encoding, **ways
     )
     if as_json:
         print_json(done)
     elif export:
         terminal.say(f"Wrote {done.rows:,} labels to {export}.")
     elif output and not done.rows:
-        terminal.say(f"Wrote {output} with no rows: nothing is left to label until the log grows.")
+        terminal.say(f"Wrote {output} with no rows: none is free until the log grows.")
     elif output:
         terminal.say(
             f"Wrote {done.rows:,} rows to {output}. From the top, fill in `label`: 1 if accepting is right, or 0."
         )
         terminal.say(f"Then: gatecal label {gate} --take {output}")
+        if not by:
+            terminal.say("For a sheet with other rows, name its labeller with --by.")
     else:
         terminal.say(f"Stored {done.taken:,} labels. {done.message}")
         terminal.say(f"Next: gatecal {'status' if audit else 'run'} {gate}")
@@ -57,7 +60,8 @@ def _ask(row: Json, progress: str) -> str | None:
     width = max(map(len, row), default=0)
     for name, value in row.items():
         terminal.say(f"  {name.replace('_', ' '):<{width}}  ", to=sys.stderr, end="")
-        terminal.say(" ".join(value[:_LONGEST].split()), bold=name.startswith(("text", "served")), to=sys.stderr)
+        rest = f" [cut here: {len(value) - _LONGEST:,} more characters; a sheet has all]" if value[_LONGEST:] else ""
+        terminal.say(" ".join(value[:_LONGEST].split()) + rest, bold=name.startswith(("text", "served")), to=sys.stderr)
     terminal.inform("\nIs accepting this right?  [y]es  [n]o  [s]kip, which counts as no  [u]ndo  [q]uit")
     while True:
         try:

@@ -34,7 +34,9 @@ def apply(
     review: Annotated[Path | None, typer.Option(help="Also write the escalated rows as a sheet to label.")] = None,
     within: Annotated[bool, typer.Option("--within", help="Cluster the duplicates among FILE's own rows.")] = False,
     against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Link FILE's rows to this table's.")] = None,
-    neighbours: Annotated[int, typer.Option(help="How many near rows each row is compared with.")] = 10,
+    neighbours: Annotated[
+        int | None, typer.Option(help="How many near rows each row is compared with: as in the mined labels, or 10.")
+    ] = None,
     columns: Columns = None,
     no_header: Annotated[bool, typer.Option("--no-header")] = False,
     encoding: str | None = None,
@@ -54,7 +56,8 @@ def apply(
     if within or against:
         terminal.say(f"Wrote {output}: {done.rows:,} rows. Of their pairs with near neighbours, {counts}.")
         terminal.say("The gate's bound is on pairs like those that it was calibrated on, not on rows or clusters.")
-        if "mined" not in open_project(project).show(gate, done.record)["settings"].get("certify_on", ()):
+        settings = open_project(project).show(gate, done.record)["settings"]
+        if "mined" not in settings.get("certify_on", ()) and not settings.get("sampling"):
             terminal.say(
                 'To certify it for near neighbours, label a `gatecal mine` sheet and set certify_on = ["mined"].'
             )

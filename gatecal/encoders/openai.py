@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -15,6 +16,7 @@ import numpy as np
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded, hidden
+from gatecal.base.forks import PerProcess
 from gatecal.encoders.base import DOCUMENT, PAIR, EmbeddingModel, Encoded, Encoder, unmarked
 from gatecal.encoders.endpoint import EndpointSettings, InputTypes
 from gatecal.errors import InputError, needs_extra
@@ -57,7 +59,8 @@ class Endpoint:
         is_azure = "api-version" in parameters
         if is_azure and urlsplit(url).path.strip("/") in ("", "openai"):
             url = f"{url.rstrip('/').removesuffix('/openai')}/openai/deployments/{settings.name}"
-        self._client = openai.OpenAI(
+        connect = partial(
+            openai.OpenAI,
             api_key=key or "none",
             base_url=url or None,
             max_retries=0,
@@ -65,13 +68,14 @@ class Endpoint:
             default_headers={"api-key": key} if is_azure and key else None,
             timeout=min(patience, _SECONDS_TO_ANSWER),
         )
+        self._clients = PerProcess(connect)
 
     def call(self, request: Callable[[Any], Any]) -> Any:
         """A busy endpoint is waited for as long as it asks, within the patience. A failing one gets a few tries."""
         deadline, failures, waits = time.monotonic() + self._patience, 0, 0
         while True:
             try:
-                return request(self._client)
+                return request(self._clients.get())
             except self._errors.OpenAIError as error:
                 status, text = getattr(error, "status_code", None), str(error)
                 if status in (400, 413, 422) or (status == 500 and _TOO_MUCH.search(text)):
@@ -89,7 +93,7 @@ class Endpoint:
     def _explained(self, cause: str) -> str:
         if key := os.environ.get(self._variable):  # some servers echo it in their refusal
             cause = cause.replace(key, "[key]")
-        cause = hidden(cause, self._settings.base_url)[:300].rstrip(".")
+        cause = hidden(cause, self._settings.base_url or os.environ.get("OPENAI_BASE_URL"))[:300].rstrip(".")
         return (
             f"The endpoint for '{self._settings.name}' failed: {cause}. "
             f"Check base_url, the model's name and {self._variable}. What it has answered so far is kept."

@@ -1,49 +1,103 @@
-"""Drawing accepted rows of a running gate at random, for the audit."""
+"""Drawing accepted requests of a running gate at random, for the audit.
+
+A text that has a label is not shown again, and each request for it counts all the same.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
+import pyarrow.parquet as pq
 
-from gatecal.base.arrays import seeded
+from gatecal.base.arrays import Ints, seeded
 from gatecal.base.digests import Json
 from gatecal.labelling.desk import Desk, as_offers
 from gatecal.project import intake
 from gatecal.project.log_rows import LogRows, read_log
-from gatecal.record.policy import ACCEPT
+from gatecal.record.policy import ACCEPT, Policy
+from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
-from gatecal.stages.queue import queue_ids, served_by
-from gatecal.store.queues import AUDIT
+from gatecal.stages.graph import queue_folder_of
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.queue import queue_ids, queue_of, served_by
+from gatecal.store.leases import Leases
+from gatecal.store.queues import AUDIT, audit_label
 
 _ROWS_AT_ONCE = 512
+_MOST_REQUESTS_FOR_A_LABEL = 50
 
 
-def draw(desk: Desk, decider: Decider, basis: str, count: int) -> list[Json]:
+def draw(desk: Desk, decider: Decider, basis: str, count: int, person: str, seconds: float) -> list[Json]:
+    """So many rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
+    labelling = desk.labelling
+    log = read_log(desk.workspace, desk.gate)
+    certifying = _certifying(desk, decider.record)
+    with desk.lock():
+        log = _newest_first(desk, log, decider.record.seed)
+        labels = labelling.read()
+        leases = Leases(labelling)
+        drawn = {(entry.get("arrival"), entry["queue_id"]) for entry in labelling.draws(basis)}
+        offers: dict[str, Json] = {}
+        entries: list[Json] = []
+        repeats: list[Json] = []
+        for request in _requests(decider, log.take(np.flatnonzero(~np.isin(log.frame["arrival"], certifying)))):
+            name = request["queue_id"]
+            is_new = (request["arrival"], name) not in drawn
+            if name in offers or audit_label(labels, name) or not leases.is_free(name, person):
+                repeats += [{"queue_id": name, "arrival": request["arrival"]}] if is_new else []
+            else:
+                offers[name] = request
+                entries += [{**repeat, "waits_for": name} for repeat in repeats] + ([request] if is_new else [])
+                repeats = []
+            if len(offers) == count or len(entries) + len(repeats) >= _MOST_REQUESTS_FOR_A_LABEL * count:
+                break
+        shown = desk.shown()
+        # A repeat of a row with no label can become the one that is handed out.
+        unseen = [
+            offer
+            for name, offer in offers.items()
+            if offer not in entries and offer["shown"] not in shown.get(name, ())
+        ]
+        labelling.offers.append([*({**entry, "basis": basis} for entry in (*entries, *repeats)), *unseen])
+        leases.grant(offers, person, seconds)
+    return list(offers.values())
+
+
+def _newest_first(desk: Desk, log: LogRows, seed: int) -> LogRows:
     """The rows that reached the log last come first, so that old traffic does not drown out a change."""
-    labelling, log = desk.labelling, read_log(desk.workspace, desk.gate)
     arrivals = log.frame["arrival"].to_numpy()
-    with desk.workspace.store.lock(f"labelling-{desk.gate}"):
-        looks = intake.seen(labelling)
-        age = np.zeros(len(arrivals), dtype=int)
-        for number, rows in enumerate(reversed(looks), 1):
-            age[np.isin(arrivals, rows)] = number
-        intake.remember(labelling, AUDIT, arrivals[age == 0])
-    shuffled = seeded(decider.record.seed, "audit").permutation(len(arrivals))
-    log = log.take(shuffled[np.argsort(age[shuffled], kind="stable")])
-    labelled, offers = {name[1:] for name in labelling.standing()}, dict[str, Json]()
-    for start in range(0, len(arrivals), _ROWS_AT_ONCE):
-        for offer in _accepted(decider, log.take(slice(start, start + _ROWS_AT_ONCE))):
-            if offer["queue_id"][1:] not in labelled:
-                offers.setdefault(offer["queue_id"], {**offer, "basis": basis})
-        if len(offers) >= count:
-            break
-    return list(offers.values())[:count]
+    age = np.zeros(len(arrivals), dtype=int)
+    for number, rows in enumerate(reversed(intake.seen(desk.labelling)), 1):
+        age[np.isin(arrivals, rows)] = number
+    intake.remember(desk.labelling, AUDIT, arrivals[age == 0])
+    shuffled = seeded(seed, "audit").permutation(len(arrivals))
+    return log.take(shuffled[np.argsort(age[shuffled], kind="stable")])
+
+
+def _certifying(desk: Desk, record: Record) -> Ints:
+    """The requests that the record's cut was tested on. They would only say again what they have said."""
+    if not record.queue:
+        return np.empty(0, np.uint64)
+    rows = queue_of(GateInputs.of_record(desk.workspace.engine, record))
+    places = rows.scored.rows["place"].take(rows.first_accepted(Policy.of(record), record.queue.read))
+    parts = sorted((desk.labelling.folder / queue_folder_of(desk.workspace.store, record)).glob("*.parquet"))
+    queued = pq.ParquetDataset(parts).read(["place", "arrival"]).to_pandas()
+    return np.asarray(queued["arrival"][queued["place"].isin(places)])
+
+
+def _requests(decider: Decider, log: LogRows) -> Iterator[Json]:
+    for start in range(0, len(log.frame), _ROWS_AT_ONCE):
+        yield from _accepted(decider, log.take(slice(start, start + _ROWS_AT_ONCE)))
 
 
 def _accepted(decider: Decider, rows: LogRows) -> list[Json]:
     frame = rows.frame
-    columns, found, _ = decider.decide({name: values.to_numpy() for name, values in frame.items()}, rows.matrices)
+    columns, found, *_ = decider.decide({name: values.to_numpy() for name, values in frame.items()}, rows.matrices)
     if found:
         frame = frame.join(served_by(found[0].items, found[1].ids[:, 0]))
         if "served_answer" in columns:  # a learned score may serve another than the nearest item's
             answers = columns["served_answer"]
             frame = frame.assign(served_answer=answers, judged=np.where(answers == "", frame["judged"], answers))
     frame = frame.assign(queue_id=queue_ids(AUDIT, frame["row_id"], frame.get("judged")))
-    return as_offers(frame[columns["action"] == ACCEPT])
+    frame = frame[columns["action"] == ACCEPT]
+    arrivals = (f"{arrival:016x}" for arrival in frame["arrival"].tolist())
+    return [{**offer, "arrival": arrival} for offer, arrival in zip(as_offers(frame), arrivals, strict=True)]

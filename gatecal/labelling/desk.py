@@ -1,9 +1,11 @@
 """Where labels are asked for and stored. An offer is a row as its labeller sees it, under its `queue_id`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -11,45 +13,79 @@ import pyarrow.parquet as pq
 from gatecal.base.digests import Json
 from gatecal.calibration.queue import QueueRows
 from gatecal.errors import InputError
+from gatecal.labelling.exchange import Given
+from gatecal.labelling.taking import Taken, new_entries
 from gatecal.project.workspace import Workspace
 from gatecal.stages.queue import queue_of
-from gatecal.store.queues import UNDONE
+from gatecal.store.leases import Leases
 
 
 class Desk:
     def __init__(self, workspace: Workspace, gate: str) -> None:
-        self.workspace, self.gate, self.labelling = workspace, gate, workspace.project.labelling(gate)
+        self.workspace = workspace
+        self.gate = gate
+        self.labelling = workspace.project.labelling(gate)
+
+    def lock(self) -> AbstractContextManager[object]:
+        return self.workspace.store.lock(f"labelling-{self.gate}")
 
     def rows(self) -> QueueRows:
         """The queue on today's model and pool, with the labels as they are now."""
         return replace(self._scored, judgements=self.labelling.judgements())
 
-    def next(self, count: int) -> list[Json]:
-        rows = self.rows()
-        chosen = rows.scored.rows.iloc[rows.queue.offer(len(rows.scored))].drop_duplicates("queue_id")[:count]
-        chosen = chosen.drop(columns="nearest", errors="ignore").rename(columns={"nearest_text": "nearest"})
-        return as_offers(chosen.assign(shown=self._shown[chosen["place"]].to_numpy()))
+    def lease(self, count: int, person: str, seconds: float) -> list[Json]:
+        """The queue's next rows that nobody else has. They are this person's for so long, or until labelled."""
+        scored = self._scored.scored.rows  # which may take minutes, and so is done before the lock is taken
+        names = scored["queue_id"].to_numpy()
+        with self.lock():
+            queue = self.rows().queue
+            leases = Leases(self.labelling)
+            wanted = queue.offer(len(scored))
+            if not any(leases.is_free(names[row], person) for row in wanted):
+                wanted = queue.offer_meanwhile()
+            chosen = list(islice((row for row in wanted if leases.is_free(names[row], person)), count))
+            rows = (
+                scored.iloc[chosen].drop(columns="nearest", errors="ignore").rename(columns={"nearest_text": "nearest"})
+            )
+            offers = as_offers(rows.assign(shown=self._shown[rows["place"]].to_numpy()))
+            for offer, row in zip(offers, chosen, strict=True):
+                offer["after_the_scout"] = bool(row >= queue.scouts)
+            # What was shown is kept, so that its label can be stored whatever has changed by then.
+            known = self.shown()
+            self.labelling.offers.append([one for one in offers if one["shown"] not in known.get(one["queue_id"], ())])
+            leases.grant(names[chosen], person, seconds)
+        return offers
 
-    def hand_out(self, offers: Sequence[Json]) -> None:
-        """Keep what a sheet showed, so that its labels can be stored whatever has changed by then."""
-        with self._lock():
-            known = {(offer["queue_id"], offer.get("basis")) for offer in self.labelling.offers.entries()}
-            self.labelling.offers.append([one for one in offers if (one["queue_id"], one.get("basis")) not in known])
+    def release(self, offers: Sequence[Json], within: float) -> None:
+        with self.lock():
+            Leases(self.labelling).end((offer["queue_id"] for offer in offers), within)
 
-    def store(self, labels: Iterable[Json], sheet: str | None = None) -> int:
-        """Append those of the labels that change anything. Each has `queue_id`, `shown`, `label` and `by`."""
-        with self._lock():
-            entries, new = self.labelling.labels.entries(), []
-            latest = {entry["queue_id"]: entry["label"] for entry in entries}
-            # An old sheet that is taken again must not undo a correction that was made since.
-            from_sheet = {entry["queue_id"]: entry["label"] for entry in entries if sheet and entry["sheet"] == sheet}
-            for label in labels:
-                before = latest.get(label["queue_id"], UNDONE)
-                if label["label"] not in (before, from_sheet.get(label["queue_id"])):
-                    new.append({**label, "sheet": sheet, "corrects": None if before == UNDONE else before})
-            if new:
-                self.labelling.labels.append(new)
-        return len(new)
+    def shown(self) -> dict[str, list[Json]]:
+        """Each way in which a row has been shown to anyone."""
+        found: dict[str, list[Json]] = {}
+        for entry in (*self.labelling.offers.entries(), *self.labelling.labels.entries()):
+            if "shown" in entry:
+                found.setdefault(entry["queue_id"], []).append(entry["shown"])
+        return found
+
+    def take(self, sheet: Sequence[Given], named: str | None, user: str, path: str | None) -> Taken:
+        with self.lock():
+            taken = new_entries(self.labelling.read(), sheet, named, user)
+            later = {offer["queue_id"] for offer in self.labelling.offers.entries() if offer.get("after_the_scout")}
+            self._append([{**one, "sheet": path, "after_the_scout": one["queue_id"] in later} for one in taken.entries])
+        return taken
+
+    def store(self, offer: Json, label: str, person: str) -> None:
+        """One label from someone who has the row before them."""
+        entry = {name: offer.get(name) for name in ("queue_id", "shown", "after_the_scout")}
+        with self.lock():
+            row = self.labelling.read().standing_row(offer["queue_id"])
+            entry |= {"label": label, "by": person, "beside_others": True, "corrects": row and row.opinions.get(person)}
+            self._append([{**entry, "sheet": None}])
+
+    def _append(self, entries: list[Json]) -> None:
+        self.labelling.labels.append(entries)
+        Leases(self.labelling).end(entry["queue_id"] for entry in entries)
 
     @cached_property
     def _scored(self) -> QueueRows:
@@ -64,9 +100,6 @@ class Desk:
     def _shown(self) -> Any:
         table = pq.ParquetDataset(self.labelling.parts()).read(["place", "shown"])
         return table.to_pandas().set_index("place")["shown"]
-
-    def _lock(self) -> Any:
-        return self.workspace.store.lock(f"labelling-{self.gate}")
 
 
 def as_offers(rows: Any) -> list[Json]:

@@ -1,94 +1,154 @@
-"""Offers as sheets and as Label Studio tasks, and their labels on the way back."""
+"""Offers and stored labels as sheets, and the labels in a sheet that comes back."""
 
-import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from gatecal.base.digests import Json
-from gatecal.base.roles import SHEET_MARK
+from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field
+from gatecal.base.texts import as_text, plain
 from gatecal.errors import InputError
+from gatecal.labelling.label_studio import read_tasks, write_tasks
+from gatecal.labelling.spreadsheet import is_same_cell
 from gatecal.project.outputs import Output
 from gatecal.sources.cells import label_key
 from gatecal.sources.read import read_batches
-from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.sources.spec import CARRIED, TableSettings, TableSpec
 from gatecal.sources.writing import write_table
-from gatecal.store.queues import AUDIT, RIGHT, SKIPPED, WRONG
+from gatecal.store.labels import DISPUTED, RIGHT, SKIPPED, WRONG, RowLabels
+from gatecal.store.queues import AUDIT
 
 _WORDS = {
     **dict.fromkeys(("1", "true", "yes", "y", RIGHT), RIGHT),
     **dict.fromkeys(("0", "false", "no", "n", WRONG), WRONG),
     **dict.fromkeys(("skip", "s", "?", SKIPPED), SKIPPED),
 }
+_EXPORTED = {RIGHT: "1", WRONG: "0", SKIPPED: SKIPPED, DISPUTED: ""}
+# A log's column of such a name may be another one in a sheet: an export's, or Label Studio's own.
+_OWN_COLUMNS = ("by", "at", "corrects", DISPUTED, "annotator", "created_at", "updated_at")
+_FOR = ", for "  # in a sheet's reason, before the person whom it was handed to
+_REVISION = re.compile(r"revision (\d+)")
 
 
-def as_frame(entries: Sequence[Json], *further: str) -> Any:
-    """A row for each offer or label. Its reason keeps it from being taken for a random sample."""
-    shown = pd.DataFrame([entry["shown"] for entry in entries], dtype=object).fillna("")
-    own = {name: [entry.get(name) or "" for entry in entries] for name in ("queue_id", "label", *further)}
-    own[SHEET_MARK] = ["audit" if name.startswith(AUDIT) else "labelling queue" for name in own["queue_id"]]
-    shown = shown.rename(columns={name: f"input_{name}" for name in own})
-    return shown.assign(**own)[["queue_id", *shown, *list(own)[1:]]]
+class Given(NamedTuple):
+    """A label in a sheet."""
+
+    row: int
+    queue_id: str
+    label: str
+    annotator: str | None  # as the sheet names them
+    handed_to: str | None
+    revision: int | None  # of the stored label that an export showed
+    shown: Json
+
+
+def offers_frame(offers: Sequence[Json], person: str | None) -> Any:
+    """A row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is."""
+    reasons = [_reason(offer["queue_id"]) + (f"{_FOR}{person}" if person else "") for offer in offers]
+    return _frame(offers, {"label": [""] * len(offers), SHEET_MARK: reasons})
+
+
+def labels_frame(rows: Sequence[RowLabels]) -> Any:
+    """A row for each stored label. Its reason has the label's revision, so that an old copy can undo nothing."""
+    latest = [row.latest for row in rows]
+    own = {
+        "label": [_EXPORTED[str(row.label)] for row in rows],
+        "by": [", ".join(row.opinions) for row in rows],
+        "at": [entry["at"] for entry in latest],
+        "corrects": [entry.get("corrects") or "" for entry in latest],
+        DISPUTED: ["; ".join(map(": ".join, row.opinions.items())) if row.label == DISPUTED else "" for row in rows],
+        SHEET_MARK: [f"{_reason(row.latest['queue_id'])}, revision {row.revision}" for row in rows],
+    }
+    return _frame(latest, own)
 
 
 def write_sheet(output: Output, rows: Any) -> None:
     """A name that ends in .json gets Label Studio's tasks."""
-    if output.path.suffix.lower() != ".json":
-        return write_table(output, [rows])
-    if output.path.exists() and b'"annotations"' in output.path.read_bytes():
-        raise InputError(f"{output.path} holds labels, and they would be lost. Name another file, or move that one.")
-    tasks = [
-        {"data": row}
-        for row in rows.drop(columns=[SHEET_MARK, *["label"] * bool((rows["label"] == "").all())]).to_dict("records")
-    ]
-    with output.replacing() as temporary:
-        temporary.write_text(json.dumps(tasks, indent=1, ensure_ascii=False), encoding="utf-8")
+    if output.path.suffix.lower() == ".json":
+        write_tasks(output, rows)
+    else:
+        write_table(output, [rows])
 
 
-def read_labels(source: TableSettings, offers: Mapping[str, Json], names: Mapping[str, str], by: str) -> list[Json]:
-    """The labels that are filled in. `names` has the gate's own words for them. One bad row refuses the whole sheet."""
-    spec, found = TableSpec(Path(), source, ("queue_id", "label"), ("annotator",)), dict[str, Json]()
+def read_labels(source: TableSettings, shown: Mapping[str, list[Json]], names: Mapping[str, str]) -> list[Given]:
+    """The labels that are filled in. One bad row refuses the whole sheet.
+
+    `shown` has each way in which a row was handed out, and `names` the gate's own words for its labels.
+    """
+    spec = TableSpec(Path(), source, ("queue_id", "label"), (SHEET_MARK,), carry=True)
     words = _WORDS | {label_key(word): label for word, label in names.items()}
-    for row, name, word, who in _tasks(spec) or _cells(spec):
+    found: dict[tuple[str, str | None], Given] = {}
+    for row, values in read_tasks(spec) or _rows(spec):
+        cells = {plain(name): "" if value is pd.NA else as_text(value) for name, value in values.items()}
+        if "annotationid" in cells:  # Label Studio puts its task's number there
+            cells.pop("id", None)
+        word, queue_id = cells.get("label", ""), cells["queueid"].strip().lower()
         if not word.strip():
             continue
-        where, label = f"{spec.name}: row {row}", words.get(label_key(word))
-        if name not in offers:
-            raise InputError(f"{where}: this gate handed out no row {name[:40]!r}. Check the gate, and its queue_id.")
-        if label is None:
+        where = f"{spec.name}: row {row}"
+        if queue_id not in shown:
+            raise InputError(
+                f"{where}: this gate handed out no row {queue_id[:40]!r}. Check the gate, and its queue_id."
+            )
+        if (label := words.get(label_key(word))) is None:
             raise InputError(f"{where}: {word[:40]!r} is no label. Write 1 if accepting is right, 0 if not, or skip.")
-        entry = {"queue_id": name, "shown": offers[name]["shown"], "label": label, "by": who or by}
-        if found.setdefault(name, entry)["label"] != label:
-            raise InputError(f"{where}: {name} has two different labels. Keep the right one.")
+        reason, _, person = cells.get(plain(SHEET_MARK), "").partition(_FOR)
+        revision = _REVISION.search(reason.lower())
+        given = Given(
+            row=row,
+            queue_id=queue_id,
+            label=label,
+            annotator=cells.get("annotator", "").strip() or None,
+            handed_to=person.strip() or None,
+            revision=int(revision[1]) if revision else None,
+            shown=_matching(shown[queue_id], cells, where),
+        )
+        if found.setdefault((queue_id, given.annotator or given.handed_to), given).label != label:
+            raise InputError(f"{where}: {queue_id} has two different labels. Keep the right one.")
     return list(found.values())
 
 
-def _cells(spec: TableSpec) -> Iterator[tuple[int, str, str, str]]:
+def _reason(queue_id: str) -> str:
+    return "audit" if queue_id.startswith(AUDIT) else "labelling queue"
+
+
+def _frame(entries: Sequence[Json], own: Json) -> Any:
+    shown = pd.DataFrame([entry["shown"] for entry in entries], dtype=object).fillna("")
+    shown = shown.rename(columns={name: f"input_{name}" for name in ("queue_id", *own)})
+    return shown.assign(queue_id=[entry["queue_id"] for entry in entries], **own)[["queue_id", *shown, *own]]
+
+
+def _rows(spec: TableSpec) -> Iterator[tuple[int, Json]]:
     for frame, _ in read_batches(spec):
-        people = frame.get("annotator", [""] * len(frame))
-        yield from zip(frame["row"], frame["queue_id"].str.lower(), frame["label_text"], people, strict=True)
+        carried = {name: name.removeprefix(CARRIED) for name in frame if name.startswith(CARRIED)}
+        cells = (
+            frame[list(carried)].rename(columns=carried).assign(queue_id=frame["queue_id"], label=frame["label_text"])
+        )
+        yield from zip(frame["row"].tolist(), cells.to_dict("records"), strict=True)
 
 
-def _tasks(spec: TableSpec) -> list[tuple[int, str, str, str]]:
-    """The labels in Label Studio's full JSON export. Its other exports are plain tables."""
-    paths = [path for path in spec.files() if path.suffix.lower() == ".json"]
-    try:
-        tasks = [task for path in paths for task in json.loads(path.read_bytes()) if "data" in task]
-    except (ValueError, TypeError):  # the reader of tables says what is wrong with it
-        return []
-    found = []
-    for number, task in enumerate(tasks, 1):
-        try:
-            found.append((number, str(task["data"]["queue_id"]), "", ""))
-            for note in (note for note in task.get("annotations", ()) if not note.get("was_cancelled")):
-                who = note.get("completed_by") or ""
-                who = str(who.get("email", who.get("id")) if isinstance(who, dict) else who)
-                choices = (word for result in note["result"] for word in result["value"].get("choices", ()))
-                found += [(number, found[-1][1], str(word), who) for word in choices]
-        except (LookupError, TypeError, AttributeError):
-            raise InputError(
-                f"{spec.name}: task {number} is not as Label Studio exports it. Export it again as JSON."
-            ) from None
-    return found
+def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json:
+    """The offer that the row shows. A label is about what was shown, so a row that shows something else is refused."""
+    changed = []
+    for shown in reversed(handed_out):
+        compared = ((name, cells.get(plain(name))) for name in _judged(shown))
+        changed = [(name, cell) for name, cell in compared if cell is not None and not is_same_cell(cell, shown[name])]
+        if not changed:
+            return shown
+    name, cell = changed[0]
+    raise InputError(
+        f"{where}: `{name}` is {cell[:60]!r}, but this queue_id was handed out with {shown[name][:60]!r}. "
+        "If the cell was corrected, put it back and label the row 0. If the sheet was sorted without its first "
+        "column, undo that. Nothing was stored."
+    )
+
+
+def _judged(shown: Json) -> list[str]:
+    """The columns that a label is about. Without texts, a row is judged by whatever else it shows."""
+    texts = [name for name in shown if name in TEXT_ROLES or is_field(name)]
+    if not texts:
+        return [name for name in shown if plain(name) not in map(plain, _OWN_COLUMNS)]
+    return [*texts, *[name for name in ("served_answer", "nearest", "nearest_id") if shown.get(name)][:1]]

@@ -1,32 +1,29 @@
 """Rows worth labelling. They come with an empty label: nothing here judges them."""
 
-import re
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import Ints, seeded
+from gatecal.base.arrays import seeded
+from gatecal.base.roles import SHEET_MARK, is_field
 from gatecal.calibration.exclusions import in_population
 from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
 from gatecal.project.workspace import Workspace
+from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
-from gatecal.search.exact import ExactSearcher
-from gatecal.search.neighbours import MISSING, ExcludedItems
-from gatecal.search.vectors import Vectors
 from gatecal.sources.read import read_batches, read_table
-from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, MINED, review_sheet
+from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, mined_among, most_neighbours, review_sheet
 from gatecal.sources.spec import TableSpec
+from gatecal.stages.candidates import near_pairs, side_of_texts
 from gatecal.stages.pools import open_pool
 
-_NEIGHBOURS = 5
-_LEAST_ANCHORS = 256
 
-
-def mine(workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None) -> Any:
+def mine(
+    workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None, neighbours: int | None
+) -> Any:
     """A review sheet. `source` stands in for the corpus of a pair gate, or the traffic of a pool gate."""
     config, model = workspace.project.gate(gate), workspace.gate_model(gate)
     if model is None or not model.settings.embeds_texts:
@@ -36,7 +33,12 @@ def mine(workspace: Workspace, gate: str, count: int, source: str | None, seed: 
     purpose = f"mining after {len(labelled)}" if config.repeats == "keep" else "mining"
     random = seeded(config.seed if seed is None else seed, purpose)
     if KINDS[config.kind].has_pairs:
-        sheet = review_sheet(_near_pairs(workspace, gate, labelled, count, source, random), DRAWN_FROM_NEIGHBOURS)
+        if neighbours is None:
+            neighbours = most_neighbours(labelled.get(SHEET_MARK, ())) or NEIGHBOURS
+        pairs = _drawn_pairs(workspace, gate, labelled, count, source, neighbours, random)
+        sheet = review_sheet(pairs, DRAWN_FROM_NEIGHBOURS.format(neighbours))
+    elif neighbours is not None:
+        raise InputError(f"Only a pair gate is mined among neighbours, and '{gate}' is none. Leave out --neighbours.")
     else:
         sheet = review_sheet(_drawn_queries(workspace, gate, labelled, count, source, random), DRAWN_FROM_TRAFFIC)
         if config.pool_name and "answer" in workspace.pool(config.pool_name).summary["roles"]:
@@ -80,59 +82,43 @@ def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, s
     return rows.assign(**{f"nearest_{role}".removesuffix("_text"): values for role, values in nearest.items()})
 
 
-def _near_pairs(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
-    project, model = workspace.project, workspace.gate_model(gate)
+def _drawn_pairs(
+    workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, neighbours: int, random: Any
+) -> Any:
+    """Each pair that `apply --within` would judge has the same chance, but for those that were drawn before."""
+    model = workspace.gate_model(gate)
     assert model
-    pool = project.gates[gate].pool_name
+    corpus = _corpus(workspace, gate, source)
+    if corpus is None and labelled.empty:
+        return labelled
+    if corpus is None:  # with no table to serve, the gate's own texts only give it harder rows to learn from
+        sides = (
+            labelled.rename(columns=lambda name, end=end: name.replace(end, "text")) for end in ("text_a", "text_b")
+        )
+        corpus = pd.concat(sides, ignore_index=True)
+        known = labelled
+    else:
+        known = labelled[labelled.get(SHEET_MARK, pd.Series("", labelled.index)) == mined_among(neighbours)]
+    side = side_of_texts(corpus, workspace.engine.encoder(model), model.prefix(PAIR))
+    pairs = near_pairs(side, side, str(workspace.project.gates[gate].metric), neighbours)
+    taken = set(map(frozenset, zip(known["text_a"], known["text_b"], strict=True)))
+    drawn = pairs.iloc[random.permutation(len(pairs))[: count + len(taken)]]
+    rows = pd.DataFrame(
+        {
+            name.replace("text", f"text_{end}") if name != "id" else f"id_{end}": side.cells(name, drawn[end])
+            for end in "ab"
+            for name in corpus
+            if name in ("id", "text") or (name.startswith("text.") and is_field(name))
+        }
+    )
+    is_new = [frozenset(pair) not in taken for pair in zip(rows["text_a"], rows["text_b"], strict=True)]
+    return rows[np.array(is_new, dtype=bool)][:count]
+
+
+def _corpus(workspace: Workspace, gate: str, source: str | None) -> Any:
+    project = workspace.project
     if source:
         spec = TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)
-        corpus = read_table(replace(spec, optional=("id",))).frame
-    elif pool:
-        corpus = read_table(project.pool_table(pool)).frame
-    else:
-        corpus = pd.concat(
-            [
-                labelled.rename(columns=lambda name, role=role: name.replace(role, "text"))
-                for role in ("text_a", "text_b")
-            ]
-        )
-    corpus = corpus.filter(regex=r"^(id|text(\.\d+)?)$").drop_duplicates("text").set_index("text", drop=False)
-    texts = sorted(set(corpus["text"]) - {""})
-    if len(texts) < 2:
-        return pd.DataFrame(columns=["text_a", "text_b"])
-    vectors = Vectors(
-        workspace.engine.encoder(model).encode([model.prefix(PAIR) + text for text in texts]).vectors,
-        np.arange(len(texts)),
-    )
-    numbers = {text: number for number, text in enumerate(texts)}
-    known = (
-        pd.DataFrame({side: labelled[side].map(numbers) for side in ("text_a", "text_b")}).fillna(MISSING).astype(int)
-    )
-    mined = in_population(labelled, [MINED])
-    ordinary, taken = (set(map(frozenset, known[rows].to_numpy().tolist())) for rows in (~mined, mined))
-
-    def partners(anchors: Ints) -> Ints:
-        """Each text's nearest neighbour, those aside that it is labelled with. Mining does not change this."""
-        searcher = ExactSearcher(vectors, str(project.gates[gate].metric))
-        near = searcher.nearest(vectors[anchors], _NEIGHBOURS, ExcludedItems(anchors, vectors.slots))
-        return np.array(
-            [
-                next((other for other in ids if frozenset((anchor, other)) not in ordinary), MISSING)
-                for anchor, ids in zip(anchors, near.ids, strict=True)
-            ]
-        )
-
-    order, pairs = random.permutation(len(texts)), list[tuple[str, str]]()
-    for anchors in np.array_split(order, len(order) // (4 * count + _LEAST_ANCHORS) + 1):
-        found = partners(anchors)
-        # Two texts that are each other's nearest are one candidate, and must not have two chances.
-        counts = (found != MISSING) & ((partners(np.maximum(found, 0)) != anchors) | (anchors < found))
-        drawn = zip(anchors[counts], found[counts], strict=True)
-        pairs += [(texts[a], texts[b]) for a, b in drawn if frozenset((a, b)) not in taken]
-        if len(pairs) >= count:
-            break
-    sides = [
-        corpus.loc[[pair[i] for pair in pairs[:count]]].rename(columns=partial(re.sub, "^(id|text)", rf"\1_{side}"))
-        for i, side in enumerate("ab")
-    ]
-    return pd.concat([side.reset_index(drop=True) for side in sides], axis=1)
+        return read_table(replace(spec, optional=("id",))).frame
+    pool = project.gates[gate].pool_name
+    return read_table(project.pool_table(pool)).frame if pool else None

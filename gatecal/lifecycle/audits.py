@@ -5,19 +5,10 @@ from typing import Any
 import numpy as np
 
 from gatecal.base.arrays import Floats
-from gatecal.base.digests import digest
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Policy
-from gatecal.record.schema import Record
 
 _SORTED = 0.9  # the rank correlation of the scores with their order in the file
-
-
-def audit_basis(workspace: Workspace, gate: str, record: Record) -> str:
-    """Audited rows count for as long as this stays. A nightly recalibration on the same labels must not wipe them."""
-    labels = workspace.project.labelling(gate).queue().name if record.sampling else record.inputs["labels"]
-    return digest(labels, record.space_version, record.statistic, record.settings.target.error)
 
 
 def error_streams(scored: ScoredRows, places: Any, policy: Policy) -> dict[str, list[bool]]:

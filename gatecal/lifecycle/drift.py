@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from gatecal.base.digests import code_hash, digest
 from gatecal.errors import Check, GatecalError
+from gatecal.lifecycle.findings import keep_findings
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.lifecycle.notify import notify
 from gatecal.project.settings import GateTable
@@ -34,8 +35,8 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
     for source in filter(None, (config.traffic, config.audit)):
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
-    if (labels := workspace.project.labelling(gate).labels.path).exists():
-        files.append(signature(labels))
+    labelling = workspace.project.labelling(gate)
+    files += [signature(path) for path in (labelling.labels.path, labelling.offers.path) if path.exists()]
     last_promotion = workspace.store.gate(gate).history()[-1:]
     return digest(inspection.inputs, last_promotion, files, config.model_dump(), list(inspection.reasons), code_hash())
 
@@ -47,7 +48,9 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
         return [binding]
     question = ["drift", gate, drift_inputs(workspace, gate, inspection)]
     if known := workspace.store.recall(question):
-        return [binding, *(Check(*fields) for fields in known["checks"])]
+        checks = [Check(*fields) for fields in known["checks"]]
+        keep_findings(workspace.store.gate(gate), record, checks)
+        return [binding, *checks]
 
     from gatecal.lifecycle.drift_checks import Drift
 
@@ -55,6 +58,7 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
     drift = Drift(workspace, gate, record, may_score and "model" not in inspection.reasons)
     names = list(checks_for(workspace.project.gates[gate]))[1:]
     checks = drift.run([name for name in names if name in ("traffic", "audit") or not record.sampling])
+    keep_findings(workspace.store.gate(gate), record, checks)
     if may_score and drift.complete:
         workspace.store.remember(question, {"checks": [list(check) for check in checks]})
     return [binding, *checks]

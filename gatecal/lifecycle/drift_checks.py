@@ -12,8 +12,10 @@ from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import RATE_NAMES, percent
 from gatecal.errors import Check, GatecalError
-from gatecal.lifecycle.audits import audit_basis, error_streams
+from gatecal.lifecycle.audits import error_streams
+from gatecal.lifecycle.findings import BROKEN, drawn_errors
 from gatecal.lifecycle.inspection import live_state
+from gatecal.lifecycle.mix import rarer_in
 from gatecal.project.log_rows import is_bare_table
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
@@ -27,11 +29,12 @@ from gatecal.sources.writing import write_table
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import scored_as
+from gatecal.stages.queue import queue_of
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_columns
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats import binomial
-from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.error_rate import negative_weight, sample_rate
 from gatecal.stats.outcome import Outcome
 
 _ROWS_TO_REVIEW = 100
@@ -47,7 +50,7 @@ class Drift:
         checks = []
         for name in names:
             try:
-                if self.may_score or name in ("movement", "label_age"):
+                if self.may_score or name in ("movement", "label_age") or (name == "audit" and self._drawn):
                     with self.workspace.working():
                         checks.append(getattr(self, name)())
             except GatecalError as error:
@@ -66,8 +69,36 @@ class Drift:
         broken = [name for name, rate in self.targets.items() if figures[name] > rate]
         message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
-            message += f" The promise is broken: {self._above(broken)}. Run `gatecal run {self.gate}`."
-        return Check("promise", not broken, message, True, {**figures, "auc": auc})
+            message += f" The promise is broken: {self._above(broken)}."
+        traffic = self.workspace.mixed_traffic(self.gate) if "error" in self.targets else None
+        if traffic and (share := rarer_in(traffic, self.record, self._today, scored)):
+            broken = sorted({*broken, "error"})
+            message += (
+                f" The error rate is bounded where {self.record.bounded_at:.1%} of the rows are positives, and the "
+                f"traffic has at most {share.high:.1%}."
+            )
+        if broken:
+            message += f" Run `gatecal run {self.gate}`."
+        return Check("promise", not broken, message, True, {**figures, "auc": auc, BROKEN: broken})
+
+    def is_refuted(self, successor: Record) -> bool:
+        """Whether the labels that a newer record was made from show this one to miss its own targets."""
+        record, risk = self.record, 1 - self.record.settings.target.confidence
+        if (record.sampling, record.settings.signals) != (successor.sampling, successor.settings.signals):
+            return False
+        newer = {
+            name: stored(self.store, name, key)
+            for name, key in successor.inputs.items()
+            if name in ("labels", "judgements")
+        }
+        inputs = self._today.using(None, **newer)
+        if record.queue:
+            errors = queue_of(inputs).known_errors(Policy.of(record), record.queue.read)
+            return binomial.excess_p_value(errors, record.queue.read, self.targets["error"]) < risk
+        outcome = self._outcome(self._score(inputs))
+        weight = negative_weight(*outcome[:2], successor.operating_point.prevalence)
+        rates = {name: sample_rate(rate, weight) if name == "error" else rate for name, rate in self.targets.items()}
+        return any(binomial.excess_p_value(*outcome.counts(name), rate) < risk for name, rate in rates.items())
 
     def movement(self) -> Check:
         history = self.store.gate(self.gate).history()
@@ -115,19 +146,22 @@ class Drift:
         return Check("traffic", not moved, message if moved else f"Traffic resembles {baseline}.", figures=figures)
 
     def audit(self) -> Check:
-        """The rows of the `audit` file, and the accepted rows that `label --audit` drew."""
-        drawn = self.workspace.project.labelling(self.gate).audited(audit_basis(self.workspace, self.gate, self.record))
-        streams, messages, figures = [("error", drawn)] * ("error" in self.targets), [], Json()
+        """The rows of the `audit` file, and the accepted requests that `label --audit` drew."""
+        drawn = self._drawn
+        streams = [("error", drawn)]
+        messages = []
+        figures: Json = {}
         if drawn:
             messages.append(
                 f"Of {len(drawn):,} accepted rows that were drawn and labelled, {np.mean(drawn):.1%} are wrong."
             )
-            figures |= {"error": float(np.mean(drawn)), "rows": len(drawn)}
-        if source := self.workspace.project.gates[self.gate].audit:
+            figures = {"error": float(np.mean(drawn)), "rows": len(drawn)}
+        if (source := self.workspace.project.gates[self.gate].audit) and self.may_score:
             table = self.workspace.table(self.workspace.project.extra_table(self.gate, source, labelled=True).as_log())
             if not table.snapshot().rows.meta["positives"] + table.snapshot().rows.meta["negatives"]:
                 return Check("audit", False, "No audit row has a positive or a negative label yet.")
-            scored = self._score(self._today.using(labels=table.snapshot().rows))
+            every_request = replace(self._today.settings, repeats="keep")
+            scored = self._score(self._today.using(every_request, labels=table.snapshot().rows))
             if not (outcome := self._outcome(scored)).rows:
                 return Check(
                     "audit", False, "No audit row counts: none was drawn like the rows that certified the gate."
@@ -135,19 +169,24 @@ class Drift:
             streams += error_streams(scored, load_rows(table.snapshot().source), Policy.of(self.record)).items()
             messages.append(f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}.")
             figures |= {**self._figures(outcome), "rows": outcome.rows + len(drawn)}
-        confidence, watched = (
-            self.record.operating_point.target.confidence,
-            [one for one in streams if one[0] in self.targets],
-        )
-        broken = sorted(
-            {name for name, errors in watched if binomial.rate_has_risen(errors, self.targets[name], confidence)}
-        )
-        if broken:
+            figures[BROKEN] = self._risen(streams[1:])
+        if broken := self._risen(streams):
             remedy = (
                 f"Run `gatecal label {self.gate} --restart`" if self.record.sampling else "Recalibrate on fresh labels"
             )
-            messages.append(f"That shows {self._above(broken)}. {remedy}.")
+            messages.append(f"That shows {self._above(broken)}, so services accept nothing. {remedy}.")
         return Check("audit", not broken, " ".join(messages) or "No row has been audited yet.", True, figures or None)
+
+    @cached_property
+    def _drawn(self) -> list[bool]:
+        return drawn_errors(self.workspace, self.gate, self.record)
+
+    def _risen(self, streams: list[tuple[str, list[bool]]]) -> list[str]:
+        confidence = self.record.settings.target.confidence
+        watched = ((name, errors) for name, errors in streams if name in self.targets)
+        return sorted(
+            {name for name, errors in watched if binomial.rate_has_risen(errors, self.targets[name], confidence)}
+        )
 
     def label_age(self) -> Check:
         first = self.store.gate(self.gate).first_use(self.record)

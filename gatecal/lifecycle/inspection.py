@@ -6,12 +6,19 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SHEET_MARK
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.traits import DESCRIBED
+from gatecal.lifecycle.withdrawals import withdrawn
 from gatecal.project.workspace import Workspace
+from gatecal.record.news import WITHDRAWN
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
 
 # The first release lacked these.
-_LATER_SETTINGS: Json = {"prevalence": None, "certify_on": [], "per_answer": False, "signals": [], "sampling": None}
+_LATER_SETTINGS: Json = {
+    **dict.fromkeys(("prevalence", "sampling", "traffic_prevalence")),
+    "certify_on": [],
+    "per_answer": False,
+    "signals": [],
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
+    if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)).answers:
+        reasons[WITHDRAWN] = gone.sentence
     if "model" in reasons:
         reasons["model"] += _corrected_reading(workspace, gate, record)
     if (found := workspace.vector_check(gate)) and found["blocks"]:  # which explains the edited rows too

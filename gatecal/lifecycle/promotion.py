@@ -1,20 +1,20 @@
 """Making a record and deciding whether it becomes the current one."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from gatecal.base.digests import code_hash, digest
+from gatecal.base.digests import Json, code_hash, digest
 from gatecal.calibration.checks import record_checks
 from gatecal.errors import Check, DamagedError, FindingError, GatecalError
 from gatecal.lifecycle.inspection import inputs_digest, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.regression import NO_REGRESSION, regression_checks
+from gatecal.lifecycle.succession import voiding_reasons, why_it_waits
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
-
-_MUCH_LESS = 0.8
 
 
 class Run(NamedTuple):
@@ -27,6 +27,7 @@ class PromotionResult(NamedTuple):
     result: str  # promoted, unchanged, candidate, held or refused
     checks: list[Check]
     refusal: str | None  # why the run is a finding
+    why_waiting: str | None = None  # why it would make the gate useless
 
 
 def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
@@ -35,7 +36,9 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
 
     store, today, source = workspace.store, workspace.inputs(gate), workspace.labels(gate).snapshot().source
     made_from = [(artifact.key, artifact.manifest["files"]) for artifact in record_inputs(today, source).values()]
-    question, records = ["record", made_from, today.settings.to_json(), code_hash()], store.gate(gate)
+    traffic = workspace.mixed_traffic(gate)
+    question = ["record", made_from, today.settings.to_json(), traffic and traffic.key, code_hash()]
+    records = store.gate(gate)
     known = store.recall(question)
     if known and records.path(known["id"]).exists():
         return records.load(known["id"])
@@ -48,7 +51,9 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
 
 def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """A new record that is not stored."""
+    from gatecal.lifecycle.mix import as_prevalence, rarer_in
     from gatecal.stages.record import make_record
+    from gatecal.stages.scores import record_rows
 
     source, pool = workspace.labels(gate).snapshot().source, workspace.gate_pool(gate)
     provenance = Provenance(
@@ -58,7 +63,13 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
         traffic=_traffic_now(workspace, gate),
         labels_source=source.key,
     )
-    record = make_record(gate, workspace.inputs(gate), source, provenance)
+    today = workspace.inputs(gate)
+    record = make_record(gate, today, source, provenance)
+    if traffic := workspace.mixed_traffic(gate):
+        labelled = record_rows(workspace.store, record).certified_by(record)
+        if share := rarer_in(traffic, record, today.as_served(record), labelled):
+            settings = replace(today.settings, traffic_prevalence=as_prevalence(share))
+            record = make_record(gate, today.using(settings), source, provenance)
     workspace.confirm()
     return record
 
@@ -77,27 +88,30 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
     refusal = _refusal(checks)
     with workspace.store.lock(f"gate-{gate}"):
         last, standards = (records.history() or [{}])[-1], regression_checks(workspace, gate, record)
+        why_waiting = None
         if refusal:
             result = "refused"
         elif last.get("record") == record.id:
             result = "unchanged"
         elif last.get("holds_for") == inputs:
             result, standards = "held", [check._replace(blocking=False) for check in standards]
-        elif _refusal(standards) or config.promotion == "manual" or _awaits_labels(workspace, gate, record):
+        elif _refusal(standards) or config.promotion == "manual":
             result = "candidate"
         else:
-            result = "promoted"
+            why_waiting = why_it_waits(workspace, gate, record)
+            result = "candidate" if why_waiting else "promoted"
+        if result == "promoted":
             _append(workspace, gate, record, run, holds_for=None)
         refusal, before = refusal or _refusal(standards), records.note("last_run") or {}
         note = {"result": result, "record": record.id, "message": refusal, "for": attempt_key(workspace, gate, inputs)}
-        records.keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
+        records.keep_note("last_run", {**note, "why_waiting": why_waiting, "run_id": run.id, "at": files.now()})
     if result == "promoted":
         _announce(workspace, gate, record, run)
     if result == "promoted" or (result == "candidate" and before.get("record") != record.id):
         for check in (check for check in standards if check.name == NO_REGRESSION and not check.passed):
             text = f"record {record.id} is {'now current' if result == 'promoted' else 'a candidate'}. {check.message}"
             notify(workspace.project, "regression", gate, text, record=record.id, run_id=run.id)
-    return PromotionResult(record, result, checks + standards, refusal)
+    return PromotionResult(record, result, checks + standards, refusal, why_waiting)
 
 
 def promote(workspace: Workspace, gate: str, record: Record) -> bool:
@@ -143,27 +157,22 @@ def attempt_key(workspace: Workspace, gate: str, inputs: str) -> list[str]:
     return [inputs, digest(rules)]
 
 
-def _awaits_labels(workspace: Workspace, gate: str, record: Record) -> bool:
-    """A few new pool items can leave gaps in a queue's labels. That is no reason to drop a record that still holds."""
-    with suppress(GatecalError):
-        current = workspace.store.gate(gate).current() if record.sampling else None
-        if current and record.coverage < _MUCH_LESS * current.coverage:
-            changed = {name for name in ("labels", "pool") if record.inputs.get(name) != current.inputs.get(name)}
-            return changed == {"pool"} and set(reasons_against(workspace, gate, current)) <= {"labels"}
-    return False
-
-
 def _refusal(checks: list[Check]) -> str | None:
     return next((check.message for check in checks if check.blocking and not check.passed), None)
 
 
 def _append(workspace: Workspace, gate: str, record: Record, run: Run, holds_for: str | None) -> None:
-    records, reasons = workspace.store.gate(gate), dict[str, str]()
+    records = workspace.store.gate(gate)
+    reasons: dict[str, str] = {}
+    voids: dict[str, str] = {}
     with suppress(GatecalError):  # a damaged predecessor must not block its replacement
-        if (before := records.current()) and run.trigger != "promote":
+        if before := records.current():
             reasons = reasons_against(workspace, gate, before)
-    why = {"reasons": list(reasons), "details": list(reasons.values())}
-    records.append({"record": record.id, **why, "run_id": run.id, "trigger": run.trigger, "holds_for": holds_for})
+            voids = voiding_reasons(workspace, gate, before, reasons)
+    causes = {} if run.trigger == "promote" else reasons
+    entry: Json = {"record": record.id, "reasons": list(causes), "details": list(causes.values())}
+    entry |= {"run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
+    records.append({**entry, "voids": voids} if voids else entry)
 
 
 def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None:

@@ -1,15 +1,14 @@
-"""Telling services about a gate: its current record, all that `ask` needs for it, and whether it has gone stale."""
+"""A release: a record with all that `ask` needs for it."""
 
 import json
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gatecal.base.digests import Json, digest
-from gatecal.base.environment import hidden, password_in
+from gatecal.base.digests import Json
+from gatecal.base.environment import secrets_in
 from gatecal.encoders.base import REACH
-from gatecal.errors import Check, GatecalError, InputError
-from gatecal.lifecycle.inspection import Inspection
+from gatecal.errors import InputError
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
@@ -25,65 +24,30 @@ if TYPE_CHECKING:
 _ITEMS_IN_A_LINE = 65_536
 
 
-def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None, recheck: bool) -> list[Check]:
-    """Note what the inspection found, and publish if the project does. Returns the check that this worked.
-
-    A record that was promoted by hand is its owner's choice, and is not reported as stale. Without `recheck`, a place
-    that has been told all this before is not contacted.
-    """
-    store, records, setting = workspace.store, workspace.store.gate(gate), workspace.project.options.publish
-    if not records.log.exists():
-        return []
-    with store.lock(f"publish-{gate}"):
-        record = records.find()
-        is_about_it = inspection and inspection.record and inspection.record.id == record.id
-        reasons = inspection.reasons if inspection and is_about_it and not inspection.held else {}
-        if inspection and inspection.foreign_vectors and reasons:  # a service cannot vouch for these with its own model
-            reasons = {"corpus": inspection.foreign_vectors, **reasons}
-        before = records.note("stale") or {"record": record.id, "reasons": {}}
-        if before["reasons"] != reasons or (reasons and before["record"] != record.id):
-            records.keep_note("stale", {"record": record.id, "reasons": reasons})
-        if (reach := reach_of(workspace, gate)) != (records.note("reach") or {}).get("models", {}):
-            records.keep_note("reach", {"models": reach})
-        if setting is None:
-            return []
-        try:
-            told = digest(place := str(workspace.project.published_at(gate)), record.id, reasons, reach)
-            if recheck or (records.note("published") or {}).get("told") != told:
-                publish(store, record, place, reasons, model_descriptions(store, record, reach))
-                records.keep_note("published", {"told": told})
-        except (GatecalError, OSError) as error:
-            message = f"Record {record.id} is not published. {hidden(error, setting)}"
-            return [Check("published", False, message, blocking=True)]
-    return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
-
-
-def publish(store: Store, record: Record, place: str, stale: dict[str, str], models: Json) -> None:
+def publish(store: Store, record: Record, place: str, news: Json, models: Json) -> None:
     with store.scratch() as scratch:
         files = {"record.json": store.gate(record.gate).path(record.id), **stored_files(store.root, record, scratch)}
         checksums = {name: store.checksum(path) for name, path in files.items()}
-        release = {"record": record.id, "stale": stale, "parts": models, "files": checksums}
+        release = {"record": record.id, "stale": {}, **news, "parts": models, "files": checksums}
         published.publish(place, release, files)
 
 
 def reach_of(workspace: Workspace, gate: str) -> Json:
-    """Where today's remote models are, and a store that is searched. No password is passed on."""
-    found = {
-        role: model.settings.model_dump(include=REACH, exclude_none=True)
-        for role, model in workspace.project.located_models(gate).items()
-    }
-    return {
-        role: {key: value for key, value in keys.items() if not password_in(str(value))}
-        for role, keys in found.items()
-        if keys
-    } | _store_reach(workspace, gate)
+    """Where today's remote models are, and a store that is searched. No address that may hold a key is passed on."""
+    found = {}
+    for role, model in workspace.project.located_models(gate).items():
+        if keys := model.settings.model_dump(include=REACH, exclude_none=True):
+            found[role] = keys
+        if secrets_in(keys.get("base_url", "")):  # left out, it would send the service's texts to the default host
+            keys["base_url"] = "${OPENAI_BASE_URL}"
+    return found | _store_reach(workspace, gate)
 
 
 def _store_reach(workspace: Workspace, gate: str) -> Json:
     pool = workspace.project.pool_of(gate)
     if not (pool and workspace.project.settings(gate).index == STORE and isinstance(pool.data, Database)):
         return {}
-    if any(password_in(address or "") for address in pool.data.addresses()):
+    if any(secrets_in(address or "") for address in pool.data.addresses()):
         return {}
     table = {"data": pool.data.model_dump(mode="json", exclude_none=True), "columns": pool.columns}
     return {"store": {"table": table, "base": str(workspace.project.folder) if "path" in table["data"] else "."}}

@@ -1,11 +1,17 @@
 """All that `gatecal status` knows about a gate."""
 
+import math
+import time
+from datetime import UTC, datetime
+
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
 from gatecal.lifecycle.regression import regression_checks
+from gatecal.lifecycle.telling import published_check
 from gatecal.project.workspace import Workspace
+from gatecal.store.leases import Leases
 from gatecal.store.records import GateRecords
 
 
@@ -35,11 +41,20 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
     checks = drift_checks(workspace, gate, inspection, thorough=False)
     if inspection.record:
         checks += [check for check in regression_checks(workspace, gate, inspection.record) if not check.passed]
+    reasons = list(inspection.reasons)
+    if inspection.record and workspace.project.options.publish:
+        checks.append(place := published_check(workspace, gate, inspection.record))
+        reasons += [] if place.passed else ["published"]
     report |= {
-        "state": inspection.state,
-        "reasons": list(inspection.reasons),
+        "state": "stale" if reasons else inspection.state,
+        "reasons": reasons,
         "checks": [check._asdict() for check in checks],
-        "notes": [*inspection.notes, *_notes(records, last_run, inspection), *queue.get("notes", ())],
+        "notes": [
+            *inspection.notes,
+            *_notes(records, last_run, inspection),
+            *queue.get("notes", ()),
+            *_labelling_notes(workspace, gate),
+        ],
         "labels_needed": queue.get("needed"),
     }
     return report, int(any(check.blocking and not check.passed for check in checks))
@@ -65,17 +80,31 @@ def _queue_today(workspace: Workspace, gate: str, inspection: Inspection) -> Jso
     return workspace.store.memo(["queue", gate, inspection.inputs, parts[-1].name, code_hash()], count)
 
 
+def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
+    labelling = workspace.project.labelling(gate)
+    if not (labelling.offers.path.exists() or labelling.labels.path.exists()):
+        return []
+    from gatecal.calibration.wording import disputes
+
+    return list(filter(None, [disputes(labelling.read().disputed, gate), Leases(labelling).of_others(None)]))
+
+
 def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) -> list[str]:
     notes, result, gate = [], last_run.get("result"), records.gate
     if inspection and inspection.held:
         notes.append("This record was promoted by hand, and stays until an input changes.")
     if inspection and inspection.record and inspection.record.verdict == "provisional" and not inspection.record.queue:
         notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
+    look = records.note("stale") or {}
+    if time.time() > (look.get("overdue_at") or math.inf):
+        moment = datetime.fromtimestamp(look["looked_at"], UTC)
+        notes.append(f"The daemon last looked at it at {moment:%Y-%m-%d %H:%M} UTC. Is `gatecal serve` running?")
     is_fresh = inspection and inspection.state == "fresh"
     if inspection and is_fresh and (last_run.get("for") or [None])[0] != inspection.inputs and last_run.get("message"):
         return notes  # what that run failed on is gone
     if result == "candidate" and not (inspection and inspection.record and inspection.record.id == last_run["record"]):
         reason = last_run["message"] and f"Candidate {last_run['record']} was not promoted. {last_run['message']}"
+        reason = reason or last_run.get("why_waiting")
         notes.append(reason or f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
     if result in ("failed", "refused"):
         ending = "failed" if result == "failed" else "was refused"

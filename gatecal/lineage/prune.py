@@ -57,6 +57,7 @@ def _unneeded(workspace: Workspace, kept: list[Record]) -> Iterator[Path]:
     needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
     configured = [model.locate(project.folder).declared for model in project.models.values()]
+    configured += [model.declared for gate in project.gates for model in project.located_models(gate).values()]
     for path in root.glob(f"artifacts/models/*/{MANIFEST}"):
         if (
             (manifest := unseal(path.read_bytes()))

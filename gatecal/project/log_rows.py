@@ -13,6 +13,7 @@ from gatecal.base.texts import plain
 from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
+from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.search.vectors import Vectors
 from gatecal.sources.header import lacks_columns
@@ -22,7 +23,6 @@ from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 if TYPE_CHECKING:
     from gatecal.project.workspace import Workspace
 
-NEIGHBOURS = 10
 # These would tell the labeller what the gate thinks, or be taken for a sheet's own columns.
 _VERDICTS = ("score", "second_score", "action", "reason", "record", "label")
 _HIDDEN = set(map(plain, (*_VERDICTS, "queue_id", "served_answer", "nearest", "nearest_id", SHEET_MARK)))
@@ -143,34 +143,24 @@ def _without_verdicts(frame: Any) -> Any:
 
 def _near_pairs(workspace: "Workspace", gate: str, table: LogRows) -> LogRows:
     """The pairs that `apply --within` decides."""
-    from gatecal.search.exact import ExactSearcher
-    from gatecal.search.neighbours import MISSING, ExcludedItems
+    from gatecal.stages.candidates import near_pairs, side_of_texts, side_of_vectors
 
     model = workspace.gate_model(gate)
     assert model
-    keys = hashes(table.matrices["vector"]) if table.vectors else row_hashes(table.frame, ["text"])
-    frame, given = table.take(np.unique(keys, return_index=True)[1])
+    frame, given = table
     if given:
-        vectors = replace(given["vector"], normalize=bool(model.settings.normalize))
+        side = side_of_vectors(frame, table.matrices["vector"], bool(model.settings.normalize))
     else:
-        texts = [model.prefix(PAIR) + text for text in frame["text"]]
-        vectors = Vectors(workspace.engine.encoder(model).encode(texts).vectors, np.arange(len(frame)))
-    every, searcher = np.arange(len(frame)), ExactSearcher(vectors, str(workspace.project.gates[gate].metric))
-    near = searcher.nearest(vectors[:], NEIGHBOURS, ExcludedItems(every, every))
-    ends = np.sort([every.repeat(NEIGHBOURS), near.ids.ravel()], axis=0)
-    sides = dict(zip("ab", np.unique(ends[:, ends[0] != MISSING], axis=1), strict=True))
-    columns = {
-        (name.replace("text", f"text_{side}") if name == "text" or is_field(name) else f"{name}_{side}"): frame[
-            name
-        ].to_numpy()[rows]
-        for side, rows in sides.items()
-        for name in frame
-        if name.startswith(("text", CARRIED))
-    }
-    places = {name: frame[name].to_numpy()[sides["a"]] for name in ("file", "row", "slice") if name in frame}
-    paired = {
-        f"vector_{side}": replace(given["vector"], slots=given["vector"].slots[rows])
-        for side, rows in sides.items()
-        if given
-    }
-    return LogRows(pd.DataFrame(columns | places), paired)
+        side = side_of_texts(frame, workspace.engine.encoder(model), model.prefix(PAIR))
+    pairs = near_pairs(side, side, str(workspace.project.gates[gate].metric), NEIGHBOURS)
+    columns = {name: side.cells(name, pairs["a"]) for name in ("file", "row", "slice") if name in frame}
+    vectors = {}
+    for end in "ab":
+        for name in frame:
+            if name == "text" or is_field(name):
+                columns[name.replace("text", f"text_{end}")] = side.cells(name, pairs[end])
+            elif name.startswith(CARRIED):
+                columns[f"{name}_{end}"] = side.cells(name, pairs[end])
+        if given:
+            vectors[f"vector_{end}"] = table.take(side.first_row[pairs[end]]).vectors["vector"]
+    return LogRows(pd.DataFrame(columns), vectors)

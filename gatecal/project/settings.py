@@ -15,6 +15,7 @@ from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge import JudgeSettings
 from gatecal.encoders.local import TransformerSettings
 from gatecal.record.settings import LEARNED, Metric, Settings
+from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.sources.spec import Limits, Source, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
@@ -167,7 +168,10 @@ class GateTable(TableSettings):
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
         values["statistic"] = values["statistic"] or "top1"
         values |= {"has_pool": True, "snapshot": pool.snapshot} if pool else {}
-        values["sampling"], second = "queue" if self.has_queue else None, self.second_stage
+        if self.has_queue:
+            values["sampling"] = "queue"
+            values |= {"repeats": "keep"} if KINDS[self.kind].texts else {}  # a log counts requests
+        second = self.second_stage
         return Settings.of({**values, "second_stage": second and ("column" if second.column else "model")})
 
     def _derived(self, pool: PoolTable | None) -> Json:

@@ -21,7 +21,8 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.pool_snapshots import LivePool
 from gatecal.stages.snapshots import LiveTable, Looking
 from gatecal.store.artifacts import Artifact, Store
-from gatecal.store.queues import JUDGEMENTS_FILE
+from gatecal.store.labels import Labels
+from gatecal.store.queues import AFTER_THE_SCOUT_FILE, JUDGEMENTS_FILE, OF_REQUESTS
 from gatecal.store.records import GateRecords
 
 if TYPE_CHECKING:
@@ -105,10 +106,16 @@ class Workspace:
         return found
 
     def labels(self, gate: str) -> LiveTable:
-        if self.project.gates[gate].has_queue and not self.project.labelling(gate).parts():
-            from gatecal.project.intake import take_in
+        if self.project.gates[gate].has_queue:
+            labelling = self.project.labelling(gate)
+            if not labelling.parts():
+                from gatecal.project.intake import take_in
 
-            take_in(self, gate)
+                take_in(self, gate)
+            elif KINDS[self.project.gates[gate].kind].texts and not labelling.queue().name.endswith(OF_REQUESTS):
+                from gatecal.project.intake import put_repeats_back
+
+                put_repeats_back(self, gate)
         return self.table(self.project.labels_table(gate))
 
     def forget_tables(self) -> None:
@@ -123,19 +130,22 @@ class Workspace:
     def judgements(self, gate: str) -> Artifact:
         """A queue's labels as they stand."""
         labelling = self.project.labelling(gate)
-        entries, found = self._once(["judgements", gate], lambda: (labelling.labels.entries(), labelling.judgements()))
+        entries = self._once(["judgements", gate], labelling.labels.entries)
+        found = labelling.judgements(Labels(entries))
 
         def save(folder: Path) -> Json:
-            (folder / JUDGEMENTS_FILE).write_bytes(render(found))
-            people, last = sorted({entry["by"] for entry in entries}), entries[-1] if entries else {}
+            (folder / JUDGEMENTS_FILE).write_bytes(render(found.right))
+            (folder / AFTER_THE_SCOUT_FILE).write_bytes(render({"rows": found.after_the_scout}))
+            last = entries[-1] if entries else {}
             return {
                 "gate": gate,
-                "rows": len(found),
-                "by": people,
+                "rows": len(found.right),
+                "by": sorted({entry["by"] for entry in entries}),
                 "until": last.get("at"),
                 "last_entry": last.get("checksum"),
             }
 
+        self.labels(gate)  # which may start the queue that the key names
         return self.store.put("judgements", labelling.key(found), save)
 
     def pool(self, name: str) -> LivePool:
@@ -171,6 +181,16 @@ class Workspace:
             if source
             else None
         )
+
+    def mixed_traffic(self, gate: str) -> Artifact | None:
+        """The traffic at whose share of positives the error rate is bounded, unless that share is known otherwise."""
+        config = self.project.gates[gate]
+        if not (config.traffic and config.target.error) or config.prevalence or config.certify_on or config.has_queue:
+            return None
+        with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
+            table = self.traffic(gate)
+            return table.snapshot().rows if table else None
+        return None
 
     def inputs(self, gate: str) -> GateInputs:
         """The gate as it is today. Files are validated and snapshotted when a stage first needs them."""

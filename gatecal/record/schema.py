@@ -197,7 +197,7 @@ class QueueProgress(Part):
     outdated: Tally
     """Labelled rows that would now be served another answer."""
     read: Tally
-    """How many labels the accept cut was tested on."""
+    """How many requests the accept cut was tested on. Those with one text share a label."""
     next_coverage: Share | None
     next_needs: Tally | None
     """The fewest further labels that could certify next_coverage; null where the queue has too few rows for that."""
@@ -284,6 +284,8 @@ class Figures(Separability):
     roc: Roc
     sampling: Literal["queue"] | None = field(default=None, metadata=IF_SET)
     queue: QueueProgress | None = field(default=None, metadata=IF_SET)
+    neighbours: int | None = field(default=None, metadata=IF_SET)
+    """For mined pairs, how many nearest rows each row of the table was paired with."""
     learned: Learned | None = field(default=None, metadata=IF_SET)
     per_answer: AnswerOffsets | None = field(default=None, metadata=IF_SET)
 
@@ -295,6 +297,11 @@ class Figures(Separability):
     def escalated(self) -> float:
         """The share of rows that every stage leaves undecided."""
         return (self.second_stage or self).ambiguity_fraction
+
+    @property
+    def bounded_at(self) -> float:
+        """The share of positives at which the error rate is bounded."""
+        return self.operating_point.prevalence or self.positive_set.n / (self.positive_set.n + self.negative_set.n)
 
     def printed(self, cut: float) -> str:
         return printed_cut(cut, self.decimals)

@@ -11,6 +11,7 @@ Kind = Literal["pair", "pool", "scores"]
 Metric = Literal["cosine", "dot", "euclidean"]
 
 LEARNED, PER_QUERY, STORE = "learned", "per-query", "store"
+NEIGHBOURS = 10  # that each row of a table is compared with
 
 
 class Target(Part):
@@ -58,6 +59,8 @@ class Settings(Part):
     sampling: Literal["queue"] | None = field(default=None, metadata=IF_SET)
     per_answer: bool = field(default=False, metadata=IF_SET)
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
+    traffic_prevalence: float | None = field(default=None, metadata=IF_SET)
+    """Measured, and not set: the least share of positives in traffic that has clearly fewer than the labels."""
 
     @property
     def is_distance(self) -> bool:

@@ -6,7 +6,10 @@ from gatecal.base.digests import Json
 from gatecal.record.schema import Record
 
 # These move no cut and no decision, or have a reason of their own.
-_DESCRIPTIVE_SETTINGS = {"escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"}
+_DESCRIPTIVE_SETTINGS = {
+    *("escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"),
+    "traffic_prevalence",  # the `promise` check watches it
+}
 
 
 class Live(NamedTuple):

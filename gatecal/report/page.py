@@ -9,7 +9,7 @@ from markupsafe import Markup
 from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
-from gatecal.calibration.grading import checked_threshold, grade
+from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan, make_plan
 from gatecal.calibration.promise import promise
 from gatecal.calibration.scored_rows import ScoredRows
@@ -46,10 +46,7 @@ def write_report(
     if current is not None and record.sampling:
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
     everything = None if record.sampling else record_rows(engine.store, record)
-    graded = None
-    if everything and current is not None:
-        name, plain = next(iter(thresholds.gradable(record, everything).items()))
-        graded = {**grade(plain, checked_threshold(current), record.settings.target.confidence), "score": name}
+    graded = grade(record, everything, current) if everything and current is not None else None
     if output.path.suffix.lower() in IMAGE_FORMATS:
         write_picture(output, record)
         return graded
@@ -111,7 +108,7 @@ def _from_the_sample(engine: Engine, record: Record, everything: ScoredRows, cur
     what_if, point = WhatIf(record, inputs, everything), record.operating_point
     own_cut = float(record.printed(point.t_low if record.lower_is_better else point.t_high))
     targets = {name: [rate] for name, rate in record.settings.target.rates.items()} | what_if.targets
-    scores = thresholds.gradable(record, everything)
+    scores = gradable(record, everything)
     start = own_cut if len(scores) == 1 else float(f"{np.nanmedian(next(iter(scores.values())).scores):.2g}")
     start = start if current is None else current
     explorer = {

@@ -1,17 +1,14 @@
 """What any threshold would do, worked out beforehand so that the page only has to look it up."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from gatecal.base.digests import Json
-from gatecal.base.roles import SIGNAL
 from gatecal.calibration.grading import outcomes_at
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight, sample_rate
 from gatecal.stats.outcome import Outcome
@@ -19,16 +16,6 @@ from gatecal.stats.outcome import Outcome
 _MOST_STEPS = 4000  # for each class
 
 _bound, _rows_needed = cache(binomial.upper_bound), cache(binomial.rows_needed)
-
-
-def gradable(record: Record, scored: ScoredRows) -> dict[str, ScoredRows]:
-    """The scores that a reader may have a threshold on: first the plain one, then the gate's own if it is another."""
-    plain = scored.meta["statistics"][0]
-    found = {record.statistic: scored.certified_by(record), plain: scored}  # a chosen score flatters its own split
-    return {
-        score_name(record, name): replace(found[name], statistic=name, per_answer=None)
-        for name in (plain, record.statistic)
-    }
 
 
 def steps(record: Record, scored: ScoredRows, targets: dict[str, list[float]], exact_at: Sequence[float]) -> Json:
@@ -77,11 +64,3 @@ def _rate(name: str, outcomes: list[Outcome], targets: list[float], confidence: 
             for target in targets
         ],
     }
-
-
-def score_name(record: Record, statistic: str | None) -> str:
-    if statistic == LEARNED:
-        return "the learned score"
-    if statistic not in (None, "top1"):
-        return str(statistic).removeprefix(SIGNAL)
-    return {None: "the score", "dot": "the dot product", "euclidean": "the distance"}.get(record.metric, "the cosine")

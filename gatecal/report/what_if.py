@@ -8,6 +8,7 @@ import numpy as np
 from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.certify import certify
+from gatecal.calibration.grading import score_name
 from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
@@ -15,7 +16,6 @@ from gatecal.calibration.wording import percent, share
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.settings import Settings
 from gatecal.report.rendering import Table
-from gatecal.report.thresholds import score_name
 from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import rows_behind

@@ -1,9 +1,7 @@
-"""From texts to outcomes, with the parts of the newest release that loads."""
+"""From a caller's texts to outcomes."""
 
 import math
-import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -14,53 +12,18 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import field_role, joined
 from gatecal.base.texts import clean
 from gatecal.errors import InputError
-from gatecal.runtime.loading import Loader
+from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.runtime.outcomes import Outcome
-from gatecal.runtime.places import Release
 from gatecal.scoring.decider import Decider
 from gatecal.scoring.pool import Pool
+from gatecal.scoring.scorer import judges_each_document
 from gatecal.scoring.texts import Remembering
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Vectors
 from gatecal.stats.similarity import closeness
 
-_SECONDS_BETWEEN_TRIES = 30
 _ROWS_AT_ONCE = 4096
 _LISTS = (tuple, list, np.ndarray)
-
-
-class Asker:
-    def __init__(self, encoder: Any, search: Any) -> None:
-        self.loader, self._lock = Loader(encoder, search), threading.Lock()
-        self.ready: tuple[Release, Decider] | None = None
-        self._failed = ("", 0.0)  # a record, and when to try it again
-
-    def follow(self, release: Release, warn: Callable[[str], None]) -> tuple[Release, Decider]:
-        """One thread loads a new release's parts while the others go on with the old. Then all switch at once."""
-        ready, wanted = self.ready, release.record.id
-        if ready and (
-            ready[0].record.id == wanted or (self._failed[0] == wanted and time.monotonic() < self._failed[1])
-        ):
-            return ready
-        if self._lock.acquire(blocking=ready is None):
-            try:
-                if self.ready is None:
-                    self.ready = release, self.loader.load(release)
-                elif self.ready[0].record.id != wanted:
-                    self._switch(release, warn)
-            finally:
-                self._lock.release()
-        assert self.ready
-        return self.ready
-
-    def _switch(self, release: Release, warn: Callable[[str], None]) -> None:
-        try:
-            if self.loader.own_prefix(release) is None:
-                raise InputError("it has another model than the service's encoder")
-            self.ready = release, self.loader.load(release)
-        except Exception as error:  # whatever it is, the gate that works goes on serving
-            self._failed = release.record.id, time.monotonic() + _SECONDS_BETWEEN_TRIES
-            warn(f"record {release.record.id} cannot be loaded: {error}")
 
 
 def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
@@ -98,9 +61,8 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
     """An outcome for each document, as if it were the query's only partner."""
     if decider.scorer.kind.has_pairs or not documents:
         return outcomes(decider, as_columns(decider, [(query, document) for document in documents]))
-    is_about_the_whole_pool = decider.scorer.statistic.reads != "first" or decider.record.per_answer
-    if is_about_the_whole_pool:
-        return outcomes(decider, as_columns(decider, [query])) * len(documents)
+    if not judges_each_document(decider.record):
+        return _only_the_match(decider, query, documents)
     assert decider.encoder
     texts, own = np.array(list(map(_text, documents)), dtype=object), np.arange(len(documents))
     vectors = decider.encoder.encode([document_prefix + (text or "-") for text in texts]).vectors
@@ -111,6 +73,18 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
 
     one_each = replace(decider, search=search, encoder=Remembering(decider.encoder))
     return _listed(decider, one_each.decide({"text": np.array([_text(query)] * len(own), dtype=object)}, {}).columns)
+
+
+def _only_the_match(decider: Decider, query: str, documents: Sequence[str]) -> list[Outcome]:
+    """A statistic of the whole pool scores one item, whose answer it serves. It says nothing of any other document."""
+    columns, found, _, served = decider.decide(as_columns(decider, [query]), {})
+    (outcome,) = _listed(decider, columns)
+    assert found and served is not None
+    match = found[0].describe(served).get("text", [None])[0]
+    if match is None:
+        raise InputError("This gate's pool has no texts, so it cannot tell which document it has scored. Use ask.")
+    other = Outcome(ESCALATE if outcome.action == ACCEPT else outcome.action, "not the match", outcome.record, None)
+    return [outcome if match and _text(document) == match else other for document in documents]
 
 
 def _sides(question: Any, roles: tuple[str, ...]) -> list[list[str]]:

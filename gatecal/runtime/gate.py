@@ -3,30 +3,27 @@
 import json
 import math
 import os
-import threading
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from gatecal.base.digests import Json
-from gatecal.errors import InputError, StaleGateError, StaleGateWarning, needs_ask
-from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Policy, slice_named
+from gatecal.errors import InputError, StaleGateError
+from gatecal.record.news import WITHDRAWN, answer_mark
+from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, slice_named
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED, PER_QUERY
-from gatecal.record.staleness import Live, stale_reasons
+from gatecal.record.settings import LEARNED
+from gatecal.runtime.following import Follower
 from gatecal.runtime.outcomes import Decision, Outcome, whose_cuts, why_decided, why_held_back
 from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
-from gatecal.scoring.statistics import uses_beta
+from gatecal.runtime.served import Served
 from gatecal.store.records import parse_record, read_record
 
 if TYPE_CHECKING:
-    from gatecal.runtime.asking import Asker
     from gatecal.runtime.log import DecisionLog
-    from gatecal.scoring.decider import Decider
 
 _ASK_NEEDS = ("numpy", "pydantic", "tokenizers")
 
@@ -43,12 +40,6 @@ class LiveState(TypedDict, total=False):
     metric: str
     query_type: str
     second_model: str
-
-
-class _Serving(NamedTuple):
-    record: Record
-    policy: Policy
-    stale: dict[str, str]
 
 
 class Gate:
@@ -68,23 +59,18 @@ class Gate:
     ) -> None:
         if on_stale not in ("escalate", "warn", "raise"):
             raise ValueError(f'on_stale must be "escalate", "warn" or "raise", not {on_stale!r}')
-        self._place = record if isinstance(record, Place) else OneRelease(Release(_as_record(record)))
-        self._seen = release = self._place.latest()
-        if release.record.verdict == "uninformative":
-            raise InputError(
-                f"Record {release.record.id} is uninformative, so it cannot be served. Use another record."
-            )
-        self._on_stale, self._lock, self._warned = on_stale, threading.RLock(), set[object]()
-        self._live, self._own = Json(), (encoder, search)
+        place = record if isinstance(record, Place) else OneRelease(Release(_as_record(record)))
+        first = place.release.record
+        if first.verdict == "uninformative":
+            raise InputError(f"Record {first.id} is uninformative, so it cannot be served. Use another record.")
+        self._on_stale = on_stale
         self._log: DecisionLog | None = None
         if log is not None:
             from gatecal.runtime import log as logs
 
             self._log = logs.DecisionLog(log, log_texts, log_share)
-        self._asker: Asker | None = None
-        self._asked: tuple[Release, _Serving] | None = None
-        self._scores_release, self._serving = release, _Serving(release.record, Policy.of(release.record), {})
-        self.update(**live)
+        self._follower = Follower(place, encoder, search, _as_stated(first, live))
+        self._holds_back(self._follower.for_scores())
 
     @classmethod
     def load(
@@ -137,36 +123,30 @@ class Gate:
             place.downloads_early = True
             place.release.files()
         if isinstance(place, RemotePlace):
-            place.after_refresh = weakref.WeakMethod(gate._prepare)
+            place.after_refresh = weakref.WeakMethod(gate._follower.prepare)
         return gate
 
     @property
     def record(self) -> Json:
         """The record being served: by `ask` once that has been used, else by `decide`. Do not change it."""
-        return self._in_use().record.json
+        return self._follower.in_use().record.json
 
     @property
     def stale(self) -> list[str]:
         """Why the record does not match what the service has stated or the daemon has found; empty when it does."""
-        serving, latest = self._in_use(), self._place.release
-        return list({**serving.stale, **(latest.stale if latest.record.id == serving.record.id else {})})
+        serving = self._follower.in_use()
+        return list(serving.stale | serving.due)
+
+    @property
+    def looked_at(self) -> datetime | None:
+        """When the daemon last held the gate against the live system; None if it never has."""
+        moment = self._follower.in_use().release.news.looked_at
+        return None if moment is None else datetime.fromtimestamp(moment, UTC)
 
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
-        if unknown := set(live) - set(LiveState.__annotations__):
-            raise TypeError(f"unknown live state {min(unknown)!r}; known: {', '.join(LiveState.__annotations__)}")
-        stated: Json = dict(live)
-        if embed := stated.pop("embed", None):
-            if not self._serving.record.probes:
-                raise InputError(
-                    "This record has no probe vectors, as gatecal did not embed for it. State space_version."
-                )
-            texts = self._serving.record.probes.texts
-            stated["probed"] = dict(zip(texts, embed(list(texts)), strict=False))
-        with self._lock:
-            self._live, self._asked = {**self._live, **stated}, None
-            self._serving = self._serve(self._scores_release)
-        self._guard(self._serving)
+        self._follower.state_what_is_live(_as_stated(self._follower.in_use().record, live))
+        self._holds_back(self._follower.in_use())
 
     def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
         """Decide a query, or a pair whose sides are texts or lists of fields.
@@ -179,27 +159,27 @@ class Gate:
 
     def ask_many(self, texts: Iterable[Any], *, slices: Any = None, second: Any = None) -> list[Outcome]:
         """An outcome for each query, or for each (text_a, text_b)."""
-        _, decider, serving = self._asking()
+        serving, decider = self._follower.for_texts()
         from gatecal.runtime.asking import as_columns, outcomes
 
         columns = as_columns(decider, texts, slices, second)
-        found = self._unless_stale(serving, outcomes(decider, columns))
+        found = self._guarded(serving, outcomes(decider, columns))
         if self._log:
             self._log.asked(found, columns)
         return found
 
     def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
         """An outcome for each document that your own search found for the query. They are scored again here."""
-        release, decider, serving = self._asking()
+        serving, decider = self._follower.for_texts()
         from gatecal.runtime.asking import judged
 
-        found = self._unless_stale(
-            serving, judged(decider, query, documents, self._loaded().loader.document_prefix(release))
-        )
+        prefix = self._follower.loader.document_prefix(serving.release)
+        found = self._guarded(serving, judged(decider, query, documents, prefix))
         if self._log and found and decider.scorer.kind.has_pairs:
             self._log.asked(found, {"text_a": [query] * len(found), "text_b": list(documents)})
         elif self._log and found:  # a pool gate's traffic is its queries
-            self._log.asked([max(found, key=lambda one: one.action == ACCEPT)], {"text": [query]})
+            best = max(found, key=lambda one: (one.action == ACCEPT, one.score is not None))
+            self._log.asked([best], {"text": [query]})
         return found
 
     async def ask_async(self, text: Any, other: Any = None, **options: Any) -> Outcome:
@@ -230,19 +210,12 @@ class Gate:
         decision = self._decided(serving, value, slice, answer, second, truncated, unreadable)
         if self._log:
             stated = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
-            columns = {name: [cell] for name, cell in stated.items()}
-            self._log.decided(
-                serving.record,
-                [value],
-                [decision.action],
-                columns,
-                about and {name: [cell] for name, cell in about.items()},
-            )
+            self._log.decided_one(serving.record, value, decision.action, stated, about)
         return decision
 
     def _decided(
         self,
-        serving: _Serving,
+        serving: Served,
         value: float,
         slice: object,
         answer: object,
@@ -250,8 +223,8 @@ class Gate:
         truncated: Any,
         unreadable: Any,
     ) -> Decision:
-        record, policy, _ = serving
-        if self._guard(serving):
+        record, policy = serving.record, serving.policy
+        if self._holds_back(serving):
             return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record.id)
         self._expect(record, truncated, unreadable, answer)
         name = slice_named(slice, record.slices)
@@ -282,12 +255,14 @@ class Gate:
         import numpy as np
 
         serving, given = self._with_scores(scores)
-        (record, policy, _), shape, values = serving, np.shape(given), np.array(given, dtype=np.float64).ravel()
+        record, policy = serving.record, serving.policy
+        shape = np.shape(given)
+        values = np.array(given, dtype=np.float64).ravel()
 
         def flat(values: Any, kind: type, default: object = None) -> Any:
             return default if values is None else np.broadcast_to(np.array(values, dtype=kind), shape).ravel()
 
-        if self._guard(serving):
+        if self._holds_back(serving):
             actions = np.full(len(values), ESCALATE)
         else:
             self._expect(record, truncated, unreadable, answers)
@@ -342,156 +317,73 @@ class Gate:
         return score_of(self._plain_record(), similarities, answers, query, vectors)
 
     def _plain_record(self) -> Record:
-        if (record := self._current().record).statistic == LEARNED:
+        if (record := self._follower.for_scores().record).statistic == LEARNED:
             raise InputError(f"Gate '{record.gate}' has a learned score, which vectors alone do not give. Use ask.")
         return record
 
-    def _with_scores(self, given: Any) -> tuple[_Serving, Any]:
-        """The gate scores a dict or a frame of signals itself, so for those it follows a new fit too."""
-        signals = self._serving.record.settings.signals
-        if not (isinstance(given, Mapping) or (signals and hasattr(given, "columns"))):
-            return self._current(), given
+    def _with_scores(self, given: Any) -> tuple[Served, Any]:
+        """The gate scores a dict or a frame of signals itself."""
+        if not (isinstance(given, Mapping) or (hasattr(given, "columns") and self._follower.takes_signals)):
+            return self._follower.for_scores(), given
         from gatecal.runtime.signals import scored_signals
 
-        release = self._latest()
-        follows = (
-            release.record.space_version == self._serving.record.space_version
-            and release.record.settings.signals == signals
-        )
-        serving = self._serving_of(release) if follows else self._current()
+        serving = self._follower.for_signals()
         return serving, scored_signals(serving.record, given)[0]
 
-    def _serving_of(self, release: Release) -> _Serving:
-        if (asked := self._asked) is None or asked[0] is not release:
-            asked = self._asked = release, self._serve(release)
-        return asked[1]
+    def _guarded(self, serving: Served, outcomes: list[Outcome]) -> list[Outcome]:
+        if self._holds_back(serving):
+            return [one._replace(action=ESCALATE, reason="stale") for one in outcomes]
+        if not serving.release.news.withdrawn:
+            return outcomes
+        return [self._unless_withdrawn(serving, one) for one in outcomes]
 
-    def _latest(self) -> Release:
-        release = self._place.latest()
-        if self._place.problem:
-            self._warn_once(self._place.problem, f"keeps serving record {release.record.id}: {self._place.problem}")
-        return release
+    def _unless_withdrawn(self, serving: Served, outcome: Outcome) -> Outcome:
+        answer = outcome.answer or outcome.nearest or outcome.nearest_id or ""
+        if outcome.action != ACCEPT or answer_mark(answer) not in serving.release.news.withdrawn:
+            return outcome
+        problem = "has matched an answer that is no longer in the pool."
+        escalates = self._as_on_stale_says(serving, WITHDRAWN, problem, "It escalates such rows.")
+        return outcome._replace(action=ESCALATE, reason=WITHDRAWN) if escalates else outcome
 
-    def _in_use(self) -> _Serving:
-        if self._asker and self._asker.ready:
-            return self._asking()[2]
-        return self._asked[1] if self._asked else self._current()
-
-    def _current(self) -> _Serving:
-        """What `decide` serves. The service computes those scores, so it follows only while they mean the same."""
-        if (release := self._latest()) is not self._seen:
-            with self._lock:
-                old, new = _scoring(self._serving.record), _scoring(release.record)
-                if not any(old[name] != new[name] for name in old):
-                    self._scores_release, self._serving = release, self._serve(release)
-                self._seen = release
-        if (promoted := self._seen.record) is not (served := self._serving.record) and promoted.id not in self._warned:
-            changed = [name for name, was in _scoring(served).items() if was != _scoring(promoted)[name]]
-            if changed:
-                self._warn_once(
-                    promoted.id,
-                    f"keeps serving record {served.id}: record {promoted.id} has another {', '.join(changed)}. "
-                    "Deploy that change in the service, and open the gate again.",
-                )
-        return self._serving
-
-    def _loaded(self) -> "Asker":
-        with self._lock:
-            if self._asker is None:
-                with needs_ask():
-                    from gatecal.runtime.asking import Asker
-
-                self._asker = Asker(*self._own)
-            return self._asker
-
-    def _asking(self) -> tuple[Release, "Decider", _Serving]:
-        latest, asker = self._latest(), self._asker or self._loaded()
-        with needs_ask():
-            release, decider = asker.follow(latest, lambda why: self._warn_once(why, f"keeps its record, since {why}"))
-        # The same record may have been found stale since its parts were loaded.
-        release = latest if latest.record.id == release.record.id else release
-        return release, decider, self._serving_of(release)
-
-    def _prepare(self) -> None:
-        if self._asker and self._asker.ready:
-            with suppress(StaleGateWarning):  # raised where warnings are errors, and this thread must go on
-                self._asking()
-
-    def _unless_stale(self, serving: _Serving, outcomes: list[Outcome]) -> list[Outcome]:
-        return [one._replace(action=ESCALATE, reason="stale") for one in outcomes] if self._guard(serving) else outcomes
-
-    def _serve(self, release: Release) -> _Serving:
-        record = release.record
-        live, probes_match = self._live, None
-        if "probed" in live and record.probes:
-            from gatecal.record import probes
-
-            known = dict(zip(record.probes.texts, probes.unpack(vars(record.probes)), strict=True))
-            shared = [text for text in known if text in live["probed"]]  # an older record has fewer
-            sides = ([side[text] for text in shared] for side in (known, live["probed"]))
-            probes_match = len(shared) >= len(probes.TEXTS) and probes.agree(
-                next(sides), next(sides), record.metric != "cosine", record.probes.tolerance
-            )
-        if self._own[0] is not None and record.probes and probes_match is not False:
-            probes_match = self._loaded().loader.own_prefix(release) is not None
-        state = Live(
-            space_version=live.get("space_version"),
-            probes_match=probes_match,
-            second_model=live.get("second_model"),
-            snapshot=live.get("corpus_snapshot"),
-            pool_size=live.get("pool_size"),
-            settings={name: live[name] for name in ("metric", "query_type") if live.get(name) is not None},
-        )
-        # New labels or settings leave a record usable, and a service knows its own model better than the daemon does.
-        usable = {"labels", "settings", *["model"] * bool(probes_match or state.space_version)}
-        if noted := [detail for reason, detail in release.stale.items() if reason in usable]:
-            self._warn_once((record.id, *noted), f"is due for recalibration: {'; '.join(noted)}.")
-        found = {reason: detail for reason, detail in release.stale.items() if reason not in usable}
-        return _Serving(record, Policy.of(record), found | stale_reasons(record, state))
-
-    def _guard(self, serving: _Serving) -> bool:
+    def _holds_back(self, serving: Served) -> bool:
         """Whether everything must be escalated."""
         if not serving.stale:
             return False
         problem = f"is stale: {'; '.join(serving.stale.values())}."
+        return self._as_on_stale_says(serving, tuple(serving.stale), problem, "It escalates everything.")
+
+    def _as_on_stale_says(self, serving: Served, about: object, problem: str, effect: str) -> bool:
+        """Raises or warns, and returns whether to escalate."""
         if self._on_stale == "raise":
             raise StaleGateError(f"Gate '{serving.record.gate}' {problem}")
-        escalating = self._on_stale == "escalate"
-        self._warn_once((serving.record.id, *serving.stale), problem + " It escalates everything." * escalating)
-        return escalating
+        escalates = self._on_stale == "escalate"
+        self._follower.warn_once((serving.record.id, about), f"{problem} {effect}" if escalates else problem)
+        return escalates
 
     def _expect(self, record: Record, truncated: object, unreadable: object, answer: object) -> None:
         if answer is None and record.per_answer:
-            self._warn_once(
+            self._follower.warn_once(
                 (record.id, "answer"), "has cuts for each answer, and uses the strictest until you pass it."
             )
         if truncated is None and unreadable is None and record.operating_point.needs_guards:
-            self._warn_once(
+            self._follower.warn_once(
                 (record.id, "guards"),
                 "meets its target only if rows that the model truncated or could not read are escalated. "
                 "Pass truncated= and unreadable=.",
             )
-
-    def _warn_once(self, about: object, message: str) -> None:
-        with self._lock:
-            if about in self._warned:
-                return
-            self._warned.add(about)
-        warnings.warn(f"Gate '{self._serving.record.gate}' {message}", StaleGateWarning, stacklevel=4)
 
 
 def _as_record(record: Json | Record) -> Record:
     return record if isinstance(record, Record) else Record.of(record)
 
 
-def _scoring(record: Record) -> Json:
-    """All that a service must compute alike for two records' cuts to be on one scale."""
-    beta = PER_QUERY if record.settings.beta == PER_QUERY else record.attention and record.attention.beta
-    return {
-        **{name: getattr(record, name) for name in ("kind", "space_version", "metric", "statistic", "lower_is_better")},
-        "beta": beta if uses_beta(record.statistic) else None,
-        "learned score": record.id if record.statistic == LEARNED else None,
-        "per_answer": record.settings.per_answer,
-        "k": record.settings.k if record.statistic not in (None, "top1") else None,
-        "second stage": record.second_stage and record.second_stage.model_version,
-    }
+def _as_stated(record: Record, live: LiveState) -> Json:
+    """A function that embeds is tried on the probe texts here, once."""
+    if unknown := set(live) - set(LiveState.__annotations__):
+        raise TypeError(f"unknown live state {min(unknown)!r}; known: {', '.join(LiveState.__annotations__)}")
+    stated: Json = dict(live)
+    if embed := stated.pop("embed", None):
+        if not record.probes:
+            raise InputError("This record has no probe vectors, as gatecal did not embed for it. State space_version.")
+        stated["probed"] = dict(zip(record.probes.texts, embed(list(record.probes.texts)), strict=False))
+    return stated

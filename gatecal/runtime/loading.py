@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gatecal.base.arrays import Floats
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import DOCUMENT, QUERY, EmbeddingModel, Encoder, mark, unmarked
 from gatecal.encoders.function import FunctionSettings
@@ -22,6 +23,7 @@ from gatecal.scoring.decider import Decider, Search
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool, number_answers
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
+from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Stacked, Vectors
 
 _SECONDS_FOR_AN_ENDPOINT = 30  # a request is waiting
@@ -113,6 +115,7 @@ class Loader:
                 "A record alone holds no pool. Pass search=, or use Gate.open on a project or a saved gate."
             )
 
+        from gatecal.search.base import on_one_thread
         from gatecal.search.in_memory import InMemorySearcher
         from gatecal.search.searchers import searcher_for
 
@@ -121,12 +124,17 @@ class Loader:
         items = {role: np.array([cell for line in lines for cell in line[role]], dtype=object) for role in lines[0]}
         matrix = Stacked([files[name] for name in sorted(files) if name.startswith("vectors/")], layout["dimensions"])
         vectors = Vectors(matrix, items.pop("slots").astype(np.int64), layout["normalize"])
-        with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch, on_one_thread():
             exact = InMemorySearcher(vectors, str(settings.metric))
             searcher = searcher_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
-        searcher.nearest(vectors[:1], 1)  # so that no request pays for what the first search prepares
         pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None, space)
-        return lambda queries, k: (pool, searcher.nearest(queries, k))
+
+        def search(queries: Floats, k: int) -> tuple[Pool, Neighbours]:
+            with on_one_thread():
+                return pool, searcher.nearest(queries, k)
+
+        search(vectors[:1], 1)  # so that no request pays for what the first search prepares
+        return search
 
 
 def _prompt(release: Release, task: str) -> str:

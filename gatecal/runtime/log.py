@@ -10,44 +10,39 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gatecal.base.digests import Json
+from gatecal.base.forks import PerProcess
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.runtime.outcomes import Outcome
 from gatecal.scoring.kinds import KINDS
+from gatecal.store import files
 
 _MOST_WAITING = 100_000  # rows; past that, the disk is not keeping up and rows are dropped
-_FILE_BYTES, _LONGEST_TEXT = 64 * 2**20, 100_000
+_FILE_BYTES = 64 * 2**20
+_LONGEST_TEXT = 100_000
 _IDLE_SECONDS = 0.1
 
 
 class DecisionLog:
-    """Each process writes files of its own, and starts a new one each day and at 64 MB."""
+    """Turns decisions into rows. Each process has a writer of its own."""
 
     def __init__(self, folder: str | Path, texts: bool, share: float) -> None:
         if not isinstance(folder, str | os.PathLike) or "://" in str(folder) or not 0 < share <= 1:
             raise InputError("log is a folder on this machine, and log_share a number above 0 and up to 1.")
-        self.folder, self.texts, self._share = Path(folder).expanduser().absolute(), texts, share
-        self._start()
-
-    def _start(self) -> None:
-        self._process, self._lock, self._waiting = (
-            os.getpid(),
-            threading.Lock(),
-            deque[tuple[float, int, Iterable[Json]]](),
-        )
-        self._thread: threading.Thread | None = None
-        self._file: Path | None = None
-        self._rows, self._has_complained, self._random = 0, False, random.Random()
+        path = Path(folder).expanduser().absolute()
+        self._keeps_texts = texts
+        self._writer = PerProcess(lambda: _Writer(path, share))
 
     def asked(self, outcomes: Sequence[Outcome], columns: Mapping[str, Any]) -> None:
         """`columns` has the texts, and any slices."""
         kept = {
-            name: list(cells) if self.texts or name == "slice" else [None] * len(cells)
+            name: list(cells) if self._keeps_texts or name == "slice" else [None] * len(cells)
             for name, cells in columns.items()
         }
         rows = (
@@ -55,15 +50,17 @@ class DecisionLog:
             | {name: cells[i] for name, cells in kept.items()}
             for i, one in enumerate(list(outcomes))
         )
-        self._add(len(outcomes), rows)
+        self._writer.get().add(len(outcomes), rows)
+
+    def decided_one(self, record: Record, score: float, action: str, stated: Mapping[str, Any], about: Any) -> None:
+        if hasattr(about, "items"):
+            about = {name: [cell] for name, cell in about.items()}
+        self.decided(record, [score], [action], {name: [cell] for name, cell in stated.items()}, about)
 
     def decided(self, record: Record, scores: Any, actions: Any, columns: Mapping[str, Any], about: Any) -> None:
         """A gate on texts names them in every line, so that its log always reads as traffic."""
         blank = {"answer": None, **dict.fromkeys(KINDS[record.kind].texts)}
-        try:
-            given = {name: list(about[name]) for name in about} if self.texts and about is not None else {}
-        except (TypeError, LookupError) as error:
-            return self._complain(f"`about` must be a dict ({error})")
+        given = self._usable_columns(about, len(scores)) if self._keeps_texts and about is not None else {}
         rows = (
             blank
             | {name: cells[i] for name, cells in given.items()}
@@ -71,17 +68,55 @@ class DecisionLog:
             | {name: cells[i] for name, cells in columns.items() if cells[i] is not None}
             for i, score in enumerate(scores)
         )
-        self._add(len(scores), rows)
+        self._writer.get().add(len(scores), rows)
 
-    def _add(self, count: int, rows: Iterable[Json]) -> None:
+    def flush(self) -> None:
+        self._writer.get().flush()
+
+    def _usable_columns(self, about: Any, rows: int) -> dict[str, list[Any]]:
+        """A single value stands for every row. What does not fit is left out, and the rows are logged without it."""
+        writer = self._writer.get()
+        if not hasattr(about, "items"):
+            writer.complain("about", f"`about` is left out, since it is a {type(about).__name__} and no dict")
+            return {}
+        found = {}
+        for name, cells in about.items():
+            is_single = isinstance(cells, str | bytes | Mapping) or not getattr(cells, "ndim", 1)
+            listed = [cells] * rows if is_single or not isinstance(cells, Iterable) else list(cells)
+            if len(listed) == rows:
+                found[name] = listed
+            else:
+                writer.complain("about", f"{name!r} of `about` is left out: {len(listed)} values for {rows} scores")
+        return found
+
+
+class _Batch(NamedTuple):
+    at: float
+    size: int
+    rows: Iterable[Json]
+
+
+class _Writer:
+    """Writes files of its own, and starts a new one each day and at 64 MB."""
+
+    def __init__(self, folder: Path, share: float) -> None:
+        self._folder = folder
+        self._share = share
+        self._lock = threading.Lock()
+        self._waiting = deque[_Batch]()
+        self._thread: threading.Thread | None = None
+        self._file: Path | None = None
+        self._complaints = set[str]()
+        self._random = random.Random()
+        self.unwritten = 0
+
+    def add(self, count: int, rows: Iterable[Json]) -> None:
         """`rows` is read later, on the log's own thread."""
-        if self._process != os.getpid():  # a forked worker has neither its parent's thread nor its file
-            self._start()
         with self._lock:
-            if self._rows > _MOST_WAITING:
-                return self._complain("the disk is not keeping up")
-            self._waiting.append((time.time(), count, rows))
-            self._rows += count
+            if self.unwritten > _MOST_WAITING:
+                return self._complain_of_loss("the disk is not keeping up")
+            self._waiting.append(_Batch(time.time(), count, rows))
+            self.unwritten += count
             if self._thread is None:
                 # No daemon: a process that ends, a multiprocessing worker too, waits until its rows are written.
                 thread = threading.Thread(target=self._work, daemon=False)
@@ -89,11 +124,19 @@ class DecisionLog:
                     thread.start()
                     self._thread = thread
                 except RuntimeError as error:
-                    self._complain(error)
+                    self._complain_of_loss(error)
 
     def flush(self) -> None:
-        while self._rows and self._thread and self._process == os.getpid():
+        while self.unwritten and self._thread:
             time.sleep(0.005)
+
+    def complain(self, topic: str, problem: str) -> None:
+        if topic not in self._complaints:
+            self._complaints.add(topic)
+            logging.getLogger("gatecal").warning("The decision log in %s: %s.", self._folder, problem)
+
+    def _complain_of_loss(self, cause: object) -> None:
+        self.complain("loss", f"decisions are missing from the log: {cause}")
 
     def _work(self) -> None:
         while True:
@@ -103,36 +146,58 @@ class DecisionLog:
                     self._thread = None
                     return
             try:
-                self._write("".join(line for at, _, rows in batches for line in self._lines(at, rows)))
+                if lines := "".join(line for batch in batches for line in self._lines(batch)):
+                    self._write(lines)
             except Exception as error:  # whatever it is, the service goes on
-                self._file = None  # so that no line follows a torn one
-                self._complain(error)
+                self._complain_of_loss(error)
             with self._lock:
-                self._rows -= sum(count for _, count, _ in batches)
+                self.unwritten -= sum(batch.size for batch in batches)
             time.sleep(_IDLE_SECONDS)
 
-    def _lines(self, at: float, rows: Iterable[Json]) -> Iterator[str]:
-        moment = datetime.fromtimestamp(at, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
-        for row in rows:
+    def _lines(self, batch: _Batch) -> Iterator[str]:
+        moment = datetime.fromtimestamp(batch.at, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        for row in batch.rows:
             if self._random.random() < self._share:
-                yield json.dumps({"time": moment, **{str(name): _plain(value) for name, value in row.items()}}) + "\n"
+                yield json.dumps({"time": moment, **{str(name): self._cell(row[name]) for name in row}}) + "\n"
+
+    def _cell(self, cell: object) -> object:
+        try:
+            return _plain(cell)
+        except Exception as error:  # a caller's own object may raise anything
+            self.complain("about", f"a {type(cell).__name__} cannot be written, and is left out: {error}")
+            return None
 
     def _write(self, lines: str) -> None:
-        now, file = datetime.now(UTC), self._file
-        if not (file and file.exists() and file.name.startswith(f"{now:%Y%m%d}") and file.stat().st_size < _FILE_BYTES):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            file = self._file = self.folder / f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.jsonl"
-        with file.open("a", encoding="ascii") as stream:
-            stream.write(lines)
+        """A write that fails leaves neither half a line nor an empty file."""
+        path = self._todays_file()
+        mode = files.private_mode(self._folder)
+        size = path.stat().st_size if path.exists() else 0
+        try:
+            # As bytes, since a codec is imported on first use, and a worker that is forked meanwhile gets half of it.
+            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+                stream.write(lines.encode())
+        except OSError:
+            self._file = None  # in case the torn line cannot be taken back
+            with suppress(OSError):
+                os.truncate(path, size) if size else path.unlink()
+                self._file = path
+            raise
 
-    def _complain(self, cause: object) -> None:
-        if not self._has_complained:
-            self._has_complained = True
-            logging.getLogger("gatecal").warning("Decisions are missing from the log in %s: %s", self.folder, cause)
+    def _todays_file(self) -> Path:
+        now = datetime.now(UTC)
+        file = self._file
+        if file and file.exists() and file.name.startswith(f"{now:%Y%m%d}") and file.stat().st_size < _FILE_BYTES:
+            return file
+        if not self._folder.exists():
+            files.make_private(self._folder)
+        self._file = self._folder / f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.jsonl"
+        return self._file
 
 
 def _plain(value: object) -> object:
     value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if isinstance(value, int | None) else str(value)[:_LONGEST_TEXT].encode(errors="replace").decode()
+    if value is None or (isinstance(value, int) and value.bit_length() < 64):
+        return value
+    return str(value)[:_LONGEST_TEXT].encode(errors="replace").decode()

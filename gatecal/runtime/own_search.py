@@ -9,6 +9,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
+from gatecal.base.forks import PerProcess
 from gatecal.errors import InputError, StaleGateWarning
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
@@ -74,12 +75,13 @@ def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
     record, reach = release.record, release.parts.get("store")
     if not reach:
         raise InputError(
-            f"Gate '{record.gate}' searches a store whose address is not known here: a password in it is never "
+            f"Gate '{record.gate}' searches a store whose address is not known here: one that may hold a key is never "
             'passed on. Write the address as "${NAME}" in the project file, or pass search=.'
         )
     table, model = TableSettings.model_validate(reach["table"]), record.learned and record.learned.model
     spec = TableSpec(Path(reach["base"]), table, ("vector", "id"), ("text", "answer"))
-    index = open_index(spec, str(record.metric), record.settings.search)
+    indexes = PerProcess(lambda: open_index(spec, str(record.metric), record.settings.search))
+    index = indexes.get()
     if index.settings != record.store_index:
         message = (
             f"Gate '{record.gate}' was calibrated on the index {record.store_index}, and searches {index.settings}."
@@ -89,7 +91,8 @@ def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
     nothing = {**dict.fromkeys(roles, ""), "score": np.nan}
 
     def search(query: Floats, k: int) -> list[Json]:
-        hits = [hit for hit in index.search(query[None], k, roles)[0] if hit.get("text") != "" or not record.probes]
+        (found,) = indexes.get().search(query[None], k, roles)
+        hits = [hit for hit in found if hit.get("text") != "" or not record.probes]
         return [*hits, *[nothing] * (k - len(hits))]
 
     return search

@@ -10,7 +10,10 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from gatecal.base.digests import Json, unseal
+from gatecal.base.environment import hidden
+from gatecal.base.forks import NO_FORK, PerProcess
 from gatecal.errors import GatecalError, InputError, needs_full_install
+from gatecal.record.news import News
 from gatecal.record.schema import Record
 from gatecal.store.layout import PROJECT_FILE, check_name, store_of
 from gatecal.store.published import POINTER, Downloads, is_url, read_pointer
@@ -23,10 +26,16 @@ class Release(NamedTuple):
     """A gate's current record, with what `ask` needs for it."""
 
     record: Record
-    stale: dict[str, str] = {}  # what the daemon has found
+    news: News = News()
     parts: Json = {}  # the store's descriptions of `model` and `second_model`, and where a `store` is searched
     files: Callable[[], dict[str, Path]] = dict
     project_folder: Path | None = None  # only a project on this machine may name code to run
+
+    def as_of(self, latest: "Release") -> "Release":
+        """This release, for a service that goes on with it, with all that the latest one tells of it."""
+        if latest.record.id == self.record.id:
+            return latest
+        return self._replace(news=self.news.overtaken_by(latest.news))
 
 
 class Place:
@@ -35,7 +44,8 @@ class Place:
     def __init__(self) -> None:
         self.problem: str | None = None
         self._failed_at = 0.0
-        self._lock, self._state = threading.Lock(), self.state()
+        self._lock = PerProcess(threading.Lock)
+        self._state = self.state()
         self.release = self.read()
 
     def state(self) -> object:
@@ -48,12 +58,12 @@ class Place:
     def latest(self) -> Release:
         # One thread reads the new release while the others go on with the old.
         is_due = self.problem and time.monotonic() > self._failed_at + _SECONDS_BETWEEN_TRIES
-        if ((state := self.state()) != self._state or is_due) and self._lock.acquire(blocking=False):
+        if ((state := self.state()) != self._state or is_due) and self._lock.get().acquire(blocking=False):
             try:
                 self.refresh()
                 self._state = state
             finally:
-                self._lock.release()
+                self._lock.get().release()
         return self.release
 
     def refresh(self) -> None:
@@ -87,7 +97,9 @@ class StorePlace(Place):
         return list(map(_state_of, self._watched))
 
     def read(self) -> Release:
-        record, found, parts = self.records.find(), self.records.note("stale") or {}, {}
+        history = self.records.history()
+        record = self.records.load(history[-1]["record"]) if history else self.records.find()
+        parts = {}
         reach = (self.records.note("reach") or {}).get("models", {})
         for role in {"model", "second_model"} & set(record.inputs):
             path = self.root / "artifacts" / "models" / record.inputs[role] / "manifest.json"
@@ -101,7 +113,8 @@ class StorePlace(Place):
                 files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
             return dict(files_for(self.root, record, downloads.folder))
 
-        return Release(record, found["reasons"] if found.get("record") == record.id else {}, parts, files, self.folder)
+        news = News.of(self.records.news(history))
+        return Release(record, news, parts, files, self.folder)
 
 
 class PublishedPlace(Place):
@@ -116,10 +129,20 @@ class PublishedPlace(Place):
     def read(self) -> Release:
         pointer = read_pointer(self.place)
         if pointer is None:
-            raise InputError(f"No gate is published at {self.place}: it has no {POINTER}. Name PUBLISH/GATE.")
+            shown = hidden(self.place, self.place)
+            raise InputError(f"No gate is published at {shown}: it has no {POINTER}. Name PUBLISH/GATE.")
         if pointer == self._pointer:
             return self.release
-        names, before = pointer["files"], self._pointer.get("files", {})
+        try:
+            return self._fetched(pointer)
+        except (GatecalError, OSError):
+            if self._pointer:  # the release that is kept must not serve what has been withdrawn since
+                self.release = self.release._replace(news=self.release.news.overtaken_by(News.of(pointer)))
+            raise
+
+    def _fetched(self, pointer: Json) -> Release:
+        names = pointer["files"]
+        before = self._pointer.get("files", {})
         record = read_record(self.downloads.fetch(names["record.json"]))
 
         def files() -> dict[str, Path]:
@@ -127,9 +150,10 @@ class PublishedPlace(Place):
 
         if self.downloads_early:
             files()
-        self.downloads.keep_only({*names.values(), *before.values()})
+        if names != before:
+            self.downloads.keep_only({*names.values(), *before.values()})
         self._pointer = pointer
-        return Release(record, pointer["stale"], pointer["parts"], files)
+        return Release(record, News.of(pointer), pointer["parts"], files)
 
 
 class RemotePlace(PublishedPlace):
@@ -173,7 +197,8 @@ def _keep_fresh(reference: "weakref.ref[RemotePlace]", seconds: float) -> None:
     while time.sleep(seconds) or (place := reference()):  # type: ignore[func-returns-value]
         place.refresh()
         if prepare := place.after_refresh():
-            prepare()
+            with NO_FORK:
+                prepare()
         place = prepare = None
 
 

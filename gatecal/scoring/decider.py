@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gatecal.base.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
@@ -35,6 +35,7 @@ class Decided(NamedTuple):
     columns: Json  # `score`, `action`, `reason`, the guards' flags, and any nearest item or `second_score`
     found: tuple[Pool, Neighbours] | None
     signals: Signals  # those of a learned score
+    served: Ints | None  # the item of that pool whose answer each query gets
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class Decider:
             columns["truncated"] = columns["truncated"] | truncated
             if self.cross_encoder and self.cross_encoder.problem and np.isnan(columns["second_score"][sent]).any():
                 warnings.warn(f"Rows stay escalated. {self.cross_encoder.problem}", GatecalWarning, stacklevel=2)
-        return Decided(columns | self._actions(columns, rows.get("slice")), found, signals)
+        served = columns.pop("served_item", None)
+        return Decided(columns | self._actions(columns, rows.get("slice")), found, signals, served)
 
     def _stated(self, rows: Mapping[str, Any]) -> Json:
         flags = np.zeros(len(next(iter(rows.values()))), dtype=bool)
@@ -105,8 +107,9 @@ class Decider:
                 values, served = {"score": pool.score(scorer, sides[0], near)}, near.ids[:, 0]
             nearest = pool.describe(np.where(usable, near.ids[:, 0], MISSING))
             columns |= {_NEAREST[role]: texts for role, texts in nearest.items()}
+            columns["served_item"] = np.where(usable, served, MISSING)
             if "answer" in nearest:
-                columns["served_answer"] = pool.describe(np.where(usable, served, MISSING))["answer"]
+                columns["served_answer"] = pool.describe(columns["served_item"])["answer"]
         else:
             values = {"cosine" if self.learned else "score": scorer.score(ScorerInput(sides))}
         prefix = SIGNAL if self.learned else ""

@@ -42,3 +42,9 @@ class Scorer(NamedTuple):
     def score(self, rows: ScorerInput) -> Floats:
         """A score for each row, in the metric's own units. NaN where there is none."""
         return self.kind.score(self, rows)
+
+
+def judges_each_document(record: Record) -> bool:
+    """Whether the record's cuts apply to a query with any one document. Other scores are about the whole pool."""
+    scorer = Scorer.of(record)
+    return scorer.kind.has_pairs or (scorer.statistic.reads == "first" and not record.per_answer)

@@ -15,7 +15,7 @@ from gatecal.errors import InputError
 from gatecal.record.policy import without_ids
 from gatecal.record.settings import Settings
 from gatecal.search import fractions
-from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, prepared
+from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, on_one_thread, prepared
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
 
@@ -148,14 +148,9 @@ def _tuned(index: Any, search: str | None) -> Any:
 
 
 def _fill(index: Any, exact: ExactSearcher, items: Ints) -> None:
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)  # a graph built by several threads depends on their timing
-    try:
-        with AS_MATRICES:
-            for start in range(0, len(items), _ADDED_AT_ONCE):
-                index.add(prepared(exact.pool[items[start : start + _ADDED_AT_ONCE]], exact.metric))
-    finally:
-        faiss.omp_set_num_threads(threads)
+    with on_one_thread(), AS_MATRICES:  # a graph built by several threads depends on their timing
+        for start in range(0, len(items), _ADDED_AT_ONCE):
+            index.add(prepared(exact.pool[items[start : start + _ADDED_AT_ONCE]], exact.metric))
 
 
 @contextmanager

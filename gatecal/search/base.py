@@ -1,5 +1,7 @@
 """The searcher seam. A kind of index is a subclass of `Searcher`, chosen in searchers.py."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,17 @@ AS_MATRICES = Borrowed(
     lambda value: setattr(faiss.cvar, "distance_compute_blas_threshold", value),
     4096,
 )
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """FAISS then uses none of OpenMP's threads, which a forked process has lost. The setting is each thread's own."""
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)
 
 
 class Searcher:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded
+from gatecal.base.forks import only_in_this_process
 from gatecal.errors import InputError, needs_extra
 from gatecal.sources.collection import ONLY_VECTOR, Client, Collection, Hit, Space, Wanted
 
@@ -50,7 +51,7 @@ class Chroma(Collection):
 class _Records(Client):
     def __init__(self, client: Any, source: Chroma) -> None:
         self.client, self.name = client, source.collection
-        weakref.finalize(self, client.close)
+        weakref.finalize(self, only_in_this_process(client.close))
         conditions = [
             {key: {"$in": value} if isinstance(value, list) and key[0] != "$" else value}
             for key, value in source.filter.items()

@@ -1,5 +1,6 @@
 """A vector database's collection. It has no transactions, so it is read in pages that are checked against a listing."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -12,6 +13,7 @@ from pydantic import model_validator
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import expanded
+from gatecal.base.forks import only_in_this_process
 from gatecal.base.roles import VECTOR_ROLES
 from gatecal.base.sections import suggest
 from gatecal.base.texts import plain
@@ -226,9 +228,8 @@ class Collection(Database):
 
     def _connected(self, base: Path) -> Client:
         folder = self._folder(base) if self.path else None
-        return _kept(
-            type(self), self.model_dump_json(), folder, digest(self.whereabouts(base), folder and self._state(base))
-        )
+        state = digest(os.getpid(), self.whereabouts(base), folder and self._state(base))
+        return _kept(type(self), self.model_dump_json(), folder, state)
 
     def _folder(self, base: Path) -> Path:
         if not (folder := base / Path(expanded(str(self.path))).expanduser()).is_dir():
@@ -256,7 +257,7 @@ def _kept(kind: type[Collection], settings: str, folder: Path | None, _state: st
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)
         raise
-    weakref.finalize(client, shutil.rmtree, copy, ignore_errors=True)
+    weakref.finalize(client, only_in_this_process(partial(shutil.rmtree, copy, ignore_errors=True)))
     return client
 
 

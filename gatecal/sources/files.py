@@ -34,7 +34,7 @@ class Files(RowSource):
 
     @property
     def name(self) -> str:
-        return self.path
+        return hidden(self.path, self.path)
 
     def parts(self, spec: "TableSpec") -> list[Part]:
         if is_url(expanded(self.path)):
@@ -57,7 +57,7 @@ class Files(RowSource):
         found = sorted(file for file in found if file.is_file() and not file.name.startswith("~$"))  # Excel's locks
         if not found:
             looked_for = hidden(path, self.path)
-            raise InputError(f"{self.path}: there is no such data file (looked for {looked_for}). Mend the path.")
+            raise InputError(f"{self.name}: there is no such data file (looked for {looked_for}). Mend the path.")
         return found
 
     def _in_folder(self, folder: Path) -> list[Path]:
@@ -68,7 +68,7 @@ class Files(RowSource):
                 return found
         holds = f"holds {', '.join(map(str, every[:6]))}{' and more' * (len(every) > 6)}" if every else "is empty"
         raise InputError(
-            f"{self.path}: the folder {holds}. Only files that end in {', '.join((*SUFFIXES, *_YAML))} are read. "
+            f"{self.name}: the folder {holds}. Only files that end in {', '.join((*SUFFIXES, *_YAML))} are read. "
             "Put the rows in one table, with a column for the text and one for the label."
         )
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded
+from gatecal.base.forks import only_in_this_process
 from gatecal.base.sections import suggest
 from gatecal.errors import InputError, needs_extra
 from gatecal.sources.collection import ONLY_VECTOR, Client, Collection, Hit, Space, Wanted, flattened
@@ -49,7 +50,7 @@ class _Points(Client):
 
         self.client, self.name, self.models, self.is_local = client, source.collection, models, bool(source.path)
         self._names: set[str] | None = None
-        weakref.finalize(self, client.close)
+        weakref.finalize(self, only_in_this_process(client.close))
         equal = [
             {"key": key, "match": {"any" if isinstance(value, list) else "value": value}}
             for key, value in source.filter.items()

@@ -122,7 +122,8 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
             elif is_number_role(role):
                 columns[role] = cells.numbers(column, raw.rows, wanted)
             elif role == SHEET_MARK:
-                columns[role] = origins(cells.texts(column, raw.rows, spec))
+                reasons = cells.texts(column, raw.rows, spec)
+                columns |= {role: origins(reasons), **({CARRIED + role: reasons} if spec.carry else {})}
             else:
                 text = cells.texts(column, raw.rows, spec)
                 columns[role] = unescape(text) if raw.is_escaped else text

@@ -1,5 +1,8 @@
 """Review sheets: rows to label, which read back in with how they were chosen."""
 
+import re
+from collections.abc import Iterable
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,10 +15,11 @@ from gatecal.sources.writing import FORMULA
 # How a sheet's rows were chosen. An ordinary row, with no reason, counts as drawn at random.
 RANDOM, MINED, CLOSEST, ESCALATED, PICKED = "", "mined", "closest", "escalated", "picked"
 DRAWN_FROM_TRAFFIC = "drawn at random from traffic"
-DRAWN_FROM_NEIGHBOURS = "a pair of nearest neighbours"
+DRAWN_FROM_NEIGHBOURS = "a row with one of its {} nearest"
+_AMONG_NEIGHBOURS = re.compile(DRAWN_FROM_NEIGHBOURS.format(r"(\d{1,4})"))
 _ORIGINS = {
     **dict.fromkeys(("", DRAWN_FROM_TRAFFIC), RANDOM),
-    DRAWN_FROM_NEIGHBOURS: MINED,
+    "a pair of nearest neighbours": MINED,  # the second release paired each text with one other
     "near neighbours in the corpus": CLOSEST,  # the first release offered its closest candidates first
     **dict.fromkeys(("between the cuts", "truncated", "unreadable", "out of range", "no score"), ESCALATED),
 }
@@ -23,7 +27,22 @@ _ORIGINS = {
 
 def origins(reasons: pa.Array) -> pa.Array:
     """How each row was chosen, from its review reason. A reason that is not known here is no random draw."""
-    return pa.array([_ORIGINS.get(reason.lower(), PICKED) for reason in reasons.to_pylist()], pa.large_string())
+    return pa.array([_origin(reason.lower()) for reason in reasons.to_pylist()], pa.large_string())
+
+
+def _origin(reason: str) -> str:
+    if found := _AMONG_NEIGHBOURS.fullmatch(reason):
+        return mined_among(int(found[1]))
+    return _ORIGINS.get(reason, PICKED)
+
+
+def mined_among(neighbours: int) -> str:
+    return f"{MINED} {neighbours}"
+
+
+def most_neighbours(origins: Iterable[str]) -> int | None:
+    """Of the rows that were mined among a stated number of neighbours, the largest such number."""
+    return max((int(origin.split()[1]) for origin in set(origins) if origin.startswith(f"{MINED} ")), default=None)
 
 
 def unescape(texts: pa.Array) -> pa.Array:
@@ -36,6 +55,6 @@ def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
     signals = {name.removeprefix(SIGNAL): rows[name] for name in rows if name.startswith(SIGNAL)}
     if "id" not in rows and f"{CARRIED}id" in rows:
         rows = rows.assign(id=["" if cell is pd.NA else as_text(cell) for cell in rows[f"{CARRIED}id"]])
-    return rows.filter([*wanted, "nearest", "nearest_id", "nearest_answer"]).assign(
+    return rows.filter([*wanted, "nearest", "nearest_id", "nearest_answer", "served_answer"]).assign(
         **signals, label="", **{SHEET_MARK: reason}
     )

@@ -98,6 +98,8 @@ class Engine:
         todo = sorted(np.flatnonzero(missing).tolist(), key=lambda position: (len(texts[position]), texts[position]))
         if not todo:
             return
+        if not model.settings.has_files:  # `prune` keeps what was paid for only if it can tell whose it is
+            self.store_model(model)
         ordered = [texts[position] for position in todo]
         columns = ("Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
         console = Console(stderr=True)

@@ -1,11 +1,13 @@
 """Every stage from a gate's rows to its scores. Cache keys, Dagster's assets and lineage all follow from this."""
 
 from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import DamagedError
+from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.artifacts import Artifact, Store
@@ -192,3 +194,9 @@ def stored(store: Store, name: str, key: str) -> Artifact:
         f"{store.folder(FOLDERS[name], key)} is missing or damaged. "
         "`gatecal verify` names the file, and `gatecal run` rebuilds what today's inputs give."
     )
+
+
+def queue_folder_of(store: Store, record: Record) -> str:
+    """The name of the folder with the queue that a record was made from."""
+    source = stored(store, "labels_source", record.provenance.labels_source)
+    return PurePosixPath(source.meta["files"][0]["path"]).parent.name

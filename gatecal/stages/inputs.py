@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NoReturn, cast
@@ -33,12 +34,14 @@ class GateInputs:
     @classmethod
     def of_record(cls, engine: "Engine", record: Record) -> "GateInputs":
         """What made a record, from the store alone."""
-        names = [name for name in ("labels", "judgements", "pool", "model", "second_model") if name in record.inputs]
-        found: Json = {name: stored(engine.store, name, record.inputs[name]) for name in names}
-        found |= {name: stored_model(found[name].meta) for name in names if name.endswith("model")}
+        # A service needs no labelled row, and may not be allowed to read one.
+        names = [name for name in ("labels", "judgements", "pool") if name in record.inputs]
+        given: Json = {name: cache(partial(stored, engine.store, name, record.inputs[name])) for name in names}
+        models = [name for name in ("model", "second_model") if name in record.inputs]
+        found: Json = {name: stored_model(stored(engine.store, name, record.inputs[name]).meta) for name in models}
         if record.store_index:
             found["store_index"] = _as_it_was(stored(engine.store, "index", record.inputs["index"]))
-        inputs = cls(record.settings, {}, False).using(engine=engine, **found)
+        inputs = cls(record.settings, given, False).using(engine=engine, **found)
         return replace(inputs, checks_readability="readability" in record.inputs)
 
     def using(self, settings: Settings | None = None, **others: object) -> "GateInputs":

@@ -17,7 +17,7 @@ from gatecal.stages.scores import load_scored_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Artifact
-from gatecal.store.queues import JUDGEMENTS_FILE, QUEUE
+from gatecal.store.queues import AFTER_THE_SCOUT_FILE, JUDGEMENTS_FILE, QUEUE, Judgements
 
 _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
 
@@ -39,16 +39,25 @@ def queue_rows(settings: Settings, found: Mapping[str, Artifact]) -> QueueRows:
         rows = rows.join(served_by(items, rows["nearest"]).rename(columns={"nearest": "nearest_text"}))
         in_pool |= (find_in_pool(logged, items).query_groups >= 0) & (settings.in_pool == "drop")
     rows["queue_id"] = queue_ids(QUEUE, rows["row_id"], rows.get("judged"))
-    judgements = json.loads((found["judgements"].folder / JUDGEMENTS_FILE).read_bytes())
+    judgements = _judgements_in(found["judgements"])
     return QueueRows(
         replace(scored, rows=rows[~in_pool].sort_values("place")), settings, judgements, int(in_pool.sum())
     )
 
 
+def _judgements_in(artifact: Artifact) -> Judgements:
+    right = json.loads((artifact.folder / JUDGEMENTS_FILE).read_bytes())
+    if AFTER_THE_SCOUT_FILE not in artifact.manifest["files"]:  # the second release did not tell them apart
+        return Judgements(right, None)
+    return Judgements(right, json.loads((artifact.folder / AFTER_THE_SCOUT_FILE).read_bytes())["rows"])
+
+
 def served_by(items: Items, nearest: Any) -> Any:
     """What each query would be served. `judged` is what a label is about: the answer, or else the item itself."""
     served = items.described(nearest, "text", "id", "answer", "vector").fillna("")
-    judged = served.filter(["answer", "text", "id", "vector"]).replace("", None).bfill(axis=1).iloc[:, 0].fillna("")
+    judged = np.full(len(served), "", dtype=object)
+    for role in served.filter(["answer", "text", "id", "vector"]):
+        judged = np.where(judged == "", served[role], judged)
     return served.filter(_SERVED).rename(columns=_SERVED).assign(judged=judged)
 
 

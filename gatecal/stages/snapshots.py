@@ -15,6 +15,7 @@ from gatecal.sources.base import Part
 from gatecal.sources.rules import blank_rows, blank_share, expectations_for, validate
 from gatecal.sources.spec import TableSpec
 from gatecal.store.artifacts import Artifact, Store
+from gatecal.store.files import make_private
 
 if TYPE_CHECKING:
     from gatecal.search.vectors import VectorWriter
@@ -104,6 +105,8 @@ class LiveTable:
         self._check_unchanged()
 
         def save(folder: Path) -> Json:
+            if self.spec.secondary:  # a log, whose texts are its users' own
+                make_private(folder)
             meta = {"rows": self.summary["rows"], "roles": table.roles, "dimensions": table.dimensions}
             return meta | self._save(folder)
 

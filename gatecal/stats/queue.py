@@ -54,6 +54,8 @@ class Queue:
     first_length: int  # of the queue; later traffic must not move the cuts
     rate: float
     confidence: float
+    shares_label: Ints | None = None  # a number that is equal for the requests of one text and answer
+    after_the_scout: Mask | None = None  # the rows whose label was asked for to test a cut
 
     @cached_property
     def _ranked(self) -> Ints:
@@ -62,21 +64,47 @@ class Queue:
         return np.asarray(order[np.isfinite(self.scores[order])])
 
     @cached_property
+    def _stretches(self) -> list[Ints]:
+        """The scout's rows in stretches of ranks that grow geometrically, after the few best ones."""
+        size = len(self._ranked)
+        count = round(np.interp(math.log(self.rate), np.log([0.01, 0.05]), [150, 60]))
+        starts = np.geomspace(min(_FIRST_RANK, size // 10 + 1), max(size, 1), count).round().astype(int)
+        return np.split(self._ranked, np.unique(starts) - 1)
+
+    @cached_property
+    def _teaching(self) -> list[Ints]:
+        """Each stretch's rows that place the cuts.
+
+        A text may stand in the scout and in the queue. Its label must not move a cut just because the queue has asked
+        for it. The first row of a stretch is another matter, since that would be asked for anyway.
+        """
+        is_labelled = self.known <= WRONG
+        teaches = is_labelled if self.after_the_scout is None else is_labelled & ~self.after_the_scout
+        found = [self.distinct(rows[teaches[rows]]) for rows in self._stretches]
+        firsts = [rows[:1][is_labelled[rows[:1]]] for rows in self._stretches]
+        return [found[0], *(rows if len(rows) else first for rows, first in zip(found[1:], firsts[1:], strict=True))]
+
+    @cached_property
     def scouts_wanted(self) -> Ints:
-        """One row of each stretch of ranks that has no label yet. The stretches grow geometrically."""
-        size, count = len(self._ranked), round(np.interp(math.log(self.rate), np.log([0.01, 0.05]), [150, 60]))
-        starts = np.unique(np.geomspace(min(_FIRST_RANK, size // 10 + 1), max(size, 1), count).round().astype(int)) - 1
-        stretches = np.split(self._ranked, starts)[1:]
-        wanted = [rows[0] for rows in stretches if len(rows) and (self.known[rows] > WRONG).all()]
-        return np.array(sorted(wanted), dtype=int)  # in the shuffled order, which does not give the scores away
+        """One row of each stretch that has no label yet."""
+        pairs = zip(self._stretches[1:], self._teaching[1:], strict=True)
+        wanted = [rows[0] for rows, labelled in pairs if len(rows) and not len(labelled)]
+        return self.distinct(np.array(sorted(wanted), dtype=int))  # the shuffled order does not give the scores away
+
+    def distinct(self, rows: Ints) -> Ints:
+        """The first of these rows for each label that they take."""
+        if self.shares_label is None:
+            return rows
+        return rows[np.sort(np.unique(self.shares_label[rows], return_index=True)[1])]
 
     @cached_property
     def cuts(self) -> Floats:
         """Strictest first, each between two of the scout's scores."""
-        scores, labelled = self.scores[self._ranked], self.known[self._ranked] <= WRONG
-        if not labelled.any():
+        scores = self.scores[self._ranked]
+        labelled = np.concatenate(self._teaching)
+        if not len(labelled):
             return np.empty(0)
-        (slope,), level = fit_line(scores[labelled, None], self.known[self._ranked][labelled] == WRONG)
+        (slope,), level = fit_line(self.scores[labelled, None], self.known[labelled] == WRONG)
         predicted = np.cumsum(expit(slope * scores + level)) / np.arange(1, len(scores) + 1)
         best = np.flatnonzero(predicted <= self.rate).max(initial=-1) + 1
         first = min(max(best / 2, 5 * self.scouts / (self.rate * self.first_length), 1), len(scores))
@@ -105,17 +133,27 @@ class Queue:
             return Progress(None, len(self.scouts_wanted) + least_labels(self.rate, self.confidence), None)
         if self.passed == len(self.cuts):
             return Progress(served, 0, None)
-        known = self.known[self._above(cut := float(self.cuts[self.passed]))]
-        enough = np.flatnonzero(self._is_enough(known == WRONG))
-        needed = int((known[: enough[0] + 1] > WRONG).sum()) + len(self.scouts_wanted) if len(enough) else None
-        return Progress(served, needed, cut)
+        rows = self._above(cut := float(self.cuts[self.passed]))
+        enough = np.flatnonzero(self._is_enough(self.known[rows] == WRONG))
+        if not len(enough):
+            return Progress(served, None, cut)
+        needed = np.concatenate([self.scouts_wanted, self._unlabelled(rows[: enough[0] + 1])])
+        return Progress(served, len(self.distinct(needed)), cut)
 
     def offer(self, count: int) -> Ints:
         """The rows to label next."""
         if len(self.scouts_wanted) or self.passed == len(self.cuts):
             return self.scouts_wanted[:count]
-        rows = self._above(self.cuts[min(self.passed + _STEPS_AHEAD, len(self.cuts) - 1)])
-        return np.asarray(rows[self.known[rows] > WRONG][:count])
+        return self._unlabelled(self._above(self.cuts[min(self.passed + _STEPS_AHEAD, len(self.cuts) - 1)]))[:count]
+
+    def offer_meanwhile(self) -> Ints:
+        """While others have the scout's rows: the queue's best ones, which nearly any first cut is tested on."""
+        if not len(self.scouts_wanted):
+            return self.scouts_wanted
+        return self._unlabelled(self._above(self.scores[self._ranked[len(self._ranked) // 10]]))
+
+    def _unlabelled(self, rows: Ints) -> Ints:
+        return self.distinct(rows[self.known[rows] > WRONG])
 
     @cached_property
     def _labelled_until(self) -> int:

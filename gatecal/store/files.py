@@ -1,9 +1,10 @@
 """Writes that a crash cannot tear, and telling when a file has changed."""
 
 import os
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -45,3 +46,18 @@ def signature(path: Path) -> list[object]:
     """Changes whenever the file does, also when its modification time is set back."""
     status = path.stat()
     return [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def private_mode(folder: Path) -> int:
+    """The mode for a file of users' texts in this folder. A set-group-ID folder is one that a group shares."""
+    return 0o660 if folder.stat().st_mode & stat.S_ISGID else 0o600
+
+
+def make_private(folder: Path) -> None:
+    """Create a folder for users' texts, or close one that is open to everyone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    others = stat.S_IRWXO if mode & stat.S_ISGID else stat.S_IRWXO | stat.S_IRWXG
+    if mode & others:
+        with suppress(PermissionError):  # it is someone else's
+            folder.chmod(mode & ~others)

@@ -26,11 +26,13 @@ class Journal(NamedTuple):
 
     def append(self, new: Sequence[Json]) -> None:
         """The caller holds a lock. The entries are on the disk when this returns."""
+        if not new:
+            return
         previous, lines = next((entry["checksum"] for entry in self.entries()[-1:]), None), []
         for entry in new:
             lines.append(json.dumps(sealed := seal({**entry, "at": files.now(), "previous": previous})) + "\n")
             previous = sealed["checksum"]
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        files.make_private(self.path.parent)
         with self.path.open("ab") as stream:
             stream.truncate(self._content().rfind(b"\n") + 1)
             stream.write("".join(lines).encode())

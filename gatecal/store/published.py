@@ -4,7 +4,6 @@ So a reader sees one release whole or the next, and a file that two releases sha
 """
 
 import hashlib
-import os
 import re
 import threading
 import weakref
@@ -16,6 +15,7 @@ from typing import IO, Any
 
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.base.environment import expanded, hidden
+from gatecal.base.forks import PerProcess, only_in_this_process
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.store import files
 
@@ -36,9 +36,11 @@ def read_pointer(place: str) -> Json | None:
     except FileNotFoundError:
         return None
     if pointer is None:
-        raise DamagedError(f"{place}/{POINTER} does not match its checksum. Publish the gate again.")
+        raise DamagedError(f"{hidden(place, place)}/{POINTER} does not match its checksum. Publish the gate again.")
     if pointer["format"] > FORMAT:
-        raise InputError(f"{place} has format {pointer['format']}, newer than this gatecal reads. Upgrade gatecal.")
+        raise InputError(
+            f"{hidden(place, place)} has format {pointer['format']}, newer than this gatecal reads. Upgrade gatecal."
+        )
     return pointer
 
 
@@ -51,40 +53,56 @@ def publish(place: str, release: Json, sources: Mapping[str, Path]) -> None:
     with reaching(place):
         system, root = file_system(place)
         system.makedirs(f"{root}/files", exist_ok=True)
-        system.invalidate_cache()
-        listed = system.find(f"{root}/files", detail=True)
-        there = {path.rpartition("/")[2]: entry["size"] for path, entry in listed.items()}
+        there = file_sizes(place)
         for name, checksum in release["files"].items():
             if there.get(checksum) != sources[name].stat().st_size:  # one that a kill cut short has another size
                 system.put_file(str(sources[name]), f"{root}/files/{checksum}")
-        pointer = render(seal({"format": FORMAT, **release}))
-        if "file" in system.protocol:  # on object storage a write is whole or absent already
-            files.write(Path(root, POINTER), pointer)
-        else:
-            system.pipe_file(f"{root}/{POINTER}", pointer)
+        write_pointer(place, release)
         if before != release["files"]:
             for checksum in filter(_CHECKSUM.fullmatch, set(there) - {*before.values(), *release["files"].values()}):
                 system.rm_file(f"{root}/files/{checksum}")
+
+
+def write_pointer(place: str, release: Json) -> None:
+    content = render(seal({"format": FORMAT, **release}))
+    with reaching(place):
+        system, root = file_system(place)
+        if "file" in system.protocol:  # on object storage a write is whole or absent already
+            files.write(Path(root, POINTER), content)
+        else:
+            system.pipe_file(f"{root}/{POINTER}", content)
+
+
+def file_sizes(place: str) -> dict[str, int]:
+    """The files that the place holds, by their checksums."""
+    with reaching(place):
+        system, root = file_system(place)
+        system.invalidate_cache()
+        listed = system.find(f"{root}/files", detail=True)
+    return {path.rpartition("/")[2]: entry["size"] for path, entry in listed.items()}
 
 
 class Downloads:
     """Checked copies of a place's files, in a folder that lasts as long as this does."""
 
     def __init__(self, place: str | None) -> None:
-        self.place, self._lock = place, threading.Lock()
+        self.place = place
+        self._shown = hidden(place, place)
+        self._lock = PerProcess(threading.Lock)
 
     @cached_property
     def folder(self) -> Path:
+        import shutil
         import tempfile
 
         folder = Path(tempfile.mkdtemp(prefix="gatecal-"))
-        weakref.finalize(self, _remove, folder, os.getpid())
+        weakref.finalize(self, only_in_this_process(lambda: shutil.rmtree(folder, ignore_errors=True)))
         return folder
 
     def fetch(self, checksum: str) -> Path:
         if not _CHECKSUM.fullmatch(checksum):
-            raise DamagedError(f"{self.place}/{POINTER} names {checksum!r} as a checksum. Publish the gate again.")
-        with self._lock:
+            raise DamagedError(f"{self._shown}/{POINTER} names {checksum!r} as a checksum. Publish the gate again.")
+        with self._lock.get():
             if not (path := self.folder / checksum).exists():
                 with files.replacing(path, durable=False) as temporary:
                     self._copy(checksum, temporary)
@@ -103,9 +121,9 @@ class Downloads:
                     found.update(block)
                     copy.write(block)
         except FileNotFoundError:
-            raise DamagedError(f"{self.place}/{name} is missing. Publish the gate again.") from None
+            raise DamagedError(f"{self._shown}/{name} is missing. Publish the gate again.") from None
         if found.hexdigest() != checksum:
-            raise DamagedError(f"{self.place}/{name} does not match its checksum. Delete it, and publish again.")
+            raise DamagedError(f"{self._shown}/{name} does not match its checksum. Delete it, and publish again.")
 
 
 @contextmanager
@@ -145,11 +163,4 @@ def file_system(place: str) -> tuple[Any, str]:
     except ImportError as error:
         scheme = expanded(place).partition(":")[0]
         package = "s3fs" if scheme == "s3" else f"'fsspec[{scheme}]'"
-        raise InputError(f"{place} needs a client ({error}). Run: pip install {package}") from None
-
-
-def _remove(folder: Path, process: int) -> None:
-    import shutil
-
-    if process == os.getpid():  # a forked worker that ends must leave it to the others
-        shutil.rmtree(folder, ignore_errors=True)
+        raise InputError(f"{hidden(place, place)} needs a client ({error}). Run: pip install {package}") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.errors import DamagedError, FindingError, InputError
+from gatecal.record.news import of_promotions
 from gatecal.record.schema import SCHEMA_VERSION, Record
 from gatecal.store import files
 from gatecal.store.layout import check_name, gate_folder
@@ -113,6 +114,18 @@ class GateRecords:
     def released(self) -> set[str]:
         """The records whose artifacts `prune --keep` was allowed to remove."""
         return set((self.note("released") or {}).get("records", []))
+
+    def news(self, history: list[Json]) -> Json:
+        """What services are told of the record that is current after these promotions."""
+        note = self.note("stale") or {}
+        found = note if note.get("record") == history[-1]["record"] else {}
+        return {
+            "stale": found.get("reasons", {}),
+            "withdrawn": found.get("withdrawn", []),
+            "looked_at": note.get("looked_at"),
+            "overdue_at": note.get("overdue_at"),
+            **of_promotions(history),
+        }
 
     def note(self, name: str) -> Json | None:
         """A small piece of working state, such as how the last run ended."""

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from gatecal.record.schema import Record
 from gatecal.stages.scores import record_rows
 from gatecal.store.artifacts import Store
-from tests.helpers import left_out, pool_rows, query_rows
+from tests.helpers import example, left_out, pool_rows, query_rows
 
 AWKWARD = ["=1+1", "'=1+1", "@home", "-5 degrees", "</script><b>", "[red]\x1b[2J"]
 
@@ -160,3 +160,14 @@ def test_apply_keeps_no_more_than_a_batch_in_memory(pool_project, monkeypatch):
     monkeypatch.setattr("gatecal.sources.batches.BATCH_ROWS", 500)
     peak(500)
     assert peak(5000) < 1.5 * peak(500)
+
+
+@pytest.mark.slow
+def test_a_review_sheet_shows_the_answer_that_would_be_served(text_project):
+    text_project.write("queries.csv", example("queries"))
+    text_project.edit("headroom = true", 'statistic = "learned"\ntarget = { error = 0.05 }').calibrate("router")
+    out, review = text_project.path / "out.csv", text_project.path / "review.csv"
+    text_project.cli("apply", "router", text_project.path / "queries.csv", "-o", out, "--review", review)
+    sheet = pd.read_csv(review).set_index("row")
+    assert sheet["served_answer"].equals(pd.read_csv(out).set_index("row")["served_answer"][sheet.index])
+    assert (sheet["served_answer"] != sheet["nearest_answer"]).any()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from gatecal import Gate, GatecalWarning, Project
-from tests.helpers import VECTOR_PAIR_GATE, example, vector_pairs
+from tests.helpers import LETTERS_MODEL, VECTOR_PAIR_GATE, example, vector_pairs
 
 
 @pytest.fixture
@@ -75,3 +75,88 @@ def test_only_a_pair_gate_links_and_neither_table_is_replaced(pool_project):
     table, other = (pool_project.write(name, pool_project.read("pool.parquet")) for name in ("a.parquet", "b.parquet"))
     assert "pair gate" in pool_project.cli("apply", "g", table, "--within", "-o", pool_project.path / "o.csv").err
     assert "b.parquet" in pool_project.cli("apply", "g", table, "--against", other, "-o", other).err
+
+
+@pytest.fixture
+def messages(folder):
+    """A table in which a text has many duplicates: the messages with one answer."""
+    table = example("queries").drop_duplicates("text")
+    folder.write("table.csv", table[["text"]])
+    gate = '[gates.g]\nkind = "pair"\ndata = "labels*.csv"\ncertify_on = ["mined"]\n'
+    answers = table.set_index("text")["answer"]
+    return folder.configure(gate), lambda pairs: pairs["text_a"].map(answers) == pairs["text_b"].map(answers)
+
+
+def judged_pairs(project, **options):
+    """With no cut, `--review` lists every pair that is judged."""
+    Project(project.file).apply(
+        "g", project.path / "table.csv", within=True, review=project.path / "all.csv", **options
+    )
+    return project.read("all.csv")
+
+
+def as_set(pairs):
+    return set(zip(pairs["text_a"], pairs["text_b"], strict=True))
+
+
+@pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
+def test_mine_the_queue_and_within_have_the_same_pairs(folder):
+    texts = [*example("faq")["text"], *(f"ticket number {number}" for number in range(100, 130))]
+    folder.write("table.csv", pd.DataFrame({"text": texts}))
+    folder.configure(LETTERS_MODEL + '[gates.g]\nkind = "pair"\ntraffic = "table.csv"\ntarget.error = 0.1').calibrate()
+    Project(folder.file).mine("g", folder.path / "mined.csv", source=folder.path / "table.csv", count=10**6)
+    queued = pd.read_parquet(next(folder.store.glob("gates/g/labelling/queue-*/*")))
+    folder.write("table.csv", pd.DataFrame({"text": texts[::-1]}))
+    assert as_set(judged_pairs(folder)) == as_set(folder.read("mined.csv")) == as_set(queued)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Chaining")
+@pytest.mark.parametrize("neighbours", [None, 2])
+def test_the_bounds_of_mined_pairs_hold_for_the_pairs_that_within_judges(messages, neighbours):
+    folder, is_duplicate = messages
+    project, table, options = (
+        Project(folder.file),
+        folder.path / "table.csv",
+        {"neighbours": neighbours} if neighbours else {},
+    )
+    project.mine("g", folder.path / "every.csv", source=table, count=10**6, **options)
+    project.mine("g", folder.path / "labels.csv", source=table, count=700, **options)
+    folder.write("labels.csv", folder.read("labels.csv").assign(label=is_duplicate))
+    assert folder.calibrate()["verdict"] == "certified"
+    every = project.apply("g", folder.read("every.csv"))
+    counts = project.apply("g", table, folder.path / "out.csv", within=True)
+    assert every["action"].value_counts().to_dict() == {name: counts[name] for name in ("accept", "reject", "escalate")}
+    assert (every["action"][is_duplicate(every)] == "reject").mean() <= 0.05
+    assert (every["action"][~is_duplicate(every)] == "accept").mean() <= 0.05
+    with pytest.warns(GatecalWarning, match="about other pairs"):
+        project.apply("g", table, within=True, neighbours=20)
+    folder.write("labels.csv", folder.read("labels.csv").assign(review_reason="a pair of nearest neighbours"))
+    folder.calibrate()
+    with pytest.warns(GatecalWarning, match="one nearest neighbour"):
+        project.apply("g", table, within=True)
+
+
+def test_a_pair_with_an_unreadable_text_is_escalated_however_far_apart(text_project):
+    text_project.calibrate("dedup")
+    table = pd.DataFrame({"text": ["The shop opens at nine.", "My bell is broken.", "🐶🐱"]})
+    rows = Project(text_project.file).apply("dedup", table, within=True)
+    assert sorted(rows["escalated_with"][2].split()) == ["1", "2"]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean"])
+@pytest.mark.parametrize("neighbours", [1, 3, 200])
+def test_the_pairs_hold_the_closest_spanning_tree(metric, neighbours):
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    from gatecal.stages.candidates import near_pairs, side_of_vectors
+    from gatecal.stats.similarity import closeness
+
+    random = np.random.default_rng(0)
+    vectors = (random.normal(size=(12, 6))[random.integers(12, size=150)] + random.normal(0, 0.05, (150, 6))).astype(
+        "f4"
+    )
+    side = side_of_vectors(pd.DataFrame(index=range(150)), vectors, normalize=False)
+    found = set(map(frozenset, near_pairs(side, side, metric, neighbours)[["a", "b"]].to_numpy().tolist()))
+    tree = minimum_spanning_tree(1000 - closeness(vectors[:, None], vectors[None], metric))
+    assert set(map(frozenset, np.transpose(tree.nonzero()).tolist())) <= found and len(found) <= 150 * (neighbours + 1)

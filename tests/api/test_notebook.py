@@ -1,8 +1,10 @@
 """`gatecal.calibrate`, its result and `gatecal.compare`."""
 
+import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -260,3 +262,24 @@ def test_the_example_notebook_runs(tmp_path):
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("<b>certified</b>" in data.get("text/html", "") for data in shown)
     assert any("image/png" in data for data in shown)
+
+
+@pytest.mark.slow
+def test_grade_is_on_the_plain_score_and_says_so(tmp_path):
+    learned, plain = (gatecal.calibrate(example("pairs"), **keys) for keys in ({"statistic": "learned"}, {}))
+    grade = learned.grade(0.8)
+    assert learned.record["statistic"] == "learned" and grade == plain.grade(0.8)
+    assert (grade.score, grade.far, grade.frr) == ("the cosine", 48 / 390, 86 / 390)
+    assert "accepts 12.3% of the negatives" in learned.report(tmp_path / "page.html", current=0.8).read_text()
+
+
+def test_rows_of_triplets_and_of_a_database(tmp_path):
+    texts = example("faq")["text"]
+    triplets = pd.DataFrame({"anchor": texts[:80], "positive": texts[:80] + "?", "negative": texts[80:160].to_numpy()})
+    rows = gatecal.calibrate(triplets, embed=letters).rows
+    assert len(rows) == 160 and rows["row"].tolist() == [number for number in range(1, 81) for _ in range(2)]
+    assert ((rows["text_b"] == rows["text_a"] + "?") == (rows["action"] == "accept")).all()
+    with closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        score_rows().to_sql("scores", database, index=False)
+    rows = gatecal.calibrate({"source": "sql", "url": f"sqlite:///{tmp_path}/a.db", "table": "scores"}).rows
+    assert rows[["score", "label"]].astype(float).equals(score_rows().astype(float))

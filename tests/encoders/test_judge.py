@@ -73,3 +73,9 @@ def test_its_score_is_certified_cached_and_capped(judged):
 def test_replies():
     replies = ("85", "<think>1 or 2</think> 40/100", "Yes.", "no", "I cannot tell")
     assert list(map(score_in, replies)) == [0.85, 0.4, 1, 0, math.inf]
+
+
+def test_prune_keeps_the_answers_of_a_run_that_stopped(judged):
+    folder, endpoint = judged
+    assert "answers so far are kept" in folder.cli("run").err
+    assert folder.cli("prune").code == folder.cli("run").code == 0 and endpoint.calls <= 500

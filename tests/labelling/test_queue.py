@@ -121,9 +121,9 @@ def test_label_studio(logged):
         result = [{"from_name": "label", "type": "choices", "value": {"choices": [choice]}}]
         task["annotations"] = [{"completed_by": 7, "was_cancelled": cancelled, "result": result}]
     path.write_text(json.dumps(tasks))
-    assert project.label("g", take=path).taken == 2 and "holds labels" in logged.cli("label", "g", "-o", path).err
+    assert project.label("g", take=path).taken == 3 and "holds labels" in logged.cli("label", "g", "-o", path).err
     project.label("g", export=logged.path / "all.csv")
-    assert logged.read("all.csv")[["label", "by"]].to_numpy().tolist() == [[1, 7], [0, 7]]
+    assert logged.read("all.csv")[["label", "by"]].to_numpy().tolist() == [["1", 7], ["0", 7], ["skipped", 7]]
 
 
 def test_one_key_a_row_with_undo_and_a_kill(logged):

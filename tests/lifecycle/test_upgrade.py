@@ -8,12 +8,12 @@ from contextlib import suppress
 import jsonschema
 import pytest
 
-from gatecal import Gate
+from gatecal import Gate, Project
 from gatecal.base.digests import render, seal
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import json_schema, record_id
 from gatecal.store import files
-from tests.helpers import ROOT, Folder
+from tests.helpers import ROOT, Folder, letters
 
 pytestmark = pytest.mark.slow
 
@@ -113,3 +113,42 @@ def test_a_pool_of_an_earlier_format_grows_and_a_kill_at_any_write_loses_nothing
     assert count > 4 and json.loads((file.store_path / "format.json").read_text()) == {"format": 2}
     assert project.cli("verify", "--deep").code == 0 and project.status(gate)["state"] == "fresh"
     assert project.cli("diff", gate, "--json").json["changed"]["pool"]["rows_removed"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
+@pytest.mark.parametrize("has_its_log", [True, False])
+def test_released_labels_logs_and_published_places_open_whole(tmp_path, has_its_log):
+    project = opened("store_v2_labelled", tmp_path)
+    expected = json.loads((project.path / "expected.json").read_text())
+    truth = project.read("truth.csv").set_index("text")["answer"]
+    assert project.cli("verify", "--deep", "--json").json["problems"] == []
+    for gate in (Gate.open(project.path / "published/router", encoder=letters), Gate.open(project.file, "router")):
+        assert [[one.action, one.answer] for one in gate.ask_many(list(expected["asked"]))] == list(
+            expected["asked"].values()
+        )
+    project.cli("label", "router", "--export", project.path / "labels.csv")
+    assert dict(project.read("labels.csv")[["queue_id", "label"]].astype(str).to_numpy()) == expected["labels"]
+    assert project.status("scores")["state"] == "fresh"
+    if not has_its_log:
+        project.write("later.csv", project.read("log/first.csv").assign(time="later")).replace(
+            project.path / "log/first.csv"
+        )
+    status = project.status("router")
+    assert "settings" in status["reasons"] and status["checks"]["audit"]["figures"]["rows"] == 10
+
+    # Its queue had one row for each text. It gets its repeats back, and a sheet that was out is still taken.
+    rows, labels = project.read("waiting.csv"), 0
+    while True:
+        done = Project(project.file).label(
+            "router", take=rows.assign(label=rows["text"].map(truth) == rows["served_answer"])
+        )
+        labels += done.taken
+        if done.certified:
+            break
+        rows = Project(project.file).label("router", count=5)
+    assert labels <= (15 if has_its_log else 60) and project.cli("run").code == 0
+    record = project.cli("show", "router", "--json").json
+    assert record["queue"]["rows"] >= 440 and record["settings"]["repeats"] == "keep"
+    assert not has_its_log or project.status("router")["checks"]["audit"]["figures"]["rows"] == 10
+    assert project.cli("verify", "--deep").code == 0
+    assert Gate.open(project.path / "published/router").record["id"] == record["id"]

@@ -182,3 +182,29 @@ def test_new_labels_from_a_queue_start_one_run(folder, monkeypatch):
         (request,) = daemon.settle()
         assert request.tags["gatecal/reasons"] == "labels" and daemon.execute(request).success
         assert project.show("g")["verdict"] == "certified" and daemon.settle() == []
+
+
+def test_a_failed_promise_starts_one_recalibration(daemon, pool_project):
+    lures = query_rows().query("label == 0")[:20].assign(vector=lambda rows: rows["vector"] + 0.01, answer="new")
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), lures.drop(columns="label")]))
+    assert not pool_project.status()["checks"]["promise"]["passed"]
+    (request,) = daemon.settle()
+    assert request.tags["gatecal/reasons"] == "promise" and daemon.execute(request).success
+    assert pool_project.status()["code"] == 0 and daemon.settle() == []
+
+
+def test_a_withdrawn_answer_starts_a_run_whatever_churn_says(daemon, pool_project):
+    pool_project.edit('data = "pool', 'churn = 0.2\ndata = "pool')
+    pool_project.write("pool.parquet", pool_rows().query("answer != 'topic 3'"))
+    (request,) = daemon.settle()
+    assert request.tags["gatecal/reasons"] == "withdrawn" and daemon.execute(request).success and daemon.settle() == []
+
+
+def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, pool_project):
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7)]))
+    pool_project.write("queries.parquet", query_rows(40))
+    (request,) = daemon.settle()
+    assert daemon.execute(request).success and len(pool_project.history()) == 1 and daemon.settle() == []
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7), pool_rows(15, seed=8)]))
+    (request,) = daemon.settle()
+    assert daemon.execute(request).success and len(pool_project.history()) == 2

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import dagster as dg
@@ -236,3 +237,14 @@ def test_a_reload_that_dagster_refuses_is_not_called_one(scores_project):
     with json_server(lambda _, __, body: (200, {"data": schema if "__schema" in body["query"] else reply})) as url:
         _follow(scores_project.file, b"", int(url.rpartition(":")[2]), said.append)
     assert said == ["Dagster could not load gatecal.toml: ImportError: no module"]
+
+
+def test_serve_leaves_the_other_children_and_the_signal_handlers_of_its_host(scores_project):
+    program = f"""
+import os, signal, subprocess, psutil, gatecal
+with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+    gatecal.Project().serve({free_port()}, say=lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    assert [child.pid for child in psutil.Process().children(recursive=True)] == [other.pid]
+    assert other.poll() is None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=scores_project.path, check=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gatecal import Gate, GatecalError, StaleGateError, StaleGateWarning
-from tests.helpers import query_rows, score_rows
+from tests.helpers import query_rows, score_rows, wait_for
 
 
 def saved(project, gate="g"):
@@ -129,9 +129,12 @@ def test_threads_see_whole_records_while_promotions_happen(scores_project):
 
     with ThreadPoolExecutor(3) as threads, warnings.catch_warnings(action="error", category=StaleGateWarning):
         deciding = [threads.submit(decide) for _ in range(3)]
-        for record in (low, high, low):
-            scores_project.cli("promote", "g", record)
-        promoting = False
+        try:
+            for record in (low, high, low):
+                scores_project.cli("promote", "g", record)
+                wait_for(lambda record=record: record in dict(set(seen)), "a thread to get its turn")
+        finally:
+            promoting = False
         for thread in deciding:
             thread.result()
     assert seen == {(low, "accept"), (high, "reject")}
@@ -144,3 +147,12 @@ def test_an_altered_or_newer_record_is_refused(scores_project):
         path.write_text(json.dumps(record | change))
         with pytest.raises(GatecalError, match=message):
             Gate.load(path)
+
+
+def test_a_provisional_record_is_served_with_a_word(scores_project):
+    scores_project.write("scores.csv", score_rows(20))
+    scores_project.calibrate()
+    with pytest.warns(StaleGateWarning, match="provisional") as warned:
+        gate = Gate.open(scores_project.file, "g")
+        assert [gate.decide(9).action for _ in range(3)] == ["accept"] * 3
+    assert len(warned) == 1

@@ -151,7 +151,11 @@ def test_uncounted_wrong_answers_are_said_to_be_so(pool_project):
         pool_project.calibrate()
         said = pool_project.cli("show", "g").out
         assert "accepted rows are wrong" not in said and "wrong answers go uncounted" in said
-        assert "may still get the wrong answer" in said and "answers_are_judged" in said
+        assert (
+            "Wrong answers are not counted" in said
+            and "may still get the wrong answer" in said
+            and "answers_are_judged" in said
+        )
 
 
 @pytest.mark.slow

@@ -2,7 +2,11 @@
 
 import json
 import multiprocessing
+import os
+import subprocess
+import sys
 import threading
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -51,10 +55,10 @@ def test_sampling_and_a_log_that_cannot_be_written(scores_project, tmp_path, cap
 
 def test_a_slow_disk_holds_up_no_request(scores_project, tmp_path, monkeypatch):
     disk = threading.Event()
-    monkeypatch.setattr("gatecal.runtime.log.DecisionLog._write", lambda *_: disk.wait(20))
+    monkeypatch.setattr("gatecal.runtime.log._Writer._write", lambda *_: disk.wait(20))
     monkeypatch.setattr("gatecal.runtime.log._MOST_WAITING", 10)
     gate = Gate.load(scores_project.calibrate(), log=tmp_path)
-    assert {gate.decide(9).action for _ in range(100)} == {"accept"} and gate._log._rows == 11
+    assert {gate.decide(9).action for _ in range(100)} == {"accept"} and gate._log._writer.get().unwritten == 11
     disk.set()
 
 
@@ -109,3 +113,62 @@ def test_an_audit_file_is_as_alert_after_a_long_healthy_history_and_sorting_it_r
     for rows, passed in ((healthy.sort_values("score"), True), (healthy, True), (pd.concat([healthy, drifted]), False)):
         scores_project.write("audit.csv", rows)
         assert scores_project.status()["checks"]["audit"]["passed"] == passed
+
+
+class Unprintable:
+    def __str__(self):
+        raise RuntimeError("no text")
+
+
+@pytest.mark.parametrize(
+    "about", [{"id": [1]}, {"id": [Unprintable()] * 3}, "a text", 7, {"id": 10**5000}, {"id": "x"}]
+)
+def test_a_bad_about_costs_no_row(scores_project, tmp_path, about):
+    gate = Gate.load(scores_project.calibrate(), log=tmp_path / "log")
+    gate.decide_many([1.0] * 50, about={"id": range(50)})
+    gate.decide_many([1.0] * 3, about=about)
+    gate.decide(1.0, about=about)
+    gate.decide_many([1.0] * 50, about={"id": range(50, 100)})
+    gate.flush()
+    found = lines(tmp_path / "log")
+    assert len(found) == 104 and [row["id"] for row in found[:50] + found[54:]] == list(range(100))
+
+
+def test_a_full_disk_leaves_no_empty_file_and_no_torn_line(scores_project, small_disk):
+    gate = Gate.load(scores_project.calibrate(), log=small_disk / "log")
+    gate.decide(1), gate.flush()
+    with suppress(OSError):
+        (small_disk / "filler").write_bytes(bytes(2**24))
+    late = Gate.load(gate.record, log=small_disk / "log")
+    for _ in range(3):
+        for service in (gate, late):
+            service.decide_many([2.0] * 1000), service.flush()
+    (small_disk / "filler").unlink()
+    gate.decide(3), gate.flush()
+    assert len(list((small_disk / "log").iterdir())) == 1
+    assert [row["score"] for row in lines(small_disk / "log")] == [1, 3]
+
+
+@pytest.mark.parametrize(("folder_mode", "file_mode"), [(None, 0o600), (0o755, 0o600), (0o2770, 0o640)])
+def test_nobody_else_can_read_a_log_unless_its_folder_is_a_groups(scores_project, tmp_path, folder_mode, file_mode):
+    log, before = tmp_path / "log", os.umask(0o022)
+    if folder_mode:
+        log.mkdir()
+        log.chmod(folder_mode)
+    gate = Gate.load(scores_project.calibrate(), log=log)
+    gate.decide(1, about={"text": "private"}), gate.flush()
+    os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in log.iterdir()] == [file_mode]
+    assert log.stat().st_mode & 0o7777 == (folder_mode or 0o700)
+
+
+def test_the_writer_imports_nothing_that_a_fork_could_catch_half_done(scores_project, tmp_path):
+    program = """
+import sys, gatecal
+gate = gatecal.Gate.open("gatecal.toml", "g", log="log")
+before = set(sys.modules)
+gate.decide(1, about={"text": "é"}), gate.flush()
+assert set(sys.modules) == before, set(sys.modules) - before
+"""
+    scores_project.calibrate()
+    subprocess.run([sys.executable, "-c", program], cwd=scores_project.path, check=True)

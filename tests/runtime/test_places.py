@@ -6,32 +6,22 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
+import warnings
 from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from gatecal import Gate, GatecalError, Project, StaleGateWarning
-from gatecal.lifecycle.inspection import inspect_gate
-from gatecal.lifecycle.publishing import tell_services
 from tests.helpers import example, pool_rows, wait_for
 
 QUESTION = "Where is my order right now?"
 
 
-def publishing_to(project, place):
-    return project.configure(f'[project]\npublish = "{place}"\n{project.file.read_text()}')
-
-
-def look(project, gate="g"):
-    """What a sensor's tick does."""
-    with project.workspace() as workspace:
-        return tell_services(workspace, gate, inspect_gate(workspace, gate), recheck=False)
-
-
 def release(project, gate="g"):
     record = project.calibrate(gate)["id"]
-    assert all(check.passed for check in look(project, gate))
+    assert all(check.passed for check in project.look(gate))
     return record
 
 
@@ -62,7 +52,7 @@ def https(folder, certificates):
 
 
 def test_run_publishes_to_s3_all_that_ask_needs(text_project, s3):
-    project = Project(publishing_to(text_project, f"{s3}/gates").file)
+    project = Project(text_project.publishing_to(f"{s3}/gates").file)
     assert project.run("router").ok
     expected, gate = project.gate("router").ask(QUESTION), Gate.open(f"{s3}/gates/router", refresh=0.1)
     assert gate.ask(QUESTION) == expected and expected.answer == "track_order"
@@ -77,7 +67,7 @@ def test_run_publishes_to_s3_all_that_ask_needs(text_project, s3):
 
 
 def test_over_https_the_last_good_gate_outlasts_an_outage(text_project, tmp_path, monkeypatch):
-    first = release(publishing_to(text_project, "out"), "router")
+    first = release(text_project.publishing_to("out"), "router")
     with https(text_project.path / "out", tmp_path) as (url, state):
         with pytest.raises(GatecalError, match="CERTIFICATE_VERIFY_FAILED"):
             Gate.open(f"{url}/router")
@@ -92,7 +82,7 @@ def test_over_https_the_last_good_gate_outlasts_an_outage(text_project, tmp_path
 
 @pytest.mark.parametrize("name", ["current.json", "record.json", "vectors/000000.f32"])
 def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_project, name):
-    first, place = release(publishing_to(text_project, "out"), "router"), text_project.path / "out" / "router"
+    first, place = release(text_project.publishing_to("out"), "router"), text_project.path / "out" / "router"
     gate = Gate.open(place)
     assert gate.ask(QUESTION).record == first
     text_project.write("faq.csv", example("faq").assign(text=lambda rows: rows["text"] + "!"))  # no file is shared
@@ -109,27 +99,58 @@ def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_
 
 
 def test_the_pointer_is_written_last(pool_project, monkeypatch):
-    first = release(publishing_to(pool_project, "out"))
+    first = release(pool_project.publishing_to("out"))
     pool_project.write("pool.parquet", pool_rows(900))
     second = pool_project.calibrate()["id"]
     with monkeypatch.context() as patch:
         patch.setattr("fsspec.implementations.local.LocalFileSystem.put_file", lambda *_: open("/", "w"))  # noqa: SIM115, PTH123
-        assert "is not published" in look(pool_project)[0].message
+        assert "is not published" in pool_project.look()[0].message
     assert Gate.open(pool_project.path / "out" / "g").record["id"] == first
-    assert look(pool_project)[0].passed and Gate.open(pool_project.path / "out", "g").record["id"] == second
+    assert pool_project.look()[0].passed and Gate.open(pool_project.path / "out", "g").record["id"] == second
 
 
 @pytest.mark.parametrize("place", [("gatecal.toml", "g"), ("out/g",)])
 def test_a_service_learns_that_the_daemon_found_the_gate_stale(pool_project, place):
-    release(publishing_to(pool_project, "out"))
+    release(pool_project.publishing_to("out"))
     gate = Gate.open(pool_project.path / place[0], *place[1:])
     assert gate.decide(0.99).action == "accept"
     pool_project.write("pool.parquet", pool_rows(900, seed=5))
-    look(pool_project)
+    pool_project.look()
     with pytest.warns(StaleGateWarning, match="escalates everything"):
         assert gate.decide(0.99).action == "escalate" and "corpus" in gate.stale
     release(pool_project)
     assert gate.decide(0.99).action == "accept" and gate.stale == []
-    look(pool_project.add("target = { far = 0.1 }"))
+    pool_project.add("target = { far = 0.1 }").look()
     with pytest.warns(StaleGateWarning, match="due for recalibration"):
         assert gate.decide(0.99).action == "accept" and gate.stale == ["settings"]
+
+
+@pytest.mark.parametrize("harm", ["removed", "behind", "a file is lost"])
+def test_status_is_not_fresh_while_the_place_lacks_the_record(scores_project, harm):
+    release(scores_project.publishing_to("out"))
+    assert scores_project.status()["state"] == "fresh"
+    place = scores_project.path / "out" / "g"
+    if harm == "removed":
+        shutil.rmtree(place)
+    elif harm == "behind":
+        scores_project.add("target = { far = 0.1 }").calibrate()
+    else:
+        next((place / "files").iterdir()).unlink()
+    status = scores_project.status()
+    assert (status["state"], status["reasons"], status["code"]) == ("stale", ["published"], 1)
+
+
+@pytest.mark.parametrize("place", [("gatecal.toml", "g"), ("out/g",)])
+def test_a_service_can_tell_that_the_daemon_has_died(scores_project, monkeypatch, place):
+    clock = time.time
+    release(scores_project.publishing_to("out"))
+    gate = Gate.open(scores_project.path / place[0], *place[1:])
+    assert abs(gate.looked_at.timestamp() - clock()) < 60
+    monkeypatch.setattr(time, "time", lambda: clock() + 3600)
+    with pytest.warns(StaleGateWarning, match="last looked") as warned:
+        assert [gate.decide(9).action for _ in range(3)] == ["accept"] * 3
+    assert len(warned) == 1 and "daemon last looked" in scores_project.status()["notes"][0]
+    shutil.rmtree(scores_project.path / "out")
+    scores_project.look()  # which also finds the place empty, and fills it again
+    with warnings.catch_warnings(action="error"):
+        assert Gate.open(scores_project.path / place[0], *place[1:]).looked_at.timestamp() > clock() + 3000

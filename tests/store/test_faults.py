@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gatecal import Gate, GatecalError
-from tests.helpers import GATECAL, pool_rows, require, score_rows
+from tests.helpers import GATECAL, pool_rows, score_rows
 from tests.store.killable import CHUNK
 
 
@@ -48,16 +48,6 @@ def test_thirty_kills_lose_nothing(text_project):
             assert len(text_project.history("router")) == len(before) + 1
             assert sum(count - 1 for count in Counter(log.read_text().splitlines()).values()) <= killed * CHUNK
             kills += killed
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", disk], capture_output=True)
-    require(mounted.returncode == 0, "needs the right to mount a small file system")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.mark.slow

@@ -1,0 +1,65 @@
+"""What shows a fresh record to be broken: an audit, or its promise on today's data."""
+
+from contextlib import suppress
+
+from gatecal.base.digests import digest
+from gatecal.errors import Check
+from gatecal.project.workspace import Workspace
+from gatecal.record.schema import Record
+from gatecal.stages.graph import queue_folder_of
+from gatecal.store import files
+from gatecal.store.queues import queue_name
+from gatecal.store.records import GateRecords
+
+BROKEN = "broken"  # among a check's figures, the rates that its rows show to be above their targets
+
+
+def audit_basis(workspace: Workspace, record: Record) -> str:
+    """Audited rows count for as long as this stays. A nightly recalibration on the same labels must not wipe them."""
+    labels = record.inputs["labels"]
+    if record.sampling:  # its own queue: starting another does not mend this record
+        labels = queue_name(queue_folder_of(workspace.store, record))
+    return digest(labels, record.space_version, record.statistic, record.settings.target.error)
+
+
+def drawn_errors(workspace: Workspace, gate: str, record: Record) -> list[bool]:
+    """Which of the accepted requests that `label --audit` drew were wrong."""
+    labelling = workspace.project.labelling(gate)
+    return labelling.audited(audit_basis(workspace, record)) if labelling.offers.path.exists() else []
+
+
+def audit_failure(workspace: Workspace, gate: str, record: Record) -> str | None:
+    """Why the record must not accept, if an audit has shown that."""
+    target = record.settings.target
+    if target.error and any(errors := drawn_errors(workspace, gate, record)):
+        from gatecal.stats.binomial import rate_has_risen
+
+        if rate_has_risen(errors, target.error, target.confidence):
+            return "an audit shows more accepted rows to be wrong than the target allows"
+    if workspace.project.gates[gate].audit and failing_since(workspace.store.gate(gate), record, "audit"):
+        return "the audit's rows show a target to be broken"
+    return None
+
+
+def keep_findings(records: GateRecords, record: Record, checks: list[Check]) -> None:
+    """Note since when each check has shown a broken target. One that could not be made leaves its finding as it is."""
+    before = _findings(records, record)
+    found = dict(before)
+    for check in checks:
+        broken = (check.figures or {}).get(BROKEN)
+        if broken:
+            found.setdefault(check.name, files.now())
+        elif broken is not None:
+            found.pop(check.name, None)
+    if found != before:
+        with suppress(OSError):  # `status` works on a read-only store
+            records.keep_note("findings", {"record": record.id, "since": found})
+
+
+def failing_since(records: GateRecords, record: Record, check: str) -> str | None:
+    return _findings(records, record).get(check)
+
+
+def _findings(records: GateRecords, record: Record) -> dict[str, str]:
+    note = records.note("findings") or {}
+    return dict(note["since"]) if note.get("record") == record.id else {}

@@ -1,0 +1,84 @@
+"""The answers that a record could serve and the pool no longer has. In a pool without answers, those are the items."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gatecal.base.digests import Json
+from gatecal.project.workspace import Workspace
+from gatecal.record.news import answer_mark
+from gatecal.record.schema import Record
+from gatecal.scoring.kinds import KINDS
+from gatecal.stages.graph import stored
+from gatecal.stages.pool_snapshots import LivePool
+
+if TYPE_CHECKING:
+    from gatecal.stages.segments import Items
+
+_SERVED_ROLES = ("answer", "text", "id")  # what a query gets is the first of these that its item has
+_MOST_MARKS = 100_000
+_ITEMS_AT_ONCE = 65_536
+
+
+class Withdrawn(NamedTuple):
+    answers: int = 0
+    items: int = 0  # that had no answer
+    marks: list[str] | None = []  # None where there are too many to tell a service of each
+
+    def __bool__(self) -> bool:
+        return bool(self.answers or self.items)
+
+    @property
+    def sentence(self) -> str:
+        counts = {"answer": self.answers, "item": self.items}
+        listed = " and ".join(f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count)
+        return f"the pool no longer has {listed} that the record could serve"
+
+
+def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
+    pool = workspace.gate_pool(gate)
+    if not (pool and KINDS[record.kind].searches_pool and pool.rows_lost_since(record.inputs["pool"])):
+        return Withdrawn()
+
+    def compare() -> Json:
+        from gatecal.stages.segments import Items
+
+        then = Items.of(stored(workspace.store, "pool", earlier))
+        gone = dict(pair for rows in _stored_rows(then) for pair in _served(rows))
+        for rows in _todays_rows(pool):
+            for served, _ in _served(rows):
+                gone.pop(served, None)
+        answers = sum(gone.values())
+        marks = sorted(map(answer_mark, gone)) if len(gone) <= _MOST_MARKS else None
+        return Withdrawn(answers, len(gone) - answers, marks)._asdict()
+
+    earlier = record.inputs["pool"]
+    return Withdrawn(**workspace.store.memo(["withdrawn", earlier, pool.summary["key"]], compare))
+
+
+def _served(rows: Any) -> Iterator[tuple[str, bool]]:
+    """What each item serves, and whether that is an answer."""
+    cells = rows.reindex(columns=_SERVED_ROLES).fillna("")
+    for answer, text, identifier in zip(*(cells[role].tolist() for role in _SERVED_ROLES), strict=True):
+        if served := answer or text or identifier:
+            yield served, bool(answer)
+
+
+def _stored_rows(items: "Items") -> Iterator[Any]:
+    for start in range(0, len(items), _ITEMS_AT_ONCE):
+        yield items.described(range(start, min(start + _ITEMS_AT_ONCE, len(items))), *_SERVED_ROLES)
+
+
+def _todays_rows(pool: LivePool) -> Iterator[Any]:
+    """A pool that is not stored yet is read without its vectors."""
+    from gatecal.sources.read import read_batches
+    from gatecal.stages.segments import Items
+
+    roles = [role for role in reversed(_SERVED_ROLES) if role in pool.summary["roles"]]
+    if found := pool.store.find("snapshots", pool.summary["key"]):
+        yield from _stored_rows(Items.of(found))
+    elif roles:
+        required = pool.spec.texts or roles[:1]
+        optional = tuple(role for role in roles if role not in required)
+        for batch in read_batches(replace(pool.spec, required=tuple(required), optional=optional)):
+            yield batch.frame[(batch.frame[pool.spec.texts] != "").all(axis=1)]

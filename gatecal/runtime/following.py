@@ -1,0 +1,207 @@
+"""Following a place's promotions. All that a service answers from is one value, which is swapped whole."""
+
+import os
+import threading
+import time
+import warnings
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gatecal.base.digests import Json
+from gatecal.base.forks import PerProcess, keep_torch_off_lost_threads
+from gatecal.errors import InputError, StaleGateWarning, needs_ask
+from gatecal.runtime.places import Place, Release
+from gatecal.runtime.served import Served, scoring_changes, served
+
+if TYPE_CHECKING:
+    from gatecal.runtime.loading import Loader
+    from gatecal.scoring.decider import Decider
+
+_SECONDS_BETWEEN_TRIES = 30
+
+
+class State(NamedTuple):
+    """Each way to call a gate follows the promotions as far as it can, so each has a record of its own."""
+
+    stated: Json
+    latest: Release
+    scores: Served  # the service computes these, so it follows only while they mean the same
+    signals: Served | None = None  # the gate scores these itself, so it follows a new fit too
+    texts: Served | None = None  # the newest release whose parts have loaded
+    decider: "Decider | None" = None
+
+
+class Follower:
+    """`encoder` and `search` are the service's own, where it has given them."""
+
+    def __init__(self, place: Place, encoder: Any, search: Any, stated: Json) -> None:
+        self._place = place
+        self._encoder = encoder
+        self._search = search
+        self._swapping = PerProcess(threading.RLock)
+        self._loading = PerProcess(threading.Lock)
+        self._loader: Loader | None = None
+        self._models_ran_in: int | None = None
+        self._failed = ("", 0.0)  # a record, and when to try to load it again
+        self._why_behind: str | None = None
+        self._warned: dict[object, object] = {}
+        latest = place.latest()
+        self._state = State(stated, latest, self._served(latest, stated))
+
+    @property
+    def has_been_asked(self) -> bool:
+        return self._state.decider is not None
+
+    @property
+    def takes_signals(self) -> bool:
+        return bool(self._state.scores.record.settings.signals)
+
+    @property
+    def loader(self) -> "Loader":
+        with self._swapping.get():
+            if self._loader is None:
+                with needs_ask():
+                    from gatecal.runtime.loading import Loader
+                self._loader = Loader(self._encoder, self._search)
+            self._enter_this_process()
+            return self._loader
+
+    def state_what_is_live(self, stated: Json) -> None:
+        with self._swapping.get():
+            self._state = self._renewed(self._state._replace(stated=self._state.stated | stated))
+
+    def in_use(self) -> Served:
+        if self.has_been_asked:
+            return self.for_texts()[0]
+        return self.for_signals() if self._state.signals else self.for_scores()
+
+    def for_scores(self) -> Served:
+        state = self._current()
+        record, promoted = state.scores.record, state.latest.record
+        if promoted.id != record.id and promoted.id not in self._warned:
+            self.warn_once(
+                promoted.id,
+                f"keeps serving record {record.id}: record {promoted.id} has another "
+                f"{', '.join(scoring_changes(record, promoted))}. "
+                "Deploy that change in the service, and open the gate again.",
+            )
+        return self._noted(state.scores)
+
+    def for_signals(self) -> Served:
+        state = self._current()
+        if state.signals is None:
+            with self._swapping.get():
+                state = self._state = self._renewed(self._state._replace(signals=self._state.scores))
+        assert state.signals
+        if state.signals.record.id != state.latest.record.id:
+            self.for_scores()  # which says why it stays behind
+        return self._noted(state.signals)
+
+    def for_texts(self) -> tuple[Served, "Decider"]:
+        """One thread loads a new release's parts while the others go on with the old. Then all switch at once."""
+        self._enter_this_process()
+        state = self._current()
+        if self._needs_loading(state) and self._loading.get().acquire(blocking=state.decider is None):
+            try:
+                if self._needs_loading(self._state):
+                    self._load(self._state.latest)
+            finally:
+                self._loading.get().release()
+            state = self._state
+        assert state.texts and state.decider
+        if (why := self._why_behind) and state.texts.record.id != state.latest.record.id:
+            self.warn_once(why, f"keeps its record, since {why}")
+        return self._noted(state.texts), state.decider
+
+    def prepare(self) -> None:
+        """Load a new release before any request needs it. Warnings are left for the next request to give."""
+        with self._loading.get():
+            if self.has_been_asked and self._needs_loading(state := self._caught_up()):
+                self._load(state.latest)
+
+    def warn_once(self, about: object, message: str) -> None:
+        if about not in self._warned and self._warned.setdefault(about, mark := object()) is mark:
+            warnings.warn(f"Gate '{self._state.scores.record.gate}' {message}", StaleGateWarning, stacklevel=4)
+
+    def _current(self) -> State:
+        state = self._caught_up()
+        if problem := self._place.problem:
+            self.warn_once(problem, f"keeps serving record {state.latest.record.id}: {problem}")
+        return state
+
+    def _caught_up(self) -> State:
+        if self._place.latest() is not self._state.latest:
+            with self._swapping.get():
+                if (latest := self._place.release) is not self._state.latest:
+                    self._state = self._renewed(self._state._replace(latest=latest))
+        return self._state
+
+    def _renewed(self, state: State) -> State:
+        """The state with each record held against the latest release, and against what the service has stated."""
+        stated, latest = state.stated, state.latest
+        scores, signals, texts = state.scores, state.signals, state.texts
+        release = scores.release.as_of(latest) if scoring_changes(scores.record, latest.record) else latest
+        scores = self._served(release, stated)
+        if signals:
+            old, new = signals.record, latest.record
+            follows = (old.space_version, old.settings.signals) == (new.space_version, new.settings.signals)
+            signals = self._served(latest if follows else signals.release.as_of(latest), stated)
+        if texts:
+            has_its_pool = self._search is None and not texts.record.store_index
+            texts = self._served(texts.release.as_of(latest), stated, has_its_pool)
+        return state._replace(scores=scores, signals=signals, texts=texts)
+
+    def _served(self, release: Release, stated: Json, has_its_pool: bool = False) -> Served:
+        can_be_probed = self._encoder is not None and release.record.probes
+        matches = self.loader.own_prefix(release) is not None if can_be_probed else None
+        return served(release, stated, matches, has_its_pool)
+
+    def _needs_loading(self, state: State) -> bool:
+        if state.texts is None:
+            return True
+        wanted = state.latest.record.id
+        has_just_failed = self._failed[0] == wanted and time.monotonic() < self._failed[1]
+        return state.texts.record.id != wanted and not has_just_failed
+
+    def _load(self, release: Release) -> None:
+        try:
+            if self.has_been_asked and self.loader.own_prefix(release) is None:
+                raise InputError("it has another model than the service's encoder")
+            with needs_ask():
+                decider = self.loader.load(release)
+        except Exception as error:  # whatever it is, the gate that works goes on serving
+            if not self.has_been_asked:
+                raise
+            self._failed = (release.record.id, time.monotonic() + _SECONDS_BETWEEN_TRIES)
+            self._why_behind = f"record {release.record.id} cannot be loaded: {error}"
+            return
+        with self._swapping.get():
+            self._why_behind = None
+            loaded = self._state._replace(texts=self._served(release, self._state.stated), decider=decider)
+            self._state = self._renewed(loaded)
+
+    def _noted(self, serving: Served) -> Served:
+        """Tell the service, once, of each thing that leaves the record in use."""
+        record, news = serving.record, serving.release.news
+        if record.verdict == "provisional":
+            self.warn_once(
+                (record.id, "provisional"),
+                f"serves the provisional record {record.id}, which carries no guarantee. "
+                f"`gatecal status {record.gate}` says how many labels would certify it.",
+            )
+        if serving.due:
+            details = "; ".join(serving.due.values())
+            self.warn_once((record.id, details), f"is due for recalibration: {details}.")
+        if news.looked_at and news.overdue_at and time.time() > news.overdue_at:
+            moment = datetime.fromtimestamp(news.looked_at, UTC)
+            self.warn_once(
+                news.looked_at,
+                f"was last looked at by its daemon at {moment:%Y-%m-%d %H:%M} UTC, so it may be stale without "
+                "anyone knowing. Check that `gatecal serve` is running.",
+            )
+        return serving
+
+    def _enter_this_process(self) -> None:
+        if self._models_ran_in not in (None, os.getpid()):
+            keep_torch_off_lost_threads()
+        self._models_ran_in = os.getpid()

@@ -1,0 +1,129 @@
+"""`GateCache`: nobody gets the answer to another's prompt, and an exact repeat always hits."""
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.language_models import FakeListChatModel, FakeListLLM
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.outputs import Generation
+from langchain_core.vectorstores import InMemoryVectorStore
+
+import gatecal
+from gatecal.adapters.langchain import GateCache, GateCompressor
+from tests.helpers import example
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cache"), pytest.mark.filterwarnings("ignore:.*provisional")]
+
+SAME = [
+    ("When does the shop open?", "What time does the shop open?"),
+    ("How do I pump up a tyre?", "How can I pump up a tyre?"),
+    ("Where can I leave my bike?", "Where can I leave my bicycle?"),
+    ("My bell is broken.", "My bell has broken."),
+]
+DIFFERENT = [
+    ("When does the shop open?", "Who owns the shop?"),
+    ("How do I pump up a tyre?", "How much is a new tyre?"),
+    ("Where can I leave my bike?", "Where can I sell my car?"),
+    ("My bell is broken.", "My saddle is too high."),
+]
+RULES = "You answer questions for a bike shop. Be brief and kind, never promise a refund, and never guess a price."
+TEMPLATES = [
+    "{}",
+    RULES + "\n\nQuestion: {}\nAnswer:",
+    "as the friendly assistant of a small bike shop in the old town please answer {} in a few plain words and no more",
+    RULES * 20 + " {}",  # past the model's token limit
+    "<question>\n{}\n</question>\n" + RULES,
+]
+
+
+@pytest.fixture(scope="module")
+def gate():
+    rows = [{"text_a": a, "text_b": b, "label": (a, b) in SAME} for a, b in SAME + DIFFERENT]
+    return gatecal.calibrate(rows).gate
+
+
+class WithoutIds(InMemoryVectorStore):
+    def get_by_ids(self, ids):
+        raise NotImplementedError
+
+
+def cache_of(gate, store=InMemoryVectorStore, **options):
+    return GateCache(gate, store(DeterministicFakeEmbedding(size=8)), **options)
+
+
+def shares_the_answer(cache, first, second):
+    model = (FakeListLLM if isinstance(first, str) else FakeListChatModel)(responses=["1", "2", "3"], cache=cache)
+    answers = [getattr(reply := model.invoke(prompt), "content", reply) for prompt in (first, second, first, second)]
+    assert answers[:2] == answers[2:], "an exact repeat has missed"
+    return answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=range(len(TEMPLATES)))
+def test_a_template_makes_no_two_questions_alike(gate, template):
+    hits = [shares_the_answer(cache_of(gate), *map(template.format, pair)) for pair in SAME + DIFFERENT]
+    assert hits == [True] * len(SAME) + [False] * len(DIFFERENT)
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["Member: {}\n" + RULES + "\nQuestion: What do I owe?", "Member {} asks this.\n" + RULES + "\nQuestion: {}"],
+)
+def test_nobody_gets_the_answer_for_another_member(gate, template):
+    prompts = (template.format(member, question) for member, question in zip((1041, 1042), SAME[0], strict=True))
+    assert not shares_the_answer(cache_of(gate), *prompts)
+
+
+def test_the_compared_part_can_be_named(gate):
+    def hits(*names):
+        cache = cache_of(gate, question=lambda prompt: prompt.rpartition("|")[2])
+        return shares_the_answer(cache, *(f"{name}|{text}" for name, text in zip(names, SAME[0], strict=True)))
+
+    assert hits("Alice", "Alice") and not hits("Alice", "Alicia")
+
+
+def test_all_of_a_chat_but_a_users_last_words_must_be_equal(gate):
+    start = [HumanMessage("What do I owe?"), AIMessage("", tool_calls=[{"name": "fees", "args": {}, "id": "1"}])]
+    a, b = SAME[0]
+    different = [
+        ([*start, ToolMessage(a, tool_call_id="1")], [*start, ToolMessage(b, tool_call_id="1")]),
+        ([HumanMessage(a, name="first")], [HumanMessage(a, name="second")]),
+        ([HumanMessage(a, additional_kwargs={"user": 1})], [HumanMessage(a, additional_kwargs={"user": 2})]),
+        ([SystemMessage(a)], [SystemMessage(b)]),
+        ([HumanMessage([{"type": "text", "text": a}])], [HumanMessage([{"type": "text", "text": b}])]),
+    ]
+    assert not any(shares_the_answer(cache_of(gate), *chats) for chats in different)
+    assert shares_the_answer(cache_of(gate), [HumanMessage(a, name="first")], [HumanMessage(b, name="first")])
+
+
+@pytest.mark.parametrize("store", [InMemoryVectorStore, WithoutIds])
+@pytest.mark.parametrize("question", [SAME[0][0], "🐶🐱", "why " * 400, " "])
+def test_an_exact_repeat_hits_among_many_contexts(gate, store, question):
+    cache = cache_of(gate, store)
+    for number in range(50):
+        cache.update(question, f"model {number}", [Generation(text=str(number))])
+    assert [cache.lookup(question, f"model {number}")[0].text for number in range(50)] == list(map(str, range(50)))
+    assert question != SAME[0][0] or cache.lookup(SAME[0][1], "model 49")[0].text == "49"
+
+
+def test_clear_removes_what_another_process_has_cached_and_nothing_else(gate, tmp_path):
+    from langchain_chroma import Chroma
+
+    store = Chroma("prompts", DeterministicFakeEmbedding(size=8), persist_directory=str(tmp_path))
+    store.add_texts([f"another document {number}" for number in range(600)])
+    for number in range(30):
+        GateCache(gate, store).update(f"question {number}", "model", [Generation(text="old")])
+    GateCache(gate, store).clear()
+    assert GateCache(gate, store).lookup("question 0", "model") is None and len(store.get()["ids"]) == 600
+
+
+@pytest.mark.parametrize("setting", [{"statistic": "support"}, {"statistic": "learned"}, {"statistic": "ratio"}])
+def test_a_score_of_the_whole_pool_accepts_no_document_but_its_own_match(setting):
+    gate = gatecal.calibrate(example("queries"), pool=example("faq"), error=0.05, **setting).gate
+    with pytest.raises(gatecal.GatecalError, match="against its own pool"):
+        cache_of(gate)
+    found = [Document("How long do I boil an egg?"), Document("Where is my order right now?")]
+    assert (
+        GateCompressor(gate=gate).compress_documents(found, "Where is my order?")[0].page_content
+        == found[1].page_content
+    )
+    assert [one.action for one in gate.ask_about("Where is my order?", [found[0].page_content])] == ["escalate"]
