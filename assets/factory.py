@@ -54,7 +54,7 @@ class _Step:
     def run(self, node: Node) -> Iterator[Any]:
         if self.session.errors and set(node.deps) - set(self.nodes):
             # Reporting a failure looks at a gate's tables, perhaps before the user's asset wrote them.
-            self.session.workspace.forget_tables()
+            self.session.workspace.tables.forget()
             self.session.versions.clear()
         try:
             yield from self._catch_up(node)

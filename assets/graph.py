@@ -12,7 +12,7 @@ from gatecal.assets.node import Node
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GateTable, PoolTable
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 
 class AssetGraph:

@@ -4,13 +4,15 @@ from dagster import AssetKey
 
 from gatecal.base.digests import digest
 from gatecal.project.file import ProjectFile
+from gatecal.record.sampling import SAMPLINGS
 from gatecal.stages.graph import STAGES
 
 
 def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:
     """Such as gates/router/scores, pools/faq/index or models/minilm."""
     scope, _, name = STAGES[stage].asset.partition("/")
-    name = "queue" if stage == "labels" and project.gates[gate].has_queue else name
+    if stage == "labels":
+        name = SAMPLINGS[project.gates[gate].sampling].asset
     owner = {"gates": gate, "pools": project.gates[gate].pool_name, "models": project.gate_model(gate)}[scope]
     return AssetKey([scope, str(owner), *filter(None, [name])])
 

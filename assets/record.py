@@ -9,7 +9,7 @@ from gatecal.assets.node import Built, Node
 from gatecal.assets.session import GATE_LOADER, Session
 
 from gatecal.calibration.checks import checks_for
-from gatecal.calibration.promise import promise
+from gatecal.calibration.procedure import promise
 from gatecal.errors import FindingError
 from gatecal.lifecycle import regression
 from gatecal.lifecycle.promotion import build_record, offer
@@ -26,7 +26,8 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
 
     def described(session: Session, made: Record, **more: str) -> Built:
         inputs = {key: made.inputs[stage] for key, stage in deps.items() if stage in made.inputs}
-        path = str(session.workspace.store.gate(gate).path(made.id))
+        store = session.workspace.store
+        path = store.storage.name(store.gate(gate).key(made.id))
         return Built(made.id, {**_metadata(made), "path": path, **more}, inputs=inputs)
 
     def standing(session: Session) -> Built | None:

@@ -6,7 +6,7 @@ from dagster import AssetKey
 
 from gatecal.errors import Check
 from gatecal.lifecycle.promotion import PromotionResult, Run
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 RESOURCE, GATE_LOADER = "gatecal", "gatecal_gate"
 

@@ -9,11 +9,12 @@ from gatecal.assets.session import Session
 from gatecal.base.digests import Json, digest
 from gatecal.calibration.checks import row_checks_for
 from gatecal.errors import Check
+from gatecal.lifecycle import expectations
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
 from gatecal.sources.rules import rules_for
 from gatecal.stages.graph import STAGES
 from gatecal.store.artifacts import Artifact
+from gatecal.workspace import Workspace
 
 _ICONS = {"models": "huggingface", "embeddings": "numpy", "indexes": "faiss", "temperatures": "numpy"}
 
@@ -23,14 +24,15 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
     gate, name = next(user for user in users if STAGES[user[1]].description)
 
     def build(session: Session) -> Built:
-        workspace, before = session.workspace, session.workspace.embedded
+        workspace, before = session.workspace, session.workspace.models.embedded
+        expectations.require_expectations(workspace, gate, (name,))
         built = {user: workspace.inputs(user[0]).artifact(user[1]) for user in users}
         variants = {artifact.key: artifact for (_, stage), artifact in built.items() if stage == name}
         metadata: Json = (
             _metadata(built[gate, name]) if len(variants) == 1 else {key: a.meta for key, a in variants.items()}
         )
         if STAGES[name].folder == "embeddings":
-            metadata["embedded_now"] = workspace.embedded - before
+            metadata["embedded_now"] = workspace.models.embedded - before
         version = next(iter(variants)) if len(variants) == 1 else digest(list(variants))
         return Built(version, metadata, _results(workspace, gate, name, list(variants.values())))
 
@@ -51,7 +53,8 @@ def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
         spec = (
             project.labels_table(gate) if stage == "labels" else project.pool_table(str(project.gates[gate].pool_name))
         )
-        return {rule.name: rule.statement for rule in rules_for(spec)}
+        own = {expectations.CHECK: expectations.STATEMENT} if stage in expectations.suites_of(project, gate) else {}
+        return {rule.name: rule.statement for rule in rules_for(spec)} | own
     if stage == "index" and project.settings(gate).index != "Flat":
         return {"recall": "The index finds at least 90% of the exact nearest neighbours."}
     return {check.name: check.statement for check in row_checks_for(project.settings(gate)) if stage == "scores"}
@@ -60,7 +63,13 @@ def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
 def _results(workspace: Workspace, gate: str, stage: str, variants: list[Artifact]) -> list[Check]:
     # A table is stored only once it has passed its rules.
     results = {name: Check(name, True, "", blocking=True) for name in _checks(workspace.project, gate, stage)}
-    table = workspace.labels(gate) if stage == "labels" else workspace.gate_pool(gate) if stage == "pool" else None
+    table = (
+        workspace.population(gate).rows()
+        if stage == "labels"
+        else workspace.tables.pool_of(gate)
+        if stage == "pool"
+        else None
+    )
     if table and (blank := table.snapshot().source.meta["blank"]):
         results["no_empty_text"] = Check("no_empty_text", False, f"{blank} Such rows are left out.")
     if "recall" in results:
@@ -70,5 +79,5 @@ def _results(workspace: Workspace, gate: str, stage: str, variants: list[Artifac
     if stage == "scores":
         from gatecal.stages.record import check_rows
 
-        return check_rows(workspace.inputs(gate), workspace.labels(gate).snapshot().source)
+        return check_rows(workspace.inputs(gate), workspace.population(gate).rows().snapshot().source)
     return list(results.values())

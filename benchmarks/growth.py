@@ -14,8 +14,8 @@ from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.local import OnnxSettings
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
 from gatecal.store.artifacts import Store
+from gatecal.workspace import Workspace
 
 SEEDS = 10
 SIZES = np.geomspace(750, 15_000, 43).round().astype(int)  # 7.4% a step, so the gate is also seen just under its limit

@@ -11,7 +11,7 @@ from benchmarks import datasets
 from benchmarks.projects import PAIR_GATE, POOL_GATE, SEEDS, record_for
 from gatecal import Project
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 _TARGET, _HELD_OUT = 0.05, 0.25
 _ERROR_GATE = POOL_GATE + "target = { error = 0.05 }\n"
@@ -56,7 +56,7 @@ def tuned_cut(scores, wrong):
 def alternatives(folder, pool, queries):
     with Workspace(ProjectFile.load(folder)) as workspace:
         texts = pd.concat([pool["text"], queries["text"]]).str.strip().tolist()
-        vectors = workspace.engine.encoder(workspace.gate_model("gate")).encode(texts).vectors
+        vectors = workspace.engine.encoder(workspace.models.of_gate("gate")).encode(texts).vectors
     answers, right = pool["answer"].to_numpy(str), np.where(queries["label"], queries["answer"], "").astype(str)
     np.savez(folder / "in.npz", vectors=vectors, item_answers=answers, answers=right, fitting=splits(queries))
     alone = [

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from benchmarks.measure import GATECAL
 from gatecal.lifecycle.promotion import Run, build_record, offer
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 SEEDS, DIMENSIONS = range(9), 384
 POOL_GATE = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "rows.csv"\n'

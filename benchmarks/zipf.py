@@ -15,7 +15,7 @@ import pandas as pd
 import gatecal
 from gatecal.lifecycle.promotion import Run, build_record, offer
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 PROJECT = """
 [models.angles]
@@ -90,7 +90,6 @@ def served_errors(folder, seed):
         if len(rows):
             project.label("g", take=rows.assign(label=traffic.judge(rows)))
     with Workspace(ProjectFile.load(project.path)) as workspace:  # what `run` does, less Dagster's seconds
-        workspace.uses_suite = False
         offer(workspace, "g", build_record(workspace, "g", run := Run(None, "benchmark")), run)
     return traffic.served(project.gate("g"))
 

@@ -43,6 +43,10 @@ class FindingError(GatecalError):
     exit_code = 1
 
 
+class ForeignVectorsError(FindingError):
+    """A table's own vectors do not come from its gate's model."""
+
+
 class DamagedError(FindingError):
     """A stored file is missing or no longer matches its checksum."""
 

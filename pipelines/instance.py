@@ -44,7 +44,7 @@ class ServedInstance(DagsterInstance):
 
 
 def has_instance(store: Store) -> bool:
-    return bool(os.environ.get("DAGSTER_HOME")) or (store.root / "dagster").exists()
+    return bool(os.environ.get("DAGSTER_HOME")) or (store.local / "dagster").exists()
 
 
 def dagster_home(store: Store) -> Path:
@@ -54,10 +54,10 @@ def dagster_home(store: Store) -> Path:
         if not (home / "dagster.yaml").exists() and not (home / "history").exists():
             files.write(home / "dagster.yaml", _SETTINGS)
         return home
-    home = store.root / "dagster"
+    home = store.local / "dagster"
     if not home.exists():
         # Made aside and renamed: a kill while Dagster creates its tables would leave them unusable.
-        with store.lock("dagster"), store.scratch() as scratch:
+        with store.claim("dagster"), store.scratch() as scratch:
             if not home.exists():
                 (scratch / "dagster.yaml").write_bytes(_SETTINGS)
                 with DagsterInstance.from_config(str(scratch)) as instance:

@@ -11,8 +11,8 @@ from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, store_tags
 
 from gatecal.lifecycle.promotion import Run
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
 from gatecal.runtime.gate import Gate
+from gatecal.workspace import Workspace
 
 _LONGEST_QUIET = 5
 
@@ -51,7 +51,7 @@ def resources(project: ProjectFile, given: Session | None = None) -> dict[str, A
             quiet_for = min(project.options.sensor_interval, _LONGEST_QUIET) if unattended else 0
             current = given or Session(stack.enter_context(Workspace(project, quiet_for=quiet_for)), run)
             current.run = run
-            stack.enter_context(current.workspace.working())
+            stack.enter_context(current.workspace.store.working())
             if store_tags(project.store_path).items() <= context.run.tags.items():  # not a job of the user's
                 stack.enter_context(alive(current.workspace.store, context.run.run_id))
             yield current

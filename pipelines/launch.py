@@ -17,11 +17,12 @@ from sqlalchemy.exc import DBAPIError
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError, InputError
+from gatecal.lifecycle.expectations import suites_version
 from gatecal.lifecycle.inspection import inputs_digest
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, offer
-from gatecal.project.workspace import Workspace
 from gatecal.stages.graph import FOLDERS
+from gatecal.workspace import Workspace
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -64,21 +65,23 @@ def report_promotion(workspace: Workspace, gate: str) -> None:
 
 def _settled(workspace: Workspace, gate: str) -> Json | None:
     """What is remembered of a good run on exactly these files, models and settings, if all that it made is whole."""
-    if not all(table.is_stored for table in (workspace.labels(gate), workspace.gate_pool(gate)) if table):
+    if not all(
+        table.is_stored for table in (workspace.population(gate).rows(), workspace.tables.pool_of(gate)) if table
+    ):
         return None
     known, records = workspace.store.recall(_question(workspace, gate)), workspace.store.gate(gate)
     if known is None or [entry["record"] for entry in records.history()[-1:]] != [known["record"]]:
         return None
-    if (records.note("last_run") or {}).get("message") or not records.path(known["record"]).exists():
+    if (records.note("last_run") or {}).get("message") or not records.has(known["record"]):
         return None
     inputs = records.load(known["record"]).inputs
     return known if all(workspace.store.find(FOLDERS[name], key) for name, key in inputs.items()) else None
 
 
 def _question(workspace: Workspace, gate: str) -> list[object]:
-    source, config = workspace.labels(gate).snapshot().source, workspace.project.gates[gate]
-    traffic = workspace.mixed_traffic(gate)
-    inputs = [inputs_digest(workspace, gate), source.key, traffic and traffic.key]
+    source, config = workspace.population(gate).rows().snapshot().source, workspace.project.gates[gate]
+    traffic = workspace.population(gate).traffic_for_the_mix()
+    inputs = [inputs_digest(workspace, gate), source.key, traffic and traffic.key, suites_version(workspace, gate)]
     return ["run", gate, inputs, config.model_dump(), code_hash()]
 
 
@@ -110,7 +113,7 @@ def _execute(session: Session, gates: list[str], settled: Json) -> None:
     definitions = dg.Definitions(
         graph.assets, jobs=[recalibration_job(project, graph)], resources=resources(project, session)
     )
-    with session.workspace.working(), open_instance(session.workspace.store) as instance:
+    with session.workspace.store.working(), open_instance(session.workspace.store) as instance:
         resumed = [gate for gate, known in settled.items() if _resume(session, instance, gate, known)]
         wanted = {gate: [gate_key(gate, "drift")] if gate in resumed else graph.keys_for(gate) for gate in gates}
         result = definitions.resolve_job_def(JOB).execute_in_process(

@@ -36,15 +36,13 @@ def gate_tags(gates: list[str]) -> dict[str, str]:
 
 @contextmanager
 def alive(store: Store, run_id: str) -> Iterator[None]:
-    """Hold a lock for as long as the run works. A process that dies leaves the file behind, unlocked."""
-    marker = _marker(store, run_id)
-    with store.lock(f"run-{run_id}") as lock:
-        marker.touch()
+    """Hold a claim for as long as the run works. A process that dies leaves the marker behind, unclaimed."""
+    with store.claim(f"run-{run_id}", once=True):
+        store.storage.replace(_marker(run_id), b"")
         try:
             yield
         finally:
-            marker.unlink(missing_ok=True)
-    Path(lock.lock_file).unlink(missing_ok=True)
+            store.storage.remove(_marker(run_id))
 
 
 def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
@@ -56,8 +54,8 @@ def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
     for record in _unfinished(instance, store):
         run, age = record.dagster_run, time.time() - record.update_timestamp.timestamp()
         is_overdue = run.status != DagsterRunStatus.QUEUED and age >= _START_UP_SECONDS
-        has_started = _marker(store, run.run_id).exists()
-        if not (is_overdue or has_started) or store.is_held(f"run-{run.run_id}"):
+        has_started = store.storage.version(_marker(run.run_id)) is not None
+        if not (is_overdue or has_started) or store.claimed(f"run-{run.run_id}"):
             working.append(record)
         elif has_started or run.status not in _STARTING:
             _fail(instance, store, run.run_id)
@@ -68,19 +66,19 @@ def fail_runs_of(location: str, instance: DagsterInstance, store: Store) -> None
     """End the project's runs that a code location had launched, once it is gone. Queued ones wait for the next."""
     for run in (record.dagster_run for record in _unfinished(instance, store)):
         is_own = run.remote_job_origin and run.remote_job_origin.location_name == location
-        if is_own and run.status != DagsterRunStatus.QUEUED and not store.is_held(f"run-{run.run_id}"):
+        if is_own and run.status != DagsterRunStatus.QUEUED and not store.claimed(f"run-{run.run_id}"):
             _fail(instance, store, run.run_id)
 
 
 def _unfinished(instance: DagsterInstance, store: Store) -> Sequence[RunRecord]:
-    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.root)))
+    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.local)))
 
 
 def _fail(instance: DagsterInstance, store: Store, run_id: str) -> None:
     if (latest := instance.get_run_by_id(run_id)) and not latest.is_finished:
         instance.report_run_failed(latest, "The run's process is gone.")
-    _marker(store, run_id).unlink(missing_ok=True)
+    store.storage.remove(_marker(run_id))
 
 
-def _marker(store: Store, run_id: str) -> Path:
-    return store.root / "locks" / f"run-{run_id}.started"
+def _marker(run_id: str) -> str:
+    return f"locks/run-{run_id}.started"

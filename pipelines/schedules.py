@@ -13,7 +13,7 @@ from gatecal.errors import GatecalError, InputError
 from gatecal.lifecycle.drift import drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 _HOURLY = "17 * * * *"
 

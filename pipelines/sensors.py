@@ -11,7 +11,7 @@ from gatecal.pipelines.watch import Watch, unreported_promotions
 
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 _LONGEST_TAG = 500
 _SENSORS = {

@@ -36,7 +36,7 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     loaded = project.path.read_bytes()
     build_definitions(project.path)
     _check_free(store, port)
-    with _set_by_signals(stop), store.lock("serve"), open_instance(store) as instance:
+    with _set_by_signals(stop), store.claim("serve"), open_instance(store) as instance:
         fail_runs_of(_LOCATION, instance, store)
         with _processes(project, service_settings(instance), port) as children:
             say(f"Dagster's UI is starting on http://{HOST}:{port}. Press Ctrl-C to stop.")
@@ -74,8 +74,8 @@ def _outcome(run: Json) -> str:
 
 
 def _check_free(store: Store, port: int) -> None:
-    if store.is_held("serve"):
-        raise InputError(f"Another `gatecal serve` is using {store.root}. Stop it first.")
+    if store.claimed("serve"):
+        raise InputError(f"Another `gatecal serve` is using {store.local}. Stop it first.")
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:

@@ -21,9 +21,8 @@ from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
 from gatecal.lifecycle.succession import leave_it_usable
 from gatecal.lifecycle.telling import tell_services
-from gatecal.project.workspace import Workspace
-from gatecal.stages.vector_check import NOT_THE_MODELS
 from gatecal.store.files import signature
+from gatecal.workspace import Workspace
 
 ATTEMPTS = 4
 _RESTLESS_INTERVALS = 10
@@ -63,7 +62,7 @@ class Watch:
     def _report(self, gate: str, problem: str | None) -> None:
         """The webhook hears once of each outage."""
         records = self.workspace.store.gate(gate)
-        with self.workspace.store.lock(f"launch-{gate}"):
+        with self.workspace.store.claim(f"launch-{gate}"):
             if (records.note("source") or {}).get("is_down", False) != bool(problem):
                 records.keep_note("source", {"is_down": bool(problem)})
                 if problem:
@@ -90,7 +89,7 @@ class Watch:
                 [], key, f"{found.state}, but its record was promoted by hand and no input has changed ({seen})"
             )
         # A migration changes the pool on every tick, and one refusal says all that there is to say.
-        is_migrating = found.foreign_vectors and NOT_THE_MODELS in (last.get("message") or "")
+        is_migrating = found.foreign_vectors and last.get("foreign_vectors")
         if last.get("result") == "refused" and (last["for"] == key or is_migrating):
             return Need([], key, f"{found.state}, and today's inputs were refused: {last['message']}")
         waiting = last.get("result") == "candidate" and last["for"][1] == key[1]
@@ -106,13 +105,13 @@ class Watch:
             return True
         if not last.get("message") or last["for"] == attempt_key(self.workspace, gate, found.inputs):
             return False
-        pool = self.workspace.gate_pool(gate)
+        pool = self.workspace.tables.pool_of(gate)
         return found.held or not pool or bool(found.record and found.record.inputs.get("pool") == pool.summary["key"])
 
     def claim(self, gate: str, need: Need) -> tuple[str | None, str]:
         """A token to launch a run with, or else the reason to wait. Run keys would not do: they are spent for good."""
         store, records = self.workspace.store, self.workspace.store.gate(gate)
-        with store.lock(f"launch-{gate}"):
+        with store.claim(f"launch-{gate}"):
             for record in working_runs(self.instance, store):
                 if gate in record.dagster_run.tags.get(GATE_TAG, gate).split(","):
                     return None, f"run {record.dagster_run.run_id[:8]} is under way"
@@ -147,13 +146,15 @@ class Watch:
 
     def _files_digest(self, gate: str) -> str:
         project, found = self.workspace.project, list[object]()
-        for look in (lambda: self.workspace.table(project.labels_table(gate)), lambda: self.workspace.gate_pool(gate)):
+        for look in (
+            lambda: self.workspace.tables.table(project.labels_table(gate)),
+            lambda: self.workspace.tables.pool_of(gate),
+        ):
             try:
                 found.append((table := look()) and table.fingerprints)
             except (GatecalError, OSError):
                 found.append("unreadable")
-        if project.gates[gate].has_queue and (labels := project.labelling(gate).labels.path).exists():
-            found.append(signature(labels))
+        found.append(self.workspace.population(gate).labels_version)
         for model in project.located_models(gate).values():
             found += [
                 model.declared,

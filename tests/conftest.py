@@ -4,7 +4,6 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +14,6 @@ from benchmarks import datasets
 from benchmarks import postgres as postgres_server
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.local import OnnxSettings
-from gatecal.sources.suite import Suite
 from gatecal.store.artifacts import Store
 from tests import stores
 from tests.helpers import (
@@ -52,14 +50,6 @@ def pytest_collection_modifyitems(items):
     items.sort(
         key=lambda item: item.path.name not in ("test_faults.py", "test_runtime_wheel.py", "test_installation.py")
     )
-
-
-@pytest.fixture(scope="session", autouse=True)
-def one_great_expectations():
-    """Once it is imported, no run in this process starts another for it. Commands that run by themselves still do."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Suite, "start", lambda _: import_module("great_expectations"))
-        yield
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from gatecal import Gate
 from gatecal.cli import app
 from gatecal.lifecycle.promotion import Run, build_record, offer
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
+from gatecal.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "gatecal" / "example"
@@ -108,9 +108,8 @@ class Folder:
         return Workspace(ProjectFile.load(self.file))
 
     def calibrate(self, gate="g"):
-        """What `run` does for one gate, without the seconds that Dagster and Great Expectations take."""
+        """What `run` does for one gate, without the seconds that Dagster takes."""
         with self.workspace() as workspace:
-            workspace.uses_suite = False
             workspace.preflight(gate)
             run = Run(None, "test")
             return offer(workspace, gate, build_record(workspace, gate, run), run).record.json

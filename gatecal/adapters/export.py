@@ -67,7 +67,7 @@ def _check_convertible(record: Record, store: str, slice_name: str | None) -> No
         f"{store} does not compute the {record.statistic} statistic. Apply the record with gatecal.Gate, or "
         'calibrate with statistic = "top1".': record.statistic not in (None, "top1"),
         f"This gate has a cut for each answer, which {store} cannot apply. Use gatecal.Gate.": record.per_answer,
-        "No cut is certified yet. Label more rows with `gatecal label`.": record.sampling and not record.coverage,
+        "No cut is certified yet. Label more rows with `gatecal label`.": record.operating_point.accepts_nothing,
         "The record does not say what its scores are. If they are cosines, dot products or Euclidean distances, "
         "declare `metric` for the gate.": record.metric is None,
         "The record's scores are distances, but not of its metric.": record.lower_is_better

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from gatecal.base.digests import Json
 from gatecal.base.versions import VERSIONS
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.scoring.kinds import KINDS
+from gatecal.workspace import Workspace
 
 _MUCH = 1 / 3
 _LEAST_ROWS_TO_TRY, _MOST_ROWS_TO_TRY = 70, 50_000
@@ -16,7 +16,7 @@ _LEAST_ROWS_TO_TRY, _MOST_ROWS_TO_TRY = 70, 50_000
 def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     """What a learned score would decide in its place."""
     settings, escalated = record.settings, record.escalated
-    could_learn = KINDS[record.kind].texts and settings.metric == "cosine" and not record.sampling
+    could_learn = KINDS[record.kind].texts and settings.metric == "cosine" and settings.has_random_sample
     if escalated <= _MUCH or settings.statistic == LEARNED or not could_learn:
         return None
     start = f"This gate escalates {escalated:.0%} of its rows."
@@ -27,7 +27,7 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
         from gatecal.calibration.figures import calibrate
         from gatecal.stages.scores import first_scores
 
-        with workspace.working():
+        with workspace.store.working():
             inputs = workspace.as_calibrated(gate, record)
             variant = inputs.using(replace(settings, statistic=LEARNED, second_stage=None, headroom=False))
             figures = calibrate(first_scores(variant), variant.settings)

@@ -18,7 +18,6 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.errors import InputError
 from gatecal.project.outputs import claim
-from gatecal.project.workspace import Workspace
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
@@ -26,6 +25,7 @@ from gatecal.sources.read import read_batches
 from gatecal.sources.sheets import review_sheet
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 from gatecal.sources.writing import check_format, write_table
+from gatecal.workspace import Workspace
 
 _RESULTS = (
     "score",

@@ -1,9 +1,9 @@
 """Calibrating with no project: the same stages as `run`, in a store that is thrown away."""
 
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,25 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import TRIPLET_ROLES
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
+from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.cache import MemoryCache, VectorCache
 from gatecal.errors import GatecalWarning, InputError
 from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.lifecycle.regression import broken_requirements
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GATES, ProjectTables, TargetTable
-from gatecal.project.workspace import Workspace
 from gatecal.sources.header import lacks_columns
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.read import read_batches
+from gatecal.store.artifacts import Store
 from gatecal.store.layout import PROJECT_FILE
+from gatecal.workspace import Workspace
 
 _MODEL_KEYS = {key for backend in BACKENDS for key in backend.model_fields} - {"name", "function", "folder"}
 _POOL_KEYS = {
     "pool_columns": "columns",
     "pool_table": "table",
+    "pool_expectations": "expectations",
     "index": "index",
     "search": "search",
     "churn": "churn",
@@ -84,7 +87,7 @@ def compare(
     for name, model in named or [(None, given[2])]:
         with _workspace(data, given[0], None if named else given[1], model, given[3], options) as (workspace, _):
             workspace.preflight(GATE)
-            used = workspace.gate_model(GATE)
+            used = workspace.models.of_gate(GATE)
             found = comparing.compare(workspace, GATE, names, [], None, by_default=[] if named else ["all"])
             rows += [{**row, "model": name or (used and used.name)} for row in found]
     return pd.DataFrame(rows).drop(columns=["floor", "eer", "decimals"])
@@ -111,23 +114,24 @@ def _workspace(
             "pool": {"data": as_source(pool), **{_POOL_KEYS[key]: value for key, value in take(_POOL_KEYS).items()}}
         }
         gate |= {"pool": "pool"}
-    with tempfile.TemporaryDirectory(prefix="gatecal-") as store:
-        documents = [
-            {
-                "project": {"store": store, "limits": limits},
-                "models": {"model": {"name": "given" if keys.get("backend") == "vectors" else DEFAULT_MODEL, **keys}},
-                "pools": pools,
-                "gates": {GATE: {**gate, "kind": kind}},
-            }
-            for kind, keys in _readings(gate, described)
-        ]
-        project, document = _fitting(documents)
-        with Workspace(project) as workspace:
-            workspace.store.durable = workspace.uses_suite = False
-            workspace.engine.cache_for = (
-                (lambda model: VectorCache(Path(cache), model.key)) if cache else MemoryCache.of
-            )
-            yield workspace, document
+    store = Store.temporary()
+    documents = [
+        {
+            "project": {"store": str(store.local), "limits": limits},
+            "models": {"model": {"name": "given" if keys.get("backend") == "vectors" else DEFAULT_MODEL, **keys}},
+            "pools": pools,
+            "gates": {GATE: {**gate, "kind": kind}},
+        }
+        for kind, keys in _readings(gate, described)
+    ]
+    project, document = _fitting(documents)
+    with Workspace(project, store=store) as workspace:
+        workspace.engine.cache_for = partial(_cache_in, Path(cache)) if cache else MemoryCache.of
+        yield workspace, document
+
+
+def _cache_in(folder: Path, model: EmbeddingModel) -> VectorCache:
+    return VectorCache(folder / "cache" / "vectors" / model.key)
 
 
 def _plain(value: Any) -> Any:

@@ -7,13 +7,13 @@ from gatecal.base.sections import suggest
 from gatecal.calibration.figures import calibrate
 from gatecal.encoders.backends import model_settings
 from gatecal.errors import InputError
-from gatecal.project.workspace import Workspace
 from gatecal.record.settings import LEARNED
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.record import check_rows
 from gatecal.stages.scores import first_scores
+from gatecal.workspace import Workspace
 
 _SHOWN = ("statistic", "verdict", "auc", "auc_interval", "coverage", "ambiguity_fraction", "error_rate", "floor", "eer")
 
@@ -28,7 +28,7 @@ def compare(
 ) -> list[Json]:
     """A row for each model and statistic, with the first stage alone."""
     today, rows = workspace.inputs(gate), []
-    if today.settings.sampling:
+    if not today.settings.has_random_sample:
         raise InputError(
             f"The labels of gate '{gate}' were picked by one score, so they cannot compare it with others."
         )
@@ -37,7 +37,7 @@ def compare(
     for model, inputs in (variants or {workspace.project.gate_model(gate) or "": today}).items():
         for name in names:
             variant = inputs.using(replace(today.settings, statistic=name, second_stage=None, headroom=False))
-            check_rows(variant, workspace.labels(gate).snapshot().source)
+            check_rows(variant, workspace.population(gate).rows().snapshot().source)
             figures = calibrate(first_scores(variant), variant.settings)
             point, shown = figures.operating_point, figures.to_json()
             cuts = {"decimals": figures.decimals, "t_low": point.t_low, "t_high": point.t_high}
@@ -72,4 +72,4 @@ def _with_model(workspace: Workspace, today: GateInputs, name: str, backend: str
     model = workspace.project.models.get(name) or model_settings({"name": name, "backend": backend or "onnx"})
     if not (today.has("model") and today.model.settings.embeds_texts and model.embeds_texts):
         raise InputError("Models can be compared only on a gate whose texts gatecal embeds.")
-    return today.using(model=workspace.identified(model.locate(workspace.project.folder)))
+    return today.using(model=workspace.models.identified(model.locate(workspace.project.folder)))

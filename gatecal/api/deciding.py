@@ -6,11 +6,11 @@ from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
 from gatecal.errors import StaleGateError
 from gatecal.lifecycle.findings import audit_failure
 from gatecal.lifecycle.inspection import reasons_against
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decided, Decider, Search
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.inputs import GateInputs
+from gatecal.workspace import Workspace
 
 
 def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_stale: bool) -> str | None:
@@ -38,7 +38,7 @@ def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
     """The record with today's models and pool. New rows' vectors are not cached."""
     today = workspace.inputs(gate).as_served(record)
     search = _searching(today) if KINDS[record.kind].searches_pool else None
-    model, second, engine = workspace.gate_model(gate), today.second_model, workspace.engine
+    model, second, engine = workspace.models.of_gate(gate), today.second_model, workspace.engine
     cross_encoder = engine.encoder(second, cached=second.settings.charges) if second else None
     if model is None or not model.settings.embeds_texts:
         return Decider(record, None, "", bool(model and model.settings.normalize), search, cross_encoder)

@@ -40,7 +40,7 @@ def explain_score(
     with warnings.catch_warnings(action="ignore", category=StaleGateWarning):  # those are for a service's author
         decision = Gate(record).decide(score, slice=slice_name, second=second, **stated)
     shares: list[float | None] = [None, None]  # a queue's labelled rows are no sample of either class
-    if not record.sampling:
+    if record.settings.has_random_sample:
         scored = replace(record_rows(store, record).certified_by(record), per_answer=None)
         far, frr = scored.classes.rates(scored.turned(score))
         shares = [float(1 - frr), float(far)]

@@ -11,20 +11,21 @@ from gatecal.api import results
 from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, staleness_warning
 from gatecal.base.digests import Json
-from gatecal.calibration.wording import disputes, listed, next_step
+from gatecal.calibration.sequential import next_step
+from gatecal.calibration.wording import disputes, listed
 from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.desk import Desk
 from gatecal.lifecycle.findings import audit_basis, audit_failure
 from gatecal.lifecycle.telling import tell_services
-from gatecal.project.intake import take_in, widen
+from gatecal.populations.intake import take_in, widen
 from gatecal.project.outputs import claim
-from gatecal.project.workspace import Workspace
 from gatecal.record.news import AUDIT
 from gatecal.sources.spec import TableSettings
 from gatecal.sources.writing import check_format
 from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
 from gatecal.store.leases import Leases
+from gatecal.workspace import Workspace
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
 Ask = Callable[[Json, str], str | None]
@@ -40,15 +41,16 @@ class Labeller:
         self.config = workspace.project.gate(gate)
         self.desk = Desk(workspace, gate)
         self.gate = gate
+        self.population = workspace.population(gate)
         self.named = by
         self.person = by or _user()
         self.audits = audits
         self._has_begun = False
 
     def restart(self) -> None:
-        if not self.config.has_queue:
+        if not self.desk.has_queue:
             raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
-        take_in(self.desk.workspace, self.gate, restart=True)
+        take_in(self.population, restart=True)
 
     def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
         claimed = self._claim(output) if output is not None else None
@@ -106,8 +108,8 @@ class Labeller:
 
     def _next_of_the_queue(self, count: int, seconds: float) -> list[Json]:
         workspace = self.desk.workspace
-        if self.config.has_queue and not self._has_begun:
-            widen(workspace, self.gate)
+        if self.desk.has_queue and not self._has_begun:
+            widen(self.population)
         offers = self.desk.lease(count, self.person, seconds)
         queue = self.desk.rows().queue
         if not self._has_begun and queue.first_length * queue.rate < _FEW_ERRORS:
@@ -119,8 +121,8 @@ class Labeller:
         self._has_begun = True
         if len(offers) < count and not len(queue.scouts_wanted):
             with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
-                if take_in(workspace, self.gate):
-                    workspace.forget_tables()
+                if take_in(self.population):
+                    workspace.tables.forget()
                     self.desk = Desk(workspace, self.gate)
                     return self.desk.lease(count, self.person, seconds)
         return offers
@@ -163,7 +165,7 @@ class Labeller:
             "labelled": len(labels.standing()),
             "disputed": labels.disputed,
         }
-        if self.config.has_queue:
+        if self.desk.has_queue:
             rows = self.desk.rows()
             is_certified = rows.queue.progress.cut is not None
             found |= {"certified": is_certified, "coverage": rows.coverage, "next_needs": rows.progress.next_needs}

@@ -33,6 +33,8 @@ def write_project(folder: Path, name: str, document: Json, base: Path) -> Path:
     (gate,), frames = document["gates"].values(), {}
 
     def with_files(table: Json, file_name: str) -> Json:
+        if table.get("expectations"):
+            table = {**table, "expectations": str(base / Path(table["expectations"]).expanduser())}
         if "://" in table["data"] or (isinstance(table["data"], dict) and table["data"]["source"] != "frame"):
             return table
         if isinstance(table["data"], str):

@@ -20,8 +20,8 @@ from gatecal.errors import (
     explained,
 )
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
 from gatecal.store.layout import default_project
+from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.assets.session import Session
@@ -64,12 +64,13 @@ class Project:
         """Calibrate the gates, or all of them, through Dagster. A gate that fails leaves the others running."""
         with self._open() as workspace, workspace.starting():
             chosen = workspace.project.select(_flat(gates))
-            workspace.expect_run(chosen)
             from gatecal.pipelines.launch import run_gates
 
             session = run_gates(workspace, chosen)
             reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
-        result = results.RunResult.of({"embedded": workspace.embedded, "gates": reports, "exit_status": max(statuses)})
+        result = results.RunResult.of(
+            {"embedded": workspace.models.embedded, "gates": reports, "exit_status": max(statuses)}
+        )
         for message in result.failures():
             warnings.warn(message, RunFailedWarning, stacklevel=2)
         return result
@@ -86,7 +87,6 @@ class Project:
         with self._open() as workspace, workspace.starting():
             chosen = workspace.project.select(_flat(gates))
             baselines = baselines_of(workspace, chosen, given)
-            workspace.expect_run(chosen)
             reports, statuses = zip(*(check_gate(workspace, gate, baselines.get(gate)) for gate in chosen), strict=True)
         return results.Checked.of({"ok": not any(statuses), "gates": reports, "exit_status": max(statuses)})
 
@@ -158,7 +158,7 @@ class Project:
         with self._open() as workspace:
             record = workspace.records(gate).find()
             self._check_usable(workspace, gate, allow_stale)
-            with workspace.working():
+            with workspace.store.working():
                 return apply(workspace, gate, record, data, (output, review), (within, against, neighbours), reading)
 
     def explain(
@@ -180,7 +180,7 @@ class Project:
             if len(values) == 1 and isinstance(values[0], Real):
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
             self._check_usable(workspace, gate, allow_stale)
-            with workspace.working():
+            with workspace.store.working():
                 decider = decider_for(workspace, gate, record)
                 return results.TextExplanation.of(explain_texts(workspace.store, decider, values, slice, second))
 
@@ -231,7 +231,7 @@ class Project:
 
         with self._open() as workspace:
             target, named = workspace.project.gate(gate).target, _flat([models])
-            with workspace.working():
+            with workspace.store.working():
                 rows = compare(workspace, gate, _flat([statistics]), named, backend, [] if named else ["all"])
         return results.Comparison(gate=gate, target=target.model_dump(), rows=rows)
 
@@ -256,7 +256,7 @@ class Project:
         check_format(path := Path(output))
         if path.exists():  # even an empty sheet: someone may have it open
             raise InputError(f"{output} exists, and may hold labels. Name a new file.")
-        with self._open() as workspace, workspace.working():
+        with self._open() as workspace, workspace.store.working():
             sheet = mine(workspace, gate, count, str(Path(source).absolute()) if source else None, seed, neighbours)
             write_table(claim([path], workspace.project)[0], [sheet])
         return results.Sheet(gate=gate, rows=len(sheet), path=str(output))
@@ -290,8 +290,7 @@ class Project:
             raise InputError("count must be at least 1.")
         if not 0 <= hours < math.inf:
             raise InputError("hours must be a number from 0 up.")
-        with self._open() as workspace, workspace.working():
-            workspace.uses_suite = False  # a person is waiting, and a queue's rows have passed the same rules
+        with self._open() as workspace, workspace.store.working():
             labeller = Labeller(workspace, gate, by, audit)
             if restart:
                 labeller.restart()
@@ -329,7 +328,7 @@ class Project:
         with self._open() as workspace, ExitStack() as cleanup:
             found = Verifier(workspace.store, cleanup, deep)
             found.gate(workspace.records(gate).gate) if gate else found.everything()
-        problems = [{"path": str(path), "problem": problem} for path, problem in found.problems.items()]
+        problems = [{"path": found.storage.name(key), "problem": problem} for key, problem in found.problems.items()]
         return results.Verification(
             ok=not problems, records=found.records, files=found.files, problems=problems, notes=found.notes
         )

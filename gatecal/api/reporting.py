@@ -9,10 +9,10 @@ from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.lifecycle.regression import regression_checks
 from gatecal.lifecycle.status import gate_status
 from gatecal.project.outputs import claim
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.report.overview import write_overview
 from gatecal.report.page import write_report
+from gatecal.workspace import Workspace
 
 
 def report(

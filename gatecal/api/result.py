@@ -1,8 +1,6 @@
-"""What `gatecal.calibrate` returns. It keeps its small store in memory, so that it leaves no file behind."""
+"""What `gatecal.calibrate` returns. Its small store is a temporary folder, which lasts as long as it does."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,12 +16,11 @@ from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.grading import grade
-from gatecal.calibration.promise import promise
+from gatecal.calibration.procedure import promise
 from gatecal.calibration.scored_rows import score_column
 from gatecal.lifecycle import publishing
 from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
-from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
@@ -34,7 +31,7 @@ from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Store
-from gatecal.store.published import Downloads
+from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.api.project import Project
@@ -46,9 +43,8 @@ class Result:
     """A calibration: its record, its gate and its rows."""
 
     def __init__(self, workspace: Workspace, record: Record, document: Json, data: Any) -> None:
-        root, project = workspace.store.root, workspace.project
-        kept = (path for folder in ("artifacts", "gates") for path in (root / folder).rglob("*") if path.is_file())
-        self._files = {path.relative_to(root): path.read_bytes() for path in kept}
+        project = workspace.project
+        self._store = workspace.store
         self._record, self._document, self._folder = record, document, project.folder
         self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
         tables = (project.labels_table(GATE), *map(project.pool_table, project.pools))
@@ -72,12 +68,12 @@ class Result:
 
     @cached_property
     def gate(self) -> Gate:
-        downloads, record, files = Downloads(None), self._record, self._files
+        store = self._store
+        record = self._record
 
         def unpacked() -> dict[str, Path]:
-            return publishing.stored_files(
-                _write_store(files, downloads.folder / "store").root, record, downloads.folder
-            )
+            (scratch := store.cache("release")).mkdir(parents=True, exist_ok=True)
+            return publishing.stored_files(store, record, scratch)
 
         release = Release(record, parts=self._models, files=unpacked)
         return Gate(OneRelease(release), encoder=self._document["models"]["model"].get("function"))
@@ -95,21 +91,15 @@ class Result:
             action=np.select([accepted, rejected], ["accept", "reject"], "escalate"),
             left_out=every.rows["reason"].map(REASON_NAMES).astype(object).mask(is_split, "split"),
         )
-        with self._store() as store:
-            labelled, places = (
-                load_rows(stored(store, name, key))
-                for name, key in (
-                    ("labels", inputs["labels"]),
-                    ("labels_source", self._record.provenance.labels_source),
-                )
-            )
-            if "nearest" in every.rows:
-                items = Items.of(stored(store, "pool", inputs["pool"]))
-                nearest = items.described(every.rows["nearest"], "text", "id", "answer").add_prefix("nearest_")
-                found = found.join(nearest.rename(columns={"nearest_text": "nearest"}))
-                if "answer" in items:
-                    serving = every.rows.get(f"serving:{scored.statistic}", every.rows["nearest"])
-                    found["served_answer"] = items.described(serving, "answer")["answer"].to_numpy()
+        labelled = load_rows(stored(self._store, "labels", inputs["labels"]))
+        places = load_rows(stored(self._store, "labels_source", self._record.provenance.labels_source))
+        if "nearest" in every.rows:
+            items = Items.of(stored(self._store, "pool", inputs["pool"]))
+            nearest = items.described(every.rows["nearest"], "text", "id", "answer").add_prefix("nearest_")
+            found = found.join(nearest.rename(columns={"nearest_text": "nearest"}))
+            if "answer" in items:
+                serving = every.rows.get(f"serving:{scored.statistic}", every.rows["nearest"])
+                found["served_answer"] = items.described(serving, "answer")["answer"].to_numpy()
         found = found.set_axis(every.rows["position"]).reindex(labelled.index)
         found["left_out"] = found["left_out"].mask(
             found["action"].isna(), np.where(labelled["label"] < 0, "other_label", "blank")
@@ -140,15 +130,13 @@ class Result:
         """Write the HTML page, or for a name such as plot.png the picture. `current` is a threshold to grade on it."""
         from gatecal.report.page import write_report
 
-        with self._store() as store:
-            write_report(self._claim(path), Engine(store, ExitStack()), self._record, title, current=current)
+        write_report(self._claim(path), Engine(self._store, ExitStack()), self._record, title, current=current)
         return Path(path)
 
     def save(self, place: str | Path) -> str:
         """Write the gate with its model and pool to a folder or a URL, for `Gate.open`."""
         Gate(self._record)  # refuses a record that cannot be served
-        with self._store() as store:
-            publishing.publish(store, self._record, str(place), {}, self._models)
+        publishing.publish(self._store, self._record, str(place), {}, self._models)
         return str(place)
 
     def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
@@ -157,11 +145,7 @@ class Result:
         from gatecal.api.project import Project
 
         project = Project(write_project(Path(folder), name, self._document, self._folder))
-        store = Store(ProjectFile.load(project.path).store_path)
-        store.create()
-        _write_store(
-            {path: content for path, content in self._files.items() if path.parts[0] == "artifacts"}, store.root
-        )
+        self._store.copy_artifacts_to(Store(ProjectFile.load(project.path).store_path))
         project.run(name)
         return project
 
@@ -177,16 +161,3 @@ class Result:
 
     def _claim(self, path: str | Path) -> Output:
         return claim([Path(path)], ProjectFile.nearby(), self._read)[0]
-
-    @contextmanager
-    def _store(self) -> Iterator[Store]:
-        with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
-            yield _write_store(self._files, Path(folder))
-
-
-def _write_store(files: dict[Path, bytes], root: Path) -> Store:
-    for name, content in files.items():
-        if not (path := root / name).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-    return Store(root)

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
+from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.promise import LEAST_EFFECTIVE_SHARE
-from gatecal.calibration.wording import counts_wrong_answers, labels_short
+from gatecal.calibration.wording import counts_wrong_answers
 from gatecal.errors import Check
+from gatecal.record.parts import known
 from gatecal.record.schema import Record, Slice
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
@@ -82,7 +84,7 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
             "negatives_are_hard",
             "The negatives are harder than random pairs.",
             _easy_negatives,
-            pairs and not settings.sampling,
+            pairs and settings.has_random_sample,
         ),
         RecordCheck("slices_meet_target", "No slice significantly breaks the target.", _broken_slices),
         RecordCheck("slices_are_distinct", "No two slices differ in letter case alone.", _twin_slices),
@@ -108,7 +110,7 @@ def record_checks(record: Record, require_certified: bool = False) -> list[Check
 def _uninformative(record: Record) -> str | None:
     if record.verdict != "uninformative":
         return None
-    low, high = record.auc_interval
+    low, high = known(record.auc_interval)
     found = f"The score is uninformative: AUC {record.auc:.3f}, 95% interval {low:.3f} to {high:.3f}."
     if high >= 0.5:
         return f"{found} No threshold on it separates the classes. Try another model or statistic, or label more rows."
@@ -121,13 +123,11 @@ def _uninformative(record: Record) -> str | None:
 def _provisional(record: Record) -> str | None:
     if record.verdict != "provisional":
         return None if record.verdict == "certified" else "An uninformative score certifies nothing."
-    if record.sampling:
-        return f"No cut is certified yet. {labels_short(record)} Give them with `gatecal label`."
-    return f"The targets are not certified, so the cuts carry no guarantee. {labels_short(record)}"
+    return procedure_for(record.settings).why_provisional(record)
 
 
 def _accepts_nothing(record: Record) -> str | None:
-    if record.coverage or record.verdict == "uninformative" or record.sampling:
+    if record.coverage or record.verdict == "uninformative" or not record.settings.has_random_sample:
         return None
     return (
         "The gate accepts nothing: no labelled row passes its accept cut, since errors score as well as the best "

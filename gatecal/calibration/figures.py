@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from gatecal.base.arrays import Floats, Mask
+from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
 from gatecal.base.versions import VERSIONS
 from gatecal.calibration import breakdown
-from gatecal.calibration.certify import Certificate, certify, needs_guards
-from gatecal.calibration.plan import Plan, make_plan, prevalence_of
+from gatecal.calibration.plan import Plan, prevalence_of
+from gatecal.calibration.procedure import Certification, procedure_for
 from gatecal.calibration.scored_rows import ScoredRows, score_column
-from gatecal.calibration.shortfall import labels_needed
-from gatecal.errors import FindingError
 from gatecal.record import schema
 from gatecal.record.learned import Learned
 from gatecal.record.policy import Cuts, Guards, Policy
@@ -22,74 +20,81 @@ _HISTOGRAM_BINS = 48
 _ROC_POINTS = 40
 
 
-def calibrate(everything: ScoredRows, settings: Settings) -> schema.Figures:
-    plan, everything = make_plan(everything, settings)
-    scored, meta = everything.where(~everything.mask("design")) if plan.selection else everything, everything.meta
-    if not scored.classes.has_both:
-        raise _no_rows_left("negative" if len(scored.classes.positives) else "positive", meta, settings)
-    certificate, separability = certify(scored, plan, settings.per_slice), breakdown.separability(scored)
-    policy, outcome, informative = certificate.policy, certificate.outcome, separability.auc_interval[0] > 0.5
-    slices = breakdown.slices(scored, plan, policy, settings.target.rates)
+def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
+    found = procedure_for(settings)(scored, settings).certify()
+    labelled = found.labelled
+    meta = labelled.meta
+    policy = found.policy
+    accepted, _ = found.counted.decisions(policy)
+    slices = breakdown.slices(labelled, found.plan, policy, settings.target.rates) if found.plan else {}
     fitted = [entry for entry in slices.values() if isinstance(entry, schema.FittedSlice)]
-    first_stage = scored.without("second_score").outcome(policy) if policy.cuts.second else outcome
-    second_stage = schema.SecondStage(
-        used=plan.band is not None, share_sent=float(plan.sends(scored).mean()), ambiguity_fraction=outcome.undecided
-    )
     return schema.Figures(
-        **vars(separability),
+        **_separation(labelled, settings.seed),
+        **_of_a_random_sample(found, settings),
         rules_version=VERSIONS["record"],
-        verdict=("certified" if certificate.meets_goal else "provisional") if informative else "uninformative",
-        statistic=scored.statistic,
-        lower_is_better=scored.is_distance,
-        positive_set=schema.PositiveSet(**distribution(scored, scored.classes.positives), n=outcome.positives),
-        negative_set=schema.NegativeSet(**distribution(scored, scored.classes.negatives), n=outcome.negatives),
-        operating_point=_operating_point(scored, plan, certificate, settings),
-        decimals=_decimals(everything, policy.cuts, fitted),
-        ambiguity_fraction=first_stage.undecided,
-        coverage=outcome.accepted / outcome.rows,
-        error_rate=outcome.rate("error"),
-        top1_accuracy=_top1_accuracy(scored, policy),
-        labels_needed=labels_needed(scored, plan, certificate),
+        verdict=found.verdict,
+        statistic=labelled.statistic,
+        lower_is_better=labelled.is_distance,
+        positive_set=schema.PositiveSet(**_distribution(labelled, positives=True)),
+        negative_set=schema.NegativeSet(**_distribution(labelled, positives=False)),
+        operating_point=_operating_point(found, settings),
+        decimals=_decimals(found.everything, policy.cuts, fitted),
+        ambiguity_fraction=_undecided(found.counted.without("second_score"), policy),
+        coverage=float(accepted.mean()) if len(accepted) else 0.0,
+        error_rate=found.error_rate,
+        top1_accuracy=_top1_accuracy(labelled, policy),
+        labels_needed=found.labels_needed,
         excluded=schema.Excluded(**meta["excluded"]),
-        tallies=tallies(everything, plan.guards),
+        tallies=_tallies(found.everything, policy.guards),
         effective_share=meta.get("effective_share", 1.0),
-        selection=plan.selection,
         attention=schema.Attention(**meta["attention"]) if "attention" in meta else None,
-        floor=floor(scored, settings.seed),
-        load_curve=breakdown.load_curve(scored, policy),
         slices=slices,
         threshold_spread=float(np.ptp([entry.eer.threshold for entry in fitted])) if fitted else None,
-        negative_types=breakdown.negative_types(scored, policy, plan.goal.confidence),
-        negatives_hardness=breakdown.negatives_hardness(scored),
-        second_stage=second_stage if settings.second_stage else None,
-        histogram=histogram(scored),
-        roc=roc(scored),
+        histogram=_histogram(labelled),
+        sampling=settings.sampling,
+        queue=found.progress,
         neighbours=meta.get("neighbours"),
-        learned=_learned(scored, plan) if settings.statistic == LEARNED else None,
-        per_answer=scored.per_answer,
+        per_answer=labelled.per_answer,
     )
+
+
+def _separation(labelled: ScoredRows, seed: int) -> Json:
+    if not labelled.classes.has_both:
+        unknown = dict.fromkeys(("auc", "auc_interval", "eer", "gap", "floor"))
+        return {**unknown, "roc": schema.Roc(threshold=[], far=[], frr=[])}
+    return {**vars(breakdown.separability(labelled)), "floor": _floor(labelled, seed), "roc": _roc(labelled)}
+
+
+def _of_a_random_sample(found: Certification, settings: Settings) -> Json:
+    """Rows that were picked by their scores would give wrong values for these."""
+    plan = found.plan
+    if plan is None:
+        unknown = dict.fromkeys(("selection", "negatives_hardness", "second_stage"))
+        return {**unknown, "load_curve": [], "negative_types": {}}
+    sample = found.labelled
+    second_stage = schema.SecondStage(
+        used=plan.band is not None,
+        share_sent=float(plan.sends(sample).mean()),
+        ambiguity_fraction=_undecided(sample, found.policy),
+    )
+    return {
+        "selection": plan.selection,
+        "load_curve": breakdown.load_curve(sample, found.policy),
+        "negative_types": breakdown.negative_types(sample, found.policy, plan.goal.confidence),
+        "negatives_hardness": breakdown.negatives_hardness(sample),
+        "second_stage": second_stage if settings.second_stage else None,
+        "learned": _learned(sample, plan) if settings.statistic == LEARNED else None,
+    }
+
+
+def _undecided(scored: ScoredRows, policy: Policy) -> float:
+    return scored.outcome(policy).undecided if len(scored) else 1.0
 
 
 def held_back(scored: ScoredRows, guards: Guards) -> dict[str, Mask]:
     """The rows that each guard applies to."""
     flags = {name: scored.mask(name) for name in ("truncated", "unreadable")}
     return {**flags, "out_of_range": guards.is_impossible(scored.own_scores)}
-
-
-def _no_rows_left(lacking: str, meta: Json, settings: Settings) -> FindingError:
-    if settings.certify_on:
-        cause = f"only {' and '.join(settings.certify_on)} rows count. Label more of those, or remove `certify_on`."
-    elif meta["excluded"].get("not_random"):
-        cause = (
-            "rows of a review sheet were picked by their score, and certify nothing about traffic. Label rows drawn at "
-            'random, or certify for such rows alone with certify_on = ["mined"] or ["escalated"] (--certify-on).'
-        )
-    else:
-        cause = (
-            "each was left out, was unreadable to the model, had no neighbour, or has an answer that is in the pool by "
-            f"now. Label more {lacking} rows."
-        )
-    return FindingError(f"No {lacking} row is left to calibrate on: {cause}")
 
 
 def _learned(scored: ScoredRows, plan: Plan) -> Learned:
@@ -101,31 +106,57 @@ def _learned(scored: ScoredRows, plan: Plan) -> Learned:
     )
 
 
-def distribution(scored: ScoredRows, side: Floats) -> Json:
-    return {"mean": scored.turned(float(side.mean())), "sd": float(side.std(ddof=int(len(side) > 1)))}
+def _distribution(labelled: ScoredRows, positives: bool) -> Json:
+    count = int((labelled.is_positive == positives).sum())
+    scores = labelled.classes.positives if positives else labelled.classes.negatives
+    if not len(scores):
+        return {"n": count, "mean": None, "sd": None}
+    return {
+        "n": count,
+        "mean": labelled.turned(float(scores.mean())),
+        "sd": float(scores.std(ddof=int(len(scores) > 1))),
+    }
 
 
-def _operating_point(
-    scored: ScoredRows, plan: Plan, certificate: Certificate, settings: Settings
-) -> schema.OperatingPoint:
-    outcome = certificate.outcome
+def _operating_point(found: Certification, settings: Settings) -> schema.OperatingPoint:
+    cuts = found.policy.cuts
+    return schema.OperatingPoint(
+        t_low=cuts.t_low,
+        t_high=cuts.t_high,
+        second_cuts=cuts.second,
+        **_class_rates(found),
+        far_bound=found.bounds.get("far"),
+        frr_bound=found.bounds["frr"],
+        error_bound=found.bounds["error"],
+        target=settings.target,
+        far_calibrated_at=found.plan.goal.far if found.plan else None,
+        prevalence=prevalence_of(found.labelled, settings) if found.plan else None,
+        needs_guards=found.needs_guards,
+    )
+
+
+def _class_rates(found: Certification) -> Json:
+    if found.plan is None:  # all that is known is that nothing is rejected
+        return {"far": None, "frr": 0, "far_if_escalations_accepted": 1, "frr_if_escalations_rejected": None}
+    outcome = found.labelled.outcome(found.policy)
     rejected_negatives = outcome.rejected - outcome.false_rejects
     accepted_positives = outcome.accepted - outcome.false_accepts
-    return schema.OperatingPoint(
-        **vars(certificate.cuts_and_rates),
-        target=settings.target,
-        far_calibrated_at=plan.goal.far,
-        prevalence=prevalence_of(scored, settings),
-        needs_guards=needs_guards(scored, plan, certificate),
-        far_if_escalations_accepted=(outcome.negatives - rejected_negatives) / outcome.negatives,
-        frr_if_escalations_rejected=(outcome.positives - accepted_positives) / outcome.positives,
-    )
+    return {
+        "far": outcome.rate("far"),
+        "frr": outcome.rate("frr"),
+        "far_if_escalations_accepted": (outcome.negatives - rejected_negatives) / outcome.negatives,
+        "frr_if_escalations_rejected": (outcome.positives - accepted_positives) / outcome.positives,
+    }
 
 
 def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.FittedSlice]) -> int | None:
     """How many it takes for every cut that is printed to decide each labelled row as the exact one does."""
-    first, second = [*cuts[:2], *(cut for entry in slices for cut in (entry.t_low, entry.t_high))], cuts.second
+    every_cut = [*cuts[:2], *(cut for entry in slices for cut in (entry.t_low, entry.t_high))]
+    first = [cut for cut in every_cut if abs(cut) != schema.NEVER]
+    second = cuts.second
     if everything.per_answer or (second and second.first_weight):  # these cuts are for sums
+        return None
+    if not first:
         return None
     if second is None:
         return decimals_for((first, everything.every_score()))
@@ -143,7 +174,7 @@ def _top1_accuracy(scored: ScoredRows, policy: Policy) -> float | None:
     return float(1 - scored.mask("wrong_answer")[judged].mean()) if judged.any() else None
 
 
-def tallies(scored: ScoredRows, guards: Guards) -> schema.Tallies:
+def _tallies(scored: ScoredRows, guards: Guards) -> schema.Tallies:
     unjudged = scored.is_positive & ~scored.mask("has_answer") & ("nearest" in scored.rows)
     flags = {**held_back(scored, guards), "unscored": np.isnan(scored.scores), "unjudged": unjudged}
     return schema.Tallies(
@@ -152,14 +183,14 @@ def tallies(scored: ScoredRows, guards: Guards) -> schema.Tallies:
     )
 
 
-def floor(scored: ScoredRows, seed: int) -> schema.Floor:
+def _floor(scored: ScoredRows, seed: int) -> schema.Floor:
     has_score = ~np.isnan(scored.scores)
     mean, high = permuted_auc(scored.scores[has_score], scored.is_positive[has_score], seed)
     directions = scored.meta["random_directions"].get(score_column(scored.statistic))
     return schema.Floor(auc=mean, auc_high=high, random_directions=directions)
 
 
-def histogram(scored: ScoredRows) -> schema.Histogram:
+def _histogram(scored: ScoredRows) -> schema.Histogram:
     positives, negatives = scored.turned(scored.classes.positives), scored.turned(scored.classes.negatives)
     ends = [end for side in (positives, negatives) if len(side) for end in (side[0], side[-1])] or [0, 1]
     low, high = float(min(ends)), float(max(ends))
@@ -168,6 +199,6 @@ def histogram(scored: ScoredRows) -> schema.Histogram:
     return schema.Histogram(low=low, high=high, positives=counts[0], negatives=counts[1])
 
 
-def roc(scored: ScoredRows) -> schema.Roc:
+def _roc(scored: ScoredRows) -> schema.Roc:
     thresholds, far, frr = scored.classes.roc(_ROC_POINTS)
     return schema.Roc(threshold=scored.turned(thresholds).tolist(), far=far.tolist(), frr=frr.tolist())

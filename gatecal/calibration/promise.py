@@ -1,6 +1,7 @@
-"""What a record promises, in words that claim no more than was certified."""
+"""What a fixed sample's record promises, in words that claim no more than was certified."""
 
 from gatecal.calibration.wording import counts_wrong_answers, listed, percent, share
+from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 
@@ -12,27 +13,11 @@ _POPULATIONS = {
 }
 
 
-def promise(record: Record) -> str:
+def promise_of_a_sample(record: Record) -> str:
     if record.verdict == "uninformative":
         return "Nothing is promised: this score does not tell positives from negatives."
-    if record.sampling:
-        return _of_a_queue(record)
-    parts = (_claims, _conditions, _mix, _answers, _own_cuts, _slices, _guards, _dependence, _growth)
+    parts = (_claims, _conditions, _mix, _answers, _own_cuts, _slices, guards_needed, _dependence, _growth)
     return " ".join(filter(None, (part(record) for part in parts)))
-
-
-def _of_a_queue(record: Record) -> str:
-    if record.verdict != "certified":
-        return "No cut is certified yet, so every row is escalated."
-    target, size = record.settings.target, f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
-    rows = "requests"
-    if KINDS[record.kind].texts and record.settings.repeats == "drop":
-        rows = "distinct rows"
-    return (
-        f"At most {percent(target.error or 0)} of accepted rows are wrong, and no row is rejected. That holds at "
-        f"{percent(target.confidence)} confidence whenever the labelling stops, for {rows} drawn like those of "
-        f"the log{size}. {_guards(record) or ''}"
-    ).strip()
 
 
 def _claims(record: Record) -> str:
@@ -104,7 +89,9 @@ def _slices(record: Record) -> str | None:
     served, targets = record.served_slices, record.settings.target.rates
     if not served:
         return None
-    held = [name for name, entry in served.items() if all(entry.bounds[rate] <= targets[rate] for rate in targets)]
+    held = [
+        name for name, entry in served.items() if all(known(entry.bounds[rate]) <= targets[rate] for rate in targets)
+    ]
     within = f"Within each of the slices {listed(held)}, the targets hold by themselves. " if held else ""
     if record.rules_version == 1:  # the slices' cuts were not yet certified together
         return f"{within}That is all: nothing is promised for other slices, or for all together."
@@ -113,7 +100,7 @@ def _slices(record: Record) -> str | None:
     )
 
 
-def _guards(record: Record) -> str | None:
+def guards_needed(record: Record) -> str | None:
     if not record.operating_point.needs_guards:
         return None
     return "It takes escalating the rows that the model truncated or could not read, as `gatecal apply` does."
@@ -130,7 +117,7 @@ def _growth(record: Record) -> str | None:
     point, factor = record.operating_point, record.settings.growth_factor
     if not record.pool_size or KINDS[record.kind].has_pairs:
         return None
-    expected, bound = (1 - (1 - far) ** factor for far in (point.far, point.far_bound))
+    expected, bound = (1 - (1 - known(far)) ** factor for far in (point.far, point.far_bound))
     target, remedy = point.target.far, ""
     if target and bound > target and record.statistic == "top1" and not record.settings.headroom:
         remedy = " Set headroom = true to keep the target until then."

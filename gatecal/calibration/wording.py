@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gatecal.base.digests import Json
-from gatecal.record.schema import CutsAndRates, FittedSlice, LabelsNeeded, QueueProgress, Record
+from gatecal.record.schema import CutsAndRates, FittedSlice, LabelsNeeded, Record
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 
@@ -37,7 +37,7 @@ def rules(record: Record) -> dict[str, str]:
     point = record.operating_point
     score = "score less its answer's offset" if record.per_answer else "score"
     accept, reject = _sides(record, point)
-    if record.sampling:
+    if "never" in reject:
         return {
             "accept": "never" if "never" in accept else f"{score} {accept}",
             "reject": "never",
@@ -85,10 +85,6 @@ def graded(grade: Json, targets: Mapping[str, float]) -> str:
     )
 
 
-def labels_short(record: Record) -> str:
-    return next_step(record.queue) if record.queue else shortfall(record.labels_needed, record.settings.empirical, True)
-
-
 def shortfall(needed: LabelsNeeded, empirical: bool, with_advice: bool = False) -> str:
     def more(suffix: str) -> str:
         sides = ("positives", "negatives")
@@ -105,17 +101,6 @@ def shortfall(needed: LabelsNeeded, empirical: bool, with_advice: bool = False) 
         f"{least} A realistic number is {more('_advised')}. Draw them at random and label them in one go: "
         "adding a few at a time until the verdict flips voids the guarantee."
     )
-
-
-def next_step(queue: QueueProgress) -> str:
-    """What more labels could do for a queue."""
-    again = f" {queue.outdated:,} labelled rows would now get another answer." * bool(queue.outdated)
-    if queue.next_needs is None:
-        return f"The queue has too few rows left to certify more. Collect more traffic, or loosen the target.{again}"
-    if not queue.next_needs:
-        return "Every cut has passed."
-    goal = "A first cut" if queue.next_coverage is None else f"Accepting {queue.next_coverage:.1%} of the rows"
-    return f"{goal} takes at least {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"
 
 
 def disputes(count: int, gate: str) -> str | None:
@@ -154,63 +139,17 @@ def left_out(record: Record) -> list[str]:
     return phrases + [f"{tallies[name]:,} {note}" for name, note in notes.items() if tallies.get(name)]
 
 
-def facts(record: Record) -> dict[str, str]:
-    """What was observed, and under which conditions, by heading."""
-    point, (low, high) = record.operating_point, record.auc_interval
-    if queue := record.queue:
-        tested = f"; {record.error_rate:.1%} of the {queue.read:,} labelled ones are wrong" * bool(queue.read)
-        in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
-        labels = f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {next_step(queue)}"
-        return {
-            "accepted": f"{record.coverage:.1%} of the log{tested}",
-            "labelled": labels,
-            "score": _score(record) or "your own",
-        }
-    accuracy, threshold = record.top1_accuracy, record.printed
-    found = {
-        "observed": f"FAR {point.far:.1%} (bound {point.far_bound:.1%}), FRR {point.frr:.1%} "
-        f"(bound {point.frr_bound:.1%}); {record.escalated:.1%} escalated",
-        "accepted": f"{record.coverage:.1%} of rows, of which {record.error_rate:.1%} are "
-        + ("wrong" if counts_wrong_answers(record) else "known to be wrong (wrong answers go uncounted)")
-        + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
-        "AUC": f"{record.auc:.3f} (95% interval {low:.3f} to {high:.3f}; "
-        f"shuffled labels reach {record.floor.auc_high:.3f}); "
-        f"equal-error rate {record.eer.rate:.1%} at {threshold(record.eer.threshold)}",
-        "gap": record.gap and f"the classes do not overlap between {' and '.join(map(threshold, record.gap))}",
-        "score": _score(record),
-        "signals": _signals(record),
-        "answers": _answers(record),
-        "2nd stage": _second_stage(record),
-        "rows": "; ".join(left_out(record)),
-    }
-    return {heading: text for heading, text in found.items() if text}
-
-
-def _score(record: Record) -> str:
+def score_used(record: Record) -> str:
     parts = [record.statistic, record.metric, record.space_version]
     if record.attention and uses_beta(record.statistic):
         at_edge = record.attention.queries_at_edge
         own = "" if at_edge is None else f" for the median query ({at_edge:.1%} at the grid's edge)"
         parts.insert(1, f"beta {record.attention.beta:.4g}{own}" if own else f"beta {record.attention.beta:.3g}")
-    if directions := record.floor.random_directions:
+    if record.floor and (directions := record.floor.random_directions):
         parts.append(f"random directions score {directions['mean']:.3f}")
     if record.selection:
         parts.append(f"choices were made on {record.selection.rows:,} further rows")
     return ", ".join(filter(None, parts))
-
-
-def _signals(record: Record) -> str | None:
-    if not (record.learned and record.learned.used):
-        return None
-    _, rows = signal_table(record)
-    return f"{', '.join(map(' '.join, rows[:5]))}; fitted on {record.learned.rows:,} rows"
-
-
-def _answers(record: Record) -> str | None:
-    if record.per_answer is None:
-        return None
-    cuts = sorted(cuts[1] for cuts in answer_cuts(record).values())
-    return f"{len(cuts):,} have cuts of their own; t_high runs from {number(cuts[0])} to {number(cuts[-1])}"
 
 
 def answer_cuts(record: Record) -> dict[str, list[float]]:
@@ -238,17 +177,6 @@ def signal_table(record: Record) -> tuple[list[str], list[list[str]]]:
         else []
     )
     return ["signal", "share of the movement"], [[name, f"{size:.0%}"] for name, size in shares if size >= 0.005]
-
-
-def _second_stage(record: Record) -> str | None:
-    second, cuts = record.second_stage, record.operating_point.second_cuts
-    if not (second and cuts):
-        return None
-    sides = {"accept at >=": cuts.t_high, "reject below": cuts.t_low}
-    rule = ", ".join(f"{sign} {record.printed(cut)}" for sign, cut in sides.items() if cut is not None)
-    if cuts.first_weight:
-        rule = f"its score plus {cuts.first_weight:g} times the first; {rule}"
-    return f"{second.model or 'your column'} is asked about {second.share_sent:.1%} of rows: {rule}"
 
 
 def share(value: float | None) -> str:
@@ -281,6 +209,6 @@ def weakest_negatives(record: Record) -> str | None:
     name, entry = max(record.negative_types.items(), key=lambda item: (item[1].far, item[1].escalated))
     return (
         f"The weakest type is {name}: {entry.far:.1%} of its {entry.n:,} rows are accepted and {entry.escalated:.1%} "
-        f"are escalated. The FAR of {record.operating_point.far:.1%} is over all negatives, and rises if such rows "
+        f"are escalated. The FAR of {share(record.operating_point.far)} is over all negatives, and rises if such rows "
         "are more common in traffic than in the labels."
     )

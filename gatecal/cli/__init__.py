@@ -11,7 +11,7 @@ __all__ = ["app", "calibrating", "improving", "labelling", "main", "tracing", "u
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # the daemon inherits it
-    # Importing Dagster and Great Expectations makes a million objects that all stay alive. Searching them for
+    # Importing Dagster makes a million objects that all stay alive. Searching them for
     # garbage, again and again and once more at exit, would take a quarter of a short run.
     gc.set_threshold(1_000_000, 50, 50)
     try:

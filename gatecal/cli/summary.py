@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from gatecal.calibration import wording
-from gatecal.calibration.promise import promise
+from gatecal.calibration.procedure import facts, promise
 from gatecal.cli.terminal import paragraph, say, table
 from gatecal.record.schema import Record
 from gatecal.report.histogram import bins
@@ -29,7 +29,7 @@ def print_record(record: Record, standing: str = "") -> None:
         paragraph(rule, action)
     say()
     paragraph(promise(record), "promise")
-    for label, text in wording.facts(record).items():
+    for label, text in facts(record).items():
         paragraph(text, label)
     for header, rows in (wording.slice_table(record), wording.negative_table(record), wording.answer_table(record)):
         if rows:

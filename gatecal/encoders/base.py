@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from gatecal.base.digests import Json, digest, unseal
+from gatecal.base.digests import Json, digest
 from gatecal.base.sections import Section, Text
 from gatecal.base.versions import versioned
-from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.store.artifacts import Store
 
 if TYPE_CHECKING:  # `status` identifies models without loading NumPy
     from gatecal.base.arrays import Floats, Mask
@@ -151,8 +151,8 @@ class EmbeddingModel:
 
     def seen_before(self, store: Store) -> list[Json]:
         """What the store keeps about its revisions, the latest first."""
-        paths = store.root.glob(f"artifacts/models/*/{MANIFEST}")
-        manifests = sorted(filter(None, (unseal(path.read_bytes()) for path in paths)), key=itemgetter("created_at"))
+        stored = (store.manifest("models", key) for key in store.keys("models"))
+        manifests = sorted(filter(None, stored), key=itemgetter("created_at"))
         return [
             meta
             for found in manifests[::-1]

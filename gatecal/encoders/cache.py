@@ -20,8 +20,8 @@ def _key(text: str) -> bytes:
 
 
 class VectorCache:
-    def __init__(self, store_root: Path, space_key: str) -> None:
-        self.folder = store_root / "cache" / "vectors" / space_key
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._keys = dict[Path, Any]()  # each chunk's, read once
 
     def lookup(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:

@@ -41,17 +41,15 @@ class LocalSettings(TextModelSettings):
         else:
             earlier = [meta["revision"] for meta in known]
             model = replace(model, **hub.todays_revision(model, self.patterns, store, max_age, earlier))
-        # The first release guessed what a model's files do not say, and its gates keep that guess.
-        is_older = any(meta["revision"] == model.revision and "traits" not in meta for meta in known)
-        question = ["traits", self.model_dump(exclude_unset=True), model.key, is_older]
+        question = ["traits", self.model_dump(exclude_unset=True), model.key]
         try:
-            found = store.memo(question, lambda: self.read_traits(model, is_older))
+            found = store.memo(question, lambda: self.read_traits(model))
         except hub.UnfetchedError:
             return model  # a revision that cannot be fetched is a change all the same, and the run says why
-        return replace(model, traits=found["traits"], note=model.note or found.get("note"))
+        return replace(model, traits=found)
 
-    def read_traits(self, model: EmbeddingModel, is_older: bool) -> Json:
-        """Its `traits`, and any `note`."""
+    def read_traits(self, model: EmbeddingModel) -> Json:
+        """What the model's files ask for."""
         raise NotImplementedError
 
     def folder(self, model: EmbeddingModel) -> Path:
@@ -94,10 +92,10 @@ class OnnxSettings(LocalSettings):
             name: folder / name for name in _external_data(folder) if (folder / name).exists()
         }
 
-    def read_traits(self, model: EmbeddingModel, is_older: bool) -> Json:
+    def read_traits(self, model: EmbeddingModel) -> Json:
         from gatecal.encoders.onnx import read_traits
 
-        return read_traits(self, self.folder(model), is_older)
+        return read_traits(self, self.folder(model))
 
     def load(self, model: EmbeddingModel, threads: int | None = None) -> Encoder:
         from gatecal.encoders.onnx import OnnxEncoder
@@ -132,10 +130,10 @@ class TransformerSettings(LocalSettings):
         folder = super().folder(model)
         return folder if model.folder or any(folder.glob("*.safetensors")) else hub.download(model, [_OLD_WEIGHTS])
 
-    def read_traits(self, model: EmbeddingModel, is_older: bool) -> Json:
+    def read_traits(self, model: EmbeddingModel) -> Json:
         if model.output is None:
-            return {"traits": traits.prompt_traits(self, self.folder(model))}
-        return {"traits": traits.activation_traits(model.traits.get("activation"), self.folder(model))}
+            return traits.prompt_traits(self, self.folder(model))
+        return traits.activation_traits(model.traits.get("activation"), self.folder(model))
 
     def load(self, model: EmbeddingModel, threads: int | None = None) -> Encoder:
         with needs_extra("sentence-transformers"):

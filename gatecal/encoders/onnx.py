@@ -138,7 +138,7 @@ class _Head(NamedTuple):
     normalize: bool
 
 
-def read_traits(model: "LocalSettings", folder: Path, is_older: bool) -> Json:
+def read_traits(model: "LocalSettings", folder: Path) -> Json:
     found = traits.prompt_traits(model, folder) | traits.onnx_traits(folder)
     pooling, encoder = traits.pooling_in(folder), OnnxEncoder(model, folder, 1, {_WHOLE: True})
     drops_prompt = "prompts" in found and not pooling.get("include_prompt", True)
@@ -153,15 +153,12 @@ def read_traits(model: "LocalSettings", folder: Path, is_older: bool) -> Json:
         "max_tokens": not traits.token_limit(model, folder),
     }
     if not any(unstated.values()):
-        return {"traits": found}
+        return found
     missing = " and ".join(key for key in unstated if unstated[key])
-    advice = (
+    raise InputError(
         f"The files of '{model.name}' do not say all that shapes its vectors. Set {missing} for it (--pooling, "
         "--max-tokens). The original model states them in 1_Pooling/config.json and sentence_bert_config.json."
     )
-    if not is_older:
-        raise InputError(advice)
-    return {"traits": found, "note": f"{advice} Until then, the mean and 512 tokens are assumed"}
 
 
 def _is_pooled_alike(whole: OnnxEncoder, pooled: OnnxEncoder) -> bool:

@@ -10,15 +10,16 @@ import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.base.digests import Json
+from gatecal.calibration.sequential import SequentialTest
 from gatecal.labelling.desk import Desk, as_offers
-from gatecal.project import intake
-from gatecal.project.log_rows import LogRows, read_log
-from gatecal.record.policy import ACCEPT, Policy
+from gatecal.populations import intake
+from gatecal.populations.log_rows import LogRows, read_log
+from gatecal.record.policy import ACCEPT
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.stages.graph import queue_folder_of
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.queue import queue_ids, queue_of, served_by
+from gatecal.stages.labels import labelled_rows_of, queue_ids, served_by
 from gatecal.store.leases import Leases
 from gatecal.store.queues import AUDIT, audit_label
 
@@ -29,9 +30,9 @@ _MOST_REQUESTS_FOR_A_LABEL = 50
 def draw(desk: Desk, decider: Decider, basis: str, count: int, person: str, seconds: float) -> list[Json]:
     """So many rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
     labelling = desk.labelling
-    log = read_log(desk.workspace, desk.gate)
+    log = read_log(desk.workspace.population(desk.gate))
     certifying = _certifying(desk, decider.record)
-    with desk.lock():
+    with desk.claim():
         log = _newest_first(desk, log, decider.record.seed)
         labels = labelling.read()
         leases = Leases(labelling)
@@ -57,7 +58,7 @@ def draw(desk: Desk, decider: Decider, basis: str, count: int, person: str, seco
             for name, offer in offers.items()
             if offer not in entries and offer["shown"] not in shown.get(name, ())
         ]
-        labelling.offers.append([*({**entry, "basis": basis} for entry in (*entries, *repeats)), *unseen])
+        labelling.append(labelling.offers, [*({**entry, "basis": basis} for entry in (*entries, *repeats)), *unseen])
         leases.grant(offers, person, seconds)
     return list(offers.values())
 
@@ -77,9 +78,9 @@ def _certifying(desk: Desk, record: Record) -> Ints:
     """The requests that the record's cut was tested on. They would only say again what they have said."""
     if not record.queue:
         return np.empty(0, np.uint64)
-    rows = queue_of(GateInputs.of_record(desk.workspace.engine, record))
-    places = rows.scored.rows["place"].take(rows.first_accepted(Policy.of(record), record.queue.read))
-    parts = sorted((desk.labelling.folder / queue_folder_of(desk.workspace.store, record)).glob("*.parquet"))
+    rows = labelled_rows_of(GateInputs.of_record(desk.workspace.engine, record))
+    places = rows.rows["place"].take(SequentialTest(rows, record.settings).certifying(record))
+    parts = desk.labelling.parts(queue_folder_of(desk.workspace.store, record))
     queued = pq.ParquetDataset(parts).read(["place", "arrival"]).to_pandas()
     return np.asarray(queued["arrival"][queued["place"].isin(places)])
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -11,13 +10,16 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from gatecal.base.digests import Json
-from gatecal.calibration.queue import QueueRows
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import InputError
 from gatecal.labelling.exchange import Given
 from gatecal.labelling.taking import Taken, new_entries
-from gatecal.project.workspace import Workspace
-from gatecal.stages.queue import queue_of
+from gatecal.populations.logged_requests import LoggedRequests
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.labels import queued_rows, with_judgements
 from gatecal.store.leases import Leases
+from gatecal.workspace import Workspace
 
 
 class Desk:
@@ -25,19 +27,21 @@ class Desk:
         self.workspace = workspace
         self.gate = gate
         self.labelling = workspace.project.labelling(gate)
+        self.has_queue = isinstance(workspace.population(gate), LoggedRequests)  # any gate can be audited
 
-    def lock(self) -> AbstractContextManager[object]:
-        return self.workspace.store.lock(f"labelling-{self.gate}")
+    def claim(self) -> AbstractContextManager[object]:
+        return self.workspace.store.claim(f"labelling-{self.gate}")
 
-    def rows(self) -> QueueRows:
+    def rows(self) -> SequentialTest:
         """The queue on today's model and pool, with the labels as they are now."""
-        return replace(self._scored, judgements=self.labelling.judgements())
+        labelled = with_judgements(self._scored, self.labelling.judgements())
+        return SequentialTest(labelled, self._inputs.settings)
 
     def lease(self, count: int, person: str, seconds: float) -> list[Json]:
         """The queue's next rows that nobody else has. They are this person's for so long, or until labelled."""
-        scored = self._scored.scored.rows  # which may take minutes, and so is done before the lock is taken
+        scored = self._scored.rows  # which may take minutes, and so is done before the claim is made
         names = scored["queue_id"].to_numpy()
-        with self.lock():
+        with self.claim():
             queue = self.rows().queue
             leases = Leases(self.labelling)
             wanted = queue.offer(len(scored))
@@ -52,12 +56,14 @@ class Desk:
                 offer["after_the_scout"] = bool(row >= queue.scouts)
             # What was shown is kept, so that its label can be stored whatever has changed by then.
             known = self.shown()
-            self.labelling.offers.append([one for one in offers if one["shown"] not in known.get(one["queue_id"], ())])
+            self.labelling.append(
+                self.labelling.offers, [one for one in offers if one["shown"] not in known.get(one["queue_id"], ())]
+            )
             leases.grant(names[chosen], person, seconds)
         return offers
 
     def release(self, offers: Sequence[Json], within: float) -> None:
-        with self.lock():
+        with self.claim():
             Leases(self.labelling).end((offer["queue_id"] for offer in offers), within)
 
     def shown(self) -> dict[str, list[Json]]:
@@ -69,7 +75,7 @@ class Desk:
         return found
 
     def take(self, sheet: Sequence[Given], named: str | None, user: str, path: str | None) -> Taken:
-        with self.lock():
+        with self.claim():
             taken = new_entries(self.labelling.read(), sheet, named, user)
             later = {offer["queue_id"] for offer in self.labelling.offers.entries() if offer.get("after_the_scout")}
             self._append([{**one, "sheet": path, "after_the_scout": one["queue_id"] in later} for one in taken.entries])
@@ -78,23 +84,27 @@ class Desk:
     def store(self, offer: Json, label: str, person: str) -> None:
         """One label from someone who has the row before them."""
         entry = {name: offer.get(name) for name in ("queue_id", "shown", "after_the_scout")}
-        with self.lock():
+        with self.claim():
             row = self.labelling.read().standing_row(offer["queue_id"])
             entry |= {"label": label, "by": person, "beside_others": True, "corrects": row and row.opinions.get(person)}
             self._append([{**entry, "sheet": None}])
 
     def _append(self, entries: list[Json]) -> None:
-        self.labelling.labels.append(entries)
+        self.labelling.append(self.labelling.labels, entries)
         Leases(self.labelling).end(entry["queue_id"] for entry in entries)
 
     @cached_property
-    def _scored(self) -> QueueRows:
-        if not self.workspace.project.gate(self.gate).has_queue:
+    def _scored(self) -> ScoredRows:
+        return queued_rows(self._inputs.settings, self._inputs.record_artifacts())
+
+    @cached_property
+    def _inputs(self) -> GateInputs:
+        if not self.has_queue:
             raise InputError(
                 f"Gate '{self.gate}' has labelled `data`, and so no queue. `gatecal mine` proposes more rows for it."
             )
         self.workspace.preflight(self.gate)
-        return queue_of(self.workspace.inputs(self.gate))
+        return self.workspace.inputs(self.gate)
 
     @cached_property
     def _shown(self) -> Any:

@@ -11,7 +11,6 @@ from gatecal.base.roles import SHEET_MARK, is_field
 from gatecal.calibration.exclusions import in_population
 from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
-from gatecal.project.workspace import Workspace
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_batches, read_table
@@ -19,13 +18,14 @@ from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, mi
 from gatecal.sources.spec import TableSpec
 from gatecal.stages.candidates import near_pairs, side_of_texts
 from gatecal.stages.pools import open_pool
+from gatecal.workspace import Workspace
 
 
 def mine(
     workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None, neighbours: int | None
 ) -> Any:
     """A review sheet. `source` stands in for the corpus of a pair gate, or the traffic of a pool gate."""
-    config, model = workspace.project.gate(gate), workspace.gate_model(gate)
+    config, model = workspace.project.gate(gate), workspace.models.of_gate(gate)
     if model is None or not model.settings.embeds_texts:
         raise InputError(f"Gate '{gate}' has no texts to propose: mining needs a model that gatecal runs.")
     labelled = _labelled(workspace, gate)
@@ -41,7 +41,7 @@ def mine(
         raise InputError(f"Only a pair gate is mined among neighbours, and '{gate}' is none. Leave out --neighbours.")
     else:
         sheet = review_sheet(_drawn_queries(workspace, gate, labelled, count, source, random), DRAWN_FROM_TRAFFIC)
-        if config.pool_name and "answer" in workspace.pool(config.pool_name).summary["roles"]:
+        if config.pool_name and "answer" in workspace.tables.pool(config.pool_name).summary["roles"]:
             sheet.insert(sheet.columns.get_loc("label") + 1, "answer", "")
     if sheet.empty:
         raise InputError(
@@ -57,7 +57,7 @@ def _labelled(workspace: Workspace, gate: str) -> Any:
         spec.files()
     except InputError:
         return pd.DataFrame(columns=spec.texts, dtype=str)
-    is_empty = workspace.project.gates[gate].has_queue or next(read_batches(spec), None) is None
+    is_empty = "label" not in spec.required or next(read_batches(spec), None) is None
     return pd.DataFrame(columns=spec.texts, dtype=str) if is_empty else read_table(spec).frame
 
 
@@ -86,7 +86,7 @@ def _drawn_pairs(
     workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, neighbours: int, random: Any
 ) -> Any:
     """Each pair that `apply --within` would judge has the same chance, but for those that were drawn before."""
-    model = workspace.gate_model(gate)
+    model = workspace.models.of_gate(gate)
     assert model
     corpus = _corpus(workspace, gate, source)
     if corpus is None and labelled.empty:

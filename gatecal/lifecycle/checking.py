@@ -8,8 +8,8 @@ from gatecal.errors import GatecalError, InputError
 from gatecal.lifecycle.promotion import Run, todays_record
 from gatecal.lifecycle.regression import FIGURES, broken_requirements, losses
 from gatecal.lineage.changes import changes
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
+from gatecal.workspace import Workspace
 
 
 def baselines_of(workspace: Workspace, gates: Sequence[str], given: Sequence[Record]) -> dict[str, Record]:
@@ -34,7 +34,7 @@ def check_gate(workspace: Workspace, gate: str, baseline: Record | None) -> tupl
     try:
         baseline = baseline or workspace.store.gate(gate).current()
         workspace.preflight(gate)
-        with workspace.working():
+        with workspace.store.working():
             record = todays_record(workspace, gate, Run(None, "check"))
             findings, figures = _findings(workspace, gate, baseline, record), _figures(workspace, baseline, record)
     except GatecalError as error:

@@ -8,14 +8,15 @@ from gatecal.lifecycle.findings import keep_findings
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.lifecycle.notify import notify
 from gatecal.project.settings import GateTable
-from gatecal.project.workspace import Workspace
+from gatecal.record.sampling import SAMPLINGS
 from gatecal.scoring.kinds import KINDS
-from gatecal.store.files import signature
+from gatecal.workspace import Workspace
 
 
 def checks_for(config: GateTable) -> dict[str, str]:
     """The statement of each drift check that the gate gets."""
-    has_sample, is_drawn_from = not config.has_queue, config.traffic and config.target.error
+    has_sample = SAMPLINGS[config.sampling].is_random_sample
+    is_drawn_from = config.traffic and config.target.error
     checks = {
         "binding": ("The current record matches the live model, corpus, labels and settings.", True),
         "promise": ("Against today's pool, the current cuts still meet their targets.", has_sample),
@@ -31,12 +32,12 @@ def checks_for(config: GateTable) -> dict[str, str]:
 
 
 def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str:
-    config, files = workspace.project.gates[gate], []
+    config = workspace.project.gates[gate]
+    files: list[object] = []
     for source in filter(None, (config.traffic, config.audit)):
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
-    labelling = workspace.project.labelling(gate)
-    files += [signature(path) for path in (labelling.labels.path, labelling.offers.path) if path.exists()]
+    files += workspace.project.labelling(gate).version
     last_promotion = workspace.store.gate(gate).history()[-1:]
     return digest(inspection.inputs, last_promotion, files, config.model_dump(), list(inspection.reasons), code_hash())
 
@@ -57,7 +58,7 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
     may_score = thorough or not inspection.reasons
     drift = Drift(workspace, gate, record, may_score and "model" not in inspection.reasons)
     names = list(checks_for(workspace.project.gates[gate]))[1:]
-    checks = drift.run([name for name in names if name in ("traffic", "audit") or not record.sampling])
+    checks = drift.run([name for name in names if name in ("traffic", "audit") or record.settings.has_random_sample])
     keep_findings(workspace.store.gate(gate), record, checks)
     if may_score and drift.complete:
         workspace.store.remember(question, {"checks": [list(check) for check in checks]})

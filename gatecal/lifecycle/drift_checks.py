@@ -9,6 +9,7 @@ import pandas as pd
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import TEXT_ROLES
+from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import RATE_NAMES, percent
 from gatecal.errors import Check, GatecalError
@@ -16,9 +17,8 @@ from gatecal.lifecycle.audits import error_streams
 from gatecal.lifecycle.findings import BROKEN, drawn_errors
 from gatecal.lifecycle.inspection import live_state
 from gatecal.lifecycle.mix import rarer_in
-from gatecal.project.log_rows import is_bare_table
+from gatecal.populations.log_rows import is_bare_table
 from gatecal.project.outputs import claim
-from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
@@ -28,14 +28,15 @@ from gatecal.sources.sheets import review_sheet
 from gatecal.sources.writing import write_table
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.labels import labelled_rows_of
 from gatecal.stages.learned import scored_as
-from gatecal.stages.queue import queue_of
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_columns
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats import binomial
-from gatecal.stats.error_rate import negative_weight, sample_rate
+from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.outcome import Outcome
+from gatecal.workspace import Workspace
 
 _ROWS_TO_REVIEW = 100
 
@@ -51,7 +52,7 @@ class Drift:
         for name in names:
             try:
                 if self.may_score or name in ("movement", "label_age") or (name == "audit" and self._drawn):
-                    with self.workspace.working():
+                    with self.workspace.store.working():
                         checks.append(getattr(self, name)())
             except GatecalError as error:
                 self.complete = False
@@ -70,7 +71,7 @@ class Drift:
         message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
             message += f" The promise is broken: {self._above(broken)}."
-        traffic = self.workspace.mixed_traffic(self.gate) if "error" in self.targets else None
+        traffic = self.workspace.population(self.gate).traffic_for_the_mix() if "error" in self.targets else None
         if traffic and (share := rarer_in(traffic, self.record, self._today, scored)):
             broken = sorted({*broken, "error"})
             message += (
@@ -83,7 +84,7 @@ class Drift:
 
     def is_refuted(self, successor: Record) -> bool:
         """Whether the labels that a newer record was made from show this one to miss its own targets."""
-        record, risk = self.record, 1 - self.record.settings.target.confidence
+        record = self.record
         if (record.sampling, record.settings.signals) != (successor.sampling, successor.settings.signals):
             return False
         newer = {
@@ -92,13 +93,9 @@ class Drift:
             if name in ("labels", "judgements")
         }
         inputs = self._today.using(None, **newer)
-        if record.queue:
-            errors = queue_of(inputs).known_errors(Policy.of(record), record.queue.read)
-            return binomial.excess_p_value(errors, record.queue.read, self.targets["error"]) < risk
-        outcome = self._outcome(self._score(inputs))
-        weight = negative_weight(*outcome[:2], successor.operating_point.prevalence)
-        rates = {name: sample_rate(rate, weight) if name == "error" else rate for name, rate in self.targets.items()}
-        return any(binomial.excess_p_value(*outcome.counts(name), rate) < risk for name, rate in rates.items())
+        # Labels that are kept apart from their rows are about what each row is served, and so are joined anew.
+        scored = labelled_rows_of(inputs) if "judgements" in newer else self._score(inputs)
+        return procedure_for(record.settings)(scored, record.settings).refutes(record, successor)
 
     def movement(self) -> Check:
         history = self.store.gate(self.gate).history()
@@ -130,7 +127,7 @@ class Drift:
 
         if is_bare_table(self.workspace.project, self.gate):
             return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
-        table, seen = self.workspace.traffic(self.gate), self.record.provenance.traffic
+        table, seen = self.workspace.tables.traffic(self.gate), self.record.provenance.traffic
         assert table
         then = self._then.using(labels=stored(self.store, "traffic", seen)) if seen else self._then
         before, after = self._signals(then), self._signals(self._today.using(labels=table.snapshot().rows))
@@ -157,7 +154,9 @@ class Drift:
             )
             figures = {"error": float(np.mean(drawn)), "rows": len(drawn)}
         if (source := self.workspace.project.gates[self.gate].audit) and self.may_score:
-            table = self.workspace.table(self.workspace.project.extra_table(self.gate, source, labelled=True).as_log())
+            table = self.workspace.tables.table(
+                self.workspace.project.extra_table(self.gate, source, labelled=True).as_log()
+            )
             if not table.snapshot().rows.meta["positives"] + table.snapshot().rows.meta["negatives"]:
                 return Check("audit", False, "No audit row has a positive or a negative label yet.")
             every_request = replace(self._today.settings, repeats="keep")
@@ -171,9 +170,7 @@ class Drift:
             figures |= {**self._figures(outcome), "rows": outcome.rows + len(drawn)}
             figures[BROKEN] = self._risen(streams[1:])
         if broken := self._risen(streams):
-            remedy = (
-                f"Run `gatecal label {self.gate} --restart`" if self.record.sampling else "Recalibrate on fresh labels"
-            )
+            remedy = procedure_for(self.record.settings).how_to_label_afresh(self.gate)
             messages.append(f"That shows {self._above(broken)}, so services accept nothing. {remedy}.")
         return Check("audit", not broken, " ".join(messages) or "No row has been audited yet.", True, figures or None)
 
@@ -195,7 +192,7 @@ class Drift:
             for why, text in stale_reasons(first, live_state(self.workspace, self.gate, first)).items()
             if why in ("corpus", "growth")
         ]
-        if not changes or self.workspace.labels(self.gate).summary["key"] != first.inputs["labels"]:
+        if not changes or self.workspace.population(self.gate).rows().summary["key"] != first.inputs["labels"]:
             return Check("label_age", True, "The labels are as recent as the pool.")
         message = (
             f"A fresh labelled sample is due: since these labels were first used, {' and '.join(changes)}. "
@@ -218,7 +215,7 @@ class Drift:
         rows = rows[~now.is_positive & (rise > 0)].nlargest(_ROWS_TO_REVIEW, "rise")
         if rows.empty:
             return None
-        path = self.store.root / "review" / f"{self.gate}-{self.record.id}-{self._today.artifact('pool').key[:8]}.csv"
+        path = self.store.local / "review" / f"{self.gate}-{self.record.id}-{self._today.artifact('pool').key[:8]}.csv"
         if not path.exists():  # someone may be filling it in
             write_table(
                 claim([path], None)[0],
@@ -233,7 +230,7 @@ class Drift:
 
     @cached_property
     def _today(self) -> GateInputs:
-        pool = self.workspace.gate_pool(self.gate) if self.searches_pool else None
+        pool = self.workspace.tables.pool_of(self.gate) if self.searches_pool else None
         return self._then.using(pool=pool.snapshot().rows) if pool else self._then
 
     @cached_property

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from gatecal.base.digests import digest
 from gatecal.errors import Check
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.stages.graph import queue_folder_of
 from gatecal.store import files
 from gatecal.store.queues import queue_name
 from gatecal.store.records import GateRecords
+from gatecal.workspace import Workspace
 
 BROKEN = "broken"  # among a check's figures, the rates that its rows show to be above their targets
 
@@ -17,7 +17,7 @@ BROKEN = "broken"  # among a check's figures, the rates that its rows show to be
 def audit_basis(workspace: Workspace, record: Record) -> str:
     """Audited rows count for as long as this stays. A nightly recalibration on the same labels must not wipe them."""
     labels = record.inputs["labels"]
-    if record.sampling:  # its own queue: starting another does not mend this record
+    if "judgements" in record.inputs:  # its own queue: starting another does not mend this record
         labels = queue_name(queue_folder_of(workspace.store, record))
     return digest(labels, record.space_version, record.statistic, record.settings.target.error)
 
@@ -25,7 +25,7 @@ def audit_basis(workspace: Workspace, record: Record) -> str:
 def drawn_errors(workspace: Workspace, gate: str, record: Record) -> list[bool]:
     """Which of the accepted requests that `label --audit` drew were wrong."""
     labelling = workspace.project.labelling(gate)
-    return labelling.audited(audit_basis(workspace, record)) if labelling.offers.path.exists() else []
+    return labelling.audited(audit_basis(workspace, record)) if labelling.offers.version else []
 
 
 def audit_failure(workspace: Workspace, gate: str, record: Record) -> str | None:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from gatecal.base.digests import Json, code_hash, digest
 from gatecal.calibration.checks import record_checks
-from gatecal.errors import Check, DamagedError, FindingError, GatecalError
+from gatecal.errors import Check, DamagedError, FindingError, ForeignVectorsError, GatecalError
+from gatecal.lifecycle.expectations import require_expectations, suites_version
 from gatecal.lifecycle.inspection import inputs_digest, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.regression import NO_REGRESSION, regression_checks
 from gatecal.lifecycle.succession import voiding_reasons, why_it_waits
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
+from gatecal.workspace import Workspace
 
 
 class Run(NamedTuple):
@@ -32,18 +33,20 @@ class PromotionResult(NamedTuple):
 
 def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """The stored record for today's inputs. It is computed only if this code has not made it before."""
-    from gatecal.stages.record import record_inputs
+    from gatecal.stages.record import check_rows
 
-    store, today, source = workspace.store, workspace.inputs(gate), workspace.labels(gate).snapshot().source
-    made_from = [(artifact.key, artifact.manifest["files"]) for artifact in record_inputs(today, source).values()]
-    traffic = workspace.mixed_traffic(gate)
+    require_expectations(workspace, gate)
+    store, today, source = workspace.store, workspace.inputs(gate), workspace.population(gate).rows().snapshot().source
+    check_rows(today, source)
+    made_from = [(artifact.key, artifact.manifest["files"]) for artifact in today.record_artifacts().values()]
+    traffic = workspace.population(gate).traffic_for_the_mix()
     question = ["record", made_from, today.settings.to_json(), traffic and traffic.key, code_hash()]
     records = store.gate(gate)
     known = store.recall(question)
-    if known and records.path(known["id"]).exists():
+    if known and records.has(known["id"]):
         return records.load(known["id"])
     record = todays_record(workspace, gate, run)
-    with store.lock(f"gate-{gate}"):
+    with store.claim(f"gate-{gate}"):
         record = records.save(record)
     store.remember(question, {"id": record.id})
     return record
@@ -55,7 +58,8 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     from gatecal.stages.record import make_record
     from gatecal.stages.scores import record_rows
 
-    source, pool = workspace.labels(gate).snapshot().source, workspace.gate_pool(gate)
+    require_expectations(workspace, gate)
+    source, pool = workspace.population(gate).rows().snapshot().source, workspace.tables.pool_of(gate)
     provenance = Provenance(
         run_id=run.id,
         trigger=run.trigger,
@@ -65,18 +69,17 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     )
     today = workspace.inputs(gate)
     record = make_record(gate, today, source, provenance)
-    if traffic := workspace.mixed_traffic(gate):
+    if traffic := workspace.population(gate).traffic_for_the_mix():
         labelled = record_rows(workspace.store, record).certified_by(record)
         if share := rarer_in(traffic, record, today.as_served(record), labelled):
             settings = replace(today.settings, traffic_prevalence=as_prevalence(share))
             record = make_record(gate, today.using(settings), source, provenance)
-    workspace.confirm()
     return record
 
 
 def _traffic_now(workspace: Workspace, gate: str) -> str | None:
     with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
-        traffic = workspace.traffic(gate)
+        traffic = workspace.tables.traffic(gate)
         return traffic.snapshot().rows.key if traffic else None
     return None
 
@@ -86,7 +89,7 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
     config, records = workspace.project.gates[gate], workspace.store.gate(gate)
     checks, inputs = record_checks(record, config.require_certified), inputs_digest(workspace, gate)
     refusal = _refusal(checks)
-    with workspace.store.lock(f"gate-{gate}"):
+    with workspace.store.claim(f"gate-{gate}"):
         last, standards = (records.history() or [{}])[-1], regression_checks(workspace, gate, record)
         why_waiting = None
         if refusal:
@@ -121,7 +124,7 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     records, run = workspace.store.gate(gate), Run(None, "promote")
     for name, key in record.inputs.items():  # the drift checks and `verify` need them
         stored(workspace.store, name, key)
-    with workspace.store.lock(f"gate-{gate}"):
+    with workspace.store.claim(f"gate-{gate}"):
         is_current = [entry["record"] for entry in records.history()[-1:]] == [record.id]
         if is_current and not _refusal(regression_checks(workspace, gate, record)):
             return False
@@ -142,7 +145,8 @@ def record_failure(workspace: Workspace, gate: str, error: BaseException, run: R
     is_final = (
         key and isinstance(error, FindingError) and not isinstance(error, DamagedError)
     )  # a retry would end alike
-    note = {"result": "refused" if is_final else "failed", "record": None, "message": message, "for": key}
+    note: Json = {"result": "refused" if is_final else "failed", "record": None, "message": message, "for": key}
+    note["foreign_vectors"] = isinstance(error, ForeignVectorsError)
     if not offered:
         with suppress(OSError):  # the disk may be what failed
             workspace.store.gate(gate).keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
@@ -154,7 +158,7 @@ def attempt_key(workspace: Workspace, gate: str, inputs: str) -> list[str]:
     rules = workspace.project.gates[gate].model_dump(
         include={"promotion", "require_certified", "require"}, exclude_none=True
     )
-    return [inputs, digest(rules)]
+    return [inputs, digest(rules, *suites_version(workspace, gate))]
 
 
 def _refusal(checks: list[Check]) -> str | None:
@@ -172,7 +176,7 @@ def _append(workspace: Workspace, gate: str, record: Record, run: Run, holds_for
     causes = {} if run.trigger == "promote" else reasons
     entry: Json = {"record": record.id, "reasons": list(causes), "details": list(causes.values())}
     entry |= {"run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
-    records.append({**entry, "voids": voids} if voids else entry)
+    records.promotions.append([{**entry, "voids": voids} if voids else entry])
 
 
 def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None:

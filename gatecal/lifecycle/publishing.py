@@ -9,13 +9,13 @@ from gatecal.base.digests import Json
 from gatecal.base.environment import secrets_in
 from gatecal.encoders.base import REACH
 from gatecal.errors import InputError
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
 from gatecal.sources.database import Database
 from gatecal.stages.graph import stored
 from gatecal.store import published
 from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.search.vectors import Vectors
@@ -26,7 +26,8 @@ _ITEMS_IN_A_LINE = 65_536
 
 def publish(store: Store, record: Record, place: str, news: Json, models: Json) -> None:
     with store.scratch() as scratch:
-        files = {"record.json": store.gate(record.gate).path(record.id), **stored_files(store.root, record, scratch)}
+        files = {"record.json": store.storage.fetch(store.gate(record.gate).key(record.id))}
+        files |= stored_files(store, record, scratch)
         checksums = {name: store.checksum(path) for name, path in files.items()}
         release = {"record": record.id, "stale": {}, **news, "parts": models, "files": checksums}
         published.publish(place, release, files)
@@ -62,7 +63,7 @@ def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
     } | ({"store": reach["store"]} if record.store_index and "store" in reach else {})
 
 
-def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
+def stored_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
     """The models' files and the pool that a record was calibrated on, by their names in a release."""
     from gatecal.scoring.pool_signals import SPACE_FILE
     from gatecal.search.vectors import Stacked
@@ -70,7 +71,7 @@ def stored_files(root: Path, record: Record, scratch: Path) -> dict[str, Path]:
     from gatecal.stages.engine import Engine
     from gatecal.stages.inputs import GateInputs
 
-    store, files = Store(root), dict[str, Path]()
+    files: dict[str, Path] = {}
     inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
     for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):
         if inputs.has(role):

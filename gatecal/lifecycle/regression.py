@@ -5,10 +5,10 @@ from contextlib import suppress
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError
 from gatecal.project.settings import GateTable, RequireTable
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store
 from gatecal.store.records import GateRecords
+from gatecal.workspace import Workspace
 
 REQUIRE, NO_REGRESSION = "require", "no_regression"
 
@@ -44,8 +44,8 @@ def broken_requirements(require: RequireTable, before: Record | None, record: Re
         "max_escalated": (record.escalated, f"It escalates {record.escalated:.1%} of the rows"),
         "min_coverage": (record.coverage, f"It accepts {record.coverage:.1%} of the rows"),
     }
-    for name in ("coverage", "auc") if before else ():
-        found[f"max_{name}_drop"] = (getattr(before, name) - getattr(record, name), _moved(name, before, record))
+    for name, change in _changes(before, record).items() if before else ():
+        found[f"max_{name}_drop"] = (-change, _moved(name, before, record))
     return [
         f"{found[key][1]}, which breaks {key} = {limit:g}."
         for key, limit in require.model_dump(exclude_none=True).items()
@@ -68,10 +68,14 @@ def losses(store: Store, before: Record, record: Record) -> list[str]:
             and sum(ends) / 2 >= least
         }
 
-    is_no_worse = all(
-        sign * (getattr(record, name) - getattr(before, name)) <= 0 for name, (_, sign, _) in FIGURES.items()
-    )
+    is_no_worse = all(FIGURES[name][1] * change <= 0 for name, change in _changes(before, record).items())
     return [] if is_no_worse else list(store.memo(["losses", before.id, record.id, code_hash()], compared).values())
+
+
+def _changes(before: Record, record: Record) -> dict[str, float]:
+    """Of the figures that both records have."""
+    pairs = {name: (getattr(before, name), getattr(record, name)) for name in FIGURES}
+    return {name: new - old for name, (old, new) in pairs.items() if None not in (old, new)}
 
 
 def shown(name: str, value: float) -> str:

@@ -4,15 +4,15 @@ import math
 import time
 from datetime import UTC, datetime
 
-from gatecal.base.digests import Json, code_hash
+from gatecal.base.digests import Json
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
 from gatecal.lifecycle.regression import regression_checks
 from gatecal.lifecycle.telling import published_check
-from gatecal.project.workspace import Workspace
 from gatecal.store.leases import Leases
 from gatecal.store.records import GateRecords
+from gatecal.workspace import Workspace
 
 
 def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
@@ -35,7 +35,7 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
         if record := records.current():
             report |= {"state": "stale", "record": record.id}  # until the live system shows otherwise
         inspection = inspect_gate(workspace, gate)
-        queue = _queue_today(workspace, gate, inspection) if workspace.project.gates[gate].has_queue else {}
+        progress = workspace.population(gate).progress(workspace.inputs(gate), inspection.inputs)
     except GatecalError as error:
         return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
     checks = drift_checks(workspace, gate, inspection, thorough=False)
@@ -52,37 +52,17 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
         "notes": [
             *inspection.notes,
             *_notes(records, last_run, inspection),
-            *queue.get("notes", ()),
+            *progress.notes,
             *_labelling_notes(workspace, gate),
         ],
-        "labels_needed": queue.get("needed"),
+        "labels_needed": progress.labels_needed,
     }
     return report, int(any(check.blocking and not check.passed for check in checks))
 
 
-def _queue_today(workspace: Workspace, gate: str, inspection: Inspection) -> Json:
-    """How many labels it takes to certify on today's model and pool. The run that follows embeds nothing again."""
-    if not (parts := workspace.project.labelling(gate).parts()):
-        return {"notes": [f"No row of its log is labelled yet. Start with `gatecal label {gate}`."]}
-
-    def count() -> Json:
-        from gatecal.calibration.wording import next_step
-        from gatecal.stages.queue import queue_of
-
-        with workspace.working():
-            rows = queue_of(workspace.inputs(gate))
-        usable = f"{rows.progress.labelled:,} labels hold today, and certify {rows.coverage:.1%} of the log."
-        return {
-            "notes": [f"{usable} {next_step(rows.progress)}"],
-            "needed": 0 if rows.coverage else rows.progress.next_needs,
-        }
-
-    return workspace.store.memo(["queue", gate, inspection.inputs, parts[-1].name, code_hash()], count)
-
-
 def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
     labelling = workspace.project.labelling(gate)
-    if not (labelling.offers.path.exists() or labelling.labels.path.exists()):
+    if not labelling.version:
         return []
     from gatecal.calibration.wording import disputes
 
@@ -93,7 +73,8 @@ def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) 
     notes, result, gate = [], last_run.get("result"), records.gate
     if inspection and inspection.held:
         notes.append("This record was promoted by hand, and stays until an input changes.")
-    if inspection and inspection.record and inspection.record.verdict == "provisional" and not inspection.record.queue:
+    record = inspection and inspection.record
+    if record and record.verdict == "provisional" and record.settings.has_random_sample:
         notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
     look = records.note("stale") or {}
     if time.time() > (look.get("overdue_at") or math.inf):

@@ -7,9 +7,9 @@ from gatecal.errors import GatecalError
 from gatecal.lifecycle.findings import audit_failure
 from gatecal.lifecycle.inspection import reasons_against
 from gatecal.lifecycle.withdrawals import withdrawn
-from gatecal.project.workspace import Workspace
 from gatecal.record.news import AUDIT, POOL_REASONS, WITHDRAWN
 from gatecal.record.schema import Record
+from gatecal.workspace import Workspace
 
 _LEAST_SHARE_OF_COVERAGE = 0.5
 
@@ -58,4 +58,6 @@ def _can_be_served(workspace: Workspace, gate: str, current: Record, successor: 
     if not leave_it_usable(reasons_against(workspace, gate, current)) or audit_failure(workspace, gate, current):
         return False
     today = Drift(workspace, gate, current, may_score=True)
-    return (current.sampling is not None or today.promise().passed) and not today.is_refuted(successor)
+    if current.settings.has_random_sample and not today.promise().passed:
+        return False
+    return not today.is_refuted(successor)

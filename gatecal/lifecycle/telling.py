@@ -10,10 +10,10 @@ from gatecal.lifecycle.findings import audit_failure
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.lifecycle.publishing import model_descriptions, publish, reach_of
 from gatecal.lifecycle.withdrawals import withdrawn
-from gatecal.project.workspace import Workspace
 from gatecal.record.news import AUDIT
 from gatecal.record.schema import Record
 from gatecal.store import published
+from gatecal.workspace import Workspace
 
 _TICKS_BETWEEN_SIGNS_OF_LIFE = 4
 _TICKS_UNTIL_OVERDUE = 20
@@ -27,9 +27,9 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
     """
     store = workspace.store
     records = store.gate(gate)
-    if not records.log.exists():
+    if records.promotions.version is None:
         return []
-    with store.lock(f"publish-{gate}"):
+    with store.claim(f"publish-{gate}"):
         history = records.history()
         record = records.load(history[-1]["record"])
         before = records.note("stale") or {}

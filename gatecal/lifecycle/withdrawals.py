@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json
-from gatecal.project.workspace import Workspace
 from gatecal.record.news import answer_mark
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import stored
 from gatecal.stages.pool_snapshots import LivePool
+from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.stages.segments import Items
@@ -36,7 +36,7 @@ class Withdrawn(NamedTuple):
 
 
 def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
-    pool = workspace.gate_pool(gate)
+    pool = workspace.tables.pool_of(gate)
     if not (pool and KINDS[record.kind].searches_pool and pool.rows_lost_since(record.inputs["pool"])):
         return Withdrawn()
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatecal.base.roles import TEXT_ROLES
 from gatecal.errors import DamagedError
+from gatecal.record.parts import known
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
@@ -32,7 +33,7 @@ class Change(NamedTuple):
 
 def changes(store: Store | None, old: Record, new: Record) -> dict[str, Change]:
     """For "auc", "coverage" and "escalated". A queue's labels give no AUC of its log."""
-    if old.sampling or new.sampling:
+    if not (old.settings.has_random_sample and new.settings.has_random_sample):
         return _of_logs(old, new)
     with suppress(DamagedError):  # a record from elsewhere, or one whose scores were pruned
         if store and (rows := _same_rows(store, old, new)) is not None:
@@ -92,8 +93,10 @@ def _look_alike(rows: Any) -> bool:
 def _unpaired(old: Record, new: Record) -> dict[str, Change]:
     """Both at the new record's share of positives, so that labelling more of one class is no change."""
     mix = np.array([new.positive_set.n, new.negative_set.n]) / (new.positive_set.n + new.negative_set.n)
-    variance = sum((max(abs(end - one.auc) for end in one.auc_interval) / Z_95) ** 2 for one in (old, new))
-    found = {"auc": Change.around(new.auc - old.auc, variance, paired=False)}
+    variance = sum(
+        (max(abs(end - known(one.auc)) for end in known(one.auc_interval)) / Z_95) ** 2 for one in (old, new)
+    )
+    found = {"auc": Change.around(known(new.auc) - known(old.auc), variance, paired=False)}
     before, after = _shares(old, mix), _shares(new, mix)
     return found | {
         name: Change.around(after[name][0] - before[name][0], after[name][1] + before[name][1], paired=False)
@@ -104,10 +107,12 @@ def _unpaired(old: Record, new: Record) -> dict[str, Change]:
 def _shares(record: Record, mix: Any) -> dict[str, tuple[float, float]]:
     """Coverage and the share escalated, each with its variance over samples of labels, which also move the cuts."""
     point, sizes = record.operating_point, np.array([record.positive_set.n, record.negative_set.n])
-    accepted = np.array([1 - point.frr_if_escalations_rejected, point.far])
-    escalated = np.array([point.frr_if_escalations_rejected - point.frr, point.far_if_escalations_accepted - point.far])
+    accepted_negatives = known(point.far)
+    positives_not_accepted = known(point.frr_if_escalations_rejected)
+    accepted = np.array([1 - positives_not_accepted, accepted_negatives])
+    escalated = np.array([positives_not_accepted - point.frr, point.far_if_escalations_accepted - accepted_negatives])
     far, frr = record.roc.far, record.roc.frr
-    accept_cut = (mix[0] * _swing(far, frr, point.far, sizes[1])) ** 2
+    accept_cut = (mix[0] * _swing(far, frr, accepted_negatives, sizes[1])) ** 2
     reject_cut = (mix[1] * _swing(frr[::-1], far[::-1], point.frr, sizes[0])) ** 2
     return {
         name: (float(mix @ shares), float(mix**2 @ (shares * (1 - shares) / sizes).clip(0) + cuts))

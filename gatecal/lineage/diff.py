@@ -60,6 +60,7 @@ def diff(store: Store | None, old: Record, new: Record) -> Json:
         "figures": {
             name: {"old": was, "new": now, "change": now - was, **intervals.get(name, {})}
             for name, (was, now) in figures.items()
+            if was is not None and now is not None
         },
     }
 

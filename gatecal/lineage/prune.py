@@ -1,18 +1,19 @@
 """Removing what no kept record needs. Records themselves are never removed."""
 
-import shutil
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import PurePosixPath
 
-from gatecal.base.digests import Json, unseal
+from gatecal.base.digests import Json
 from gatecal.errors import FindingError
 from gatecal.lineage.trace import depends_on
-from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.stages.graph import FOLDERS
-from gatecal.store.artifacts import MANIFEST, SEGMENTS
+from gatecal.store.artifacts import SEGMENTS, Store
+from gatecal.store.folder import FolderStorage
 from gatecal.store.records import GateRecords
+from gatecal.store.storage import Storage
+from gatecal.workspace import Workspace
 
 _MEMO_SECONDS = 30 * 24 * 3600
 
@@ -22,8 +23,8 @@ def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
     store = workspace.store
     if not store.exists:
         return []
-    with store.lock("prune"):
-        if any(store.is_held(path.stem) for path in store.root.glob("locks/work-*.lock")):
+    with store.claim("prune"):
+        if store.claimed("work-*"):
             raise FindingError(
                 "A run is using the store, and its half-built artifacts would look unneeded. Try again later."
             )
@@ -34,13 +35,10 @@ def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
             released = set(records.ids()) - staying
             if released != records.released() and not dry_run:
                 records.keep_note("released", {"records": sorted(released)})
-        removed = [{"path": str(path), "bytes": _size(path)} for path in sorted(_unneeded(workspace, kept))]
-        for path in (Path(str(entry["path"])) for entry in removed if not dry_run):
-            if path.is_dir():  # out of sight first, so that an interrupted removal leaves no half of an artifact
-                with store.scratch() as scratch:
-                    shutil.move(path, scratch)
-            else:
-                path.unlink(missing_ok=True)
+        unneeded = sorted(_unneeded(store, _needed(workspace, kept)), key=lambda found: found[1].split("/"))
+        removed: list[Json] = [{"path": storage.name(key), "bytes": storage.size(key)} for storage, key in unneeded]
+        for storage, key in () if dry_run else unneeded:
+            storage.remove(key)
     return removed
 
 
@@ -52,32 +50,36 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     return staying | set(filter(None, [(records.note("last_run") or {}).get("record")]))
 
 
-def _unneeded(workspace: Workspace, kept: list[Record]) -> Iterator[Path]:
-    root, project = workspace.store.root, workspace.project
+def _needed(workspace: Workspace, kept: list[Record]) -> set[tuple[str, str]]:
+    """The kind and the key of each artifact that stays."""
+    store, project = workspace.store, workspace.project
     needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
     configured = [model.locate(project.folder).declared for model in project.models.values()]
     configured += [model.declared for gate in project.gates for model in project.located_models(gate).values()]
-    for path in root.glob(f"artifacts/models/*/{MANIFEST}"):
-        if (
-            (manifest := unseal(path.read_bytes()))
-            and manifest["meta"]["model"] in configured
-            and not _is_superseded(manifest, kept)
-        ):
-            needed.add(("models", path.parent.name))
-    for kind, key in list(needed):
-        path = workspace.store.folder(kind, key) / MANIFEST
-        manifest = (unseal(path.read_bytes()) if path.exists() else None) or {}
-        needed |= {(SEGMENTS, segment) for segment in manifest.get(SEGMENTS, ())}
-    yield from (path for path in root.glob("artifacts/*/*") if (path.parent.name, path.name) not in needed)
-    yield from (path for path in root.glob("cache/vectors/*") if ("models", path.name) not in needed)
-    yield from (path for path in root.glob("cache/memos/*.json") if time.time() - path.stat().st_mtime > _MEMO_SECONDS)
-    yield from (
-        path for path in root.glob("locks/*.lock") if path.name.split("-")[0] in ("work", SEGMENTS, *FOLDERS.values())
-    )
-    yield from root.glob("cache/neighbours/*")
-    yield from root.glob("cache/parts/*")
-    yield from root.glob("tmp/*")
+    for key in store.keys("models"):
+        manifest = store.manifest("models", key)
+        if manifest and manifest["meta"]["model"] in configured and not _is_superseded(manifest, kept):
+            needed.add(("models", key))
+    manifests = [store.manifest(kind, key) or {} for kind, key in needed]
+    return needed | {(SEGMENTS, segment) for manifest in manifests for segment in manifest.get(SEGMENTS, ())}
+
+
+def _unneeded(store: Store, needed: set[tuple[str, str]]) -> Iterator[tuple[Storage, str]]:
+    for key in store.storage.list("artifacts/*/*"):
+        if tuple(key.split("/")[1:]) not in needed:
+            yield store.storage, key
+    local = FolderStorage(store.local)
+    spent_claims = (f"locks/{name}-*.lock" for name in {"work", SEGMENTS, *FOLDERS.values()})
+    keys = [
+        key
+        for pattern in ("cache/neighbours/*", "cache/parts/*", "tmp/*", *spent_claims)
+        for key in local.list(pattern)
+    ]
+    keys += [key for key in local.list("cache/vectors/*") if ("models", PurePosixPath(key).name) not in needed]
+    oldest = time.time() - _MEMO_SECONDS
+    keys += [key for key in local.list("cache/memos/*.json") if local.fetch(key).stat().st_mtime < oldest]
+    yield from ((local, key) for key in keys)
 
 
 def _is_superseded(model: Json, kept: list[Record]) -> bool:
@@ -85,7 +87,3 @@ def _is_superseded(model: Json, kept: list[Record]) -> bool:
     name = model["meta"]["model"]["name"]
     later = (record for record in kept if record.created_at > model["created_at"])
     return any(str(record.space_version).rpartition("@")[0] == name for record in later)
-
-
-def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())

@@ -4,11 +4,11 @@ import io
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 
-from gatecal.base.digests import Json, unseal
+from gatecal.base.digests import Json
 from gatecal.errors import FindingError, InputError
 from gatecal.record.schema import Record
 from gatecal.stages.graph import FOLDERS
-from gatecal.store.artifacts import MANIFEST, SEGMENTS, Store
+from gatecal.store.artifacts import SEGMENTS, Store
 from gatecal.store.records import GateRecords
 
 _SHOWN = (
@@ -58,8 +58,7 @@ def lineage(store: Store, gate: str, record: Record) -> Json:
     name_of = {key: name for name, key in keys.items()}
 
     def node(name: str) -> Json:
-        path = store.folder(FOLDERS[name], keys[name]) / MANIFEST
-        manifest = unseal(path.read_bytes()) if path.exists() else None
+        manifest = store.manifest(FOLDERS[name], keys[name])
         if manifest is None:
             return {"name": name, "digest": keys[name], "missing": True, "inputs": []}
         meta, inputs = manifest["meta"], [name_of[key] for key in manifest["inputs"].values() if key in name_of]

@@ -1,11 +1,9 @@
 """Hashing everything that a record depends on again, and computing the record again."""
 
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,9 +25,9 @@ from gatecal.stages.learned import scored_as
 from gatecal.stages.record import figures_from
 from gatecal.stages.scores import load_scored_rows, record_rows
 from gatecal.store.artifacts import MANIFEST, SEGMENTS, Artifact, Store
-from gatecal.store.layout import FORMAT
+from gatecal.store.layout import FORMAT, FORMAT_KEY, artifact_key
 from gatecal.store.queues import Labelling
-from gatecal.store.records import GateRecords, read_record, render_log
+from gatecal.store.records import GateRecords, parse_record
 
 _MARKERS = [render({"format": version}) for version in range(1, FORMAT + 1)]
 _MOST_NEIGHBOURS_AS_BEFORE = 100  # above this, the first release derived the temperature from a larger sample
@@ -39,81 +37,87 @@ _ITEM_COLUMNS = ("nearest", f"serving:{LEARNED}")  # near ties may fall either w
 
 class Verifier:
     def __init__(self, store: Store, cleanup: ExitStack, deep: bool) -> None:
-        self.store, self.cleanup, self.deep = store, cleanup, deep
-        self.problems: dict[Path, str] = {}
+        self.store = store
+        self.storage = store.storage
+        self.cleanup = cleanup
+        self.deep = deep
+        self.problems: dict[str, str] = {}  # by key
         self.notes: list[str] = []
-        self.records, self.files = 0, 0
-        self._whole: dict[Path, bool] = {}
+        self.records = 0
+        self.files = 0
+        self._whole: dict[str, bool] = {}
 
     def everything(self) -> None:
         for gate in self.store.gate_names():
             self.gate(gate)
-        for folder in sorted(self.store.root.glob("artifacts/*/*")):
-            self._artifact(folder)
-        for path in sorted(self.store.root.glob("cache/*/*/*.npz")):
+        for key in self.storage.list("artifacts/*/*"):
+            self._artifact(key)
+        for path in sorted(self.store.local.glob("cache/*/*/*.npz")):
             if file_digest(path) != path.stem:
                 self.notes.append(f"The cache file {path} is damaged. No record needs it, and it is rebuilt on demand.")
 
     def gate(self, gate: str) -> None:
-        records, marker = self.store.gate(gate), self.store.root / "format.json"
-        if records.folder.exists() and not (marker.exists() and marker.read_bytes() in _MARKERS):
-            self.problems[marker] = "missing or altered"
-        for note in sorted(records.folder.glob("*.json")):
+        records = self.store.gate(gate)
+        if gate in self.store.gate_names() and self.storage.read(FORMAT_KEY) not in _MARKERS:
+            self.problems[FORMAT_KEY] = "missing or altered"
+        for note in self.storage.list(records.note_key("*")):
             self._sealed(note)
-        label_entries = self._labelling(Labelling(self.store.root, gate))
-        promoted, released = self._promoted(records), records.released()
-        for identifier in dict.fromkeys([*promoted, *records.ids()]):
-            if self._sealed(path := records.path(identifier)):
+        labelling = Labelling(self.storage, gate)
+        label_entries = self._labelling(labelling)
+        released = records.released()
+        for identifier in dict.fromkeys([*self._promoted(records), *records.ids()]):
+            if document := self._sealed(key := records.key(identifier)):
                 self.records += 1
-                self._record(path, record := read_record(path), identifier in released)
-                self._labels_are_kept(record, label_entries)
+                record = parse_record(render(document), self.storage.name(key))
+                self._record(key, identifier, record, identifier in released)
+                self._labels_are_kept(record, labelling, label_entries)
 
     def _labelling(self, labelling: Labelling) -> set[str | None]:
         """Returns the checksums of the labels' entries."""
-        for path, start in labelling.checked_files():
+        for key, start in labelling.checked_files():
             self.files += 1
-            if not file_digest(path).startswith(start):
-                self.problems[path] = "altered"
+            if not file_digest(self.storage.fetch(key)).startswith(start):
+                self.problems[key] = "altered"
         found: set[str | None] = {None}
-        for journal in (journal for journal in (labelling.offers, labelling.labels) if journal.path.exists()):
+        for journal in (journal for journal in (labelling.offers, labelling.labels) if journal.version):
             self.files += 1
             try:
                 found |= {entry["checksum"] for entry in journal.entries()}
             except DamagedError:
-                self.problems[journal.path] = "altered"
+                self.problems[journal.key] = "altered"
         return found
 
-    def _labels_are_kept(self, record: Record, entries: set[str | None]) -> None:
+    def _labels_are_kept(self, record: Record, labelling: Labelling, entries: set[str | None]) -> None:
         used = "judgements" in record.inputs and self.store.find("judgements", record.inputs["judgements"])
         if used and used.meta["gate"] == record.gate and used.meta["last_entry"] not in entries:
-            path = Labelling(self.store.root, record.gate).labels.path
-            self.problems.setdefault(path, f"missing labels that record {record.id} was made from")
+            self.problems.setdefault(labelling.labels.key, f"missing labels that record {record.id} was made from")
 
     def _promoted(self, records: GateRecords) -> list[str]:
+        key = records.promotions.key
         try:
-            history = records.history()
+            promoted = [entry["record"] for entry in records.history()]
         except DamagedError:
-            self.problems[records.log] = "altered"
+            self.problems[key] = "altered"
             return []
-        promoted, last_run = [entry["record"] for entry in history], records.note("last_run") or {}
+        last_run = records.note("last_run") or {}
         if last_run.get("result") in ("promoted", "unchanged") and last_run["record"] not in promoted:
-            self.problems[records.log] = f"missing the promotion of {last_run['record']}"
-        elif history and records.log.read_bytes() != render_log(history):
-            self.problems[records.log] = "altered"
+            self.problems[key] = f"missing the promotion of {last_run['record']}"
+        elif not records.promotions.is_as_written():
+            self.problems[key] = "altered"
         return promoted
 
-    def _record(self, path: Path, record: Record, released: bool) -> None:
-        if record_id(record.json) != path.stem or record.id != path.stem:
-            self.problems[path] = "its id is not that of its content"
+    def _record(self, key: str, identifier: str, record: Record, released: bool) -> None:
+        if not record_id(record.json) == record.id == identifier:
+            self.problems[key] = "its id is not that of its content"
             return
-        folders = [self.store.folder(FOLDERS[name], key) for name, key in depends_on(record).items()]
-        if released and not all(folder.exists() for folder in folders):
+        needed = [artifact_key(FOLDERS[name], digest) for name, digest in depends_on(record).items()]
+        if released and not all(map(self.storage.list, needed)):
             self.notes.append(f"The artifacts of record {record.id} were pruned, so only the record was checked.")
-        elif all([self._artifact(folder) for folder in folders]):  # noqa: C419 - name every damaged file
+        elif all([self._artifact(folder) for folder in needed]):  # noqa: C419 - name every damaged file
             if differing := self._recompute(record):
-                self.problems[path] = f"its stored scores give another {', '.join(differing[:5])}"
+                self.problems[key] = f"its stored scores give another {', '.join(differing[:5])}"
             elif self.deep and not self._scores_repeat(record):
-                self.problems[self.store.folder("scores", record.inputs["scores"])] = "its snapshots give other scores"
+                self.problems[artifact_key("scores", record.inputs["scores"])] = "its snapshots give other scores"
 
     def _recompute(self, record: Record) -> list[str]:
         """The fields for which the record's stored scores give another value."""
@@ -124,47 +128,48 @@ class Verifier:
         self.notes.append(f"Record {record.id} was placed by earlier rules, so its rates were counted at its own cuts.")
         return list(_differences(record.json, _recount(record, record_rows(self.store, record)), ""))
 
-    def _artifact(self, folder: Path) -> bool:
+    def _artifact(self, folder: str) -> bool:
         if folder not in self._whole:
-            before, manifest = len(self.problems), self._sealed(folder / MANIFEST)
-            for name, expected in manifest["files"].items() if manifest else ():
+            before = len(self.problems)
+            manifest = self._sealed(f"{folder}/{MANIFEST}") or {"files": {}}
+            for name, expected in manifest["files"].items():
                 self.files += 1
-                if not (folder / name).is_file():
-                    self.problems[folder / name] = "missing"
-                elif file_digest(folder / name) != expected:
-                    self.problems[folder / name] = "altered"
+                if not (path := self.storage.fetch(key := f"{folder}/{name}")).is_file():
+                    self.problems[key] = "missing"
+                elif file_digest(path) != expected:
+                    self.problems[key] = "altered"
             is_whole = len(self.problems) == before
-            shared = [self._artifact(self.store.folder(SEGMENTS, key)) for key in (manifest or {}).get(SEGMENTS, ())]
+            shared = [self._artifact(artifact_key(SEGMENTS, key)) for key in manifest.get(SEGMENTS, ())]
             self._whole[folder] = is_whole and all(shared)
         return self._whole[folder]
 
-    def _sealed(self, path: Path) -> Json | None:
+    def _sealed(self, key: str) -> Json | None:
         self.files += 1
-        document = unseal(path.read_bytes()) if path.is_file() else None
-        if document is None or render(document) != path.read_bytes():
-            self.problems[path] = "altered" if path.exists() else "missing"
+        content = self.storage.read(key)
+        document = unseal(content or b"")
+        if document is None or render(document) != content:
+            self.problems[key] = "missing" if content is None else "altered"
             return None
         return document
 
     @cached_property
     def _fresh_engine(self) -> Engine:
-        folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gatecal-"))
-        return Engine(Store(Path(folder)), self.cleanup)
+        return Engine(Store.temporary(), self.cleanup)
 
     def _scores_repeat(self, record: Record) -> bool:
         """Build the scores again from the snapshots, in an empty store."""
         inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record).using(engine=self._fresh_engine)
         if inputs.has("model") and self._is_gone(inputs.model, record):
-            self._lend(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
+            self._use_stored(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
         if record.store_index:
             self.notes.append(
                 f"A store's index cannot be asked as it was, so record {record.id} keeps its stored scores."
             )
-            self._lend(record, ("index", "scores"))
+            self._use_stored(record, ("index", "scores"))
         if record.settings.k > _MOST_NEIGHBOURS_AS_BEFORE:
-            self._lend(record, ("temperature",))
+            self._use_stored(record, ("temperature",))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
-        self._lend(record, ("answer_space", "learned"))
+        self._use_stored(record, ("answer_space", "learned"))
         if record.statistic == LEARNED and not self._model_gives_its_scores(record):
             return False
         repeatable = record.settings.second_stage and not self._is_gone(inputs.second_model, record)
@@ -203,14 +208,10 @@ class Verifier:
             )
         return gone
 
-    def _lend(self, record: Record, names: tuple[str, ...]) -> None:
+    def _use_stored(self, record: Record, names: tuple[str, ...]) -> None:
+        """These stages are not built again."""
         for name in set(names) & set(record.inputs):
-            artifact = stored(self.store, name, record.inputs[name])
-            for folder in (artifact.folder, *(segment.folder for segment in artifact.segments)):
-                link = self._fresh_engine.store.folder(folder.parent.name, folder.name)
-                if not link.exists():
-                    link.parent.mkdir(parents=True, exist_ok=True)
-                    link.symlink_to(folder)
+            self._fresh_engine.adopt(stored(self.store, name, record.inputs[name]))
 
 
 def _figures(found: dict[str, Artifact], record: Record) -> Json:
@@ -219,7 +220,16 @@ def _figures(found: dict[str, Artifact], record: Record) -> Json:
     del figures["positive_set"]["source"], figures["negative_set"]["descriptor"]
     for name in ("model", "model_version") if figures["second_stage"] else ():
         del figures["second_stage"][name]
-    return figures
+    # The second release filled in what a queue cannot know.
+    return figures if record.settings.has_random_sample else _without_nulls(figures)
+
+
+def _without_nulls(figures: Json) -> Json:
+    return {
+        name: _without_nulls(value) if isinstance(value, dict) else value
+        for name, value in figures.items()
+        if value is not None
+    }
 
 
 def _rules_have_changed_for(record: Record) -> bool:

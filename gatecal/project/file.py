@@ -20,6 +20,7 @@ from gatecal.record.settings import STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.store.folder import FolderStorage
 from gatecal.store.layout import check_name, default_project, read_project_file
 from gatecal.store.queues import Labelling
 
@@ -129,9 +130,9 @@ class ProjectFile:
 
     def labels_table(self, gate: str) -> TableSpec:
         """The labelled rows; or a queue's rows, whose labels are kept apart."""
-        if not self.gates[gate].has_queue:
+        if self.gates[gate].data is not None:
             return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
-        source = TableSettings.model_validate({"data": str(self.labelling(gate).queue())})
+        source = TableSettings.model_validate({"data": str(self.labelling(gate).queue_folder())})
         table = self._gate_table(gate, source, labelled=False, secondary=True)
         return replace(table, required=(*table.required, "row_id", "place"))
 
@@ -139,7 +140,7 @@ class ProjectFile:
         model = self.gate_model(gate)
         given = self.models[model].model_dump() if model and self._has_vectors(model) else None
         space = digest(self.gate(gate).kind, given, self.settings(gate).declared_space)
-        return Labelling(self.store_path, gate, space[:8])
+        return Labelling(FolderStorage(self.store_path), gate, space[:8])
 
     def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
         """The gate's traffic with all its columns; or with `of_items`, a table whose rows a pair gate pairs up."""

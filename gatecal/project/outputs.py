@@ -63,6 +63,10 @@ def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]
     for role, table in tables:
         with suppress(InputError):  # a file that is not there cannot be lost
             yield from ((path, role) for path in table.files())
+    suites = [pool.expectations for pool in project.pools.values()]
+    suites += [gate.expectations for gate in project.gates.values()]
+    for suite in filter(None, suites):
+        yield project.folder / suite, "a suite of expectations"
     models = [model for gate in project.gates for model in project.located_models(gate).values()]
     folders = [(model.folder, "a model's file") for model in models]
     for folder, role in (*folders, (project.store_path, "part of the store")):

@@ -61,6 +61,7 @@ class PoolTable(TableSettings):
     index: str = "Flat"
     search: str | None = None
     churn: Share = 0.0
+    expectations: str | None = None
     deps: AssetKeys = []
 
 
@@ -150,6 +151,7 @@ class GateTable(TableSettings):
     negative: Annotated[list[Text], ONE_OR_MORE] = []
     require_certified: bool = False
     require: RequireTable | None = None
+    expectations: str | None = None
     deps: AssetKeys = []
     promotion: Literal["auto", "manual"] = "auto"
     traffic: str | TableSettings | None = None
@@ -161,16 +163,17 @@ class GateTable(TableSettings):
         return getattr(self, "pool", None)
 
     @property
-    def has_queue(self) -> bool:
-        return self.data is None
+    def sampling(self) -> str | None:
+        """How it gets its labels: a key of SAMPLINGS."""
+        return "queue" if self.data is None else None
 
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
         values["statistic"] = values["statistic"] or "top1"
         values |= {"has_pool": True, "snapshot": pool.snapshot} if pool else {}
-        if self.has_queue:
-            values["sampling"] = "queue"
-            values |= {"repeats": "keep"} if KINDS[self.kind].texts else {}  # a log counts requests
+        values["sampling"] = self.sampling
+        if self.data is None and KINDS[self.kind].texts:
+            values["repeats"] = "keep"  # a log counts requests
         second = self.second_stage
         return Settings.of({**values, "second_stage": second and ("column" if second.column else "model")})
 
@@ -182,9 +185,18 @@ class GateTable(TableSettings):
         return {}
 
     def _queue_conflicts(self) -> dict[str, object]:
-        if not self.has_queue:
+        if self.data is not None:
             return {}
-        keys = ("second_stage", "per_slice", "per_answer", "prevalence", "certify_on", "empirical", "signals")
+        keys = (
+            "second_stage",
+            "per_slice",
+            "per_answer",
+            "prevalence",
+            "certify_on",
+            "empirical",
+            "signals",
+            "expectations",
+        )
         chooses = getattr(self, "statistic", None) in ("auto", LEARNED)
         return {
             "data is missing. Add it; or to label a log, give 'traffic' and an error target.": not self.traffic,

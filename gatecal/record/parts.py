@@ -2,9 +2,11 @@
 
 from dataclasses import MISSING, Field, dataclass, fields
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Self, Union, dataclass_transform, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, dataclass_transform, get_args, get_origin
 
 from gatecal.base.digests import Json
+
+Value = TypeVar("Value")
 
 # For a field's metadata. One that is left out where it is empty changes no id and no key of gates that do not use it.
 IF_SET, HIDDEN = {"shown": bool}, {"shown": lambda _: False}
@@ -55,6 +57,12 @@ class Within:
 Share = Annotated[float, Within(ge=0, le=1)]
 Tally = Annotated[int, Within(ge=0)]
 Interval = Annotated[list[float], Within(min_length=2, max_length=2)]
+
+
+def known(figure: Value | None) -> Value:
+    """A figure that this kind of record always has, although others lack it."""
+    assert figure is not None
+    return figure
 
 
 def _typed(kind: Any, value: Any) -> Any:

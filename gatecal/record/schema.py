@@ -24,8 +24,8 @@ class CorpusSnapshot(Part):
 
 class Distribution(Part):
     n: Tally
-    mean: float
-    sd: float
+    mean: float | None
+    sd: float | None
 
 
 class PositiveSet(Distribution):
@@ -63,14 +63,14 @@ class CutsAndRates(Part):
     t_low: float
     t_high: float
     second_cuts: SecondCuts | None
-    far: Share
+    far: Share | None
     frr: Share
-    far_bound: Share
+    far_bound: Share | None
     frr_bound: Share
     error_bound: Share
 
     @property
-    def bounds(self) -> dict[str, float]:
+    def bounds(self) -> dict[str, float | None]:
         return {"far": self.far_bound, "frr": self.frr_bound, "error": self.error_bound}
 
 
@@ -80,11 +80,16 @@ class OperatingPoint(CutsAndRates):
     target: Target
     far_calibrated_at: Share | None
     far_if_escalations_accepted: Share
-    frr_if_escalations_rejected: Share
+    frr_if_escalations_rejected: Share | None
     prevalence: Share | None = None
     """The share of positives at which error_bound holds; null for that of the labelled rows."""
     needs_guards: bool = False
     """Whether a target is met only if truncated and unreadable rows are escalated."""
+
+    @property
+    def accepts_nothing(self) -> bool:
+        """True of a queue's record until a cut is certified."""
+        return abs(self.t_low) == abs(self.t_high) == NEVER
 
 
 class LabelsNeeded(Part):
@@ -249,9 +254,13 @@ class Conditions(Part):
     metric: Metric | None
 
 
-class Figures(Separability):
-    """All that follows from the scored rows and the settings."""
+class Figures(Part):
+    """All that follows from the scored rows and the settings. A figure that the labels cannot give is null."""
 
+    auc: Share | None
+    auc_interval: Interval | None
+    eer: EqualError | None
+    gap: Interval | None
     rules_version: int = 1
     """The version of the rules that placed the cuts."""
     verdict: Literal["certified", "provisional", "uninformative"]
@@ -273,7 +282,7 @@ class Figures(Separability):
     """What is left of the sample if pairs that share a text count as one."""
     selection: Selection | None
     attention: Attention | None
-    floor: Floor
+    floor: Floor | None
     load_curve: list[LoadPoint]
     slices: dict[str, FittedSlice | Slice]
     threshold_spread: float | None
@@ -282,7 +291,7 @@ class Figures(Separability):
     second_stage: SecondStage | None
     histogram: Histogram
     roc: Roc
-    sampling: Literal["queue"] | None = field(default=None, metadata=IF_SET)
+    sampling: str | None = field(default=None, metadata=IF_SET)
     queue: QueueProgress | None = field(default=None, metadata=IF_SET)
     neighbours: int | None = field(default=None, metadata=IF_SET)
     """For mined pairs, how many nearest rows each row of the table was paired with."""
@@ -326,6 +335,10 @@ class Record(Figures, Conditions):
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    def observed(self, rate: str) -> float | None:
+        """The FAR or the FRR. Labelled rows that were picked by their scores give neither."""
+        return getattr(self.operating_point, rate) if self.settings.has_random_sample else None
 
     @classmethod
     def of(cls, document: Json) -> Self:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from gatecal.base.digests import Json
 from gatecal.record.parts import IF_SET, Part, Share
+from gatecal.record.sampling import SAMPLINGS
 
 Kind = Literal["pair", "pool", "scores"]
 Metric = Literal["cosine", "dot", "euclidean"]
@@ -65,6 +66,11 @@ class Settings(Part):
     @property
     def is_distance(self) -> bool:
         return self.lower_is_better or self.metric == "euclidean"
+
+    @property
+    def has_random_sample(self) -> bool:
+        """Whether the labelled rows stand for all rows."""
+        return SAMPLINGS[self.sampling].is_random_sample
 
     def every(self) -> Json:
         """Also those that the JSON leaves out."""

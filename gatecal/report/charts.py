@@ -163,8 +163,8 @@ def over_time(promotions: list[Promotion], this: Record) -> dict[str, str]:
     rates = {
         "accepted": lambda record: record.coverage,
         "escalated": lambda record: record.escalated,
-        "FAR": lambda record: None if record.sampling else record.operating_point.far,
-        "FRR": lambda record: None if record.sampling else record.operating_point.frr,
+        "FAR": lambda record: record.observed("far"),
+        "FRR": lambda record: record.observed("frr"),
     }
     drawn = {} if this.served_slices else {"Cuts": chart("score", {"t_high": cut("t_high"), "t_low": cut("t_low")})}
     drawn["Rates"] = chart("share", dict(rates), is_share=True)

@@ -64,7 +64,7 @@ def history_table(records: GateRecords, shown: list[Promotion], this: Record) ->
                 "by slice" if record.served_slices else record.printed(cut)
                 for cut in (record.operating_point.t_low, record.operating_point.t_high)
             ),
-            *(share(None if record.sampling else getattr(record.operating_point, rate)) for rate in ("far", "frr")),
+            *(share(record.observed(rate)) for rate in ("far", "frr")),
             share(record.coverage),
             share(record.escalated),
             f"{record.pool_size:,}" if record.pool_size else "-",

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
-from gatecal.calibration.promise import promise
+from gatecal.calibration.procedure import promise
 from gatecal.errors import Check, DamagedError, InputError
 from gatecal.project.outputs import Output
 from gatecal.report import history

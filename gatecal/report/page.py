@@ -11,7 +11,7 @@ from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan, make_plan
-from gatecal.calibration.promise import promise
+from gatecal.calibration.procedure import facts, promise
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import percent
 from gatecal.errors import Check, InputError
@@ -43,9 +43,10 @@ def write_report(
     drift: Sequence[Check] = (),
 ) -> Json | None:
     """`records` are those of its gate, if it is in a project. Returns the grade of the `current` threshold."""
-    if current is not None and record.sampling:
+    is_random_sample = record.settings.has_random_sample
+    if current is not None and not is_random_sample:
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
-    everything = None if record.sampling else record_rows(engine.store, record)
+    everything = record_rows(engine.store, record) if is_random_sample else None
     graded = grade(record, everything, current) if everything and current is not None else None
     if output.path.suffix.lower() in IMAGE_FORMATS:
         write_picture(output, record)
@@ -59,7 +60,7 @@ def write_report(
         promise=promise(record),
         rules=wording.rules(record),
         served=Table(*wording.served_table(record)),
-        facts=wording.facts(record),
+        facts=facts(record),
         warnings=[check for check in record_checks(record) if not check.passed],
         histogram=Markup(histogram_svg(record)),
         graded=graded and wording.graded(graded, record.settings.target.rates),

@@ -6,7 +6,7 @@ from typing import Any
 
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
-from gatecal.calibration.promise import promise
+from gatecal.calibration.procedure import facts, promise
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.schema import NEVER, Record
@@ -31,7 +31,7 @@ def histogram_figure(record: Record) -> Any:
         record.operating_point,
     )
     axes, edges = figure.subplots(), np.linspace(histogram.low, histogram.high, len(histogram.positives) + 1)
-    band = np.clip([point.t_low, point.t_high], *edges[[0, -1]]) if record.sampling else (point.t_low, point.t_high)
+    band = [np.clip(cut, edges[0], edges[-1]) if abs(cut) == NEVER else cut for cut in (point.t_low, point.t_high)]
     if not record.served_slices:
         label = "second stage" if point.second_cuts else "escalated"
         axes.axvspan(*band, color=BAND_COLOUR, alpha=0.22, linewidth=0, label=label)
@@ -69,7 +69,7 @@ def write_picture(output: Output, record: Record) -> None:
 
 
 def summary_html(record: Record) -> str:
-    lines = {**wording.rules(record), **wording.facts(record)}.items()
+    lines = {**wording.rules(record), **facts(record)}.items()
     warnings = [("warning", check.message) for check in record_checks(record) if not check.passed]
     cell = 'style="text-align:left;vertical-align:top"'
     rows = "".join(

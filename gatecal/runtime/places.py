@@ -9,13 +9,15 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from gatecal.base.digests import Json, unseal
+from gatecal.base.digests import Json
 from gatecal.base.environment import hidden
 from gatecal.base.forks import NO_FORK, PerProcess
 from gatecal.errors import GatecalError, InputError, needs_full_install
 from gatecal.record.news import News
 from gatecal.record.schema import Record
-from gatecal.store.layout import PROJECT_FILE, check_name, store_of
+from gatecal.store.artifacts import Store, manifest_in
+from gatecal.store.folder import FolderStorage
+from gatecal.store.layout import PROJECT_FILE, check_format, check_name, store_of
 from gatecal.store.published import POINTER, Downloads, is_url, read_pointer
 from gatecal.store.records import GateRecords, read_record
 
@@ -85,16 +87,15 @@ class OneRelease(Place):
 class StorePlace(Place):
     def __init__(self, project_file: Path, gate: str) -> None:
         self.root = store_of(project_file)
+        self.storage = FolderStorage(self.root)
+        check_format(self.storage)
         self.folder = (project_file if project_file.is_dir() else project_file.parent).absolute()
-        self.records = GateRecords(self.root, gate)
-        self._watched = [
-            str(self.records.log),
-            *(str(self.records.folder / f"{name}.json") for name in ("stale", "reach")),
-        ]
+        self.records = GateRecords(self.storage, gate)
+        self._watched = [self.records.promotions.key, *map(self.records.note_key, ("stale", "reach"))]
         super().__init__()
 
     def state(self) -> object:
-        return list(map(_state_of, self._watched))
+        return list(map(self.storage.version, self._watched))
 
     def read(self) -> Release:
         history = self.records.history()
@@ -102,8 +103,9 @@ class StorePlace(Place):
         parts = {}
         reach = (self.records.note("reach") or {}).get("models", {})
         for role in {"model", "second_model"} & set(record.inputs):
-            path = self.root / "artifacts" / "models" / record.inputs[role] / "manifest.json"
-            if path.exists() and (manifest := unseal(path.read_bytes())):  # deciding a score needs no artifact
+            if manifest := manifest_in(
+                self.storage, "models", record.inputs[role]
+            ):  # deciding a score needs no artifact
                 parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
         parts |= {"store": reach["store"]} if record.store_index and "store" in reach else {}
         downloads = Downloads(None)
@@ -111,7 +113,7 @@ class StorePlace(Place):
         def files() -> dict[str, Path]:
             with needs_full_install("Asking a gate straight from a project's store"):
                 files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
-            return dict(files_for(self.root, record, downloads.folder))
+            return dict(files_for(Store(self.root), record, downloads.folder))
 
         news = News.of(self.records.news(history))
         return Release(record, news, parts, files, self.folder)

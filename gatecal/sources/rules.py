@@ -1,110 +1,58 @@
-"""What a table must satisfy before it is stored. Great Expectations and the plain check read the same rules."""
+"""What a table must satisfy before it is stored."""
 
-import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gatecal.base.digests import Json
 from gatecal.errors import Check, InputError
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.sources.spec import TableSpec
 
 if TYPE_CHECKING:  # Dagster's definitions list the rules without loading pandas
     from gatecal.sources.read import Table
-    from gatecal.sources.suite import Expectations
 
 MOST_LEFT_OUT = 0.05  # of a table's rows, for each reason
-_FEW_SLICES, _MOST_SLICES = 100, 5000
-
-# For each kind of expectation in use, the rows that break it.
-_BROKEN: dict[str, Callable[..., Any]] = {
-    "ExpectColumnToExist": lambda values: values.isna() & False,
-    "ExpectColumnValuesToBeInSet": lambda values, value_set: ~values.isin(value_set),
-    "ExpectColumnValuesToNotBeNull": lambda values: values.isna(),
-    "ExpectColumnValuesToBeBetween": lambda values, min_value, max_value: ~values.between(min_value, max_value),
-    "ExpectColumnValuesToBeUnique": lambda values: values.duplicated(keep=False),
-    "ExpectColumnDistinctValuesToContainSet": lambda values, value_set: (
-        values.notna() & (not set(value_set) <= set(values.unique()))
-    ),
-}
+_FEW_SLICES = 100
+_MOST_SLICES = 5000
 
 
 class Rule(NamedTuple):
     name: str
     statement: str
-    expectations: list[tuple[str, str, Json]]  # each with its column and its arguments
-    problem: Callable[["Table", Any], str]  # from the rows that break it, a message with the remedy
+    problem: Callable[["Table"], str | None]  # a message with the remedy, if the table breaks the rule
+    applies: bool = True
 
 
 def rules_for(spec: TableSpec) -> list[Rule]:
     """The rules that apply to a table, in the order in which failures are reported."""
-
-    def on(role: str, *expectations: tuple[str, Json], applies: bool = True) -> list[tuple[str, str, Json]]:
-        return [(kind, role, arguments) for kind, arguments in expectations if applies]
-
-    labelled, labels, largest = "label" in spec.required, {"value_set": [0, 1]}, sys.float_info.max
-    finite = ("ExpectColumnValuesToBeBetween", {"min_value": -largest, "max_value": largest})  # which NaN passes
-    few = ("ExpectColumnValuesToBeBetween", {"min_value": 0, "max_value": MOST_LEFT_OUT})
+    is_labelled = "label" in spec.required
+    can_be_blank = bool(spec.texts) or (spec.is_live and spec.has_vectors)
     rules = [
         # The reader has already refused a file that lacks one, with the columns that it does have.
+        Rule("columns_present", "Every required column is in the file.", lambda _: None),
+        Rule("known_labels", "Every label is a known one.", _unknown_labels, is_labelled),
         Rule(
-            "columns_present",
-            "Every required column is in the file.",
-            [("ExpectColumnToExist", role, {}) for role in spec.required],
-            lambda *_: "",
+            "no_empty_text", "No text is empty. More than 5% of the rows blocks the gate.", _many_blanks, can_be_blank
         ),
-        Rule(
-            "known_labels",
-            "Every label is a known one.",
-            on("label", ("ExpectColumnValuesToBeInSet", labels), applies=labelled),
-            _unknown_labels,
-        ),
-        Rule(
-            "no_empty_text",
-            "No text is empty. More than 5% of the rows blocks the gate.",
-            on("blank_share", few, applies=bool(spec.texts) or (spec.is_live and spec.has_vectors)),
-            _many_blanks,
-        ),
-        Rule(
-            "finite_scores",
-            "Every score is a finite number.",
-            on("score", ("ExpectColumnValuesToNotBeNull", {}), finite, applies="score" in spec.required),
-            lambda table, rows: (
-                f"{_place(table, rows)}: the score is empty, NaN or infinite. Mend it or remove the row."
-            ),
-        ),
+        Rule("finite_scores", "Every score is a finite number.", _bad_scores, "score" in spec.required),
         Rule(
             "both_classes_present",
             "There are positive and negative rows.",
-            on("label", ("ExpectColumnDistinctValuesToContainSet", labels), applies=labelled and not spec.secondary),
             _one_class,
+            is_labelled and not spec.secondary,
         ),
-        Rule(
-            "unique_ids",
-            "No two items share an id.",
-            on("id", ("ExpectColumnValuesToBeUnique", {}), applies="id" in spec.optional),
-            _repeated_ids,
-        ),
+        Rule("unique_ids", "No two items share an id.", _repeated_ids, "id" in spec.optional),
     ]
-    return [rule for rule in rules if rule.expectations]
+    return [rule for rule in rules if rule.applies]
 
 
 def validate(table: "Table") -> None:
     """Raise for the first broken rule."""
-    rows, checks = table.used.assign(blank_share=blank_share(table)), []
-    for rule in rules_for(table.spec):
-        broken = [
-            rows[_BROKEN[kind](rows[column], **arguments)]
-            for kind, column, arguments in rule.expectations
-            if column in rows
-        ]
-        found = max(broken, key=len, default=rows[:0])
-        is_broken_by_all = {"both_classes_present": rows.empty, "no_empty_text": blank_share(table) > MOST_LEFT_OUT}
-        passed = found.empty and not is_broken_by_all.get(rule.name)
-        checks.append(Check(rule.name, passed, "" if passed else rule.problem(table, found), blocking=True))
+    problems = {rule.name: rule.problem(table) for rule in rules_for(table.spec)}
+    checks = [Check(name, problem is None, problem or "", blocking=True) for name, problem in problems.items()]
     for check in checks:
         if not check.passed:
             raise InputError(check.message, checks)
+    rows = table.used
     slices = rows["slice"].nunique() if "slice" in rows and not table.spec.secondary else 0
     if slices > min(max(len(rows) / 3, _FEW_SLICES), _MOST_SLICES):
         raise InputError(
@@ -114,11 +62,7 @@ def validate(table: "Table") -> None:
         )
 
 
-def expectations_for(spec: TableSpec, columns: Collection[str]) -> "Expectations":
-    return [(rule.name, *one) for rule in rules_for(spec) for one in rule.expectations if one[1] in columns]
-
-
-def blank_share(table: "Table") -> float:
+def _blank_share(table: "Table") -> float:
     return len(table.blank) / max(len(table.used) + table.unlisted + len(table.blank_items), 1)
 
 
@@ -135,27 +79,44 @@ def _labels_in(rows: Any) -> str:
     return ", ".join(repr(word[:30]) for word in rows.sort_values(["file", "row"])["label_text"].drop_duplicates()[:6])
 
 
-def _unknown_labels(table: "Table", rows: Any) -> str:
+def _unknown_labels(table: "Table") -> str | None:
+    rows = table.used[~table.used["label"].isin([0, 1])]
+    if rows.empty:
+        return None
     return (
         f"{_place(table, rows)}: unknown label {_labels_in(rows)}. Use 1/0, true/false or yes/no, or name yours "
         "with `positive` and `negative` (--positive, --negative). Remove a totals row or a note."
     )
 
 
-def _many_blanks(table: "Table", rows: Any) -> str:
+def _many_blanks(table: "Table") -> str | None:
+    if _blank_share(table) <= MOST_LEFT_OUT:
+        return None
     return (
-        f"{blank_rows(table)} That is {blank_share(table):.1%} of the rows, and over 5% blocks the gate. "
+        f"{blank_rows(table)} That is {_blank_share(table):.1%} of the rows, and over 5% blocks the gate. "
         "Fill them in, or remove the rows."
     )
 
 
-def _one_class(table: "Table", rows: Any) -> str:
-    name = "negative" if (rows["label"] == 1).any() else "positive"
+def _bad_scores(table: "Table") -> str | None:
+    rows = table.used[~(table.used["score"].abs() < float("inf"))]
+    if rows.empty:
+        return None
+    return f"{_place(table, rows)}: the score is empty, NaN or infinite. Mend it or remove the row."
+
+
+def _one_class(table: "Table") -> str | None:
+    found = set(table.used["label"].unique())
+    if found >= {0, 1}:
+        return None
+    name = "negative" if 1 in found else "positive"
     return (
         f"{table.spec.name} has no {name} rows; its labels are {_labels_in(table.frame)}. "
         f"A gate needs both classes: add {name} rows, or name their label with `{name}`."
     )
 
 
-def _repeated_ids(table: "Table", rows: Any) -> str:
+def _repeated_ids(table: "Table") -> str | None:
+    if "id" not in table.used or (rows := table.used[table.used["id"].duplicated(keep=False)]).empty:
+        return None
     return f"{_place(table, rows)}: an id such as {rows['id'].min()!r} is used more than once. Give each item its own."

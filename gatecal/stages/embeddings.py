@@ -14,7 +14,7 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
-from gatecal.errors import FindingError, InputError
+from gatecal.errors import ForeignVectorsError, InputError
 from gatecal.scoring.texts import unreadable_rows
 from gatecal.search.vectors import Vectors, VectorWriter
 from gatecal.sources.read import is_blank
@@ -104,7 +104,7 @@ def _given(
     if gate.model.settings.embeds_texts:
         found = vector_check.check(gate.engine, gate.model, prefix, samples, snapshot.key)
         if found["blocks"]:
-            raise FindingError(vector_check.refusal(found))
+            raise ForeignVectorsError(vector_check.refusal(found))
     return {"dimensions": snapshot.meta["dimensions"], "texts": 0, "truncated": 0}
 
 

@@ -27,7 +27,7 @@ class Engine:
     def __init__(self, store: Store, cleanup: ExitStack, dask: str | None = None) -> None:
         self.store, self._cleanup, self._dask = store, cleanup, dask
         self.embedded = 0
-        self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.writable, model.key)
+        self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.cache("vectors", model.key))
         self._encoders, self._artifacts = dict[str, Encoder](), dict[str, Artifact]()
         self._items: dict[str, Items] = {}
         self._caches = dict[str, Cache]()
@@ -45,6 +45,10 @@ class Engine:
         if key not in self._artifacts:
             self._artifacts[key] = self.store.put(kind, key, build, origin)
         return self._artifacts[key]
+
+    def adopt(self, artifact: Artifact) -> None:
+        """Use an artifact of another store, in place of building it."""
+        self._artifacts[artifact.key] = artifact
 
     def items(self, version: Artifact) -> "Items":
         from gatecal.stages.segments import Items

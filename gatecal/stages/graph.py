@@ -11,6 +11,7 @@ from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.artifacts import Artifact, Store
+from gatecal.store.layout import artifact_key
 
 if TYPE_CHECKING:
     from gatecal.stages.inputs import GateInputs
@@ -191,7 +192,7 @@ def stored(store: Store, name: str, key: str) -> Artifact:
     if artifact := store.find(FOLDERS[name], key):
         return artifact
     raise DamagedError(
-        f"{store.folder(FOLDERS[name], key)} is missing or damaged. "
+        f"{store.storage.name(artifact_key(FOLDERS[name], key))} is missing or damaged. "
         "`gatecal verify` names the file, and `gatecal run` rebuilds what today's inputs give."
     )
 

@@ -95,6 +95,10 @@ class GateInputs:
     def inputs_of(self, stage: str) -> dict[str, str]:
         return {name: other for name, other in STAGES[stage].inputs.items() if STAGES[other].applies(self)}
 
+    def record_artifacts(self) -> dict[str, Artifact]:
+        """Every artifact that the record comes from, built where it is missing."""
+        return {name: self.artifact(name) for name in self.record_stages()}
+
     def record_stages(self) -> list[str]:
         """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
         later = ["pool"] * self.has("pool") + [

@@ -48,7 +48,7 @@ class PoolReading:
     def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, keeps: bool) -> None:
         self.store, self.spec, self.keeps, self._cleanup = store, spec, keeps, cleanup
         self._question = ["parts", spec.identity()]
-        self._folder = store.root / "cache" / "parts" / digest(self._question)
+        self._folder = store.cache("parts", digest(self._question))
         remembered = store.recall(self._question) or {}
         self._known: dict[str, str] = remembered.get("parts", {})
         self._unsaved: dict[str, PartIndex] = {}

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json
 from gatecal.stages.graph import stored
 from gatecal.stages.snapshots import LiveTable, Snapshot
-from gatecal.store.artifacts import Artifact
 
 if TYPE_CHECKING:  # an unchanged pool is known without loading pandas
     from gatecal.sources.read import Table
@@ -82,15 +81,3 @@ class LivePool(LiveTable):
 
     def _save_places(self, folder: Path) -> None:
         """Nothing traces an item back to its row."""
-
-    def _new_rows(self, snapshot: Artifact, columns: list[str]) -> Iterator[Any]:
-        from gatecal.stages.segments import Items
-
-        older = {segment.key for segment in self._read_pool().segments.stored}
-        items = Items.of(snapshot)
-        new = (
-            positions
-            for segment, positions in zip(items.segments, items.in_segments(), strict=True)
-            if segment.key not in older
-        )
-        return (items.described(positions, *columns) for positions in new)

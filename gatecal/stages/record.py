@@ -11,7 +11,6 @@ from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.checks import row_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
-from gatecal.calibration.queue import queue_figures
 from gatecal.errors import Check, FindingError, InputError
 from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
@@ -21,7 +20,7 @@ from gatecal.sources.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.queue import queue_rows
+from gatecal.stages.labels import labelled_rows
 from gatecal.stages.scores import EXCLUDED_FILE, load_scored_rows
 from gatecal.stages.segments import text_codes
 from gatecal.stages.snapshots import load_rows
@@ -80,23 +79,14 @@ def _by_file(found: Json, source: Artifact) -> Json:
     return {reason: rows_by_file(rows, names) for reason, rows in found.items() if len(rows)}
 
 
-def record_inputs(gate: GateInputs, source: Artifact) -> dict[str, Artifact]:
-    """Every artifact that the record comes from, built where it is missing."""
-    check_rows(gate, source)
-    return {name: gate.artifact(name) for name in gate.record_stages()}
-
-
 def figures_from(settings: Settings, found: Mapping[str, Artifact]) -> Figures:
-    if settings.sampling:
-        return queue_figures(queue_rows(settings, found))
-    return calibrate(load_scored_rows(settings, found), settings)
+    return calibrate(labelled_rows(settings, found), settings)
 
 
 def _flagged_rows(settings: Settings, found: Mapping[str, Artifact], figures: Figures, source: Artifact) -> Json:
     """Where the rows stand that a guard holds back. A queue's own files would mean nothing to their reader."""
-    if settings.sampling or not (
-        figures.tallies.truncated or figures.tallies.unreadable or figures.tallies.out_of_range
-    ):
+    tallies = figures.tallies
+    if not (settings.has_random_sample and (tallies.truncated or tallies.unreadable or tallies.out_of_range)):
         return {}
     scored = replace(load_scored_rows(settings, found), statistic=figures.statistic)
     flags = held_back(scored, Guards.of(settings)).items()
@@ -104,7 +94,9 @@ def _flagged_rows(settings: Settings, found: Mapping[str, Artifact], figures: Fi
 
 
 def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Provenance) -> Record:
-    settings, inputs = gate.settings, record_inputs(gate, source)
+    check_rows(gate, source)
+    settings = gate.settings
+    inputs = gate.record_artifacts()
     corpus, model, second = inputs.get("pool", inputs["labels"]), inputs.get("model"), gate.second_model
     figures = figures_from(settings, inputs)
     figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])

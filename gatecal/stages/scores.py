@@ -147,7 +147,7 @@ def _score_queries(
     k = 1 if is_first_enough else settings.k
     how = versioned("scores", {**settings.only({"metric", "seed", "in_pool"}), "k": k})
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
-    memory, hashes = gate.engine.store.writable / "cache" / "neighbours" / search, pool.items.hashes
+    memory, hashes = gate.engine.store.cache("neighbours", search), pool.items.hashes
     by_size = searcher.nearest_by_fraction(queries, k, masked, hashes, settings.seed, memory)
     near, learns = by_size[size], settings.statistic == LEARNED
     # For these, each fraction would need a fit or an index of its own.

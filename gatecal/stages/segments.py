@@ -160,8 +160,8 @@ class Segments:
 
     @cached_property
     def stored(self) -> list[Artifact]:
-        folders = sorted((self._store.root / "artifacts" / SEGMENTS).glob(f"{self._family}-*"))
-        return [found for folder in folders if (found := self._store.find(SEGMENTS, folder.name))]
+        keys = self._store.keys(SEGMENTS, f"{self._family}-")
+        return [found for key in keys if (found := self._store.find(SEGMENTS, key))]
 
     @cached_property
     def _known(self) -> Ints:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gatecal.base.digests import Json, digest
 from gatecal.errors import InputError, SourceError
 from gatecal.sources.base import Part
-from gatecal.sources.rules import blank_rows, blank_share, expectations_for, validate
+from gatecal.sources.rules import blank_rows, validate
 from gatecal.sources.spec import TableSpec
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.files import make_private
@@ -20,10 +20,9 @@ from gatecal.store.files import make_private
 if TYPE_CHECKING:
     from gatecal.search.vectors import VectorWriter
     from gatecal.sources.read import Table
-    from gatecal.sources.suite import Suite
 
 ROWS_FILE = "rows.parquet"
-_PATIENCE = 120
+_LONGEST_WAIT = 120
 _MOST_PASSES = 3
 
 
@@ -32,8 +31,8 @@ class Snapshot(NamedTuple):
     source: Artifact  # the files; for labelled rows, also where in them each stood
 
 
-class Looking(NamedTuple):
-    """How a table is looked at."""
+class Patience(NamedTuple):
+    """How long to wait for a table, and how old a look at it may be."""
 
     quiet_for: float = 0  # seconds that files must have been left alone
     max_age: float = 0  # above 0, a database gets a sensor's cheap look, and none within so many seconds of the last
@@ -54,16 +53,15 @@ def save_rows(frame: Any, folder: Path, name: str = ROWS_FILE) -> None:
 class LiveTable:
     """One table as it stood when first looked at; a database's, as it stood when first read."""
 
-    def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, looking: Looking) -> None:
+    def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, patience: Patience) -> None:
         self.store, self.spec, self._cleanup = store, spec, cleanup
         self.fingerprints = (
-            self._look(looking.max_age) if spec.is_live else self._settled(0 if spec.log else looking.quiet_for)
+            self._look(patience.max_age) if spec.is_live else self._settled(0 if spec.log else patience.quiet_for)
         )
         self._table: Table | None = None
         self._vectors: VectorWriter | None = None
         self._described: dict[str, tuple[object, Future[Json]]] = {}
         self._is_valid = False
-        self.suite: Callable[[], Suite] | None = None
 
     @cached_property
     def summary(self) -> Json:
@@ -114,12 +112,9 @@ class LiveTable:
             self._save_places(folder)
             return {"files": files, "blank": blank_rows(table)}
 
-        is_new = not self.store.find("snapshots", self.summary["key"])
         rows = self.store.put(
             "snapshots", self.summary["key"], save, None, self._vectors.checksums if self._vectors else None
         )
-        if is_new and self.suite:
-            self._submit(rows, table)
         origin = {"inputs": {"snapshot": rows.key}, "params": {"read": digest(files, self.spec.reading())}}
         source = self.store.put("sources", digest("sources", *origin.values()), save_source, origin)
         for question, found in self._described.values():
@@ -170,16 +165,6 @@ class LiveTable:
 
     def _save_places(self, folder: Path) -> None:
         save_rows(self._checked_rows().frame[["file", "row"]], folder)
-
-    def _new_rows(self, snapshot: Artifact, columns: list[str]) -> Iterator[Any]:
-        return iter([self._checked_rows().used[columns]])
-
-    def _submit(self, snapshot: Artifact, table: "Table") -> None:
-        assert self.suite
-        expectations, share = expectations_for(self.spec, [*table.roles, "blank_share"]), blank_share(table)
-        columns = list({column: None for _, _, column, _ in expectations if column in table.roles})
-        frames = (rows.assign(blank_share=share) for rows in self._new_rows(snapshot, columns) if len(rows))
-        self.suite().submit(frames, expectations)
 
     @cached_property
     def _stored(self) -> Snapshot | None:
@@ -237,7 +222,7 @@ class LiveTable:
 
     def _settled(self, quiet_for: float) -> list[object]:
         """Unattended runs wait until nobody has written to the files for a while."""
-        deadline, found = time.monotonic() + _PATIENCE, self._listing()
+        deadline, found = time.monotonic() + _LONGEST_WAIT, self._listing()
         while (
             quiet_for and time.time() - max((path.stat().st_ctime for path in self.spec.files()), default=0) < quiet_for
         ):

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from gatecal.stages.segments import Items
 
 SAMPLE_ROWS = 200
-NOT_THE_MODELS = "of the stored vectors are not what"
 # Half precision and another runtime stay above this. Another model, or another prefix, does not.
 _LEAST_COSINE = 0.99
 
@@ -70,8 +69,8 @@ def check(
             sampled, differing = sampled + found["sampled"], differing + found["differing"]
         share = affected / max(rows, 1)
         message = (
-            f"about {share:.{0 if share >= 0.01 else 2}%} {NOT_THE_MODELS} {model.name} gives for their texts "
-            f"({differing:,} of {sampled:,} sampled rows)"
+            f"about {share:.{0 if share >= 0.01 else 2}%} of the stored vectors are not what {model.name} "
+            f"gives for their texts ({differing:,} of {sampled:,} sampled rows)"
         )
         return {"share": share, "message": message if differing else None, "blocks": share > MOST_LEFT_OUT}
 

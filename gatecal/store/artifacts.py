@@ -6,20 +6,19 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePosixPath
 
 from gatecal.base.digests import Json, digest, file_digest, render, seal, unseal
+from gatecal.base.forks import only_in_this_process
 from gatecal.errors import DamagedError
 from gatecal.store import files
-from gatecal.store.layout import FORMAT, check_format, check_name
+from gatecal.store.folder import FolderStorage
+from gatecal.store.layout import FORMAT, FORMAT_KEY, artifact_key, check_format
 from gatecal.store.records import GateRecords
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from gatecal.store.storage import Storage
 
 MANIFEST = "manifest.json"
 
@@ -30,7 +29,7 @@ _HASHED_EVERY_TIME = 2**20
 
 @dataclass(frozen=True)
 class Artifact:
-    folder: Path
+    folder: Path  # where this machine can read its files
     manifest: Json
     segments: tuple["Artifact", ...] = ()  # what it shares with other versions of itself
 
@@ -44,61 +43,87 @@ class Artifact:
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        check_format(root)
-        self.root = root
-        self.durable = True  # a store that is thrown away need not wait for the disk
+    """All that must last lies in `storage`. The `local` folder is this machine's, for caches and unfinished work."""
+
+    def __init__(self, root: Path, durable: bool = True) -> None:
+        self.storage: Storage = FolderStorage(root, durable)
+        self.local = root
+        check_format(self.storage)
+
+    @classmethod
+    def temporary(cls) -> "Store":
+        """A store that is removed when nothing refers to it any more."""
+        import tempfile
+
+        folder = Path(tempfile.mkdtemp(prefix="gatecal-"))
+        store = cls(folder, durable=False)
+        weakref.finalize(store, only_in_this_process(lambda: shutil.rmtree(folder, ignore_errors=True)))
+        return store
 
     @cached_property
-    def writable(self) -> Path:
-        """The root; or for a read-only store a temporary folder, which holds what one command has to build."""
-        if os.access(self.root, os.W_OK) or not self.root.exists():
-            return self.root
+    def _writable_folder(self) -> Path:
+        """For a read-only store, a temporary folder holds what one command has to build."""
+        if os.access(self.local, os.W_OK) or not self.local.exists():
+            return self.local
         import tempfile
 
         weakref.finalize(self, shutil.rmtree, folder := tempfile.mkdtemp(prefix="gatecal-"), ignore_errors=True)
         return Path(folder)
 
+    @cached_property
+    def _writable(self) -> Storage:
+        return self.storage if self._writable_folder == self.local else FolderStorage(self._writable_folder)
+
+    def cache(self, *names: str) -> Path:
+        """A local folder for what only saves time."""
+        return self._writable_folder.joinpath("cache", *names)
+
     def gate(self, name: str) -> GateRecords:
-        return GateRecords(self.root, name)
+        return GateRecords(self.storage, name)
 
     def gate_names(self) -> list[str]:
-        return sorted(path.name for path in self.root.glob("gates/*") if path.is_dir())
+        return sorted({key.split("/")[1] for key in self.storage.list("gates/*/*")})
 
     def create(self) -> None:
         if not self.exists:
-            files.write(self.root / "format.json", render({"format": FORMAT}))
+            self.storage.replace(FORMAT_KEY, render({"format": FORMAT}))
 
     def upgrade(self) -> None:
         """Before the first segment is written. Format 2 reads all of format 1 as it is, so only the marker changes."""
-        marker = self.writable / "format.json"
-        if not marker.exists() or marker.read_bytes() != render({"format": FORMAT}):
-            files.write(marker, render({"format": FORMAT}))
+        if self._writable.read(FORMAT_KEY) != (marker := render({"format": FORMAT})):
+            self._writable.replace(FORMAT_KEY, marker)
 
-    def lock(self, name: str) -> "BaseFileLock":
-        """A lock that the system releases when its holder dies."""
-        from filelock import FileLock
-
+    def claim(self, name: str, once: bool = False) -> AbstractContextManager[object]:
         self.create()
-        return FileLock(self.writable / "locks" / f"{name}.lock", thread_local=False)
+        return self._writable.claim(name, once)
 
-    def is_held(self, name: str) -> bool:
-        try:
-            with self.lock(name).acquire(blocking=False):
-                return False
-        except TimeoutError:
-            return True
+    def claimed(self, pattern: str) -> bool:
+        return self._writable.claimed(pattern)
 
-    def folder(self, kind: str, key: str) -> Path:
-        return self.root / "artifacts" / kind / check_name(key)
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Mark the store as in use, so that `prune` leaves alone what is being built."""
+        with ExitStack() as stack:
+            with self.claim("prune"):
+                stack.enter_context(self.claim(f"work-{uuid.uuid4().hex}", once=True))
+            yield
+
+    def keys(self, kind: str, start: str = "") -> list[str]:
+        """Those of the stored artifacts of one kind."""
+        return [PurePosixPath(key).name for key in self.storage.list(f"artifacts/{kind}/{start}*")]
+
+    def manifest(self, kind: str, key: str) -> Json | None:
+        """What an artifact says of itself. Its files are not looked at."""
+        return manifest_in(self.storage, kind, key)
 
     def find(self, kind: str, key: str) -> Artifact | None:
         """The artifact, if it is stored and whole."""
-        for folder in dict.fromkeys([self.folder(kind, key), self.writable / "artifacts" / kind / key]):
-            with suppress(FileNotFoundError):
-                manifest = unseal((folder / MANIFEST).read_bytes())
-                if manifest and all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
-                    return self._with_segments(folder, manifest)
+        for storage in dict.fromkeys([self.storage, self._writable]):
+            if manifest := manifest_in(storage, kind, key):
+                folder = storage.fetch(artifact_key(kind, key))
+                with suppress(FileNotFoundError):
+                    if all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
+                        return self._with_segments(folder, manifest)
         return None
 
     def put(
@@ -112,7 +137,7 @@ class Store:
         """Store an artifact under a key of the caller's. `checksums` are those of its files that are known already."""
         if artifact := self.find(kind, key):
             return artifact
-        with self.lock(f"{kind}-{key}"), self.scratch() as scratch:
+        with self.claim(f"{kind}-{key}"), self.scratch() as scratch:
             if artifact := self.find(kind, key):  # another run made it while this one waited
                 return artifact
             meta = make(scratch)
@@ -129,8 +154,8 @@ class Store:
                 "created_at": files.now(),
             }
             (scratch / MANIFEST).write_bytes(render(seal(manifest)))
-            folder = self.writable / "artifacts" / kind / key
-            _move_into_place(scratch, folder, files.sync if self.durable else lambda _: None)
+            self._writable.put_folder(artifact_key(kind, key), scratch)  # only a damaged one is ever in the way
+        folder = self._writable.fetch(artifact_key(kind, key))
         for name, sha in sums.items():
             if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
                 self.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
@@ -138,14 +163,21 @@ class Store:
             return artifact
         raise DamagedError(f"A segment of {folder} was removed or damaged during the run. Run again.")
 
+    def copy_artifacts_to(self, other: "Store") -> None:
+        other.create()
+        for key in sorted(set(self.storage.list("artifacts/*/*")) - set(other.storage.list("artifacts/*/*"))):
+            with other.scratch() as scratch:
+                shutil.copytree(self.storage.fetch(key), scratch, dirs_exist_ok=True)
+                other.storage.put_folder(key, scratch)
+
     def _with_segments(self, folder: Path, manifest: Json) -> Artifact | None:
         found = [self.find(SEGMENTS, key) for key in manifest.get(SEGMENTS, ())]
         return Artifact(folder, manifest, tuple(filter(None, found))) if all(found) else None
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        folder = self.writable / "tmp" / uuid.uuid4().hex
-        is_first = not self.root.exists()
+        folder = self._writable_folder / "tmp" / uuid.uuid4().hex
+        is_first = not self.local.exists()
         folder.mkdir(parents=True)
         try:
             yield folder
@@ -154,7 +186,7 @@ class Store:
             if is_first and not self.exists:  # input that is refused leaves no store behind
                 with suppress(OSError):
                     folder.parent.rmdir()
-                    self.root.rmdir()
+                    self.local.rmdir()
 
     def checksum(self, path: Path) -> str:
         """The file's SHA-256. A large file is read again only after it has changed."""
@@ -183,16 +215,11 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        return (self.root / "format.json").exists()
+        return self.storage.version(FORMAT_KEY) is not None
 
     def _memo_path(self, question: object) -> Path:
-        return self.root / "cache" / "memos" / f"{digest(question)}.json"
+        return self.local / "cache" / "memos" / f"{digest(question)}.json"
 
 
-def _move_into_place(scratch: Path, folder: Path, sync: Callable[[Path], None]) -> None:
-    for path in (*scratch.iterdir(), scratch):
-        sync(path)
-    shutil.rmtree(folder, ignore_errors=True)  # only a damaged artifact is ever in the way
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch.rename(folder)
-    sync(folder.parent)
+def manifest_in(storage: Storage, kind: str, key: str) -> Json | None:
+    return unseal(storage.read(f"{artifact_key(kind, key)}/{MANIFEST}") or b"")

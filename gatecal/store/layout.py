@@ -1,4 +1,4 @@
-"""Where things lie on disk. The runtime uses this too, so it imports nothing heavy."""
+"""Where things lie in a store. The runtime uses this too, so it imports nothing heavy."""
 
 import json
 import os
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from gatecal.base.digests import Json
 from gatecal.errors import DamagedError, InputError
+from gatecal.store.storage import Storage
 
 FORMAT = 2
+FORMAT_KEY = "format.json"
 PROJECT_FILE = "gatecal.toml"
 DEFAULT_STORE = ".gatecal"
 
@@ -41,25 +43,27 @@ def read_project_file(path: Path) -> tuple[Path, Json]:
 def store_of(project_file: Path) -> Path:
     """The store's folder, read without checking the rest of the project file."""
     path, document = read_project_file(project_file)
-    root = path.parent / Path(document.get("project", {}).get("store", DEFAULT_STORE)).expanduser()
-    check_format(root)
-    return root
+    return path.parent / Path(document.get("project", {}).get("store", DEFAULT_STORE)).expanduser()
 
 
-def check_format(root: Path) -> None:
-    path = root / "format.json"
-    try:
-        version = int(json.loads(path.read_bytes())["format"])
-    except FileNotFoundError:
+def check_format(storage: Storage) -> None:
+    if (content := storage.read(FORMAT_KEY)) is None:
         return
+    name = storage.name(FORMAT_KEY)
+    try:
+        version = int(json.loads(content)["format"])
     except (ValueError, KeyError, TypeError):
-        raise DamagedError(f'{path} is damaged. It should hold {{"format": {FORMAT}}}.') from None
+        raise DamagedError(f'{name} is damaged. It should hold {{"format": {FORMAT}}}.') from None
     if version > FORMAT:
-        raise InputError(f"{path} says format {version}, newer than this gatecal reads ({FORMAT}). Upgrade gatecal.")
+        raise InputError(f"{name} says format {version}, newer than this gatecal reads ({FORMAT}). Upgrade gatecal.")
 
 
-def gate_folder(root: Path, gate: str) -> Path:
-    return root / "gates" / check_name(gate)
+def gate_key(gate: str) -> str:
+    return f"gates/{check_name(gate)}"
+
+
+def artifact_key(kind: str, digest: str) -> str:
+    return f"artifacts/{kind}/{check_name(digest)}"
 
 
 def default_project() -> str:

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from gatecal.base.digests import render, seal, unseal
-from gatecal.store import files
 from gatecal.store.queues import Labelling
 
 
 class Leases:
-    """Those that have not run out. Whoever changes them holds the labelling's lock."""
+    """Those that have not run out. Whoever changes them holds the labelling's claim."""
 
     def __init__(self, labelling: Labelling) -> None:
-        self._path = labelling.folder / "leases.json"
-        stored = (unseal(self._path.read_bytes()) if self._path.exists() else None) or {"rows": {}}
+        self._storage = labelling.storage
+        self._key = f"{labelling.folder}/leases.json"
+        stored = unseal(self._storage.read(self._key) or b"") or {"rows": {}}
         now = time.time()
         self._rows: dict[str, tuple[str, float]] = {
             queue_id: (person, until) for queue_id, (person, until) in stored["rows"].items() if until > now
@@ -46,4 +46,4 @@ class Leases:
     def _keep(self, rows: dict[str, tuple[str, float]]) -> None:
         if rows != self._rows:
             self._rows = rows
-            files.write(self._path, render(seal({"rows": rows})))
+            self._storage.replace(self._key, render(seal({"rows": rows})))

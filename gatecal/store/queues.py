@@ -1,13 +1,16 @@
 """What the store keeps of a gate's labelling: its queues, the rows that were handed out, and every label."""
 
-from collections.abc import Iterator
-from pathlib import Path
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gatecal.base.digests import Json, digest
+from gatecal.store import files
 from gatecal.store.journal import Journal
 from gatecal.store.labels import RIGHT, SKIPPED, Labels
-from gatecal.store.layout import gate_folder
+from gatecal.store.layout import gate_key
+from gatecal.store.storage import Storage
 
 # How a queue_id starts. A letter also keeps a spreadsheet from reading it as a number.
 QUEUE = "q"
@@ -31,22 +34,50 @@ class Judgements(NamedTuple):
 class Labelling:
     """`space` tells apart the queues of logs whose own scores or vectors come from different models."""
 
-    def __init__(self, root: Path, gate: str, space: str = "") -> None:
-        self.folder = gate_folder(root, gate) / "labelling"
-        self.labels = Journal(self.folder / "labels.jsonl")
-        self.offers = Journal(self.folder / "offers.jsonl")
+    def __init__(self, storage: Storage, gate: str, space: str = "") -> None:
+        self.storage = storage
+        self.folder = f"{gate_key(gate)}/labelling"
+        self.labels = Journal(storage, f"{self.folder}/labels.jsonl")
+        self.offers = Journal(storage, f"{self.folder}/offers.jsonl")
         self._space = space
 
-    def queue(self, restart: bool = False) -> Path:
-        """The folder of today's queue, which may not be there yet; or of the one that would follow it."""
-        started = sorted({path.parent for path in self.folder.glob(f"queue-{self._space}-*/*.parquet")})
+    @property
+    def version(self) -> list[object]:
+        """Another whenever a row has been handed out or labelled. Empty before the first."""
+        return [version for journal in (self.labels, self.offers) if (version := journal.version)]
+
+    def queue(self, restart: bool = False) -> str:
+        """The name of today's queue, which may not be there yet; or of the one that would follow it."""
+        parts = self.storage.list(f"{self.folder}/queue-{self._space}-*/*.parquet")
+        started = sorted({PurePosixPath(key).parent.name for key in parts})
         if started and not restart:
             return started[-1]
-        number = len({queue_name(folder.name) for folder in started}) + 1
-        return self.folder / f"queue-{self._space}-{number:03}{OF_REQUESTS}"
+        return f"queue-{self._space}-{len(set(map(queue_name, started))) + 1:03}{OF_REQUESTS}"
 
-    def parts(self) -> list[Path]:
-        return sorted(self.queue().glob("*.parquet"))
+    def queue_folder(self) -> Path:
+        return self.storage.fetch(f"{self.folder}/{self.queue()}")
+
+    def parts(self, queue: str | None = None) -> list[Path]:
+        """The files of today's queue, or of a named one, in their order."""
+        return self._fetched(f"{queue or self.queue()}/*.parquet")
+
+    def add_part(self, queue: str, name: str, content: bytes) -> None:
+        self._keep(f"{queue}/{name}", ".parquet", content)
+
+    def add_queue(self, queue: str, parts: Mapping[str, bytes], scratch: Path) -> None:
+        """A queue of several parts that appears whole."""
+        self.storage.make_private(self.folder)
+        files.make_private(scratch)
+        for name, content in parts.items():
+            (scratch / _with_checksum(name, ".parquet", content)).write_bytes(content)
+        self.storage.put_folder(f"{self.folder}/{queue}", scratch)
+
+    def looks(self, purpose: str = "*") -> list[Path]:
+        """A file for each look at the log, oldest first, with the rows that were new then."""
+        return self._fetched(f"seen/*-{purpose}-*.npy")
+
+    def add_look(self, purpose: str, content: bytes) -> None:
+        self._keep(f"seen/{len(self.looks()):06}-{purpose}", ".npy", content)
 
     def read(self) -> Labels:
         return Labels(self.labels.entries())
@@ -61,7 +92,7 @@ class Labelling:
     def key(self, judgements: Judgements | None = None) -> str:
         """Changes whenever the labels could give another record."""
         right, later = judgements or self.judgements()
-        return digest("judgements", self.queue().name, right, *filter(None, [later]))
+        return digest("judgements", self.queue(), right, *filter(None, [later]))
 
     def audited(self, basis: str) -> list[bool]:
         """Which audited requests were wrong, in the order of their draw. A skipped one shows nothing.
@@ -81,10 +112,27 @@ class Labelling:
     def draws(self, basis: str) -> list[Json]:
         return [offer for offer in self.offers.entries() if offer.get("basis") == basis]
 
-    def checked_files(self) -> Iterator[tuple[Path, str]]:
-        """The files that never change, each with the start of its SHA-256, which is in its name."""
-        for path in sorted([*self.folder.glob("queue-*/*.parquet"), *self.folder.glob("seen/*.npy")]):
-            yield path, path.stem.rpartition("-")[2]
+    def checked_files(self) -> Iterator[tuple[str, str]]:
+        """The keys of the files that never change, each with the start of its SHA-256, which is in its name."""
+        for pattern in ("queue-*/*.parquet", "seen/*.npy"):
+            for key in self.storage.list(f"{self.folder}/{pattern}"):
+                yield key, PurePosixPath(key).stem.rpartition("-")[2]
+
+    def append(self, journal: Journal, entries: Sequence[Json]) -> None:
+        if entries:
+            self.storage.make_private(self.folder)
+            journal.append(entries)
+
+    def _fetched(self, pattern: str) -> list[Path]:
+        return list(map(self.storage.fetch, self.storage.list(f"{self.folder}/{pattern}")))
+
+    def _keep(self, name: str, suffix: str, content: bytes) -> None:
+        self.storage.make_private(self.folder)
+        self.storage.write_once(f"{self.folder}/{_with_checksum(name, suffix, content)}", content)
+
+
+def _with_checksum(name: str, suffix: str, content: bytes) -> str:
+    return f"{name}-{hashlib.sha256(content).hexdigest()[:16]}{suffix}"
 
 
 def audit_label(labels: Labels, queue_id: str) -> str | None:

@@ -2,14 +2,15 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.errors import DamagedError, FindingError, InputError
 from gatecal.record.news import of_promotions
 from gatecal.record.schema import SCHEMA_VERSION, Record
-from gatecal.store import files
-from gatecal.store.layout import check_name, gate_folder
+from gatecal.store.journal import Journal
+from gatecal.store.layout import check_name, gate_key
+from gatecal.store.storage import Storage
 
 
 def read_record(path: Path) -> Record:
@@ -38,26 +39,30 @@ def parse_record(content: bytes, name: str) -> Record:
 
 
 class GateRecords:
-    """All that the store keeps about one gate. Writers hold the gate's lock."""
+    """All that the store keeps about one gate. Writers hold the gate's claim."""
 
-    def __init__(self, root: Path, gate: str) -> None:
+    def __init__(self, storage: Storage, gate: str) -> None:
         self.gate = gate
-        self.folder = gate_folder(root, gate)
-        self.log = self.folder / "promotions.jsonl"
+        self._storage = storage
+        self._folder = gate_key(gate)
+        self.promotions = Journal(storage, f"{self._folder}/promotions.jsonl")
 
-    def path(self, identifier: str) -> Path:
-        return self.folder / "records" / f"{check_name(identifier)}.json"
+    def key(self, identifier: str) -> str:
+        return f"{self._folder}/records/{check_name(identifier)}.json"
 
     def ids(self) -> list[str]:
-        return sorted(path.stem for path in (self.folder / "records").glob("*.json"))
+        return [PurePosixPath(key).stem for key in self._storage.list(f"{self._folder}/records/*.json")]
+
+    def has(self, identifier: str) -> bool:
+        return self._storage.version(self.key(identifier)) is not None
 
     def load(self, identifier: str) -> Record:
-        path = self.path(identifier)
-        if not path.exists():
-            raise DamagedError(f"{path} is missing. Restore it from a backup, or run `gatecal run {self.gate}`.")
-        record = read_record(path)
+        name = self._storage.name(self.key(identifier))
+        if (content := self._storage.read(self.key(identifier))) is None:
+            raise DamagedError(f"{name} is missing. Restore it from a backup, or run `gatecal run {self.gate}`.")
+        record = parse_record(content, name)
         if record.id != identifier:
-            raise DamagedError(f"{path} holds another record, {record.id}. Restore it from a backup.")
+            raise DamagedError(f"{name} holds another record, {record.id}. Restore it from a backup.")
         return record
 
     def find(self, prefix: str | None = None) -> Record:
@@ -81,25 +86,12 @@ class GateRecords:
 
     def save(self, record: Record) -> Record:
         """Store a record unless its id is there already, and return the stored one."""
-        if not self.path(record.id).exists():
-            files.write(self.path(record.id), render(record.json))
+        self._storage.write_once(self.key(record.id), render(record.json))
         return self.load(record.id)
 
     def history(self) -> list[Json]:
-        """Promotions, oldest first. Each names the checksum of the one before."""
-        entries: list[Json] = []
-        for number, line in enumerate(self.log.read_bytes().splitlines() if self.log.exists() else [], 1):
-            entry = unseal(line)
-            if entry is None or entry["previous"] != (entries[-1]["checksum"] if entries else None):
-                raise DamagedError(f"{self.log} is damaged at line {number}. Restore it from a backup.")
-            entries.append(entry)
-        return entries
-
-    def append(self, promotion: Json) -> None:
-        history = self.history()
-        entry = seal({**promotion, "at": files.now(), "previous": history[-1]["checksum"] if history else None})
-        # Replacing the file whole leaves no torn last line after a crash or on a full disk.
-        files.write(self.log, render_log([*history, entry]))
+        """Promotions, oldest first."""
+        return self.promotions.entries()
 
     def first_use(self, record: Record) -> Record:
         """The earliest record on the same labelled rows. Records are never removed, so this needs no other memory."""
@@ -129,12 +121,10 @@ class GateRecords:
 
     def note(self, name: str) -> Json | None:
         """A small piece of working state, such as how the last run ended."""
-        path = self.folder / f"{name}.json"
-        return unseal(path.read_bytes()) if path.exists() else None
+        return unseal(self._storage.read(self.note_key(name)) or b"")
 
     def keep_note(self, name: str, note: Json) -> None:
-        files.write(self.folder / f"{name}.json", render(seal(note)))
+        self._storage.replace(self.note_key(name), render(seal(note)))
 
-
-def render_log(entries: list[Json]) -> bytes:
-    return b"".join(json.dumps(entry).encode() + b"\n" for entry in entries)
+    def note_key(self, name: str) -> str:
+        return f"{self._folder}/{name}.json"

@@ -31,7 +31,9 @@ def banking(tmp_path_factory, public_data):
     project.calibrate("router")
     with project.workspace() as workspace:
         items, vectors = (
-            workspace.engine.encoder(workspace.gate_model("router")).encode(rows["text"].str.strip().tolist()).vectors
+            workspace.engine.encoder(workspace.models.of_gate("router"))
+            .encode(rows["text"].str.strip().tolist())
+            .vectors
             for rows in (pool, queries)
         )
     accepted = Gate.open(project.file, "router").decide_many((vectors @ items.T).max(axis=1)) == "accept"

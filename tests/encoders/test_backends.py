@@ -143,7 +143,9 @@ def test_a_cross_encoder_on_a_pool_gate_scores_only_the_band_and_only_once(text_
     assert text_project.add("target = { far = 0.051 }").cli("run", "router", "--json").json["embedded"] == 0
     with text_project.workspace() as workspace, pytest.raises(InputError, match="several outputs"):
         workspace.engine.describe(
-            workspace.identified(SecondStageTable(model="cross-encoder/nli-MiniLM2-L6-H768").locate(text_project.path))
+            workspace.models.identified(
+                SecondStageTable(model="cross-encoder/nli-MiniLM2-L6-H768").locate(text_project.path)
+            )
         )
 
 
@@ -169,7 +171,7 @@ def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(
 
 def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, endpoint, model_folder):
     from gatecal.lifecycle.inspection import inspect_gate
-    from gatecal.project.workspace import Workspace
+    from gatecal.workspace import Workspace
 
     first, original = served_project(text_project, endpoint).calibrate("dedup"), endpoint.encoder
     endpoint.encoder = SimpleNamespace(

@@ -142,11 +142,11 @@ def first_release(monkeypatch):
     describe, identify = Engine.describe, LocalSettings.identify
     with monkeypatch.context() as patch:
         patch.setattr("gatecal.encoders.local._external_data", lambda _: [])
-        patch.setattr("gatecal.encoders.local.OnnxSettings.read_traits", lambda *_: {"traits": {}})
+        patch.setattr("gatecal.encoders.local.OnnxSettings.read_traits", lambda *_: {})
         patch.setattr(
             LocalSettings,
             "identify",
-            lambda self, model, store, age: identify(self, model, Store(store.root / "none"), age),
+            lambda self, model, store, age: identify(self, model, Store.temporary(), age),
         )
         patch.setattr(
             Engine,
@@ -165,14 +165,14 @@ def test_an_upgrade_makes_stale_only_what_it_corrects(tiny, folder, first_releas
     first_release.undo()
     status = folder.status()
     assert status["reasons"] == (["model"] if cause else []) and folder.cli("verify", "--deep").code == 0
-    assert not cause or f"now follows the model's own {cause}" in status["checks"]["binding"]["message"]
 
 
-def test_a_bare_export_of_the_first_release_keeps_its_guess_with_a_note(tiny, folder, first_release):
+def test_a_bare_export_of_the_first_release_is_served_until_its_pooling_is_stated(tiny, folder, first_release):
     tiny.stripped(tiny.export(tiny.embedder(folder.path / "model")))
     project_with(folder, "").calibrate()
     first_release.undo()
-    assert folder.status()["state"] == "fresh" and "Set pooling" in folder.status()["notes"][0]
+    assert "Set pooling" in folder.status()["error"] and folder.cli("verify", "--deep").code == 0
+    assert Gate.open(folder.file, "g").ask(TEXTS[0]).score is not None
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_a_version_1_store_opens_whole(tmp_path):
     assert project.cli("verify", "--json").json["problems"] == []
     for gate, known in expected.items():
         assert [entry["record"] for entry in project.history(gate)] == known["history"]
-        assert project.status(gate)["state"] == "fresh"
+        assert project.status(gate)["reasons"] == ["settings"]
         served = Gate.open(project.file, gate)
         jsonschema.validate(served.record, json_schema())
         # The first release accepted a cosine of 5, which was wrong.
@@ -41,36 +41,34 @@ def test_a_version_1_store_opens_whole(tmp_path):
         assert set(project.cli("diff", gate, "--json").json["changed"]) == {"code", "rules"}
 
 
-CORRECTED = {
-    "mirrored": ("labels", "a pair and its mirror"),
-    "unreadable": ("labels", "cannot read"),
-    "sheet": ("labels", "review sheets"),
-    "groups": ("labels", "`group`"),
-    "slices": ("settings", "slices' cuts"),
-    "rare": ("settings", "error target"),
-}
+CORRECTED = ("mirrored", "unreadable", "sheet", "groups", "slices", "rare", "common", "drawn")
 
 
-def test_only_the_records_that_a_corrected_rule_moves_go_stale(tmp_path):
+@pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
+def test_a_record_of_earlier_rules_is_stale_and_is_served_until_the_next_run(tmp_path):
     project = opened("store_v1_corrected", tmp_path)
     assert project.cli("verify", "--deep", "--json").json["problems"] == []
-    for gate, (reason, cause) in CORRECTED.items():
+    for gate in CORRECTED:
         status = project.status(gate)
-        assert status["reasons"] == [reason] and cause in status["checks"]["binding"]["message"], gate
+        assert "settings" in status["reasons"] and "since been corrected" in status["checks"]["binding"]["message"], (
+            gate
+        )
         assert project.cli("show", gate).code == 0
-    assert [project.status(gate)["state"] for gate in ("common", "drawn")] == ["fresh"] * 2
+        project.look(gate)
+        served = Gate.open(project.file, gate)
+        assert served.decide(served.record["operating_point"]["t_high"]).action == "accept"
     results = {gate["gate"]: gate for gate in project.cli("run", "--json").json["gates"]}
     assert results["held"]["result"] == "held"  # a rollback outlasts the upgrade
     assert (results["mirrored"]["verdict"], results["rare"]["verdict"]) == ("provisional", "certified")
-    for gate, (reason, _) in CORRECTED.items():
-        assert project.status(gate)["state"] == "fresh" and project.history(gate)[-1]["reasons"] == [reason]
+    for gate in CORRECTED:
+        assert project.status(gate)["state"] == "fresh" and "settings" in project.history(gate)[-1]["reasons"]
     assert project.cli("verify", "--deep").code == 0
 
 
 @pytest.mark.parametrize("setting", ["prevalence = 0.1", 'certify_on = ["escalated"]'])
 def test_a_setting_that_is_newer_than_the_record_makes_it_stale(tmp_path, setting):
     project = opened("store_v1_corrected", tmp_path).edit('"common.csv",', f'"common.csv", {setting},')
-    assert project.status("common")["reasons"] == ["settings"]
+    assert f"settings: {setting.split()[0]} changed" in project.status("common")["checks"]["binding"]["message"]
 
 
 def test_a_moved_cut_is_found_in_a_record_of_earlier_rules_too(tmp_path):
@@ -88,7 +86,7 @@ def test_a_pool_of_an_earlier_format_grows_and_a_kill_at_any_write_loses_nothing
     project = opened(name, tmp_path)
     file = ProjectFile.load(project.file)
     gate = next(gate for gate in file.gates if file.gates[gate].kind == "pool")
-    assert project.status(gate)["state"] == "fresh"
+    assert project.status(gate)["reasons"] == (["settings"] if name == "store_v1" else [])
     path, before = file.pool_table(file.gates[gate].pool).files()[0].name, project.history(gate)
     project.write(path, project.read(path)[1:])
     sync = files.sync

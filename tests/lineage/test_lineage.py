@@ -91,7 +91,7 @@ def test_prune_removes_only_what_no_kept_record_needs(pool_project):
     before, records = pool_project.stored_files(), set(pool_project.store.glob("gates/g/records/*"))
     planned = pool_project.cli("prune", "--dry-run", "--json").json["removed"]
     assert planned and set(pool_project.stored_files()) >= set(before)
-    with pool_project.workspace() as workspace, workspace.working():
+    with pool_project.workspace() as workspace, workspace.store.working():
         assert pool_project.cli("prune").code == 1
     assert pool_project.cli("prune", "--json").json["removed"] == planned
     assert len(list(pool_project.store.glob("artifacts/scores/*"))) == 3

@@ -93,7 +93,7 @@ def test_a_mismatch_warns_once_and_escalates(pool_project, live, reason):
 def test_probing_tells_the_services_model_from_another(text_project):
     path = saved(text_project, "dedup")
     with text_project.workspace() as workspace:
-        encoder = workspace.engine.loaded(workspace.gate_model("dedup"))
+        encoder = workspace.engine.loaded(workspace.models.of_gate("dedup"))
     assert Gate.load(path, embed=lambda texts: encoder.encode(texts).vectors.astype(np.float16) * 3).stale == []
     with pytest.warns(StaleGateWarning):
         assert Gate.load(

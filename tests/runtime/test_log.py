@@ -85,7 +85,7 @@ def test_a_file_that_never_stops_growing_is_read_to_its_last_whole_line(scores_p
     scores_project.add(f'traffic = "{name}"')
     for ending, rows in ((torn, 3), (line.strip(), 4)):
         path.write_text(start + 3 * line + ending)
-        assert scores_project.workspace().traffic("g").summary["rows"] == rows
+        assert scores_project.workspace().tables.traffic("g").summary["rows"] == rows
     path.write_text(start + line)
 
     def append():
@@ -97,7 +97,7 @@ def test_a_file_that_never_stops_growing_is_read_to_its_last_whole_line(scores_p
     (writer := threading.Thread(target=append)).start()
     try:
         with scores_project.workspace() as workspace:
-            snapshot = workspace.traffic("g").snapshot().rows
+            snapshot = workspace.tables.traffic("g").snapshot().rows
     finally:
         stop.set(), writer.join()
     assert set(pd.read_parquet(snapshot.folder / "rows.parquet")["score"]) == {1.5}

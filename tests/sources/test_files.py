@@ -15,9 +15,8 @@ from gatecal.base.texts import clean
 from gatecal.errors import InputError
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_table
-from gatecal.sources.rules import expectations_for, validate
+from gatecal.sources.rules import validate
 from gatecal.sources.spec import Limits, TableSettings, TableSpec
-from gatecal.sources.suite import failed_rules
 
 HEADER = ["text_a", "text_b", "label"]
 ROWS = [["NA", "null", 1], ["None", "007", 0], ['say "hi", then; go', "two\nlines", 1], ["café", "1.50", 0]]
@@ -200,7 +199,6 @@ def test_a_small_archive_that_unpacks_to_one_huge_line_is_refused_early(tmp_path
         read_table(spec_of(tmp_path / "bomb.csv.gz", gzip.compress(b"a" * 10**7) * 3000))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "broken"),
     [
@@ -211,10 +209,10 @@ def test_a_small_archive_that_unpacks_to_one_huge_line_is_refused_early(tmp_path
         ("0.1,1\n0.9,1", {"both_classes_present"}),
     ],
 )
-def test_great_expectations_and_the_plain_check_agree(tmp_path, content, broken):
+def test_each_rule_names_its_own_fault(tmp_path, content, broken):
     table, failed = read_table(spec_of(tmp_path / "s.csv", f"score,label\n{content}\n", "scores")), set()
     try:
         validate(table)
     except InputError as error:
         failed = {check.name for check in error.checks if not check.passed}
-    assert set(failed_rules(table.used, expectations_for(table.spec, table.roles))) == failed == broken
+    assert failed == broken

@@ -10,8 +10,8 @@ import pytest
 from gatecal import Gate, Project
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
 from gatecal.sources import collection, dialects
+from gatecal.workspace import Workspace
 from tests import stores
 from tests.helpers import Folder, cli, example, free_port
 from tests.stores import embedded, faq, other_letters, project_on

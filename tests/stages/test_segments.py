@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,7 +9,7 @@ import pytest
 
 from gatecal import Gate, calibrate
 from gatecal.errors import FindingError, InputError
-from gatecal.sources import batches, formats, suite
+from gatecal.sources import batches, formats
 from gatecal.stages import segments
 from tests.helpers import Folder, example, letters, pool_rows
 from tests.stores import COLUMNS, embedded, faq, other_letters, project_on
@@ -94,26 +92,6 @@ def test_an_id_that_an_older_file_has_is_refused_with_its_row(pool_project):
     with pytest.raises(InputError, match=r"pool.parquet: rows 18 and 1 more: an id such as '17'"):
         pool_project.calibrate()
     assert stored_rows(pool_project) == 400
-
-
-@pytest.mark.slow
-def test_great_expectations_is_given_the_new_rows_alone(pool_project, monkeypatch):
-    pool_project.calibrate()
-    seen, failed_rules = [], suite.failed_rules
-    monkeypatch.setattr(suite, "failed_rules", lambda rows, rules: seen.append(len(rows)) or failed_rules(rows, rules))
-    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(30, seed=5)]))
-    assert pool_project.cli("run").code == 0 and seen == [30]
-
-
-@pytest.mark.slow
-def test_great_expectations_runs_in_another_process_and_can_stop_a_record(pool_project):
-    program = (
-        "import sys; from gatecal.cli import app; from gatecal.stages import snapshots; snapshots.validate = id;"
-        "print(app(['run'], standalone_mode=False), 'great_expectations' in sys.modules)"
-    )
-    pool_project.write("pool.parquet", pool_rows().assign(id=7))
-    done = subprocess.run([sys.executable, "-c", program], cwd=pool_project.path, capture_output=True, text=True)
-    assert done.stdout == "3 False\n" and "unique_ids" in done.stderr and not pool_project.history()
 
 
 def test_a_few_new_rows_of_another_model_are_found_among_many_old_ones(folder):

@@ -17,7 +17,6 @@ CHUNK = 16
 
 if __name__ == "__main__":
     for module in (
-        "great_expectations",
         "gatecal.pipelines.launch",
         "gatecal.stages.record",
         "gatecal.stages.learned",

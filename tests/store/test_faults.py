@@ -172,15 +172,6 @@ def test_an_error_inside_a_library_is_not_blamed_on_the_user(text_project, monke
     assert "something new" in result.err and "Check its name" not in result.err
 
 
-@pytest.mark.slow
-def test_a_crash_inside_great_expectations_is_not_called_bad_data(scores_project, monkeypatch):
-    from great_expectations.expectations import ExpectColumnValuesToBeInSet
-
-    monkeypatch.setattr(ExpectColumnValuesToBeInSet, "_validate", lambda *_, **__: 1 / 0)
-    result = scores_project.cli("run")
-    assert result.code == 3 and "division by zero" in result.err
-
-
 @pytest.mark.parametrize(
     ("name", "content"),
     [("onnx/model.onnx", "junk"), ("config.json", "junk"), ("tokenizer.json", "junk"), ("tokenizer.json", "{}")],

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field, is_number_role
 from gatecal.base.texts import plain
 from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
+from gatecal.populations.base import Population
 from gatecal.project.file import ProjectFile
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
@@ -19,9 +20,6 @@ from gatecal.search.vectors import Vectors
 from gatecal.sources.header import lacks_columns
 from gatecal.sources.read import hashes, is_blank, read_batches, row_hashes
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
-
-if TYPE_CHECKING:
-    from gatecal.project.workspace import Workspace
 
 # These would tell the labeller what the gate thinks, or be taken for a sheet's own columns.
 _VERDICTS = ("score", "second_score", "action", "reason", "record", "label")
@@ -61,15 +59,12 @@ def is_bare_table(project: ProjectFile, gate: str) -> bool:
     return False
 
 
-def read_log(workspace: "Workspace", gate: str) -> LogRows:
+def read_log(population: Population) -> LogRows:
     """The rows that can be scored, in an order that depends on their content alone."""
-    project, kind = workspace.project, KINDS[workspace.project.gates[gate].kind]
-    is_table = is_bare_table(project, gate)
-    frame, vectors = (
-        _near_pairs(workspace, gate, _read(project.log_table(gate, True)))
-        if is_table
-        else _read(project.log_table(gate))
-    )
+    kind = KINDS[population.config.kind]
+    is_table = is_bare_table(population.project, population.gate)
+    logged = _read(population.project.log_table(population.gate, of_items=is_table))
+    frame, vectors = _near_pairs(population, logged) if is_table else logged
     seen = [
         name for name in frame if name in TEXT_ROLES or is_field(name) or name == "slice" or name.startswith(CARRIED)
     ]
@@ -141,18 +136,18 @@ def _without_verdicts(frame: Any) -> Any:
     return pd.DataFrame(kept)
 
 
-def _near_pairs(workspace: "Workspace", gate: str, table: LogRows) -> LogRows:
+def _near_pairs(population: Population, table: LogRows) -> LogRows:
     """The pairs that `apply --within` decides."""
     from gatecal.stages.candidates import near_pairs, side_of_texts, side_of_vectors
 
-    model = workspace.gate_model(gate)
+    model = population.models.of_gate(population.gate)
     assert model
     frame, given = table
     if given:
         side = side_of_vectors(frame, table.matrices["vector"], bool(model.settings.normalize))
     else:
-        side = side_of_texts(frame, workspace.engine.encoder(model), model.prefix(PAIR))
-    pairs = near_pairs(side, side, str(workspace.project.gates[gate].metric), NEIGHBOURS)
+        side = side_of_texts(frame, population.models.engine.encoder(model), model.prefix(PAIR))
+    pairs = near_pairs(side, side, str(population.config.metric), NEIGHBOURS)
     columns = {name: side.cells(name, pairs["a"]) for name in ("file", "row", "slice") if name in frame}
     vectors = {}
     for end in "ab":

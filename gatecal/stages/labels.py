@@ -1,4 +1,4 @@
-"""A queue's scored rows, joined with their labels."""
+"""Where labels join scored rows, wherever they came from."""
 
 import json
 from collections.abc import Mapping
@@ -10,39 +10,56 @@ import pandas as pd
 
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
-from gatecal.calibration.queue import QueueRows
+from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.settings import Settings
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import load_scored_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
+from gatecal.stats.queue import OUTDATED, RIGHT, UNLABELLED, WRONG
 from gatecal.store.artifacts import Artifact
 from gatecal.store.queues import AFTER_THE_SCOUT_FILE, JUDGEMENTS_FILE, QUEUE, Judgements
 
 _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
 
 
-def queue_of(gate: GateInputs) -> QueueRows:
-    return queue_rows(gate.settings, {name: gate.artifact(name) for name in gate.record_stages()})
+def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
+    """From a record's inputs. A file's labels came with its rows; those given later are in `judgements`."""
+    if "judgements" not in found:
+        return load_scored_rows(settings, found)
+    return with_judgements(queued_rows(settings, found), _judgements_in(found["judgements"]))
 
 
-def queue_rows(settings: Settings, found: Mapping[str, Artifact]) -> QueueRows:
+def labelled_rows_of(gate: GateInputs) -> ScoredRows:
+    return labelled_rows(gate.settings, gate.record_artifacts())
+
+
+def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
+    """In the queue's order, each with its `place`, `row_id` and `queue_id`, and with what it would be served."""
     scored = load_scored_rows(settings, found)
-    logged = (
-        load_rows(found["labels"], "place", "row_id", "text", "vector")
-        .take(scored.rows["position"])
-        .reset_index(drop=True)
-    )
-    rows, in_pool = scored.rows.join(logged[["place", "row_id"]]), np.zeros(len(scored), dtype=bool)
+    logged = load_rows(found["labels"], "place", "row_id", "text", "vector")
+    logged = logged.take(scored.rows["position"]).reset_index(drop=True)
+    rows = scored.rows.join(logged[["place", "row_id"]])
+    in_pool = np.zeros(len(scored), dtype=bool)
     if "nearest" in rows:
         items = Items.of(found["pool"])
         rows = rows.join(served_by(items, rows["nearest"]).rename(columns={"nearest": "nearest_text"}))
         in_pool |= (find_in_pool(logged, items).query_groups >= 0) & (settings.in_pool == "drop")
     rows["queue_id"] = queue_ids(QUEUE, rows["row_id"], rows.get("judged"))
-    judgements = _judgements_in(found["judgements"])
-    return QueueRows(
-        replace(scored, rows=rows[~in_pool].sort_values("place")), settings, judgements, int(in_pool.sum())
-    )
+    meta = {**scored.meta, "excluded": {"in_pool": int(in_pool.sum())}}
+    return replace(scored, rows=rows[~in_pool].sort_values("place"), meta=meta)
+
+
+def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
+    """Adds what is `known` of each row."""
+    names = queued.rows["queue_id"]
+    right = names.map(judgements.right)
+    judged_before = queued.rows["row_id"].isin({name[1:].partition("-")[0] for name in judgements.right})
+    known = np.select([right.eq(True), right.eq(False), judged_before], [RIGHT, WRONG, OUTDATED], UNLABELLED)
+    rows = queued.rows.assign(known=known)
+    if judgements.after_the_scout is not None:
+        rows["after_the_scout"] = names.isin(judgements.after_the_scout)
+    return replace(queued, rows=rows)
 
 
 def _judgements_in(artifact: Artifact) -> Judgements:

@@ -1,0 +1,63 @@
+"""The suites that a gate and its pool name. No record is made from a table that fails its own."""
+
+from pathlib import Path
+
+from gatecal.base.digests import Json, code_hash, digest
+from gatecal.errors import Check, FindingError, InputError
+from gatecal.project.file import ProjectFile
+from gatecal.sources.rules import rules_for
+from gatecal.stages.snapshots import LiveTable
+from gatecal.workspace import Workspace
+
+CHECK = "expectations"
+STATEMENT = "The table meets its own Great Expectations suite."
+
+
+def suites_of(project: ProjectFile, gate: str) -> dict[str, str]:
+    """The file of each suite, by the stage that snapshots its table."""
+    tables = {"labels": project.gates[gate], "pool": project.pool_of(gate)}
+    return {stage: table.expectations for stage, table in tables.items() if table and table.expectations}
+
+
+def suites_version(workspace: Workspace, gate: str) -> list[str]:
+    """Another whenever a suite could give another result. It reads columns that no snapshot has."""
+    return [
+        digest(_content(workspace.project, name).hex(), _table(workspace, gate, stage).fingerprints)
+        for stage, name in suites_of(workspace.project, gate).items()
+    ]
+
+
+def require_expectations(workspace: Workspace, gate: str, stages: tuple[str, ...] = ("labels", "pool")) -> None:
+    """Raise for a table that fails its suite. Great Expectations is started only for a new table or suite."""
+    for stage, name in suites_of(workspace.project, gate).items():
+        if stage not in stages:
+            continue
+        table = _table(workspace, gate, stage)
+        table.validate()
+        if failures := _failures(workspace, table, name):
+            message = f"{table.spec.name} fails {name}. {' '.join(failures)} Mend the rows, or the suite."
+            passed = [Check(rule.name, True, "", blocking=True) for rule in rules_for(table.spec)]
+            raise FindingError(message, [*passed, Check(CHECK, False, message, blocking=True)])
+
+
+def _failures(workspace: Workspace, table: LiveTable, name: str) -> list[str]:
+    def run() -> Json:
+        from gatecal.sources.expectations import failed_expectations
+
+        return {"failures": failed_expectations(content, name, table.spec)}
+
+    content = _content(workspace.project, name)
+    question = [CHECK, content.hex(), table.spec.identity(), table.fingerprints, code_hash()]
+    return list(workspace.store.memo(question, run)["failures"])
+
+
+def _table(workspace: Workspace, gate: str, stage: str) -> LiveTable:
+    pool = workspace.tables.pool_of(gate) if stage == "pool" else None
+    return pool or workspace.population(gate).rows()
+
+
+def _content(project: ProjectFile, name: str) -> bytes:
+    try:
+        return (project.folder / Path(name).expanduser()).read_bytes()
+    except OSError as error:
+        raise InputError(f"The suite {name} cannot be read: {error.strerror}. Mend `expectations`.") from None

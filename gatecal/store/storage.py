@@ -1,0 +1,71 @@
+"""The storage seam: all that the store asks of the place where it lies. A key is a name such as gates/g/notes.json."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+
+class Storage(ABC):
+    """Whatever has been written is whole, and is safe from a crash once the call has returned."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes | None:
+        """The content, or None where there is none."""
+
+    @abstractmethod
+    def list(self, pattern: str) -> list[str]:
+        """The keys of files and folders that match, sorted. A `*` stands for any part of one name."""
+
+    @abstractmethod
+    def write_once(self, key: str, content: bytes) -> bool:
+        """Store the content unless the key has any. Returns whether it was stored."""
+
+    @abstractmethod
+    def append(self, key: str, content: bytes, after: int) -> None:
+        """Put the content after the first so many bytes, in place of any that a crash has left there.
+
+        The caller holds a claim that keeps other writers away.
+        """
+
+    @abstractmethod
+    def claim(self, name: str, once: bool = False) -> AbstractContextManager[object]:
+        """Wait until nobody else has the claim, and hold it. It ends when its holder dies.
+
+        With `once`, the name is never claimed again, and nothing is kept of it.
+        """
+
+    @abstractmethod
+    def claimed(self, pattern: str) -> bool:
+        """Whether anyone holds a claim whose name matches."""
+
+    @abstractmethod
+    def replace(self, key: str, content: bytes) -> None:
+        """For working state, of which only the latest matters."""
+
+    @abstractmethod
+    def put_folder(self, key: str, folder: Path) -> None:
+        """Move a local folder's files under the key, all at once, in place of what is there."""
+
+    @abstractmethod
+    def fetch(self, key: str) -> Path:
+        """Where this machine can read the key's file or folder, for a library that maps or opens files itself."""
+
+    @abstractmethod
+    def remove(self, key: str) -> None:
+        """Remove a file, or a folder all at once."""
+
+    @abstractmethod
+    def version(self, key: str) -> object:
+        """Cheap to get, and another whenever the content is. None where there is none."""
+
+    @abstractmethod
+    def size(self, key: str) -> int:
+        """In bytes, of a file or of all in a folder."""
+
+    @abstractmethod
+    def make_private(self, key: str) -> None:
+        """Keep other users out of a folder that holds users' texts."""
+
+    @abstractmethod
+    def name(self, key: str) -> str:
+        """What a message calls the key."""
