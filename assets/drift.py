@@ -4,9 +4,9 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
+from gatecal.lifecycle.announcing import tell_services
 from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
-from gatecal.lifecycle.telling import tell_services
 from gatecal.project.file import ProjectFile
 
 _PUBLISHED = {"published": "The current record is where services open it."}

@@ -11,7 +11,7 @@ from gatecal.calibration.checks import row_checks_for
 from gatecal.errors import Check
 from gatecal.lifecycle import expectations
 from gatecal.project.file import ProjectFile
-from gatecal.sources.rules import rules_for
+from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.graph import STAGES
 from gatecal.store.artifacts import Artifact
 from gatecal.workspace import Workspace

@@ -11,7 +11,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from benchmarks import datasets
 from benchmarks.projects import GIVEN_VECTORS, calibrate, scratch, vector_table
 from gatecal.encoders.backends import DEFAULT_MODEL
-from gatecal.encoders.local import OnnxSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
 from gatecal.store.artifacts import Store

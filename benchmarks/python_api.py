@@ -12,7 +12,7 @@ from benchmarks import datasets
 from benchmarks.measure import GATECAL, process, row, timed
 from benchmarks.projects import scratch
 from gatecal.encoders.backends import DEFAULT_MODEL
-from gatecal.encoders.local import OnnxSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.store.artifacts import Store
 
 _SCORES = """

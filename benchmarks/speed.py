@@ -21,7 +21,7 @@ from benchmarks.projects import (
 )
 from benchmarks.python_api import asking, calibrating, deduplicating
 from benchmarks.stores import pgvector_cold, pgvector_growth, store_size
-from gatecal.encoders.local import OnnxSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
 
 
 def clinc():

@@ -92,12 +92,12 @@ class Workspace:
         described = list(map(self.engine.describe, models))
         if KINDS[settings.kind].searches_pool:
             from gatecal.search.base import check_dimensions
-            from gatecal.search.searchers import searcher_for
+            from gatecal.search.searchers import index_for
 
             if not described[0]["dimensions"]:  # a model's own are held against the vectors with a sample of rows
                 check_dimensions(*dimensions)
             if not self.tables.store_index(gate):
-                searcher_for(settings.index).check(settings, dimensions[1] or described[0]["dimensions"])
+                index_for(settings.index).check(settings, dimensions[1] or described[0]["dimensions"])
 
     def starting(self) -> AbstractContextManager[None]:
         """As `Store.working`, for what may yet refuse its input: that must not create the store."""

@@ -15,12 +15,12 @@ from gatecal.pipelines.runs import GATE_TAG, LAUNCH_TAG, working_runs
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import DamagedError, GatecalError, InputError, SourceError
+from gatecal.lifecycle.announcing import tell_services
 from gatecal.lifecycle.findings import failing_since
 from gatecal.lifecycle.inspection import Inspection, inputs_digest, inspect_gate, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
 from gatecal.lifecycle.succession import leave_it_usable
-from gatecal.lifecycle.telling import tell_services
 from gatecal.store.files import signature
 from gatecal.workspace import Workspace
 

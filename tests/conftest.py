@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 from benchmarks import datasets
 from benchmarks import postgres as postgres_server
 from gatecal.encoders.backends import DEFAULT_MODEL
-from gatecal.encoders.local import OnnxSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.store.artifacts import Store
 from tests import stores
 from tests.helpers import (

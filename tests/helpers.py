@@ -116,8 +116,8 @@ class Folder:
 
     def look(self, gate="g"):
         """What a sensor's tick tells services."""
+        from gatecal.lifecycle.announcing import tell_services
         from gatecal.lifecycle.inspection import inspect_gate
-        from gatecal.lifecycle.telling import tell_services
 
         with self.workspace() as workspace:
             return tell_services(workspace, gate, inspect_gate(workspace, gate), recheck=False)

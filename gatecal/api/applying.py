@@ -22,9 +22,9 @@ from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
-from gatecal.sources.sheets import review_sheet
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
-from gatecal.sources.writing import check_format, write_table
+from gatecal.sources.writing.review_sheet import review_sheet
+from gatecal.sources.writing.tables import check_format, write_table
 from gatecal.workspace import Workspace
 
 _RESULTS = (
@@ -107,7 +107,7 @@ def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:
         yield rows.drop(columns="unreadable"), [name for name in _RESULTS if name in rows], rows
 
 
-def _for_output(rows: Any, results: list[str], own: Any) -> Any:
+def _for_output(rows: pd.DataFrame, results: list[str], own: Any) -> pd.DataFrame:
     """The user's columns, then the results. Of a frame, its own rows and index are handed back."""
     if own is not None:
         given = {"score", "second_score"} - {name.removeprefix(SIGNAL) for name in rows if name.startswith(SIGNAL)}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gatecal.base.digests import Json
-from gatecal.encoders.function import name_of
+from gatecal.encoders.function.naming import name_of
 from gatecal.errors import InputError
 
 

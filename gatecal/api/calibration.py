@@ -22,7 +22,7 @@ from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.lifecycle.regression import broken_requirements
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GATES, ProjectTables, TargetTable
-from gatecal.sources.header import lacks_columns
+from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.read import read_batches
 from gatecal.store.artifacts import Store

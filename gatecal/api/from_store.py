@@ -16,10 +16,10 @@ from gatecal.base.texts import plain
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
 from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import InputError
-from gatecal.sources.chroma import Chroma
-from gatecal.sources.database import SECONDS_TO_ANSWER, Database, Survey
-from gatecal.sources.qdrant import Qdrant
-from gatecal.sources.sql import Sql
+from gatecal.sources.stores.chroma import Chroma
+from gatecal.sources.stores.database import SECONDS_TO_ANSWER, Database, Survey
+from gatecal.sources.stores.qdrant import Qdrant
+from gatecal.sources.stores.sql import Sql
 from gatecal.stages import vector_check
 from gatecal.stages.engine import Engine
 from gatecal.store.artifacts import Store

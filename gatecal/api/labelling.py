@@ -15,14 +15,14 @@ from gatecal.calibration.sequential import next_step
 from gatecal.calibration.wording import disputes, listed
 from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
-from gatecal.labelling.desk import Desk
+from gatecal.labelling.dispatcher import Dispatcher
+from gatecal.lifecycle.announcing import tell_services
 from gatecal.lifecycle.findings import audit_basis, audit_failure
-from gatecal.lifecycle.telling import tell_services
 from gatecal.populations.intake import take_in, widen
-from gatecal.project.outputs import claim
+from gatecal.project.outputs import Output, claim
 from gatecal.record.news import AUDIT
 from gatecal.sources.spec import TableSettings
-from gatecal.sources.writing import check_format
+from gatecal.sources.writing.tables import check_format
 from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
 from gatecal.store.leases import Leases
 from gatecal.workspace import Workspace
@@ -39,7 +39,7 @@ class Labeller:
 
     def __init__(self, workspace: Workspace, gate: str, by: str | None, audits: bool) -> None:
         self.config = workspace.project.gate(gate)
-        self.desk = Desk(workspace, gate)
+        self.dispatcher = Dispatcher(workspace, gate)
         self.gate = gate
         self.population = workspace.population(gate)
         self.named = by
@@ -48,14 +48,14 @@ class Labeller:
         self._has_begun = False
 
     def restart(self) -> None:
-        if not self.desk.has_queue:
+        if not self.dispatcher.has_queue:
             raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
         take_in(self.population, restart=True)
 
     def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
         claimed = self._claim(output) if output is not None else None
         offers = self._next(count, hours * 3600)
-        if not offers and (others := Leases(self.desk.labelling).of_others(self.person)):
+        if not offers and (others := Leases(self.dispatcher.labelling).of_others(self.person)):
             warnings.warn(f"No row is free. {others}", GatecalWarning, stacklevel=3)
         rows = exchange.offers_frame(offers, self.named)
         if claimed is None:
@@ -66,8 +66,10 @@ class Labeller:
     def take(self, sheet: Any, encoding: str | None) -> results.Labelled:
         source = TableSettings.model_validate({"data": as_source(sheet), "encoding": encoding})
         names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
-        labels = exchange.read_labels(source, self.desk.shown(), names)
-        taken = self.desk.take(labels, self.named, self.person, str(Path(sheet).resolve()) if is_path(sheet) else None)
+        labels = exchange.read_labels(source, self.dispatcher.shown(), names)
+        taken = self.dispatcher.take(
+            labels, self.named, self.person, str(Path(sheet).resolve()) if is_path(sheet) else None
+        )
         if taken.outdated_rows:
             warnings.warn(
                 f"{source.data.name}: the labels of rows {listed(list(map(str, taken.outdated_rows)))} have been "
@@ -90,28 +92,28 @@ class Labeller:
                 if not offers or (label := ask(offers[0]["shown"], status)) is None:
                     break
                 if label in (RIGHT, WRONG, SKIPPED):
-                    self.desk.store(offers[0], label, self.person)
+                    self.dispatcher.store(offers[0], label, self.person)
                     done.append(offers[0])
                 elif label != UNDONE:
                     raise InputError(f"A label is {RIGHT!r}, {WRONG!r} or {SKIPPED!r}, not {label!r}.")
                 elif done:
-                    self.desk.store(done.pop(), UNDONE, self.person)
+                    self.dispatcher.store(done.pop(), UNDONE, self.person)
         finally:
-            self.desk.release(offers, within=_SECONDS_FOR_ONE_ROW)
+            self.dispatcher.release(offers, within=_SECONDS_FOR_ONE_ROW)
             self._tell_of_the_audit()
         return self._standing(len(done))
 
     def export(self, output: str | Path) -> results.Sheet:
-        rows = list(self.desk.labelling.read().standing().values())
+        rows = list(self.dispatcher.labelling.read().standing().values())
         exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
 
     def _next_of_the_queue(self, count: int, seconds: float) -> list[Json]:
-        workspace = self.desk.workspace
-        if self.desk.has_queue and not self._has_begun:
+        workspace = self.dispatcher.workspace
+        if self.dispatcher.has_queue and not self._has_begun:
             widen(self.population)
-        offers = self.desk.lease(count, self.person, seconds)
-        queue = self.desk.rows().queue
+        offers = self.dispatcher.lease(count, self.person, seconds)
+        queue = self.dispatcher.rows().queue
         if not self._has_begun and queue.first_length * queue.rate < _FEW_ERRORS:
             message = (
                 f"The queue began with {queue.first_length:,} rows, so its first cut is loose and may never pass. "
@@ -123,12 +125,12 @@ class Labeller:
             with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
                 if take_in(self.population):
                     workspace.tables.forget()
-                    self.desk = Desk(workspace, self.gate)
-                    return self.desk.lease(count, self.person, seconds)
+                    self.dispatcher = Dispatcher(workspace, self.gate)
+                    return self.dispatcher.lease(count, self.person, seconds)
         return offers
 
     def _next(self, count: int, seconds: float) -> list[Json]:
-        workspace = self.desk.workspace
+        workspace = self.dispatcher.workspace
         if not self.audits:
             return self._next_of_the_queue(count, seconds)
         record = workspace.records(self.gate).find()
@@ -138,13 +140,13 @@ class Labeller:
             )
         staleness_warning(workspace, self.gate, record, allow_stale=False)
         decider = decider_for(workspace, self.gate, record)
-        offers = audit.draw(self.desk, decider, audit_basis(workspace, record), count, self.person, seconds)
+        offers = audit.draw(self.dispatcher, decider, audit_basis(workspace, record), count, self.person, seconds)
         self._tell_of_the_audit()  # requests for texts that have a label count at once
         return offers
 
     def _tell_of_the_audit(self) -> None:
         """Services must not go on accepting until a daemon looks, and there may be none."""
-        workspace = self.desk.workspace
+        workspace = self.dispatcher.workspace
         records = workspace.records(self.gate)
         with suppress(GatecalError):  # the labels are stored, and `status` says what is wrong with the record
             record = records.find()
@@ -158,35 +160,35 @@ class Labeller:
                 warnings.warn(problem, GatecalWarning, stacklevel=4)
 
     def _standing(self, taken: int, corrected: int = 0) -> results.Labelled:
-        labels = self.desk.labelling.read()
+        labels = self.dispatcher.labelling.read()
         found: Json = {
             "gate": self.gate,
             "taken": taken,
             "labelled": len(labels.standing()),
             "disputed": labels.disputed,
         }
-        if self.desk.has_queue:
-            rows = self.desk.rows()
+        if self.dispatcher.has_queue:
+            rows = self.dispatcher.rows()
             is_certified = rows.queue.progress.cut is not None
             found |= {"certified": is_certified, "coverage": rows.coverage, "next_needs": rows.progress.next_needs}
             cut = f"a cut that accepts {rows.coverage:.1%} of the log" if is_certified else "no cut yet"
             progress = f"{rows.progress.labelled:,} labels certify {cut}. {next_step(rows.progress)}"
         else:
-            record = self.desk.workspace.records(self.gate).find()
+            record = self.dispatcher.workspace.records(self.gate).find()
             found |= {"certified": record.verdict == "certified", "coverage": record.coverage, "next_needs": None}
             progress = f"{found['labelled']:,} rows are audited."
         sentences = [
             f"{corrected:,} earlier labels are corrected." if corrected else None,
             progress,
             disputes(labels.disputed, self.gate),
-            Leases(self.desk.labelling).of_others(self.person),
+            Leases(self.dispatcher.labelling).of_others(self.person),
         ]
         return results.Labelled(**found, message=" ".join(filter(None, sentences)))
 
-    def _claim(self, output: str | Path) -> Any:
+    def _claim(self, output: str | Path) -> Output:
         if (path := Path(output)).suffix.lower() != ".json":
             check_format(path)
-        return claim([path], self.desk.workspace.project)[0]
+        return claim([path], self.dispatcher.workspace.project)[0]
 
 
 def _user() -> str:

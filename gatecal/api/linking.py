@@ -88,12 +88,12 @@ def _unreadable(decider: Decider, side: Side) -> Mask:
     return unreadable_rows(decider.encoder, {"text": side.cells("text", slice(None))})
 
 
-def _decide(decider: Decider, left: Side, right: Side, pairs: Any) -> Any:
+def _decide(decider: Decider, left: Side, right: Side, pairs: pd.DataFrame) -> pd.DataFrame:
     """Most neighbours are far apart. Those that every cut rejects are spared the rest of the gate."""
     policy = decider.policy
     scores = in_metric_units(pairs["closeness"].to_numpy(), decider.scorer.metric)
     is_far = np.logical_and.reduce([cuts.decide(scores)[1] for cuts in (policy.cuts, *policy.slices.values())])
-    is_far &= decider.learned is None  # a learned score is not a function of the distance
+    is_far &= decider.scorer.learned is None  # a learned score is not a function of the distance
     is_far &= ~(_unreadable(decider, left)[pairs["a"]] | _unreadable(decider, right)[pairs["b"]])
     decided = [pairs[is_far].assign(score=scores[is_far], action=REJECT, reason="", truncated=False, unreadable=False)]
     close = pairs[~is_far]
@@ -112,7 +112,7 @@ def _decide(decider: Decider, left: Side, right: Side, pairs: Any) -> Any:
     return pd.concat(decided)
 
 
-def _clusters(decider: Decider, table: Side, pairs: Any) -> dict[str, Any]:
+def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame) -> dict[str, Any]:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -151,7 +151,7 @@ def _warn_of_chains(decider: Decider, table: Side, cluster_of: Ints) -> None:
         )
 
 
-def _matches(left: Side, right: Side, pairs: Any, lower_is_better: bool) -> dict[str, Any]:
+def _matches(left: Side, right: Side, pairs: pd.DataFrame, lower_is_better: bool) -> dict[str, Any]:
     """Each row's best pair: an accepted one before an escalated one before a rejected one, then by score."""
     ranked = pairs.assign(rank=pairs["action"].map({ACCEPT: 0, ESCALATE: 1, REJECT: 2}))
     best = (

@@ -59,7 +59,7 @@ def write_project(folder: Path, name: str, document: Json, base: Path) -> Path:
 
 
 def _importable(model: Json, folder: Path, base: Path) -> Json:
-    from gatecal.encoders.function import FunctionSettings
+    from gatecal.encoders.function.settings import FunctionSettings
 
     if "function" not in model:
         return {**model, "name": str(base / model["name"])} if (base / model["name"]).is_dir() else model

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from numbers import Real
 from pathlib import Path
@@ -120,8 +120,8 @@ class Project:
 
     def promote(self, gate: str, record: str) -> results.Promotion:
         """Make a stored record current: a candidate, or an older one to roll back."""
+        from gatecal.lifecycle.announcing import tell_services
         from gatecal.lifecycle.promotion import promote
-        from gatecal.lifecycle.telling import tell_services
 
         with self._open() as workspace:
             found = workspace.records(gate).find(record)
@@ -251,7 +251,7 @@ class Project:
         """
         from gatecal.labelling.mine import mine
         from gatecal.project.outputs import claim
-        from gatecal.sources.writing import check_format, write_table
+        from gatecal.sources.writing.tables import check_format, write_table
 
         check_format(path := Path(output))
         if path.exists():  # even an empty sheet: someone may have it open
@@ -343,7 +343,7 @@ class Project:
             removed = prune(workspace, keep, dry_run)
         return results.Pruning(dry_run=dry_run, removed=removed, bytes=sum(entry["bytes"] for entry in removed))
 
-    def serve(self, port: int = 3000, say: Any = print) -> None:
+    def serve(self, port: int = 3000, say: Callable[[str], object] = print) -> None:
         """Run Dagster's UI and daemon on 127.0.0.1 until SIGINT or SIGTERM."""
         from gatecal.pipelines.serve import serve
 

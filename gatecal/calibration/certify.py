@@ -10,12 +10,12 @@ from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import CutsAndRates
 from gatecal.stats import binomial
-from gatecal.stats.outcome import Outcome, meets
+from gatecal.stats.decision_counts import DecisionCounts, meets
 
 
 class Certificate(NamedTuple):
     policy: Policy
-    outcome: Outcome
+    outcome: DecisionCounts
     bounds: dict[str, float]
     meets_goal: bool
     parts: int = 1  # how many sets of cuts were fitted, each for rows of its own

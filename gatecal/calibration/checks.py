@@ -15,7 +15,7 @@ from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
-from gatecal.sources.rules import MOST_LEFT_OUT
+from gatecal.sources.rules.built_in import MOST_LEFT_OUT
 
 _LEAST_HARDNESS = 0.6
 

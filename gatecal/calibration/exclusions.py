@@ -29,14 +29,14 @@ REASON_NAMES = {
 }
 
 
-class Selection(NamedTuple):
-    rows: Any  # with the labels that were checked again
+class UsableRows(NamedTuple):
+    rows: pd.DataFrame  # with the labels that were checked again
     reasons: Ints
     design: Mask  # the split for whatever is chosen from labels
     rechecked: Mask
 
 
-def find_in_pool(queries: Any, items: Any) -> ExcludedItems:
+def find_in_pool(queries: pd.DataFrame, items: Any) -> ExcludedItems:
     """Group each query with the items that are the same text, letter case and spacing aside, or the same vector."""
     role = "text" if "text" in queries and "text" in items else "vector"
 
@@ -49,11 +49,11 @@ def find_in_pool(queries: Any, items: Any) -> ExcludedItems:
     return ExcludedItems(np.where(np.isin(query_groups, item_groups), query_groups, -1), item_groups)
 
 
-def select(rows: Any, settings: Settings, in_pool: ExcludedItems | None = None) -> Selection:
+def select(rows: pd.DataFrame, settings: Settings, in_pool: ExcludedItems | None = None) -> UsableRows:
     """Leave out what is no independent draw from the population that the gate is certified on."""
     reasons, none = np.full(len(rows), KEPT, dtype=np.int8), np.zeros(len(rows), dtype=bool)
     if "label" not in rows:  # traffic, which may recur
-        return Selection(rows, reasons, none, none)
+        return UsableRows(rows, reasons, none, none)
     drawn, rechecked = in_population(rows, settings.certify_on), none
     if KINDS[settings.kind].texts:  # equal scores are never repeats
         ordered, unordered = _identities(rows, settings)
@@ -65,10 +65,10 @@ def select(rows: Any, settings: Settings, in_pool: ExcludedItems | None = None) 
             reasons[keys.duplicated().to_numpy()] = REPEATED
         reasons[disputed | (keys.groupby([ordered, drawn])["label"].transform("nunique") > 1).to_numpy()] = CONFLICTING
     reasons[~drawn] = OTHER_POPULATION if settings.certify_on else NOT_RANDOM
-    return Selection(rows, reasons, _split(rows, drawn, settings.seed), rechecked)
+    return UsableRows(rows, reasons, _split(rows, drawn, settings.seed), rechecked)
 
 
-def in_population(rows: Any, certify_on: Sequence[str]) -> Mask:
+def in_population(rows: pd.DataFrame, certify_on: Sequence[str]) -> Mask:
     """Sheets that were mined among different numbers of neighbours are no one sample. The widest of them counts."""
     if SHEET_MARK not in rows:
         return np.full(len(rows), not certify_on)
@@ -79,9 +79,9 @@ def in_population(rows: Any, certify_on: Sequence[str]) -> Mask:
     return np.asarray(rows[SHEET_MARK].isin(wanted))
 
 
-def one_for_each_group(selection: Selection, is_positive: Mask, seed: int) -> tuple[Ints, float | None]:
+def one_for_each_group(usable: UsableRows, is_positive: Mask, seed: int) -> tuple[Ints, float | None]:
     """Keep a seeded draw of one row for each group and class. Also gives the share of positives before that draw."""
-    rows, reasons = selection.rows, selection.reasons.copy()
+    rows, reasons = usable.rows, usable.reasons.copy()
     if "group" not in rows:
         return reasons, None
     kept = seeded(seed, "groups").permutation(np.flatnonzero(reasons == KEPT))
@@ -90,19 +90,19 @@ def one_for_each_group(selection: Selection, is_positive: Mask, seed: int) -> tu
     return reasons, float(is_positive[kept].mean()) if len(further) else None
 
 
-def training_folds(selection: Selection, reasons: Ints, settings: Settings, in_pool: ExcludedItems | None) -> Ints:
+def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_pool: ExcludedItems | None) -> Ints:
     """For each row that a learned score may be fitted on, its fold; for the others, -1.
 
     Those are the design rows, and the rows of review sheets that share no text or group with a row that was drawn.
     """
-    rows, groups = selection.rows, _groups(selection.rows)
+    rows, groups = usable.rows, _groups(usable.rows)
     if KINDS[settings.kind].texts:
         identity = _identities(rows, replace(settings, second_stage=None))[1]
     else:
         identity = rows.groupby([SIGNAL + name for name in settings.signals], dropna=False).ngroup().to_numpy()
     drawn = ~np.isin(reasons, (NOT_RANDOM, OTHER_POPULATION))
     apart = ~drawn & ~np.isin(identity, identity[drawn]) & ~np.isin(groups, groups[drawn])
-    trains = (selection.design & np.isin(reasons, (KEPT, SAME_GROUP))) | (
+    trains = (usable.design & np.isin(reasons, (KEPT, SAME_GROUP))) | (
         apart & (in_pool.query_groups < 0 if in_pool else True)
     )
     folds, numbers = np.full(len(rows), -1), pd.factorize(groups[trains])[0]
@@ -110,7 +110,7 @@ def training_folds(selection: Selection, reasons: Ints, settings: Settings, in_p
     return folds
 
 
-def describe(rows: Any, kind: GateKind) -> Json:
+def describe(rows: pd.DataFrame, kind: GateKind) -> Json:
     """What the promise must say about the rows that certify."""
     origins = rows[SHEET_MARK].tolist() if SHEET_MARK in rows else []
     if neighbours := most_neighbours(origins):
@@ -120,7 +120,7 @@ def describe(rows: Any, kind: GateKind) -> Json:
     return {"closest_first": origins.count(CLOSEST), "effective_share": share}
 
 
-def _sides(rows: Any, pairs: bool) -> list[Ints]:
+def _sides(rows: pd.DataFrame, pairs: bool) -> list[Ints]:
     """A number for each distinct text, or each distinct vector where texts are lacking; an array for each side."""
     texts = [role for role in TEXT_ROLES if role in rows]
     complete = len(texts) == 1 + pairs and (rows[texts] != "").all(axis=None)
@@ -128,14 +128,14 @@ def _sides(rows: Any, pairs: bool) -> list[Ints]:
     return list(pd.factorize(pd.concat([rows[role] for role in roles]))[0].reshape(len(roles), len(rows)))
 
 
-def _identities(rows: Any, settings: Settings) -> tuple[Ints, Ints]:
+def _identities(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, Ints]:
     """A number for each distinct row; and one that a pair shares with its mirror, if the two score alike."""
     sides = _sides(rows, KINDS[settings.kind].has_pairs)
     a, b, size = sides[0], sides[-1], 2 * len(rows)
     return a * size + b, a * size + b if settings.second_stage else np.minimum(a, b) * size + np.maximum(a, b)
 
 
-def _with_new_labels(rows: Any, drawn: Mask, *identities: Ints) -> tuple[Any, Mask, Mask]:
+def _with_new_labels(rows: pd.DataFrame, drawn: Mask, *identities: Ints) -> tuple[Any, Mask, Mask]:
     """A review sheet's label replaces that of the same row. Also says for which rows, and where sheets disagree."""
     labels, rechecked, disputed = rows["label"].to_numpy().copy(), *np.zeros((2, len(rows)), dtype=bool)
     if SHEET_MARK not in rows:
@@ -149,13 +149,13 @@ def _with_new_labels(rows: Any, drawn: Mask, *identities: Ints) -> tuple[Any, Ma
     return rows.assign(label=labels), rechecked, disputed
 
 
-def _groups(rows: Any) -> Ints:
+def _groups(rows: pd.DataFrame) -> Ints:
     """A number for each group. A row without one is a group by itself."""
     own = np.arange(len(rows))
     return np.where(rows["group"] == "", len(rows) + own, pd.factorize(rows["group"])[0]) if "group" in rows else own
 
 
-def _split(rows: Any, drawn: Mask, seed: int) -> Mask:
+def _split(rows: pd.DataFrame, drawn: Mask, seed: int) -> Mask:
     """Drawn for whole groups, and before any row is left out, so that it stays the same when the pool changes."""
     design, groups = np.zeros(len(rows), dtype=bool), _groups(rows)[drawn]
     draws = seeded(seed, "split").random_sample(len(groups))
@@ -163,7 +163,7 @@ def _split(rows: Any, drawn: Mask, seed: int) -> Mask:
     return design
 
 
-def _effective_share(pairs: Any) -> float:
+def _effective_share(pairs: pd.DataFrame) -> float:
     """The share of the worse class that is left if the pairs that share a text count as one row between them."""
     a, b = _sides(pairs, pairs=True)
     distinct, shares = pd.DataFrame({"a": a, "b": b, "label": pairs["label"].to_numpy()}).drop_duplicates(), [1.0]

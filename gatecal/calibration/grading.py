@@ -14,7 +14,7 @@ from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.stats.cuts import Goal
-from gatecal.stats.outcome import Outcome
+from gatecal.stats.decision_counts import DecisionCounts
 
 
 def _checked_threshold(threshold: object) -> float:
@@ -23,7 +23,7 @@ def _checked_threshold(threshold: object) -> float:
     return float(threshold)
 
 
-def outcomes_at(scored: ScoredRows, thresholds: Floats) -> list[Outcome]:
+def outcomes_at(scored: ScoredRows, thresholds: Floats) -> list[DecisionCounts]:
     """For thresholds in the user's units. No guard applies, as none does to a bare threshold."""
     plain = replace(scored, per_answer=None)
     scores, positive, cuts = plain.turned(plain.scores), plain.is_positive, plain.turned(thresholds)
@@ -36,7 +36,7 @@ def outcomes_at(scored: ScoredRows, thresholds: Floats) -> list[Outcome]:
     (missed, found), (stopped, passed) = counts(positive), counts(~positive)
     wrong, sizes = counts(plain.mask("wrong_answer"))[1], (int(positive.sum()), int((~positive).sum()))
     return [
-        Outcome(*sizes, found[i] + passed[i], missed[i] + stopped[i], passed[i], missed[i], wrong[i])
+        DecisionCounts(*sizes, found[i] + passed[i], missed[i] + stopped[i], passed[i], missed[i], wrong[i])
         for i in range(len(cuts))
     ]
 

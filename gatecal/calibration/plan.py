@@ -16,9 +16,9 @@ from gatecal.record.schema import SecondCuts, Selection
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.stats import binomial
 from gatecal.stats.cuts import Band, Goal, Rows, fit_band
+from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.logistic import fit_line, group_offsets
-from gatecal.stats.outcome import Outcome
 from gatecal.stats.separation import Separation
 from gatecal.stats.two_stage import first_band, fit_two_stage
 
@@ -57,14 +57,14 @@ class Plan:
         t_low, t_high = sorted(map(scored.turned, band[:2]))
         return Cuts(t_low, t_high, scored.is_distance, second), band.error_bound
 
-    def outcome(self, scored: ScoredRows, cuts: Cuts) -> Outcome:
+    def outcome(self, scored: ScoredRows, cuts: Cuts) -> DecisionCounts:
         """What one pair of cuts, behind the guards, does to these rows."""
         return scored.outcome(Policy(cuts, self.guards, per_answer=scored.per_answer))
 
     def merit(self, design: ScoredRows) -> float:
         """How much the plan decides on the design rows at their observed rates; for an error target, accepts."""
 
-        def outcome_at(error: float | None) -> Outcome:
+        def outcome_at(error: float | None) -> DecisionCounts:
             goal = self.goal._replace(empirical=True, error=error)
             return self.outcome(design, replace(self, goal=goal).fit(design)[0])
 

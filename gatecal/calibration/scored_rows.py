@@ -14,7 +14,7 @@ from gatecal.record.policy import Guards, Policy
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.stats.cuts import Rows
-from gatecal.stats.outcome import Outcome
+from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.separation import Separation
 
 
@@ -26,11 +26,11 @@ def score_column(statistic: str | None, pool_size: int | None = None) -> str:
 class ScoredRows:
     """The rows may hold several statistics. Every method here is about the one that `statistic` names."""
 
-    rows: Any
+    rows: pd.DataFrame
     meta: Json
     statistic: str | None = None
     in_distances: bool = False  # the gate's plain scores
-    left_out: Any = None  # the rows that were scored and do not count
+    left_out: pd.DataFrame | None = None  # the rows that were scored and do not count
     per_answer: AnswerOffsets | None = None
 
     def __len__(self) -> int:
@@ -128,8 +128,8 @@ class ScoredRows:
             self.own_scores, self.second_scores, slices, truncated, self.mask("unreadable"), self.column("served")
         )
 
-    def outcome(self, policy: Policy) -> Outcome:
-        return Outcome.of(*self.decisions(policy), self.is_positive, self.mask("wrong_answer"))
+    def outcome(self, policy: Policy) -> DecisionCounts:
+        return DecisionCounts.of(*self.decisions(policy), self.is_positive, self.mask("wrong_answer"))
 
     def _truncated(self, two_stages: bool) -> Mask:
         return self.mask("truncated") | self.mask("second_truncated") if two_stages else self.mask("truncated")

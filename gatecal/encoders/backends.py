@@ -7,13 +7,13 @@ from typing import Annotated
 from gatecal.base.digests import Json
 from gatecal.base.sections import one_of
 from gatecal.encoders import base
-from gatecal.encoders.judge import JudgeSettings
+from gatecal.encoders.judge.settings import JudgeSettings
 
 _REGISTERED = [
-    "gatecal.encoders.local:OnnxSettings",
-    "gatecal.encoders.local:TransformerSettings",
-    "gatecal.encoders.endpoint:EndpointSettings",
-    "gatecal.encoders.function:FunctionSettings",
+    "gatecal.encoders.onnx.settings:OnnxSettings",
+    "gatecal.encoders.transformer.settings:TransformerSettings",
+    "gatecal.encoders.endpoint.settings:EndpointSettings",
+    "gatecal.encoders.function.settings:FunctionSettings",
     "gatecal.encoders.base:ModelSettings",
 ]
 BACKENDS: list[type[base.ModelSettings]] = list(map(resolve_name, _REGISTERED))

@@ -13,12 +13,12 @@ _LEAST_TOLERANCE, _MOST_TOLERANCE = 5e-5, 0.05
 
 
 class ProbedSettings(TextModelSettings):
-    def whereabouts(self) -> object:
+    def location(self) -> object:
         """Where the model is reached. An answer is reused only while this stays the same."""
         return None
 
     def identify(self, model: EmbeddingModel, store: Store, max_age: float) -> EmbeddingModel:
-        question = ["probes", model.declared, self.whereabouts()]
+        question = ["probes", model.declared, self.location()]
         if answer := store.recall(question, max_age):
             return replace(model, **answer)
         seen = [{name: meta[name] for name in ("revision", "probes")} for meta in model.seen_before(store)]

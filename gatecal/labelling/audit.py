@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from gatecal.base.arrays import Ints, seeded
 from gatecal.base.digests import Json
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.labelling.desk import Desk, as_offers
+from gatecal.labelling.dispatcher import Dispatcher, as_offers
 from gatecal.populations import intake
 from gatecal.populations.log_rows import LogRows, read_log
 from gatecal.record.policy import ACCEPT
@@ -27,13 +27,13 @@ _ROWS_AT_ONCE = 512
 _MOST_REQUESTS_FOR_A_LABEL = 50
 
 
-def draw(desk: Desk, decider: Decider, basis: str, count: int, person: str, seconds: float) -> list[Json]:
+def draw(dispatcher: Dispatcher, decider: Decider, basis: str, count: int, person: str, seconds: float) -> list[Json]:
     """So many rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
-    labelling = desk.labelling
-    log = read_log(desk.workspace.population(desk.gate))
-    certifying = _certifying(desk, decider.record)
+    labelling = dispatcher.labelling
+    log = read_log(dispatcher.workspace.population(dispatcher.gate))
+    certifying = _certifying(dispatcher, decider.record)
     with desk.claim():
-        log = _newest_first(desk, log, decider.record.seed)
+        log = _newest_first(dispatcher, log, decider.record.seed)
         labels = labelling.read()
         leases = Leases(labelling)
         drawn = {(entry.get("arrival"), entry["queue_id"]) for entry in labelling.draws(basis)}
@@ -51,7 +51,7 @@ def draw(desk: Desk, decider: Decider, basis: str, count: int, person: str, seco
                 repeats = []
             if len(offers) == count or len(entries) + len(repeats) >= _MOST_REQUESTS_FOR_A_LABEL * count:
                 break
-        shown = desk.shown()
+        shown = dispatcher.shown()
         # A repeat of a row with no label can become the one that is handed out.
         unseen = [
             offer
@@ -63,24 +63,24 @@ def draw(desk: Desk, decider: Decider, basis: str, count: int, person: str, seco
     return list(offers.values())
 
 
-def _newest_first(desk: Desk, log: LogRows, seed: int) -> LogRows:
+def _newest_first(dispatcher: Dispatcher, log: LogRows, seed: int) -> LogRows:
     """The rows that reached the log last come first, so that old traffic does not drown out a change."""
     arrivals = log.frame["arrival"].to_numpy()
     age = np.zeros(len(arrivals), dtype=int)
-    for number, rows in enumerate(reversed(intake.seen(desk.labelling)), 1):
+    for number, rows in enumerate(reversed(intake.seen(dispatcher.labelling)), 1):
         age[np.isin(arrivals, rows)] = number
-    intake.remember(desk.labelling, AUDIT, arrivals[age == 0])
+    intake.remember(dispatcher.labelling, AUDIT, arrivals[age == 0])
     shuffled = seeded(seed, "audit").permutation(len(arrivals))
     return log.take(shuffled[np.argsort(age[shuffled], kind="stable")])
 
 
-def _certifying(desk: Desk, record: Record) -> Ints:
+def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
     """The requests that the record's cut was tested on. They would only say again what they have said."""
     if not record.queue:
         return np.empty(0, np.uint64)
-    rows = labelled_rows_of(GateInputs.of_record(desk.workspace.engine, record))
+    rows = labelled_rows_of(GateInputs.of_record(dispatcher.workspace.engine, record))
     places = rows.rows["place"].take(SequentialTest(rows, record.settings).certifying(record))
-    parts = desk.labelling.parts(queue_folder_of(desk.workspace.store, record))
+    parts = dispatcher.labelling.parts(queue_folder_of(dispatcher.workspace.store, record))
     queued = pq.ParquetDataset(parts).read(["place", "arrival"]).to_pandas()
     return np.asarray(queued["arrival"][queued["place"].isin(places)])
 

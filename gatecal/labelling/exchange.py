@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -14,10 +14,10 @@ from gatecal.errors import InputError
 from gatecal.labelling.label_studio import read_tasks, write_tasks
 from gatecal.labelling.spreadsheet import is_same_cell
 from gatecal.project.outputs import Output
-from gatecal.sources.cells import label_key
+from gatecal.sources.columns.cells import label_key
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import CARRIED, TableSettings, TableSpec
-from gatecal.sources.writing import write_table
+from gatecal.sources.writing.tables import write_table
 from gatecal.store.labels import DISPUTED, RIGHT, SKIPPED, WRONG, RowLabels
 from gatecal.store.queues import AUDIT
 
@@ -45,13 +45,13 @@ class Given(NamedTuple):
     shown: Json
 
 
-def offers_frame(offers: Sequence[Json], person: str | None) -> Any:
+def offers_frame(offers: Sequence[Json], person: str | None) -> pd.DataFrame:
     """A row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is."""
     reasons = [_reason(offer["queue_id"]) + (f"{_FOR}{person}" if person else "") for offer in offers]
     return _frame(offers, {"label": [""] * len(offers), SHEET_MARK: reasons})
 
 
-def labels_frame(rows: Sequence[RowLabels]) -> Any:
+def labels_frame(rows: Sequence[RowLabels]) -> pd.DataFrame:
     """A row for each stored label. Its reason has the label's revision, so that an old copy can undo nothing."""
     latest = [row.latest for row in rows]
     own = {
@@ -65,7 +65,7 @@ def labels_frame(rows: Sequence[RowLabels]) -> Any:
     return _frame(latest, own)
 
 
-def write_sheet(output: Output, rows: Any) -> None:
+def write_sheet(output: Output, rows: pd.DataFrame) -> None:
     """A name that ends in .json gets Label Studio's tasks."""
     if output.path.suffix.lower() == ".json":
         write_tasks(output, rows)
@@ -115,7 +115,7 @@ def _reason(queue_id: str) -> str:
     return "audit" if queue_id.startswith(AUDIT) else "labelling queue"
 
 
-def _frame(entries: Sequence[Json], own: Json) -> Any:
+def _frame(entries: Sequence[Json], own: Json) -> pd.DataFrame:
     shown = pd.DataFrame([entry["shown"] for entry in entries], dtype=object).fillna("")
     shown = shown.rename(columns={name: f"input_{name}" for name in ("queue_id", *own)})
     return shown.assign(queue_id=[entry["queue_id"] for entry in entries], **own)[["queue_id", *shown, *own]]

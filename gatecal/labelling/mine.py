@@ -14,8 +14,9 @@ from gatecal.errors import InputError
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_batches, read_table
-from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, mined_among, most_neighbours, review_sheet
+from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, mined_among, most_neighbours
 from gatecal.sources.spec import TableSpec
+from gatecal.sources.writing.review_sheet import review_sheet
 from gatecal.stages.candidates import near_pairs, side_of_texts
 from gatecal.stages.pools import open_pool
 from gatecal.workspace import Workspace
@@ -50,7 +51,7 @@ def mine(
     return sheet
 
 
-def _labelled(workspace: Workspace, gate: str) -> Any:
+def _labelled(workspace: Workspace, gate: str) -> pd.DataFrame:
     """A gate that has no labels yet can be mined for too."""
     spec = workspace.project.labels_table(gate)
     try:
@@ -61,7 +62,9 @@ def _labelled(workspace: Workspace, gate: str) -> Any:
     return pd.DataFrame(columns=spec.texts, dtype=str) if is_empty else read_table(spec).frame
 
 
-def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, random: Any) -> Any:
+def _drawn_queries(
+    workspace: Workspace, gate: str, labelled: pd.DataFrame, count: int, source: str | None, random: np.random.Generator
+) -> pd.DataFrame:
     config = workspace.project.gates[gate]
     if not (traffic := source or config.traffic):
         raise InputError(f"Gate '{gate}' has no traffic to draw from. Set traffic = FILE for it, or pass --from FILE.")
@@ -83,7 +86,13 @@ def _drawn_queries(workspace: Workspace, gate: str, labelled: Any, count: int, s
 
 
 def _drawn_pairs(
-    workspace: Workspace, gate: str, labelled: Any, count: int, source: str | None, neighbours: int, random: Any
+    workspace: Workspace,
+    gate: str,
+    labelled: pd.DataFrame,
+    count: int,
+    source: str | None,
+    neighbours: int,
+    random: np.random.Generator,
 ) -> Any:
     """Each pair that `apply --within` would judge has the same chance, but for those that were drawn before."""
     model = workspace.models.of_gate(gate)
@@ -115,7 +124,7 @@ def _drawn_pairs(
     return rows[np.array(is_new, dtype=bool)][:count]
 
 
-def _corpus(workspace: Workspace, gate: str, source: str | None) -> Any:
+def _corpus(workspace: Workspace, gate: str, source: str | None) -> pd.DataFrame:
     project = workspace.project
     if source:
         spec = TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)

@@ -24,8 +24,8 @@ from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.record.staleness import stale_reasons
 from gatecal.scoring.kinds import KINDS
-from gatecal.sources.sheets import review_sheet
-from gatecal.sources.writing import write_table
+from gatecal.sources.writing.review_sheet import review_sheet
+from gatecal.sources.writing.tables import write_table
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import labelled_rows_of
@@ -34,8 +34,8 @@ from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_columns
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats import binomial
+from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
-from gatecal.stats.outcome import Outcome
 from gatecal.workspace import Workspace
 
 _ROWS_TO_REVIEW = 100
@@ -254,13 +254,13 @@ class Drift:
             signals["text length"] = sum(lengths)
         return signals
 
-    def _outcome(self, scored: ScoredRows) -> Outcome:
+    def _outcome(self, scored: ScoredRows) -> DecisionCounts:
         return scored.outcome(Policy.of(self.record))
 
     def _rates(self, figures: Json) -> str:
         return ", ".join(f"{RATE_NAMES[name]} {rate:.1%}" for name, rate in figures.items())
 
-    def _figures(self, outcome: Outcome, prevalence: float | None = None) -> Json:
+    def _figures(self, outcome: DecisionCounts, prevalence: float | None = None) -> Json:
         figures = {name: outcome.rate(name) for name in ("far", "frr")}
         if "error" in self.targets:
             figures["error"] = outcome.among_accepted(negative_weight(*outcome[:2], prevalence)).rate

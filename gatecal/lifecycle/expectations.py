@@ -5,7 +5,7 @@ from pathlib import Path
 from gatecal.base.digests import Json, code_hash, digest
 from gatecal.errors import Check, FindingError, InputError
 from gatecal.project.file import ProjectFile
-from gatecal.sources.rules import rules_for
+from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.snapshots import LiveTable
 from gatecal.workspace import Workspace
 
@@ -42,7 +42,7 @@ def require_expectations(workspace: Workspace, gate: str, stages: tuple[str, ...
 
 def _failures(workspace: Workspace, table: LiveTable, name: str) -> list[str]:
     def run() -> Json:
-        from gatecal.sources.expectations import failed_expectations
+        from gatecal.sources.rules.expectations import failed_expectations
 
         return {"failures": failed_expectations(content, name, table.spec)}
 

@@ -11,7 +11,7 @@ from gatecal.encoders.base import REACH
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
-from gatecal.sources.database import Database
+from gatecal.sources.stores.database import Database
 from gatecal.stages.graph import stored
 from gatecal.store import published
 from gatecal.store.artifacts import MANIFEST, Store

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from gatecal.base.digests import Json
 from gatecal.errors import GatecalError
+from gatecal.lifecycle.announcing import published_check
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
 from gatecal.lifecycle.regression import regression_checks
-from gatecal.lifecycle.telling import published_check
 from gatecal.store.leases import Leases
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace

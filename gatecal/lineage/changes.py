@@ -41,7 +41,7 @@ def changes(store: Store | None, old: Record, new: Record) -> dict[str, Change]:
     return _unpaired(old, new)
 
 
-def _paired(rows: Any) -> dict[str, Change]:
+def _paired(rows: pd.DataFrame) -> dict[str, Change]:
     scored = rows.dropna()
     auc = auc_difference(*(scored[name].to_numpy() for name in ("score_old", "score_new", "label")))
     found = {"auc": Change.around(*auc, paired=True)}
@@ -51,7 +51,7 @@ def _paired(rows: Any) -> dict[str, Change]:
     return found
 
 
-def _same_rows(store: Store, old: Record, new: Record) -> Any:
+def _same_rows(store: Store, old: Record, new: Record) -> pd.DataFrame:
     """Both records' scores and decisions on the rows that certify both; None unless they scored the same rows."""
     is_one_snapshot = old.inputs["labels"] == new.inputs["labels"]
     before, after = (_decided(store, record, is_one_snapshot) for record in (old, new))
@@ -65,7 +65,7 @@ def _same_rows(store: Store, old: Record, new: Record) -> Any:
     return rows if rows.dropna()["label"].value_counts().ge(2).sum() == 2 else None
 
 
-def _decided(store: Store, record: Record, by_position: bool) -> Any:
+def _decided(store: Store, record: Record, by_position: bool) -> pd.DataFrame:
     """Each row's score and decision, beside what tells that row in another record: its texts, or else its place."""
     scored = record_rows(store, record)
     accepted, rejected = scored.decisions(Policy.of(record))
@@ -84,7 +84,7 @@ def _decided(store: Store, record: Record, by_position: bool) -> Any:
     )
 
 
-def _look_alike(rows: Any) -> bool:
+def _look_alike(rows: pd.DataFrame) -> bool:
     """Files without texts hold the same rows if their scores go together, and not because both are sorted."""
     ranks = rows.groupby("label")[["score_old", "score_new", "row"]].rank(pct=True).corr().abs()
     return bool(ranks["score_old"]["score_new"] > _RELATED and ranks["score_old"]["row"] < _SORTED)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from gatecal.project.file import ProjectFile
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.search.vectors import Vectors
-from gatecal.sources.header import lacks_columns
+from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.read import hashes, is_blank, read_batches, row_hashes
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 
@@ -33,10 +33,10 @@ class LogRows(NamedTuple):
     `shown` is what a labeller sees, as JSON. `row_id` is equal for rows that share a label, and `arrival` for none.
     """
 
-    frame: Any
+    frame: pd.DataFrame
     vectors: dict[str, Vectors]
 
-    def take(self, rows: Any) -> "LogRows":
+    def take(self, rows: pd.DataFrame) -> "LogRows":
         vectors = {role: replace(side, slots=side.slots[rows]) for role, side in self.vectors.items()}
         return LogRows(self.frame.iloc[rows].reset_index(drop=True), vectors)
 
@@ -86,7 +86,7 @@ def read_log(population: Population) -> LogRows:
     return LogRows(frame[kept], vectors).take(np.argsort(frame["arrival"].to_numpy()))
 
 
-def _identities(frame: Any, texts: tuple[str, ...]) -> Ints:
+def _identities(frame: pd.DataFrame, texts: tuple[str, ...]) -> Ints:
     """A text, or a pair in either order, is the same row whichever model embeds it."""
     if not texts:
         return np.asarray(frame["arrival"])
@@ -115,7 +115,7 @@ def _read(spec: TableSpec) -> LogRows:
     return LogRows(frame, {role: Vectors(side, np.arange(len(side))) for role, side in matrices.items()}).take(rows)
 
 
-def _without_verdicts(frame: Any) -> Any:
+def _without_verdicts(frame: pd.DataFrame) -> pd.DataFrame:
     """The other columns become texts. In a decision log, `answer` is what an earlier record served."""
     hidden, kept = _HIDDEN | ({"answer"} if f"{CARRIED}action" in frame else set()), {}
     for name, values in frame.items():

@@ -13,7 +13,7 @@ from gatecal.base.roles import SIGNAL, TEXT_ROLES, TRIPLET_ROLES, required_and_o
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
-from gatecal.encoders.local import OnnxSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
 from gatecal.record.settings import STORE, Settings

@@ -9,8 +9,8 @@ from pathlib import Path
 from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
-from gatecal.sources.files import SUFFIXES, format_of
-from gatecal.sources.header import lacks_columns
+from gatecal.sources.columns.header import lacks_columns
+from gatecal.sources.formats.suffixes import SUFFIXES, format_of
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store import files
 from gatecal.store.artifacts import Store
@@ -88,7 +88,7 @@ def _refuse_labels(output: Output) -> None:
 
 
 def _holds_labels(path: Path, column: str, was_edited: bool) -> bool:
-    from gatecal.sources.formats import read_file
+    from gatecal.sources.formats.readers import read_file
 
     source = TableSettings.model_validate({"data": path.name, "columns": {"label": column}})
     try:

@@ -12,8 +12,8 @@ from gatecal.base.digests import Json
 from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
 from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
-from gatecal.encoders.judge import JudgeSettings
-from gatecal.encoders.local import TransformerSettings
+from gatecal.encoders.judge.settings import JudgeSettings
+from gatecal.encoders.transformer.settings import TransformerSettings
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS

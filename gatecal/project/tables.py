@@ -7,8 +7,8 @@ from typing import cast
 from gatecal.base.once import Once
 from gatecal.project.file import ProjectFile
 from gatecal.record.settings import STORE
-from gatecal.sources.database import StoreIndex, open_index
 from gatecal.sources.spec import TableSpec
+from gatecal.sources.stores.database import StoreIndex, open_index
 from gatecal.stages.pool_snapshots import LivePool
 from gatecal.stages.snapshots import LiveTable, Patience
 from gatecal.store.artifacts import Store

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gatecal.base.arrays import Mask
+from gatecal.base.arrays import Ints, Mask
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import number
 from gatecal.record.policy import Policy
@@ -29,7 +29,7 @@ def mistakes(record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str
     places, best_first = load_rows(source), np.argsort(-scored.turned(scored.own_scores), kind="stable")
     names = [Path(file["path"]).name for file in source.meta["files"]]
 
-    def table(order: Any, wanted: Mask, what: str, *columns: str) -> Table:
+    def table(order: Ints, wanted: Mask, what: str, *columns: str) -> Table:
         chosen, total = scored.where(order[wanted[order]][:_MOST_ROWS]), int(wanted.sum())
         if not total:
             return Table([], [], f"No {what}.")

@@ -10,8 +10,8 @@ from gatecal.calibration.grading import outcomes_at
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import Record
 from gatecal.stats import binomial
+from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight, sample_rate
-from gatecal.stats.outcome import Outcome
 
 _MOST_STEPS = 4000  # for each class
 
@@ -41,7 +41,7 @@ def steps(record: Record, scored: ScoredRows, targets: dict[str, list[float]], e
     }
 
 
-def _rate(name: str, outcomes: list[Outcome], targets: list[float], confidence: float, weight: float) -> Json:
+def _rate(name: str, outcomes: list[DecisionCounts], targets: list[float], confidence: float, weight: float) -> Json:
     """`needed` has, for each target, the steps that more labels could certify, with the fewest that would."""
     counts = [outcome.counts(name) for outcome in outcomes]
     if weight == 1:

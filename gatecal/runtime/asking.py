@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.base.roles import field_role, joined
 from gatecal.base.texts import clean
@@ -37,7 +38,7 @@ def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
 
 def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any = None) -> Json:
     """An array for each text of the questions, and for each field that the gate compares."""
-    roles, fields = decider.scorer.kind.texts, decider.learned.model.fields if decider.learned else 0
+    roles, fields = decider.scorer.kind.texts, decider.scorer.learned.model.fields if decider.scorer.learned else 0
     if isinstance(questions, str | Mapping) or not hasattr(questions, "__iter__"):
         raise InputError("ask_many takes a list of texts, or of (text_a, text_b) tuples. For one, use ask.")
     if hasattr(questions, "columns"):  # a frame, which would be read as a list of its columns
@@ -67,7 +68,7 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
     texts, own = np.array(list(map(_text, documents)), dtype=object), np.arange(len(documents))
     vectors = decider.encoder.encode([document_prefix + (text or "-") for text in texts]).vectors
 
-    def search(queries: Any, _k: int) -> tuple[Pool, Neighbours]:
+    def search(queries: Floats, _k: int) -> tuple[Pool, Neighbours]:
         scores = np.where(texts != "", closeness(queries, vectors, decider.scorer.metric), -np.inf)
         return Pool(Vectors(vectors, own), {"text": texts}, None), Neighbours(own[:, None], scores[:, None])
 

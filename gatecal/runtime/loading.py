@@ -11,10 +11,10 @@ import numpy as np
 from gatecal.base.arrays import Floats
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import DOCUMENT, QUERY, EmbeddingModel, Encoder, mark, unmarked
-from gatecal.encoders.function import FunctionSettings
-from gatecal.encoders.local import LocalSettings
-from gatecal.encoders.own import OwnEncoder
-from gatecal.encoders.tokens import tokenizer_in
+from gatecal.encoders.function.encoder import OwnEncoder
+from gatecal.encoders.function.settings import FunctionSettings
+from gatecal.encoders.local.settings import LocalSettings
+from gatecal.encoders.local.tokens import tokenizer_in
 from gatecal.errors import InputError
 from gatecal.record import probes
 from gatecal.runtime.own_search import OwnSearch, store_search
@@ -117,7 +117,7 @@ class Loader:
 
         from gatecal.search.base import on_one_thread
         from gatecal.search.in_memory import InMemorySearcher
-        from gatecal.search.searchers import searcher_for
+        from gatecal.search.searchers import index_for
 
         with files["items.jsonl"].open() as file:
             layout, *lines = map(json.loads, file)
@@ -126,7 +126,7 @@ class Loader:
         vectors = Vectors(matrix, items.pop("slots").astype(np.int64), layout["normalize"])
         with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch, on_one_thread():
             exact = InMemorySearcher(vectors, str(settings.metric))
-            searcher = searcher_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
+            searcher = index_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
         pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None, space)
 
         def search(queries: Floats, k: int) -> tuple[Pool, Neighbours]:

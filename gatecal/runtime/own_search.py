@@ -69,8 +69,8 @@ class OwnSearch(NamedTuple):
 
 def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
     """The search that a record with index = "store" was calibrated on, as the store answers now."""
-    from gatecal.sources.database import open_index
     from gatecal.sources.spec import TableSettings, TableSpec
+    from gatecal.sources.stores.database import open_index
 
     record, reach = release.record, release.parts.get("store")
     if not reach:

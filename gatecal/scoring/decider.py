@@ -12,12 +12,13 @@ from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
-from gatecal.errors import GatecalWarning, InputError
+from gatecal.errors import GatecalWarning
 from gatecal.record.policy import ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
-from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
+from gatecal.scoring.kinds import ScorerInput
+from gatecal.scoring.learned import Signals
 from gatecal.scoring.pool import Pool
-from gatecal.scoring.scorer import Scorer, ScorerInput
+from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.texts import second_opinions, unreadable_rows
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.stats.similarity import unit
@@ -55,25 +56,16 @@ class Decider:
     def policy(self) -> Policy:
         return Policy.of(self.record)
 
-    @cached_property
-    def learned(self) -> LearnedScore | None:
-        model = self.record.learned and self.record.learned.model
-        return LearnedScore(model) if model else None
-
     def decide(self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool = False) -> Decided:
         """`rows` has an array for each role, and `vectors` a matrix for each role that is a given vector."""
         columns, found = (
             self._compared(rows, vectors, all_neighbours) if self.scorer.kind.texts else (self._stated(rows), None)
         )
         policy, signals = self.policy, Signals()
-        if self.learned:
-            if self.learned.model.fields and not field_numbers(rows):
-                raise InputError(
-                    f"This gate compares {self.learned.model.fields} fields of each side. Give each of them."
-                )
-            signals = self.learned.signals({**rows, **columns})
+        if self.scorer.learned:
+            scores, signals = self.scorer.learned_scores({**rows, **columns})
             columns = {name: values for name, values in columns.items() if not name.startswith(SIGNAL)}
-            columns["score"] = self.learned.score(signals)
+            columns["score"] = scores
         if policy.cuts.second:
             sent = policy.cuts.sends(policy.shifted(columns["score"], columns.get("served_answer")))
             columns["second_score"], truncated = second_opinions(self.cross_encoder, {**rows, **columns}, sent)
@@ -87,7 +79,7 @@ class Decider:
         flags = np.zeros(len(next(iter(rows.values()))), dtype=bool)
         scores = (
             {}
-            if self.learned
+            if self.scorer.learned
             else {"score": self.scorer.score(ScorerInput(given=rows[self.record.statistic or "score"]))}
         )
         return {**scores, "truncated": flags, "unreadable": flags}
@@ -96,24 +88,19 @@ class Decider:
         self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool
     ) -> tuple[Json, tuple[Pool, Neighbours] | None]:
         """The score, or a learned score's signals, as far as vectors give them."""
-        scorer, found, settings = self.scorer, None, self.record.settings
         sides, usable, columns = self._embedded(self.encoder, rows) if self.encoder else self._given(vectors)
-        if self.search:
-            first_only = scorer.statistic.reads == "first" and settings.index == "Flat" and not all_neighbours
-            pool, near = found = self.search(sides[0], 1 if first_only else settings.k)
-            if self.learned:
-                values, served = pool.signals(scorer, sides[0], near)
-            else:
-                values, served = {"score": pool.score(scorer, sides[0], near)}, near.ids[:, 0]
+        settings = self.record.settings
+        k = settings.k if all_neighbours else self.scorer.neighbours_read(settings)
+        found = self.search(sides[0], k) if self.search else None
+        values, served = self.scorer.compare(sides, found)
+        if found and served is not None:
+            pool, near = found
             nearest = pool.describe(np.where(usable, near.ids[:, 0], MISSING))
             columns |= {_NEAREST[role]: texts for role, texts in nearest.items()}
             columns["served_item"] = np.where(usable, served, MISSING)
             if "answer" in nearest:
                 columns["served_answer"] = pool.describe(columns["served_item"])["answer"]
-        else:
-            values = {"cosine" if self.learned else "score": scorer.score(ScorerInput(sides))}
-        prefix = SIGNAL if self.learned else ""
-        return columns | {prefix + name: np.where(usable, value, np.nan) for name, value in values.items()}, found
+        return columns | {name: np.where(usable, value, np.nan) for name, value in values.items()}, found
 
     def _actions(self, columns: Json, slices: Any) -> Json:
         score, second, truncated, unreadable = map(columns.get, ("score", "second_score", "truncated", "unreadable"))

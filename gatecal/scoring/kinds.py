@@ -1,12 +1,24 @@
 """The kinds of gate: which columns each has, and how its rows become scores."""
 
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from gatecal.base.roles import SHEET_MARK, required_and_optional
 
 if TYPE_CHECKING:  # a project file is read without loading NumPy
     from gatecal.base.arrays import Floats
-    from gatecal.scoring.scorer import Scorer, ScorerInput
+    from gatecal.stats.attention import Neighbourhood
+
+
+class ScorerInput(NamedTuple):
+    """What is known about some rows. Each kind of gate reads one field."""
+
+    sides: Sequence["Floats"] = ()  # the vectors of a pair's two texts
+    near: "Neighbourhood | None" = None  # a query's nearest pool items
+    given: "Floats | None" = None  # another engine's scores
+
+
+PoolStatistic = Callable[["Neighbourhood"], "Floats"]
 
 
 class GateKind:
@@ -28,14 +40,14 @@ class GateKind:
         about = ("negative_type", "group", SHEET_MARK, *["answer"] * self.searches_pool)
         return ((*required, "label"), (*optional, "slice", *about)) if labelled else (required, (*optional, "slice"))
 
-    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
         raise NotImplementedError
 
 
 class Scores(GateKind):
     """The scores come from another engine."""
 
-    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
         assert rows.given is not None
         return rows.given
 
@@ -45,10 +57,10 @@ class Pairs(GateKind):
 
     texts = ("text_a", "text_b")
 
-    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
         from gatecal.stats.similarity import pair_scores
 
-        return pair_scores(rows.sides[0], rows.sides[1], scorer.metric)
+        return pair_scores(rows.sides[0], rows.sides[1], metric)
 
 
 class Queries(GateKind):
@@ -57,11 +69,11 @@ class Queries(GateKind):
     texts = ("text",)
     searches_pool = True
 
-    def score(self, scorer: "Scorer", rows: "ScorerInput") -> "Floats":
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
         from gatecal.stats.similarity import in_metric_units
 
         assert rows.near
-        return in_metric_units(scorer.statistic.compute(rows.near, scorer.beta_for(rows.near)), scorer.metric)
+        return in_metric_units(statistic(rows.near), metric)
 
 
 PAIRS = Pairs()

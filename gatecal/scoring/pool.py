@@ -1,4 +1,4 @@
-"""A pool's items, and the scores that follow from a search among them."""
+"""A pool's items, and the neighbourhoods that a search finds among them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints
-from gatecal.scoring.learned import Signals
-from gatecal.scoring.pool_signals import AnswerSpace, answer_signals, neighbour_signals
-from gatecal.scoring.scorer import Scorer, ScorerInput
+from gatecal.scoring.pool_signals import AnswerSpace
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.search.vectors import Vectors
 from gatecal.stats.attention import Neighbourhood
@@ -21,25 +19,6 @@ class Pool(NamedTuple):
     items: Any  # a column for each role, in a DataFrame or a dict of arrays
     answers: Ints | None  # a number for each item's answer
     space: AnswerSpace | None = None  # for a learned score
-
-    def score(self, scorer: Scorer, queries: Floats, near: Neighbours) -> Floats:
-        parts = self.neighbourhoods(queries, near, scorer.uses_vectors)
-        return np.concatenate([scorer.score(ScorerInput(near=part)) for _, part in parts])
-
-    def signals(self, scorer: Scorer, queries: Floats, near: Neighbours) -> tuple[Signals, Ints]:
-        """What a learned score reads from the search, and for each query the item whose answer is served."""
-        found, served = [], []
-        for ids, part in self.neighbourhoods(queries, near, with_vectors=True):
-            with np.errstate(invalid="ignore", divide="ignore"):
-                signals = neighbour_signals(part, scorer.beta_for(part))
-                ranks: Ints | int = 0
-                if self.space:
-                    names = np.asarray(self.items["answer"].take(ids.ravel()), dtype=str).reshape(ids.shape)
-                    more, ranks = answer_signals(part, names, self.space)
-                    signals |= more
-            found.append({name: np.where(ids[:, 0] == MISSING, np.nan, values) for name, values in signals.items()})
-            served.append(ids[np.arange(len(ids)), ranks])
-        return {name: np.concatenate([part[name] for part in found]) for name in found[0]}, np.concatenate(served)
 
     def neighbourhoods(
         self, queries: Floats, near: Neighbours, with_vectors: bool

@@ -1,22 +1,32 @@
-"""The one function that gives a row its score, for calibration, `apply` and the runtime alike."""
+"""What gives a row its score, for calibration, `apply` and `ask` alike.
+
+`compare` goes from vectors to a plain score, or to signals. `learned_scores` goes from signals to a score.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gatecal.base.arrays import Floats
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints
+from gatecal.base.roles import SIGNAL
+from gatecal.errors import InputError
 from gatecal.record.schema import Record
-from gatecal.record.settings import PER_QUERY
-from gatecal.scoring.kinds import KINDS, GateKind
+from gatecal.record.settings import LEARNED, PER_QUERY, Settings
+from gatecal.scoring.kinds import KINDS, GateKind, ScorerInput
+from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
+from gatecal.scoring.pool import Pool
+from gatecal.scoring.pool_signals import answer_signals, neighbour_signals
 from gatecal.scoring.statistics import STATISTICS, Statistic
+from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.stats.attention import Beta, Neighbourhood, own_betas
 
+SCORE = "score"
 
-class ScorerInput(NamedTuple):
-    """What is known about some rows. Each kind of gate reads one field."""
 
-    sides: Sequence[Floats] = ()  # the vectors of a pair's two texts
-    near: Neighbourhood | None = None  # a query's nearest pool items
-    given: Floats | None = None  # another engine's scores
+class Comparison(NamedTuple):
+    columns: dict[str, Floats]  # SCORE; or for a learned score, each of its signals under SIGNAL + its name
+    served: Ints | None = None  # the pool's item whose answer each query gets
 
 
 class Scorer(NamedTuple):
@@ -24,13 +34,18 @@ class Scorer(NamedTuple):
     metric: str
     statistic: Statistic = STATISTICS["top1"]
     beta: float | None = 0.0  # None for each query's own
+    learned: LearnedScore | None = None  # once it has been fitted
 
     @classmethod
     def of(cls, record: Record) -> "Scorer":
         """The scorer whose scores the record's cuts are for."""
         beta = None if record.settings.beta == PER_QUERY else record.attention.beta if record.attention else 0.0
         statistic = STATISTICS.get(str(record.statistic), STATISTICS["top1"])
-        return cls(KINDS[record.kind], str(record.metric), statistic, beta)
+        model = record.learned and record.learned.model
+        return cls(KINDS[record.kind], str(record.metric), statistic, beta, LearnedScore(model) if model else None)
+
+    def with_statistic(self, name: str) -> "Scorer":
+        return self._replace(statistic=STATISTICS[name])
 
     @property
     def uses_vectors(self) -> bool:
@@ -39,9 +54,49 @@ class Scorer(NamedTuple):
     def beta_for(self, near: Neighbourhood) -> Beta:
         return own_betas(near) if self.beta is None and self.statistic.uses_beta else self.beta or 0.0
 
+    def neighbours_read(self, settings: Settings) -> int:
+        """An approximate index finds another first item when it is asked for fewer, so only a flat one is."""
+        return 1 if self.statistic.reads == "first" and settings.index == "Flat" else settings.k
+
     def score(self, rows: ScorerInput) -> Floats:
-        """A score for each row, in the metric's own units. NaN where there is none."""
-        return self.kind.score(self, rows)
+        """A plain score for each row, in the metric's own units. NaN where there is none."""
+        return self.kind.score(rows, self.metric, lambda near: self.statistic.compute(near, self.beta_for(near)))
+
+    def compare(self, sides: Sequence[Floats], found: tuple[Pool, Neighbours] | None = None) -> Comparison:
+        """`sides` has the vectors of each of a row's texts, and `found` what a search for them has found."""
+        gives_signals = self.statistic is STATISTICS[LEARNED]
+        if found is None:
+            return Comparison({f"{SIGNAL}cosine" if gives_signals else SCORE: self.score(ScorerInput(sides))})
+        pool, near = found
+        if gives_signals:
+            return self._pool_signals(pool, sides[0], near)
+        parts = pool.neighbourhoods(sides[0], near, self.uses_vectors)
+        scores = np.concatenate([self.score(ScorerInput(near=part)) for _, part in parts])
+        return Comparison({SCORE: scores}, near.ids[:, 0])
+
+    def learned_scores(self, rows: Any) -> tuple[Floats, Signals]:
+        """With all the signals that were read. `rows` has the texts, and the columns that `compare` gave."""
+        assert self.learned
+        if self.learned.model.fields and not field_numbers(rows):
+            raise InputError(f"This gate compares {self.learned.model.fields} fields of each side. Give each of them.")
+        signals = self.learned.signals(rows)
+        return self.learned.score(signals), signals
+
+    def _pool_signals(self, pool: Pool, queries: Floats, near: Neighbours) -> Comparison:
+        found = []
+        served = []
+        for ids, part in pool.neighbourhoods(queries, near, with_vectors=True):
+            with np.errstate(invalid="ignore", divide="ignore"):
+                signals = neighbour_signals(part, self.beta_for(part))
+                ranks: Ints | int = 0
+                if pool.space:
+                    names = np.asarray(pool.items["answer"].take(ids.ravel()), dtype=str).reshape(ids.shape)
+                    more, ranks = answer_signals(part, names, pool.space)
+                    signals |= more
+            found.append({name: np.where(ids[:, 0] == MISSING, np.nan, values) for name, values in signals.items()})
+            served.append(ids[np.arange(len(ids)), ranks])
+        columns = {SIGNAL + name: np.concatenate([part[name] for part in found]) for name in found[0]}
+        return Comparison(columns, np.concatenate(served))
 
 
 def judges_each_document(record: Record) -> bool:

@@ -17,6 +17,7 @@ from gatecal.record.settings import Settings
 from gatecal.search import fractions
 from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, on_one_thread, prepared
 from gatecal.search.exact import ExactSearcher
+from gatecal.search.index import Index
 from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
 
 _INDEX_FILE = "index.faiss"
@@ -55,7 +56,7 @@ class ApproximateSearcher(Searcher):
 
 
 @dataclass(frozen=True)
-class FaissSearcher(ApproximateSearcher):
+class FaissSearcher(ApproximateSearcher, Index):
     index: Any
     exact: ExactSearcher
     search: str | None

@@ -1,9 +1,8 @@
-"""The searcher seam. A kind of index is a subclass of `Searcher`, chosen in searchers.py."""
+"""What every searcher does: find each query's nearest pool items."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import faiss
 import numpy as np
@@ -11,11 +10,7 @@ import numpy as np
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.process import Borrowed
 from gatecal.errors import InputError
-from gatecal.record.settings import Settings
 from gatecal.search.neighbours import ExcludedItems, Neighbours
-
-if TYPE_CHECKING:
-    from gatecal.search.exact import ExactSearcher
 
 # Below this many numbers in a batch of queries, FAISS compares them one at a time. At its default, 300 queries take
 # three times as long.
@@ -38,19 +33,6 @@ def on_one_thread() -> Iterator[None]:
 
 
 class Searcher:
-    @classmethod
-    def check(cls, settings: Settings, dimensions: int) -> None:
-        """Raise if no such index can be built, before anything is embedded for it."""
-
-    @classmethod
-    def build(cls, exact: "ExactSearcher", settings: Settings, folder: Path) -> float | None:
-        """Write the index's files. Returns the share of the exact nearest neighbours that it finds, if not all."""
-        return None
-
-    @classmethod
-    def open(cls, exact: "ExactSearcher", settings: Settings, folder: Path) -> "Searcher":
-        raise NotImplementedError
-
     def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
         """The k nearest pool items of each query, nearest first."""
         raise NotImplementedError

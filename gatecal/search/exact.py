@@ -15,7 +15,6 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.parallel import cores, thread_map
-from gatecal.record.settings import Settings
 from gatecal.search import fractions
 from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, prepared
 from gatecal.search.neighbours import ExcludedItems, Neighbours
@@ -51,10 +50,6 @@ class ExactSearcher(Searcher):
     pool: Vectors
     metric: str
     mapper: Mapper = thread_map
-
-    @classmethod
-    def open(cls, exact: "ExactSearcher", settings: Settings, folder: Path) -> Searcher:
-        return exact
 
     def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
         best = Neighbours.none(len(queries), k)

@@ -1,12 +1,11 @@
-"""Which searcher a pool's `index` names."""
+"""Which kind of index a pool's `index` names."""
 
 from gatecal.search.approximate import FaissSearcher
-from gatecal.search.base import Searcher
-from gatecal.search.exact import ExactSearcher
+from gatecal.search.index import Index
 
-SEARCHERS: dict[str, type[Searcher]] = {"Flat": ExactSearcher}
+INDEXES: dict[str, type[Index]] = {"Flat": Index}
 
 
-def searcher_for(index: str) -> type[Searcher]:
+def index_for(name: str) -> type[Index]:
     """Any other name is a FAISS factory string."""
-    return SEARCHERS.get(index, FaissSearcher)
+    return INDEXES.get(name, FaissSearcher)

@@ -8,21 +8,18 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
 from gatecal.base.digests import Json, file_digest
 from gatecal.base.environment import expanded, hidden
 from gatecal.errors import InputError
-from gatecal.sources.base import Part, RawBatch, RowSource
+from gatecal.sources.formats.suffixes import SUFFIXES, is_data_file
+from gatecal.sources.spec import Part, RawBatch, RowSource, TableSpec
 from gatecal.store.files import signature
 from gatecal.store.published import is_url
 
-if TYPE_CHECKING:
-    from gatecal.sources.spec import TableSpec
-
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
 _YAML = (".yml", ".yaml")
 _APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
 _LONGEST_LAST_LINE = 2**24
@@ -36,7 +33,7 @@ class Files(RowSource):
     def name(self) -> str:
         return hidden(self.path, self.path)
 
-    def parts(self, spec: "TableSpec") -> list[Part]:
+    def parts(self, spec: TableSpec) -> list[Part]:
         if is_url(expanded(self.path)):
             from gatecal.sources.remote_files import remote_parts
 
@@ -73,17 +70,9 @@ class Files(RowSource):
         )
 
 
-def is_data_file(within_folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> bool:
-    return format_of(within_folder) in suffixes and not any(part[0] in "._" for part in within_folder.parts)
-
-
-def format_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def _part(path: Path, base: Path) -> Part:
-    def read(spec: "TableSpec") -> Iterator[RawBatch]:
-        from gatecal.sources.formats import read_file
+    def read(spec: TableSpec) -> Iterator[RawBatch]:
+        from gatecal.sources.formats.readers import read_file
 
         if spec.log and path.suffix.lower() in _APPENDABLE:
             return _whole_lines(path, size, spec)
@@ -96,10 +85,10 @@ def _part(path: Path, base: Path) -> Part:
     return Part(name, signature(path), read, describe)
 
 
-def _whole_lines(path: Path, size: int, spec: "TableSpec") -> Iterator[RawBatch]:
+def _whole_lines(path: Path, size: int, spec: TableSpec) -> Iterator[RawBatch]:
     """The rows in the file's first bytes. A last line with no end counts if it reads and has not grown."""
-    from gatecal.sources.batches import check_size
-    from gatecal.sources.formats import read_file
+    from gatecal.sources.columns.batches import check_size
+    from gatecal.sources.formats.readers import read_file
 
     check_size(size, spec)
     with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:

@@ -2,14 +2,11 @@
 
 import uuid
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field, field_validator
 
-from gatecal.sources.base import Part, RawBatch, RowSource
-
-if TYPE_CHECKING:
-    from gatecal.sources.spec import TableSpec
+from gatecal.sources.spec import Part, RawBatch, RowSource, TableSpec
 
 
 class Frame(RowSource):
@@ -24,9 +21,9 @@ class Frame(RowSource):
             raise ValueError("a frame can only be passed from Python.")
         return table
 
-    def parts(self, spec: "TableSpec") -> list[Part]:
-        def read(spec: "TableSpec") -> Iterator[RawBatch]:
-            from gatecal.sources.batches import arrow_batches
+    def parts(self, spec: TableSpec) -> list[Part]:
+        def read(spec: TableSpec) -> Iterator[RawBatch]:
+            from gatecal.sources.columns.batches import arrow_batches
 
             return arrow_batches(self.table.column_names, lambda size, _: self.table.to_batches(size), spec)
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
-from gatecal.sources.base import Part, RawBatch
-from gatecal.sources.spec import TableSpec
+from gatecal.sources.spec import Part, RawBatch, TableSpec
 
 _JUDGEMENTS = {"text_a": "query-id", "text_b": "corpus-id", "label": "score"}
 _BEIR_FILES = [
@@ -52,7 +51,7 @@ def _read(part: Part, spec: TableSpec) -> Iterator[RawBatch]:
     """Only the texts that the rows name are kept in memory."""
     import pyarrow as pa
 
-    from gatecal.sources import cells
+    from gatecal.sources.columns import cells
 
     usual = _with_columns(
         spec, {role: name for role, name in _JUDGEMENTS.items() if role in spec.roles} | spec.source.columns
@@ -94,7 +93,7 @@ def _with_columns(spec: TableSpec, columns: Json, **others: object) -> TableSpec
 
 def _first_fitting(specs: list[TableSpec], read: Callable[[TableSpec], Any]) -> Any:
     """What the first of these readings gives whose columns are there."""
-    from gatecal.sources.header import lacks_columns
+    from gatecal.sources.columns.header import lacks_columns
 
     errors = []
     for spec in specs:

@@ -17,10 +17,9 @@ from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import digest
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, is_number_role, joined
 from gatecal.errors import InputError
-from gatecal.sources import batches, cells
-from gatecal.sources.base import Part, RawBatch
+from gatecal.sources.columns import batches, cells
 from gatecal.sources.sheets import origins, unescape
-from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.sources.spec import CARRIED, Part, RawBatch, TableSpec
 from gatecal.sources.triplets import pairs_or_triplets
 
 _LABELLED_PAIRS = ("text_a", "text_b", "label")
@@ -149,7 +148,7 @@ def _carried(column: Any, is_escaped: bool) -> Any:
     )
 
 
-def stacked(frames: list[Any]) -> Any:
+def stacked(frames: list[Any]) -> pd.DataFrame:
     """One frame, in which a carried column that some lack is NA there."""
     carried = dict.fromkeys(name for frame in frames for name in frame if name.startswith(CARRIED))
     filled = (frame.assign(**{name: pd.NA for name in carried if name not in frame}) for frame in frames)

@@ -9,9 +9,8 @@ from typing import Any
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded, hidden
 from gatecal.errors import InputError, SourceError
-from gatecal.sources.base import Part, RawBatch
-from gatecal.sources.files import is_data_file
-from gatecal.sources.spec import TableSpec
+from gatecal.sources.formats.suffixes import is_data_file
+from gatecal.sources.spec import Part, RawBatch, TableSpec
 from gatecal.store.published import file_system, reaching
 
 _VERSION_KEYS = ("etag", "md5hash", "generation", "lastmodified", "last-modified", "last_modified", "mtime", "created")
@@ -42,8 +41,8 @@ def _listed(system: Any, path: str) -> dict[str, Json]:
 
 def _part(system: Any, path: str, info: Json, url: str) -> Part:
     def read(spec: TableSpec) -> Iterator[RawBatch]:
-        from gatecal.sources.batches import check_size
-        from gatecal.sources.formats import read_file
+        from gatecal.sources.columns.batches import check_size
+        from gatecal.sources.formats.readers import read_file
 
         check_size(info.get("size") or 0, spec)
         with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:

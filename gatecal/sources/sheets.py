@@ -1,16 +1,13 @@
-"""Review sheets: rows to label, which read back in with how they were chosen."""
+"""Reading a review sheet back in: how its rows were chosen, and its texts as they were."""
 
 import re
 from collections.abc import Iterable
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatecal.base.roles import SHEET_MARK, SIGNAL, TEXT_ROLES, is_field
-from gatecal.base.texts import as_text
-from gatecal.sources.spec import CARRIED
-from gatecal.sources.writing import FORMULA
+# A spreadsheet runs a cell that starts with one of these; a leading apostrophe makes it text.
+FORMULA = r"'*[=+\-@\t\r]"
 
 # How a sheet's rows were chosen. An ordinary row, with no reason, counts as drawn at random.
 RANDOM, MINED, CLOSEST, ESCALATED, PICKED = "", "mined", "closest", "escalated", "picked"
@@ -47,14 +44,3 @@ def most_neighbours(origins: Iterable[str]) -> int | None:
 
 def unescape(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, f"^'({FORMULA})", r"\1")
-
-
-def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
-    """The rows with an empty label to fill in. The result reads back in as labelled data."""
-    wanted = ["row", "id", "id_a", "id_b", *TEXT_ROLES, *filter(is_field, rows), "slice", "score", "second_score"]
-    signals = {name.removeprefix(SIGNAL): rows[name] for name in rows if name.startswith(SIGNAL)}
-    if "id" not in rows and f"{CARRIED}id" in rows:
-        rows = rows.assign(id=["" if cell is pd.NA else as_text(cell) for cell in rows[f"{CARRIED}id"]])
-    return rows.filter([*wanted, "nearest", "nearest_id", "nearest_answer", "served_answer"]).assign(
-        **signals, label="", **{SHEET_MARK: reason}
-    )

@@ -1,34 +1,81 @@
-"""Where a table's rows are, how to read them, and which roles their columns play."""
+"""The source seam, and how a table is read. A kind of source is a subclass of `RowSource`, listed here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, GetPydanticSchema, field_validator, model_validator
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES, field_role
 from gatecal.base.sections import Column, Count, Section, one_of
 from gatecal.base.versions import versioned
 from gatecal.errors import InputError
-from gatecal.sources.base import Part, RowSource
 
 _REGISTERED = [
     "gatecal.sources.files:Files",
     "gatecal.sources.frame:Frame",
-    "gatecal.sources.sql:Sql",
-    "gatecal.sources.qdrant:Qdrant",
-    "gatecal.sources.chroma:Chroma",
+    "gatecal.sources.stores.sql:Sql",
+    "gatecal.sources.stores.qdrant:Qdrant",
+    "gatecal.sources.stores.chroma:Chroma",
 ]
-SOURCES: list[type[RowSource]] = list(map(resolve_name, _REGISTERED))
+_JOINED_PARTS = "gatecal.sources.joins:joined_parts"
 CARRIED = "carried:"
 TWIN = "\0"  # after a carried name, once for each earlier column of that name
 
+
+class RawBatch(NamedTuple):
+    rows: Any  # each row's number, as the user's editor shows it
+    columns: dict[str, Any]  # an Arrow array for each role
+    is_sheet: bool
+    is_escaped: bool = False  # a sheet in a text format has an apostrophe before each formula
+
+
+class Part(NamedTuple):
+    """A file, or whatever else a row can be traced back to."""
+
+    name: str
+    fingerprint: object  # cheap to get, and another whenever the rows may be others
+    read: Callable[["TableSpec"], Iterator[RawBatch]]
+    describe: Callable[[], Json] = dict  # what a record's lineage keeps about it
+
+
+class RowSource(Section):
+    """The value of a `data` key."""
+
+    source: str
+
+    is_live: ClassVar[bool] = False  # a database: it is written to all the time, and its parts are one table's pages
+    has_transactions: ClassVar[bool] = False  # then one pass over its parts sees one moment
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.source
+
+    def parts(self, spec: "TableSpec") -> Iterable[Part]:
+        """Its parts as they are now. A database's part can be read until the next one is asked for."""
+        raise NotImplementedError
+
+    def files(self, base: Path) -> list[Path]:
+        """Its files on this machine, which no output may replace. `base` is the project's folder."""
+        return []
+
+    def looked_at(self, spec: "TableSpec", last: Json | None) -> Json:
+        """Its parts' `fingerprints`, with notes for the next look. Given the last look, it may answer more cheaply."""
+        return {"fingerprints": [part.fingerprint for part in self.parts(spec)]}
+
+
+def sources() -> list[type[RowSource]]:
+    return list(map(resolve_name, _REGISTERED))
+
+
 Source = Annotated[
     RowSource,
-    one_of(SOURCES, "source"),
+    # The kinds of source import this module, so they are looked up when the first table is read.
+    GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[RowSource, one_of(sources(), "source")])),
     BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
 ]
 
@@ -146,10 +193,8 @@ class TableSpec:
     def parts(self) -> Iterable[Part]:
         if self.log or not self.source.join:
             return self.log or self.source.data.parts(self)
-
-        from gatecal.sources.joins import joined_parts
-
-        return joined_parts(self)
+        joined: Iterable[Part] = resolve_name(_JOINED_PARTS)(self)
+        return joined
 
     def part_names(self) -> list[str]:
         """What a row's `file` number stands for."""

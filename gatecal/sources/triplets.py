@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from gatecal.base.roles import TRIPLET_ROLES
 from gatecal.errors import InputError
-from gatecal.sources.base import Part, RawBatch
-from gatecal.sources.header import lacks_columns
-from gatecal.sources.spec import TableSpec
+from gatecal.sources.columns.header import lacks_columns
+from gatecal.sources.spec import Part, RawBatch, TableSpec
 
 _ANCHORS = ("anchor", "query", "question", "sentence")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import Floats, Ints
+from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.encoders.base import Encoder
 from gatecal.errors import InputError
 from gatecal.search.exact import ExactSearcher
@@ -25,17 +25,17 @@ _PAIRS_AT_ONCE = 8192
 class Side(NamedTuple):
     """A table, whose rows with one text (or one vector) are one item."""
 
-    rows: Any
+    rows: pd.DataFrame
     item_of: Ints  # for each row; MISSING where it has nothing to compare
     first_row: Ints  # for each item, as a position
     vectors: Floats
     by_content: Ints  # the items that have a vector, in an order that the rows' own does not change
 
-    def cells(self, column: str, items: Any) -> Any:
+    def cells(self, column: str, items: Ints) -> Any:
         return self.rows[column].take(self.first_row[items]).to_numpy()
 
 
-def side_of_texts(rows: Any, encoder: Encoder, prefix: str) -> Side:
+def side_of_texts(rows: pd.DataFrame, encoder: Encoder, prefix: str) -> Side:
     keys = row_hashes(rows, ["text"])
     item_of, first_row = _items(keys, (rows["text"] != "").to_numpy())
     texts = [prefix + text for text in rows["text"].take(first_row).tolist()]
@@ -44,14 +44,14 @@ def side_of_texts(rows: Any, encoder: Encoder, prefix: str) -> Side:
     return _side(rows, item_of, first_row, vectors, keys)
 
 
-def side_of_vectors(rows: Any, given: Floats, normalize: bool) -> Side:
+def side_of_vectors(rows: pd.DataFrame, given: Floats, normalize: bool) -> Side:
     keys = hashes(given)
     item_of, first_row = _items(keys, np.isfinite(given).all(axis=1) & given.any(axis=1))
     vectors = unit(given[first_row]).astype(np.float32) if normalize else given[first_row]
     return _side(rows, item_of, first_row, vectors, keys)
 
 
-def near_pairs(left: Side, right: Side, metric: str, neighbours: int) -> Any:
+def near_pairs(left: Side, right: Side, metric: str, neighbours: int) -> pd.DataFrame:
     """A DataFrame of the items `a` and `b` with their `closeness`: each item with its nearest neighbours.
 
     Within one table each pair stands once, and the closest pairs that hold the table together are added.
@@ -74,13 +74,13 @@ def near_pairs(left: Side, right: Side, metric: str, neighbours: int) -> Any:
     return pd.DataFrame({"a": a, "b": b, "closeness": np.concatenate([[], *values])})
 
 
-def _items(keys: Ints, is_usable: Any) -> tuple[Ints, Ints]:
+def _items(keys: Ints, is_usable: Mask) -> tuple[Ints, Ints]:
     item_of = np.full(len(keys), MISSING)
     item_of[is_usable] = pd.factorize(keys[is_usable])[0]
     items, first_row = np.unique(item_of, return_index=True)
     return item_of, first_row[items != MISSING]
 
 
-def _side(rows: Any, item_of: Ints, first_row: Ints, vectors: Floats, keys: Ints) -> Side:
+def _side(rows: pd.DataFrame, item_of: Ints, first_row: Ints, vectors: Floats, keys: Ints) -> Side:
     order = np.argsort(keys[first_row])
     return Side(rows, item_of, first_row, vectors, order[vectors[order].any(axis=1)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,7 +32,7 @@ class Embeddings(NamedTuple):
     truncated: Mask
 
 
-def is_blank_row(snapshot: Artifact, frame: Any) -> Mask:
+def is_blank_row(snapshot: Artifact, frame: pd.DataFrame) -> Mask:
     """Which rows lack a text to embed. Beside given vectors, a text is optional."""
     return is_blank(frame, [role for role in TEXT_ROLES if role in frame and not has_vectors(snapshot)])
 
@@ -41,7 +41,7 @@ def has_vectors(snapshot: Artifact) -> bool:
     return bool(set(VECTOR_ROLES) & set(snapshot.meta["roles"]))
 
 
-def usable_rows(snapshot: Artifact, *columns: str) -> Any:
+def usable_rows(snapshot: Artifact, *columns: str) -> pd.DataFrame:
     """The rows that are scored: those with a known label and their texts. The index is the position in the snapshot."""
     frame = load_rows(snapshot, *columns, "label") if columns else load_rows(snapshot)
     return frame[(frame["label"] >= 0) & ~is_blank_row(snapshot, frame)] if "label" in frame else frame

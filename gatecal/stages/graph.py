@@ -2,38 +2,57 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from gatecal.base.digests import Json
-from gatecal.encoders.base import DOCUMENT
+from gatecal.encoders.base import DOCUMENT, EmbeddingModel
 from gatecal.errors import DamagedError
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED, STORE
+from gatecal.record.settings import LEARNED, STORE, Settings
 from gatecal.scoring.kinds import KINDS
+from gatecal.sources.stores.database import StoreIndex
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.layout import artifact_key
 
-if TYPE_CHECKING:
-    from gatecal.stages.inputs import GateInputs
+
+class GateFacts(Protocol):
+    """What decides whether a stage applies to a gate, and its key."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def checks_readability(self) -> bool: ...
+
+    @property
+    def model(self) -> EmbeddingModel: ...
+
+    @property
+    def prefix(self) -> str: ...
+
+    @property
+    def store_index(self) -> StoreIndex: ...
+
+    def has(self, name: str) -> bool: ...
 
 
 class Stage(NamedTuple):
     folder: str  # under artifacts/ in the store
     asset: str  # its Dagster asset, which the first stage that names it describes
     description: str = ""
-    applies: Callable[["GateInputs"], object] = lambda _: True
+    applies: Callable[[GateFacts], object] = lambda _: True
     inputs: Mapping[str, str] = {}  # the stages that it reads, under the names that its manifest gives them
     settings: tuple[str, ...] = ()  # `build` sees these and its inputs' settings; all others have their defaults
-    extra: Callable[["GateInputs"], Json] = lambda _: {}  # further parameters
+    extra: Callable[[GateFacts], Json] = lambda _: {}  # further parameters
     build: str = ""  # "module:function" that fills a folder and returns metadata; none for what a project gives
     version: str = ""  # its entry in VERSIONS, where that is not its own name
 
 
-def _searches(gate: "GateInputs") -> bool:
+def _searches(gate: GateFacts) -> bool:
     return KINDS[gate.settings.kind].searches_pool
 
 
-def _learns(gate: "GateInputs") -> bool:
+def _learns(gate: GateFacts) -> bool:
     return gate.settings.statistic == LEARNED
 
 

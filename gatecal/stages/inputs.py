@@ -15,7 +15,7 @@ from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import PER_QUERY, Settings
 from gatecal.scoring.kinds import KINDS
-from gatecal.sources.database import StoreIndex
+from gatecal.sources.stores.database import StoreIndex
 from gatecal.stages.graph import STAGES, stored
 from gatecal.store.artifacts import Artifact
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatecal.base.arrays import Ints
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
 from gatecal.calibration.scored_rows import ScoredRows
@@ -69,7 +70,7 @@ def _judgements_in(artifact: Artifact) -> Judgements:
     return Judgements(right, json.loads((artifact.folder / AFTER_THE_SCOUT_FILE).read_bytes())["rows"])
 
 
-def served_by(items: Items, nearest: Any) -> Any:
+def served_by(items: Items, nearest: Ints) -> pd.DataFrame:
     """What each query would be served. `judged` is what a label is about: the answer, or else the item itself."""
     served = items.described(nearest, "text", "id", "answer", "vector").fillna("")
     judged = np.full(len(served), "", dtype=object)

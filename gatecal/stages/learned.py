@@ -3,19 +3,20 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import seeded
+from gatecal.base.arrays import Floats, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration import learning
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
+from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals, compared_texts, field_numbers, row_signals
+from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.word_signals import word_weights
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, load_scored_rows, rows_behind
@@ -48,7 +49,7 @@ def learn(gate: GateInputs, folder: Path) -> Json:
         model.fields = max(field_numbers(rows), default=0)
     if words is not None and right[is_equal := known["equal_texts"] == 1].all():
         model.accepts_equal_texts, held_out[is_equal] = True, 1
-    scores = _scores(LearnedScore(model), rows)
+    scores = _scores(Scorer(KINDS[gate.settings.kind], str(gate.settings.metric), learned=LearnedScore(model)), rows)
     found = pd.DataFrame({LEARNED: scores, f"as_served:{LEARNED}": scores})
     found.loc[fitting, LEARNED] = held_out  # so that the choice between this and a plain score is a fair one
     save_rows(found[: len(kept)], folder)
@@ -61,22 +62,22 @@ def learn(gate: GateInputs, folder: Path) -> Json:
 def scored_as(gate: GateInputs, record: Record) -> ScoredRows:
     """The gate's rows with the record's own first score. Nothing is fitted."""
     scored = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}).as_served(record)
-    if record.learned and record.learned.model:
-        scored.rows[LEARNED] = _scores(LearnedScore(record.learned.model), with_signals(gate, scored))
+    if (scorer := Scorer.of(record)).learned:
+        scored.rows[LEARNED] = _scores(scorer, with_signals(gate, scored))
     return scored
 
 
-def with_signals(gate: GateInputs, scored: ScoredRows) -> Any:
+def with_signals(gate: GateInputs, scored: ScoredRows) -> pd.DataFrame:
     """The rows' texts and fields, with the signals that the scores stage has stored."""
     return rows_behind(gate, scored).assign(**scored.rows.filter(regex=f"^{SIGNAL}").reset_index(drop=True))
 
 
-def _scores(learned: LearnedScore, rows: Any) -> Any:
+def _scores(scorer: Scorer, rows: pd.DataFrame) -> Floats:
     parts = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
-    return np.concatenate([[], *(learned.score(learned.signals(part)) for part in parts)])
+    return np.concatenate([[], *(scorer.learned_scores(part)[0] for part in parts)])
 
 
-def _varying(signals: Signals, design: Any) -> Signals:
+def _varying(signals: Signals, design: Mask) -> Signals:
     """A signal that only review sheets have, or that no row differs in, says nothing about the rows that certify."""
     return {
         name: values for name, values in signals.items() if len(np.unique(values[design & np.isfinite(values)])) > 1

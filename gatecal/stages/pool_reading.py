@@ -14,9 +14,8 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS
 from gatecal.errors import InputError
-from gatecal.sources.base import Part
 from gatecal.sources.read import Table, hashes, is_blank, read_part, row_hashes, table_key, vector_hashes
-from gatecal.sources.spec import TableSpec
+from gatecal.sources.spec import Part, TableSpec
 from gatecal.stages.segments import Segments
 from gatecal.stages.vector_check import SAMPLE_ROWS, Sample
 from gatecal.store import archives
@@ -196,11 +195,11 @@ class PoolReading:
         return 0 if self.spec.is_live else part
 
 
-def _id_hashes(frame: Any) -> Ints:
+def _id_hashes(frame: pd.DataFrame) -> Ints:
     return hashes(pa.array(frame["id"], pa.large_string()).cast(pa.large_binary()).to_pylist())
 
 
-def _as_table(frame: Any, roles: list[str], own: Ints) -> Any:
+def _as_table(frame: pd.DataFrame, roles: list[str], own: Ints) -> Any:
     return pa.table(
         {
             "hash": own,

@@ -15,7 +15,7 @@ from gatecal.search.approximate import StoreSearcher
 from gatecal.search.base import Searcher
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING
-from gatecal.search.searchers import searcher_for
+from gatecal.search.searchers import index_for
 from gatecal.stages.embeddings import pool_vectors
 from gatecal.stages.graph import STAGES
 from gatecal.stages.inputs import GateInputs
@@ -30,7 +30,7 @@ def build_index(gate: GateInputs, folder: Path) -> Json:
     recall = (
         _asking_store(gate).recall(exact)
         if settings.index == STORE
-        else searcher_for(settings.index).build(exact, settings, folder)
+        else index_for(settings.index).build(exact, settings, folder)
     )
     return {"items": len(exact.pool), "index": settings.index, "metric": exact.metric, "recall": recall}
 
@@ -45,7 +45,7 @@ def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
     if indexed and gate.settings.index == STORE:
         searcher = _asking_store(gate)
     elif indexed:
-        searcher = searcher_for(gate.settings.index).open(exact, gate.settings, gate.artifact("index").folder)
+        searcher = index_for(gate.settings.index).open(exact, gate.settings, gate.artifact("index").folder)
     learns = indexed and STAGES["answer_space"].applies(gate)
     space = AnswerSpace.load(gate.artifact("answer_space").folder / SPACE_FILE) if learns else None
     return Pool(exact.pool, items, answers, space), searcher

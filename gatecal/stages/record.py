@@ -16,7 +16,7 @@ from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
 from gatecal.record.settings import STORE, Settings
 from gatecal.scoring.kinds import KINDS
-from gatecal.sources.cells import OTHER
+from gatecal.sources.columns.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.inputs import GateInputs

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,15 +19,15 @@ from gatecal.record.learned import LearnedModel
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY, STORE, Settings
-from gatecal.scoring.kinds import KINDS
+from gatecal.scoring.kinds import KINDS, ScorerInput
 from gatecal.scoring.pool import Pool
-from gatecal.scoring.scorer import Scorer, ScorerInput
+from gatecal.scoring.scorer import SCORE, Scorer
 from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
 from gatecal.stages.embeddings import open_embeddings, usable_rows
 from gatecal.stages.graph import STAGES, stored
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.segments import text_codes
+from gatecal.stages.segments import Items, text_codes
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stats.attention import QUERY_GRID, own_betas
 from gatecal.stats.similarity import unit
@@ -111,7 +111,7 @@ def record_rows(store: Store, record: Record) -> ScoredRows:
     ).as_served(record)
 
 
-def rows_behind(gate: GateInputs, scored: ScoredRows) -> Any:
+def rows_behind(gate: GateInputs, scored: ScoredRows) -> pd.DataFrame:
     """The snapshot's row for each scored row, with the text of a query's nearest item."""
     rows = load_rows(gate.artifact("labels")).take(scored.rows["position"]).reset_index(drop=True)
     if "nearest" in scored.rows and "text" in (pool := gate.artifact("pool")).meta["roles"]:
@@ -120,13 +120,13 @@ def rows_behind(gate: GateInputs, scored: ScoredRows) -> Any:
     return rows
 
 
-def _score_pairs(gate: GateInputs, scorer: Scorer, scored: Any) -> Json:
+def _score_pairs(gate: GateInputs, scorer: Scorer, scored: pd.DataFrame) -> Json:
     (left, right), scored["truncated"] = open_embeddings(gate)
     parts = np.array_split(np.arange(len(left)), len(left) // _PAIRS_AT_ONCE + 1)
     order = seeded(gate.settings.seed, "re-pairing").permutation(len(left))
     strangers = np.roll(order, 1)[np.argsort(order)]  # another row for each row
     for column, partners in ((score_column(None), np.arange(len(left))), ("re_paired", strangers)):
-        scored[column] = np.concatenate([scorer.score(ScorerInput([left[i], right[partners[i]]])) for i in parts])
+        scored[column] = np.concatenate([scorer.compare([left[i], right[partners[i]]]).columns[SCORE] for i in parts])
     if gate.settings.statistic == LEARNED:
         scored[f"{SIGNAL}cosine"] = scored[score_column(None)]
     directions = _random_directions(left[order[:_RANDOM_DIRECTIONS]], gate.settings.seed)
@@ -135,16 +135,20 @@ def _score_pairs(gate: GateInputs, scorer: Scorer, scored: Any) -> Json:
 
 
 def _score_queries(
-    gate: GateInputs, scorer: Scorer, pool: Pool, searcher: "Searcher", scored: Any, masked: ExcludedItems | None
+    gate: GateInputs,
+    scorer: Scorer,
+    pool: Pool,
+    searcher: "Searcher",
+    scored: pd.DataFrame,
+    masked: ExcludedItems | None,
 ) -> Json:
     settings, count, size = gate.settings, len(scored), len(pool.vectors)
     (vectors,), scored["truncated"] = open_embeddings(gate)
     queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
     if masked:
         masked = masked._replace(query_groups=np.pad(masked.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
-    # An approximate index finds another first item when it is asked for fewer.
-    is_first_enough = settings.statistic == "top1" and settings.index == "Flat" and settings.beta != PER_QUERY
-    k = 1 if is_first_enough else settings.k
+    is_top1 = settings.statistic == "top1" and settings.beta != PER_QUERY
+    k = scorer.neighbours_read(settings) if is_top1 else settings.k
     how = versioned("scores", {**settings.only({"metric", "seed", "in_pool"}), "k": k})
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
     memory, hashes = gate.engine.store.cache("neighbours", search), pool.items.hashes
@@ -156,17 +160,19 @@ def _score_queries(
     temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
     scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])
     names, floors = _statistics(settings, pool.answers is not None), {}
+    signals: dict[str, Floats] = {}
     if learns:
-        signals, served = pool.signals(scorer._replace(statistic=STATISTICS[LEARNED]), queries, near)
-        for name in signals:
-            scored[SIGNAL + name] = signals[name][:count]
+        signals, served = scorer.with_statistic(LEARNED).compare([queries], (pool, near))
+        assert served is not None
+        for name, column in signals.items():
+            scored[name] = column[:count]
         scored[f"serving:{LEARNED}"] = served[:count]
     for name in names:
-        scorer = scorer._replace(statistic=STATISTICS[name])
-        if learns and name in signals:
-            values = {size: signals[name]}
+        plain = scorer.with_statistic(name)
+        if SIGNAL + name in signals:
+            values = {size: signals[SIGNAL + name]}
         else:
-            values = {items: pool.score(scorer, queries, found) for items, found in by_size.items()}
+            values = {items: plain.compare([queries], (pool, found)).columns[SCORE] for items, found in by_size.items()}
         for items in values:
             scored[score_column(name, None if items == size else items)] = values[items][:count]
         floors[score_column(name)] = _summary(values[size][count:])
@@ -206,7 +212,7 @@ def _statistics(settings: Settings, has_answers: bool) -> list[str]:
     return [wanted]
 
 
-def _judge_answers(items: Any, rows: Any, scored: Any, name_served: bool) -> Mask:
+def _judge_answers(items: Items, rows: pd.DataFrame, scored: pd.DataFrame, name_served: bool) -> Mask:
     """Mark wrong answers, and turn the negatives that the pool can now answer into positives. Returns those."""
     serving = {"": scored["nearest"]} | {
         name.removeprefix("serving"): scored[name] for name in scored.filter(like="serving:")

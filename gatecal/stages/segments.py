@@ -79,7 +79,7 @@ class Items:
         """The positions of each segment's items, in order."""
         return (places for _, places, _ in by_segment(self.slots, self.starts))
 
-    def described(self, positions: Any, *roles: str) -> Any:
+    def described(self, positions: Ints, *roles: str) -> Any:
         """A DataFrame of these items, with those of the roles that the pool has. A missing item's cells are NaN."""
         import pandas as pd
 
@@ -94,7 +94,7 @@ class Column(NamedTuple):
     items: Items
     name: str
 
-    def take(self, positions: Any) -> Any:
+    def take(self, positions: Ints) -> Any:
         found, slots = np.empty(np.shape(positions), dtype=object), self.items.slots[np.ravel(positions)]
         for number, places, within in by_segment(slots, self.items.starts):
             found.ravel()[places] = _column(self.items.segments[number], self.name).take(within).to_numpy()
@@ -196,8 +196,8 @@ class Segments:
     def version(self, hashes: Ints, folder: Path) -> Json:
         """Store the new segments, and write the version that has these sorted hashes. Returns its metadata."""
         segments, counts = _chosen([*self.stored, *self._commit()], hashes)
-        if worn := _worn(segments, counts):
-            self._rewrite(Items(segments, np.minimum(counts, 1)), worn)
+        if outdated := _to_rewrite(segments, counts):
+            self._rewrite(Items(segments, np.minimum(counts, 1)), outdated)
             kept = [segment for number, segment in enumerate(segments) if number not in worn]
             segments, counts = _chosen([*kept, *self._commit()], hashes)
         assert counts.sum() == len(hashes)
@@ -247,7 +247,7 @@ def _chosen(segments: list[Artifact], hashes: Ints) -> tuple[list[Artifact], Int
     return [segment for segment, needed in zip(segments, is_needed, strict=True) if needed], counts[is_needed[owners]]
 
 
-def _worn(segments: list[Artifact], counts: Ints) -> set[int]:
+def _to_rewrite(segments: list[Artifact], counts: Ints) -> set[int]:
     """The segments to write again: those that are mostly unused, and the small ones once there are many."""
     sizes = np.array([segment.meta["rows"] for segment in segments])
     used = np.add.reduceat((counts > 0).astype(np.int64), np.cumsum(sizes) - sizes)

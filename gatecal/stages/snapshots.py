@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import InputError, SourceError
-from gatecal.sources.base import Part
-from gatecal.sources.rules import blank_rows, validate
-from gatecal.sources.spec import TableSpec
+from gatecal.sources.rules.built_in import blank_rows, validate
+from gatecal.sources.spec import Part, TableSpec
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.files import make_private
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.encoders.base import EmbeddingModel
-from gatecal.sources.rules import MOST_LEFT_OUT
+from gatecal.sources.rules.built_in import MOST_LEFT_OUT
 from gatecal.stats.similarity import closeness
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import uuid
 import pytest
 
 from gatecal import Project
-from gatecal.encoders.local import OnnxSettings
-from gatecal.encoders.onnx import OnnxEncoder
+from gatecal.encoders.onnx.encoder import OnnxEncoder
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.scoring.texts import Remembering
 from tests.helpers import Folder, example
 

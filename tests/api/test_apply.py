@@ -23,7 +23,7 @@ def applied(project, gate, name, *options):
 @pytest.mark.parametrize(("gate", "name"), [("dedup", "pairs.csv"), ("router", "queries.csv")])
 def test_apply_gives_calibrations_own_scores_in_the_files_order(text_project, monkeypatch, gate, name):
     record = text_project.calibrate(gate)
-    monkeypatch.setattr("gatecal.sources.batches.BATCH_ROWS", 37)
+    monkeypatch.setattr("gatecal.sources.columns.batches.BATCH_ROWS", 37)
     rows = applied(text_project, gate, name)
     assert sorted(rows["score"]) == sorted(record_rows(Store(text_project.store), Record.of(record)).scores)
     assert rows["label"].astype(int).tolist() == text_project.read(name)["label"].tolist()
@@ -157,7 +157,7 @@ def test_apply_keeps_no_more_than_a_batch_in_memory(pool_project, monkeypatch):
         return most
 
     pool_project.calibrate()
-    monkeypatch.setattr("gatecal.sources.batches.BATCH_ROWS", 500)
+    monkeypatch.setattr("gatecal.sources.columns.batches.BATCH_ROWS", 500)
     peak(500)
     assert peak(5000) < 1.5 * peak(500)
 

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from gatecal import Project
 from gatecal.errors import InputError
-from gatecal.sources import batches, writing
+from gatecal.sources.columns import batches
+from gatecal.sources.writing import tables as writing
 from tests.helpers import SCORES_GATE, Folder, pool_rows, require, score_rows
 
 FORMATS = ["csv", "tsv", "jsonl", "parquet", "xlsx"]

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL, model_settings
-from gatecal.encoders.endpoint import EndpointSettings
-from gatecal.encoders.local import OnnxSettings
-from gatecal.encoders.onnx import OnnxEncoder
+from gatecal.encoders.endpoint.settings import EndpointSettings
+from gatecal.encoders.onnx.encoder import OnnxEncoder
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import InputError
 from gatecal.project.settings import SecondStageTable
 from gatecal.store.artifacts import Store
@@ -155,7 +155,7 @@ def served_project(project, endpoint):
 
 def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(text_project, endpoint, monkeypatch):
     expected = text_project.calibrate("router")["auc"]
-    monkeypatch.setattr("gatecal.encoders.endpoint._REQUEST_TEXTS", 50)
+    monkeypatch.setattr("gatecal.encoders.endpoint.settings._REQUEST_TEXTS", 50)
     failures = iter([200, 429, 503])
     endpoint.status = lambda: next(failures, 200 if len(endpoint.requests) < 12 else 401)
     failed = served_project(text_project, endpoint).cli("run", "router")

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from gatecal import Gate, calibrate
-from gatecal.encoders import openai, probed
+from gatecal.encoders import probed
+from gatecal.encoders.endpoint import encoder as openai
 from gatecal.errors import InputError
 from gatecal.lifecycle.notify import notify
 from gatecal.project.file import ProjectFile

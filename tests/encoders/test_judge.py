@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gatecal import Gate, GatecalWarning, Project
-from gatecal.encoders.judging import score_in
+from gatecal.encoders.judge.encoder import score_in
 from tests.helpers import example, json_server
 
 pytestmark = pytest.mark.slow

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gatecal import Gate
-from gatecal.encoders import hub
 from gatecal.encoders.backends import model_settings
-from gatecal.encoders.local import LocalSettings
+from gatecal.encoders.local import hub
+from gatecal.encoders.local.settings import LocalSettings
 from gatecal.errors import InputError
 from gatecal.project.settings import SecondStageTable
 from gatecal.stages.engine import Engine
@@ -141,8 +141,8 @@ def first_release(monkeypatch):
     """Until it is undone, models are read and stored as the first release did."""
     describe, identify = Engine.describe, LocalSettings.identify
     with monkeypatch.context() as patch:
-        patch.setattr("gatecal.encoders.local._external_data", lambda _: [])
-        patch.setattr("gatecal.encoders.local.OnnxSettings.read_traits", lambda *_: {})
+        patch.setattr("gatecal.encoders.onnx.settings.external_data", lambda _: [])
+        patch.setattr("gatecal.encoders.onnx.settings.OnnxSettings.read_traits", lambda *_: {})
         patch.setattr(
             LocalSettings,
             "identify",

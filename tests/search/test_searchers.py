@@ -8,7 +8,7 @@ from gatecal.errors import InputError
 from gatecal.record.settings import Settings
 from gatecal.search import exact
 from gatecal.search.neighbours import MISSING, ExcludedItems
-from gatecal.search.searchers import SEARCHERS, searcher_for
+from gatecal.search.searchers import INDEXES, index_for
 from gatecal.search.vectors import Vectors
 from gatecal.stats.similarity import closeness
 
@@ -23,7 +23,7 @@ def by_definition(queries, items, rows, metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize(("index", "search"), [*((name, None) for name in SEARCHERS), ("IVF2,Flat", "nprobe=2")])
+@pytest.mark.parametrize(("index", "search"), [*((name, None) for name in INDEXES), ("IVF2,Flat", "nprobe=2")])
 def test_every_searcher(tmp_path, index, search, metric):
     random, rows, threshold = np.random.default_rng(0), np.arange(200), faiss.cvar.distance_compute_blas_threshold
     items, hashes = (
@@ -33,7 +33,7 @@ def test_every_searcher(tmp_path, index, search, metric):
     settings, queries = Settings(kind="pool", index=index, search=search, metric=metric), items[:30] + np.float32(0.01)
     plain, kind, excluded = (
         exact.ExactSearcher(Vectors(items, rows), metric),
-        searcher_for(index),
+        index_for(index),
         ExcludedItems(rows[:30], rows),
     )
     kind.check(settings, 8)

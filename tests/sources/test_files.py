@@ -15,7 +15,7 @@ from gatecal.base.texts import clean
 from gatecal.errors import InputError
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_table
-from gatecal.sources.rules import validate
+from gatecal.sources.rules.built_in import validate
 from gatecal.sources.spec import Limits, TableSettings, TableSpec
 
 HEADER = ["text_a", "text_b", "label"]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gatecal import calibrate
 from gatecal.errors import InputError
-from gatecal.sources import json_rows
+from gatecal.sources.formats import json_rows
 from gatecal.sources.read import read_table
 from gatecal.sources.spec import TableSettings, TableSpec
 from tests.helpers import cli, example, left_out, letters, score_rows

@@ -6,7 +6,7 @@ import pytest
 
 from gatecal import Gate, Project
 from gatecal.errors import StaleGateWarning
-from gatecal.sources import dialects
+from gatecal.sources.stores import dialects
 from tests.helpers import example, letters
 from tests.sources.test_stores import more, sensor_look, small_pages  # noqa: F401
 from tests.stores import faq, other_letters, project_on

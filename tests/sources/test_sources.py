@@ -8,7 +8,7 @@ import pytest
 
 from gatecal.errors import InputError
 from gatecal.sources.read import read_table
-from gatecal.sources.spec import SOURCES, Limits, TableSettings, TableSpec
+from gatecal.sources.spec import Limits, TableSettings, TableSpec, sources
 from tests import stores
 
 ROWS = pd.DataFrame({"Question": [" café ", "two\nlines", "NA"], "label": [1, 0, 1], "other": [1.5, 2.5, 3.5]})
@@ -39,7 +39,7 @@ DATA = {
 }
 
 
-@pytest.fixture(params=[source.model_fields["source"].default for source in SOURCES])
+@pytest.fixture(params=[source.model_fields["source"].default for source in sources()])
 def spec_of(request, tmp_path):
     def spec(frame, **limits):
         settings = TableSettings(data=DATA[request.param](frame, tmp_path), columns={"text": "question"})

@@ -10,7 +10,7 @@ import pytest
 from gatecal import Gate, Project
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
-from gatecal.sources import collection, dialects
+from gatecal.sources.stores import collection, dialects
 from gatecal.workspace import Workspace
 from tests import stores
 from tests.helpers import Folder, cli, example, free_port
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 def small_pages(monkeypatch):
     for module in (collection, dialects):
         monkeypatch.setattr(module, "PAGE_ROWS", 25)
-    monkeypatch.setattr("gatecal.sources.postgres.BLOCKS_IN_A_PART", 4)
+    monkeypatch.setattr("gatecal.sources.stores.postgres.BLOCKS_IN_A_PART", 4)
 
 
 def more(count, first_id=1000, embed=stores.letters):
@@ -210,7 +210,7 @@ def test_init_writes_a_project_for_the_store(store, folder, tmp_path):
 
 
 def test_init_recognises_the_default_model(folder, model_folder):
-    from gatecal.encoders.local import OnnxSettings
+    from gatecal.encoders.onnx.settings import OnnxSettings
 
     encoder = OnnxSettings(name=str(model_folder)).locate(folder.path).load()
     store = stores.Sqlite(folder.path).put(faq(lambda texts: encoder.encode(texts).vectors))

@@ -9,7 +9,8 @@ import pytest
 
 from gatecal import Gate, calibrate
 from gatecal.errors import FindingError, InputError
-from gatecal.sources import batches, formats
+from gatecal.sources.columns import batches
+from gatecal.sources.formats import readers as formats
 from gatecal.stages import segments
 from tests.helpers import Folder, example, letters, pool_rows
 from tests.stores import COLUMNS, embedded, faq, other_letters, project_on

@@ -11,7 +11,7 @@ import time
 
 from gatecal.cli import main
 from gatecal.encoders import base
-from gatecal.encoders.onnx import OnnxEncoder
+from gatecal.encoders.onnx.encoder import OnnxEncoder
 
 CHUNK = 16
 

@@ -154,7 +154,7 @@ def test_a_run_opens_no_connection(pool_project):
 @pytest.mark.parametrize(
     "where",
     [
-        "gatecal.encoders.tokens._compiled",
+        "gatecal.encoders.local.tokens._compiled",
         "onnxruntime.InferenceSession",
         "onnxruntime.InferenceSession.run",
         "huggingface_hub.HfApi.model_info",

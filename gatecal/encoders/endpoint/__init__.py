@@ -1,0 +1,1 @@
+"""The backend for an OpenAI-compatible embeddings endpoint."""

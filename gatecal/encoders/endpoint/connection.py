@@ -1,0 +1,100 @@
+"""Calling an OpenAI-compatible endpoint, and waiting for one that is busy."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from gatecal.base.environment import expanded, hidden
+from gatecal.base.forks import PerProcess
+from gatecal.encoders.endpoint.address import AtEndpoint
+from gatecal.errors import InputError, needs_extra
+
+_SECONDS_TO_ANSWER, _LONGEST_PAUSE, _MOST_FAILURES = 90, 60, 6
+_TOO_MUCH = re.compile(
+    "too (long|large|many)|context (length|size|window)|exceed|maximum|at most|(less|fewer|more|larger) than|limit",
+    re.IGNORECASE,
+)
+
+
+class RefusedError(InputError):
+    """The endpoint will not take this request, and may take a smaller one."""
+
+
+class TooMuchError(RefusedError):
+    """It says that size is the cause."""
+
+
+class Endpoint:
+    def __init__(self, settings: AtEndpoint, patience: float) -> None:
+        with needs_extra("openai"):
+            import openai
+
+        self._settings, self._patience, self._errors = settings, patience, openai
+        self._variable = settings.api_key_env or "OPENAI_API_KEY"
+        key, url = (
+            os.environ.get(self._variable),
+            expanded(settings.base_url or "") or os.environ.get("OPENAI_BASE_URL"),
+        )
+        if not key and (settings.api_key_env or not url):
+            raise InputError(f"The model '{settings.name}' needs a key. Set {self._variable} in the environment.")
+        url, _, query = (url or "").partition("?")
+        parameters = dict(parse_qsl(query)) | ({"api-version": settings.api_version} if settings.api_version else {})
+        is_azure = "api-version" in parameters
+        if is_azure and urlsplit(url).path.strip("/") in ("", "openai"):
+            url = f"{url.rstrip('/').removesuffix('/openai')}/openai/deployments/{settings.name}"
+        connect = partial(
+            openai.OpenAI,
+            api_key=key or "none",
+            base_url=url or None,
+            max_retries=0,
+            default_query=parameters,
+            default_headers={"api-key": key} if is_azure and key else None,
+            timeout=min(patience, _SECONDS_TO_ANSWER),
+        )
+        self._clients = PerProcess(connect)
+
+    def call(self, request: Callable[[Any], Any]) -> Any:
+        """A busy endpoint is waited for as long as it asks, within the patience. A failing one gets a few tries."""
+        deadline, failures, waits = time.monotonic() + self._patience, 0, 0
+        while True:
+            try:
+                return request(self._clients.get())
+            except self._errors.OpenAIError as error:
+                status, text = getattr(error, "status_code", None), str(error)
+                if status in (400, 413, 422) or (status == 500 and _TOO_MUCH.search(text)):
+                    raise (TooMuchError if status == 413 or _TOO_MUCH.search(text) else RefusedError)(
+                        self._explained(text)
+                    ) from None
+                is_busy = status == 429 and "insufficient_quota" not in text
+                failures, waits = failures + (not is_busy), waits + 1
+                pause = _asked_pause(error) or min(2**waits / 4, _LONGEST_PAUSE)
+                may_pass = is_busy or status in (None, 408, 409) or (status or 0) >= 500
+                if not may_pass or failures > _MOST_FAILURES or time.monotonic() + pause > deadline:
+                    raise InputError(self._explained(text)) from None
+            time.sleep(pause)
+
+    def _explained(self, cause: str) -> str:
+        if key := os.environ.get(self._variable):  # some servers echo it in their refusal
+            cause = cause.replace(key, "[key]")
+        cause = hidden(cause, self._settings.base_url or os.environ.get("OPENAI_BASE_URL"))[:300].rstrip(".")
+        return (
+            f"The endpoint for '{self._settings.name}' failed: {cause}. "
+            f"Check base_url, the model's name and {self._variable}. What it has answered so far is kept."
+        )
+
+
+def _asked_pause(error: Exception) -> float | None:
+    """Retry-After holds seconds or a date."""
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    try:
+        if milliseconds := headers.get("retry-after-ms"):
+            return max(float(milliseconds) / 1000, 0)
+        asked = headers.get("retry-after", "")
+        return max(parsedate_to_datetime(asked).timestamp() - time.time() if ":" in asked else float(asked), 0)
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""The backend for the user's own code."""

@@ -1,0 +1,90 @@
+"""Turning texts into token ids, and telling which texts a model's vocabulary cannot spell."""
+
+import json
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from gatecal.base.arrays import Mask
+from gatecal.base.digests import Json
+from gatecal.encoders.local.hub import loading
+from gatecal.encoders.local.settings import LocalSettings
+from gatecal.encoders.local.traits import token_limit
+
+_LEAST_LETTERS_READ = 0.75
+_ASSUMED_LIMIT = 512  # for a record of the first release, which did not ask
+
+
+class Tokenizer:
+    """A model's tokenizer.json, with no padding. Its own settings are edited as JSON, which every release reads."""
+
+    def __init__(self, content: str | bytes, limit: int | None = None, cuts_start: bool = False) -> None:
+        settings: Json = {**json.loads(content), "padding": None, "truncation": None}
+        self._limit = limit
+        truncation = {
+            "max_length": limit,
+            "strategy": "LongestFirst",
+            "direction": "Left" if cuts_start else "Right",
+            "stride": 0,
+        }
+        self._whole = _compiled(settings)
+        self._truncating = _compiled({**settings, "truncation": truncation}) if limit else self._whole
+        self._special = {token["id"] for token in settings.get("added_tokens") or () if token["special"]}
+        name = settings["model"].get("unk_token")
+        self._unknown = self._whole.token_to_id(name) if name else settings["model"].get("unk_id")
+
+    def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], Mask]:
+        """Each text's ids, cut to the limit, and which texts were cut."""
+        ids = [encoding.ids for encoding in self._whole.encode_batch(list(texts))]
+        truncated = np.array([len(row) > (self._limit or len(row)) for row in ids], dtype=bool)
+        for row in np.flatnonzero(truncated).tolist():
+            ids[row] = self._truncating.encode(texts[row]).ids
+        return ids, truncated
+
+    def prompt_length(self, prompt: str) -> int:
+        """How many tokens of a text are its prompt, with those that open any text."""
+        ids = self._whole.encode(prompt).ids
+        return len(ids) - (ids[-1] in self._special)
+
+    def unreadable(self, texts: Sequence[str]) -> list[bool]:
+        encodings = self._whole.encode_batch(list(texts), add_special_tokens=False)
+        return unreadable(texts, [encoding.ids for encoding in encodings], self._unknown, self._whole.id_to_token)
+
+
+def tokenizer_in(folder: Path, model: LocalSettings, cuts_start: bool = False) -> Tokenizer | None:
+    if not (folder / "tokenizer.json").exists():
+        return None
+    with loading(model, ValueError, "Exception"):  # tokenizers before 1.0 refuses a file with a bare Exception
+        return Tokenizer(
+            (folder / "tokenizer.json").read_bytes(), token_limit(model, folder) or _ASSUMED_LIMIT, cuts_start
+        )
+
+
+def unreadable(
+    texts: Sequence[str], ids: list[list[int]], unknown: int | None, token_of: Callable[[int], str]
+) -> list[bool]:
+    """Which texts give no token, no more known words than unknown ones, or lose over a quarter of their letters.
+
+    Letters count as well as tokens, since one unknown token can stand for a whole sentence of Thai.
+    """
+
+    def is_lost(text: str, row: list[int]) -> bool:
+        if unknown not in row:
+            return not row
+        words = [size for token in row if token != unknown and (size := _letters(token_of(token)))]
+        return row.count(unknown) >= len(words) or sum(words) < _LEAST_LETTERS_READ * _letters(text)
+
+    return list(map(is_lost, texts, ids))
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalnum, unicodedata.normalize("NFD", text)))
+
+
+def _compiled(settings: Json) -> Any:
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from tokenizers 1.0 on

@@ -1,0 +1,1 @@
+"""The default backend: ONNX Runtime on the CPU."""

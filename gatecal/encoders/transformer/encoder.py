@@ -1,0 +1,132 @@
+"""Encoders and cross-encoders run by sentence-transformers."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+from gatecal.base.arrays import Mask
+from gatecal.base.process import Borrowed
+from gatecal.base.sections import suggest
+from gatecal.encoders.base import PAIR, QUERY, Encoded, Encoder, unmarked
+from gatecal.encoders.local.hub import loading, read_setting
+from gatecal.encoders.local.settings import LocalSettings
+from gatecal.encoders.local.tokens import Tokenizer, unreadable
+from gatecal.encoders.local.traits import OWN_ACTIVATION, token_limit
+from gatecal.errors import InputError
+
+_LOG = transformers.logging
+_ONLY_ERRORS = Borrowed(_LOG.get_verbosity, _LOG.set_verbosity, _LOG.ERROR)
+_NO_BARS = Borrowed(
+    _LOG.is_progress_bar_enabled, lambda on: (_LOG.enable_progress_bar if on else _LOG.disable_progress_bar)(), False
+)
+
+
+class TransformerEncoder(Encoder):
+    def __init__(self, model: LocalSettings, folder: Path, prompts: dict[str, str] | None) -> None:
+        self.prompts = prompts
+        try:
+            torch.empty(0, device=model.device)
+        except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built with CUDA
+            raise InputError(f"The device '{model.device}' cannot be used: {error}. Mend or remove `device`.") from None
+        self.network = _load(SentenceTransformer, model, folder, device=model.device)
+        self.normalize = bool(model.normalize)
+        if model.max_tokens:
+            token_limit(model, folder)  # refuses more than the model has positions for
+            self.network.max_seq_length = model.max_tokens
+        for position, layer in reversed(list(enumerate(self.network))):
+            if type(layer).__name__ == "Normalize" and model.normalize is False:
+                del self.network[position]
+            elif type(layer).__name__ == "Pooling" and model.pooling:
+                mode = "lasttoken" if model.pooling == "last" else model.pooling
+                self.network[position] = type(layer)(layer.embedding_dimension, mode, layer.include_prompt)
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        task, plain = unmarked(texts)
+        prompt = self.prompts[task] if self.prompts else ""  # without prompts, any prefix is in the texts already
+        method = "encode" if task == PAIR else f"encode_{task}"
+        vectors = getattr(self.network, method)(
+            plain, prompt=prompt, normalize_embeddings=self.normalize, show_progress_bar=False
+        )
+        reader = self._reader(task)
+        limit = getattr(reader, f"{task}_length", None) or reader.max_seq_length
+        return Encoded(
+            np.asarray(vectors, dtype=np.float32), _too_long(reader.tokenizer, limit, [prompt + text for text in plain])
+        )
+
+    def _reader(self, task: str) -> Any:
+        """The layer that tokenises. A router has one for each task."""
+        first = self.network[0]
+        if not hasattr(first, "sub_modules"):
+            return first
+        return first.sub_modules[
+            task if task in first.sub_modules else first.default_route or next(iter(first.sub_modules))
+        ][0]
+
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
+        return _unreadable(self._reader(QUERY).tokenizer, texts)
+
+
+class PairScorer(Encoder):
+    """A cross-encoder in the shape of an encoder, so that it is cached alike: a JSON pair in, one number out."""
+
+    def __init__(self, model: LocalSettings, label: str, folder: Path, activation: str | None) -> None:
+        self.network = _load(CrossEncoder, model, folder)
+        self.activation = activation or ("sigmoid" if self.network.num_labels == 1 else "softmax")
+        named = self.network.model.config.id2label if self.network.num_labels > 1 else {}
+        labels = {str(name).lower(): int(index) for index, name in named.items()}
+        if len(labels) > 1 and label.lower() not in labels:
+            problem = f"no output '{label}'" if label else "several outputs"
+            raise InputError(
+                f"The second stage's model has {problem}. Pick one with `label`. {suggest(label, list(labels))}"
+            )
+        self.output = labels.get(label.lower(), 0)
+
+    def encode(self, texts: Sequence[str]) -> Encoded:
+        pairs = [json.loads(text) for text in texts]
+        function = {OWN_ACTIVATION: None, "sigmoid": torch.nn.Sigmoid(), "softmax": torch.nn.Identity()}[
+            self.activation
+        ]
+        scores = self.network.predict(
+            pairs, activation_fn=function, apply_softmax=self.activation == "softmax", show_progress_bar=False
+        )
+        truncated = _too_long(self.network.tokenizer, self.network.max_seq_length, *map(list, zip(*pairs, strict=True)))
+        return Encoded(np.asarray(scores, dtype=np.float32).reshape(len(pairs), -1)[:, [self.output]], truncated)
+
+    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
+        return _unreadable(self.network.tokenizer, texts)
+
+
+def _load(network: Any, model: LocalSettings, folder: Path, **options: Any) -> Any:
+    # modules.json names classes to import, and a folder on disk is trusted with its own.
+    routed = [name for path in folder.rglob("*config.json") for name in _routed_classes(read_setting(path))]
+    for name in [*(module["type"] for module in read_setting(folder / "modules.json")), *routed]:
+        if not name.startswith("sentence_transformers."):
+            raise InputError(
+                f"The model in {folder} asks to run its own code ({name}), which gatecal never does. "
+                'Embed with it yourself, and use backend = "vectors".'
+            )
+    with loading(model, OSError, ValueError, "SafetensorError", "UnpicklingError"), _ONLY_ERRORS, _NO_BARS:
+        return network(str(folder), trust_remote_code=False, local_files_only=True, **options)
+
+
+def _routed_classes(config: Any) -> list[str]:
+    return list(config["types"].values()) if isinstance(config, dict) and {"types", "structure"} <= set(config) else []
+
+
+def _unreadable(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):  # that of static embeddings
+        return Tokenizer(tokenizer.to_str()).unreadable(texts)
+    ids = tokenizer(list(texts), add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
+    return unreadable(texts, ids, tokenizer.unk_token_id, tokenizer.convert_ids_to_tokens)
+
+
+def _too_long(tokenizer: Any, limit: int, *texts: list[str]) -> Mask:
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):  # static embeddings have no limit
+        return np.zeros(len(texts[0]), dtype=bool)
+    return np.array([len(ids) > limit for ids in tokenizer(*texts, truncation=False, verbose=False)["input_ids"]])

@@ -1,0 +1,128 @@
+"""Telling services about a gate: its current record, what has been found out about it, and when it was looked at."""
+
+import time
+from contextlib import suppress
+
+from gatecal.base.digests import Json, digest
+from gatecal.base.environment import hidden
+from gatecal.errors import Check, DamagedError, GatecalError
+from gatecal.lifecycle.findings import audit_failure
+from gatecal.lifecycle.inspection import Inspection
+from gatecal.lifecycle.publishing import model_descriptions, publish, reach_of
+from gatecal.lifecycle.withdrawals import withdrawn
+from gatecal.record.news import AUDIT
+from gatecal.record.schema import Record
+from gatecal.store import published
+from gatecal.workspace import Workspace
+
+_TICKS_BETWEEN_SIGNS_OF_LIFE = 4
+_TICKS_UNTIL_OVERDUE = 20
+_LEAST_SECONDS_UNTIL_OVERDUE = 60  # one tick may take that long
+
+
+def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None, recheck: bool) -> list[Check]:
+    """Note what is known of the current record, and publish if the project does. Returns the check that this worked.
+
+    Without `recheck` this is a sensor's look. It contacts the place only with news, or every few ticks.
+    """
+    store = workspace.store
+    records = store.gate(gate)
+    if records.promotions.version is None:
+        return []
+    with store.claim(f"publish-{gate}"):
+        history = records.history()
+        record = records.load(history[-1]["record"])
+        before = records.note("stale") or {}
+        known = before if before.get("promotion") == len(history) else {}
+        note = {"record": record.id, "promotion": len(history), **_findings(workspace, gate, record, inspection, known)}
+        note |= _sign_of_life(before, None if recheck else workspace.project.options.sensor_interval)
+        if _differs(note, before):
+            records.keep_note("stale", note)
+        if (reach := reach_of(workspace, gate)) != (records.note("reach") or {}).get("models", {}):
+            records.keep_note("reach", {"models": reach})
+        if workspace.project.options.publish is None:
+            return []
+        try:
+            _publish(workspace, gate, record, records.news(history), reach, recheck)
+        except (GatecalError, OSError) as error:
+            return [_not_published(workspace, record, error)]
+    return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
+
+
+def published_check(workspace: Workspace, gate: str, record: Record) -> Check:
+    """Whether the place holds this record, whole, and all that the store has noted against it. Nothing is written."""
+    records = workspace.store.gate(gate)
+    try:
+        place = str(workspace.project.published_at(gate))
+        pointer = published.read_pointer(place)
+        news = records.news(records.history())
+        if pointer is None:
+            problem = "Its place is empty."
+        elif pointer["record"] != record.id:
+            problem = f"Its place still has record {pointer['record']}."
+        elif not _is_whole(place, pointer):
+            problem = "Its place has lost files."
+        elif set(news["stale"]) - set(pointer["stale"]) or news["withdrawn"] != pointer.get("withdrawn", []):
+            problem = "Its place does not say what has been found since."
+        else:
+            return Check("published", True, f"Record {record.id} is published.", blocking=True)
+    except (GatecalError, OSError) as error:
+        return _not_published(workspace, record, error)
+    return _not_published(workspace, record, f"{problem} Run `gatecal run {gate}`.")
+
+
+def _findings(workspace: Workspace, gate: str, record: Record, inspection: Inspection | None, known: Json) -> Json:
+    """A record that was promoted by hand is its owner's choice, and is not called stale. It can still be broken."""
+    reasons = {reason: detail for reason, detail in known.get("reasons", {}).items() if reason != AUDIT}
+    if inspection and inspection.record and inspection.record.id == record.id:
+        reasons = {} if inspection.held else dict(inspection.reasons)
+        if inspection.foreign_vectors and reasons:  # a service cannot vouch for these with its own model
+            reasons = {"corpus": inspection.foreign_vectors, **reasons}
+    if failure := audit_failure(workspace, gate, record):
+        reasons[AUDIT] = failure
+    marks = known.get("withdrawn", [])
+    with suppress(GatecalError):  # a pool that cannot be read has brought nothing back
+        gone = withdrawn(workspace, gate, record)
+        marks = gone.marks or []
+        if gone.marks is None:
+            reasons.setdefault("corpus", gone.sentence)
+    return {"reasons": reasons, "withdrawn": marks}
+
+
+def _sign_of_life(before: Json, interval: int | None) -> Json:
+    now = time.time()
+    if interval is None or now < (before.get("looked_at") or 0) + _TICKS_BETWEEN_SIGNS_OF_LIFE * interval:
+        return {"looked_at": before.get("looked_at"), "overdue_at": before.get("overdue_at")}
+    return {"looked_at": now, "overdue_at": now + max(_TICKS_UNTIL_OVERDUE * interval, _LEAST_SECONDS_UNTIL_OVERDUE)}
+
+
+def _differs(note: Json, before: Json) -> bool:
+    """With nothing to say, no note is written."""
+    has_content = any(value for name, value in note.items() if name not in ("record", "promotion"))
+    return any(before.get(name) != value for name, value in note.items()) if before else has_content
+
+
+def _publish(workspace: Workspace, gate: str, record: Record, news: Json, reach: Json, recheck: bool) -> None:
+    records = workspace.store.gate(gate)
+    place = str(workspace.project.published_at(gate))
+    announced = digest(place, record.id, news, reach)
+    if not recheck and (records.note("published") or {}).get("announced") == announced:
+        return
+    parts = model_descriptions(workspace.store, record, reach)
+    pointer = None
+    with suppress(DamagedError):
+        pointer = None if recheck else published.read_pointer(place)
+    if pointer and pointer["record"] == record.id and _is_whole(place, pointer):
+        published.write_pointer(place, {**pointer, **news, "parts": parts})
+    else:
+        publish(workspace.store, record, place, news, parts)
+    records.keep_note("published", {"announced": announced})
+
+
+def _is_whole(place: str, pointer: Json) -> bool:
+    return set(pointer["files"].values()) <= set(published.file_sizes(place))
+
+
+def _not_published(workspace: Workspace, record: Record, cause: object) -> Check:
+    shown = hidden(cause, workspace.project.options.publish)
+    return Check("published", False, f"Record {record.id} is not published. {shown}", blocking=True)

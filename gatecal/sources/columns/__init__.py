@@ -1,0 +1,1 @@
+"""From a table's raw cells to the roles that its columns play."""

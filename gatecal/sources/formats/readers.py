@@ -1,0 +1,50 @@
+"""Which reader a file gets, and the readers' common errors."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from pkgutil import resolve_name
+
+from gatecal.errors import InputError
+from gatecal.sources.columns.batches import ARROW_REFUSALS, check_size
+from gatecal.sources.formats.suffixes import format_of
+from gatecal.sources.spec import RawBatch, TableSpec
+
+_READERS = {
+    ".parquet": "parquet",
+    ".xlsx": "workbook",
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json_rows"),
+    **dict.fromkeys((".yml", ".yaml"), "rasa"),
+}
+_OTHER_FILES = {
+    **dict.fromkeys(
+        (".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "an archive. Unpack it, and name the file in it"
+    ),
+    **dict.fromkeys((".xls", ".ods", ".numbers"), "a spreadsheet of another kind. Save it as .xlsx or .csv"),
+    **dict.fromkeys(
+        (".arrow", ".feather", ".pkl", ".pickle", ".npy", ".npz"), "in a format that is not read. Save it as Parquet"
+    ),
+    **dict.fromkeys(
+        (".db", ".sqlite", ".sqlite3"),
+        'a database. Set data = { source = "sql", url = "sqlite:///FILE", table = "NAME" }',
+    ),
+}
+
+
+def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
+    if advice := _OTHER_FILES.get(format_of(path)):
+        raise InputError(f"the file is {advice}.")
+    reader = _READERS.get(format_of(path), "delimited")
+    if spec.source.table and reader not in ("workbook", "json_rows"):
+        raise InputError("`table` picks a key of a JSON file or a workbook's sheet, and this is neither. Remove it.")
+    try:
+        check_size(path.stat().st_size, spec)
+        yield from resolve_name(f"gatecal.sources.formats.{reader}:read")(path, spec)
+    except UnicodeError:
+        raise InputError(
+            f"the file is not {spec.source.encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding, "
+            'such as encoding = "cp1252" or "utf-16" (--encoding).'
+        ) from None
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, *ARROW_REFUSALS) as error:
+        raise InputError(f"the file cannot be read as {path.suffix} ({error}). Check that it is whole.") from None

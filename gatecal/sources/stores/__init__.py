@@ -1,0 +1,1 @@
+"""Live stores: SQL databases and vector databases."""
