@@ -46,7 +46,8 @@ class _Step:
     """A stage builds whatever it needs, selected or not. A step tells Dagster of all that was built."""
 
     def __init__(self, context: dg.AssetExecutionContext, nodes: Mapping[dg.AssetKey, Node]) -> None:
-        self.nodes, self.instance = nodes, context.instance
+        self.nodes = nodes
+        self.instance = context.instance
         self.session: Session = getattr(context.resources, RESOURCE)
         self.selected = context.job_def.asset_layer.executable_asset_keys
         self.has_caught_up = False

@@ -17,8 +17,10 @@ from gatecal.workspace import Workspace
 
 class AssetGraph:
     def __init__(self, project: ProjectFile) -> None:
-        users, deps = defaultdict[AssetKey, list[tuple[str, str]]](list), defaultdict[AssetKey, set[AssetKey]](set)
-        nodes, writers = list[Node](), set[AssetKey]()
+        users = defaultdict[AssetKey, list[tuple[str, str]]](list)
+        deps = defaultdict[AssetKey, set[AssetKey]](set)
+        nodes = list[Node]()
+        writers = set[AssetKey]()
         for gate, config in project.gates.items():
             inputs = Workspace(project).inputs(gate)
             keys = {name: stage_key(project, gate, name) for name in inputs.record_stages()}
@@ -48,7 +50,8 @@ class AssetGraph:
 
     def keys_for(self, gate: str) -> list[AssetKey]:
         """The gate's assets, without the user's own."""
-        found, waiting = set(), [gate_key(gate, "drift")]
+        found = set()
+        waiting = [gate_key(gate, "drift")]
         while waiting:
             found.add(key := waiting.pop())
             waiting += set(self.nodes[key].deps) & set(self.nodes)

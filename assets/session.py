@@ -8,7 +8,8 @@ from gatecal.errors import Check
 from gatecal.lifecycle.promotion import PromotionResult, Run
 from gatecal.workspace import Workspace
 
-RESOURCE, GATE_LOADER = "gatecal", "gatecal_gate"
+RESOURCE = "gatecal"
+GATE_LOADER = "gatecal_gate"
 
 
 @dataclass

@@ -24,7 +24,8 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
     gate, name = next(user for user in users if STAGES[user[1]].description)
 
     def build(session: Session) -> Built:
-        workspace, before = session.workspace, session.workspace.models.embedded
+        workspace = session.workspace
+        before = session.workspace.models.embedded
         expectations.require_expectations(workspace, gate, (name,))
         built = {user: workspace.inputs(user[0]).artifact(user[1]) for user in users}
         variants = {artifact.key: artifact for (_, stage), artifact in built.items() if stage == name}
@@ -36,7 +37,8 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
         version = next(iter(variants)) if len(variants) == 1 else digest(list(variants))
         return Built(version, metadata, _results(workspace, gate, name, list(variants.values())))
 
-    gates, icon = list(dict(users)), _ICONS.get(STAGES[name].folder, "parquet")
+    gates = list(dict(users))
+    icon = _ICONS.get(STAGES[name].folder, "parquet")
     return Node(
         key, STAGES[name].description, build, gates=gates, deps=deps, checks=_checks(project, gate, name), kind=icon
     )

@@ -7,7 +7,8 @@ import pandas as pd
 from sentence_transformers import SentenceTransformer
 from sklearn.metrics import roc_auc_score, roc_curve
 
-pool, queries = pd.read_csv(sys.argv[1]), pd.read_csv(sys.argv[2])
+pool = pd.read_csv(sys.argv[1])
+queries = pd.read_csv(sys.argv[2])
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
 index = faiss.IndexFlatIP(384)
 index.add(model.encode(pool["text"].tolist(), normalize_embeddings=True))

@@ -30,7 +30,8 @@ def banking(part):
 
 
 def banking_gate():
-    pool, queries = banking("train"), banking("test")
+    pool = banking("train")
+    queries = banking("test")
     known = sorted(pool["answer"].unique())[:50]
     return pool[pool["answer"].isin(known)], queries.assign(label=queries["answer"].isin(known).astype(int))
 

@@ -24,8 +24,10 @@ SIZES = np.geomspace(750, 15_000, 43).round().astype(int)  # 7.4% a step, so the
 def grow(seed, items, positives, negatives):
     """For each size, the FAR of both cuts on the half of the negatives that neither was calibrated on."""
     random = np.random.default_rng(seed)
-    items, (seen, unseen) = random.permutation(items), np.split(random.permutation(negatives), 2)
-    best_so_far, rates = np.maximum.accumulate(unseen @ items.T, axis=1), []
+    items = random.permutation(items)
+    seen, unseen = np.split(random.permutation(negatives), 2)
+    best_so_far = np.maximum.accumulate(unseen @ items.T, axis=1)
+    rates = []
     with scratch() as folder:
         labelled = vector_table(np.vstack([positives, seen]), label=[1] * len(positives) + [0] * len(seen))
         pq.write_table(labelled, folder / "queries.parquet")

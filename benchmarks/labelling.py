@@ -5,14 +5,16 @@ from BARGAIN import BARGAIN_P
 
 from benchmarks.logs import LOGS, TARGET, queue_cuts
 
-LABELS, SEEDS = 500, range(200)
+LABELS = 500
+SEEDS = range(200)
 
 
 class Given:
     """Stands in for both of bargain's models, whose own classes would start threads for each row."""
 
     def __init__(self, scores, right):
-        self.scores, self.right = scores, right
+        self.scores = scores
+        self.right = right
 
     def reset(self):
         pass
@@ -28,7 +30,8 @@ def bargain_cut(scores, right, thresholds, seed):
     """It returns a set: the top rows, and those below that it has seen to be right. Its threshold is the former's."""
     given = Given(scores, right)
     chosen = BARGAIN_P(given, given, 0.05, 1 - TARGET, LABELS, thresholds, seed=seed).process(np.arange(len(scores)))
-    order, step = np.argsort(-scores), len(scores) // thresholds
+    order = np.argsort(-scores)
+    step = len(scores) // thresholds
     count = (np.isin(order, chosen).argmin() + 1) // step * step
     return scores[order[count - 1]] if count else None
 
@@ -42,8 +45,6 @@ if __name__ == "__main__":
                 [bargain_cut(*log.draw(seed), thresholds, seed)] for seed in SEEDS[:50]
             ]
         for method, cuts in runs.items():
-            share, missed = (
-                np.mean([log.share_of_best(run[-1]) for run in cuts]),
-                [any(map(log.misses, run)) for run in cuts],
-            )
+            share = np.mean([log.share_of_best(run[-1]) for run in cuts])
+            missed = [any(map(log.misses, run)) for run in cuts]
             print(f"| {name} | {method} | {share:.0%} | {np.mean(missed):.1%} of {len(cuts)} |", flush=True)

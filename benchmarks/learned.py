@@ -13,7 +13,8 @@ from gatecal import Project
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
-_TARGET, _HELD_OUT = 0.05, 0.25
+_TARGET = 0.05
+_HELD_OUT = 0.25
 _ERROR_GATE = POOL_GATE + "target = { error = 0.05 }\n"
 _LEARNED = 'statistic = "learned"\n'
 
@@ -57,7 +58,8 @@ def alternatives(folder, pool, queries):
     with Workspace(ProjectFile.load(folder)) as workspace:
         texts = pd.concat([pool["text"], queries["text"]]).str.strip().tolist()
         vectors = workspace.engine.encoder(workspace.models.of_gate("gate")).encode(texts).vectors
-    answers, right = pool["answer"].to_numpy(str), np.where(queries["label"], queries["answer"], "").astype(str)
+    answers = pool["answer"].to_numpy(str)
+    right = np.where(queries["label"], queries["answer"], "").astype(str)
     np.savez(folder / "in.npz", vectors=vectors, item_answers=answers, answers=right, fitting=splits(queries))
     alone = [
         sys.executable,
@@ -74,12 +76,15 @@ def alternatives(folder, pool, queries):
         [*alone, Path(__file__).with_name("semantic_router_fit.py"), "in.npz", "out.npz"], cwd=folder, check=True
     )
     found = np.load(folder / "out.npz")
-    wrong, runs = found["served"] != right, []
+    wrong = found["served"] != right
+    runs = []
     for scores, rows in zip(found["confidences"], splits(queries), strict=True):
         runs.append((scores[~rows] >= tuned_cut(scores[rows], wrong[rows]), wrong[~rows]))
     print_router("semantic-router's fit, with a tuned threshold", runs)
     similarities = vectors[len(pool) :] @ vectors[: len(pool)].T
-    scores, served, runs = similarities.max(axis=1), answers[similarities.argmax(axis=1)], []
+    scores = similarities.max(axis=1)
+    served = answers[similarities.argmax(axis=1)]
+    runs = []
     for rows in splits(queries):
         cuts = {name: tuned_cut(scores[own := rows & (served == name)], (served != right)[own]) for name in set(served)}
         runs.append(((scores >= [cuts[name] for name in served])[~rows], (served != right)[~rows]))

@@ -7,7 +7,8 @@ from scipy.stats import norm
 
 from gatecal.stats.queue import RIGHT, UNLABELLED, WRONG, Queue
 
-ROWS, TARGET = 50_000, 0.05
+ROWS = 50_000
+TARGET = 0.05
 
 
 class Log(NamedTuple):
@@ -51,7 +52,8 @@ LOGS = {
 
 def queue_cuts(scores, right, labels, batch=50):
     """The cut that is served after each batch."""
-    known, cuts = np.full(len(scores), UNLABELLED), []
+    known = np.full(len(scores), UNLABELLED)
+    cuts = []
     while True:
         queue = Queue(scores, known.copy(), len(scores) // 10, len(scores) - len(scores) // 10, TARGET, 0.95)
         cuts.append(queue.progress.cut)

@@ -34,7 +34,9 @@ def server():
     """Gives its port."""
     if not has_pgvector():
         raise SystemExit(f"This {NEEDED}.")
-    user, port = "nobody" if os.geteuid() == 0 else None, free_port()  # PostgreSQL refuses to run as root
+    # PostgreSQL refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None
+    port = free_port()
     with tempfile.TemporaryDirectory() as home:
         if user:
             shutil.chown(home, user)

@@ -15,7 +15,8 @@ from gatecal.lifecycle.promotion import Run, build_record, offer
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
-SEEDS, DIMENSIONS = range(9), 384
+SEEDS = range(9)
+DIMENSIONS = 384
 POOL_GATE = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\ndata = "rows.csv"\n'
 PAIR_GATE = '[gates.gate]\nkind = "pair"\ndata = "rows.csv"\n'
 GIVEN_VECTORS = """
@@ -65,7 +66,8 @@ def write_pool(folder, pool, name="pool.parquet"):
 
 
 def write_vector_project(folder, pool, count):
-    queries, label = unit_vectors(count, seed=1), np.arange(count) % 2
+    queries = unit_vectors(count, seed=1)
+    label = np.arange(count) % 2
     queries += 0.3 * label[:, None] * pool[np.arange(count) * 7 % len(pool)]
     queries /= np.sqrt(np.vecdot(queries, queries))[:, None]
     write_pool(folder, pool)

@@ -65,7 +65,8 @@ def seconds_per_query(texts, *functions):
 def asking():
     pool, queries = datasets.clinc_gate()
     with scratch() as folder:
-        gate, bare = gatecal.Gate.open(gatecal.calibrate(queries, pool=pool).save(folder / "top1")), BareModel(folder)
+        gate = gatecal.Gate.open(gatecal.calibrate(queries, pool=pool).save(folder / "top1"))
+        bare = BareModel(folder)
         index, _ = bare.index(pool["text"].tolist())
         ours, with_signals, theirs = 1e3 * seconds_per_query(
             queries["text"][::3].tolist(),

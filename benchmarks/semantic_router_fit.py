@@ -7,7 +7,8 @@ from semantic_router import IndexedRouter, Route
 from semantic_router.encoders import DenseEncoder
 
 given = dict(np.load(sys.argv[1]))
-vectors, items = given["vectors"], len(given["item_answers"])
+vectors = given["vectors"]
+items = len(given["item_answers"])
 texts = np.arange(len(vectors)).astype(str)  # each stands for its vector
 
 
@@ -28,9 +29,12 @@ class Remembering(IndexedRouter):
         return [known[query] for query in queries]
 
 
-known, queries, answers = {}, texts[items:], given["item_answers"]
+known = {}
+queries = texts[items:]
+answers = given["item_answers"]
 routes = [Route(name=name, utterances=texts[:items][answers == name].tolist()) for name in np.unique(answers)]
-router, confidences = Remembering(Lookup(name="given"), routes), []
+router = Remembering(Lookup(name="given"), routes)
+confidences = []
 for rows in given["fitting"]:
     router.fit(queries[rows].tolist(), [answer or None for answer in given["answers"][rows].tolist()])
     choices = [router(query) for query in queries.tolist()]

@@ -37,12 +37,14 @@ def clinc():
         process(folder, *script)
         process(folder, *GATECAL, "demo")
         queries.to_csv(folder / "queries.csv", index=False)
-        grown, rounds = pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")]), []
+        grown = pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")])
+        rounds = []
         for _ in range(3):  # in turn, since a shared machine's speed drifts from minute to minute
             for store in (".gatecal", "learned"):
                 shutil.rmtree(folder / store, ignore_errors=True)
             pool.to_csv(folder / "pool.csv", index=False)
-            baseline, cold = process(folder, *script), process(folder, *GATECAL, "run")
+            baseline = process(folder, *script)
+            cold = process(folder, *GATECAL, "run")
             learned = process(folder, *GATECAL, "run", "-p", "learned.toml")
             grown.to_csv(folder / "pool.csv", index=False)
             incremental = process(folder, *GATECAL, "run")
@@ -79,7 +81,8 @@ def embedding():
     with scratch() as folder:
         encoder = OnnxSettings(name=DEFAULT_MODEL).locate(Path()).today(Store(folder)).load()
     reference = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
-    square, sentences = np.ones((3000, 3000), dtype=np.float32), datasets.paws(8000)["text_a"].tolist()
+    square = np.ones((3000, 3000), dtype=np.float32)
+    sentences = datasets.paws(8000)["text_a"].tolist()
     products = [(np.matmul, square), (torch.matmul, torch.from_numpy(square)), (onnx_matmul(square), square)]
     # Several in a row, since one library's idle threads spin for a while and slow the next.
     fastest = min(timed(multiply, matrix, matrix) for multiply, matrix in products for _ in range(12))
@@ -93,7 +96,8 @@ def embedding():
         # Six layers, each with twelve 384 x 384 blocks of weights and the two products of attention.
         work = 6 * (2 * 12 * DIMENSIONS**2 * tokens + 4 * DIMENSIONS * tokens**2).sum() / 1e9
         encoder.encode(texts[:32]), reference.encode(texts[:32])
-        ours, theirs = timed(encoder.encode, texts), timed(reference.encode, texts)
+        ours = timed(encoder.encode, texts)
+        theirs = timed(reference.encode, texts)
         label = f"embedding {name} ({tokens.mean():.0f} tokens)"
         row(
             f"{label}, against sentence-transformers",

@@ -50,8 +50,12 @@ def store_size():
 def insert(cursor, vectors, first_id=0):
     for start in range(0, len(vectors), _COPIED_AT_ONCE):
         rows = np.zeros(len(part := vectors[start : start + _COPIED_AT_ONCE]), _ROW)
-        rows["fields"], rows["id_bytes"], rows["bytes"], rows["shape"] = 2, 8, 4 + 4 * DIMENSIONS, (DIMENSIONS, 0)
-        rows["id"], rows["vector"] = first_id + start + np.arange(len(part)), part
+        rows["fields"] = 2
+        rows["id_bytes"] = 8
+        rows["bytes"] = 4 + 4 * DIMENSIONS
+        rows["shape"] = (DIMENSIONS, 0)
+        rows["id"] = first_id + start + np.arange(len(part))
+        rows["vector"] = part
         content = b"PGCOPY\n\xff\r\n\0" + bytes(8) + rows.tobytes() + b"\xff\xff"
         cursor.copy_expert("COPY items FROM STDIN (FORMAT binary)", io.BytesIO(content))
     cursor.execute("VACUUM ANALYZE items")  # or the server would do that while the clock runs
@@ -103,13 +107,16 @@ def pgvector_growth():
     def tick():
         time.sleep(1)  # or the last look would be used again
         context = build_sensor_context(instance, cursor=state[0], definitions=definitions)
-        start, result = time.perf_counter(), definitions.resolve_sensor_def("corpus_snapshot").evaluate_tick(context)
+        start = time.perf_counter()
+        result = definitions.resolve_sensor_def("corpus_snapshot").evaluate_tick(context)
         state[:] = result.cursor, result.skip_message
         return time.perf_counter() - start
 
     grown = unit_vectors(1_100_000, seed=0)
     with table_of(grown[:1_000_000]) as (folder, _, cursor), DagsterInstance.ephemeral() as instance:
-        cold, definitions, state = process(folder, *GATECAL, "run"), build_definitions(folder / "gatecal.toml"), [None]
+        cold = process(folder, *GATECAL, "run")
+        definitions = build_definitions(folder / "gatecal.toml")
+        state = [None]
         row("a sensor's tick on an unchanged million rows, against 2 s", np.median([tick() for _ in range(7)]), 2, 1)
         if "fresh" not in state[1]:
             raise SystemExit(f"The sensor did not look: {state[1]}")

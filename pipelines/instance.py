@@ -72,7 +72,8 @@ def open_instance(store: Store) -> DagsterInstance:
 
 def service_settings(instance: DagsterInstance) -> Json:
     """The dagster.yaml of `gatecal serve`: where the instance keeps its data, and none of its ways to launch runs."""
-    settings, place = yaml.safe_load(_SETTINGS), instance.get_ref()
+    settings = yaml.safe_load(_SETTINGS)
+    place = instance.get_ref()
 
     def described(part: Any) -> Json:
         return {"module": part.module_name, "class": part.class_name, "config": part.config_dict}

@@ -30,7 +30,8 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 def run_gates(workspace: Workspace, gates: list[str]) -> Session:
     """A gate that fails leaves the others running. One with bad input is not started, so it stores nothing."""
     check_schedule(workspace.project)
-    session, settled = Session(workspace, Run(None, "cli")), dict[str, Json]()
+    session = Session(workspace, Run(None, "cli"))
+    settled = dict[str, Json]()
     for gate in gates:
         try:
             if known := _settled(workspace, gate):
@@ -69,7 +70,8 @@ def _settled(workspace: Workspace, gate: str) -> Json | None:
         table.is_stored for table in (workspace.population(gate).rows(), workspace.tables.pool_of(gate)) if table
     ):
         return None
-    known, records = workspace.store.recall(_question(workspace, gate)), workspace.store.gate(gate)
+    known = workspace.store.recall(_question(workspace, gate))
+    records = workspace.store.gate(gate)
     if known is None or [entry["record"] for entry in records.history()[-1:]] != [known["record"]]:
         return None
     if (records.note("last_run") or {}).get("message") or not records.has(known["record"]):
@@ -79,7 +81,8 @@ def _settled(workspace: Workspace, gate: str) -> Json | None:
 
 
 def _question(workspace: Workspace, gate: str) -> list[object]:
-    source, config = workspace.population(gate).rows().snapshot().source, workspace.project.gates[gate]
+    source = workspace.population(gate).rows().snapshot().source
+    config = workspace.project.gates[gate]
     traffic = workspace.population(gate).traffic_for_the_mix()
     inputs = [inputs_digest(workspace, gate), source.key, traffic and traffic.key, suites_version(workspace, gate)]
     return ["run", gate, inputs, config.model_dump(), code_hash()]

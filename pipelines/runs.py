@@ -11,7 +11,10 @@ from gatecal.base.digests import digest
 from gatecal.store.artifacts import Store
 
 JOB = "recalibrate_gates"
-GATE_TAG, REASONS_TAG, TRIGGER_TAG, LAUNCH_TAG = "gatecal/gate", "gatecal/reasons", "gatecal/trigger", "gatecal/launch"
+GATE_TAG = "gatecal/gate"
+REASONS_TAG = "gatecal/reasons"
+TRIGGER_TAG = "gatecal/trigger"
+LAUNCH_TAG = "gatecal/launch"
 DETAILS_TAG = "gatecal/details"
 
 _UNFINISHED = [
@@ -52,7 +55,8 @@ def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
     """
     working = []
     for record in _unfinished(instance, store):
-        run, age = record.dagster_run, time.time() - record.update_timestamp.timestamp()
+        run = record.dagster_run
+        age = time.time() - record.update_timestamp.timestamp()
         is_overdue = run.status != DagsterRunStatus.QUEUED and age >= _START_UP_SECONDS
         has_started = store.storage.version(_marker(run.run_id)) is not None
         if not (is_overdue or has_started) or store.claimed(f"run-{run.run_id}"):

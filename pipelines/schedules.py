@@ -61,7 +61,8 @@ def check_schedule(project: ProjectFile) -> None:
 
 def _drift_is_due(workspace: Workspace, gate: str) -> bool:
     with suppress(GatecalError):  # the sensors deal with a gate that cannot be read
-        inspection, last = inspect_gate(workspace, gate), workspace.store.gate(gate).note("last_drift") or {}
+        inspection = inspect_gate(workspace, gate)
+        last = workspace.store.gate(gate).note("last_drift") or {}
         standing = inspection.state == "fresh" or inspection.held
         return standing and last.get("inputs") != drift_inputs(workspace, gate, inspection)
     return False

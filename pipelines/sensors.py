@@ -60,7 +60,8 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.
 
 def _tick(watch: Watch, loaded: AssetGraph, sensor: str, watched: set[str]) -> Iterator[dg.RunRequest | str]:
     """For each gate a run, or what was looked at."""
-    project, today = watch.workspace.project, None
+    project = watch.workspace.project
+    today = None
     for gate in project.gates:
         need = watch.need(gate)
         if not watched & set(need.reasons):

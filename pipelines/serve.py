@@ -32,7 +32,8 @@ _SECONDS_TO_STOP = 8
 
 def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     """Run until SIGINT or SIGTERM."""
-    store, stop = Store(project.store_path), threading.Event()
+    store = Store(project.store_path)
+    stop = threading.Event()
     loaded = project.path.read_bytes()
     build_definitions(project.path)
     _check_free(store, port)
@@ -46,7 +47,9 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
                     raise GatecalError(
                         f"Dagster's {ended[0]} has stopped; its output is above. Start `gatecal serve` again."
                     )
-                loaded, before, runs = _follow(project.path, loaded, port, say), runs, _last_runs(store)
+                loaded = _follow(project.path, loaded, port, say)
+                before = runs
+                runs = _last_runs(store)
                 for gate in (gate for gate in runs if runs[gate] != before.get(gate)):
                     say(f"{gate}: {_outcome(runs[gate])}")
         fail_runs_of(_LOCATION, instance, store)
@@ -88,7 +91,8 @@ def _check_free(store: Store, port: int) -> None:
 def _processes(project: ProjectFile, settings: Json, port: int) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
     with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
         environment = {**os.environ, "DAGSTER_HOME": folder, "GATECAL_PROJECT": str(project.path)}
-        address, quiet = f"{folder}/code.sock", ["--log-level", "warning"]
+        address = f"{folder}/code.sock"
+        quiet = ["--log-level", "warning"]
         workspace = {"load_from": [{"grpc_server": {"socket": address, "location_name": _LOCATION}}]}
         for name, content in (("workspace.yaml", workspace), ("dagster.yaml", settings)):
             Path(folder, name).write_text(json.dumps(content))

@@ -40,7 +40,9 @@ class Watch:
     """One tick's view. `first_seen` lasts from tick to tick, in the sensor's cursor."""
 
     def __init__(self, workspace: Workspace, instance: DagsterInstance, first_seen: Json) -> None:
-        self.workspace, self.instance, self.first_seen = workspace, instance, first_seen
+        self.workspace = workspace
+        self.instance = instance
+        self.first_seen = first_seen
         self.interval = workspace.project.options.sensor_interval
         working_runs(instance, workspace.store)  # a dead run would also hold a place that the queue needs
 
@@ -76,7 +78,8 @@ class Watch:
             return Need(["missing"], attempt_key(self.workspace, gate, inputs_digest(self.workspace, gate)), "damaged")
         unpublished = [check.message for check in tell_services(self.workspace, gate, found, False) if not check.passed]
         seen = "; ".join([f"looked at {found.looked_at}", *found.notes, *unpublished])
-        key, last = attempt_key(self.workspace, gate, found.inputs), records.note("last_run") or {}
+        key = attempt_key(self.workspace, gate, found.inputs)
+        last = records.note("last_run") or {}
         if (found.state == "fresh" or found.held) and self._can_recover(gate, found, last):
             return Need(["recovery"], key, seen, "the last run failed, and its cause may be gone")
         since = found.record and failing_since(records, found.record, "promise")
@@ -110,12 +113,14 @@ class Watch:
 
     def claim(self, gate: str, need: Need) -> tuple[str | None, str]:
         """A token to launch a run with, or else the reason to wait. Run keys would not do: they are spent for good."""
-        store, records = self.workspace.store, self.workspace.store.gate(gate)
+        store = self.workspace.store
+        records = self.workspace.store.gate(gate)
         with store.claim(f"launch-{gate}"):
             for record in working_runs(self.instance, store):
                 if gate in record.dagster_run.tags.get(GATE_TAG, gate).split(","):
                     return None, f"run {record.dagster_run.run_id[:8]} is under way"
-            last, failures = records.note("last_launch"), 0
+            last = records.note("last_launch")
+            failures = 0
             if last:
                 failures, wait = self._after(gate, last, need)
                 if wait:
@@ -132,7 +137,8 @@ class Watch:
             return launch["failures"] * (
                 launch["for"] == need.key
             ), "a run has just been requested" if pending else None
-        run, ended = found[0].dagster_run, found[0].end_time or found[0].update_timestamp.timestamp()
+        run = found[0].dagster_run
+        ended = found[0].end_time or found[0].update_timestamp.timestamp()
         last_run = self.workspace.store.gate(gate).note("last_run") or {}
         if launch["for"] != need.key or run.status == DagsterRunStatus.SUCCESS:
             return 0, None
@@ -145,7 +151,8 @@ class Watch:
         return failures, f"run {run.run_id[:8]} failed; trying again in {pause:.0f} s" if pause > 0 else None
 
     def _files_digest(self, gate: str) -> str:
-        project, found = self.workspace.project, list[object]()
+        project = self.workspace.project
+        found = list[object]()
         for look in (
             lambda: self.workspace.tables.table(project.labels_table(gate)),
             lambda: self.workspace.tables.pool_of(gate),
@@ -167,7 +174,8 @@ class Watch:
 
         A database may never rest, and is then looked at every so often.
         """
-        now, project = time.time(), self.workspace.project
+        now = time.time()
+        project = self.workspace.project
         seen, since, last_look = [*self.first_seen.get(gate, [None, now]), now][:3]
         since = since if seen == files else now
         is_live = any(

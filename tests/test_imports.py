@@ -19,7 +19,7 @@ gx.get_context(mode="ephemeral")
 before = state()
 import gatecal
 for module in pkgutil.walk_packages(gatecal.__path__, "gatecal."):
-    if not module.name.endswith(("__main__", "transformer", "cluster")):
+    if not module.name.endswith(("__main__", "transformer.encoder", "cluster")):
         importlib.import_module(module.name)
 from gatecal.cli import app
 app(["run"], standalone_mode=False)
@@ -29,7 +29,10 @@ assert state() == before, (before, state())
 
 @pytest.mark.slow
 def test_importing_and_running_leave_the_process_as_it_was(pool_project):
-    pool_project.add('[gates.s]\nkind = "scores"\ndata = "s.csv"')
+    pool_project.add('[gates.s]\nkind = "scores"\ndata = "s.csv"\nexpectations = "suite.json"')
+    (pool_project.path / "suite.json").write_text(
+        '{"expectations": [{"type": "expect_column_to_exist", "kwargs": {"column": "note"}}]}'
+    )
     (pool_project.path / "s.csv").write_text("score,label,note\n1,1,\n0,0," + "long" * 50_000)
     done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=pool_project.path, capture_output=True, text=True)
     assert done.returncode == 0 and "g: certified" in done.stdout and "s: provisional" in done.stdout, done.stderr

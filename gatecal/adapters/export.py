@@ -22,7 +22,8 @@ _ROWS_AT_ONCE = 32_768
 def export(engine: Engine, record: Record, store: str, form_name: str | None, slice_name: str | None) -> Json:
     if store not in STORES:
         raise InputError(f"There is no export to '{store}'. {suggest(store, [*STORES, 'json'])}")
-    forms, metric = STORES[store], record.metric
+    forms = STORES[store]
+    metric = record.metric
     form_name = form_name or next((name for name in forms if forms[name].metric == metric), next(iter(forms)))
     if form_name not in forms:
         raise InputError(f"{store} has no metric '{form_name}'. {suggest(form_name, list(forms))}")
@@ -62,7 +63,8 @@ def export(engine: Engine, record: Record, store: str, form_name: str | None, sl
 
 
 def _check_convertible(record: Record, store: str, slice_name: str | None) -> None:
-    index, served = record.settings.index, list(Policy.of(record).slices)
+    index = record.settings.index
+    served = list(Policy.of(record).slices)
     refusals = {
         f"{store} does not compute the {record.statistic} statistic. Apply the record with gatecal.Gate, or "
         'calibrate with statistic = "top1".': record.statistic not in (None, "top1"),

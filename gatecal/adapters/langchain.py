@@ -99,7 +99,8 @@ class GateCache(BaseCache):  # type: ignore[misc]
         text, rest = _text_and_rest(prompt)
         if text and self.question:
             asked = self.question(text)
-            text, rest = asked, [*rest, text.split(asked) if asked else text]
+            rest = [*rest, text.split(asked) if asked else text]
+            text = asked
         if not text.strip():
             return _Entry(_NO_TEXT, digest(llm_string, "exactly", prompt))
         return _Entry(text, digest(llm_string, *rest))

@@ -10,12 +10,14 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.workspace import Workspace
 
 _MUCH = 1 / 3
-_LEAST_ROWS_TO_TRY, _MOST_ROWS_TO_TRY = 70, 50_000
+_LEAST_ROWS_TO_TRY = 70
+_MOST_ROWS_TO_TRY = 50_000
 
 
 def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     """What a learned score would decide in its place."""
-    settings, escalated = record.settings, record.escalated
+    settings = record.settings
+    escalated = record.escalated
     could_learn = KINDS[record.kind].texts and settings.metric == "cosine" and settings.has_random_sample
     if escalated <= _MUCH or settings.statistic == LEARNED or not could_learn:
         return None

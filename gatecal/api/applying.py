@@ -13,6 +13,7 @@ import pandas as pd
 from gatecal.api import linking
 from gatecal.api.arguments import as_arrow, as_source, is_in_memory, is_path
 from gatecal.api.deciding import decide_frame, decider_for
+from gatecal.api.linking import Step
 from gatecal.api.results import Applied
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
@@ -39,22 +40,22 @@ _RESULTS = (
     "served_answer",
 )
 
-# Rows with their results in further columns, those columns' names, and the rows or pairs that were decided for them.
-Step = tuple[Any, list[str], Any]
-
 
 def apply(
     workspace: Workspace,
     gate: str,
     record: Record,
     data: Any,
-    paths: tuple[Any, Any],
-    pairing: tuple[bool, Any, int | None],
+    *,
+    output: str | Path | None,
+    review: str | Path | None,
+    within: bool,
+    against: Any,
+    neighbours: int | None,
     reading: Json,
-) -> Any:
-    """`paths` are the output and the review sheet, and `pairing` is `within`, `against` and `neighbours`."""
-    (output, review), (within, against, neighbours) = paths, pairing
-    project, links = workspace.project, within or against is not None
+) -> pd.DataFrame | Applied:
+    project = workspace.project
+    links = within or against is not None
     if within and against is not None:
         raise InputError("Give --within or --against, not both.")
     specs = [
@@ -66,7 +67,8 @@ def apply(
     for path in named:
         check_format(path)
     outputs = claim(named, project, [path for spec in specs for path in spec.files()])
-    decider, sheets = decider_for(workspace, gate, record), list[Path]()
+    decider = decider_for(workspace, gate, record)
+    sheets = list[Path]()
     counts = Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
     own = data if isinstance(data, pd.DataFrame) else None
     if own is None and is_in_memory(data):
@@ -104,7 +106,7 @@ def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:
     for batch in read_batches(spec):
         rows = batch.frame.assign(**decide_frame(decider, *batch).columns)
         rows["score"] = rows["score"].where(np.isfinite(rows["score"]))
-        yield rows.drop(columns="unreadable"), [name for name in _RESULTS if name in rows], rows
+        yield Step(rows.drop(columns="unreadable"), [name for name in _RESULTS if name in rows], rows)
 
 
 def _for_output(rows: pd.DataFrame, results: list[str], own: Any) -> pd.DataFrame:

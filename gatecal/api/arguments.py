@@ -33,7 +33,8 @@ def as_arrow(data: Any) -> Any:
         rows = list(data)
         data = pd.DataFrame(rows) if rows and isinstance(rows[0], Mapping) else {"text": rows}
     if isinstance(data, pd.DataFrame | Mapping):
-        names, columns = [str(name) for name in data], [_column(str(name), values) for name, values in data.items()]
+        names = [str(name) for name in data]
+        columns = [_column(str(name), values) for name, values in data.items()]
         if len(set(map(len, columns))) > 1:
             raise InputError(f"The columns differ in length: {dict(zip(names, map(len, columns), strict=True))}.")
         return pa.table(columns, names=names)

@@ -59,7 +59,8 @@ def calibrate(
     """
     with _workspace(data, pool, embed, model, cache, settings) as (workspace, document):
         workspace.preflight(GATE)
-        record, require = build_record(workspace, GATE, Run(None, "calibrate")), workspace.project.gates[GATE].require
+        record = build_record(workspace, GATE, Run(None, "calibrate"))
+        require = workspace.project.gates[GATE].require
         for problem in broken_requirements(require, None, record) if require else ():
             warnings.warn(problem, GatecalWarning, stacklevel=2)
         return Result(workspace, record, document, data)
@@ -83,7 +84,8 @@ def compare(
         if isinstance(models, Mapping)
         else [(as_model(model).get("name"), model) for model in listed]
     )
-    given, rows = [options.pop(key, None) for key in ("pool", "embed", "model", "cache")], []
+    given = [options.pop(key, None) for key in ("pool", "embed", "model", "cache")]
+    rows = []
     for name, model in named or [(None, given[2])]:
         with _workspace(data, given[0], None if named else given[1], model, given[3], options) as (workspace, _):
             workspace.preflight(GATE)
@@ -106,7 +108,8 @@ def _workspace(
     def take(keys: Iterable[str]) -> Json:
         return {key: gate.pop(key) for key in list(keys) if key in gate}
 
-    described, limits = as_model(model if embed is None else embed) | take(_MODEL_KEYS), gate.pop("limits", {})
+    described = as_model(model if embed is None else embed) | take(_MODEL_KEYS)
+    limits = gate.pop("limits", {})
     gate |= {"data": as_source(data), "target": {**gate.get("target", {}), **take(TargetTable.model_fields)}}
     pools: Json = {}
     if pool is not None:
@@ -140,8 +143,11 @@ def _plain(value: Any) -> Any:
 
 def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
     """The kinds and models to try. What the rows have computed already comes first, unless a model is named."""
-    named, kind = set(gate.get("columns") or ()), gate.get("kind") or ("pool" if "pool" in gate else "pair")
-    scores, texts, vectors = ("scores", model), (kind, model), (kind, {**model, "backend": "vectors"})
+    named = set(gate.get("columns") or ())
+    kind = gate.get("kind") or ("pool" if "pool" in gate else "pair")
+    scores = ("scores", model)
+    texts = (kind, model)
+    vectors = (kind, {**model, "backend": "vectors"})
     if kind == "scores" or "score" in named or gate.get("lower_is_better") or gate.get("signals"):
         return [scores]
     if named & {"vector", "vector_a", "vector_b"}:

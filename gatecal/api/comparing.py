@@ -27,7 +27,8 @@ def compare(
     by_default: list[str],
 ) -> list[Json]:
     """A row for each model and statistic, with the first stage alone."""
-    today, rows = workspace.inputs(gate), []
+    today = workspace.inputs(gate)
+    rows = []
     if not today.settings.has_random_sample:
         raise InputError(
             f"The labels of gate '{gate}' were picked by one score, so they cannot compare it with others."
@@ -39,7 +40,8 @@ def compare(
             variant = inputs.using(replace(today.settings, statistic=name, second_stage=None, headroom=False))
             check_rows(variant, workspace.population(gate).rows().snapshot().source)
             figures = calibrate(first_scores(variant), variant.settings)
-            point, shown = figures.operating_point, figures.to_json()
+            point = figures.operating_point
+            shown = figures.to_json()
             cuts = {"decimals": figures.decimals, "t_low": point.t_low, "t_high": point.t_high}
             learned = {"statistic": LEARNED, "learned_is_used": figures.learned.used} if figures.learned else {}
             rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts, **learned})

@@ -38,7 +38,9 @@ def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
     """The record with today's models and pool. New rows' vectors are not cached."""
     today = workspace.inputs(gate).as_served(record)
     search = _searching(today) if KINDS[record.kind].searches_pool else None
-    model, second, engine = workspace.models.of_gate(gate), today.second_model, workspace.engine
+    model = workspace.models.of_gate(gate)
+    second = today.second_model
+    engine = workspace.engine
     cross_encoder = engine.encoder(second, cached=second.settings.charges) if second else None
     if model is None or not model.settings.embeds_texts:
         return Decider(record, None, "", bool(model and model.settings.normalize), search, cross_encoder)

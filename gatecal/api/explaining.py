@@ -68,7 +68,8 @@ def explain_signals(
 def explain_texts(
     store: Store, decider: Decider, texts: Sequence[Any], slice_name: str | None, second: float | None
 ) -> Json:
-    record, roles = decider.record, KINDS[decider.record.kind].texts
+    record = decider.record
+    roles = KINDS[decider.record.kind].texts
     if decider.encoder is None:
         raise InputError(f"Gate '{record.gate}' has no model that embeds texts. Give a score, such as 0.81.")
     if len(texts) != len(roles):
@@ -79,7 +80,8 @@ def explain_texts(
     row = {name: values.tolist()[0] for name, values in found.items()}
     if second is None and math.isfinite(row.get("second_score", math.nan)):
         second = row["second_score"]
-    flags, answer = {name: row[name] for name in ("truncated", "unreadable")}, row.get("served_answer")
+    flags = {name: row[name] for name in ("truncated", "unreadable")}
+    answer = row.get("served_answer")
     return {
         **explain_score(store, record, row["score"], slice_name, second, answer=answer, **flags),
         "signals": _carried_by(record, signals),
@@ -96,7 +98,8 @@ def _carried_by(record: Record, signals: Signals) -> list[Json]:
 
 
 def _neighbours(decider: Decider, pool: Pool, near: Neighbours) -> list[Json]:
-    found, scorer = near.ids[0] != MISSING, Scorer.of(decider.record)
+    found = near.ids[0] != MISSING
+    scorer = Scorer.of(decider.record)
     items = pd.DataFrame(pool.describe(near.ids[0][found]))
     items["similarity"] = in_metric_units(near.closeness[0][found], scorer.metric)
     beta = (

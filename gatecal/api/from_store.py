@@ -27,7 +27,8 @@ from gatecal.store.layout import PROJECT_FILE
 
 _TEXT_NAMES = ("text", "question", "query", "prompt", "utterance", "pagecontent", "content", "document", "body")
 _ANSWER_NAMES = ("answer", "intent", "route", "response", "category", "label")
-_DEFAULT_DIMENSIONS, _CHECKED_ROWS = 384, 32
+_DEFAULT_DIMENSIONS = 384
+_CHECKED_ROWS = 32
 _GATE = """
 [gates.gate]
 kind = "pool"
@@ -47,7 +48,8 @@ def write_from_store(folder: Path, url: str, table: str | None, model: str | Non
     source, survey = _with_vectors(_source_at(url), table)
     if not survey.rows:
         raise InputError(f"{source.name} is empty, so its columns cannot be told apart. Fill it first.")
-    columns, notes = _columns(source, survey), list[str]()
+    columns = _columns(source, survey)
+    notes = list[str]()
     data = source.model_dump(exclude_defaults=True) | {"source": source.source}
     if secrets_in(url):
         data["url"] = "${DATABASE_URL}"

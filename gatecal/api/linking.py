@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,14 +26,21 @@ _PAIRS_AT_ONCE = 8192
 _LARGE_CLUSTER = 5  # distinct texts
 
 
-def link(decider: Decider, specs: list[TableSpec], neighbours: int | None) -> tuple[Any, list[str], Any]:
+class Step(NamedTuple):
+    rows: pd.DataFrame  # with their results in further columns
+    results: list[str]  # those columns' names
+    decided: pd.DataFrame  # the rows or pairs that were decided for them
+
+
+def link(decider: Decider, specs: list[TableSpec], neighbours: int | None) -> Step:
     """The first table's rows with their results, those columns' names, and the pairs that were decided."""
     record = decider.record
     if not decider.scorer.kind.has_pairs:
         raise InputError(f"--within and --against need a pair gate, and '{record.gate}' is none.")
     decider = replace(decider, encoder=Remembering(decider.encoder)) if decider.encoder else decider
     sides = [_side(decider, spec) for spec in specs]
-    left, right = sides[0], sides[-1]
+    left = sides[0]
+    right = sides[-1]
     if neighbours is None:
         neighbours = record.neighbours or NEIGHBOURS
     pairs = near_pairs(left, right, decider.scorer.metric, neighbours)
@@ -48,7 +55,7 @@ def link(decider: Decider, specs: list[TableSpec], neighbours: int | None) -> tu
     names = _names(right, escalated["b"].to_numpy(dtype=int))
     others = pd.Series(names, escalated["a"].to_numpy(), dtype=object)
     results["escalated_with"] = others.groupby(level=0).agg(" ".join).reindex(left.item_of).fillna("").to_numpy()
-    return left.rows.assign(**results), list(results), decided
+    return Step(left.rows.assign(**results), list(results), decided)
 
 
 def _warn_of_other_pairs(record: Record, neighbours: int) -> None:
@@ -116,7 +123,8 @@ def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame) -> dict[str, A
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    accepted, size = pairs[pairs["action"] == ACCEPT], len(table.vectors)
+    accepted = pairs[pairs["action"] == ACCEPT]
+    size = len(table.vectors)
     links = coo_array((np.ones(len(accepted), dtype=bool), (accepted["a"], accepted["b"])), shape=(size, size))
     of_item = connected_components(links, directed=False)[1]
     of_row = np.where(table.item_of == MISSING, -1 - np.arange(len(table.rows)), of_item[table.item_of])
@@ -132,7 +140,8 @@ def _warn_of_chains(decider: Decider, table: Side, cluster_of: Ints) -> None:
     ]
     ends = []
     for items in large:
-        vectors, metric = table.vectors[items], decider.scorer.metric
+        vectors = table.vectors[items]
+        metric = decider.scorer.metric
         start = closeness(vectors[0], vectors, metric).argmin()
         from_there = closeness(vectors[start], vectors, metric)
         ends.append((items[start], items[from_there.argmin()], from_there.min(), len(items)))
@@ -160,7 +169,8 @@ def _matches(left: Side, right: Side, pairs: pd.DataFrame, lower_is_better: bool
         .set_index("a")
         .reindex(left.item_of)
     )
-    accepted, items = (best["action"] == ACCEPT).to_numpy(), best["b"].fillna(0).to_numpy(dtype=int)
+    accepted = (best["action"] == ACCEPT).to_numpy()
+    items = best["b"].fillna(0).to_numpy(dtype=int)
     found = {"match": np.where(accepted, _names(right, items), "")}
     if "text" in right.rows:
         found["match_text"] = np.where(accepted, right.rows["text"].take(right.first_row[items]), "")

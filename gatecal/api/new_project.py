@@ -30,7 +30,8 @@ def write_project(folder: Path, name: str, document: Json, base: Path) -> Path:
     import pyarrow.parquet as pq
     import tomlkit
 
-    (gate,), frames = document["gates"].values(), {}
+    (gate,) = document["gates"].values()
+    frames = {}
 
     def with_files(table: Json, file_name: str) -> Json:
         if table.get("expectations"):
@@ -63,7 +64,8 @@ def _importable(model: Json, folder: Path, base: Path) -> Json:
 
     if "function" not in model:
         return {**model, "name": str(base / model["name"])} if (base / model["name"]).is_dir() else model
-    function, name = model["function"], model["name"]
+    function = model["function"]
+    name = model["name"]
     if (
         name.startswith("__main__:")
         or "<" in name

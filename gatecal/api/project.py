@@ -159,7 +159,18 @@ class Project:
             record = workspace.records(gate).find()
             self._check_usable(workspace, gate, allow_stale)
             with workspace.store.working():
-                return apply(workspace, gate, record, data, (output, review), (within, against, neighbours), reading)
+                return apply(
+                    workspace,
+                    gate,
+                    record,
+                    data,
+                    output=output,
+                    review=review,
+                    within=within,
+                    against=against,
+                    neighbours=neighbours,
+                    reading=reading,
+                )
 
     def explain(
         self,
@@ -230,7 +241,8 @@ class Project:
         from gatecal.api.comparing import compare
 
         with self._open() as workspace:
-            target, named = workspace.project.gate(gate).target, _flat([models])
+            target = workspace.project.gate(gate).target
+            named = _flat([models])
             with workspace.store.working():
                 rows = compare(workspace, gate, _flat([statistics]), named, backend, [] if named else ["all"])
         return results.Comparison(gate=gate, target=target.model_dump(), rows=rows)
@@ -343,7 +355,7 @@ class Project:
             removed = prune(workspace, keep, dry_run)
         return results.Pruning(dry_run=dry_run, removed=removed, bytes=sum(entry["bytes"] for entry in removed))
 
-    def serve(self, port: int = 3000, say: Callable[[str], object] = print) -> None:
+    def serve(self, port: int = 3000, say: Callable[[str], None] = print) -> None:
         """Run Dagster's UI and daemon on 127.0.0.1 until SIGINT or SIGTERM."""
         from gatecal.pipelines.serve import serve
 

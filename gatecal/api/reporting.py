@@ -22,7 +22,8 @@ def report(
         raise InputError('Name the file to write, such as output="report.html".')
     if gate is None and (record or current is not None):
         raise InputError("A record and a threshold (--current) belong to one gate. Name it.")
-    project, (page,) = workspace.project, claim([Path(output)], workspace.project)
+    project = workspace.project
+    (page,) = claim([Path(output)], workspace.project)
     if gate is None:
         statuses = [gate_status(workspace, name)[0] for name in project.gates]
         write_overview(page, workspace.store, project.folder.resolve().name, statuses)

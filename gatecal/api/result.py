@@ -45,14 +45,14 @@ class Result:
     def __init__(self, workspace: Workspace, record: Record, document: Json, data: Any) -> None:
         project = workspace.project
         self._store = workspace.store
-        self._record, self._document, self._folder = record, document, project.folder
+        self._record = record
+        self._document = document
+        self._folder = project.folder
         self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
         tables = (project.labels_table(GATE), *map(project.pool_table, project.pools))
         self._read = [path for table in tables for path in table.files()]
-        self._scored, self._models = (
-            record_rows(workspace.store, record),
-            publishing.model_descriptions(workspace.store, record, publishing.reach_of(workspace, GATE)),
-        )
+        self._scored = record_rows(workspace.store, record)
+        self._models = publishing.model_descriptions(workspace.store, record, publishing.reach_of(workspace, GATE))
 
     @property
     def record(self) -> Json:
@@ -81,7 +81,8 @@ class Result:
     @cached_property
     def rows(self) -> pd.DataFrame:
         """The labelled rows in their order, with `score`, `action`, and in `left_out` why a row does not count."""
-        scored, inputs = self._scored, self._record.inputs
+        scored = self._scored
+        inputs = self._record.inputs
         every = scored.in_sample()
         every.rows["second_truncated"] = every.rows.get("second_truncated", pd.Series(False, every.rows.index)).eq(True)
         accepted, rejected = every.decisions(Policy.of(self._record))

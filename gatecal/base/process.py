@@ -9,8 +9,12 @@ class Borrowed:
     """A setting that has gatecal's value while any thread is inside a `with` block, and its owner's otherwise."""
 
     def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: object) -> None:
-        self._read, self._write, self._value = read, write, value
-        self._lock, self._users, self._owners = threading.Lock(), 0, None
+        self._read = read
+        self._write = write
+        self._value = value
+        self._lock = threading.Lock()
+        self._users = 0
+        self._owners = None
 
     def __enter__(self) -> None:
         with self._lock:

@@ -15,7 +15,8 @@ _FALSE_ALARMS = 0.05  # over all slices and rates together
 
 def separability(scored: ScoredRows) -> Separability:
     classes = scored.classes
-    auc, (rate, threshold) = classes.auc(), classes.equal_error()
+    auc = classes.auc()
+    rate, threshold = classes.equal_error()
     return Separability(
         auc=auc.value,
         auc_interval=[auc.low, auc.high],
@@ -25,9 +26,11 @@ def separability(scored: ScoredRows) -> Separability:
 
 
 def slices(scored: ScoredRows, plan: Plan, policy: Policy, targets: dict[str, float]) -> dict[str, FittedSlice | Slice]:
-    groups, found = scored.groups("slice"), dict[str, FittedSlice | Slice]()
+    groups = scored.groups("slice")
+    found = dict[str, FittedSlice | Slice]()
     for name, rows in groups.items():
-        outcome, level = plan.outcome(rows, policy.cuts), _FALSE_ALARMS / (len(groups) * len(targets))
+        outcome = plan.outcome(rows, policy.cuts)
+        level = _FALSE_ALARMS / (len(groups) * len(targets))
         found[name] = Slice(
             positives=outcome.positives,
             negatives=outcome.negatives,
@@ -65,7 +68,8 @@ def negatives_hardness(scored: ScoredRows) -> Hardness | None:
 
 def load_curve(scored: ScoredRows, policy: Policy) -> list[LoadPoint]:
     """What the first stage's accept cut would let through at smaller sizes of the pool."""
-    sizes, points = [] if scored.per_answer else scored.meta.get("pool_sizes", []), []
+    sizes = [] if scored.per_answer else scored.meta.get("pool_sizes", [])
+    points = []
     for size in sizes:
         column = score_column(scored.statistic, None if size == sizes[-1] else size)
         rows = replace(scored.without("second_score"), statistic=column)

@@ -22,8 +22,10 @@ class Certificate(NamedTuple):
 
     @property
     def cuts_and_rates(self) -> CutsAndRates:
-        cuts, bounds = self.policy.cuts, {f"{name}_bound": bound for name, bound in self.bounds.items()}
-        far, frr = self.outcome.rate("far"), self.outcome.rate("frr")
+        cuts = self.policy.cuts
+        bounds = {f"{name}_bound": bound for name, bound in self.bounds.items()}
+        far = self.outcome.rate("far")
+        frr = self.outcome.rate("frr")
         return CutsAndRates(t_low=cuts.t_low, t_high=cuts.t_high, second_cuts=cuts.second, far=far, frr=frr, **bounds)
 
 
@@ -33,7 +35,8 @@ def certify(scored: ScoredRows, plan: Plan, per_slice: bool = False) -> Certific
     parts = max(len(own), 1)
     if own and (others := ~scored.rows["slice"].isin(own).to_numpy()).any():
         # The global cuts were fitted on every row, and are left to serve these alone. They must suit both.
-        cuts, parts = cuts.and_also(_cuts_of_the_others(scored, others, plan)), parts + 1
+        cuts = cuts.and_also(_cuts_of_the_others(scored, others, plan))
+        parts = parts + 1
     policy = Policy(cuts, plan.guards, own, per_answer=scored.per_answer)
     outcome = scored.outcome(policy)
     bounds = outcome.bounds(plan.goal, least_error_bound, parts)
@@ -51,7 +54,8 @@ def needs_guards(scored: ScoredRows, plan: Plan, certificate: Certificate) -> bo
 
 def _slices_own_cuts(scored: ScoredRows, plan: Plan) -> dict[str, Cuts]:
     """The cuts of each slice that has rows enough to certify them."""
-    goal, found = plan.goal, {}
+    goal = plan.goal
+    found = {}
     for name, rows in scored.groups("slice").items():
         positives = int(np.count_nonzero(rows.is_positive))
         sizes = ((len(rows) - positives, goal.far), (positives, goal.frr))
@@ -65,6 +69,7 @@ def _slices_own_cuts(scored: ScoredRows, plan: Plan) -> dict[str, Cuts]:
 
 def _cuts_of_the_others(scored: ScoredRows, others: Mask, plan: Plan) -> Cuts:
     """Where these rows lack a class, all rows of that class stand in."""
-    classes, positive = scored.where(others).classes, scored.is_positive
+    classes = scored.where(others).classes
+    positive = scored.is_positive
     stand_ins = (positive & (len(classes.positives) == 0)) | (~positive & (len(classes.negatives) == 0))
     return plan.fit(scored.where(others | stand_ins))[0]

@@ -45,9 +45,11 @@ def row_checks_for(settings: Settings) -> list[RowCheck]:
 
 def row_checks(settings: Settings, excluded: Json, kept: int, places: Json) -> list[Check]:
     """`places` names the rows that were left out for each reason."""
-    total, results = kept + sum(excluded[why] for why in ("repeated", "conflicting", "in_pool", "same_group")), []
+    total = kept + sum(excluded[why] for why in ("repeated", "conflicting", "in_pool", "same_group"))
+    results = []
     for name, _, reason, problem in row_checks_for(settings):
-        count, blocking = excluded[reason], excluded[reason] > MOST_LEFT_OUT * total
+        count = excluded[reason]
+        blocking = excluded[reason] > MOST_LEFT_OUT * total
         message = f"{count:,} of {total:,} rows {problem.format(places.get(reason))}" if count else ""
         results.append(Check(name, count == 0, message + " Over 5% blocks the gate." * blocking, blocking))
     return results
@@ -62,13 +64,12 @@ class RecordCheck(NamedTuple):
 
 def checks_for(settings: Settings) -> list[RecordCheck]:
     """The checks that a record with these settings gets."""
-    kind, weighs = KINDS[settings.kind], settings.statistic == "auto" or uses_beta(settings.statistic)
-    texts, pairs, pool, weighs = (
-        kind.texts,
-        kind.has_pairs,
-        kind.searches_pool,
-        weighs and settings.beta == "auto" and kind.searches_pool,
-    )
+    kind = KINDS[settings.kind]
+    weighs = settings.statistic == "auto" or uses_beta(settings.statistic)
+    texts = kind.texts
+    pairs = kind.has_pairs
+    pool = kind.searches_pool
+    weighs = weighs and settings.beta == "auto" and kind.searches_pool
     checks = [
         RecordCheck("informative", "The AUC's 95% interval lies above 0.5.", _uninformative),
         RecordCheck("certified", "Every target is met by its confidence bound.", _provisional),
@@ -137,7 +138,8 @@ def _accepts_nothing(record: Record) -> str | None:
 
 def _flagged(record: Record, flag: str) -> str | None:
     """Such as "2 rows (pairs.csv: rows 3, 9)"."""
-    count, places = getattr(record.tallies, flag), record.provenance.flagged_rows.get(flag)
+    count = getattr(record.tallies, flag)
+    places = record.provenance.flagged_rows.get(flag)
     return f"{count:,} rows{f' ({name_places(places, count)})' if places else ''}" if count else None
 
 

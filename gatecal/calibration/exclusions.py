@@ -51,10 +51,12 @@ def find_in_pool(queries: pd.DataFrame, items: Any) -> ExcludedItems:
 
 def select(rows: pd.DataFrame, settings: Settings, in_pool: ExcludedItems | None = None) -> UsableRows:
     """Leave out what is no independent draw from the population that the gate is certified on."""
-    reasons, none = np.full(len(rows), KEPT, dtype=np.int8), np.zeros(len(rows), dtype=bool)
+    reasons = np.full(len(rows), KEPT, dtype=np.int8)
+    none = np.zeros(len(rows), dtype=bool)
     if "label" not in rows:  # traffic, which may recur
         return UsableRows(rows, reasons, none, none)
-    drawn, rechecked = in_population(rows, settings.certify_on), none
+    drawn = in_population(rows, settings.certify_on)
+    rechecked = none
     if KINDS[settings.kind].texts:  # equal scores are never repeats
         ordered, unordered = _identities(rows, settings)
         rows, rechecked, disputed = _with_new_labels(rows, drawn, ordered, unordered)
@@ -81,7 +83,8 @@ def in_population(rows: pd.DataFrame, certify_on: Sequence[str]) -> Mask:
 
 def one_for_each_group(usable: UsableRows, is_positive: Mask, seed: int) -> tuple[Ints, float | None]:
     """Keep a seeded draw of one row for each group and class. Also gives the share of positives before that draw."""
-    rows, reasons = usable.rows, usable.reasons.copy()
+    rows = usable.rows
+    reasons = usable.reasons.copy()
     if "group" not in rows:
         return reasons, None
     kept = seeded(seed, "groups").permutation(np.flatnonzero(reasons == KEPT))
@@ -95,7 +98,8 @@ def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_poo
 
     Those are the design rows, and the rows of review sheets that share no text or group with a row that was drawn.
     """
-    rows, groups = usable.rows, _groups(usable.rows)
+    rows = usable.rows
+    groups = _groups(usable.rows)
     if KINDS[settings.kind].texts:
         identity = _identities(rows, replace(settings, second_stage=None))[1]
     else:
@@ -105,7 +109,8 @@ def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_poo
     trains = (usable.design & np.isin(reasons, (KEPT, SAME_GROUP))) | (
         apart & (in_pool.query_groups < 0 if in_pool else True)
     )
-    folds, numbers = np.full(len(rows), -1), pd.factorize(groups[trains])[0]
+    folds = np.full(len(rows), -1)
+    numbers = pd.factorize(groups[trains])[0]
     folds[trains] = seeded(settings.seed, "folds").permutation(numbers.max(initial=0) + 1)[numbers] % _FOLDS
     return folds
 
@@ -131,7 +136,9 @@ def _sides(rows: pd.DataFrame, pairs: bool) -> list[Ints]:
 def _identities(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, Ints]:
     """A number for each distinct row; and one that a pair shares with its mirror, if the two score alike."""
     sides = _sides(rows, KINDS[settings.kind].has_pairs)
-    a, b, size = sides[0], sides[-1], 2 * len(rows)
+    a = sides[0]
+    b = sides[-1]
+    size = 2 * len(rows)
     return a * size + b, a * size + b if settings.second_stage else np.minimum(a, b) * size + np.maximum(a, b)
 
 
@@ -144,7 +151,8 @@ def _with_new_labels(rows: pd.DataFrame, drawn: Mask, *identities: Ints) -> tupl
     for identity in identities:
         verdicts = pd.Series(labels[reviewed]).groupby(identity[reviewed]).mean().reindex(identity).to_numpy()
         found = drawn & ~rechecked & ~np.isnan(verdicts)
-        labels[found], disputed[found] = verdicts[found].round(), verdicts[found] % 1 > 0
+        labels[found] = verdicts[found].round()
+        disputed[found] = verdicts[found] % 1 > 0
         rechecked |= found
     return rows.assign(label=labels), rechecked, disputed
 
@@ -157,7 +165,8 @@ def _groups(rows: pd.DataFrame) -> Ints:
 
 def _split(rows: pd.DataFrame, drawn: Mask, seed: int) -> Mask:
     """Drawn for whole groups, and before any row is left out, so that it stays the same when the pool changes."""
-    design, groups = np.zeros(len(rows), dtype=bool), _groups(rows)[drawn]
+    design = np.zeros(len(rows), dtype=bool)
+    groups = _groups(rows)[drawn]
     draws = seeded(seed, "split").random_sample(len(groups))
     design[drawn] = draws[pd.factorize(groups)[0] if "group" in rows else slice(None)] < DESIGN_SHARE
     return design
@@ -166,7 +175,8 @@ def _split(rows: pd.DataFrame, drawn: Mask, seed: int) -> Mask:
 def _effective_share(pairs: pd.DataFrame) -> float:
     """The share of the worse class that is left if the pairs that share a text count as one row between them."""
     a, b = _sides(pairs, pairs=True)
-    distinct, shares = pd.DataFrame({"a": a, "b": b, "label": pairs["label"].to_numpy()}).drop_duplicates(), [1.0]
+    distinct = pd.DataFrame({"a": a, "b": b, "label": pairs["label"].to_numpy()}).drop_duplicates()
+    shares = [1.0]
     for _, rows in distinct.groupby("label"):
         uses = np.bincount(np.concatenate([rows["a"], rows["b"][rows["a"] != rows["b"]]]))
         shares.append(float(np.mean(1 / np.maximum(uses[rows["a"]], uses[rows["b"]]))))

@@ -100,7 +100,8 @@ def held_back(scored: ScoredRows, guards: Guards) -> dict[str, Mask]:
 def _learned(scored: ScoredRows, plan: Plan) -> Learned:
     if not (plan.selection and LEARNED in plan.selection.candidates):
         return Learned(used=False, rows=0, shares={}, model=None)
-    fitted, used = scored.meta[LEARNED], scored.statistic == LEARNED
+    fitted = scored.meta[LEARNED]
+    used = scored.statistic == LEARNED
     return Learned(
         used=used, rows=fitted["rows"], shares=dict(fitted["shares"]), model=fitted["model"] if used else None
     )
@@ -191,9 +192,11 @@ def _floor(scored: ScoredRows, seed: int) -> schema.Floor:
 
 
 def _histogram(scored: ScoredRows) -> schema.Histogram:
-    positives, negatives = scored.turned(scored.classes.positives), scored.turned(scored.classes.negatives)
+    positives = scored.turned(scored.classes.positives)
+    negatives = scored.turned(scored.classes.negatives)
     ends = [end for side in (positives, negatives) if len(side) for end in (side[0], side[-1])] or [0, 1]
-    low, high = float(min(ends)), float(max(ends))
+    low = float(min(ends))
+    high = float(max(ends))
     high = max(high, low + 1e-9 * max(abs(low), 1))  # scores that differ only by rounding leave no room for bins
     counts = [np.histogram(side, _HISTOGRAM_BINS, (low, high))[0].tolist() for side in (positives, negatives)]
     return schema.Histogram(low=low, high=high, positives=counts[0], negatives=counts[1])

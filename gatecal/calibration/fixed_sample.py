@@ -124,7 +124,8 @@ def _answers(record: Record) -> str | None:
 
 
 def _second_stage(record: Record) -> str | None:
-    second, cuts = record.second_stage, record.operating_point.second_cuts
+    second = record.second_stage
+    cuts = record.operating_point.second_cuts
     if not (second and cuts):
         return None
     sides = {"accept at >=": cuts.t_high, "reject below": cuts.t_low}

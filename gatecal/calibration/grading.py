@@ -26,15 +26,19 @@ def _checked_threshold(threshold: object) -> float:
 def outcomes_at(scored: ScoredRows, thresholds: Floats) -> list[DecisionCounts]:
     """For thresholds in the user's units. No guard applies, as none does to a bare threshold."""
     plain = replace(scored, per_answer=None)
-    scores, positive, cuts = plain.turned(plain.scores), plain.is_positive, plain.turned(thresholds)
+    scores = plain.turned(plain.scores)
+    positive = plain.is_positive
+    cuts = plain.turned(thresholds)
 
     def counts(rows: object) -> tuple[list[int], list[int]]:
         ordered = np.sort(scores[rows & ~np.isnan(scores)])
         below = ordered.searchsorted(cuts)
         return below.tolist(), (len(ordered) - below).tolist()
 
-    (missed, found), (stopped, passed) = counts(positive), counts(~positive)
-    wrong, sizes = counts(plain.mask("wrong_answer"))[1], (int(positive.sum()), int((~positive).sum()))
+    missed, found = counts(positive)
+    stopped, passed = counts(~positive)
+    wrong = counts(plain.mask("wrong_answer"))[1]
+    sizes = (int(positive.sum()), int((~positive).sum()))
     return [
         DecisionCounts(*sizes, found[i] + passed[i], missed[i] + stopped[i], passed[i], missed[i], wrong[i])
         for i in range(len(cuts))

@@ -14,7 +14,9 @@ from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.logistic import log_loss
 
 _RIDGES = (0.03, 0.2, 1.0)  # as scikit-learn's C
-_TREES, _DEPTH, _RATE = 120, 3, 0.075
+_TREES = 120
+_DEPTH = 3
+_RATE = 0.075
 _TREE_SHARES = (0.5, 0.0, 1.0)
 _CLEAR_GAIN = 0.97  # the mean of the two is the safest, so one alone must have a clearly lower loss
 _OUTLIERS = 0.1  # the percent at each end that a signal is clipped at
@@ -87,7 +89,9 @@ def _forest(seed: int) -> Any:
 
 def _as_data(tree: Any, scale: float, mean: Floats, spread: Floats) -> Tree:
     """A leaf above the last level becomes a test whose two sides agree."""
-    nodes, asked, thresholds = [0], [], []
+    nodes = [0]
+    asked = []
+    thresholds = []
     for _ in range(_DEPTH):
         for node in nodes:
             asked.append(signal := max(int(tree.feature[node]), 0))

@@ -23,7 +23,8 @@ from gatecal.stats.separation import Separation
 from gatecal.stats.two_stage import first_band, fit_two_stage
 
 _LEAST_OF_EACH_CLASS = 10
-_LEAST_GAIN, _LEARNED_GAIN = 0.02, 0.01
+_LEAST_GAIN = 0.02
+_LEARNED_GAIN = 0.01
 _SHARES_OF_TARGET = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -46,7 +47,8 @@ class Plan:
 
     def fit(self, scored: ScoredRows) -> tuple[Cuts, float]:
         """The cuts in the user's units, and the least bound on the error rate that can be claimed for them."""
-        rows, second = self.fitting_rows(scored), None
+        rows = self.fitting_rows(scored)
+        second = None
         if self.band is None or scored.second_scores is None:
             band = fit_band(rows.sample(scored.classes), self.goal)
         else:
@@ -90,9 +92,11 @@ def make_plan(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]
 
 
 def _choose(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
-    names, plan = scored.meta["statistics"], Plan(_goal(scored, settings), Guards.of(settings))
+    names = scored.meta["statistics"]
+    plan = Plan(_goal(scored, settings), Guards.of(settings))
     scored = replace(scored, statistic=names[0], per_answer=None)
-    design, certifying = scored.mask("design"), ~scored.mask("design")
+    design = scored.mask("design")
+    certifying = ~scored.mask("design")
     if settings.statistic == LEARNED and not _has_rows_to_learn(scored, settings):
         names = names[:1]
     if not (len(names) > 1 or settings.second_stage or settings.per_answer):
@@ -121,7 +125,8 @@ def _choose(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
 
 def _has_rows_to_learn(scored: ScoredRows, settings: Settings) -> bool:
     """With few labels, the split is worth more to a plain score's bounds than to a fit. This only counts rows."""
-    certifying, goal = scored.is_positive[~scored.mask("design")], _goal(scored, settings)
+    certifying = scored.is_positive[~scored.mask("design")]
+    goal = _goal(scored, settings)
     sizes = ((int(certifying.sum()), goal.frr), (int((~certifying).sum()), goal.far))
     can_certify = settings.empirical or all(
         binomial.certifies(0, size, rate, goal.confidence) for size, rate in sizes if rate
@@ -130,7 +135,8 @@ def _has_rows_to_learn(scored: ScoredRows, settings: Settings) -> bool:
 
 
 def _answer_offsets(design: ScoredRows) -> AnswerOffsets | None:
-    rows, in_odds = design.where(np.isfinite(design.scores) & ~design.mask("unreadable")), design.statistic == LEARNED
+    rows = design.where(np.isfinite(design.scores) & ~design.mask("unreadable"))
+    in_odds = design.statistic == LEARNED
     answers, groups = np.unique(rows.column("served").astype(str), return_inverse=True)
     offsets = group_offsets(
         logit(rows.scores.clip(1e-12, 1 - 1e-12)) if in_odds else rows.scores, rows.is_right, groups
@@ -147,7 +153,8 @@ def _with_second_stage(plan: Plan, design: ScoredRows) -> Plan:
     two_stages = replace(plan, band=first_band(plan.fitting_rows(design).sample(), plan.goal))
     if design.second_scores is None:
         return two_stages
-    inside, asked = Separation.of(design.second_scores, design.is_positive), np.isfinite(design.second_scores)
+    inside = Separation.of(design.second_scores, design.is_positive)
+    asked = np.isfinite(design.second_scores)
     if not (inside.has_both and inside.auc().low > 0.5):
         return plan
     if design.statistic == LEARNED:  # the second score is one more signal, and does not replace the first
@@ -159,7 +166,8 @@ def _with_second_stage(plan: Plan, design: ScoredRows) -> Plan:
 
 
 def _goal(certifying: ScoredRows, settings: Settings) -> Goal:
-    target, positives = settings.target, int(np.count_nonzero(certifying.is_positive))
+    target = settings.target
+    positives = int(np.count_nonzero(certifying.is_positive))
     far = target.far / settings.growth_factor if settings.headroom and target.far else target.far
     weight = negative_weight(positives, len(certifying) - positives, prevalence_of(certifying, settings))
     return Goal(far, target.frr, target.error, target.confidence, settings.empirical, weight)

@@ -21,7 +21,8 @@ def promise_of_a_sample(record: Record) -> str:
 
 
 def _claims(record: Record) -> str:
-    point, certified = record.operating_point, record.verdict == "certified"
+    point = record.operating_point
+    certified = record.verdict == "certified"
     claims = {
         "far": "of negatives are accepted",
         "error": f"of accepted rows are {'wrong' if counts_wrong_answers(record) else 'negatives'}",
@@ -38,7 +39,8 @@ def _claims(record: Record) -> str:
 
 
 def _conditions(record: Record) -> str:
-    settings, population = record.settings, "real traffic"
+    settings = record.settings
+    population = "real traffic"
     if sheets := settings.certify_on:
         names = dict(_POPULATIONS)
         if record.neighbours:
@@ -86,7 +88,8 @@ def _own_cuts(record: Record) -> str | None:
 
 
 def _slices(record: Record) -> str | None:
-    served, targets = record.served_slices, record.settings.target.rates
+    served = record.served_slices
+    targets = record.settings.target.rates
     if not served:
         return None
     held = [
@@ -114,11 +117,13 @@ def _dependence(record: Record) -> str | None:
 
 def _growth(record: Record) -> str | None:
     """A negative that passes against n items with chance p passes against g times n with at most 1 - (1 - p)^g."""
-    point, factor = record.operating_point, record.settings.growth_factor
+    point = record.operating_point
+    factor = record.settings.growth_factor
     if not record.pool_size or KINDS[record.kind].has_pairs:
         return None
     expected, bound = (1 - (1 - known(far)) ** factor for far in (point.far, point.far_bound))
-    target, remedy = point.target.far, ""
+    target = point.target.far
+    remedy = ""
     if target and bound > target and record.statistic == "top1" and not record.settings.headroom:
         remedy = " Set headroom = true to keep the target until then."
     return (

@@ -97,7 +97,8 @@ class SequentialTest(Procedure):
     def promise(record: Record) -> str:
         if record.verdict != "certified":
             return "No cut is certified yet, so every row is escalated."
-        target, size = record.settings.target, f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
+        target = record.settings.target
+        size = f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
         rows = "requests"
         if KINDS[record.kind].texts and record.settings.repeats == "drop":
             rows = "distinct rows"

@@ -16,10 +16,14 @@ from gatecal.stats.error_rate import FIRST_SHARE, sample_rate
 def labels_needed(scored: ScoredRows, plan: Plan, certificate: Certificate) -> LabelsNeeded:
     """The least suffices if no further row is an error. The advised number would nine times in ten certify a cut
     whose true rate is half its target. It is None where no cut comes near an error target."""
-    goal, outcome, needed = plan.goal, certificate.outcome, Json()
+    goal = plan.goal
+    outcome = certificate.outcome
+    needed = Json()
     sides = {"positives": ("frr", goal.frr), "negatives": ("far", goal.far)}
     for side, (name, rate) in sides.items():
-        (errors, rows), least, advised = outcome.counts(name), 0, 0
+        errors, rows = outcome.counts(name)
+        least = 0
+        advised = 0
         if rate and (
             least := max(binomial.rows_needed(errors + certificate.parts - 1, rate, goal.confidence) - rows, 0)
         ):
@@ -36,10 +40,12 @@ def labels_needed(scored: ScoredRows, plan: Plan, certificate: Certificate) -> L
 
 def _growth_for_error(scored: ScoredRows, plan: Plan, target: float) -> tuple[float, float | None]:
     """By what share the sample must grow, judged from the most top rows whose error rate is half the target."""
-    rows, goal = plan.fitting_rows(scored), plan.goal
+    rows = plan.fitting_rows(scored)
+    goal = plan.goal
     order = np.argsort(-rows.scores, kind="stable")
     order = order[~(rows.never_accepted | np.isnan(rows.scores))[order]]
-    rate, errors = sample_rate(target, goal.negative_weight), np.cumsum((~rows.is_positive | rows.wrong_answer)[order])
+    rate = sample_rate(target, goal.negative_weight)
+    errors = np.cumsum((~rows.is_positive | rows.wrong_answer)[order])
     good = np.flatnonzero(errors <= rate / 2 * np.arange(1, len(order) + 1))
     confidence = 1 - (1 - goal.confidence) * FIRST_SHARE
     if not len(good):

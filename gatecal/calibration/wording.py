@@ -58,7 +58,8 @@ def rules(record: Record) -> dict[str, str]:
 
 
 def _sides(record: Record, cuts: CutsAndRates) -> tuple[str, str]:
-    low, high = record.printed(cuts.t_low), record.printed(cuts.t_high)
+    low = record.printed(cuts.t_low)
+    high = record.printed(cuts.t_high)
     return (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
 
 
@@ -114,7 +115,9 @@ def disputes(count: int, gate: str) -> str | None:
 
 def left_out(record: Record) -> list[str]:
     """A phrase for each kind of row that was not taken at face value."""
-    excluded, tallies, places = vars(record.excluded), vars(record.tallies), record.provenance.excluded_rows
+    excluded = vars(record.excluded)
+    tallies = vars(record.tallies)
+    places = record.provenance.excluded_rows
     names = {
         "repeated": "repeated",
         "conflicting": "with both labels",
@@ -154,7 +157,8 @@ def score_used(record: Record) -> str:
 
 def answer_cuts(record: Record) -> dict[str, list[float]]:
     """Each answer's own t_low and t_high."""
-    own, point = record.per_answer, record.operating_point
+    own = record.per_answer
+    point = record.operating_point
     return (
         {
             name: [own.shifted(cut, -offset) for cut in (point.t_low, point.t_high)]
@@ -187,7 +191,8 @@ def slice_table(record: Record) -> tuple[list[str], list[list[str]]]:
     header = ["slice", "pos", "neg", "AUC", "equal-error at", "global FAR", "global FRR", "own cuts"]
     rows = []
     for name, entry in record.slices.items():
-        own, separation = "-", ["-", "-"]
+        own = "-"
+        separation = ["-", "-"]
         if isinstance(entry, FittedSlice):
             own = f"{record.printed(entry.t_low)} {record.printed(entry.t_high)}{' (served)' * entry.served}"
             separation = [f"{entry.auc:.3f}", record.printed(entry.eer.threshold)]

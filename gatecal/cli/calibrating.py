@@ -160,7 +160,8 @@ def calibrate(
         limits=assignments(limits, "--limits"),
         **{key: value for key, value in chosen.items() if value},
     )
-    record, graded = Record.of(result.record), Json()
+    record = Record.of(result.record)
+    graded = Json()
     if current is not None:
         graded = {"current": {name: result.grade(current)[name] for name in ("threshold", "far", "frr")}}
     if report:

@@ -40,7 +40,8 @@ def print_record(record: Record, standing: str = "") -> None:
 
 
 def _print_histogram(record: Record) -> None:
-    shares, histogram = bins(record), record.histogram
+    shares = bins(record)
+    histogram = record.histogram
     legend = {
         _HEIGHT - 1: f"█ {record.positive_set.n:,} positives",
         _HEIGHT - 2: f"░ {record.negative_set.n:,} negatives",
@@ -55,5 +56,6 @@ def _print_histogram(record: Record) -> None:
     zones = [(action, len(list(cells))) for action, cells in groupby(shares.actions)]
     say("  " + "".join(("═" if action == "escalate" else "─") * width for action, width in zones))
     say("  " + "".join((action if len(action) < width else "").center(width) for action, width in zones).rstrip())
-    low, high = f"{histogram.low:.3g}", f"{histogram.high:.3g}"
+    low = f"{histogram.low:.3g}"
+    high = f"{histogram.high:.3g}"
     say(f"  {low}{high.rjust(len(shares.actions) - len(low))}\n")

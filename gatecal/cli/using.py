@@ -82,7 +82,8 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Say what a score, a query or a pair means for a gate."""
-    opened, score = open_project(project), None if text else _number(values)
+    opened = open_project(project)
+    score = None if text else _number(values)
     asked: list[Any] = values if score is None else [score]
     if "=" in values[0] and opened.show(gate)["settings"].get("signals"):
         asked = [assignments(values, "explain")]

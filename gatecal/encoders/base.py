@@ -21,7 +21,10 @@ CHUNK_TEXTS = 1024  # the most that a crash can make a run embed twice
 # How a remote model is reached, which shapes none of its output.
 REACH = {"base_url", "max_calls", "api_key_env", "api_version", "batch_size"}
 
-PAIR, QUERY, DOCUMENT = "pair", "query", "document"  # the tasks that a text is embedded for
+# The tasks that a text is embedded for.
+PAIR = "pair"
+QUERY = "query"
+DOCUMENT = "document"
 
 
 def mark(task: str) -> str:

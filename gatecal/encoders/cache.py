@@ -27,7 +27,8 @@ class VectorCache:
     def lookup(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
         """Which of these distinct texts are cached, chunk by chunk, with their vectors."""
         keys = np.frombuffer(b"".join(map(_key, texts)), dtype=f"S{_KEY_BYTES}")
-        order, is_wanted = np.argsort(keys), np.ones(len(texts), dtype=bool)
+        order = np.argsort(keys)
+        is_wanted = np.ones(len(texts), dtype=bool)
         for path in sorted(self.folder.glob("*.npz")) if len(texts) else ():
             if path not in self._keys and (saved := archives.load(path, "keys")):
                 self._keys[path] = saved[0].view(keys.dtype)
@@ -49,7 +50,8 @@ class MemoryCache:
     _kept: ClassVar[list[tuple[str, Any, "MemoryCache"]]] = []
 
     def __init__(self) -> None:
-        self._found, self._bytes = dict[str, tuple[Any, bool]](), 0
+        self._found = dict[str, tuple[Any, bool]]()
+        self._bytes = 0
 
     @classmethod
     def of(cls, model: EmbeddingModel) -> "MemoryCache":

@@ -8,8 +8,10 @@ from gatecal.errors import InputError
 from gatecal.store.artifacts import Store
 
 _SECONDS_FOR_A_PROBE = 10  # a sensor's tick has 60
-_REPEATS, _NOISE_MARGIN = 3, 4
-_LEAST_TOLERANCE, _MOST_TOLERANCE = 5e-5, 0.05
+_REPEATS = 3
+_NOISE_MARGIN = 4
+_LEAST_TOLERANCE = 5e-5
+_MOST_TOLERANCE = 0.05
 
 
 class ProbedSettings(TextModelSettings):
@@ -39,14 +41,16 @@ def probed(encoder: Encoder, prefix: str) -> Json:
     """Its answers to the probes. A long one that it refuses is left out."""
     from gatecal.record import probes
 
-    texts, vectors = list(probes.TEXTS), list(encoder.encode([prefix + text for text in probes.TEXTS]).vectors)
+    texts = list(probes.TEXTS)
+    vectors = list(encoder.encode([prefix + text for text in probes.TEXTS]).vectors)
     for text in probes.LONG_TEXTS:
         try:
             (vector,) = encoder.encode([prefix + text]).vectors
         except (ValueError, RuntimeError, IndexError):  # as a user's own function may raise past its limit
             continue
         if vector.any():
-            texts, vectors = [*texts, text], [*vectors, vector]
+            texts = [*texts, text]
+            vectors = [*vectors, vector]
     return probes.pack(vectors, texts)
 
 

@@ -1,1 +1,1 @@
-"""Asking for labels: the queue's desk, audits and mining."""
+"""Asking for labels: the queue, audits and mining."""

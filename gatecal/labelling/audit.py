@@ -32,7 +32,7 @@ def draw(dispatcher: Dispatcher, decider: Decider, basis: str, count: int, perso
     labelling = dispatcher.labelling
     log = read_log(dispatcher.workspace.population(dispatcher.gate))
     certifying = _certifying(dispatcher, decider.record)
-    with desk.claim():
+    with dispatcher.claim():
         log = _newest_first(dispatcher, log, decider.record.seed)
         labels = labelling.read()
         leases = Leases(labelling)

@@ -85,7 +85,8 @@ def read_labels(source: TableSettings, shown: Mapping[str, list[Json]], names: M
         cells = {plain(name): "" if value is pd.NA else as_text(value) for name, value in values.items()}
         if "annotationid" in cells:  # Label Studio puts its task's number there
             cells.pop("id", None)
-        word, queue_id = cells.get("label", ""), cells["queueid"].strip().lower()
+        word = cells.get("label", "")
+        queue_id = cells["queueid"].strip().lower()
         if not word.strip():
             continue
         where = f"{spec.name}: row {row}"

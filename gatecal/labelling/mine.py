@@ -26,7 +26,8 @@ def mine(
     workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None, neighbours: int | None
 ) -> Any:
     """A review sheet. `source` stands in for the corpus of a pair gate, or the traffic of a pool gate."""
-    config, model = workspace.project.gate(gate), workspace.models.of_gate(gate)
+    config = workspace.project.gate(gate)
+    model = workspace.models.of_gate(gate)
     if model is None or not model.settings.embeds_texts:
         raise InputError(f"Gate '{gate}' has no texts to propose: mining needs a model that gatecal runs.")
     labelled = _labelled(workspace, gate)
@@ -63,7 +64,12 @@ def _labelled(workspace: Workspace, gate: str) -> pd.DataFrame:
 
 
 def _drawn_queries(
-    workspace: Workspace, gate: str, labelled: pd.DataFrame, count: int, source: str | None, random: np.random.Generator
+    workspace: Workspace,
+    gate: str,
+    labelled: pd.DataFrame,
+    count: int,
+    source: str | None,
+    random: np.random.RandomState,
 ) -> pd.DataFrame:
     config = workspace.project.gates[gate]
     if not (traffic := source or config.traffic):
@@ -74,13 +80,12 @@ def _drawn_queries(
     if config.repeats == "drop":  # the guarantee is then about distinct texts, so each has the same chance
         # A text from a review sheet stays in the draw: without those, the draw would lack the hard ones.
         rows = rows[~rows["text"].isin(labelled["text"][in_population(labelled, [])])].drop_duplicates("text")
-    rows, inputs = (
-        rows.iloc[random.permutation(len(rows))[:count]].filter(["id", "text", "slice"]),
-        workspace.inputs(gate),
-    )
+    rows = rows.iloc[random.permutation(len(rows))[:count]].filter(["id", "text", "slice"])
+    inputs = workspace.inputs(gate)
     if rows.empty:
         return rows
-    (pool, searcher), texts = open_pool(inputs), ([inputs.prefix + text for text in rows["text"]])
+    pool, searcher = open_pool(inputs)
+    texts = [inputs.prefix + text for text in rows["text"]]
     nearest = pool.describe(searcher.nearest(workspace.engine.encoder(inputs.model).encode(texts).vectors, 1).ids[:, 0])
     return rows.assign(**{f"nearest_{role}".removesuffix("_text"): values for role, values in nearest.items()})
 
@@ -92,7 +97,7 @@ def _drawn_pairs(
     count: int,
     source: str | None,
     neighbours: int,
-    random: np.random.Generator,
+    random: np.random.RandomState,
 ) -> Any:
     """Each pair that `apply --within` would judge has the same chance, but for those that were drawn before."""
     model = workspace.models.of_gate(gate)

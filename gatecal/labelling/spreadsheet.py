@@ -15,7 +15,8 @@ _DIGITS_AT_LEAST = 5  # that a spreadsheet shows of a long number
 
 
 def is_same_cell(returned: str, shown: str) -> bool:
-    cell, original = _plain(returned), _plain(shown)
+    cell = _plain(returned)
+    original = _plain(shown)
     if cell == original or cell in map(_plain, _in_another_encoding(shown)):
         return True
     if not cell:

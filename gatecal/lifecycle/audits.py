@@ -15,9 +15,11 @@ def error_streams(scored: ScoredRows, places: Any, policy: Policy) -> dict[str, 
     """For each rate, which of the rows that it is a share of are errors, in the order of their files."""
     where = places.take(scored.rows["position"])
     order = np.lexsort((where["row"], where["file"]))
-    (accepted, rejected), positive = scored.decisions(policy), scored.is_positive
+    accepted, rejected = scored.decisions(policy)
+    positive = scored.is_positive
     rates = {"far": (~positive, accepted), "frr": (positive, rejected), "error": (accepted, ~scored.is_right)}
-    streams, by_label = {}, np.count_nonzero(np.diff(positive[order])) == 1
+    streams = {}
+    by_label = np.count_nonzero(np.diff(positive[order])) == 1
     for name, (counts, is_error) in rates.items():
         rows = order[counts[order]]
         is_sorted = _is_sorted(scored.scores[rows]) or (by_label and name == "error")

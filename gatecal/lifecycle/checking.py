@@ -36,7 +36,8 @@ def check_gate(workspace: Workspace, gate: str, baseline: Record | None) -> tupl
         workspace.preflight(gate)
         with workspace.store.working():
             record = todays_record(workspace, gate, Run(None, "check"))
-            findings, figures = _findings(workspace, gate, baseline, record), _figures(workspace, baseline, record)
+            findings = _findings(workspace, gate, baseline, record)
+            figures = _figures(workspace, baseline, record)
     except GatecalError as error:
         return {**report, "ok": False, "findings": [str(error)]}, error.exit_code
     report |= {"record": record.id, "baseline": baseline and baseline.id, "figures": figures}

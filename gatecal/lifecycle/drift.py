@@ -44,7 +44,8 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
 
 def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorough: bool) -> list[Check]:
     """The checks that can be made. A stale gate is a finding already, so only `thorough` embeds texts for one."""
-    record, binding = inspection.record, _binding(gate, inspection)
+    record = inspection.record
+    binding = _binding(gate, inspection)
     if record is None:
         return [binding]
     question = ["drift", gate, drift_inputs(workspace, gate, inspection)]
@@ -67,7 +68,8 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
 
 def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, checks: list[Check]) -> None:
     """Tell the webhook of each failed check once for each record, and note what was checked."""
-    records, record = workspace.store.gate(gate), inspection.record and inspection.record.id
+    records = workspace.store.gate(gate)
+    record = inspection.record and inspection.record.id
     # Movement is about the cuts that were just replaced, and the promotion has been announced.
     failed = {f"{record} {check.name}": check for check in checks if not check.passed and check.name != "movement"}
     note = {"failed": list(failed), "inputs": drift_inputs(workspace, gate, inspection)}

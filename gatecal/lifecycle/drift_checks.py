@@ -43,9 +43,14 @@ _ROWS_TO_REVIEW = 100
 
 class Drift:
     def __init__(self, workspace: Workspace, gate: str, record: Record, may_score: bool) -> None:
-        self.workspace, self.gate, self.record, self.may_score = workspace, gate, record, may_score
-        self.store, self.complete = workspace.store, True
-        self.targets, self.searches_pool = record.settings.target.rates, KINDS[record.kind].searches_pool
+        self.workspace = workspace
+        self.gate = gate
+        self.record = record
+        self.may_score = may_score
+        self.store = workspace.store
+        self.complete = True
+        self.targets = record.settings.target.rates
+        self.searches_pool = KINDS[record.kind].searches_pool
 
     def run(self, names: list[str]) -> list[Check]:
         checks = []
@@ -64,7 +69,8 @@ class Drift:
     def promise(self) -> Check:
         """The record's own labelled rows, scored against today's pool."""
         scored = self._labelled_today.certified_by(self.record)
-        outcome, classes = self._outcome(scored), scored.classes
+        outcome = self._outcome(scored)
+        classes = scored.classes
         auc = classes.auc().value if classes.has_both else None
         figures = self._figures(outcome, self.record.operating_point.prevalence)
         broken = [name for name, rate in self.targets.items() if figures[name] > rate]
@@ -80,7 +86,8 @@ class Drift:
             )
         if broken:
             message += f" Run `gatecal run {self.gate}`."
-        return Check("promise", not broken, message, True, {**figures, "auc": auc, BROKEN: broken})
+            figures[BROKEN] = broken
+        return Check("promise", not broken, message, True, {**figures, "auc": auc})
 
     def is_refuted(self, successor: Record) -> bool:
         """Whether the labels that a newer record was made from show this one to miss its own targets."""
@@ -105,7 +112,8 @@ class Drift:
         scale = ("kind", "metric", "statistic", "lower_is_better", "per_answer")
         if before.statistic == LEARNED or any(getattr(before, name) != getattr(self.record, name) for name in scale):
             return Check("movement", True, f"Record {before.id} cut another kind of score, so the cuts do not compare.")
-        old, new = Cuts.of(before), Cuts.of(self.record)
+        old = Cuts.of(before)
+        new = Cuts.of(self.record)
         scored = record_rows(self.store, self.record).certified_by(self.record)
         outcome = scored.outcome(Policy.of(before))
         figures = self._figures(outcome, self.record.operating_point.prevalence)
@@ -127,10 +135,12 @@ class Drift:
 
         if is_bare_table(self.workspace.project, self.gate):
             return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
-        table, seen = self.workspace.tables.traffic(self.gate), self.record.provenance.traffic
+        table = self.workspace.tables.traffic(self.gate)
+        seen = self.record.provenance.traffic
         assert table
         then = self._then.using(labels=stored(self.store, "traffic", seen)) if seen else self._then
-        before, after = self._signals(then), self._signals(self._today.using(labels=table.snapshot().rows))
+        before = self._signals(then)
+        after = self._signals(self._today.using(labels=table.snapshot().rows))
         shifts = traffic_shifts(before, after)
         moved = [
             f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
@@ -168,7 +178,8 @@ class Drift:
             streams += error_streams(scored, load_rows(table.snapshot().source), Policy.of(self.record)).items()
             messages.append(f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}.")
             figures |= {**self._figures(outcome), "rows": outcome.rows + len(drawn)}
-            figures[BROKEN] = self._risen(streams[1:])
+            if risen := self._risen(streams[1:]):
+                figures[BROKEN] = risen
         if broken := self._risen(streams):
             remedy = procedure_for(self.record.settings).how_to_label_afresh(self.gate)
             messages.append(f"That shows {self._above(broken)}, so services accept nothing. {remedy}.")
@@ -240,14 +251,16 @@ class Drift:
         return record_rows(self.store, self.record)
 
     def _score(self, inputs: GateInputs) -> ScoredRows:
-        scored, cuts = scored_as(inputs, self.record), Cuts.of(self.record)
+        scored = scored_as(inputs, self.record)
+        cuts = Cuts.of(self.record)
         if cuts.second and "label" in scored.rows:
             return replace(scored, rows=scored.rows.assign(**second_columns(inputs, scored, cuts.sends(scored.scores))))
         return scored
 
     def _signals(self, inputs: GateInputs) -> dict[str, Any]:
         scored = self._score(inputs)
-        scores, rows = scored.scores, rows_behind(inputs, scored)
+        scores = scored.scores
+        rows = rows_behind(inputs, scored)
         accepted, rejected = Cuts.of(self.record).decide(scores)
         signals = {"scores": scores, "share escalated": (~(accepted | rejected)).astype(float)}
         if lengths := [rows[role].str.len().to_numpy(dtype=float) for role in TEXT_ROLES if role in rows]:

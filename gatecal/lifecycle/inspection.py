@@ -37,12 +37,11 @@ class Inspection:
 
 
 def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
-    settings, config = workspace.project.settings(gate), workspace.project.pool_of(gate)
-    model, second, pool = (
-        workspace.models.of_gate(gate),
-        workspace.models.of_gate(gate, "second_model"),
-        workspace.tables.pool_of(gate),
-    )
+    settings = workspace.project.settings(gate)
+    config = workspace.project.pool_of(gate)
+    model = workspace.models.of_gate(gate)
+    second = workspace.models.of_gate(gate, "second_model")
+    pool = workspace.tables.pool_of(gate)
     calibrated_pool = record.inputs.get("pool") if record else None
     return Live(
         space_version=model.version if model else settings.declared_space,
@@ -86,7 +85,8 @@ def _vector_check(workspace: Workspace, gate: str) -> Json | None:
 
 def inputs_digest(workspace: Workspace, gate: str) -> str:
     """A rollback holds for as long as this stays the same, so an upgrade alone must not change it."""
-    pool, live = workspace.tables.pool_of(gate), live_state(workspace, gate, None)
+    pool = workspace.tables.pool_of(gate)
+    live = live_state(workspace, gate, None)
     settings = {
         name: value for name, value in (live.settings or {}).items() if (name, value) not in _LATER_SETTINGS.items()
     }
@@ -96,8 +96,10 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
 
 def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
     records = workspace.store.gate(gate)
-    history, record = records.history(), records.current()
-    live, inputs = live_state(workspace, gate, record), inputs_digest(workspace, gate)
+    history = records.history()
+    record = records.current()
+    live = live_state(workspace, gate, record)
+    inputs = inputs_digest(workspace, gate)
     seen = {
         "model": live.space_version,
         "pool size": live.pool_size,

@@ -36,7 +36,9 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     from gatecal.stages.record import check_rows
 
     require_expectations(workspace, gate)
-    store, today, source = workspace.store, workspace.inputs(gate), workspace.population(gate).rows().snapshot().source
+    store = workspace.store
+    today = workspace.inputs(gate)
+    source = workspace.population(gate).rows().snapshot().source
     check_rows(today, source)
     made_from = [(artifact.key, artifact.manifest["files"]) for artifact in today.record_artifacts().values()]
     traffic = workspace.population(gate).traffic_for_the_mix()
@@ -59,7 +61,8 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     from gatecal.stages.scores import record_rows
 
     require_expectations(workspace, gate)
-    source, pool = workspace.population(gate).rows().snapshot().source, workspace.tables.pool_of(gate)
+    source = workspace.population(gate).rows().snapshot().source
+    pool = workspace.tables.pool_of(gate)
     provenance = Provenance(
         run_id=run.id,
         trigger=run.trigger,
@@ -86,18 +89,22 @@ def _traffic_now(workspace: Workspace, gate: str) -> str | None:
 
 def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> PromotionResult:
     """Promote the record unless a blocking check, `require`, manual promotion or a rollback stands in the way."""
-    config, records = workspace.project.gates[gate], workspace.store.gate(gate)
-    checks, inputs = record_checks(record, config.require_certified), inputs_digest(workspace, gate)
+    config = workspace.project.gates[gate]
+    records = workspace.store.gate(gate)
+    checks = record_checks(record, config.require_certified)
+    inputs = inputs_digest(workspace, gate)
     refusal = _refusal(checks)
     with workspace.store.claim(f"gate-{gate}"):
-        last, standards = (records.history() or [{}])[-1], regression_checks(workspace, gate, record)
+        last = (records.history() or [{}])[-1]
+        standards = regression_checks(workspace, gate, record)
         why_waiting = None
         if refusal:
             result = "refused"
         elif last.get("record") == record.id:
             result = "unchanged"
         elif last.get("holds_for") == inputs:
-            result, standards = "held", [check._replace(blocking=False) for check in standards]
+            result = "held"
+            standards = [check._replace(blocking=False) for check in standards]
         elif _refusal(standards) or config.promotion == "manual":
             result = "candidate"
         else:
@@ -105,7 +112,8 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
             result = "candidate" if why_waiting else "promoted"
         if result == "promoted":
             _append(workspace, gate, record, run, holds_for=None)
-        refusal, before = refusal or _refusal(standards), records.note("last_run") or {}
+        refusal = refusal or _refusal(standards)
+        before = records.note("last_run") or {}
         note = {"result": result, "record": record.id, "message": refusal, "for": attempt_key(workspace, gate, inputs)}
         records.keep_note("last_run", {**note, "why_waiting": why_waiting, "run_id": run.id, "at": files.now()})
     if result == "promoted":
@@ -121,7 +129,8 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     """Make a stored record current by hand. It stays so until an input changes. False if it already was."""
     if refusal := _refusal(record_checks(record, workspace.project.gate(gate).require_certified)):
         raise FindingError(f"Record {record.id} cannot be promoted. {refusal}")
-    records, run = workspace.store.gate(gate), Run(None, "promote")
+    records = workspace.store.gate(gate)
+    run = Run(None, "promote")
     for name, key in record.inputs.items():  # the drift checks and `verify` need them
         stored(workspace.store, name, key)
     with workspace.store.claim(f"gate-{gate}"):
@@ -139,7 +148,8 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
 
 def record_failure(workspace: Workspace, gate: str, error: BaseException, run: Run, offered: bool = False) -> None:
     """Leave word of a failed run for `status` and the sensors, unless `offer` has, and tell the webhook."""
-    message, key = str(error) or repr(error), None
+    message = str(error) or repr(error)
+    key = None
     with suppress(GatecalError, OSError):
         key = attempt_key(workspace, gate, inputs_digest(workspace, gate))
     is_final = (

@@ -10,7 +10,8 @@ from gatecal.store.artifacts import Store
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
-REQUIRE, NO_REGRESSION = "require", "no_regression"
+REQUIRE = "require"
+NO_REGRESSION = "no_regression"
 
 # Each figure's name in a sentence, the way in which it gets worse, and the least change that matters.
 FIGURES = {"auc": ("AUC", -1, 0.01), "coverage": ("coverage", -1, 0.05), "escalated": ("share escalated", 1, 0.05)}
@@ -25,8 +26,10 @@ def checks_for(config: GateTable) -> dict[str, str]:
 
 def regression_checks(workspace: Workspace, gate: str, record: Record) -> list[Check]:
     """The record held against the one that it replaces. Promoting it by hand overrules `require`."""
-    records, require = workspace.store.gate(gate), workspace.project.gates[gate].require
-    last, before = (records.history() or [{}])[-1], _predecessor(records, record)
+    records = workspace.store.gate(gate)
+    require = workspace.project.gates[gate].require
+    last = (records.history() or [{}])[-1]
+    before = _predecessor(records, record)
     worse = " ".join(losses(workspace.store, before, record)) if before else ""
     checks = [Check(NO_REGRESSION, not worse, worse and f"It is worse than record {before and before.id}. {worse}")]
     if require:
@@ -87,7 +90,8 @@ def interval(name: str, low: float, high: float) -> str:
 
 
 def _moved(name: str, before: Record | None, record: Record) -> str:
-    was, now = getattr(before, name), getattr(record, name)
+    was = getattr(before, name)
+    now = getattr(record, name)
     return f"The {FIGURES[name][0]} {'fell' if now < was else 'rose'} from {shown(name, was)} to {shown(name, now)}"
 
 

@@ -70,7 +70,9 @@ def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
 
 
 def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) -> list[str]:
-    notes, result, gate = [], last_run.get("result"), records.gate
+    notes = []
+    result = last_run.get("result")
+    gate = records.gate
     if inspection and inspection.held:
         notes.append("This record was promoted by hand, and stays until an input changes.")
     record = inspection and inspection.record

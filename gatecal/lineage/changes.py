@@ -18,7 +18,9 @@ from gatecal.stats.separation import Z_95, auc_difference
 from gatecal.store.artifacts import Store
 
 _NEARLY_ALL = 0.95
-_RELATED, _SORTED = 0.3, 0.99  # rank correlations
+# Rank correlations.
+_RELATED = 0.3
+_SORTED = 0.99
 
 
 class Change(NamedTuple):
@@ -97,7 +99,8 @@ def _unpaired(old: Record, new: Record) -> dict[str, Change]:
         (max(abs(end - known(one.auc)) for end in known(one.auc_interval)) / Z_95) ** 2 for one in (old, new)
     )
     found = {"auc": Change.around(known(new.auc) - known(old.auc), variance, paired=False)}
-    before, after = _shares(old, mix), _shares(new, mix)
+    before = _shares(old, mix)
+    after = _shares(new, mix)
     return found | {
         name: Change.around(after[name][0] - before[name][0], after[name][1] + before[name][1], paired=False)
         for name in after
@@ -106,12 +109,14 @@ def _unpaired(old: Record, new: Record) -> dict[str, Change]:
 
 def _shares(record: Record, mix: Any) -> dict[str, tuple[float, float]]:
     """Coverage and the share escalated, each with its variance over samples of labels, which also move the cuts."""
-    point, sizes = record.operating_point, np.array([record.positive_set.n, record.negative_set.n])
+    point = record.operating_point
+    sizes = np.array([record.positive_set.n, record.negative_set.n])
     accepted_negatives = known(point.far)
     positives_not_accepted = known(point.frr_if_escalations_rejected)
     accepted = np.array([1 - positives_not_accepted, accepted_negatives])
     escalated = np.array([positives_not_accepted - point.frr, point.far_if_escalations_accepted - accepted_negatives])
-    far, frr = record.roc.far, record.roc.frr
+    far = record.roc.far
+    frr = record.roc.frr
     accept_cut = (mix[0] * _swing(far, frr, accepted_negatives, sizes[1])) ** 2
     reject_cut = (mix[1] * _swing(frr[::-1], far[::-1], point.frr, sizes[0])) ** 2
     return {

@@ -36,7 +36,8 @@ def two_records(records: GateRecords, old: str | Path | None, new: str | Path | 
 
 
 def diff(store: Store | None, old: Record, new: Record) -> Json:
-    before, after = _inputs(old), _inputs(new)
+    before = _inputs(old)
+    after = _inputs(new)
     changed = {
         name: {"old": before.get(name), "new": after.get(name)}
         for name in {**before, **after}

@@ -52,7 +52,8 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
 
 def _needed(workspace: Workspace, kept: list[Record]) -> set[tuple[str, str]]:
     """The kind and the key of each artifact that stays."""
-    store, project = workspace.store, workspace.project
+    store = workspace.store
+    project = workspace.project
     needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
     configured = [model.locate(project.folder).declared for model in project.models.values()]

@@ -61,7 +61,8 @@ def lineage(store: Store, gate: str, record: Record) -> Json:
         manifest = store.manifest(FOLDERS[name], keys[name])
         if manifest is None:
             return {"name": name, "digest": keys[name], "missing": True, "inputs": []}
-        meta, inputs = manifest["meta"], [name_of[key] for key in manifest["inputs"].values() if key in name_of]
+        meta = manifest["meta"]
+        inputs = [name_of[key] for key in manifest["inputs"].values() if key in name_of]
         if name.endswith("_source"):
             return {"name": name, "digest": keys[name], "source_files": meta["files"], "inputs": []}
         inputs += [f"{name}_source"] * (f"{name}_source" in keys)
@@ -112,7 +113,8 @@ def tree_text(tree: Json) -> str:
     for entry in tree["promotions"]:
         reasons = f" ({', '.join(entry['reasons'])})" if entry["reasons"] else ""
         lines.append(f"promoted {entry['at']} by {entry['trigger']}{reasons}")
-    root, seen = Tree(Text("\n".join(lines))), set[str]()
+    root = Tree(Text("\n".join(lines)))
+    seen = set[str]()
 
     def grow(parent: Tree, node: Json) -> None:
         is_new = node["name"] not in seen

@@ -15,6 +15,7 @@ from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
 from gatecal.lineage.trace import depends_on
+from gatecal.record.parts import known
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
@@ -178,9 +179,10 @@ class Verifier:
         new = load_scored_rows(record.settings, {"scores": inputs.artifact("scores"), **second})
         rows = new.rows.set_index("position")
         if record.rules_version == 1:  # today's rules may leave out more rows, and send others to a second stage
-            rows = pd.concat([rows, new.left_out.set_index("position")]).reindex(old.index)
+            rows = pd.concat([rows, known(new.left_out).set_index("position")]).reindex(old.index)
             if second:
-                was, now = old["second_score"], rows["second_score"]
+                was = old["second_score"]
+                now = rows["second_score"]
                 rows["second_score"] = now.where(was.notna() & now.notna(), was)
         numbers = [name for name in old if old[name].dtype.kind in "fib" and name not in _ITEM_COLUMNS and name in rows]
         return old.index.equals(rows.index) and all(
@@ -234,7 +236,8 @@ def _without_nulls(figures: Json) -> Json:
 
 def _rules_have_changed_for(record: Record) -> bool:
     """Whether a record of the first release uses a feature whose rules have since been corrected."""
-    settings, ends = record.settings, (record.histogram.low, record.histogram.high)
+    settings = record.settings
+    ends = (record.histogram.low, record.histogram.high)
     held_back = record.tallies.truncated or any(map(Guards.of(settings).is_impossible, ends))
     return bool(settings.per_slice or settings.target.error or held_back)
 
@@ -246,7 +249,8 @@ def _recount(record: Record, everything: ScoredRows) -> Json:
     def rates(rows: ScoredRows, cuts: Cuts) -> Json:
         return {name: rows.outcome(Policy(cuts)).rate(name) for name in ("far", "frr")}
 
-    outcome, slices = scored.outcome(Policy(Cuts.of(record))), scored.groups("slice")
+    outcome = scored.outcome(Policy(Cuts.of(record)))
+    slices = scored.groups("slice")
     return {
         **separability(scored).to_json(),
         "operating_point": rates(scored, Cuts.of(record)),

@@ -29,7 +29,8 @@ def widen(population: Population) -> None:
 
 def take_in(population: Population, restart: bool = False, with_seen: bool = False) -> int:
     """Add the requests that no queue has seen, to today's queue or with `restart` to a new one. Returns how many."""
-    gate, config = population.gate, population.config
+    gate = population.gate
+    config = population.config
     labelling = population.project.labelling(gate)
     log = read_log(population)
     arrivals = log.frame["arrival"].to_numpy()

@@ -98,7 +98,8 @@ def _identities(frame: pd.DataFrame, texts: tuple[str, ...]) -> Ints:
 
 
 def _read(spec: TableSpec) -> LogRows:
-    batches, files = list(read_batches(spec)), np.array(spec.part_names())
+    batches = list(read_batches(spec))
+    files = np.array(spec.part_names())
     if not batches:
         raise InputError(f"{spec.name} has no rows yet. Add rows, or mend the path.")
     frame = pd.concat([_without_verdicts(batch.frame) for batch in batches], ignore_index=True)
@@ -117,7 +118,8 @@ def _read(spec: TableSpec) -> LogRows:
 
 def _without_verdicts(frame: pd.DataFrame) -> pd.DataFrame:
     """The other columns become texts. In a decision log, `answer` is what an earlier record served."""
-    hidden, kept = _HIDDEN | ({"answer"} if f"{CARRIED}action" in frame else set()), {}
+    hidden = _HIDDEN | ({"answer"} if f"{CARRIED}action" in frame else set())
+    kept = {}
     for name, values in frame.items():
         if not name.startswith(CARRIED):
             kept[name] = values

@@ -111,7 +111,8 @@ class ProjectFile:
 
     def located_models(self, gate: str) -> dict[str, EmbeddingModel]:
         """The gate's `model` and `second_model`, where it has them, their revisions still unknown."""
-        name, second = self.gate_model(gate), self.gates[gate].second_stage
+        name = self.gate_model(gate)
+        second = self.gates[gate].second_stage
         found = {
             "model": self.models[name].locate(self.folder) if name else None,
             "second_model": second.locate(self.folder) if second else None,
@@ -178,7 +179,8 @@ class ProjectFile:
         if not secondary:
             required += _vectors_beside(required, source)
         if signals := self.settings(gate).signals:
-            required, optional = (*(SIGNAL + name for name in signals), *required[1:]), (*optional, "score")
+            required = (*(SIGNAL + name for name in signals), *required[1:])
+            optional = (*optional, "score")
         if config.second_stage and config.second_stage.column:
             optional += ("second_score",)
             columns = {"second_score": config.second_stage.column, **source.columns}

@@ -75,7 +75,8 @@ def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]
 
 
 def _refuse_labels(output: Output) -> None:
-    path, project = output.path, output.project
+    path = output.path
+    project = output.project
     if format_of(path) not in SUFFIXES or not path.exists() or not path.stat().st_size:
         return
     written = Store(project.store_path).recall(_last_written(path)) if project else None

@@ -256,7 +256,8 @@ class PoolGate(GateTable):
         return pool.model_dump(include={"index", "search"}) if pool else {}
 
     def _conflicts(self) -> dict[str, object]:
-        name, known = self.statistic, [*STATISTICS, "auto"]
+        name = self.statistic
+        known = [*STATISTICS, "auto"]
         return {
             "a pool gate needs 'pool', the name of a [pools.NAME] table.": not self.pool,
             f"there is no statistic '{name}'. {suggest(name, known)}": name not in known,

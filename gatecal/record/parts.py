@@ -9,7 +9,8 @@ from gatecal.base.digests import Json
 Value = TypeVar("Value")
 
 # For a field's metadata. One that is left out where it is empty changes no id and no key of gates that do not use it.
-IF_SET, HIDDEN = {"shown": bool}, {"shown": lambda _: False}
+IF_SET = {"shown": bool}
+HIDDEN = {"shown": lambda _: False}
 
 
 @dataclass_transform(kw_only_default=True)
@@ -66,7 +67,8 @@ def known(figure: Value | None) -> Value:
 
 
 def _typed(kind: Any, value: Any) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    arguments = get_args(kind)
     if origin is list:
         return [_typed(arguments[0], item) for item in value]
     if origin is dict:

@@ -16,7 +16,9 @@ from gatecal.record.learned import AnswerOffsets
 from gatecal.record.schema import CutsAndRates, Record, SecondCuts
 from gatecal.record.settings import LEARNED, Settings
 
-ACCEPT, REJECT, ESCALATE = "accept", "reject", "escalate"
+ACCEPT = "accept"
+REJECT = "reject"
+ESCALATE = "escalate"
 
 # FAISS reports a missing neighbour as the largest float32, with either sign.
 _LARGEST_SCORE = 3.4e38
@@ -61,9 +63,11 @@ class Cuts(NamedTuple):
     def decide(self, score: Any, second_score: Any = None) -> tuple[Any, Any]:
         """Whether the score is accepted, and whether it is rejected. Neither means escalate."""
         if self.lower_is_better:
-            accepted, rejected = score <= self.t_low, score > self.t_high
+            accepted = score <= self.t_low
+            rejected = score > self.t_high
         else:
-            accepted, rejected = score >= self.t_high, score < self.t_low
+            accepted = score >= self.t_high
+            rejected = score < self.t_low
         if self.second is not None and second_score is not None:
             sent = self.sends(score) & is_score(second_score)
             if self.second.first_weight:
@@ -79,7 +83,8 @@ class Cuts(NamedTuple):
         """Cuts that decide a row only where both of these do. The two share a second stage's band."""
         second = self.second
         if second and other.second:
-            lows, highs = (second.t_low, other.second.t_low), (second.t_high, other.second.t_high)
+            lows = (second.t_low, other.second.t_low)
+            highs = (second.t_high, other.second.t_high)
             second = replace(second, t_low=_strictest(min, *lows), t_high=_strictest(max, *highs))
         return Cuts(min(self.t_low, other.t_low), max(self.t_high, other.t_high), self.lower_is_better, second)
 
@@ -97,7 +102,9 @@ class Guards(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> "Guards":
-        metric, least, most = settings.metric, -math.inf, math.inf
+        metric = settings.metric
+        least = -math.inf
+        most = math.inf
         if metric == "euclidean" or (metric == "cosine" and settings.lower_is_better):
             least = -_ROUNDING
         elif metric == "cosine" and keeps_vectors(settings.index):  # a compressed index can score above 1
@@ -121,10 +128,8 @@ class Policy(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "Policy":
-        own, guards = (
-            {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()},
-            Guards.of(record.settings),
-        )
+        own = {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()}
+        guards = Guards.of(record.settings)
         if record.statistic == LEARNED:
             guards = guards._replace(least=-math.inf, most=1.0)
         return cls(Cuts.of(record), guards, own, record.slices.keys(), record.per_answer)
@@ -160,7 +165,8 @@ class Policy(NamedTuple):
         """The name of each row's action. `slices` and `answers` may hold any values that `slice_named` takes."""
         import numpy as np
 
-        names, served = _named(slices, self.known_slices) if self.slices else None, self.answers_named(answers)
+        names = _named(slices, self.known_slices) if self.slices else None
+        served = self.answers_named(answers)
         accepted, rejected = self.decide(scores, second_scores, names, truncated, unreadable, served)
         return np.array([ESCALATE, ACCEPT, REJECT])[accepted + 2 * rejected]
 

@@ -42,10 +42,12 @@ def unpack(probes: Json) -> Any:
 
 def distance(expected: Any, found: Any, compare_lengths: bool = True) -> float:
     """The largest 1 - cosine between a probe's two vectors. Infinite for another dimension or length."""
-    expected, found = np.asarray(expected, dtype=np.float64), np.asarray(found, dtype=np.float64)
+    expected = np.asarray(expected, dtype=np.float64)
+    found = np.asarray(found, dtype=np.float64)
     if expected.shape != found.shape:
         return np.inf
-    lengths, expected_lengths = np.linalg.norm(found, axis=-1), np.linalg.norm(expected, axis=-1)
+    lengths = np.linalg.norm(found, axis=-1)
+    expected_lengths = np.linalg.norm(expected, axis=-1)
     if compare_lengths and not np.allclose(lengths, expected_lengths, rtol=_LENGTH_TOLERANCE):
         return np.inf
     both_zero = (lengths == 0) & (expected_lengths == 0)  # as a bag of words gives for words that it does not know

@@ -11,7 +11,9 @@ from gatecal.record.sampling import SAMPLINGS
 Kind = Literal["pair", "pool", "scores"]
 Metric = Literal["cosine", "dot", "euclidean"]
 
-LEARNED, PER_QUERY, STORE = "learned", "per-query", "store"
+LEARNED = "learned"
+PER_QUERY = "per-query"
+STORE = "store"
 NEIGHBOURS = 10  # that each row of a table is compared with
 
 

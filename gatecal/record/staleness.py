@@ -59,14 +59,16 @@ def _corpus_change(record: Record, live: Live) -> str | None:
 
 
 def _growth(record: Record, live: Live) -> str | None:
-    size, factor = record.pool_size, (live.settings or {}).get("growth_factor", record.settings.growth_factor)
+    size = record.pool_size
+    factor = (live.settings or {}).get("growth_factor", record.settings.growth_factor)
     if size and live.pool_size and live.pool_size / size >= factor:
         return f"the pool grew from {size:,} to {live.pool_size:,} items (the limit is {factor:g} times)"
     return None
 
 
 def _settings_change(record: Record, live: Live) -> str | None:
-    old, new = record.settings.every(), live.settings or {}
+    old = record.settings.every()
+    new = live.settings or {}
     ignored = _DESCRIPTIVE_SETTINGS - ({"growth_factor"} if old["headroom"] else set())
     changed = [name for name in new if name not in ignored and old[name] != new[name]]
     return f"{', '.join(changed)} changed" if changed else None

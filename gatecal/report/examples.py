@@ -26,14 +26,17 @@ _TEXTS = ("text", "text_a", "text_b", "nearest")
 def mistakes(record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str, Table]:
     accepted, rejected = scored.decisions(Policy.of(record))
     source = stored(inputs.engine.store, "labels_source", record.provenance.labels_source)
-    places, best_first = load_rows(source), np.argsort(-scored.turned(scored.own_scores), kind="stable")
+    places = load_rows(source)
+    best_first = np.argsort(-scored.turned(scored.own_scores), kind="stable")
     names = [Path(file["path"]).name for file in source.meta["files"]]
 
     def table(order: Ints, wanted: Mask, what: str, *columns: str) -> Table:
-        chosen, total = scored.where(order[wanted[order]][:_MOST_ROWS]), int(wanted.sum())
+        chosen = scored.where(order[wanted[order]][:_MOST_ROWS])
+        total = int(wanted.sum())
         if not total:
             return Table([], [], f"No {what}.")
-        rows, at = _described(record, inputs, chosen), places.take(chosen.rows["position"])
+        rows = _described(record, inputs, chosen)
+        at = places.take(chosen.rows["position"])
         rows = rows.filter(["score", "second score", *_TEXTS, *columns, "slice", "carried by"])
         rows["row"] = [f"{names[file]}:{row}" for file, row in zip(at["file"], at["row"], strict=True)]
         cells = [[_cut_short(str(cell)) for cell in row] for row in rows.to_numpy().tolist()]

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from gatecal.record.policy import Cuts
 from gatecal.record.schema import NEVER, Record
 
-POSITIVE_COLOUR, NEGATIVE_COLOUR, BAND_COLOUR = "#1f6fb2", "#d9652b", "#f2c94c"
+POSITIVE_COLOUR = "#1f6fb2"
+NEGATIVE_COLOUR = "#d9652b"
+BAND_COLOUR = "#f2c94c"
 
 
 class Bins(NamedTuple):
@@ -18,9 +20,11 @@ class Bins(NamedTuple):
 
 
 def bins(record: Record) -> Bins:
-    histogram, cuts = record.histogram, Cuts.of(record)
+    histogram = record.histogram
+    cuts = Cuts.of(record)
     shares = [[count / (sum(side) or 1) for count in side] for side in (histogram.positives, histogram.negatives)]
-    tallest, width = max(map(max, shares)) or 1, (histogram.high - histogram.low) / len(shares[0])
+    tallest = max(map(max, shares)) or 1
+    width = (histogram.high - histogram.low) / len(shares[0])
     decided = [cuts.decide(histogram.low + (i + 0.5) * width) for i in range(len(shares[0]))]
     actions = ["accept" if accepted else "reject" if rejected else "escalate" for accepted, rejected in decided]
     actions = ["by slice"] * len(actions) if record.served_slices else actions
@@ -28,8 +32,13 @@ def bins(record: Record) -> Bins:
 
 
 def histogram_svg(record: Record) -> str:
-    left, right, top, bottom = 20, 620, 46, 236
-    low, high, point = record.histogram.low, record.histogram.high, record.operating_point
+    left = 20
+    right = 620
+    top = 46
+    bottom = 236
+    low = record.histogram.low
+    high = record.histogram.high
+    point = record.operating_point
 
     def x_of(score: float) -> float:
         return float(left + (right - left) * min(max((score - low) / (high - low), 0), 1))
@@ -37,7 +46,8 @@ def histogram_svg(record: Record) -> str:
     def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "#444") -> str:
         return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
 
-    parts, shares = [], bins(record)
+    parts = []
+    shares = bins(record)
     step = (right - left) / len(shares.actions)
     for side, colour in ((shares.negatives, NEGATIVE_COLOUR), (shares.positives, POSITIVE_COLOUR)):
         outline = "".join(f"V{bottom - share * (bottom - top):.1f}h{step:.2f}" for share in side)

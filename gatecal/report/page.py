@@ -105,8 +105,10 @@ def _history(records: GateRecords, record: Record) -> Json:
 
 
 def _from_the_sample(engine: Engine, record: Record, everything: ScoredRows, current: float | None) -> Json:
-    inputs, scored = GateInputs.of_record(engine, record), everything.certified_by(record)
-    what_if, point = WhatIf(record, inputs, everything), record.operating_point
+    inputs = GateInputs.of_record(engine, record)
+    scored = everything.certified_by(record)
+    what_if = WhatIf(record, inputs, everything)
+    point = record.operating_point
     own_cut = float(record.printed(point.t_low if record.lower_is_better else point.t_high))
     targets = {name: [rate] for name, rate in record.settings.target.rates.items()} | what_if.targets
     scores = gradable(record, everything)

@@ -25,12 +25,11 @@ def histogram_figure(record: Record) -> Any:
             self.savefig(image := io.BytesIO(), format="png")
             return image.getvalue()
 
-    figure, histogram, point = (
-        NotebookFigure(figsize=(7.5, 3.8), dpi=110, layout="constrained"),
-        record.histogram,
-        record.operating_point,
-    )
-    axes, edges = figure.subplots(), np.linspace(histogram.low, histogram.high, len(histogram.positives) + 1)
+    figure = NotebookFigure(figsize=(7.5, 3.8), dpi=110, layout="constrained")
+    histogram = record.histogram
+    point = record.operating_point
+    axes = figure.subplots()
+    edges = np.linspace(histogram.low, histogram.high, len(histogram.positives) + 1)
     band = [np.clip(cut, edges[0], edges[-1]) if abs(cut) == NEVER else cut for cut in (point.t_low, point.t_high)]
     if not record.served_slices:
         label = "second stage" if point.second_cuts else "escalated"

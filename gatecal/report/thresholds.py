@@ -15,12 +15,14 @@ from gatecal.stats.error_rate import negative_weight, sample_rate
 
 _MOST_STEPS = 4000  # for each class
 
-_bound, _rows_needed = cache(binomial.upper_bound), cache(binomial.rows_needed)
+_bound = cache(binomial.upper_bound)
+_rows_needed = cache(binomial.rows_needed)
 
 
 def steps(record: Record, scored: ScoredRows, targets: dict[str, list[float]], exact_at: Sequence[float]) -> Json:
     """Each distinct outcome of a threshold, from the loosest. `at` has the strictest one, higher being better."""
-    scores, confidence = scored.turned(scored.scores), record.settings.target.confidence
+    scores = scored.turned(scored.scores)
+    confidence = record.settings.target.confidence
     sides = [np.unique(scores[rows & ~np.isnan(scores)]) for rows in (scored.is_positive, ~scored.is_positive)]
     kept = [side[np.linspace(0, len(side) - 1, min(len(side), _MOST_STEPS)).astype(int)] for side in sides]
     at = np.unique(np.concatenate([*kept, scored.turned(np.array(exact_at, dtype=float))]))

@@ -21,19 +21,23 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import rows_behind
 from gatecal.stats.rounding import decimals_for
 
-_TARGETS, _FEWER_TARGETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2), (0.01, 0.05, 0.1)
-_MANY_ROWS, _MANY_SLICES = 200_000, 50
+_TARGETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_FEWER_TARGETS = (0.01, 0.05, 0.1)
+_MANY_ROWS = 200_000
+_MANY_SLICES = 50
 
 
 class WhatIf:
     """`targets` has the values to choose from, for a rate on the accept side and for the FRR."""
 
     def __init__(self, record: Record, inputs: GateInputs, scored: ScoredRows) -> None:
-        own, self.record = record.settings.target.rates, record
+        own = record.settings.target.rates
+        self.record = record
         is_large = len(scored) > _MANY_ROWS or (record.settings.per_slice and len(record.slices) > _MANY_SLICES)
         names = ("error" if "error" in own else "far", "frr")
         self.targets = {name: sorted({own[name], *(_FEWER_TARGETS if is_large else _TARGETS)}) for name in names}
-        self.own, self.scored = [own[name] for name in names], scored
+        self.own = [own[name] for name in names]
+        self.scored = scored
         if record.settings.second_stage == "column":  # which costs nothing for the rows outside the record's band
             second, _ = second_opinions(None, rows_behind(inputs, scored), np.ones(len(scored), bool))
             self.scored = replace(scored, rows=scored.rows.assign(second_score=second))
@@ -67,7 +71,8 @@ class WhatIf:
         if not (plan.selection or self.record.selection or settings.second_stage):
             scored = self.scored  # the same rows, whose scores are sorted already
         certificate = certify(scored, plan, settings.per_slice)
-        (policy, outcome, bounds), notes = certificate[:3], []
+        policy, outcome, bounds = certificate[:3]
+        notes = []
         if scored.statistic != self.record.statistic:
             notes.append(f"It would use {score_name(self.record, scored.statistic)}.")
         if unasked:
@@ -90,7 +95,8 @@ class WhatIf:
         if self.scored.second_scores is None:
             return self.scored, 0
         plan, first = make_plan(self.scored.without("second_score"), settings)
-        sent, known = plan.sends(first), self.scored.second_scores
+        sent = plan.sends(first)
+        known = self.scored.second_scores
         rows = self.scored.rows.assign(second_score=np.where(sent, known, np.nan))
         unasked = 0 if settings.second_stage == "column" or settings == self.record.settings else sent & np.isnan(known)
         return replace(self.scored, rows=rows), int(np.sum(unasked))

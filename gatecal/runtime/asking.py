@@ -38,14 +38,16 @@ def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
 
 def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any = None) -> Json:
     """An array for each text of the questions, and for each field that the gate compares."""
-    roles, fields = decider.scorer.kind.texts, decider.scorer.learned.model.fields if decider.scorer.learned else 0
+    roles = decider.scorer.kind.texts
+    fields = decider.scorer.learned.model.fields if decider.scorer.learned else 0
     if isinstance(questions, str | Mapping) or not hasattr(questions, "__iter__"):
         raise InputError("ask_many takes a list of texts, or of (text_a, text_b) tuples. For one, use ask.")
     if hasattr(questions, "columns"):  # a frame, which would be read as a list of its columns
         if not set(roles) <= set(questions.columns):
             raise InputError(f"A frame for ask_many needs the columns {', '.join(roles)}.")
         questions = zip(*(questions[role] for role in roles), strict=True)
-    rows, columns = [_sides(question, roles) for question in questions], Json()
+    rows = [_sides(question, roles) for question in questions]
+    columns = Json()
     if any(len(side) < fields for row in rows for side in row):
         raise InputError(f"This gate compares {fields} fields. Give each side as a list of them, in the gate's order.")
     for side, role in enumerate(roles):
@@ -65,7 +67,8 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
     if not judges_each_document(decider.record):
         return _only_the_match(decider, query, documents)
     assert decider.encoder
-    texts, own = np.array(list(map(_text, documents)), dtype=object), np.arange(len(documents))
+    texts = np.array(list(map(_text, documents)), dtype=object)
+    own = np.arange(len(documents))
     vectors = decider.encoder.encode([document_prefix + (text or "-") for text in texts]).vectors
 
     def search(queries: Floats, _k: int) -> tuple[Pool, Neighbours]:
@@ -112,7 +115,8 @@ def _text(text: Any) -> str:
 
 
 def _listed(decider: Decider, columns: Mapping[str, Any]) -> list[Outcome]:
-    count, record = len(columns["score"]), decider.record.id
+    count = len(columns["score"])
+    record = decider.record.id
     nearest = [
         columns[name].tolist() if name in columns else [None] * count
         for name in ("served_answer", "nearest", "nearest_id")

@@ -77,7 +77,8 @@ class Follower:
 
     def for_scores(self) -> Served:
         state = self._current()
-        record, promoted = state.scores.record, state.latest.record
+        record = state.scores.record
+        promoted = state.latest.record
         if promoted.id != record.id and promoted.id not in self._warned:
             self.warn_once(
                 promoted.id,
@@ -138,12 +139,16 @@ class Follower:
 
     def _renewed(self, state: State) -> State:
         """The state with each record held against the latest release, and against what the service has stated."""
-        stated, latest = state.stated, state.latest
-        scores, signals, texts = state.scores, state.signals, state.texts
+        stated = state.stated
+        latest = state.latest
+        scores = state.scores
+        signals = state.signals
+        texts = state.texts
         release = scores.release.as_of(latest) if scoring_changes(scores.record, latest.record) else latest
         scores = self._served(release, stated)
         if signals:
-            old, new = signals.record, latest.record
+            old = signals.record
+            new = latest.record
             follows = (old.space_version, old.settings.signals) == (new.space_version, new.settings.signals)
             signals = self._served(latest if follows else signals.release.as_of(latest), stated)
         if texts:
@@ -182,7 +187,8 @@ class Follower:
 
     def _noted(self, serving: Served) -> Served:
         """Tell the service, once, of each thing that leaves the record in use."""
-        record, news = serving.record, serving.release.news
+        record = serving.record
+        news = serving.release.news
         if record.verdict == "provisional":
             self.warn_once(
                 (record.id, "provisional"),

@@ -223,13 +223,16 @@ class Gate:
         truncated: Any,
         unreadable: Any,
     ) -> Decision:
-        record, policy = serving.record, serving.policy
+        record = serving.record
+        policy = serving.policy
         if self._holds_back(serving):
             return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record.id)
         self._expect(record, truncated, unreadable, answer)
         name = slice_named(slice, record.slices)
         served = slice_named(answer, record.per_answer.offsets) if record.per_answer else None
-        cuts, opinion, shifted = policy.cuts_for(name), None, policy.shifted(value, served)
+        cuts = policy.cuts_for(name)
+        opinion = None
+        shifted = policy.shifted(value, served)
         if second is not None and cuts.sends(shifted) and not unreadable:
             opinion = float(second() if callable(second) else second)
         accepted, rejected = policy.decide(value, opinion, name, bool(truncated), bool(unreadable), served)
@@ -255,7 +258,8 @@ class Gate:
         import numpy as np
 
         serving, given = self._with_scores(scores)
-        record, policy = serving.record, serving.policy
+        record = serving.record
+        policy = serving.policy
         shape = np.shape(given)
         values = np.array(given, dtype=np.float64).ravel()
 
@@ -266,15 +270,11 @@ class Gate:
             actions = np.full(len(values), ESCALATE)
         else:
             self._expect(record, truncated, unreadable, answers)
-            served, opinions = (
-                policy.answers_named(flat(answers, object)),
-                None if callable(second) else flat(second, float),
-            )
+            served = policy.answers_named(flat(answers, object))
+            opinions = None if callable(second) else flat(second, float)
             if callable(second):
-                needed, opinions = (
-                    np.flatnonzero(policy.cuts.sends(policy.shifted(values, served))),
-                    np.full(len(values), np.nan),
-                )
+                needed = np.flatnonzero(policy.cuts.sends(policy.shifted(values, served)))
+                opinions = np.full(len(values), np.nan)
                 opinions[needed] = second(needed) if len(needed) else []
             cut_short, lost = (flat(flag, bool, False) for flag in (truncated, unreadable))
             actions = policy.actions(values, opinions, flat(slices, object), cut_short, lost, served)

@@ -33,8 +33,10 @@ class Loader:
     """`encoder` and `search` are the service's own, where it has given them."""
 
     def __init__(self, encoder: Any, search: Any) -> None:
-        self._own, self._search = None if encoder is None else OwnEncoder(encoder), search
-        self._prefixes, self._encoders = dict[str | None, str | None](), dict[str, Encoder]()
+        self._own = None if encoder is None else OwnEncoder(encoder)
+        self._search = search
+        self._prefixes = dict[str | None, str | None]()
+        self._encoders = dict[str, Encoder]()
 
     def own_prefix(self, release: Release) -> str | None:
         """What to put before a text for the service's encoder to match the probes; None if nothing makes it match."""
@@ -59,7 +61,9 @@ class Loader:
         return mark(DOCUMENT) + ("" if adds_its_own else _prompt(release, DOCUMENT))
 
     def load(self, release: Release) -> Decider:
-        record, kind, files = release.record, KINDS[release.record.kind], release.files()
+        record = release.record
+        kind = KINDS[release.record.kind]
+        files = release.files()
         if not kind.texts:
             raise InputError(f"Gate '{record.gate}' decides another engine's scores, and cannot be asked. Use decide.")
         models = {role: stored_model(meta) for role, meta in release.parts.items() if role != "store"}
@@ -68,7 +72,8 @@ class Loader:
             for role, model in models.items()
             if role == "model" or record.operating_point.second_cuts
         }
-        model, second = models.get("model"), models.get("second_model")
+        model = models.get("model")
+        second = models.get("second_model")
         encoder = encoders[model.key] if model else self._own
         lacks_second = record.operating_point.second_cuts and record.settings.second_stage == "model" and not second
         if encoder is None or lacks_second:
@@ -83,7 +88,8 @@ class Loader:
         )
 
     def _encoder(self, role: str, model: EmbeddingModel, release: Release, files: dict[str, Path]) -> Encoder:
-        settings, is_own = model.settings, self._own is not None and role == "model"
+        settings = model.settings
+        is_own = self._own is not None and role == "model"
         if not is_own and (
             not settings.embeds_texts or (isinstance(settings, FunctionSettings) and not release.project_folder)
         ):
@@ -105,7 +111,8 @@ class Loader:
         return encoder
 
     def _searching(self, release: Release, files: dict[str, Path], encoder: Encoder) -> Search:
-        settings, space = release.record.settings, AnswerSpace.load(files.get(SPACE_FILE))
+        settings = release.record.settings
+        space = AnswerSpace.load(files.get(SPACE_FILE))
         if self._search:
             return OwnSearch(self._search, release.record, space).nearest
         if release.record.store_index:

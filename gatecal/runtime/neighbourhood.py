@@ -19,7 +19,9 @@ from gatecal.stats.attention import Neighbourhood
 def score_of(
     record: Record, similarities: Sequence[float], answers: Sequence[object] | None, query: Any, vectors: Any
 ) -> float:
-    scorer, attention, scores = Scorer.of(record), record.attention, np.asarray(similarities, dtype=np.float64).ravel()
+    scorer = Scorer.of(record)
+    attention = record.attention
+    scores = np.asarray(similarities, dtype=np.float64).ravel()
     if attention is None:
         raise InputError(f"Gate '{record.gate}' is a {record.kind} gate, which has no neighbours.")
     _check_arguments(record, len(scores), answers, query, vectors)
@@ -29,7 +31,8 @@ def score_of(
     if not len(found) or is_zero or Guards.of(record.settings).is_impossible(scores).any():
         return math.nan
     closeness = -np.square(scores) if record.lower_is_better else scores
-    order, codes = found[np.argsort(-closeness[found], kind="stable")][: attention.k], None
+    order = found[np.argsort(-closeness[found], kind="stable")][: attention.k]
+    codes = None
     if answers is not None and attention.has_answers:
         listed = list(answers)
         codes = number_answers([listed[i] for i in order])[None]
@@ -46,10 +49,8 @@ def score_of(
 
 def has_enough(record: Record, given: int, found: int, answers: Ints | None) -> bool:
     """Whether so many neighbours give the statistic that was calibrated. Fewer would give another one."""
-    k, has_rival = (
-        record.attention.k if record.attention else 0,
-        found > 1 if answers is None else len(set(answers)) > 1,
-    )
+    k = record.attention.k if record.attention else 0
+    has_rival = found > 1 if answers is None else len(set(answers)) > 1
     if {"first": True, "to the rival": has_rival, "all": False}[Scorer.of(record).statistic.reads]:
         return True
     if given < k:
@@ -73,7 +74,8 @@ def as_vectors(a: Any, b: Any) -> Sequence[Floats]:
 
 
 def _check_arguments(record: Record, count: int, answers: Sequence[object] | None, query: Any, vectors: Any) -> None:
-    name, statistic = record.statistic, Scorer.of(record).statistic
+    name = record.statistic
+    statistic = Scorer.of(record).statistic
     if statistic.uses_answers and record.attention and record.attention.has_answers and answers is None:
         raise InputError(f"The {name} statistic needs the neighbours' answers: pass answers=.")
     if Scorer.of(record).uses_vectors and (query is None or vectors is None):

@@ -30,18 +30,15 @@ class OwnSearch(NamedTuple):
     space: AnswerSpace | None
 
     def nearest(self, queries: Floats, k: int) -> tuple[Pool, Neighbours]:
-        scorer, attention, model = (
-            Scorer.of(self.record),
-            self.record.attention,
-            self.record.learned and self.record.learned.model,
-        )
-        has_answers, compares_words = (
-            bool(attention and attention.has_answers),
-            bool(model and model.word_weights is not None),
-        )
+        scorer = Scorer.of(self.record)
+        attention = self.record.attention
+        model = self.record.learned and self.record.learned.model
+        has_answers = bool(attention and attention.has_answers)
+        compares_words = bool(model and model.word_weights is not None)
         uses_answers = has_answers and (scorer.statistic.uses_answers or bool(self.record.per_answer))
         needed = ["score", *["answer"] * uses_answers, *["vector"] * scorer.uses_vectors, *["text"] * compares_words]
-        near, items = Neighbours.none(len(queries), k), list[Mapping[str, Any]]()
+        near = Neighbours.none(len(queries), k)
+        items = list[Mapping[str, Any]]()
         for row, query in enumerate(queries):
             hits = list(self.search(query, k))
             if not all(isinstance(hit, Mapping) and set(needed) <= set(hit) for hit in hits):
@@ -51,10 +48,8 @@ class OwnSearch(NamedTuple):
             order = [i for i in np.argsort(-closeness, kind="stable") if is_score(scores[i])][:k]
             answers = number_answers([hits[i].get("answer") for i in order]) if has_answers else None
             if order and has_enough(self.record, len(hits), len(order), answers):
-                near.ids[row, : len(order)], near.closeness[row, : len(order)] = (
-                    len(items) + np.arange(len(order)),
-                    closeness[order],
-                )
+                near.ids[row, : len(order)] = len(items) + np.arange(len(order))
+                near.closeness[row, : len(order)] = closeness[order]
                 items += [hits[i] for i in order]
         items.append({})  # what a missing neighbour's id, -1, finds
         columns = {
@@ -72,13 +67,15 @@ def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
     from gatecal.sources.spec import TableSettings, TableSpec
     from gatecal.sources.stores.database import open_index
 
-    record, reach = release.record, release.parts.get("store")
+    record = release.record
+    reach = release.parts.get("store")
     if not reach:
         raise InputError(
             f"Gate '{record.gate}' searches a store whose address is not known here: one that may hold a key is never "
             'passed on. Write the address as "${NAME}" in the project file, or pass search=.'
         )
-    table, model = TableSettings.model_validate(reach["table"]), record.learned and record.learned.model
+    table = TableSettings.model_validate(reach["table"])
+    model = record.learned and record.learned.model
     spec = TableSpec(Path(reach["base"]), table, ("vector", "id"), ("text", "answer"))
     indexes = PerProcess(lambda: open_index(spec, str(record.metric), record.settings.search))
     index = indexes.get()

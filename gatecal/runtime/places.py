@@ -70,9 +70,11 @@ class Place:
 
     def refresh(self) -> None:
         try:
-            self.release, self.problem = self.read(), None
+            self.release = self.read()
+            self.problem = None
         except (GatecalError, OSError) as error:
-            self.problem, self._failed_at = str(error), time.monotonic()
+            self.problem = str(error)
+            self._failed_at = time.monotonic()
 
 
 class OneRelease(Place):
@@ -121,7 +123,9 @@ class StorePlace(Place):
 
 class PublishedPlace(Place):
     def __init__(self, place: str) -> None:
-        self.place, self.downloads, self._pointer = place, Downloads(place), Json()
+        self.place = place
+        self.downloads = Downloads(place)
+        self._pointer = Json()
         self.downloads_early = False  # set once `ask` may be used, so that an outage cannot find it without its files
         super().__init__()
 
@@ -163,7 +167,8 @@ class RemotePlace(PublishedPlace):
 
     def __init__(self, place: str, seconds: float) -> None:
         super().__init__(place)
-        self.seconds, self._process = seconds, 0
+        self.seconds = seconds
+        self._process = 0
         self.after_refresh: Callable[[], Callable[[], None] | None] = lambda: None
         self.latest()
 

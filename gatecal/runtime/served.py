@@ -51,7 +51,8 @@ def served(release: Release, stated: Json, encoder_matches: bool | None, has_its
 
 def scoring_changes(old: Record, new: Record) -> list[str]:
     """What a service would have to compute otherwise for the new record's cuts."""
-    was, now = _scoring(old), _scoring(new)
+    was = _scoring(old)
+    now = _scoring(new)
     return [name for name in was if was[name] != now[name]]
 
 

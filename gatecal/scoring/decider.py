@@ -61,7 +61,8 @@ class Decider:
         columns, found = (
             self._compared(rows, vectors, all_neighbours) if self.scorer.kind.texts else (self._stated(rows), None)
         )
-        policy, signals = self.policy, Signals()
+        policy = self.policy
+        signals = Signals()
         if self.scorer.learned:
             scores, signals = self.scorer.learned_scores({**rows, **columns})
             columns = {name: values for name, values in columns.items() if not name.startswith(SIGNAL)}
@@ -105,7 +106,8 @@ class Decider:
     def _actions(self, columns: Json, slices: Any) -> Json:
         score, second, truncated, unreadable = map(columns.get, ("score", "second_score", "truncated", "unreadable"))
         action = self.policy.actions(score, second, slices, truncated, unreadable, columns.get("served_answer"))
-        escalated, always = action == ESCALATE, np.ones(len(action), dtype=bool)
+        escalated = action == ESCALATE
+        always = np.ones(len(action), dtype=bool)
         asked = ~always if second is None else np.isfinite(second)
         causes: list[Any] = [
             ~is_score(score),
@@ -119,7 +121,8 @@ class Decider:
         """Each side's vectors, which rows are usable, and the guards' flags. The other rows hold a stand-in."""
         sides = [rows[role] for role in self.scorer.kind.texts]
         vectors, truncated = encoder.encode([self.prefix + (text or "-") for side in sides for text in side])
-        vectors, truncated = vectors.reshape(len(sides), len(sides[0]), -1), truncated.reshape(len(sides), -1)
+        vectors = vectors.reshape(len(sides), len(sides[0]), -1)
+        truncated = truncated.reshape(len(sides), -1)
         usable = np.logical_and.reduce([side != "" for side in sides])
         flags = {"truncated": truncated.any(axis=0), "unreadable": unreadable_rows(encoder, rows) & usable}
         return list(vectors), usable & vectors.any(axis=2).all(axis=0), flags

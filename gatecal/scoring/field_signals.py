@@ -12,9 +12,11 @@ _NAMES = ("equal", "letter_overlap", "containment", "numbers_differ", "amount_ga
 def field_signals(one: str, other: str) -> dict[str, float]:
     if not (one and other):
         return {**dict.fromkeys(_NAMES, math.nan), "missing": 1.0}
-    a, b = prepared(one), prepared(other)
+    a = prepared(one)
+    b = prepared(other)
     shorter, longer = sorted((a.letters, b.letters), key=len)
-    shared, gap = len(set(a.words) & set(b.words)) / max(min(len(set(a.words)), len(set(b.words))), 1), _gap(one, other)
+    shared = len(set(a.words) & set(b.words)) / max(min(len(set(a.words)), len(set(b.words))), 1)
+    gap = _gap(one, other)
     values = (
         a.letters == b.letters if math.isnan(gap) else gap == 0,
         overlap(a.runs, b.runs),

@@ -63,7 +63,8 @@ class LearnedScore:
     """The estimated chance that accepting is right. Each row's score is the same in any batch."""
 
     def __init__(self, model: LearnedModel) -> None:
-        self.model, self.names = model, [signal.name for signal in model.signals]
+        self.model = model
+        self.names = [signal.name for signal in model.signals]
         self._low, self._high, self._mean, self._weight = (
             np.array([getattr(signal, name) for signal in model.signals]) for name in ("low", "high", "mean", "weight")
         )
@@ -87,7 +88,8 @@ class LearnedScore:
     def effects(self, signals: Signals) -> Signals:
         """How far each row's log-odds would fall if one signal had its mean value."""
         values = self._matrix(signals)
-        whole, positions = self._log_odds(values), np.arange(len(self.names))
+        whole = self._log_odds(values)
+        positions = np.arange(len(self.names))
         return {
             name: whole - self._log_odds(np.where(positions == i, self._mean, values))
             for i, name in enumerate(self.names)
@@ -104,12 +106,11 @@ class LearnedScore:
         return np.where(np.isnan(values), self._mean, values.clip(self._low, self._high))
 
     def _log_odds(self, values: Floats) -> Floats:
-        total, trees = (
-            self.model.intercept + ((values - self._mean) * self._weight).sum(axis=1),
-            np.arange(len(self._leaves)),
-        )
+        total = self.model.intercept + ((values - self._mean) * self._weight).sum(axis=1)
+        trees = np.arange(len(self._leaves))
         for start in range(0, len(values) if len(trees) else 0, _ROWS_AT_ONCE):
-            part, inner = values[start : start + _ROWS_AT_ONCE], self._asked.shape[1]
+            part = values[start : start + _ROWS_AT_ONCE]
+            inner = self._asked.shape[1]
             nodes = np.zeros((len(part), len(trees)), dtype=np.int64)
             for _ in range(inner.bit_length()):
                 asked = np.take_along_axis(part, self._asked[trees, nodes], axis=1)

@@ -12,7 +12,8 @@ from gatecal.stats.attention import Neighbourhood
 from gatecal.stats.similarity import unit
 
 SPACE_FILE = "answer_space.npz"
-_MATRICES, _FEW_ROWS = ("whitening", "probe"), 64
+_MATRICES = ("whitening", "probe")
+_FEW_ROWS = 64
 _SHARPNESS = 20.0  # turns whitened cosines into votes
 
 
@@ -47,7 +48,8 @@ def _product(rows: Floats, matrix: Floats) -> Floats:
 
 
 def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
-    s, found = near.similarities, np.isfinite(near.similarities)
+    s = near.similarities
+    found = np.isfinite(near.similarities)
     return {
         "top1": s[:, 0],
         "first_contact": attention.first_contact(near, beta),
@@ -61,11 +63,13 @@ def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
 def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple[Signals, Ints]:
     """The neighbours, the centres and the probe vote among the neighbours' answers. Also gives the winner's rank."""
     assert near.queries is not None and near.vectors is not None
-    known, rows = space.names, np.arange(len(near.queries))
+    known = space.names
+    rows = np.arange(len(near.queries))
     answers = known.searchsorted(names).clip(max=len(known) - 1)
     valid = (known[answers] == names) & np.isfinite(near.similarities)
     alone = np.where(valid, answers, -1 - np.arange(names.shape[1]))  # an item with no answer shares it with no other
-    queries, same = space.whitened(near.queries), alone[:, :, None] == alone[:, None, :]
+    queries = space.whitened(near.queries)
+    same = alone[:, :, None] == alone[:, None, :]
 
     def among_valid(values: Floats) -> Floats:
         return np.where(valid, values, -1.0)

@@ -17,7 +17,8 @@ from gatecal.scoring.learned import compared_texts
 def unreadable_rows(encoder: Encoder, rows: Any) -> Mask:
     """Which rows hold a text that the model cannot read."""
     sides = [rows[role].tolist() for role in TEXT_ROLES if role in rows]
-    distinct, lost = list({text: None for side in sides for text in side}), set[str]()
+    distinct = list({text: None for side in sides for text in side})
+    lost = set[str]()
     for start in range(0, len(distinct), CHUNK_TEXTS):
         chunk = distinct[start : start + CHUNK_TEXTS]
         lost.update(compress(chunk, encoder.unreadable(chunk)))
@@ -29,7 +30,8 @@ def second_opinions(cross_encoder: Encoder | None, rows: Any, sent: Mask) -> tup
 
     The score is NaN for the other rows, and where the cross-encoder cannot read a text.
     """
-    scores, truncated = np.full(len(sent), np.nan), np.zeros(len(sent), dtype=bool)
+    scores = np.full(len(sent), np.nan)
+    truncated = np.zeros(len(sent), dtype=bool)
     if cross_encoder is None:
         scores[sent] = rows["second_score"][sent] if "second_score" in rows else np.nan
     elif sent.any():
@@ -48,7 +50,9 @@ class Remembering(Encoder):
     """An encoder for texts that recur, as they do among the pairs of one table. It keeps every result."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._encoded, self._unreadable = encoder, dict[str, tuple[Floats, bool]](), dict[str, bool]()
+        self._encoder = encoder
+        self._encoded = dict[str, tuple[Floats, bool]]()
+        self._unreadable = dict[str, bool]()
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         if new := [text for text in dict.fromkeys(texts) if text not in self._encoded]:

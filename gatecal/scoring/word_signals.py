@@ -11,7 +11,8 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel, JaroWinkler, LCSseq, Levenshtein
 
 _LONGEST = 4000  # letters; edit distances grow with the square
-_COMMON_WORDS, _LEAST_TEXTS = 1000, 3
+_COMMON_WORDS = 1000
+_LEAST_TEXTS = 3
 # Chinese, Japanese and Thai have no spaces, so there a letter stands for a word. `\w` would cut at Hindi's vowels.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s!-/:-@\[-`{{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f{_UNSPACED}]+")
@@ -33,7 +34,8 @@ class Text(NamedTuple):
 def prepared(text: str) -> Text:
     text = text[:_LONGEST].casefold()
     words = tuple(_WORD.findall(text))
-    spaced, joined = f" {' '.join(words)} ", (re.sub("[-/._]", "", code) for code in _CODE.findall(text))
+    spaced = f" {' '.join(words)} "
+    joined = (re.sub("[-/._]", "", code) for code in _CODE.findall(text))
     return Text(
         words,
         "".join(words),
@@ -65,7 +67,8 @@ def overlap(a: Collection[object], b: Collection[object]) -> float:
 
 
 def _shared_words(a: Text, b: Text, weights: Mapping[str, float]) -> dict[str, float]:
-    left, right = set(a.words), set(b.words)
+    left = set(a.words)
+    right = set(b.words)
 
     def weight(words: set[str]) -> float:
         return math.fsum(weights.get(word, 1.0) ** 2 for word in words)
@@ -76,7 +79,8 @@ def _shared_words(a: Text, b: Text, weights: Mapping[str, float]) -> dict[str, f
             {w for w in words if not any(JaroWinkler.similarity(w, o) > 0.85 for o in others if o[0] == w[0])}
         )
 
-    shared, sizes = weight(left & right), sorted(max(weight(side), 1e-9) for side in (left, right))
+    shared = weight(left & right)
+    sizes = sorted(max(weight(side), 1e-9) for side in (left, right))
     own = sorted([unmatched(left - right, right - left), unmatched(right - left, left - right)])
     return {
         "word_tfidf": shared / math.sqrt(sizes[0] * sizes[1]),
@@ -89,9 +93,12 @@ def _shared_words(a: Text, b: Text, weights: Mapping[str, float]) -> dict[str, f
 
 
 def _order(a: tuple[str, ...], b: tuple[str, ...]) -> dict[str, float]:
-    edits, longest = Counter(edit.tag for edit in Levenshtein.editops(a, b)), max(len(b), 1)
-    shared, once = (Counter(a) & Counter(b)).total(), [w for w in a if a.count(w) == 1 == b.count(w)]
-    places, after = [b.index(word) for word in once], dict(zip(once, range(len(once)), strict=True))
+    edits = Counter(edit.tag for edit in Levenshtein.editops(a, b))
+    longest = max(len(b), 1)
+    shared = (Counter(a) & Counter(b)).total()
+    once = [w for w in a if a.count(w) == 1 == b.count(w)]
+    places = [b.index(word) for word in once]
+    after = dict(zip(once, range(len(once)), strict=True))
     # A word that stands where another of the shared words stood, with the same word before or after it.
     around = [
         {(side, *pair) for side, shift in enumerate((1, -1)) for pair in _beside(words, shift)} for words in (a, b)

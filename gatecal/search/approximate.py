@@ -23,7 +23,8 @@ from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
 _INDEX_FILE = "index.faiss"
 _TRAINING_ITEMS = 100_000
 _ADDED_AT_ONCE = 32_768
-_RECALL_QUERIES, _RECALL_DEPTH = 500, 10
+_RECALL_QUERIES = 500
+_RECALL_DEPTH = 10
 
 
 class ApproximateSearcher(Searcher):
@@ -32,7 +33,8 @@ class ApproximateSearcher(Searcher):
         raise NotImplementedError
 
     def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
-        best, hidden = Neighbours.none(len(queries), k), np.zeros(len(queries), dtype=int)
+        best = Neighbours.none(len(queries), k)
+        hidden = np.zeros(len(queries), dtype=int)
         if excluded:
             groups = excluded.query_groups
             sizes = np.bincount(excluded.item_groups[excluded.item_groups >= 0], minlength=groups.max() + 2)

@@ -91,7 +91,8 @@ class _Search:
         """Finish the queries whose candidates surely hold their nearest items, and return the others."""
         ids, rough = self._candidates(items, queries, depth)
         allowance = rounding(rough, self.queries[queries], self.metric)
-        last, known = rough[:, -1].copy(), best.take(queries)
+        last = rough[:, -1].copy()
+        known = best.take(queries)
         if self.excluded:
             rough[self.excluded.hides(queries, ids)] = -np.inf
         k = known.ids.shape[1]
@@ -108,11 +109,14 @@ class _Search:
         items = items[np.argsort(self.pool.slots[items])]  # read the file from front to back
         blocks = np.array_split(items, min(-(-len(items) // (_BLOCK_ITEMS * cores())) * cores(), len(items)))
         search = partial(_search_block, prepared(self.queries[queries], self.metric), depth, self.metric)
-        ids, rough = np.empty((len(queries), 0), dtype=np.int64), np.empty((len(queries), 0), dtype=np.float32)
+        ids = np.empty((len(queries), 0), dtype=np.int64)
+        rough = np.empty((len(queries), 0), dtype=np.float32)
         for block, found in zip(blocks, self.mapper(search, (self.pool[block] for block in blocks)), strict=True):
-            ids, rough = np.hstack([ids, block[found.ids]]), np.hstack([rough, found.closeness])
+            ids = np.hstack([ids, block[found.ids]])
+            rough = np.hstack([rough, found.closeness])
             order = np.argsort(-rough, axis=1)[:, :depth]
-            ids, rough = np.take_along_axis(ids, order, axis=1), np.take_along_axis(rough, order, axis=1)
+            ids = np.take_along_axis(ids, order, axis=1)
+            rough = np.take_along_axis(rough, order, axis=1)
         return Neighbours(ids, rough)
 
     def _rescore(self, queries: Ints, items: Ints) -> Floats:

@@ -32,5 +32,6 @@ class InMemorySearcher(ExactSearcher):
         is_settled = rough[:, -1] < rough[:, k - 1] - rounding(rough, queries, self.metric)
         if not is_settled.all() or np.isnan(exact).any():  # many near ties, or a zero vector among the candidates
             return super().nearest(queries, k)
-        rows, order = np.arange(len(ids))[:, None], np.lexsort((ids, -exact))[:, :k]
+        rows = np.arange(len(ids))[:, None]
+        order = np.lexsort((ids, -exact))[:, :k]
         return Neighbours(ids[rows, order], exact[rows, order])

@@ -21,7 +21,8 @@ class Neighbours(NamedTuple):
 
     def merge(self, other: "Neighbours") -> "Neighbours":
         """The best of both, as many as this one holds. No item may be in both."""
-        ids, closeness = np.hstack([self.ids, other.ids]), np.hstack([self.closeness, other.closeness])
+        ids = np.hstack([self.ids, other.ids])
+        closeness = np.hstack([self.closeness, other.closeness])
         order = np.lexsort((ids, -closeness))[:, : self.ids.shape[1]]
         closeness = np.take_along_axis(closeness, order, axis=1)
         return Neighbours(np.where(closeness > -np.inf, np.take_along_axis(ids, order, axis=1), MISSING), closeness)

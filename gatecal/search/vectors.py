@@ -78,11 +78,13 @@ class VectorWriter:
     """Writes and hashes on a thread of its own, one batch behind the caller."""
 
     def __init__(self, folder: Path) -> None:
-        self.path, self._hash = folder / VECTOR_FILE, hashlib.sha256()
+        self.path = folder / VECTOR_FILE
+        self._hash = hashlib.sha256()
         self._pending: Future[None] | None = None
 
     def __enter__(self) -> Self:
-        self._file, self._thread = self.path.open("wb"), ThreadPoolExecutor(1)
+        self._file = self.path.open("wb")
+        self._thread = ThreadPoolExecutor(1)
         return self
 
     def __exit__(self, *_: object) -> None:

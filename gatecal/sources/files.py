@@ -81,7 +81,8 @@ def _part(path: Path, base: Path) -> Part:
     def describe() -> Json:
         return {"bytes": path.stat().st_size, "sha256": file_digest(path)}
 
-    size, name = path.stat().st_size, str(path.relative_to(base) if path.is_relative_to(base) else path)
+    size = path.stat().st_size
+    name = str(path.relative_to(base) if path.is_relative_to(base) else path)
     return Part(name, signature(path), read, describe)
 
 

@@ -62,7 +62,8 @@ def table_key(roles: list[str], sorted_hashes: Ints) -> str:
 
 
 def read_batches(spec: TableSpec, parts: Iterable[Part] | None = None) -> Iterator[Batch]:
-    total, dimensions = 0, None
+    total = 0
+    dimensions = None
     for number, part in enumerate(spec.parts() if parts is None else parts):
         for batch in read_part(part, spec, dimensions, total):
             total += len(batch.frame)
@@ -104,7 +105,8 @@ def _with_id(message: str, raw: RawBatch | None) -> str:
 
 
 def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
-    columns, vectors = dict[str, Any](row=raw.rows), dict[str, Floats]()
+    columns = dict[str, Any](row=raw.rows)
+    vectors = dict[str, Floats]()
     wanted = np.ones(len(raw.rows), dtype=bool)
     for role in sorted(raw.columns, key=lambda role: role != "label"):
         if role.startswith(CARRIED):
@@ -132,7 +134,8 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
         if role not in columns and set(fields) <= set(columns):
             parts = zip(*(columns[name].to_pylist() for name in fields), strict=True)
             columns[role] = pa.array(map(joined, parts), pa.large_string())
-    frame, carried = pa.table(columns).to_pandas(), [role for role in raw.columns if role.startswith(CARRIED)]
+    frame = pa.table(columns).to_pandas()
+    carried = [role for role in raw.columns if role.startswith(CARRIED)]
     if carried:
         frame = frame.join(pd.DataFrame({role: _carried(raw.columns[role], raw.is_escaped) for role in carried}))
     return Batch(frame, vectors)
@@ -160,12 +163,15 @@ def read_table(
 ) -> Table:
     """Read every row. Vectors are handed to `keep` a batch at a time, so that a large table is never held twice."""
     names = spec.part_names()
-    frames, slots, dimensions = [], 0, None
+    frames = []
+    slots = 0
+    dimensions = None
     for frame, vectors in read_batches(spec, parts):
         for role, matrix in vectors.items():
             frame[role] = vector_hashes(matrix, frame["row"].to_numpy(), names[frame["file"].iloc[0]])
             frame[f"{role}_slot"] = np.arange(slots, slots + len(matrix))
-            slots, dimensions = slots + len(matrix), matrix.shape[1]
+            slots = slots + len(matrix)
+            dimensions = matrix.shape[1]
             if keep:
                 keep(matrix)
         frames.append(frame)

@@ -10,7 +10,11 @@ import pyarrow.compute as pc
 FORMULA = r"'*[=+\-@\t\r]"
 
 # How a sheet's rows were chosen. An ordinary row, with no reason, counts as drawn at random.
-RANDOM, MINED, CLOSEST, ESCALATED, PICKED = "", "mined", "closest", "escalated", "picked"
+RANDOM = ""
+MINED = "mined"
+CLOSEST = "closest"
+ESCALATED = "escalated"
+PICKED = "picked"
 DRAWN_FROM_TRAFFIC = "drawn at random from traffic"
 DRAWN_FROM_NEIGHBOURS = "a row with one of its {} nearest"
 _AMONG_NEIGHBOURS = re.compile(DRAWN_FROM_NEIGHBOURS.format(r"(\d{1,4})"))

@@ -14,10 +14,13 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.pools import open_pool
 from gatecal.stats.similarity import unit
 
-_MOST_ITEMS, _ITEMS_AT_ONCE = 30_000, 8192
+_MOST_ITEMS = 30_000
+_ITEMS_AT_ONCE = 8192
 _LEAST_SPARE_ITEMS = 10  # beyond one for each answer
 _SHRINKAGE = 0.3
-_MOST_PROBED_ANSWERS, _PROBE_C, _PROBE_STEPS = 1000, 30, 30
+_MOST_PROBED_ANSWERS = 1000
+_PROBE_C = 30
+_PROBE_STEPS = 30
 
 
 def fit_answer_space(gate: GateInputs, folder: Path) -> Json:
@@ -48,11 +51,10 @@ def fit(vectors: Vectors, names: Any) -> AnswerSpace | None:
     # Turning back to the model's own axes makes the result independent of the signs that eigh picks.
     whitening = axes / np.sqrt(variances.clip(0) + _SHRINKAGE * variances.mean() + 1e-12) @ axes.T
     space = AnswerSpace(known, seen.mean(axis=0), whitening, means, np.empty(0), np.empty(0))
-    whitened, centres = np.nan_to_num(space.whitened(seen)), np.nan_to_num(unit((means - space.mean) @ whitening))
-    closeness, seen_of = (
-        np.vecdot(whitened, centres[answers[sample]]),
-        np.bincount(answers[sample], minlength=len(known)),
-    )
+    whitened = np.nan_to_num(space.whitened(seen))
+    centres = np.nan_to_num(unit((means - space.mean) @ whitening))
+    closeness = np.vecdot(whitened, centres[answers[sample]])
+    seen_of = np.bincount(answers[sample], minlength=len(known))
     tightness = (np.bincount(answers[sample], closeness, len(known)) + closeness.mean()) / (seen_of + 1)
     if len(known) > _MOST_PROBED_ANSWERS:
         return space._replace(centres=centres, tightness=tightness)

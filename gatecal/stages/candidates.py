@@ -31,7 +31,7 @@ class Side(NamedTuple):
     vectors: Floats
     by_content: Ints  # the items that have a vector, in an order that the rows' own does not change
 
-    def cells(self, column: str, items: Ints) -> Any:
+    def cells(self, column: str, items: Ints | slice) -> Any:
         return self.rows[column].take(self.first_row[items]).to_numpy()
 
 
@@ -68,13 +68,14 @@ def near_pairs(left: Side, right: Side, metric: str, neighbours: int) -> pd.Data
         if left is right:
             low, high = np.sort(np.hstack([ends, spanning_pairs(queries, metric, near)]), axis=0)
             ends = np.array(np.divmod(np.unique(low * len(every) + high), len(every)))
-    a, b = left.by_content[ends[0]], right.by_content[ends[1]]
+    a = left.by_content[ends[0]]
+    b = right.by_content[ends[1]]
     parts = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, len(a), _PAIRS_AT_ONCE))
     values = [closeness(left.vectors[a[part]], right.vectors[b[part]], metric) for part in parts]
     return pd.DataFrame({"a": a, "b": b, "closeness": np.concatenate([[], *values])})
 
 
-def _items(keys: Ints, is_usable: Mask) -> tuple[Ints, Ints]:
+def _items(keys: Ints, is_usable: Mask | np.bool) -> tuple[Ints, Ints]:
     item_of = np.full(len(keys), MISSING)
     item_of[is_usable] = pd.factorize(keys[is_usable])[0]
     items, first_row = np.unique(item_of, return_index=True)

@@ -23,7 +23,9 @@ _SECONDS_TO_CONNECT = 30
 
 class Cluster:
     def __init__(self, address: str) -> None:
-        self.address, self._cleanup, self._shipped = address, ExitStack(), dict[str, str]()
+        self.address = address
+        self._cleanup = ExitStack()
+        self._shipped = dict[str, str]()
 
     def __enter__(self) -> Self:
         target: Any = self.address
@@ -79,7 +81,8 @@ class _ModelFiles(distributed.WorkerPlugin):  # type: ignore[misc]
     """The scheduler gives a plugin to every worker, also to one that joins later."""
 
     def __init__(self, name: str, files: dict[str, bytes]) -> None:
-        self.name, self.files = name, files
+        self.name = name
+        self.files = files
 
     def setup(self, worker: Any) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=worker.local_directory))

@@ -48,7 +48,8 @@ def usable_rows(snapshot: Artifact, *columns: str) -> pd.DataFrame:
 
 
 def embed_labels(gate: GateInputs, folder: Path) -> Json:
-    snapshot, prefix = gate.artifact("labels"), gate.prefix
+    snapshot = gate.artifact("labels")
+    prefix = gate.prefix
     if not has_vectors(snapshot):
         return _embed(gate, snapshot, prefix, folder)
 
@@ -63,10 +64,13 @@ def embed_labels(gate: GateInputs, folder: Path) -> Json:
 
 
 def embed_pool(gate: GateInputs, folder: Path) -> Json:
-    snapshot, prefix, model = gate.artifact("pool"), gate.model.prefix(DOCUMENT), gate.model
+    snapshot = gate.artifact("pool")
+    prefix = gate.model.prefix(DOCUMENT)
+    model = gate.model
     if has_vectors(snapshot):
         return _given(gate, snapshot, prefix, lambda: vector_check.samples_of(gate.engine.items(snapshot)))
-    items, encoder = gate.engine.items(snapshot), gate.engine.encoder(model)
+    items = gate.engine.items(snapshot)
+    encoder = gate.engine.encoder(model)
     with ExitStack() as cleanup:
         segments = Segments(
             gate.engine.store, ["vectors", VERSIONS["embeddings"], model.key, prefix, items.roles], cleanup
@@ -115,8 +119,10 @@ def find_unreadable(gate: GateInputs, folder: Path) -> Json:
 
 
 def open_embeddings(gate: GateInputs) -> Embeddings:
-    snapshot, artifact = gate.artifact("labels"), gate.artifact("label_embeddings")
-    columns, given = [f"{role}_slot" for role in VECTOR_ROLES], has_vectors(snapshot)
+    snapshot = gate.artifact("labels")
+    artifact = gate.artifact("label_embeddings")
+    columns = [f"{role}_slot" for role in VECTOR_ROLES]
+    given = has_vectors(snapshot)
     rows = usable_rows(snapshot, *columns) if given else load_rows(artifact)
     folder, normalize = (snapshot.folder, bool(gate.model.settings.normalize)) if given else (artifact.folder, False)
     sides = [
@@ -128,7 +134,8 @@ def open_embeddings(gate: GateInputs) -> Embeddings:
 
 
 def pool_vectors(gate: GateInputs) -> Vectors:
-    snapshot, artifact = gate.artifact("pool"), gate.artifact("pool_embeddings")
+    snapshot = gate.artifact("pool")
+    artifact = gate.artifact("pool_embeddings")
     if has_vectors(snapshot):
         return gate.engine.items(snapshot).vectors(bool(gate.model.settings.normalize))
     if artifact.segments:
@@ -141,11 +148,14 @@ def _embed(gate: GateInputs, snapshot: Artifact, prefix: str, folder: Path) -> J
     frame = usable_rows(snapshot, *TEXT_ROLES)
     roles = [role for role in TEXT_ROLES if role in frame]
     codes, distinct = pd.factorize(pd.concat([frame[role] for role in roles]))
-    slots, truncated, written = np.empty(len(distinct), dtype=np.int64), np.empty(len(distinct), dtype=bool), 0
+    slots = np.empty(len(distinct), dtype=np.int64)
+    truncated = np.empty(len(distinct), dtype=bool)
+    written = 0
     with VectorWriter(folder) as writer:
         for positions, encoded in gate.engine.embed(gate.model, [prefix + text for text in distinct.tolist()]):
             writer.append(encoded.vectors)
-            slots[positions], truncated[positions] = written + np.arange(len(positions)), encoded.truncated
+            slots[positions] = written + np.arange(len(positions))
+            truncated[positions] = encoded.truncated
             written += len(positions)
     codes = codes.reshape(len(roles), -1)
     rows = {f"{role.replace('text', 'vector')}_slot": slots[side] for role, side in zip(roles, codes, strict=True)}

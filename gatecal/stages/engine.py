@@ -25,10 +25,13 @@ if TYPE_CHECKING:
 
 class Engine:
     def __init__(self, store: Store, cleanup: ExitStack, dask: str | None = None) -> None:
-        self.store, self._cleanup, self._dask = store, cleanup, dask
+        self.store = store
+        self._cleanup = cleanup
+        self._dask = dask
         self.embedded = 0
         self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.cache("vectors", model.key))
-        self._encoders, self._artifacts = dict[str, Encoder](), dict[str, Artifact]()
+        self._encoders = dict[str, Encoder]()
+        self._artifacts = dict[str, Artifact]()
         self._items: dict[str, Items] = {}
         self._caches = dict[str, Cache]()
 
@@ -70,7 +73,8 @@ class Engine:
         """What the store keeps about a model. Unless it is stored, this proves that the model loads and runs."""
         if stored := self.store.find("models", model.key):
             return stored.meta
-        found, of_queries = model.probes, None
+        found = model.probes
+        of_queries = None
         if model.settings.embeds_texts and found is None:
             encoder = self.loaded(model)
             found = probed(encoder, model.prefix(PAIR)) if model.output is None else None
@@ -94,7 +98,8 @@ class Engine:
 
     def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
         """The vectors of distinct texts, in pieces with their positions. What is not cached is embedded and cached."""
-        cache, missing = self._caches.setdefault(model.key, self.cache_for(model)), np.ones(len(texts), dtype=bool)
+        cache = self._caches.setdefault(model.key, self.cache_for(model))
+        missing = np.ones(len(texts), dtype=bool)
         for positions, found in cache.lookup(texts):
             missing[positions] = False
             yield positions, found
@@ -120,7 +125,8 @@ class Engine:
                 yield todo[part], encoded
 
     def encode(self, model: EmbeddingModel, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
-        parts, cluster = list(model.settings.chunks(texts)), self.cluster if model.settings.has_files else None
+        parts = list(model.settings.chunks(texts))
+        cluster = self.cluster if model.settings.has_files else None
         chunks = (texts[part] for part in parts)
         results = cluster.encode(model, chunks) if cluster else map(self.loaded(model).encode, chunks)
         return zip(parts, results, strict=True)

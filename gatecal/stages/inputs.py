@@ -108,7 +108,8 @@ class GateInputs:
 
     def artifact(self, name: str) -> Artifact:
         """The stage's result, built with all that it needs unless it is stored."""
-        stage, engine = STAGES[name], self.engine
+        stage = STAGES[name]
+        engine = self.engine
         if not stage.build:
             given = self.given[name]()
             return engine.store_model(given) if isinstance(given, EmbeddingModel) else cast(Artifact, given)

@@ -23,16 +23,21 @@ from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, load_scored_rows, r
 from gatecal.stages.snapshots import save_rows
 
 _LEAST_OF_EACH_OUTCOME = 25
-_MOST_ROWS, _ROWS_FOR_SHARES, _ROWS_AT_ONCE = 20_000, 500, 50_000
+_MOST_ROWS = 20_000
+_ROWS_FOR_SHARES = 500
+_ROWS_AT_ONCE = 50_000
 
 
 def learn(gate: GateInputs, folder: Path) -> Json:
-    kept, seed = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}), gate.settings.seed
+    kept = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")})
+    seed = gate.settings.seed
     every = replace(kept.in_sample(), statistic=LEARNED)
-    rows, folds = with_signals(gate, every), every.rows["fold"].to_numpy()
+    rows = with_signals(gate, every)
+    folds = every.rows["fold"].to_numpy()
     usable = (folds >= 0) & ~every.mask("unreadable") & rows.filter(regex=f"^{SIGNAL}").notna().any(axis=1).to_numpy()
     fitting = seeded(seed, "fitting").permutation(np.flatnonzero(usable))[:_MOST_ROWS]
-    right, texts = every.is_right[fitting], compared_texts(rows)
+    right = every.is_right[fitting]
+    texts = compared_texts(rows)
     outcomes = [
         (right[folds[fitting] != fold] == outcome).any() for fold in set(folds[fitting]) for outcome in (True, False)
     ]
@@ -48,7 +53,8 @@ def learn(gate: GateInputs, folder: Path) -> Json:
     if any(name.startswith(FIELD) for name in signals):
         model.fields = max(field_numbers(rows), default=0)
     if words is not None and right[is_equal := known["equal_texts"] == 1].all():
-        model.accepts_equal_texts, held_out[is_equal] = True, 1
+        model.accepts_equal_texts = True
+        held_out[is_equal] = 1
     scores = _scores(Scorer(KINDS[gate.settings.kind], str(gate.settings.metric), learned=LearnedScore(model)), rows)
     found = pd.DataFrame({LEARNED: scores, f"as_served:{LEARNED}": scores})
     found.loc[fitting, LEARNED] = held_out  # so that the choice between this and a plain score is a fair one

@@ -45,7 +45,10 @@ class PoolReading:
     """With `keeps`, the rows that no segment holds yet are set aside in new ones."""
 
     def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, keeps: bool) -> None:
-        self.store, self.spec, self.keeps, self._cleanup = store, spec, keeps, cleanup
+        self.store = store
+        self.spec = spec
+        self.keeps = keeps
+        self._cleanup = cleanup
         self._question = ["parts", spec.identity()]
         self._folder = store.cache("parts", digest(self._question))
         remembered = store.recall(self._question) or {}
@@ -60,7 +63,10 @@ class PoolReading:
 
     def read(self, parts: Iterable[Part]) -> bool:
         """Returns False if it must be given the parts again."""
-        self.names, self.parts, self._keys, self.dimensions = list[str](), list[PartIndex](), list[str](), None
+        self.names = list[str]()
+        self.parts = list[PartIndex]()
+        self._keys = list[str]()
+        self.dimensions = None
         vars(self).pop("hashes", None)
         try:
             for part in parts:
@@ -137,14 +143,17 @@ class PoolReading:
 
     def _scan(self, part: Part) -> PartIndex:
         found: Json = {"hashes": [_NONE], "rows": [np.empty(0, int)], "ids": [_NONE], "blank_rows": [np.empty(0, int)]}
-        filled, sample, dimensions = set[str](), (_NONE, np.empty(0, object), None), 0
+        filled = set[str]()
+        sample = (_NONE, np.empty(0, object), None)
+        dimensions = 0
         for frame, matrix in self._batches(part, found["blank_rows"]):
             used = {
                 role
                 for role in self.spec.roles
                 if role in self.spec.required or (role in frame and (frame[role] != "").any())
             }
-            filled, dimensions = filled | used, 0 if matrix is None else matrix.shape[1]
+            filled = filled | used
+            dimensions = 0 if matrix is None else matrix.shape[1]
             if not self.parts and len(found["hashes"]) == 1 and not filled <= set(self.roles):  # nothing is hashed yet
                 self._assume(sorted(filled))
             elif not filled <= set(self.roles):
@@ -172,14 +181,17 @@ class PoolReading:
 
     def _batches(self, part: Part, blank_rows: list[Ints]) -> Iterator[tuple[Any, Floats | None]]:
         """The items, with their vectors. In a database, a row may still be waiting for its vector."""
-        before, spec = sum(len(index.hashes) for index in self.parts), self.spec
+        before = sum(len(index.hashes) for index in self.parts)
+        spec = self.spec
         for frame, vectors in read_part(
             part, spec, self.dimensions, before, blank_rows if spec.is_live and spec.has_vectors else None
         ):
-            matrix, blank = vectors.get("vector"), is_blank(frame, spec.texts)
+            matrix = vectors.get("vector")
+            blank = is_blank(frame, spec.texts)
             if blank.any():
                 blank_rows.append(frame["row"].to_numpy()[blank])
-                frame, matrix = frame[~blank].copy(), None if matrix is None else matrix[~blank]
+                frame = frame[~blank].copy()
+                matrix = None if matrix is None else matrix[~blank]
             if matrix is not None:
                 frame["vector"] = vector_hashes(matrix, frame["row"].to_numpy(), part.name)
             if len(frame):

@@ -46,7 +46,8 @@ class LivePool(LiveTable):
             yield reading.unstored_sample()
 
     def snapshot(self) -> Snapshot:
-        is_stored, found = self.is_stored, super().snapshot()
+        is_stored = self.is_stored
+        found = super().snapshot()
         if not is_stored:
             self._read_pool().remember()
         return found
@@ -58,7 +59,8 @@ class LivePool(LiveTable):
             reading = PoolReading(self.store, self.spec, self._cleanup, keeping)
             with self._blamed():
                 self._at_one_moment(reading.read)
-            self._reading, self._table = reading, None
+            self._reading = reading
+            self._table = None
             if not keeping:
                 reading.remember()
 

@@ -26,7 +26,8 @@ _LEAST_RECALL = 0.9
 
 
 def build_index(gate: GateInputs, folder: Path) -> Json:
-    settings, exact = gate.settings, _exact(gate)
+    settings = gate.settings
+    exact = _exact(gate)
     recall = (
         _asking_store(gate).recall(exact)
         if settings.index == STORE
@@ -37,7 +38,9 @@ def build_index(gate: GateInputs, folder: Path) -> Json:
 
 def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
     """The pool as the gate's index searches it; or, if not `indexed`, searched exactly."""
-    items, exact, answers = gate.engine.items(gate.artifact("pool")), _exact(gate), None
+    items = gate.engine.items(gate.artifact("pool"))
+    exact = _exact(gate)
+    answers = None
     if "answer" in items:  # as `number_answers`, at the speed that a large pool needs
         codes = items["answer"].codes()
         answers = np.where(codes < 0, -1 - np.arange(len(items)), codes)
@@ -52,17 +55,17 @@ def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
 
 
 def _asking_store(gate: GateInputs) -> StoreSearcher:
-    index, codes = gate.store_index, gate.engine.items(gate.artifact("pool"))["id"].codes()
+    index = gate.store_index
+    codes = gate.engine.items(gate.artifact("pool"))["id"].codes()
     order = np.argsort(codes)
 
     def search(queries: Floats, k: int) -> tuple[Floats, Ints]:
         """A row that is newer than the snapshot is passed over."""
-        scores, found = np.zeros((len(queries), k)), np.full((len(queries), k), MISSING)
+        scores = np.zeros((len(queries), k))
+        found = np.full((len(queries), k), MISSING)
         for row, hits in enumerate(index.search(queries, k, ["id"])):
-            scores[row, : len(hits)], found[row, : len(hits)] = (
-                [hit["score"] for hit in hits],
-                text_codes([hit["id"] for hit in hits]),
-            )
+            scores[row, : len(hits)] = [hit["score"] for hit in hits]
+            found[row, : len(hits)] = text_codes([hit["id"] for hit in hits])
         positions = order[codes.searchsorted(found, sorter=order).clip(max=len(codes) - 1)]
         return scores, np.where((codes[positions] == found) & np.isfinite(scores), positions, MISSING)
 

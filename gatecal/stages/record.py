@@ -47,14 +47,14 @@ def check_rows(gate: GateInputs, source: Artifact) -> list[Check]:
 
 def _refuse_answers_as_slices(gate: GateInputs) -> None:
     """A service does not know a query's right answer, so it could never pass that slice."""
-    rows, items = (
-        load_rows(gate.artifact("scores"), "label", "slice", "nearest"),
-        gate.engine.items(gate.artifact("pool")),
-    )
+    rows = load_rows(gate.artifact("scores"), "label", "slice", "nearest")
+    items = gate.engine.items(gate.artifact("pool"))
     if "slice" not in rows or "answer" not in items:
         return
-    answers, slices = items["answer"].codes(), text_codes(rows["slice"])
-    is_answer, is_served = np.isin(slices, answers) & (slices >= 0), slices == answers[rows["nearest"]]
+    answers = items["answer"].codes()
+    slices = text_codes(rows["slice"])
+    is_answer = np.isin(slices, answers) & (slices >= 0)
+    is_served = slices == answers[rows["nearest"]]
     if is_answer[rows["label"] == 1].mean() > _MOST_ROWS and not is_served.all():
         raise InputError(
             "`slice` holds each query's labelled answer, which gives its label away and which no service knows. "
@@ -63,10 +63,12 @@ def _refuse_answers_as_slices(gate: GateInputs) -> None:
 
 
 def excluded_rows(gate: GateInputs, source: Artifact) -> Json:
-    scores, labels = gate.artifact("scores"), gate.artifact("labels")
+    scores = gate.artifact("scores")
+    labels = gate.artifact("labels")
     if not any(scores.meta["excluded"].values()):
         return {}
-    places, left_out = load_rows(source), pd.read_parquet(scores.folder / EXCLUDED_FILE)
+    places = load_rows(source)
+    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
     found = {name: places.take(left_out["position"][left_out["reason"] == code]) for code, name in REASON_NAMES.items()}
     labelled = load_rows(labels, "label", *TEXT_ROLES)
     other = (labelled["label"] == OTHER).to_numpy()
@@ -97,12 +99,15 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
     check_rows(gate, source)
     settings = gate.settings
     inputs = gate.record_artifacts()
-    corpus, model, second = inputs.get("pool", inputs["labels"]), inputs.get("model"), gate.second_model
+    corpus = inputs.get("pool", inputs["labels"])
+    model = inputs.get("model")
+    second = gate.second_model
     figures = figures_from(settings, inputs)
     figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
     figures.negative_set.descriptor = settings.negatives
     if figures.second_stage and second:
-        figures.second_stage.model, figures.second_stage.model_version = second.name, second.version
+        figures.second_stage.model = second.name
+        figures.second_stage.model_version = second.version
     flagged = _flagged_rows(settings, inputs, figures, source)
     probes = model.meta["probes"] if model else None
     if model and KINDS[settings.kind].searches_pool:

@@ -36,21 +36,27 @@ from gatecal.store.artifacts import Artifact, Store
 if TYPE_CHECKING:  # only a pool gate loads FAISS
     from gatecal.search.base import Searcher
 
-EXCLUDED_FILE, MODEL_FILE = "excluded.parquet", "model.json"
+EXCLUDED_FILE = "excluded.parquet"
+MODEL_FILE = "model.json"
 
 _RANDOM_DIRECTIONS = 100
 _PAIRS_AT_ONCE = 4096
 
 
 def score_rows(gate: GateInputs, folder: Path) -> Json:
-    settings, labels = gate.settings, gate.artifact("labels")
-    scorer, rows, pool, in_pool = Scorer(KINDS[settings.kind], str(settings.metric)), usable_rows(labels), None, None
+    settings = gate.settings
+    labels = gate.artifact("labels")
+    scorer = Scorer(KINDS[settings.kind], str(settings.metric))
+    rows = usable_rows(labels)
+    pool = None
+    in_pool = None
     if scorer.kind.searches_pool:
         from gatecal.stages.pools import open_pool
 
         pool, searcher = open_pool(gate)
         in_pool = exclusions.find_in_pool(rows, pool.items)
-    selection, relabelled = exclusions.select(rows, settings, in_pool), np.zeros(len(rows), dtype=bool)
+    selection = exclusions.select(rows, settings, in_pool)
+    relabelled = np.zeros(len(rows), dtype=bool)
     scored = selection.rows.filter(["label", "slice", "negative_type"])
     scored = scored.assign(position=rows.index, design=selection.design, truncated=False, wrong_answer=False)
     meta: Json = {"statistics": [None], "random_directions": {}, "masked": 0}
@@ -70,7 +76,8 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
     reasons, meta["prevalence"] = exclusions.one_for_each_group(selection, is_positive, settings.seed)
     if settings.statistic == LEARNED and "label" in rows:
         scored["fold"] = exclusions.training_folds(selection, reasons, settings, in_pool)
-    kept, other = reasons == exclusions.KEPT, labels.meta.get("other", 0)
+    kept = reasons == exclusions.KEPT
+    other = labels.meta.get("other", 0)
     save_rows(scored[kept], folder)
     save_rows(scored[~kept].assign(reason=reasons[~kept]), folder, EXCLUDED_FILE)
     excluded = {name: int((reasons == code).sum()) for code, name in exclusions.REASON_NAMES.items()}
@@ -86,10 +93,13 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
 
 def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
     """From `scores`, with `learned` and `second_scores` where those are among the artifacts."""
-    scores, meta = found["scores"], found["scores"].meta
-    rows, left_out = load_rows(scores), pd.read_parquet(scores.folder / EXCLUDED_FILE)
+    scores = found["scores"]
+    meta = found["scores"].meta
+    rows = load_rows(scores)
+    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
     if (learned := found.get(LEARNED)) and learned.meta["rows"]:
-        rows, left_out = rows.join(load_rows(learned)), left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))
+        rows = rows.join(load_rows(learned))
+        left_out = left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))
         model = LearnedModel.of(json.loads((learned.folder / MODEL_FILE).read_bytes()))
         meta = {**meta, "statistics": [*meta["statistics"], LEARNED], LEARNED: {**learned.meta, "model": model}}
     rows = rows.join(load_rows(found["second_scores"])) if "second_scores" in found else rows
@@ -142,7 +152,9 @@ def _score_queries(
     scored: pd.DataFrame,
     masked: ExcludedItems | None,
 ) -> Json:
-    settings, count, size = gate.settings, len(scored), len(pool.vectors)
+    settings = gate.settings
+    count = len(scored)
+    size = len(pool.vectors)
     (vectors,), scored["truncated"] = open_embeddings(gate)
     queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
     if masked:
@@ -151,15 +163,18 @@ def _score_queries(
     k = scorer.neighbours_read(settings) if is_top1 else settings.k
     how = versioned("scores", {**settings.only({"metric", "seed", "in_pool"}), "k": k})
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
-    memory, hashes = gate.engine.store.cache("neighbours", search), pool.items.hashes
+    memory = gate.engine.store.cache("neighbours", search)
+    hashes = pool.items.hashes
     by_size = searcher.nearest_by_fraction(queries, k, masked, hashes, settings.seed, memory)
-    near, learns = by_size[size], settings.statistic == LEARNED
+    near = by_size[size]
+    learns = settings.statistic == LEARNED
     # For these, each fraction would need a fit or an index of its own.
     has_curve = not (learns or settings.beta == PER_QUERY or settings.index == STORE)
     by_size = by_size if has_curve else {size: near}
     temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
     scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])
-    names, floors = _statistics(settings, pool.answers is not None), {}
+    names = _statistics(settings, pool.answers is not None)
+    floors = {}
     signals: dict[str, Floats] = {}
     if learns:
         signals, served = scorer.with_statistic(LEARNED).compare([queries], (pool, near))

@@ -21,10 +21,12 @@ from gatecal.base.digests import Json, digest
 from gatecal.search.vectors import Vectors, VectorWriter, by_segment
 from gatecal.store.artifacts import SEGMENTS, Artifact, Store
 
-MOST_ROWS, MOST_TEXT_BYTES = 2**17, 2**26
+MOST_ROWS = 2**17
+MOST_TEXT_BYTES = 2**26
 MOST_SMALL_SEGMENTS = 32
 
-_TABLE_FILE, _COUNTS_FILE = "rows.arrow", "counts.npz"
+_TABLE_FILE = "rows.arrow"
+_COUNTS_FILE = "counts.npz"
 
 
 def _column(segment: Artifact, name: str) -> Any:
@@ -48,7 +50,9 @@ class Items:
     """One version of a pool. Only numbers are kept in memory: a text is read from its segment when it is asked for."""
 
     def __init__(self, segments: Sequence[Artifact], counts: Ints | None, roles: Sequence[str] = ()) -> None:
-        self.segments, self.roles, every = list(segments), roles, _hashes(segments)
+        self.segments = list(segments)
+        self.roles = roles
+        every = _hashes(segments)
         self.starts = np.cumsum([0, *(segment.meta["rows"] for segment in segments)])
         self.slots: Ints = np.arange(len(every))
         if counts is not None:
@@ -79,7 +83,7 @@ class Items:
         """The positions of each segment's items, in order."""
         return (places for _, places, _ in by_segment(self.slots, self.starts))
 
-    def described(self, positions: Ints, *roles: str) -> Any:
+    def described(self, positions: Ints | range, *roles: str) -> Any:
         """A DataFrame of these items, with those of the roles that the pool has. A missing item's cells are NaN."""
         import pandas as pd
 
@@ -94,8 +98,9 @@ class Column(NamedTuple):
     items: Items
     name: str
 
-    def take(self, positions: Ints) -> Any:
-        found, slots = np.empty(np.shape(positions), dtype=object), self.items.slots[np.ravel(positions)]
+    def take(self, positions: Ints | range) -> Any:
+        found = np.empty(np.shape(positions), dtype=object)
+        slots = self.items.slots[np.ravel(positions)]
         for number, places, within in by_segment(slots, self.items.starts):
             found.ravel()[places] = _column(self.items.segments[number], self.name).take(within).to_numpy()
         return found
@@ -122,13 +127,18 @@ class _Draft:
     """A segment that is being written."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.rows, self.text_bytes, self.dimensions = folder, 0, 0, None
-        self._tables, self._open = list[Any](), ExitStack()
+        self.folder = folder
+        self.rows = 0
+        self.text_bytes = 0
+        self.dimensions = None
+        self._tables = list[Any]()
+        self._open = ExitStack()
         self.vectors: VectorWriter | None = None
 
     def append(self, table: Any, vectors: Floats | None) -> None:
         self._tables.append(table)
-        self.rows, self.text_bytes = self.rows + len(table), self.text_bytes + table.nbytes
+        self.rows = self.rows + len(table)
+        self.text_bytes = self.text_bytes + table.nbytes
         if vectors is not None:
             self.vectors = self.vectors or self._open.enter_context(VectorWriter(self.folder))
             self.vectors.append(vectors)
@@ -139,7 +149,8 @@ class _Draft:
 
     def complete(self) -> None:
         self.close()
-        table, self._tables = pa.concat_tables(self._tables).combine_chunks(), []
+        table = pa.concat_tables(self._tables).combine_chunks()
+        self._tables = []
         self.digest = hashlib.sha256(table["hash"].to_numpy().astype("<u8")).hexdigest()[:32]
         with (self.folder / _TABLE_FILE).open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
@@ -154,7 +165,9 @@ class Segments:
     """The stored segments of one family, in which equal hashes mean equal rows, and the new ones for a version."""
 
     def __init__(self, store: Store, family: object, cleanup: ExitStack) -> None:
-        self._store, self._family, self._cleanup = store, digest(family)[:12], cleanup
+        self._store = store
+        self._family = digest(family)[:12]
+        self._cleanup = cleanup
         self._drafts = list[_Draft]()
         self._draft: _Draft | None = None
 
@@ -170,7 +183,9 @@ class Segments:
     def lack(self, hashes: Ints) -> Mask:
         if not len(known := self._known):
             return np.ones(len(hashes), dtype=bool)
-        order, lacking = np.argsort(hashes), np.empty(len(hashes), dtype=bool)  # sorted, they are found much faster
+        # Sorted, they are found much faster.
+        order = np.argsort(hashes)
+        lacking = np.empty(len(hashes), dtype=bool)
         lacking[order] = known[known.searchsorted(hashes[order]).clip(max=len(known) - 1)] != hashes[order]
         return lacking
 
@@ -198,7 +213,7 @@ class Segments:
         segments, counts = _chosen([*self.stored, *self._commit()], hashes)
         if outdated := _to_rewrite(segments, counts):
             self._rewrite(Items(segments, np.minimum(counts, 1)), outdated)
-            kept = [segment for number, segment in enumerate(segments) if number not in worn]
+            kept = [segment for number, segment in enumerate(segments) if number not in outdated]
             segments, counts = _chosen([*kept, *self._commit()], hashes)
         assert counts.sum() == len(hashes)
         np.savez_compressed(folder / _COUNTS_FILE, counts=counts.astype(np.uint32))
@@ -207,7 +222,8 @@ class Segments:
     def _commit(self) -> list[Artifact]:
         self.set_aside()
         self._store.upgrade()
-        drafts, self._drafts = self._drafts, []
+        drafts = self._drafts
+        self._drafts = []
         return [
             self._store.put(
                 SEGMENTS,
@@ -233,11 +249,14 @@ def _chosen(segments: list[Artifact], hashes: Ints) -> tuple[list[Artifact], Int
     A row that is in several comes from the one that has most to offer.
     """
     segments = list({segment.key: segment for segment in segments}.values())
-    every, sizes = _hashes(segments), np.array([segment.meta["rows"] for segment in segments], dtype=np.int64)
+    every = _hashes(segments)
+    sizes = np.array([segment.meta["rows"] for segment in segments], dtype=np.int64)
     slots = np.argsort(every)
     places = hashes.searchsorted(every[slots]).clip(max=len(hashes) - 1)
     is_used = hashes[places] == every[slots]
-    slots, places, owners = slots[is_used], places[is_used], np.arange(len(segments)).repeat(sizes)
+    slots = slots[is_used]
+    places = places[is_used]
+    owners = np.arange(len(segments)).repeat(sizes)
     rank = np.lexsort((sizes, -np.bincount(owners[slots], minlength=len(segments)))).argsort()
     best = np.full(len(hashes), none := np.iinfo(np.int64).max)
     np.minimum.at(best, places, rank[owners[slots]] * len(every) + slots)

@@ -53,7 +53,9 @@ class LiveTable:
     """One table as it stood when first looked at; a database's, as it stood when first read."""
 
     def __init__(self, store: Store, spec: TableSpec, cleanup: ExitStack, patience: Patience) -> None:
-        self.store, self.spec, self._cleanup = store, spec, cleanup
+        self.store = store
+        self.spec = spec
+        self._cleanup = cleanup
         self.fingerprints = (
             self._look(patience.max_age) if spec.is_live else self._settled(0 if spec.log else patience.quiet_for)
         )
@@ -88,17 +90,16 @@ class LiveTable:
             self._read(keeping=True)
             if not self._is_valid:
                 validate(self._checked_rows())
-        self._is_valid, self.summary = True, self._summarise()
+        self.summary = self._summarise()
+        self._is_valid = True
         return self._checked_rows().dimensions
 
     def snapshot(self) -> Snapshot:
         if self._stored:
             return self._stored
         self.validate()
-        table, files = (
-            self._checked_rows(),
-            [{"path": name, **found.result()} for name, (_, found) in self._described.items()],
-        )
+        table = self._checked_rows()
+        files = [{"path": name, **found.result()} for name, (_, found) in self._described.items()]
         self._check_unchanged()
 
         def save(folder: Path) -> Json:
@@ -121,7 +122,8 @@ class LiveTable:
         self.store.remember(self._question("snapshot"), {"rows": rows.key, "source": source.key})
         if self.spec.is_live and not self.store.recall(["look", self.spec.identity()]):
             self._remember_look()
-        self._stored, self._table = Snapshot(rows, source), None
+        self._stored = Snapshot(rows, source)
+        self._table = None
         return self._stored
 
     def _read(self, keeping: bool = False) -> None:
@@ -156,10 +158,8 @@ class LiveTable:
         save_rows(frame.drop(columns=["file", "row", "label_text"], errors="ignore"), folder)
         if self._vectors:
             shutil.move(self._vectors.path, folder)
-        counts, names = (
-            frame["label"].value_counts() if "label" in frame else None,
-            {1: "positives", 0: "negatives", -1: "other"},
-        )
+        counts = frame["label"].value_counts() if "label" in frame else None
+        names = {1: "positives", 0: "negatives", -1: "other"}
         return {} if counts is None else {name: int(counts.get(code, 0)) for code, name in names.items()}
 
     def _save_places(self, folder: Path) -> None:
@@ -178,7 +178,8 @@ class LiveTable:
     def _at_one_moment(self, read: Callable[[Iterable[Part]], bool]) -> None:
         """Give `read` the parts until it is content. Without transactions, two listings in a row must also agree."""
         # Hashing a file frees the interpreter, so it passes unnoticed behind the reading.
-        background, passes = self._cleanup.enter_context(ThreadPoolExecutor(1)), 0
+        background = self._cleanup.enter_context(ThreadPoolExecutor(1))
+        passes = 0
 
         def describe(part: Part, question: object) -> Json:
             return self.store.recall(question) or part.describe()
@@ -197,7 +198,9 @@ class LiveTable:
                 continue
             if not self.spec.is_live:
                 return self._check_unchanged()
-            passes, agrees, self.fingerprints = passes + 1, seen == self.fingerprints, seen
+            passes = passes + 1
+            agrees = seen == self.fingerprints
+            self.fingerprints = seen
             if not agrees:
                 self._remember_look(listed=None)
             if agrees or self.spec.source.data.has_transactions or passes == _MOST_PASSES:
@@ -221,12 +224,14 @@ class LiveTable:
 
     def _settled(self, quiet_for: float) -> list[object]:
         """Unattended runs wait until nobody has written to the files for a while."""
-        deadline, found = time.monotonic() + _LONGEST_WAIT, self._listing()
+        deadline = time.monotonic() + _LONGEST_WAIT
+        found = self._listing()
         while (
             quiet_for and time.time() - max((path.stat().st_ctime for path in self.spec.files()), default=0) < quiet_for
         ):
             time.sleep(quiet_for)
-            found, before = self._listing(), found
+            before = found
+            found = self._listing()
             if found == before:
                 break
             if time.monotonic() > deadline:

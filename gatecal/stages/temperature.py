@@ -11,7 +11,8 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.pools import open_pool
 from gatecal.stats import attention
 
-_COMPARISONS, _LEAST_SAMPLE = 120_000_000, 256
+_COMPARISONS = 120_000_000
+_LEAST_SAMPLE = 256
 _NEIGHBOUR_PAIRS = 120_000_000  # which limits the sample only where k is above 100
 _ITEMS_AT_ONCE = 512
 _BETA_OF_ONE_ITEM = 20.0  # with one neighbour, every temperature gives it all the weight
@@ -24,13 +25,13 @@ def derive_temperature(gate: GateInputs, _folder: Path) -> Json:
         return {"beta": _BETA_OF_ONE_ITEM, "description_length": None, "items": 0, "at_edge": False}
     readable = np.arange(size) if answers is None else np.flatnonzero(answers >= 0)
     count = max(min(_COMPARISONS // size, _NEIGHBOUR_PAIRS // k**2), _LEAST_SAMPLE)
-    sample, step = np.sort(seeded(0, "temperature").permutation(readable)[:count]), min(_ITEMS_AT_ONCE, 10_240 // k)
-    near, lengths = (
-        searcher.nearest(vectors[sample], k, ExcludedItems(sample, np.arange(size))),
-        np.zeros(len(attention.BETA_GRID)),
-    )
+    sample = np.sort(seeded(0, "temperature").permutation(readable)[:count])
+    step = min(_ITEMS_AT_ONCE, 10_240 // k)
+    near = searcher.nearest(vectors[sample], k, ExcludedItems(sample, np.arange(size)))
+    lengths = np.zeros(len(attention.BETA_GRID))
     has_neighbours = np.flatnonzero(near.ids[:, -1] != MISSING)  # a zero vector has none
-    sample, near = sample[has_neighbours], near.take(has_neighbours)
+    sample = sample[has_neighbours]
+    near = near.take(has_neighbours)
     for start in range(0, len(sample), step):
         part = slice(start, start + step)
         ids, similarities = near.take(part)

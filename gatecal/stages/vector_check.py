@@ -55,7 +55,10 @@ def check(
         }
 
     def estimate() -> Json:
-        rows, affected, sampled, differing = 0, 0.0, 0, 0
+        rows = 0
+        affected = 0.0
+        sampled = 0
+        differing = 0
         for sample in (sample for sample in samples() if sample.texts):
             question = [
                 "sample",
@@ -65,8 +68,10 @@ def check(
                 hashlib.sha256(sample.vectors.tobytes()).hexdigest(),
             ]
             found = engine.store.memo(question, lambda sample=sample: compare(sample))  # type: ignore[misc]
-            rows, affected = rows + sample.rows, affected + sample.rows * found["differing"] / found["sampled"]
-            sampled, differing = sampled + found["sampled"], differing + found["differing"]
+            rows = rows + sample.rows
+            affected = affected + sample.rows * found["differing"] / found["sampled"]
+            sampled = sampled + found["sampled"]
+            differing = differing + found["differing"]
         share = affected / max(rows, 1)
         message = (
             f"about {share:.{0 if share >= 0.01 else 2}%} of the stored vectors are not what {model.name} "

@@ -46,7 +46,8 @@ def first_contact(near: Neighbourhood, beta: Beta) -> Floats:
 
 
 def entropy(near: Neighbourhood, beta: Beta) -> Floats:
-    w, found = weights(near.similarities, beta), np.isfinite(near.similarities).sum(axis=1)
+    w = weights(near.similarities, beta)
+    found = np.isfinite(near.similarities).sum(axis=1)
     spread = -np.where(w > 0, w * np.log(w), 0.0).sum(axis=1)
     return np.where(found > 1, 1 - spread / np.log(found), 0.0)
 
@@ -68,18 +69,21 @@ def support(near: Neighbourhood, beta: Beta) -> Floats:
 
 def settled(near: Neighbourhood, beta: Beta) -> Floats:
     assert near.queries is not None and near.vectors is not None
-    vectors, found = unit(near.vectors), np.isfinite(near.similarities)
+    vectors = unit(near.vectors)
+    found = np.isfinite(near.similarities)
     state = previous = unit(near.queries)
     for _ in range(_SETTLE_STEPS):
         similarities = np.where(found, np.vecdot(vectors, state[:, None, :]), -np.inf)
-        previous, state = state, unit(_blend(weights(similarities, beta), vectors))
+        previous = state
+        state = unit(_blend(weights(similarities, beta), vectors))
     return closeness(previous, state, "cosine")
 
 
 def own_betas(near: Neighbourhood) -> Floats:
     """For each query, the β under which each of its neighbours is likeliest, given the others."""
     assert near.vectors is not None
-    vectors, found = np.nan_to_num(unit(near.vectors)), np.isfinite(near.similarities)
+    vectors = np.nan_to_num(unit(near.vectors))
+    found = np.isfinite(near.similarities)
     is_pair = found[:, :, None] & found[:, None, :] & ~np.eye(found.shape[1], dtype=bool)
     counts = np.asarray(is_pair.any(axis=2))
     gaps = np.where(is_pair, vectors @ vectors.mT - 1, -2.0)

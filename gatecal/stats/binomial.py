@@ -55,7 +55,8 @@ def rate_has_risen(errors: Iterable[bool], rate: float, confidence: float) -> bo
     It is tuned for twice the rate, and reacts as quickly after a long healthy history as after none. While the rate is
     met, it raises an alarm within 10,000 rows with a chance of at most 1 - confidence.
     """
-    higher, evidence = min(2 * rate, (1 + rate) / 2), 0.0
+    higher = min(2 * rate, (1 + rate) / 2)
+    evidence = 0.0
     for is_error in errors:
         evidence = (evidence + 1 / _ROWS_WATCHED) * (higher / rate if is_error else (1 - higher) / (1 - rate))
         if evidence >= 1 / (1 - confidence):

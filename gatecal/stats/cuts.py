@@ -79,12 +79,11 @@ def fit_band(sample: Sample, goal: Goal) -> Band:
         return binomial.allowed_errors(rows, rate, goal.confidence, goal.empirical)
 
     k = allowed(len(classes.positives) + sample.escalated_positives, goal.frr)
-    t_low, t_high = cut_below(classes, classes.positives[min(k, len(classes.positives) - 1)]), -np.inf
+    t_low = cut_below(classes, classes.positives[min(k, len(classes.positives) - 1)])
+    t_high = -np.inf
     if goal.far is not None:
-        k, negatives = (
-            allowed(len(classes.negatives) + sample.escalated_negatives, goal.far),
-            sample.acceptable.negatives,
-        )
+        k = allowed(len(classes.negatives) + sample.escalated_negatives, goal.far)
+        negatives = sample.acceptable.negatives
         t_high = cut_above(classes, negatives[-1 - k] if k < len(negatives) else classes.negatives[0])
     if goal.error is None:
         return Band(*_resolve(classes, t_low, t_high))
@@ -95,7 +94,8 @@ def fit_band(sample: Sample, goal: Goal) -> Band:
     # The error rate is not monotone, so moving the accept cut is safe only where the target holds there too.
     found = goal.empirical or bound <= goal.error
     if high != t_high and not (errors.holds_at(high) and (high > t_high or found)):
-        low, high = min(t_low, t_high), t_high
+        low = min(t_low, t_high)
+        high = t_high
     return Band(low, high, bound)
 
 
@@ -128,7 +128,10 @@ class _ErrorTarget:
     """Finds the accept cut for a target on the error rate, and the bound that this search leaves valid."""
 
     def __init__(self, sample: Sample, goal: Goal, rate: float) -> None:
-        self.sample, self.goal, self.rate, self.risk = sample, goal, rate, 1 - goal.confidence
+        self.sample = sample
+        self.goal = goal
+        self.rate = rate
+        self.risk = 1 - goal.confidence
         scores = np.sort(np.concatenate([sample.acceptable.positives, sample.acceptable.negatives]))
         steps = error_rate.sequence(len(scores), error_rate.sample_rate(rate, goal.negative_weight), goal.confidence)
         self.steps = [(cut_below(sample.classes, scores[-count]), share) for count, share in steps if count]
@@ -140,7 +143,8 @@ class _ErrorTarget:
 
     def certified_cut(self) -> tuple[float, float]:
         """Wiens's fallback procedure: a cut that passes hands its share of the risk on, and one that fails loses it."""
-        held, passed = 0.0, None
+        held = 0.0
+        passed = None
         for cut, share in self.steps:
             held += share
             if held and self._bound(cut, held) <= self.rate:
@@ -149,7 +153,8 @@ class _ErrorTarget:
                 held = 0.0
         if passed is not None:
             return passed, self.rate
-        cut, (first, share) = self._above_every_error(), self.steps[0] if self.steps else (np.inf, 1.0)
+        cut = self._above_every_error()
+        first, share = self.steps[0] if self.steps else (np.inf, 1.0)
         clean = self._bound(cut, share)
         return cut, clean if clean > self.rate else self._bound(first, share)
 

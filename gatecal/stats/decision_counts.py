@@ -57,7 +57,8 @@ class DecisionCounts(NamedTuple):
         A fitted cut stops just short of one more error. The binomial bound allows for one such cut, so each further
         part adds an error to the count.
         """
-        more, accepted = parts - 1, self.among_accepted(goal.negative_weight)
+        more = parts - 1
+        accepted = self.among_accepted(goal.negative_weight)
         error = accepted._replace(negatives=accepted.negatives + more).bound(goal.confidence)
         return {
             "far": binomial.upper_bound(self.false_accepts + more, self.negatives, goal.confidence),

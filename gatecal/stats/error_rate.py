@@ -9,8 +9,11 @@ from scipy import special
 
 from gatecal.stats import binomial
 
-FIRST_SHARE, _FIFTH_SHARE = 0.4, 0.4  # of the risk, for the first cut and for the one at a fifth of the rows
-_FINE_STEPS_FROM, _COVERAGE_STEP = 0.10, 0.01
+# The shares of the risk for the first cut and for the one at a fifth of the rows.
+FIRST_SHARE = 0.4
+_FIFTH_SHARE = 0.4
+_FINE_STEPS_FROM = 0.10
+_COVERAGE_STEP = 0.01
 _EARLY_STEP = 1.04
 
 
@@ -58,9 +61,11 @@ def sequence(rows: int, rate: float, confidence: float) -> list[tuple[int, float
     would end a plain sequence there, so most of the risk is kept for fresh starts: at a fifth of the rows, where common
     positives give a test its power, and at each halving of that.
     """
-    tenth, least = _FINE_STEPS_FROM * rows, binomial.rows_needed(0, rate, confidence)
+    tenth = _FINE_STEPS_FROM * rows
+    least = binomial.rows_needed(0, rate, confidence)
     if tenth <= least:  # too few rows to share the risk
-        tenth, starts = least, {min(least, rows): 1.0}
+        tenth = least
+        starts = {min(least, rows): 1.0}
     else:
         first = binomial.rows_needed(0, rate, 1 - (1 - confidence) * FIRST_SHARE)
         between = [math.ceil(tenth / 2**halvings) for halvings in range(int(math.log2(max(tenth / first, 1))))] or [

@@ -13,7 +13,8 @@ def permuted_auc(scores: Floats, is_positive: Mask, seed: int) -> tuple[float, f
     random = seeded(seed, "permuted labels")
     if len(scores) > _MOST_ROWS:
         sample = random.randint(len(scores), size=_MOST_ROWS)
-        scores, is_positive = scores[sample], is_positive[sample]
+        scores = scores[sample]
+        is_positive = is_positive[sample]
     ordered = np.sort(scores)
     ranks = (ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right") + 1) / 2
     positives = int(np.clip(np.count_nonzero(is_positive), 1, len(ranks) - 1))

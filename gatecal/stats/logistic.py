@@ -5,15 +5,18 @@ from scipy.special import expit, log_expit
 
 from gatecal.base.arrays import Floats, Ints, Mask
 
-_STEPS, _FOLDS = 30, 5
+_STEPS = 30
+_FOLDS = 5
 _RIDGES = (np.inf, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
 
 
 def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
     """A weight for each column and an intercept, by Newton's method with a light ridge."""
-    mean, spread = values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
+    mean = values.mean(axis=0)
+    spread = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     design = np.column_stack([(values - mean) / spread, np.ones(len(values))])
-    weights, ridge = np.zeros(design.shape[1]), 0.1
+    weights = np.zeros(design.shape[1])
+    ridge = 0.1
     for _ in range(_STEPS):
         chances = expit(design @ weights)
         curvature = design.T * (chances * (1 - chances)) @ design + ridge * np.eye(len(weights))
@@ -46,7 +49,8 @@ def group_offsets(scores: Floats, right: Mask, groups: Ints) -> Floats:
 def _fit_groups(scores: Floats, right: Mask, groups: Ints, count: int, ridge: float) -> tuple[float, Floats]:
     """The slope, and each group's level with the common one after them."""
     (slope,), level = fit_line(scores[:, None], right)
-    own, centred = np.zeros(count), scores - (mean := scores.mean())
+    own = np.zeros(count)
+    centred = scores - (mean := scores.mean())
     level += slope * mean
     for _ in range(2 * _STEPS if np.isfinite(ridge) else 0):
         chances = expit(slope * centred + level + own[groups])
@@ -54,7 +58,8 @@ def _fit_groups(scores: Floats, right: Mask, groups: Ints, count: int, ridge: fl
             np.bincount(groups, chances * (1 - chances), count) + ridge
         )
         own += step.clip(-1, 1)
-        chances, design = expit(slope * centred + level + own[groups]), np.column_stack([centred, np.ones(len(scores))])
+        chances = expit(slope * centred + level + own[groups])
+        design = np.column_stack([centred, np.ones(len(scores))])
         prior = 0.1 * np.array([centred.var() or 1, 1])
         curvature = design.T * (chances * (1 - chances)) @ design + np.diag(prior)
         slope, level = np.add(

@@ -22,7 +22,8 @@ class Interval(NamedTuple):
 def share_of_positives(positives: Floats, negatives: Floats, traffic: Floats, confidence: float) -> Interval:
     """Each end holds at this confidence. Higher scores are better, and NaN is below every threshold."""
     each = 1 - (1 - confidence) / (3 * len(_POSITIVES_BELOW))
-    lows, highs = [0.0], [1.0]
+    lows = [0.0]
+    highs = [1.0]
     for threshold in np.nanquantile(positives, _POSITIVES_BELOW, method="lower"):
         tpr, fpr, seen = (_share_from(threshold, scores, each) for scores in (positives, negatives, traffic))
         if tpr.low > fpr.high:

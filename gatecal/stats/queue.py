@@ -20,14 +20,17 @@ from gatecal.stats.logistic import fit_line
 # What is known of a row. An outdated label judged another answer: it counts as wrong until it is given again.
 RIGHT, WRONG, OUTDATED, UNLABELLED = range(4)
 
-_STEP, _STEPS_AHEAD = 1.04, 6
+_STEP = 1.04
+_STEPS_AHEAD = 6
 _ALTERNATIVES = np.array([0.3, 0.6])  # true error rates, as shares of the target, that the test is tuned for
 _FIRST_RANK = 10
 
 
 def log_evidence(wrong: Mask, rate: float) -> Floats:
     """After each row, the log of the evidence that the error rate is below `rate`."""
-    errors, rows, low = np.cumsum(wrong), np.arange(1, len(wrong) + 1), _ALTERNATIVES[:, None] * rate
+    errors = np.cumsum(wrong)
+    rows = np.arange(1, len(wrong) + 1)
+    low = _ALTERNATIVES[:, None] * rate
     each = errors * np.log(low / rate) + (rows - errors) * np.log((1 - low) / (1 - rate))
     return np.asarray(np.logaddexp(*each) - math.log(2))
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 
-_LEAST_DECIMALS, _LEAST_DIGITS, _MOST_DIGITS = 4, 3, 15
+_LEAST_DECIMALS = 4
+_LEAST_DIGITS = 3
+_MOST_DIGITS = 15
 
 
 def decimals_for(*scales: tuple[Sequence[float], Floats]) -> int | None:

@@ -20,7 +20,8 @@ class Separation:
     """The sorted scores of the positives and the negatives. Rows without a score are left out."""
 
     def __init__(self, positives: Floats, negatives: Floats) -> None:
-        self.positives, self.negatives = _sorted_numbers(positives), _sorted_numbers(negatives)
+        self.positives = _sorted_numbers(positives)
+        self.negatives = _sorted_numbers(negatives)
 
     @classmethod
     def of(cls, scores: Floats, is_positive: Mask) -> "Separation":
@@ -33,7 +34,8 @@ class Separation:
     @property
     def gap(self) -> tuple[float, float] | None:
         """The highest negative and the lowest positive, where the classes do not overlap."""
-        low, high = float(self.negatives[-1]), float(self.positives[0])
+        low = float(self.negatives[-1])
+        high = float(self.positives[0])
         return (low, high) if low < high else None
 
     def rates(self, threshold: Any) -> tuple[Any, Any]:
@@ -57,7 +59,8 @@ class Separation:
         wins = _share_below(self.positives, self.negatives)
         losses = _share_below(self.negatives, self.positives)
         variance = sum(float(share.var(ddof=1)) / len(share) for share in (wins, losses) if len(share) > 1)
-        value, margin = float(wins.mean()), Z_95 * variance**0.5
+        value = float(wins.mean())
+        margin = Z_95 * variance**0.5
         return Auc(value, max(value - margin, 0.0), min(value + margin, 1.0))
 
     def equal_error(self) -> tuple[float, float]:

@@ -7,7 +7,9 @@ from scipy import stats
 
 from gatecal.base.arrays import Floats
 
-_FALSE_ALARMS, _LOOKS = 0.05, 10_000  # over all signals, and a year of hourly looks, together
+# The chance of a false alarm over all signals, and a year of hourly looks, together.
+_FALSE_ALARMS = 0.05
+_LOOKS = 10_000
 _LEAST_SIZE = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}
 
 
@@ -24,9 +26,11 @@ def traffic_shifts(before: dict[str, Floats], after: dict[str, Floats]) -> dict[
 
 def _shift(before: Floats, after: Floats, least_size: float, false_alarms: float) -> Shift:
     """A Kolmogorov-Smirnov test, which ties only make more cautious. Large samples find any difference significant."""
-    before, after = before[~np.isnan(before)], after[~np.isnan(after)]
+    before = before[~np.isnan(before)]
+    after = after[~np.isnan(after)]
     if min(len(before), len(after)) < 2:
         return Shift(0.0, 1.0, False)
     test = stats.ks_2samp(before, after, method="asymp")
-    size, p_value = float(test.statistic), float(test.pvalue)
+    size = float(test.statistic)
+    p_value = float(test.pvalue)
     return Shift(size, p_value, size >= least_size and p_value < false_alarms)

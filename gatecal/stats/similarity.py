@@ -13,7 +13,8 @@ def unit(vectors: Floats) -> Floats:
 
 def closeness(a: Floats, b: Floats, metric: str) -> Floats:
     """Higher is closer: the cosine, the dot product, or minus the squared distance."""
-    a, b = np.asarray(a, dtype=np.float64), np.asarray(b, dtype=np.float64)
+    a = np.asarray(a, dtype=np.float64)
+    b = np.asarray(b, dtype=np.float64)
     if metric == "euclidean":
         return np.asarray(-np.vecdot(a - b, a - b))
     if metric == "dot":

@@ -19,7 +19,8 @@ from gatecal.base.forks import PerProcess, only_in_this_process
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.store import files
 
-POINTER, FORMAT = "current.json", 1
+POINTER = "current.json"
+FORMAT = 1
 
 _CHECKSUM = re.compile("[0-9a-f]{64}")
 _TIMEOUT = 30
@@ -114,7 +115,8 @@ class Downloads:
                 path.unlink(missing_ok=True)
 
     def _copy(self, checksum: str, target: Path) -> None:
-        name, found = f"files/{checksum}", hashlib.sha256()
+        name = f"files/{checksum}"
+        found = hashlib.sha256()
         try:
             with _opened(str(self.place), name) as stream, target.open("wb") as copy:
                 while block := stream.read(2**22):

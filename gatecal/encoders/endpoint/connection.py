@@ -14,7 +14,9 @@ from gatecal.base.forks import PerProcess
 from gatecal.encoders.endpoint.address import AtEndpoint
 from gatecal.errors import InputError, needs_extra
 
-_SECONDS_TO_ANSWER, _LONGEST_PAUSE, _MOST_FAILURES = 90, 60, 6
+_SECONDS_TO_ANSWER = 90
+_LONGEST_PAUSE = 60
+_MOST_FAILURES = 6
 _TOO_MUCH = re.compile(
     "too (long|large|many)|context (length|size|window)|exceed|maximum|at most|(less|fewer|more|larger) than|limit",
     re.IGNORECASE,
@@ -34,12 +36,12 @@ class Endpoint:
         with needs_extra("openai"):
             import openai
 
-        self._settings, self._patience, self._errors = settings, patience, openai
+        self._settings = settings
+        self._patience = patience
+        self._errors = openai
         self._variable = settings.api_key_env or "OPENAI_API_KEY"
-        key, url = (
-            os.environ.get(self._variable),
-            expanded(settings.base_url or "") or os.environ.get("OPENAI_BASE_URL"),
-        )
+        key = os.environ.get(self._variable)
+        url = expanded(settings.base_url or "") or os.environ.get("OPENAI_BASE_URL")
         if not key and (settings.api_key_env or not url):
             raise InputError(f"The model '{settings.name}' needs a key. Set {self._variable} in the environment.")
         url, _, query = (url or "").partition("?")
@@ -60,18 +62,22 @@ class Endpoint:
 
     def call(self, request: Callable[[Any], Any]) -> Any:
         """A busy endpoint is waited for as long as it asks, within the patience. A failing one gets a few tries."""
-        deadline, failures, waits = time.monotonic() + self._patience, 0, 0
+        deadline = time.monotonic() + self._patience
+        failures = 0
+        waits = 0
         while True:
             try:
                 return request(self._clients.get())
             except self._errors.OpenAIError as error:
-                status, text = getattr(error, "status_code", None), str(error)
+                status = getattr(error, "status_code", None)
+                text = str(error)
                 if status in (400, 413, 422) or (status == 500 and _TOO_MUCH.search(text)):
                     raise (TooMuchError if status == 413 or _TOO_MUCH.search(text) else RefusedError)(
                         self._explained(text)
                     ) from None
                 is_busy = status == 429 and "insufficient_quota" not in text
-                failures, waits = failures + (not is_busy), waits + 1
+                failures = failures + (not is_busy)
+                waits = waits + 1
                 pause = _asked_pause(error) or min(2**waits / 4, _LONGEST_PAUSE)
                 may_pass = is_busy or status in (None, 408, 409) or (status or 0) >= 500
                 if not may_pass or failures > _MOST_FAILURES or time.monotonic() + pause > deadline:

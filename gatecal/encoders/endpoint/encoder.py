@@ -20,7 +20,9 @@ class EndpointEncoder(Encoder):
     """A text that the endpoint refuses as too long gets a vector of zeros, and counts as truncated."""
 
     def __init__(self, settings: EndpointSettings, model: EmbeddingModel) -> None:
-        self.model, self.settings, self._endpoint = model, settings, Endpoint(settings, model.patience)
+        self.model = model
+        self.settings = settings
+        self._endpoint = Endpoint(settings, model.patience)
         self._batch_size = settings.batch_size or 2048
         self._dimensions = probes.unpack(model.probes).shape[1] if model.probes else 0
 

@@ -9,7 +9,8 @@ from gatecal.encoders.endpoint.address import AtEndpoint
 from gatecal.encoders.probed import ProbedSettings
 
 # The API allows 2,048 inputs and 300,000 tokens in a request. No token is shorter than a byte.
-_REQUEST_TEXTS, _REQUEST_BYTES = 255, 290_000
+_REQUEST_TEXTS = 255
+_REQUEST_BYTES = 290_000
 
 
 class InputTypes(Section):
@@ -34,12 +35,14 @@ class EndpointSettings(ProbedSettings, AtEndpoint):
 
     def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
         """A chunk is at most one full request, so that little that was paid for waits in memory."""
-        start, size = 0, 0
+        start = 0
+        size = 0
         for end, text in enumerate(texts):
             length = len(text.encode())
             if end > start and (end - start == _REQUEST_TEXTS or size + length > _REQUEST_BYTES):
                 yield slice(start, end)
-                start, size = end, 0
+                start = end
+                size = 0
             size += length
         if start < len(texts):
             yield slice(start, len(texts))

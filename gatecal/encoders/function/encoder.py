@@ -24,7 +24,9 @@ class OwnEncoder(Encoder):
                 f"A {type(model).__name__} cannot embed texts. Give a function from a list of texts to their vectors, "
                 "a sentence-transformers model or a LangChain Embeddings."
             )
-        self.model, self.normalize, owner = model, normalize, getattr(model, "__self__", model)
+        self.model = model
+        self.normalize = normalize
+        owner = getattr(model, "__self__", model)
         backend = getattr(getattr(owner, "tokenizer", None), "backend_tokenizer", None)
         self.tokenizer = tokenizer or (backend and Tokenizer(backend.to_str(), getattr(owner, "max_seq_length", None)))
 

@@ -88,7 +88,8 @@ def _run(name: str, source: Path) -> ModuleType:
     if source not in _modules or _modules[source][0] != state:
         spec = importlib.util.spec_from_file_location(name, source)
         assert spec
-        module, before = importlib.util.module_from_spec(spec), sys.modules.get(name)
+        module = importlib.util.module_from_spec(spec)
+        before = sys.modules.get(name)
         sys.modules[name] = module  # as an import would have it while the module runs
         try:
             exec(compile(source.read_bytes(), source, "exec"), vars(module))

@@ -38,11 +38,13 @@ def todays_revision(
 
     A commit that changes none of the model's files goes by the `earlier` one that the store knows.
     """
-    settings, question = model.settings, ["hub", model.settings.name, model.settings.revision]
+    settings = model.settings
+    question = ["hub", model.settings.name, model.settings.revision]
     answer = store.recall(question, max_age)
     if not answer:
         try:
-            revision, note = _info(settings, settings.revision).sha, None
+            revision = _info(settings, settings.revision).sha
+            note = None
         except InputError:
             if not (revision := (store.recall(question) or {}).get("revision") or _cached_revision(settings, patterns)):
                 raise

@@ -13,7 +13,8 @@ from gatecal.encoders.base import EmbeddingModel, TextModelSettings
 from gatecal.encoders.local import hub
 from gatecal.store.artifacts import Store
 
-OLD_WEIGHTS, TEMPLATES = "pytorch_model*.bin", "*.jinja"
+OLD_WEIGHTS = "pytorch_model*.bin"
+TEMPLATES = "*.jinja"
 
 
 class LocalSettings(TextModelSettings):

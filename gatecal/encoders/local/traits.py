@@ -38,10 +38,8 @@ def original_of(folder: Path) -> Json:
 def prompt_traits(settings: LocalSettings, folder: Path) -> Json:
     """Pairs get what `encode` uses; queries and items what `encode_query` and `encode_document` use."""
     config = read_setting(folder / "config_sentence_transformers.json")
-    own, stated = (
-        config.get("prompts") or {},
-        {PAIR: "query_prefix", QUERY: "query_prefix", DOCUMENT: "document_prefix"},
-    )
+    own = config.get("prompts") or {}
+    stated = {PAIR: "query_prefix", QUERY: "query_prefix", DOCUMENT: "document_prefix"}
     default = own.get(config.get("default_prompt_name")) or ""
     is_symmetric = not (own.get(QUERY) or own.get(DOCUMENT))
     prompts = {task: default if task == PAIR or is_symmetric else own.get(task) or "" for task in stated}

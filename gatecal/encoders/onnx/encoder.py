@@ -46,13 +46,16 @@ class OnnxEncoder(Encoder):
 
     def __init__(self, model: LocalSettings, folder: Path, threads: int | None = None, own: Json | None = None) -> None:
         """`own` holds the model's traits."""
-        weights, self.traits = weights_in(folder), own or {}
+        weights = weights_in(folder)
+        self.traits = own or {}
         if not weights or not (folder / "tokenizer.json").exists():
             raise InputError(
                 f"The model '{model.name}' has no model.onnx with a tokenizer.json. "
                 'Name an ONNX export of it, or set backend = "sentence-transformers".'
             )
-        self.model, self.folder, config = model, folder, read_setting(folder / "sentence_bert_config.json")
+        self.model = model
+        self.folder = folder
+        config = read_setting(folder / "sentence_bert_config.json")
         if config.get("query_length") or config.get("document_length"):
             raise InputError(
                 f"'{model.name}' has a token limit for each task. Set backend = \"sentence-transformers\"."
@@ -70,11 +73,13 @@ class OnnxEncoder(Encoder):
         for wanted in self.session.get_inputs():
             if wanted.name not in _INPUTS or wanted.type != "tensor(int64)":
                 raise cannot_load(model, f"it takes {wanted.name} as {wanted.type}, which is no text model's input")
-        self.threads, self.outputs = threads or cores(), self.session.get_outputs()
+        self.threads = threads or cores()
+        self.outputs = self.session.get_outputs()
 
     @cached_property
     def _head(self) -> "_Head":
-        model, modules = self.model, traits.modules_in(self.folder)
+        model = self.model
+        modules = traits.modules_in(self.folder)
         if self.traits.get(_WHOLE):
             return _Head(_WHOLE, _POOLINGS["mean"], True, bool("Normalize" in modules and model.normalize is None))
         if extra := set(modules) - {"Transformer", "Pooling", "Normalize"}:
@@ -113,7 +118,8 @@ class OnnxEncoder(Encoder):
         return [text.lower() for text in texts] if self.lower_case else texts
 
     def _run(self, skipped: int, tokens: list[list[int]]) -> Floats:
-        ids, head = np.array(tokens, dtype=np.int64), self._head
+        ids = np.array(tokens, dtype=np.int64)
+        head = self._head
         inputs = {wanted.name: _INPUTS[wanted.name](ids) for wanted in self.session.get_inputs()}
         (output,) = self.session.run([head.output], inputs)
         vectors = head.pool(output[:, min(skipped, ids.shape[1] - 1) :]) if output.ndim == 3 else output
@@ -136,7 +142,8 @@ class _Head(NamedTuple):
 
 def read_traits(model: LocalSettings, folder: Path) -> Json:
     found = traits.prompt_traits(model, folder) | traits.onnx_traits(folder)
-    pooling, encoder = traits.pooling_in(folder), OnnxEncoder(model, folder, 1, {_WHOLE: True})
+    pooling = traits.pooling_in(folder)
+    encoder = OnnxEncoder(model, folder, 1, {_WHOLE: True})
     drops_prompt = "prompts" in found and not pooling.get("include_prompt", True)
     has_whole = _WHOLE in (output.name for output in encoder.outputs) and not (model.pooling or drops_prompt)
     if has_whole and not _is_pooled_alike(encoder, OnnxEncoder(model, folder, 1)):

@@ -15,7 +15,8 @@ def external_data(folder: Path) -> list[str]:
     if not (path := weights_in(folder)) or not path.stat().st_size:
         return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as graph:
-        names, end = set[str](), 0
+        names = set[str]()
+        end = 0
         while (start := graph.find(_LOCATION, end)) >= 0:
             end = start + len(_LOCATION) + 1
             names.add(graph[end : end + graph[end - 1]].decode(errors="replace"))

@@ -12,7 +12,9 @@ from gatecal.errors import InputError
 from gatecal.sources.columns import header
 from gatecal.sources.spec import CARRIED, RawBatch, TableSpec
 
-BATCH_ROWS, BATCH_BYTES, _BATCH_CELLS = 8192, 2**25, 2**21
+BATCH_ROWS = 8192
+BATCH_BYTES = 2**25
+_BATCH_CELLS = 2**21
 ARROW_REFUSALS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)  # of data, unlike its other errors
 
 Row = tuple[int, Any, int]  # its number, its cells, and about how many bytes those take
@@ -24,13 +26,16 @@ def check_size(size: int, spec: TableSpec) -> None:
 
 
 def grouped(rows: Iterable[Row], width: int = 1) -> Iterator[list[Row]]:
-    batch, size, most = list[Row](), 0, min(BATCH_ROWS, _BATCH_CELLS // width + 1)
+    batch = list[Row]()
+    size = 0
+    most = min(BATCH_ROWS, _BATCH_CELLS // width + 1)
     for row in rows:
         batch.append(row)
         size += row[2]
         if len(batch) == most or size > BATCH_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -45,7 +50,8 @@ def row_batches(rows: Iterable[Row], layout: header.Layout) -> Iterator[RawBatch
 
 def as_batch(numbers: Iterable[int], cells: dict[str, Any], layout: header.Layout) -> RawBatch:
     """From each role's cells, in a list or an Arrow array. A carried column stays as it came."""
-    rows, columns = np.fromiter(numbers, np.int64), dict(cells)
+    rows = np.fromiter(numbers, np.int64)
+    columns = dict(cells)
     for role, column in cells.items():
         if pick := layout.pickers.get(role):
             column = list(map(pick, column.to_pylist() if isinstance(column, pa.Array) else column))
@@ -64,7 +70,8 @@ def arrow_batches(
     if layout is None:
         raise header.missing_columns([names], spec)
     # Batches of vectors stay small enough for the allocator to reuse their memory.
-    first, size = 1, BATCH_ROWS // 4 if set(layout.positions) & set(VECTOR_ROLES) else BATCH_ROWS
+    first = 1
+    size = BATCH_ROWS // 4 if set(layout.positions) & set(VECTOR_ROLES) else BATCH_ROWS
     for batch in read(size, sorted({names[i] for i in layout.positions.values()})):
         cells = {
             role: batch.column(batch.schema.get_all_field_indices(names[i])[names[:i].count(names[i])])

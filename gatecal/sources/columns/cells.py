@@ -12,7 +12,10 @@ from gatecal.base.texts import clean
 from gatecal.errors import Check, InputError
 from gatecal.sources.spec import TableSpec
 
-POSITIVE, NEGATIVE, OTHER, UNKNOWN = 1, 0, -1, -2
+POSITIVE = 1
+NEGATIVE = 0
+OTHER = -1
+UNKNOWN = -2
 
 _PLAIN_LABELS = {"1": POSITIVE, "true": POSITIVE, "yes": POSITIVE, "0": NEGATIVE, "false": NEGATIVE, "no": NEGATIVE}
 _OPERATORS = {

@@ -11,7 +11,8 @@ from gatecal.errors import Check, InputError
 from gatecal.sources.columns.paths import picker, root_of
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 
-ROWS_ABOVE_HEADER, MOST_CARRIED = 20, 4096
+ROWS_ABOVE_HEADER = 20
+MOST_CARRIED = 4096
 
 
 class Layout(NamedTuple):
@@ -25,13 +26,15 @@ class Layout(NamedTuple):
 def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layout | None:
     """The layout if these cells are the header (or, without one, a row). `named` formats always have a header."""
     names = [plain(cell) for cell in cells]
-    is_sheet, has_header = plain(SHEET_MARK) in names, named or _has_header(cells, spec)
+    is_sheet = plain(SHEET_MARK) in names
+    has_header = named or _has_header(cells, spec)
     # A review sheet or a file of traffic may use the plain role names, whatever the gate's own file calls them.
     by_role = _positions(cells, {}, spec) if is_sheet or spec.secondary else None
     positions = _positions(cells, spec.columns, spec, has_header)
     by_position = any(isinstance(column, int) for column in spec.columns.values())
     if by_role and (positions is None or by_position or not has_header):
-        positions, has_header = by_role, True
+        positions = by_role
+        has_header = True
     if not positions:
         return None
     pickers = {role: pick for role, i in positions.items() if (pick := picker(spec.columns.get(role), str(cells[i])))}
@@ -83,7 +86,8 @@ def _warn_of_header(data: str, cells: str) -> None:
 def _positions(
     cells: Sequence[object], columns: dict[str, int | str], spec: TableSpec, has_header: bool = True
 ) -> dict[str, int] | None:
-    positions, needed = {}, spec.needs(columns)
+    positions = {}
+    needed = spec.needs(columns)
     for role in spec.roles:
         if role in spec.fields and spec.fields[role][0] in columns:
             continue
@@ -128,7 +132,8 @@ def missing_columns(candidates: Sequence[Sequence[object]], spec: TableSpec) -> 
     ] or needed
     listed = ", ".join(repr(wanted[role]) for role in absent)
     seen = ", ".join(repr(str(cell)[:30]) for cell in cells[:12])
-    found, remedy = len(needed) - len(absent), f'columns = {{ {absent[0]} = "NAME" }}'
+    found = len(needed) - len(absent)
+    remedy = f'columns = {{ {absent[0]} = "NAME" }}'
     if spec.is_live:
         return _failed(f"no column {listed}; it has {seen}. Name it with {remedy}.", found)
     if absent[0].startswith(SIGNAL) or is_field(absent[0]):

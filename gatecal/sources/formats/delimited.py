@@ -60,7 +60,8 @@ def _trec_batches(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
 def _layout_and_rows(lines: Lines, spec: TableSpec, prefer_tab: bool) -> tuple[header.Layout, Iterator[Row]]:
     """Each data row comes with the line that it starts on. `lines` reads the file from its start."""
     opening = next(grouped((0, line, len(line)) for line in islice(lines(), 50 * header.ROWS_ABOVE_HEADER)), [])
-    start, longest = _find_start([line for _, line, _ in opening], spec, prefer_tab), spec.limits.row_length
+    start = _find_start([line for _, line, _ in opening], spec, prefer_tab)
+    longest = spec.limits.row_length
     quoted = start.delimiter != "\t" or _tabs_are_quoted(
         islice(lines(), start.lines_above, None), start.layout.width, longest
     )
@@ -82,7 +83,9 @@ class _Feed:
     """Lines for a CSV reader, which would take a whole file for one cell after a quote that is not closed."""
 
     def __init__(self, lines: Iterator[str], longest: int) -> None:
-        self._lines, self._longest, self.row = lines, longest, list[str]()
+        self._lines = lines
+        self._longest = longest
+        self.row = list[str]()
         self.size = 0  # of the lines in `row`
 
     def __iter__(self) -> Iterator[str]:
@@ -94,15 +97,18 @@ class _Feed:
             yield line
 
     def next_row(self) -> None:
-        self.row, self.size = [], 0
+        self.row = []
+        self.size = 0
 
 
 def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start:
     """The delimiter and the row under which the wanted columns appear; a title above them is passed over."""
-    starts, seen = [], []
+    starts = []
+    seen = []
     for delimiter in "\t,;" if prefer_tab else ",;\t":
         reader = csv.reader(opening, delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        rows, above = [], 0
+        rows = []
+        above = 0
         for cells in reader:
             if any(cell.strip() for cell in cells):
                 rows.append((above, cells))
@@ -120,7 +126,9 @@ def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start
 
 def _tabs_are_quoted(lines: Iterator[str], width: int, longest: int) -> bool:
     """Whether a tab-separated file was written with quoting. Many are not, and there a quote is just a letter."""
-    evidence, merged, feed = False, False, _Feed(lines, longest)
+    evidence = False
+    merged = False
+    feed = _Feed(lines, longest)
     try:
         for index, cells in enumerate(csv.reader(feed, delimiter="\t", strict=True)):
             raw = feed.row

@@ -67,7 +67,8 @@ def _of_type(kind: type, rows: Iterator[Row]) -> Iterator[Row]:
 
 def _rows(path: Path, spec: TableSpec) -> Iterator[Row]:
     stream = _Stream(path, spec)
-    opening, wanted = stream.peek(), spec.source.table
+    opening = stream.peek()
+    wanted = spec.source.table
     if opening == "[" and not wanted and not _has_several_values(path, spec):
         yield from stream.items()
         stream.end()
@@ -96,7 +97,8 @@ def _lines(path: Path, spec: TableSpec) -> Iterator[Row]:
 
 def _table_in(stream: "_Stream", wanted: str | None) -> tuple[str, ...] | None:
     """The keys that lead to the rows. None if the object is a row itself."""
-    tables, keys = list[tuple[str, ...]](), list[str]()
+    tables = list[tuple[str, ...]]()
+    keys = list[str]()
     for path in stream.arrays((), keys):
         if ".".join(path) == wanted:
             return path
@@ -128,15 +130,21 @@ class _Stream:
     """JSON that is decoded one row at a time."""
 
     def __init__(self, path: Path, spec: TableSpec) -> None:
-        self.spec, self._pieces, self._text, self._at, self._line = spec, pieces(path, spec, _PIECE), "", 0, 1
-        self._decode, self.has_only_nested = json.JSONDecoder().raw_decode, True
+        self.spec = spec
+        self._pieces = pieces(path, spec, _PIECE)
+        self._text = ""
+        self._at = 0
+        self._line = 1
+        self._decode = json.JSONDecoder().raw_decode
+        self.has_only_nested = True
 
     def peek(self) -> str:
         """The next character that is no space; nothing at the end."""
         passed = 0
         while True:
             end = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            passed, self._at = passed + end - self._at, end
+            passed = passed + end - self._at
+            self._at = end
             if end < len(self._text) or not self._fill(passed):
                 return self._text[self._at : self._at + 1]
 
@@ -159,7 +167,8 @@ class _Stream:
                 continue
             # A number at the very end may go on in the next piece.
             if end < len(self._text) - 2 or not self._fill(len(self._text) - self._at):
-                size, self._at = end - self._at, end
+                size = end - self._at
+                self._at = end
                 return found, size
 
     def items(self) -> Iterator[Row]:
@@ -210,5 +219,6 @@ class _Stream:
         more = "".join(islice(self._pieces, (len(self._text) - self._at) // _PIECE + 1))
         if more:
             self._line += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
+            self._text = self._text[self._at :] + more
+            self._at = 0
         return bool(more)

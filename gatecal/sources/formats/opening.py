@@ -22,7 +22,9 @@ def pieces(path: Path, spec: TableSpec, piece_length: int | None = None) -> Iter
             stream = io.TextIOWrapper(raw, encoding=spec.source.encoding or "utf-8")
         except LookupError:
             raise InputError(f"there is no encoding {spec.source.encoding!r}. Use one such as cp1252.") from None
-        size, longest, most = 0, spec.limits.row_length, spec.limits.file_bytes
+        size = 0
+        longest = spec.limits.row_length
+        most = spec.limits.file_bytes
         read, length = (stream.read, piece_length) if piece_length else (stream.readline, longest)
         while piece := read(length):
             if len(piece) >= longest:

@@ -32,7 +32,8 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
 def _longest_text(stream: Any, file: Any, wanted: list[str], spec: TableSpec) -> int:
     """A file holds a repeated value once. So the size of these columns is counted before any is unpacked."""
     groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-    total, longest = 0, 1
+    total = 0
+    longest = 1
     for number, leaf in enumerate(file.schema):
         chunks = [group.column(number) for group in groups]
         if leaf.path not in wanted and leaf.path.partition(".")[0] not in wanted:
@@ -54,7 +55,8 @@ def _longest_text(stream: Any, file: Any, wanted: list[str], spec: TableSpec) ->
                 _DELTA_ROWS_AT_ONCE if is_delta else 2**16, [group], [number], False
             ):
                 lengths = _lengths(batch.column(0))
-                total, longest = total + (pc.sum(lengths).as_py() or 0), max(longest, pc.max(lengths).as_py() or 0)
+                total = total + (pc.sum(lengths).as_py() or 0)
+                longest = max(longest, pc.max(lengths).as_py() or 0)
                 batches.check_size(total, spec)
     return longest
 

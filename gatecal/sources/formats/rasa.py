@@ -40,7 +40,8 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
 
 
 def _rows(blocks: Any, spec: TableSpec) -> Iterator[Row]:
-    number, total = 0, 0
+    number = 0
+    total = 0
     for block in blocks:
         intent = block.get("intent") if isinstance(block, dict) else None
         for text in _examples(block.get("examples") or "", intent) if intent else ():

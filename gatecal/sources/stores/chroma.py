@@ -41,7 +41,8 @@ class Chroma(Collection):
             raise InputError(f"{self.path} holds no chroma.sqlite3. Mend `path`, or give a server's `url`.")
         if folder:
             return _Records(chromadb.PersistentClient(str(folder), **shared), self)
-        url, key = expanded(str(self.url)), self.api_key and expanded(self.api_key)
+        url = expanded(str(self.url))
+        key = self.api_key and expanded(self.api_key)
         headers = {"X-Chroma-Token": key, "Authorization": f"Bearer {key}"} if key else None
         is_secure = urlsplit(url).scheme == "https"
         port = urlsplit(url).port or (443 if is_secure else 80)
@@ -50,7 +51,8 @@ class Chroma(Collection):
 
 class _Records(Client):
     def __init__(self, client: Any, source: Chroma) -> None:
-        self.client, self.name = client, source.collection
+        self.client = client
+        self.name = source.collection
         weakref.finalize(self, only_in_this_process(client.close))
         conditions = [
             {key: {"$in": value} if isinstance(value, list) and key[0] != "$" else value}
@@ -100,7 +102,8 @@ class _Records(Client):
             raise InputError(
                 "Chroma takes no search settings with a query. Remove `search`, and set the collection's own."
             )
-        is_squared, hits = self.spaces()[name].metric == "euclidean", list[list[Hit]]()
+        is_squared = self.spaces()[name].metric == "euclidean"
+        hits = list[list[Hit]]()
         include = ["distances", "metadatas", "documents", *["embeddings"] * wanted.vectors]
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
             found = self.collection.query(
@@ -121,4 +124,5 @@ class _Row(dict[str, Any]):
     def __init__(self, key: str, document: str | None, metadata: Json | None) -> None:
         documents = dict.fromkeys(_DOCUMENT_NAMES, document) if document is not None else {}
         super().__init__({"id": key, **documents, **(metadata or {})})
-        self.key, self.vector = key, None
+        self.key = key
+        self.vector = None

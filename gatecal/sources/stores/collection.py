@@ -37,7 +37,9 @@ if TYPE_CHECKING:
 PAGES_IN_A_LOOK = 5
 ONLY_VECTOR = "vector"  # the name of a collection's vector where it has none of its own
 _RARE_ROLES = ("answer", "slice", "negative_type", "group")
-_PROBES, _PROBE_DEPTH, _SURVEYED_ROWS = 2, 50, 200
+_PROBES = 2
+_PROBE_DEPTH = 50
+_SURVEYED_ROWS = 200
 
 
 class Space(NamedTuple):
@@ -114,7 +116,9 @@ class Collection(Database):
 
     def parts(self, spec: TableSpec) -> Iterator[Part]:
         with self.reaching():
-            client, cursor, count = self._client(spec.base), None, 0
+            client = self._client(spec.base)
+            cursor = None
+            count = 0
             columns, fields, vectors = self._columns(client, spec)
             where = digest(self.location(spec.base), columns)
             while True:
@@ -122,7 +126,8 @@ class Collection(Database):
                 marks = digest([client.vector_marks(rows, name) for name in vectors]) if rows else None
                 read = partial(self._read, client, rows, columns, count)
                 yield Part(self.name, [cursor, _mark(rows, fields), marks, where], read)
-                cursor, count = following, count + len(rows)
+                cursor = following
+                count = count + len(rows)
                 if cursor is None:
                     return
 
@@ -132,7 +137,8 @@ class Collection(Database):
             if self.path:
                 return self._state(spec.base)
             client = self._client(spec.base)
-            (columns, _, vectors), spaces = self._columns(client, spec), client.spaces()
+            columns, _, vectors = self._columns(client, spec)
+            spaces = client.spaces()
             found = [
                 client.nearest(name, probes(spaces[name].dimensions, _PROBES), _PROBE_DEPTH, Wanted())
                 for name in vectors
@@ -183,14 +189,17 @@ class Collection(Database):
     def survey(self, base: Path) -> Survey:
         with self.reaching():
             client = self._client(base)
-            rows, spaces, vectors = client.page(None, _SURVEYED_ROWS, None)[0], client.spaces(), {}
+            rows = client.page(None, _SURVEYED_ROWS, None)[0]
+            spaces = client.spaces()
+            vectors = {}
             for name in spaces if rows else ():
                 vectors[name] = client.vectors(rows, name)
             return Survey(rows, vectors, "id", next((space.metric for space in spaces.values()), None))
 
     def _columns(self, client: Client, spec: TableSpec) -> tuple[dict[str, str], list[str], list[str]]:
         """Each role's field or vector; then the fields alone, and the vectors alone."""
-        spaces, seen = list(client.spaces()), dict[str, None]()
+        spaces = list(client.spaces())
+        seen = dict[str, None]()
         named = {role: name for role, name in spec.columns.items() if isinstance(name, str)}
         awaited = {plain(name) for role, name in named.items() if role not in VECTOR_ROLES and not spec.secondary}
         # A collection has no schema, and a field may be rare.

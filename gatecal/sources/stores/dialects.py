@@ -32,7 +32,9 @@ class Relation:
     """Any database. Only reading all its rows tells whether one has been edited."""
 
     def __init__(self, source: SqlTable, base: Path, connection: sa.Connection) -> None:
-        self.source, self.base, self.connection = source, base, connection
+        self.source = source
+        self.base = base
+        self.connection = connection
         self.begin()
         self.rows: Any = self._table(source.table) if source.table else self._subquery(str(source.query))
         with connection.execute(sa.select(sa.text("*")).select_from(self.rows).where(sa.false())) as result:
@@ -123,7 +125,8 @@ class Relation:
     def _read(self, conditions: Sequence[Any], count: int, spec: TableSpec) -> Iterator[RawBatch]:
         """A row's number is its primary key, where that is a whole number."""
         with self.source.reaching():
-            columns, key = self.columns(spec), self.primary_key()
+            columns = self.columns(spec)
+            key = self.primary_key()
             values = [*map(self.value, columns.values()), column(key) if key else sa.null()]
             for page in self._pages(self.select(*values).where(*conditions)):
                 *found, keys = zip(*page, strict=True)
@@ -147,7 +150,8 @@ class Relation:
             yield from result.partitions()
 
     def _table(self, name: str) -> Any:
-        inspector, (schema, _, last) = sa.inspect(self.connection), name.partition(".")
+        inspector = sa.inspect(self.connection)
+        schema, _, last = name.partition(".")
         for table, within in [(name, None), *([(last, schema)] if last else [])]:
             if (not within or inspector.has_schema(within)) and inspector.has_table(table, within):
                 return sa.table(sa.quoted_name(table, quote=True), schema=within and sa.quoted_name(within, quote=True))

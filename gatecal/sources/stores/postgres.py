@@ -89,7 +89,8 @@ class Postgres(Relation):
         if not self._storage:
             yield from super().parts(spec)
             return
-        (blocks, *layout), count = self._storage, 0
+        blocks, *layout = self._storage
+        count = 0
         self.columns(spec)
         for start in range(0, blocks, BLOCKS_IN_A_PART):
             within = sa.text(f"ctid >= '({start},0)' AND ctid < '({start + BLOCKS_IN_A_PART},0)'")
@@ -142,7 +143,8 @@ class Postgres(Relation):
             settings = relation._planned(relation._nearest(columns, {"id"} & set(columns), metric), query, search)
 
         def nearest(queries: Floats, k: int, roles: Sequence[str]) -> list[list[Json]]:
-            statement, hits = relation._nearest(columns, roles, metric), []
+            statement = relation._nearest(columns, roles, metric)
+            hits = []
             with source.reaching(), engine.connect() as connection:
                 tuned(connection)
                 for query in queries:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from gatecal.base.arrays import Floats
 
 _METRICS = {"Cosine": "cosine", "Dot": "dot", "Euclid": "euclidean"}
-_SEARCH_KEYS, _QUANTIZATION_KEYS = ("hnsw_ef", "exact", "indexed_only"), ("ignore", "rescore", "oversampling")
+_SEARCH_KEYS = ("hnsw_ef", "exact", "indexed_only")
+_QUANTIZATION_KEYS = ("ignore", "rescore", "oversampling")
 _CLAUSES = {"must", "should", "must_not", "min_should"}
 _QUERIES_AT_ONCE = 64
 
@@ -48,7 +49,10 @@ class _Points(Client):
     def __init__(self, client: Any, source: Qdrant) -> None:
         from qdrant_client import models
 
-        self.client, self.name, self.models, self.is_local = client, source.collection, models, bool(source.path)
+        self.client = client
+        self.name = source.collection
+        self.models = models
+        self.is_local = bool(source.path)
         self._names: set[str] | None = None
         weakref.finalize(self, only_in_this_process(client.close))
         equal = [
@@ -92,7 +96,8 @@ class _Points(Client):
         return list(map(_row, points)), following
 
     def vectors(self, rows: list[Json], name: str) -> list[Any]:
-        using, ids = self._using(name), list(map(_point_id, rows))
+        using = self._using(name)
+        ids = list(map(_point_id, rows))
         points = self.client.retrieve(self.name, ids, with_payload=False, with_vectors=[using] if using else True)
         found = {point.id: _vector(point, using) for point in points}
         return list(map(found.get, ids))
@@ -111,7 +116,8 @@ class _Points(Client):
         return sorted((str(point.id), f"{point.score:.6g}") for point in points)
 
     def nearest(self, name: str, queries: "Floats", k: int, wanted: Wanted) -> list[list[Hit]]:
-        using, hits = self._using(name), list[list[Hit]]()
+        using = self._using(name)
+        hits = list[list[Hit]]()
         shared = {
             "using": using,
             "filter": self.filter,

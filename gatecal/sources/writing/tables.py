@@ -25,7 +25,10 @@ from gatecal.sources.sheets import FORMULA
 from gatecal.sources.spec import TWIN
 
 _NEEDS_APOSTROPHE = re.compile(rf"(?![+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?\Z){FORMULA}")
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH, _EXACT_DIGITS = 2**20 - 1, 2**14, 32_767, 15
+_SHEET_ROWS = 2**20 - 1
+_SHEET_COLUMNS = 2**14
+_CELL_LENGTH = 32_767
+_EXACT_DIGITS = 15
 
 
 class Destination(Protocol):
@@ -75,7 +78,9 @@ def write_table(output: Destination, frames: Iterable[pd.DataFrame]) -> None:
     check_format(output.path)
     suffix = output.path.suffix.lower()
     with output.replacing() as temporary, tempfile.TemporaryFile(dir=temporary.parent) as spool:
-        names, rows, count = list[str](), 0, 0
+        names = list[str]()
+        rows = 0
+        count = 0
 
         def spooled() -> Iterator[Any]:
             spool.seek(0)
@@ -83,7 +88,9 @@ def write_table(output: Destination, frames: Iterable[pd.DataFrame]) -> None:
 
         try:
             for frame in map(_with_distinct_names, frames):  # a late row may bring a new column, or another type
-                names, rows, count = _merged(names, list(frame)), rows + len(frame), count + 1
+                names = _merged(names, list(frame))
+                rows = rows + len(frame)
+                count = count + 1
                 if suffix == ".xlsx" and (rows > _SHEET_ROWS or len(names) > _SHEET_COLUMNS):
                     raise _UnfitError(f"over {_SHEET_ROWS:,} rows or {_SHEET_COLUMNS:,} columns")
                 pickle.dump(frame, spool)
@@ -105,7 +112,8 @@ def _with_distinct_names(frame: Any) -> Any:
 
 def _merged(names: list[str], more: list[str]) -> list[str]:
     """A new column goes before the one that it comes before in its own frame."""
-    known, place = set(names), len(names)
+    known = set(names)
+    place = len(names)
     for name in reversed(more) if not known.issuperset(more) else ():
         if name in known:
             place = names.index(name)
@@ -199,7 +207,8 @@ def _as_arrow(frame: Any, name: str, kind: Any = None) -> Any:
 
 def _parquet(path: Path, table: _Table) -> None:
     _refuse_twins(table)
-    kinds, name = {name: pa.null() for name in table.names}, ""
+    kinds = {name: pa.null() for name in table.names}
+    name = ""
     try:
         for frame in table.frames():
             for name in table.names:
