@@ -46,10 +46,10 @@ def keep_findings(records: GateRecords, record: Record, checks: list[Check]) -> 
     before = _findings(records, record)
     found = dict(before)
     for check in checks:
-        broken = (check.figures or {}).get(BROKEN)
-        if broken:
+        figures = check.figures or {}
+        if BROKEN in figures:
             found.setdefault(check.name, files.now())
-        elif broken is not None:
+        elif "far" in figures:  # its labelled rows were counted
             found.pop(check.name, None)
     if found != before:
         with suppress(OSError):  # `status` works on a read-only store
