@@ -29,6 +29,8 @@ ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "gatecal" / "example"
 GATECAL = [sys.executable, "-m", "gatecal"]
 
+SAMPLES = 2000  # of a simulation on arrays
+
 PLAIN_EXAMPLE = re.sub("statistic = .*\n", "", (EXAMPLE / "gatecal.toml").read_text())
 SCORES_GATE = '[gates.g]\nkind = "scores"\ndata = "scores.csv"\n'
 PAIR_GATE = '[gates.g]\nkind = "pair"\ndata = "pairs*.csv"\n'
@@ -173,10 +175,20 @@ def vector_pairs(cosines, random):
     return pd.DataFrame({name: list(np.c_[np.cos(at), np.sin(at)].astype(np.float32)) for name, at in sides.items()})
 
 
-def assert_at_most_five_percent(missed, what):
-    """Within two standard errors, as a seeded simulation of this size can show."""
+def is_above_five_percent(missed, what):
+    """By more than two standard errors."""
     print(f"{what}: missed in {np.mean(missed):.2%} of {len(missed)} samples")
-    assert np.mean(missed) <= 0.05 + 2 * (0.05 * 0.95 / len(missed)) ** 0.5
+    return np.mean(missed) > 0.05 + 2 * (0.05 * 0.95 / len(missed)) ** 0.5
+
+
+def assert_at_most_five_percent(missed, what):
+    """With this many samples, a true rate of 7% fails 24 times in 25."""
+    assert len(missed) >= SAMPLES and not is_above_five_percent(missed, what)
+
+
+def assert_no_step_is_miswired(missed, what):
+    """For the few samples that can go from files to a served gate. They show only a gross miss: 12% with 40 of them."""
+    assert not is_above_five_percent(missed, what)
 
 
 def left_out(record):

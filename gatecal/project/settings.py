@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
 
 from gatecal.base.digests import Json
 from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
@@ -14,7 +14,9 @@ from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
+from gatecal.record.sampling import sampling_of
 from gatecal.record.settings import LEARNED, Metric, Settings
+from gatecal.scoring.gate_kind import GateKind
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.sources.spec import Limits, Source, TableSettings
@@ -165,7 +167,7 @@ class GateTable(TableSettings):
     @property
     def sampling(self) -> str | None:
         """How it gets its labels: a key of SAMPLINGS."""
-        return "queue" if self.data is None else None
+        return sampling_of([key for key, value in self if value is not None])
 
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
@@ -229,7 +231,6 @@ class GateTable(TableSettings):
 
 
 class PairGate(GateTable):
-    kind: str = "pair"
     statistic: Literal["learned"] | None = None
     model: str | None = None
     pool: str | None = None
@@ -243,7 +244,6 @@ class PairGate(GateTable):
 
 
 class PoolGate(GateTable):
-    kind: str = "pool"
     pool: str = ""
     statistic: str = "top1"
     k: Annotated[int, Field(ge=2, le=1000)] = 20
@@ -271,7 +271,6 @@ class PoolGate(GateTable):
 
 
 class ScoresGate(GateTable):
-    kind: str = "scores"
     metric: Metric | None = None  # scores from another engine have one only where their owner declares it
     lower_is_better: bool = False
     statistic: Literal["learned"] | None = None
@@ -296,7 +295,13 @@ class ScoresGate(GateTable):
         }
 
 
-GATES: list[type[GateTable]] = [PairGate, PoolGate, ScoresGate]
+def _table_of(name: str, kind: GateKind) -> type[GateTable]:
+    """A kind of gate takes the keys that suit what it reads."""
+    keys: type[GateTable] = PoolGate if kind.searches_pool else PairGate if kind.texts else ScoresGate
+    return create_model(keys.__name__, __base__=keys, kind=(str, name))
+
+
+GATES = [_table_of(name, kind) for name, kind in KINDS.items()]
 
 
 class ProjectTables(Section):

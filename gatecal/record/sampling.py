@@ -1,5 +1,6 @@
 """The ways in which a gate gets its labels. A new one is a population, a procedure and a line here."""
 
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 
@@ -9,6 +10,7 @@ class Sampling(NamedTuple):
     asset: str  # what Dagster calls its rows
     # Then the labelled rows stand for all rows, and can grade any other threshold, score or pool.
     is_random_sample: bool
+    chosen_by: Callable[[Collection[str]], bool]  # given the keys that a gate has a value for
 
 
 SAMPLINGS: dict[str | None, Sampling] = {
@@ -17,11 +19,18 @@ SAMPLINGS: dict[str | None, Sampling] = {
         "gatecal.calibration.fixed_sample:FixedSample",
         asset="labels",
         is_random_sample=True,
+        chosen_by=lambda keys: "data" in keys,
     ),
     "queue": Sampling(
         "gatecal.populations.logged_requests:LoggedRequests",
         "gatecal.calibration.sequential:SequentialTest",
         asset="queue",
         is_random_sample=False,
+        chosen_by=lambda keys: "data" not in keys,
     ),
 }
+
+
+def sampling_of(keys: Collection[str]) -> str | None:
+    """The last one that the keys choose, so a special case follows the general one."""
+    return [name for name, sampling in SAMPLINGS.items() if sampling.chosen_by(keys)][-1]

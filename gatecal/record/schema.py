@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from gatecal.base.digests import Json, digest, seal
 from gatecal.record.learned import AnswerOffsets, Learned
 from gatecal.record.parts import IF_SET, Interval, Part, Share, Tally
-from gatecal.record.settings import Kind, Metric, Settings, Target
+from gatecal.record.settings import Metric, Settings, Target
 
 SCHEMA_VERSION: Literal[1] = 1
 
@@ -245,7 +245,7 @@ class Conditions(Part):
     schema_version: Literal[1]
     id: str
     gate: str
-    kind: Kind
+    kind: str
     created_at: str
     space_version: str | None
     corpus_snapshot: CorpusSnapshot

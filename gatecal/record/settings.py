@@ -8,7 +8,6 @@ from gatecal.base.digests import Json
 from gatecal.record.parts import IF_SET, Part, Share
 from gatecal.record.sampling import SAMPLINGS
 
-Kind = Literal["pair", "pool", "scores"]
 Metric = Literal["cosine", "dot", "euclidean"]
 
 LEARNED = "learned"
@@ -32,7 +31,7 @@ class Target(Part):
 class Settings(Part):
     """A gate's keys from the project file, with those of its pool that matter to it."""
 
-    kind: Kind
+    kind: str
     statistic: str = "top1"
     target: Target = field(default_factory=Target)
     empirical: bool = False
@@ -59,7 +58,7 @@ class Settings(Part):
     second_stage: Literal["model", "column"] | None = None
     declared_space: str | None = None
     declared_pool_size: int | None = None
-    sampling: Literal["queue"] | None = field(default=None, metadata=IF_SET)
+    sampling: str | None = field(default=None, metadata=IF_SET)
     per_answer: bool = field(default=False, metadata=IF_SET)
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
     traffic_prevalence: float | None = field(default=None, metadata=IF_SET)

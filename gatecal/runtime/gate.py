@@ -296,7 +296,8 @@ class Gate:
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
         from gatecal.runtime.neighbourhood import as_vectors
-        from gatecal.scoring.kinds import PAIRS, ScorerInput
+        from gatecal.scoring.gate_kind import ScorerInput
+        from gatecal.scoring.kinds import PAIRS
         from gatecal.scoring.scorer import Scorer
 
         if (metric := self._plain_record().metric) is None:

@@ -10,7 +10,7 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.errors import InputError
 from gatecal.record.policy import Guards, is_score
 from gatecal.record.schema import Record
-from gatecal.scoring.kinds import ScorerInput
+from gatecal.scoring.gate_kind import ScorerInput
 from gatecal.scoring.pool import number_answers
 from gatecal.scoring.scorer import Scorer
 from gatecal.stats.attention import Neighbourhood

@@ -15,7 +15,7 @@ from gatecal.encoders.base import Encoder
 from gatecal.errors import GatecalWarning
 from gatecal.record.policy import ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
-from gatecal.scoring.kinds import ScorerInput
+from gatecal.scoring.gate_kind import ScorerInput
 from gatecal.scoring.learned import Signals
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer

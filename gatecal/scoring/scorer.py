@@ -13,7 +13,8 @@ from gatecal.base.roles import SIGNAL
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY, Settings
-from gatecal.scoring.kinds import KINDS, GateKind, ScorerInput
+from gatecal.scoring.gate_kind import GateKind, ScorerInput
+from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.pool_signals import answer_signals, neighbour_signals

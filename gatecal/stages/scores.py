@@ -19,7 +19,8 @@ from gatecal.record.learned import LearnedModel
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY, STORE, Settings
-from gatecal.scoring.kinds import KINDS, ScorerInput
+from gatecal.scoring.gate_kind import ScorerInput
+from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import SCORE, Scorer
 from gatecal.scoring.statistics import STATISTICS, available

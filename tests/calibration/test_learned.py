@@ -6,7 +6,7 @@ import pytest
 
 import gatecal
 from gatecal import Gate, GatecalError, Project, StaleGateWarning
-from tests.helpers import assert_at_most_five_percent, cli, clustered, example, letters, pool_rows
+from tests.helpers import assert_no_step_is_miswired, cli, clustered, example, letters, pool_rows
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +75,7 @@ def test_the_guarantee_with_signals_that_help_and_with_pure_noise(few_trees, shi
             [result.verdict == "certified" and shares.loc[at] > 0.05 for at in ((0, "accept"), (1, "reject"))]
         )
     for rate, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
-        assert_at_most_five_percent(column, f"learned {rate}, {shifts} and {noise} noise signals")
+        assert_no_step_is_miswired(column, f"learned {rate}, {shifts} and {noise} noise signals")
     assert np.mean(used) > 0.9 if not noise else np.mean(used) < 0.2
 
 
@@ -92,7 +92,7 @@ def test_the_error_guarantee_on_the_answer_that_is_served(pool_project, few_tree
         missed.append(
             record["verdict"] == "certified" and served_errors(Project(pool_project.file).apply("g", fresh)) > 0.15
         )
-    assert_at_most_five_percent(missed, keys)
+    assert_no_step_is_miswired(missed, keys)
     assert np.mean(used) > 0.7
 
 

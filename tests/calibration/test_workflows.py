@@ -9,7 +9,7 @@ from tests.helpers import (
     EXAMPLE,
     SCORES_GATE,
     VECTOR_PAIR_GATE,
-    assert_at_most_five_percent,
+    assert_no_step_is_miswired,
     clustered,
     left_out,
     pool_rows,
@@ -65,7 +65,7 @@ def test_taking_in_review_sheets_keeps_the_guarantee(folder):
             gate = folder.gate()
         missed.append((share(gate, "accept", normal(0)) > 0.05, share(gate, "reject", normal(2)) > 0.05))
     for name, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
-        assert_at_most_five_percent(column, f"{name} after review sheets")
+        assert_no_step_is_miswired(column, f"{name} after review sheets")
     assert gate.record["operating_point"] == first["operating_point"]
     assert left_out(gate.record) == {"not_random": sum(len(pd.read_csv(path)) for path in folder.path.glob("labels-*"))}
 
@@ -81,7 +81,7 @@ def test_slices_too_small_for_cuts_of_their_own_do_not_break_the_promise(scores_
         gate = scores_project.gate()
         assert gate.record["verdict"] == "certified"
         missed.append(shares @ [share(gate, "accept", normal(at), slices=name) for name, at in offsets.items()] > 0.05)
-    assert_at_most_five_percent(missed, "FAR with per_slice")
+    assert_no_step_is_miswired(missed, "FAR with per_slice")
     rows = scores_project.read("scores.csv").query("label == 0")
     assert gate.record["operating_point"]["far"] == share(gate, "accept", rows["score"], slices=rows["slice"])
     assert "Within each of the slices large, the" in printed(scores_project)
@@ -101,7 +101,7 @@ def test_pairs_that_share_a_text_count_once_with_a_group_and_warn_without(folder
         gate = folder.gate()
         assert gate.record["verdict"] == "certified"
         missed.append(share(gate, "accept", normal(0) / 10) > 0.05)
-    assert_at_most_five_percent(missed, f"FAR with {pairs_of_a_text} pairs in a group")
+    assert_no_step_is_miswired(missed, f"FAR with {pairs_of_a_text} pairs in a group")
     assert gate.record["negative_set"]["n"] == 100 and "each group counting once" in printed(folder)
     assert "rows_are_independent" not in printed(folder)
     folder.write("pairs.parquet", rows.drop(columns="group"))
@@ -119,7 +119,7 @@ def test_groups_do_not_flatter_an_error_target(scores_project):
         scores_project.write("scores.csv", rows.assign(group=np.arange(12_000) // 10))
         gate = scores_project.gate()
         missed.append(true_error(gate, 0.1, 4.5) > gate.record["operating_point"]["error_bound"])
-    assert_at_most_five_percent(missed, "error with groups")
+    assert_no_step_is_miswired(missed, "error with groups")
     assert "where 10% of the rows are positives" in printed(scores_project)
 
 
@@ -135,7 +135,7 @@ def test_an_error_target_holds_at_the_stated_prevalence(scores_project, prevalen
         gate = scores_project.gate()
         certified.append(gate.record["verdict"] == "certified")
         missed.append(certified[-1] and true_error(gate, prevalence, 3.5) > 0.05)
-    assert_at_most_five_percent(missed, f"error at a prevalence of {prevalence}")
+    assert_no_step_is_miswired(missed, f"error at a prevalence of {prevalence}")
     assert np.mean(certified) > 0.6 and f"where {prevalence:.0%} of the rows are positives" in printed(scores_project)
 
 
@@ -151,7 +151,7 @@ def test_an_error_target_certifies_rare_positives_and_its_bound_holds(scores_pro
         missed.append(true_error(gate, prevalence, 3.5) > point["error_bound"])
         # Where the target places the cut, a bound below the target would be picked for being low.
         assert point["error_bound"] >= 0.05
-    assert_at_most_five_percent(missed, f"error bound with {prevalence} positives")
+    assert_no_step_is_miswired(missed, f"error bound with {prevalence} positives")
     assert np.mean(certified) > 0.7
 
 
@@ -168,7 +168,7 @@ def test_labelling_the_advised_number_in_one_go_certifies_and_keeps_the_guarante
         gate = scores_project.gate()
         certified.append(gate.record["verdict"] == "certified")
         missed.append(certified[-1] and true_error(gate, 0.08, 3.5) > 0.05)
-    assert_at_most_five_percent(missed, "error after the advised labels")
+    assert_no_step_is_miswired(missed, "error after the advised labels")
     assert np.mean(certified) > 0.9 and "carry no guarantee" in advice and "in one go" in advice
 
 
@@ -187,8 +187,8 @@ def test_headroom_keeps_far_up_to_the_growth_limit_and_its_absence_is_priced(poo
         within.append(share(plain, "accept", grown) <= float(expected.partition("(bound ")[2].partition("%")[0]) / 100)
         missed.append(share(pool_project.edit("= false", "= true").gate(), "accept", grown) > 0.05)
         pool_project.edit("= true", "= false")
-    assert_at_most_five_percent(missed, "FAR at the growth limit, with headroom")
-    assert_at_most_five_percent(~np.array(within), "the printed FAR bound at the growth limit")
+    assert_no_step_is_miswired(missed, "FAR at the growth limit, with headroom")
+    assert_no_step_is_miswired(~np.array(within), "the printed FAR bound at the growth limit")
     assert "Set headroom = true" in expected
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from tests.helpers import assert_at_most_five_percent, score_rows
+from tests.helpers import SAMPLES, assert_at_most_five_percent, is_above_five_percent, score_rows
 
 SHIFT = 4.5
 
@@ -60,22 +60,29 @@ def test_traffic_that_changes_later_breaks_the_promise_and_the_next_record_mends
     assert project.status()["record"] == second["id"] and project.status()["checks"]["promise"]["passed"]
 
 
-@pytest.mark.parametrize(("positives", "labels"), [(0.05, 300), (0.3, 100), (0.5, 2000)])
-def test_each_end_of_the_interval_holds(positives, labels):
+def intervals(positives, labels, confidence, samples):
     from gatecal.stats.mix import share_of_positives
 
     random = np.random.default_rng(0)
-    found = np.array(
-        [
-            share_of_positives(
-                random.normal(2, 1, labels),
-                random.normal(size=labels),
-                random.normal(size=2000) + 2 * (random.random(2000) < positives),
-                0.95,
-            )
-            for _ in range(500)
-        ]
-    )
+
+    def interval():
+        classes = random.normal(2, 1, labels), random.normal(size=labels)
+        return share_of_positives(
+            *classes, random.normal(size=2000) + 2 * (random.random(2000) < positives), confidence
+        )
+
+    return np.array([interval() for _ in range(samples)])
+
+
+def test_a_planted_narrow_interval_is_caught():
+    low, high = intervals(0.5, 2000, 0.2, 300).T
+    assert is_above_five_percent((low > 0.5) | (high < 0.5), "planted share of positives")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("positives", "labels"), [(0.05, 300), (0.3, 100), (0.5, 2000)])
+def test_each_end_of_the_interval_holds(positives, labels):
+    found = intervals(positives, labels, 0.95, SAMPLES)
     assert_at_most_five_percent(found[:, 0] > positives, "the least share of positives")
     assert_at_most_five_percent(found[:, 1] < positives, "the largest share of positives")
     assert np.median(found[:, 1] - found[:, 0]) < 0.4

@@ -12,7 +12,16 @@ from gatecal.lineage.changes import changes
 from gatecal.record.schema import Record
 from gatecal.stats.separation import auc_difference
 from gatecal.store.artifacts import Store
-from tests.helpers import SCORES_GATE, assert_at_most_five_percent, cli, pool_rows, query_rows, score_rows, webhook
+from tests.helpers import (
+    SCORES_GATE,
+    assert_at_most_five_percent,
+    assert_no_step_is_miswired,
+    cli,
+    pool_rows,
+    query_rows,
+    score_rows,
+    webhook,
+)
 
 GOOD, BAD = score_rows(shift=4.5), score_rows(shift=1.45, seed=1)
 
@@ -182,7 +191,7 @@ def test_a_fresh_sample_of_the_same_gate_is_seldom_called_worse(tmp_path, more_n
 
     old, new = [record(seed) for seed in range(40)], [record(seed, more_negatives) for seed in range(40, 80)]
     alarms = [bool(losses(Store(tmp_path), old[i], new[(i + j) % 40])) for i in range(40) for j in range(10)]
-    assert_at_most_five_percent(alarms, "false regressions")
+    assert_no_step_is_miswired(alarms, "false regressions")
 
 
 def test_in_a_notebook_a_broken_limit_warns():

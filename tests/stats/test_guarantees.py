@@ -1,53 +1,55 @@
-"""Each guarantee against a seeded simulation. A large fixed population stands in for real traffic."""
+"""Each guarantee against a seeded simulation. Beside each, a planted fault shows that it can fail."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy.special import ndtr
 
 from gatecal.calibration.certify import certify
 from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.settings import Settings, Target
 from gatecal.stats import binomial
-from gatecal.stats.cuts import Goal, Sample, fit_band
+from gatecal.stats.cuts import Goal, Rows, Sample, fit_band
+from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.separation import Separation
 from gatecal.stats.shift import traffic_shifts
-from tests.helpers import assert_at_most_five_percent
+from tests.helpers import SAMPLES, assert_at_most_five_percent, assert_no_step_is_miswired, is_above_five_percent
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("step", [None, 0.25])
-@pytest.mark.parametrize(("rows", "shift"), [(59, 1), (300, 1), (2000, 2), (300, 3.5), (59, 6)])
-def test_certified_cuts_miss_their_target_in_at_most_five_percent(rows, shift, step):
-    random, missed = np.random.default_rng(rows), []
+def misses_of_a_band(rows, shift, step, goal, samples):
+    """For FAR and for FRR, whether the true rate is above 5%."""
+    random = np.random.default_rng(rows)
 
     def draw(mean):
         scores = random.normal(mean, 1, rows)
         return np.floor(scores / step) * step if step else scores
 
-    for _ in range(3000):
-        cuts = np.array(fit_band(Sample(Separation(draw(shift), draw(0))), Goal(0.05, 0.05))[:2])
-        low, high = np.ceil(cuts / step) * step if step else cuts
-        missed.append((stats.norm.sf(high) > 0.05, stats.norm.cdf(low - shift) > 0.05))
-    for name, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
-        assert_at_most_five_percent(column, f"{name}, {rows} rows, shift {shift}, step {step}")
+    cuts = np.array([fit_band(Sample(Separation(draw(shift), draw(0))), goal)[:2] for _ in range(samples)])
+    low, high = (np.ceil(cuts / step) * step if step else cuts).T
+    return {"FAR": ndtr(-high) > 0.05, "FRR": ndtr(low - shift) > 0.05}
 
 
-def test_the_simulation_catches_a_cut_at_the_observed_quantile():
-    random, goal = np.random.default_rng(0), Goal(0.05, 0.05, empirical=True)
-    cuts = [
-        fit_band(Sample(Separation(random.normal(1, 1, 300), random.normal(0, 1, 300))), goal).t_high
-        for _ in range(500)
-    ]
-    assert np.mean(stats.norm.sf(cuts) > 0.05) > 0.4
+@pytest.mark.parametrize("step", [None, 0.25])
+@pytest.mark.parametrize(("rows", "shift"), [(59, 1), (300, 1), (2000, 2), (300, 3.5), (59, 6)])
+def test_certified_cuts_miss_their_target_in_at_most_five_percent(rows, shift, step):
+    for name, missed in misses_of_a_band(rows, shift, step, Goal(0.05, 0.05), 3000).items():
+        assert_at_most_five_percent(missed, f"{name}, {rows} rows, shift {shift}, step {step}")
+
+
+def test_planted_cuts_at_93_percent_confidence_or_at_the_observed_quantile_are_caught():
+    for name, missed in misses_of_a_band(2000, 2, None, Goal(0.05, 0.05, confidence=0.93), 3000).items():
+        assert is_above_five_percent(missed, f"planted {name}")
+    assert np.mean(misses_of_a_band(300, 1, None, Goal(0.05, 0.05, empirical=True), 500)["FAR"]) > 0.4
 
 
 def population(statistics, second_shift=None, separation=2.0):
+    """It stands in for real traffic."""
     random, size = np.random.default_rng(1), 200_000
     label = random.random(size) < 0.7
     wrong = label & (random.random(size) < 0.15)
@@ -59,33 +61,72 @@ def population(statistics, second_shift=None, separation=2.0):
     return ScoredRows(rows, {"statistics": statistics})
 
 
-def served(traffic, settings, rows, trials):
+def served(traffic, settings, rows, trials=SAMPLES):
     """What the cuts from each of many samples do to the whole population, and whether they were certified."""
     random = np.random.default_rng(2)
+    by_statistic = {name: replace(traffic, statistic=name) for name in traffic.meta["statistics"]}
     for _ in range(trials):
         sample = traffic.where(random.integers(len(traffic), size=rows))
         plan, sample = make_plan(sample, settings)
         certificate = certify(sample.where(~sample.mask("design")), plan)
-        yield replace(traffic, statistic=sample.statistic).outcome(certificate.policy), certificate.meets_goal
+        yield by_statistic[sample.statistic].outcome(certificate.policy), certificate.meets_goal
+
+
+def misses_with_selection(separation, confidence, trials):
+    # Equally good statistics are the worst case for selection: it can only pick up noise.
+    traffic = population(["top1", "first_contact", "entropy", "ratio", "support"], separation=separation)
+    settings = Settings(kind="pool", statistic="auto", target=Target(far=None, error=0.05, confidence=confidence))
+    results = list(served(traffic, settings, 3000, trials))
+    return [is_certified and counts.rate("error") > 0.05 for counts, is_certified in results], [
+        one[1] for one in results
+    ]
 
 
 @pytest.mark.parametrize("separation", [2, 3])  # at 2 the rate is close to its target already at the first cut
 def test_the_error_target_holds_with_automatic_selection(separation):
-    # Equally good statistics are the worst case for selection: it can only pick up noise.
-    traffic = population(["top1", "first_contact", "entropy", "ratio", "support"], separation=separation)
-    results = list(
-        served(traffic, Settings(kind="pool", statistic="auto", target=Target(far=None, error=0.05)), 3000, 400)
-    )
-    assert_at_most_five_percent([certified and outcome.rate("error") > 0.05 for outcome, certified in results], "error")
-    assert sum(certified for _, certified in results) > (390 if separation == 3 else 40)
+    missed, certified = misses_with_selection(separation, 0.95, SAMPLES)
+    assert_at_most_five_percent(missed, "error")
+    assert np.mean(certified) > (0.975 if separation == 3 else 0.1)
+
+
+def test_a_planted_fault_after_selection_is_caught():
+    assert is_above_five_percent(misses_with_selection(3, 0.7, 200)[0], "planted error")
 
 
 @pytest.mark.parametrize("second_shift", [0, 1, 3])
 def test_the_two_stage_target_holds_end_to_end(second_shift):
-    results = list(served(population([None], second_shift), Settings(kind="scores", second_stage="column"), 1500, 500))
+    results = list(served(population([None], second_shift), Settings(kind="scores", second_stage="column"), 1500))
     for rate in ("far", "frr"):
         assert_at_most_five_percent([outcome.rate(rate) > 0.05 for outcome, _ in results], f"two-stage {rate}")
     assert (np.median([outcome.undecided for outcome, _ in results]) < 0.1) == (second_shift == 3)
+
+
+def test_a_planted_fault_in_two_stages_is_caught():
+    settings = Settings(kind="scores", second_stage="column", target=Target(confidence=0.7))
+    results = list(served(population([None], 1), settings, 1500, 200))
+    for rate in ("far", "frr"):
+        assert is_above_five_percent([outcome.rate(rate) > 0.05 for outcome, _ in results], f"planted two-stage {rate}")
+
+
+def misses_of_the_error_bound(goal, rows, labelled, real, shift, noise, wrong, weighs=True):
+    """A share `noise` of the high-scoring rows are negatives; a share `wrong` of the positives get a wrong answer."""
+    random = np.random.default_rng(rows)
+    lures = labelled / (1 - labelled) * noise / (1 - noise)  # the share of the negatives that score like positives
+    nothing = np.zeros(rows, dtype=bool)
+    missed = []
+    for _ in range(SAMPLES):
+        is_positive = random.random(rows) < labelled
+        scores = random.normal(size=rows) + shift * (is_positive | (random.random(rows) < lures))
+        wrong_answer = is_positive & (random.random(rows) < wrong)
+        stated = real if weighs and real != labelled else None
+        goal = goal._replace(negative_weight=negative_weight(is_positive.sum(), (~is_positive).sum(), stated))
+        band = fit_band(Rows(scores, is_positive, wrong_answer, nothing, nothing).sample(), goal)
+        counts = DecisionCounts.of(scores >= band.t_high, scores < band.t_low, is_positive, wrong_answer)
+        low, high = ndtr(np.array([0, shift]) - band.t_high)
+        negatives, positives = (1 - real) * ((1 - lures) * low + lures * high), real * high
+        true_rate = (negatives + wrong * positives) / (negatives + positives)
+        missed.append(true_rate > counts.bounds(goal, band.error_bound)["error"])
+    return missed
 
 
 @pytest.mark.parametrize(
@@ -106,41 +147,46 @@ def test_the_two_stage_target_holds_end_to_end(second_shift):
     ],
 )
 def test_the_error_bound_holds_at_the_chosen_cut_and_the_real_mix(goal, rows, labelled, real, shift, noise, wrong):
-    """A share `noise` of the high-scoring rows are negatives; a share `wrong` of the positives get a wrong answer."""
-    random, missed = np.random.default_rng(rows), []
-    lures = labelled / (1 - labelled) * noise / (1 - noise)  # the share of the negatives that score like positives
-    for _ in range(1000):
-        is_positive = random.random(rows) < labelled
-        scores = random.normal(size=rows) + shift * (is_positive | (random.random(rows) < lures))
-        flags = {"label": is_positive, "wrong_answer": is_positive & (random.random(rows) < wrong)}
-        evidence = ScoredRows(pd.DataFrame({"score": scores, **flags}), {"statistics": [None]})
-        weight = negative_weight(is_positive.sum(), (~is_positive).sum(), real if real != labelled else None)
-        plan = replace(make_plan(evidence, Settings(kind="scores"))[0], goal=goal._replace(negative_weight=weight))
-        certificate = certify(evidence, plan)
-        low, high = stats.norm.sf(certificate.policy.cuts.t_high - np.array([0, shift]))
-        assert certificate.outcome.accepted == (scores >= certificate.policy.cuts.t_high).sum()
-        negatives, positives = (1 - real) * ((1 - lures) * low + lures * high), real * high
-        missed.append((negatives + wrong * positives) / (negatives + positives) > certificate.bounds["error"])
+    missed = misses_of_the_error_bound(goal, rows, labelled, real, shift, noise, wrong)
     assert_at_most_five_percent(missed, f"error bound, {goal[:3]}, {rows} rows, {labelled} and {real} positives")
 
 
-@pytest.mark.parametrize("sizes", [[100] * 10, [60] * 5 + [20] * 5, [400, 40, 3], [60, 1000]], ids=str)
-def test_slices_with_cuts_of_their_own_keep_the_target_together(sizes):
-    random, missed, certified = np.random.default_rng(4), [], []
+def test_a_planted_bound_that_ignores_a_slightly_other_mix_is_caught():
+    missed = misses_of_the_error_bound(Goal(None, 0.05, 0.05), 1000, 0.5, 0.45, 2.5, 0, 0, weighs=False)
+    assert is_above_five_percent(missed, "planted error bound")
+
+
+def misses_over_slices(sizes, samples):
+    """For FAR and for FRR, whether the true rate is above its bound; and whether each sample was certified."""
+    random = np.random.default_rng(4)
     shares, offsets = np.array(sizes) / sum(sizes), np.linspace(0, 2, len(sizes))
-    for _ in range(500):
+    missed, certified = [], []
+    for _ in range(samples):
         part, is_positive = random.choice(len(sizes), 2 * sum(sizes), p=shares), random.random(2 * sum(sizes)) < 0.5
         scores = random.normal(size=len(part)) + offsets[part] + 2 * is_positive
         rows = pd.DataFrame({"score": scores, "label": is_positive, "slice": part.astype(str)})
         evidence = ScoredRows(rows, {"statistics": [None]})
         certificate = certify(evidence, make_plan(evidence, Settings(kind="scores"))[0], per_slice=True)
         low, high = np.transpose([certificate.policy.cuts_for(str(i))[:2] for i in range(len(sizes))])
-        rates = shares @ stats.norm.sf(high - offsets), shares @ stats.norm.cdf(low - offsets - 2)
+        rates = shares @ ndtr(offsets - high), shares @ ndtr(low - offsets - 2)
         missed.append([rate > certificate.bounds[name] for name, rate in zip(("far", "frr"), rates, strict=True)])
         certified.append(certificate.meets_goal)
-    for name, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
-        assert_at_most_five_percent(column, f"{name} bound over slices of {sizes}")
+    return dict(zip(("FAR", "FRR"), np.transpose(missed), strict=True)), certified
+
+
+@pytest.mark.parametrize("sizes", [[100] * 10, [60] * 5 + [20] * 5, [400, 40, 3], [60, 1000]], ids=str)
+def test_slices_with_cuts_of_their_own_keep_the_target_together(sizes):
+    misses, certified = misses_over_slices(sizes, SAMPLES)
+    for name, missed in misses.items():
+        assert_at_most_five_percent(missed, f"{name} bound over slices of {sizes}")
     assert np.mean(certified) > 0.8
+
+
+def test_a_planted_bound_that_ignores_how_many_slices_were_fitted_is_caught(monkeypatch):
+    bounds = DecisionCounts.bounds
+    monkeypatch.setattr(DecisionCounts, "bounds", lambda counts, goal, least, parts: bounds(counts, goal, least))
+    for name, missed in misses_over_slices([100] * 10, 200)[0].items():
+        assert is_above_five_percent(missed, f"planted {name} over slices")
 
 
 @pytest.mark.xfail(strict=True, reason="coverage is 44%: early errors still end the search in 22% of these samples")
@@ -157,11 +203,12 @@ def test_an_early_error_does_not_cost_common_positives_their_coverage():
 def test_the_audit_notices_a_doubled_rate_after_any_history_with_few_false_alarms():
     random = np.random.default_rng(3)
 
-    def alarms(*parts):
+    def alarms(*parts, confidence=0.95):
         errors = np.concatenate([random.random(rows) < rate for rows, rate in parts]).tolist()
-        return binomial.rate_has_risen(rows := iter(errors), 0.05, 0.95), len(errors) - len(list(rows))
+        return binomial.rate_has_risen(rows := iter(errors), 0.05, confidence), len(errors) - len(list(rows))
 
-    assert_at_most_five_percent([alarms((10_000, 0.05))[0] for _ in range(1000)], "audit")
+    assert_at_most_five_percent([alarms((10_000, 0.05))[0] for _ in range(SAMPLES)], "audit")
+    assert is_above_five_percent([alarms((10_000, 0.05), confidence=0.85)[0] for _ in range(500)], "planted audit")
     for healthy in (0, 5000):
         ends = [alarms((healthy, 0.04), (5000, 0.1))[1] - healthy for _ in range(500)]
         print(
@@ -183,4 +230,4 @@ def test_unchanged_traffic_seldom_ever_warns():
     for _ in range(40):
         before = signals(300)
         warned.append(any(shift.matters for _ in range(48) for shift in traffic_shifts(before, signals(300)).values()))
-    assert_at_most_five_percent(warned, "traffic over 48 looks")
+    assert_no_step_is_miswired(warned, "traffic over 48 looks")

@@ -1,0 +1,44 @@
+"""The seam for kinds of gate: which columns one has, and how its rows become scores. Each is listed in kinds.py."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from gatecal.base.roles import SHEET_MARK, required_and_optional
+
+if TYPE_CHECKING:  # a project file is read without loading NumPy
+    from gatecal.base.arrays import Floats
+    from gatecal.stats.attention import Neighbourhood
+
+
+class ScorerInput(NamedTuple):
+    """What is known about some rows. Each kind of gate reads one field."""
+
+    sides: Sequence["Floats"] = ()  # the vectors of a pair's two texts
+    near: "Neighbourhood | None" = None  # a query's nearest pool items
+    given: "Floats | None" = None  # another engine's scores
+
+
+PoolStatistic = Callable[["Neighbourhood"], "Floats"]
+
+
+class GateKind:
+    texts: ClassVar[tuple[str, ...]] = ()  # the roles of a row's texts; they also tell whether two rows are one
+    searches_pool: ClassVar[bool] = False
+
+    @property
+    def has_pairs(self) -> bool:
+        return len(self.texts) == 2
+
+    @property
+    def task(self) -> str:
+        """What its texts are embedded as."""
+        return "query" if self.searches_pool else "pair"
+
+    def roles(self, given_vectors: bool, labelled: bool = False) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The required and the optional columns of its rows."""
+        required, optional = required_and_optional(self.texts, given_vectors) if self.texts else (("score",), ())
+        about = ("negative_type", "group", SHEET_MARK, *["answer"] * self.searches_pool)
+        return ((*required, "label"), (*optional, "slice", *about)) if labelled else (required, (*optional, "slice"))
+
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
+        raise NotImplementedError

@@ -1,0 +1,105 @@
+"""A new kind of gate, or a new procedure, is one file and one line. This file stands in for the new one."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gatecal.calibration.fixed_sample import FixedSample
+from gatecal.lifecycle.promotion import Run, build_record
+from gatecal.record.sampling import SAMPLINGS
+from tests.helpers import ROOT, VECTOR_PAIR_GATE, score_rows, vector_pairs
+
+NEW_KIND = """
+import numpy as np
+
+from gatecal.scoring.gate_kind import GateKind
+
+
+class Opposites(GateKind):
+    texts = ("text_a", "text_b")
+
+    def score(self, rows, metric, statistic):
+        return -np.einsum("ij,ij->i", *rows.sides).astype(float)
+"""
+USING_IT = """
+import sys
+from pathlib import Path
+
+import gatecal
+from gatecal.lifecycle.promotion import Run, build_record, offer
+from gatecal.project.file import ProjectFile
+from gatecal.workspace import Workspace
+
+with Workspace(ProjectFile.load(Path("gatecal.toml"))) as workspace:
+    offer(workspace, "g", build_record(workspace, "g", Run(None, "test")), Run(None, "test"))
+project = gatecal.Project()
+assert project.verify(deep=True).ok
+project.apply("g", "pairs.parquet", output="out.parquet")
+"""
+
+
+class Cautious(FixedSample):
+    def certify(self):
+        return replace(super().certify(), verdict="provisional")
+
+    @staticmethod
+    def promise(record):
+        return "It promises nothing."
+
+
+@pytest.mark.slow
+def test_a_new_kind_is_calibrated_verified_and_applied(folder, tmp_path):
+    package = shutil.copytree(ROOT / "gatecal", tmp_path / "lib" / "gatecal")
+    (package / "scoring" / "opposites.py").write_text(NEW_KIND)
+    with (package / "scoring" / "kinds.py").open("a") as kinds:
+        kinds.write('from gatecal.scoring.opposites import Opposites\nKINDS["opposites"] = Opposites()\n')
+    scores = score_rows()
+    pairs = vector_pairs(-scores["score"] / 8, np.random.default_rng(0)).join(scores["label"])
+    folder.configure(VECTOR_PAIR_GATE.replace('"pair"', '"opposites"')).write("pairs.parquet", pairs)
+    environment = {**os.environ, "PYTHONPATH": str(package.parent)}
+    subprocess.run([sys.executable, "-c", USING_IT], cwd=folder.path, env=environment, check=True)
+    decided = folder.read("out.parquet")
+    assert decided["score"].to_numpy() == pytest.approx(scores["score"] / 8, abs=1e-6)
+    assert 0.9 < decided["label"][decided["action"] == "accept"].astype(int).mean() < 1
+
+
+def test_a_new_procedure_makes_the_record_and_its_words(scores_project, monkeypatch):
+    cautious = SAMPLINGS[None]._replace(procedure=f"{__name__}:Cautious", chosen_by=lambda keys: "query_type" in keys)
+    monkeypatch.setitem(SAMPLINGS, "cautious", cautious)
+    plain = scores_project.calibrate()
+    scores_project.add('query_type = "any"')
+    with scores_project.workspace() as workspace:
+        record = build_record(workspace, "g", Run(None, "test"))
+    assert (plain["verdict"], record.verdict, record.sampling) == ("certified", "provisional", "cautious")
+    assert record.json["operating_point"] == plain["operating_point"]
+    assert "It promises nothing." in scores_project.cli("show", "g", "--record", record.id).out
+    assert scores_project.cli("verify").code == 0
+
+
+def test_a_queue_has_no_figure_that_its_labels_cannot_give(folder):
+    folder.write("log.csv", score_rows(1000).rename(columns={"label": "truth"}))
+    folder.configure('[gates.g]\nkind = "scores"\ntraffic = "log.csv"\ntarget = { error = 0.05 }')
+    record = folder.calibrate()
+    point = record["operating_point"]
+    assert [point[name] for name in ("far", "far_bound", "frr_if_escalations_rejected")] == [None] * 3
+    assert [record[name] for name in ("auc", "auc_interval", "eer", "floor")] == [None] * 4
+    assert record["positive_set"]["mean"] is record["negative_set"]["sd"] is None
+    for command in (["show", "g"], ["history", "g"], ["verify"], ["report", "g", "-o", folder.path / "a.html"]):
+        assert folder.cli(*command).code == 0
+
+
+def test_no_line_assigns_several_unrelated_names():
+    def is_packed(node):
+        return isinstance(node, ast.Assign) and all(isinstance(side, ast.Tuple) for side in (*node.targets, node.value))
+
+    files = [path for name in ("gatecal", "assets", "pipelines") for path in (ROOT / name).rglob("*.py")]
+    assert len(files) > 100
+    assert not [
+        (path, node.lineno) for path in files for node in ast.walk(ast.parse(path.read_text())) if is_packed(node)
+    ]
