@@ -4,6 +4,7 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
+from gatecal.base.digests import Json
 from gatecal.lifecycle.announcing import tell_services
 from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
@@ -19,12 +20,13 @@ def drift(project: ProjectFile, gate: str) -> Node:
         checks = drift_checks(workspace, gate, inspection, thorough=True)
         checks += tell_services(workspace, gate, inspection, recheck=True)
         announce_failures(workspace, gate, inspection, checks)
-        metadata = {
+        metadata: Json = {
             "state": inspection.state,
             "record": inspection.record.id if inspection.record else None,
             "looked_at": inspection.looked_at,
             "failed": ", ".join(check.name for check in checks if not check.passed) or "none",
         }
+        metadata |= (checks[0].figures or {}) if inspection.state == "holding" else {}
         return Built(drift_inputs(workspace, gate, inspection), metadata, checks)
 
     return Node(

@@ -43,6 +43,7 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
         waits = offered.result in ("candidate", "held")
         current = (session.workspace.store.gate(gate).current() if waits else None) or made
         more = {"not_promoted": made.id} if waits else {}
+        more |= {"why": offered.why_waiting} if offered.why_waiting else {}
         return described(session, current, result=offered.result, **more)._replace(checks=offered.checks)
 
     own = {check.name: check.statement for check in checks_for(project.settings(gate))}

@@ -72,6 +72,8 @@ class Workspace:
         if pool := self.project.gates[gate].pool_name:
             given["pool"] = lambda: self.tables.pool(pool).snapshot().rows
             given["pool_table"] = lambda: self.tables.pool(pool).spec
+        if past_pool := population.past_pool():
+            given |= {"pool": past_pool, "pool_is_past": lambda: True}
         if settings.index == STORE:
             given["store_index"] = partial(self.tables.store_index, gate)
         return GateInputs(settings, given, "model" in models and models["model"].settings.shows_tokens)

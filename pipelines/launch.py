@@ -20,7 +20,7 @@ from gatecal.errors import Check, GatecalError, InputError
 from gatecal.lifecycle.expectations import suites_version
 from gatecal.lifecycle.inspection import inputs_digest
 from gatecal.lifecycle.notify import notify
-from gatecal.lifecycle.promotion import Run, offer
+from gatecal.lifecycle.promotion import Run, mix_version, offer
 from gatecal.stages.graph import FOLDERS
 from gatecal.workspace import Workspace
 
@@ -83,8 +83,7 @@ def _settled(workspace: Workspace, gate: str) -> Json | None:
 def _question(workspace: Workspace, gate: str) -> list[object]:
     source = workspace.population(gate).rows().snapshot().source
     config = workspace.project.gates[gate]
-    traffic = workspace.population(gate).traffic_for_the_mix()
-    inputs = [inputs_digest(workspace, gate), source.key, traffic and traffic.key, suites_version(workspace, gate)]
+    inputs = [inputs_digest(workspace, gate), source.key, mix_version(workspace, gate), suites_version(workspace, gate)]
     return ["run", gate, inputs, config.model_dump(), code_hash()]
 
 

@@ -10,10 +10,12 @@ from gatecal.pipelines.runs import DETAILS_TAG, LAUNCH_TAG, REASONS_TAG, TRIGGER
 from gatecal.pipelines.watch import Watch, unreported_promotions
 
 from gatecal.errors import GatecalError
+from gatecal.lineage.prune import tidy
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
 _LONGEST_TAG = 500
+_SECONDS_BETWEEN_TIDYING = 600
 _SENSORS = {
     "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
     "corpus_snapshot": (
@@ -44,6 +46,8 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.
                     watch = Watch(workspace, context.instance, json.loads(context.cursor or "{}"))
                     found = list(_tick(watch, graph, name, reasons))
                     gates = workspace.project.gates if "recovery" in reasons else ()
+                    if gates:
+                        tidy(workspace, at_most_every=_SECONDS_BETWEEN_TIDYING)
                     events: list[Any] = list(unreported_promotions(context.instance, workspace, graph, gates))
             except GatecalError as error:
                 return dg.SkipReason(f"Nothing is watched until this is mended: {error}")

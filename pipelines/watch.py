@@ -96,7 +96,7 @@ class Watch:
         if last.get("result") == "refused" and (last["for"] == key or is_migrating):
             return Need([], key, f"{found.state}, and today's inputs were refused: {last['message']}")
         waiting = last.get("result") == "candidate" and last["for"][1] == key[1]
-        if last.get("why_waiting") and not leave_it_usable(found.reasons):
+        if last.get("why_waiting") and not (found.hold or leave_it_usable(found.reasons)):
             waiting = False  # for a record that is no longer served
         if waiting and not reasons_against(self.workspace, gate, records.load(last["record"])):
             return Need([], key, f"{found.state}, and candidate {last['record']} awaits promotion ({seen})")
@@ -153,9 +153,11 @@ class Watch:
     def _files_digest(self, gate: str) -> str:
         project = self.workspace.project
         found = list[object]()
+        pool = project.pool_of(gate)
+        never_rests = pool and pool.turnover and pool.data.is_live
         for look in (
             lambda: self.workspace.tables.table(project.labels_table(gate)),
-            lambda: self.workspace.tables.pool_of(gate),
+            lambda: None if never_rests else self.workspace.tables.pool_of(gate),
         ):
             try:
                 found.append((table := look()) and table.fingerprints)

@@ -4,6 +4,7 @@ import getpass
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,13 @@ from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.dispatcher import Dispatcher
 from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.findings import audit_basis, audit_failure
+from gatecal.lifecycle.findings import audit_basis, audit_failure, audited_requests
+from gatecal.lifecycle.holding import coverage_goals, hold_for
+from gatecal.lifecycle.inspection import reasons_against
 from gatecal.populations.intake import take_in, widen
 from gatecal.project.outputs import Output, claim
 from gatecal.record.news import AUDIT
+from gatecal.record.parts import known
 from gatecal.sources.spec import TableSettings
 from gatecal.sources.writing.tables import check_format
 from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
@@ -50,7 +54,13 @@ class Labeller:
     def restart(self) -> None:
         if not self.dispatcher.has_queue:
             raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
-        take_in(self.population, restart=True)
+        workspace = self.dispatcher.workspace
+        record = workspace.records(self.gate).current()
+        too_old = []
+        if record and audit_failure(workspace, self.gate, record):
+            requests = audited_requests(workspace, self.gate, record)
+            too_old = audit.before_the_rise(self.dispatcher, requests, known(record.settings.target.error))
+        take_in(self.population, restart=True, too_old=too_old)
 
     def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
         claimed = self._claim(output) if output is not None else None
@@ -112,7 +122,7 @@ class Labeller:
         workspace = self.dispatcher.workspace
         if self.dispatcher.has_queue and not self._has_begun:
             widen(self.population)
-        offers = self.dispatcher.lease(count, self.person, seconds)
+        offers = self.dispatcher.lease(count, self.person, seconds, self._goals)
         queue = self.dispatcher.rows().queue
         if not self._has_begun and queue.first_length * queue.rate < _FEW_ERRORS:
             message = (
@@ -121,13 +131,24 @@ class Labeller:
             )
             warnings.warn(message, GatecalWarning, stacklevel=5)
         self._has_begun = True
-        if len(offers) < count and not len(queue.scouts_wanted):
+        if len(offers) < count and not len(queue.scouts_wanted) and not (offers and self._goals):
             with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
                 if take_in(self.population):
                     workspace.tables.forget()
                     self.dispatcher = Dispatcher(workspace, self.gate)
                     return self.dispatcher.lease(count, self.person, seconds)
         return offers
+
+    @cached_property
+    def _goals(self) -> list[float]:
+        """While the gate holds, the coverages at which today's pool and model take over."""
+        workspace = self.dispatcher.workspace
+        with suppress(GatecalError):  # the queue is labelled whatever has become of the record
+            record = workspace.records(self.gate).current()
+            if record and record.verdict == "certified":
+                hold = hold_for(workspace, self.gate, record, reasons_against(workspace, self.gate, record))
+                return coverage_goals(workspace, self.gate, record, hold) if hold else []
+        return []
 
     def _next(self, count: int, seconds: float) -> list[Json]:
         workspace = self.dispatcher.workspace

@@ -35,6 +35,7 @@ class GateStatus(Part):
     error: str | None
     last_run: Json | None
     labels_needed: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
+    items_waiting: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
 
 
 class Findings(Part):

@@ -1,5 +1,8 @@
 """The procedure for rows that were drawn at random and labelled in one go."""
 
+import numpy as np
+
+from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.calibration.certify import certify, needs_guards
 from gatecal.calibration.plan import make_plan
@@ -54,6 +57,11 @@ class FixedSample(Procedure):
         rates = {name: sample_rate(rate, weight) if name == "error" else rate for name, rate in target.rates.items()}
         risk = 1 - target.confidence
         return any(binomial.excess_p_value(*outcome.counts(name), rate) < risk for name, rate in rates.items())
+
+    def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
+        accepted, _ = self.scored.decisions(Policy.of(record))
+        rows = np.flatnonzero(accepted & ~(self.scored.mask("design") & bool(record.selection)))
+        return rows, ~self.scored.is_right[rows]
 
     @staticmethod
     def promise(record: Record) -> str:

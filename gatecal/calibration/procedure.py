@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Literal
 
+from gatecal.base.arrays import Ints, Mask
 from gatecal.calibration.plan import Plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Policy
@@ -44,6 +45,10 @@ class Procedure(ABC):
     @abstractmethod
     def refutes(self, record: Record, successor: Record) -> bool:
         """Whether these rows, scored as the record serves them, show that it misses its own targets."""
+
+    @abstractmethod
+    def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
+        """The accepted rows that certified the record, and which of them are wrong."""
 
     @staticmethod
     @abstractmethod

@@ -16,7 +16,18 @@ _POPULATIONS = {
 def promise_of_a_sample(record: Record) -> str:
     if record.verdict == "uninformative":
         return "Nothing is promised: this score does not tell positives from negatives."
-    parts = (_claims, _conditions, _mix, _answers, _own_cuts, _slices, guards_needed, _dependence, _growth)
+    parts = (
+        _claims,
+        _conditions,
+        _mix,
+        _answers,
+        _own_cuts,
+        _slices,
+        guards_needed,
+        _dependence,
+        with_turnover,
+        _growth,
+    )
     return " ".join(filter(None, (part(record) for part in parts)))
 
 
@@ -107,6 +118,12 @@ def guards_needed(record: Record) -> str | None:
     if not record.operating_point.needs_guards:
         return None
     return "It takes escalating the rows that the model truncated or could not read, as `gatecal apply` does."
+
+
+def with_turnover(record: Record) -> str | None:
+    if not record.settings.turnover:
+        return None
+    return "The pool's items come and go. It holds while the pool and the traffic stay alike, which the audit watches."
 
 
 def _dependence(record: Record) -> str | None:

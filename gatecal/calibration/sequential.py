@@ -1,5 +1,6 @@
 """The procedure for a queue, whose labelling may stop at any time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.calibration.procedure import Certification, Procedure
-from gatecal.calibration.promise import guards_needed
+from gatecal.calibration.promise import guards_needed, with_turnover
 from gatecal.calibration.wording import percent, score_used
 from gatecal.record.parts import known
 from gatecal.record.policy import Cuts, Guards, Policy
@@ -59,13 +60,32 @@ class SequentialTest(Procedure):
         if "after_the_scout" not in rows:
             return found
         shares_label, _ = rows["queue_id"].factorize()
-        return replace(found, shares_label=shares_label, after_the_scout=rows["after_the_scout"].to_numpy())
+        later = rows["after_the_scout"].to_numpy()
+        return replace(
+            found, shares_label=shares_label, after_the_scout=later, scout_is_done=self.scored.meta["scout_is_done"]
+        )
 
     def certifying(self, record: Record) -> Ints:
         """The rows that the record's cut was tested on: the first after the scout that it accepts."""
         accepted, _ = self.scored.decisions(Policy.of(record))
         scouts = self.queue.scouts
         return scouts + np.flatnonzero(accepted[scouts:])[: known(record.queue).read]
+
+    def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
+        rows = self.certifying(record)
+        return rows, self.queue.known[rows] != RIGHT
+
+    def rows_to_reach(self, coverages: Sequence[float]) -> tuple[float, Ints] | None:
+        """The first of these shares that is within reach, with the rows to label for it.
+
+        Any but the last must take no more labels than have been given so far.
+        """
+        for coverage in coverages:
+            rows = self.queue.rows_to_reach(coverage)
+            given = self.progress.labelled + self.progress.outdated
+            if rows is not None and (len(rows) <= given or coverage == coverages[-1]):
+                return coverage, rows
+        return None
 
     @cached_property
     def coverage(self) -> float:
@@ -105,7 +125,7 @@ class SequentialTest(Procedure):
         return (
             f"At most {percent(target.error or 0)} of accepted rows are wrong, and no row is rejected. That holds at "
             f"{percent(target.confidence)} confidence whenever the labelling stops, for {rows} drawn like those of "
-            f"the log{size}. {guards_needed(record) or ''}"
+            f"the log{size}. {' '.join(filter(None, [with_turnover(record), guards_needed(record)]))}"
         ).strip()
 
     @staticmethod
@@ -125,7 +145,7 @@ class SequentialTest(Procedure):
 
     @staticmethod
     def how_to_label_afresh(gate: str) -> str:
-        return f"Run `gatecal label {gate} --restart`"
+        return f"Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
 
 
 def next_step(queue: QueueProgress) -> str:

@@ -18,7 +18,7 @@ from gatecal.cli.app import (
 )
 from gatecal.errors import Check, InputError
 
-_STATE_COLOURS = {"fresh": "green", "stale": "red", "missing": "yellow"}
+_STATE_COLOURS = {"fresh": "green", "stale": "red", "holding": "yellow", "missing": "yellow"}
 
 
 @command
@@ -47,7 +47,7 @@ def _print_status(report: Json) -> None:
     terminal.findings(checks)
     for note in report["notes"]:
         terminal.paragraph(note, "note")
-    if report["reasons"]:
+    if report["state"] == "stale" and report["reasons"]:
         terminal.paragraph(f"gatecal run {report['gate']}", "next")
 
 

@@ -3,9 +3,10 @@
 A text that has a label is not shown again, and each request for it counts all the same.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
@@ -14,14 +15,15 @@ from gatecal.calibration.sequential import SequentialTest
 from gatecal.labelling.dispatcher import Dispatcher, as_offers
 from gatecal.populations import intake
 from gatecal.populations.log_rows import LogRows, read_log
-from gatecal.record.policy import ACCEPT
+from gatecal.record.matches import MATCH, Match, mark_of
+from gatecal.record.policy import ACCEPT, ESCALATE, Cuts
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.stages.graph import queue_folder_of
-from gatecal.stages.inputs import GateInputs
-from gatecal.stages.labels import labelled_rows_of, queue_ids, served_by
+from gatecal.stages.labels import queue_ids, rows_of_record, served_by
+from gatecal.stats.rise import start_of_rise
 from gatecal.store.leases import Leases
-from gatecal.store.queues import AUDIT, audit_label
+from gatecal.store.queues import AUDIT, Audited, audit_label
 
 _ROWS_AT_ONCE = 512
 _MOST_REQUESTS_FOR_A_LABEL = 50
@@ -63,6 +65,14 @@ def draw(dispatcher: Dispatcher, decider: Decider, basis: str, count: int, perso
     return list(offers.values())
 
 
+def before_the_rise(dispatcher: Dispatcher, requests: Sequence[Audited], target: float) -> list[Ints]:
+    """The traffic from before the audit's errors rose. A new queue on it would certify the cut that has just failed."""
+    looks = intake.seen(dispatcher.labelling)
+    since = requests[start_of_rise([request.is_wrong for request in requests], target) :]
+    arrivals = np.array([int(request.arrival, 16) for request in since if request.arrival], dtype=np.uint64)
+    return looks[: next((number for number, look in enumerate(looks) if np.isin(arrivals, look).any()), 0)]
+
+
 def _newest_first(dispatcher: Dispatcher, log: LogRows, seed: int) -> LogRows:
     """The rows that reached the log last come first, so that old traffic does not drown out a change."""
     arrivals = log.frame["arrival"].to_numpy()
@@ -78,7 +88,7 @@ def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
     """The requests that the record's cut was tested on. They would only say again what they have said."""
     if not record.queue:
         return np.empty(0, np.uint64)
-    rows = labelled_rows_of(GateInputs.of_record(dispatcher.workspace.engine, record))
+    rows = rows_of_record(dispatcher.workspace.store, record)
     places = rows.rows["place"].take(SequentialTest(rows, record.settings).certifying(record))
     parts = dispatcher.labelling.parts(queue_folder_of(dispatcher.workspace.store, record))
     queued = pq.ParquetDataset(parts).read(["place", "arrival"]).to_pandas()
@@ -98,7 +108,23 @@ def _accepted(decider: Decider, rows: LogRows) -> list[Json]:
         if "served_answer" in columns:  # a learned score may serve another than the nearest item's
             answers = columns["served_answer"]
             frame = frame.assign(served_answer=answers, judged=np.where(answers == "", frame["judged"], answers))
+    frame = frame.assign(action=columns["action"])
+    if found and decider.record.settings.turnover:
+        frame = _as_logged(frame, decider.record)
     frame = frame.assign(queue_id=queue_ids(AUDIT, frame["row_id"], frame.get("judged")))
-    frame = frame[columns["action"] == ACCEPT]
+    frame = frame[frame["action"] == ACCEPT]
     arrivals = (f"{arrival:016x}" for arrival in frame["arrival"].tolist())
     return [{**offer, "arrival": arrival} for offer, arrival in zip(as_offers(frame), arrivals, strict=True)]
+
+
+def _as_logged(decided: pd.DataFrame, record: Record) -> pd.DataFrame:
+    """What each request was served at the time. Today's pool may hold the request itself, which proves nothing."""
+    rows = decided.copy()
+    if "text" in rows and "nearest" in rows:
+        rows.loc[rows["text"] == rows["nearest"], "action"] = ESCALATE
+    for row, cell in rows[MATCH].items() if MATCH in rows else ():
+        if cell and (match := Match.parse(cell)).scorer == mark_of(record):
+            served = {name: value for name, value in match.columns.items() if name in rows}
+            is_accepted = match.action == ACCEPT and Cuts.of(record).decide(match.score)[0]
+            rows.loc[row, [*served, "action"]] = [*served.values(), ACCEPT if is_accepted else ESCALATE]
+    return rows

@@ -37,14 +37,19 @@ class Dispatcher:
         labelled = with_judgements(self._scored, self.labelling.judgements())
         return SequentialTest(labelled, self._inputs.settings)
 
-    def lease(self, count: int, person: str, seconds: float) -> list[Json]:
-        """The queue's next rows that nobody else has. They are this person's for so long, or until labelled."""
+    def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = ()) -> list[Json]:
+        """The queue's next rows that nobody else has. They are this person's for so long, or until labelled.
+
+        While one of the coverages in `goals` is within reach, these are just the rows for that.
+        """
         scored = self._scored.rows  # which may take minutes, and so is done before the claim is made
         names = scored["queue_id"].to_numpy()
         with self.claim():
-            queue = self.rows().queue
+            test = self.rows()
+            queue = test.queue
             leases = Leases(self.labelling)
-            wanted = queue.offer(len(scored))
+            reach = None if len(queue.scouts_wanted) else test.rows_to_reach(goals)
+            wanted = reach[1] if reach and len(reach[1]) else queue.offer(len(scored))
             if not any(leases.is_free(names[row], person) for row in wanted):
                 wanted = queue.offer_meanwhile()
             chosen = list(islice((row for row in wanted if leases.is_free(names[row], person)), count))
@@ -54,6 +59,7 @@ class Dispatcher:
             offers = as_offers(rows.assign(shown=self._shown[rows["place"]].to_numpy()))
             for offer, row in zip(offers, chosen, strict=True):
                 offer["after_the_scout"] = bool(row >= queue.scouts)
+                offer["tested_in"] = None if len(queue.scouts_wanted) else self.labelling.queue()
             # What was shown is kept, so that its label can be stored whatever has changed by then.
             known = self.shown()
             self.labelling.append(
@@ -77,13 +83,23 @@ class Dispatcher:
     def take(self, sheet: Sequence[Given], named: str | None, user: str, path: str | None) -> Taken:
         with self.claim():
             taken = new_entries(self.labelling.read(), sheet, named, user)
-            later = {offer["queue_id"] for offer in self.labelling.offers.entries() if offer.get("after_the_scout")}
-            self._append([{**one, "sheet": path, "after_the_scout": one["queue_id"] in later} for one in taken.entries])
+            offers = self.labelling.offers.entries()
+            later = {offer["queue_id"] for offer in offers if offer.get("after_the_scout")}
+            tested_in = {offer["queue_id"]: offer.get("tested_in") for offer in offers}
+            origins = [
+                {
+                    "sheet": path,
+                    "after_the_scout": one["queue_id"] in later,
+                    "tested_in": tested_in.get(one["queue_id"]),
+                }
+                for one in taken.entries
+            ]
+            self._append([one | origin for one, origin in zip(taken.entries, origins, strict=True)])
         return taken
 
     def store(self, offer: Json, label: str, person: str) -> None:
         """One label from someone who has the row before them."""
-        entry = {name: offer.get(name) for name in ("queue_id", "shown", "after_the_scout")}
+        entry = {name: offer.get(name) for name in ("queue_id", "shown", "after_the_scout", "tested_in")}
         with self.claim():
             row = self.labelling.read().standing_row(offer["queue_id"])
             entry |= {"label": label, "by": person, "beside_others": True, "corrects": row and row.opinions.get(person)}

@@ -5,13 +5,16 @@ from contextlib import suppress
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import hidden
-from gatecal.errors import Check, DamagedError, GatecalError
+from gatecal.errors import Check, DamagedError, GatecalError, StaleGateError
+from gatecal.lifecycle.expectations import require_expectations
 from gatecal.lifecycle.findings import audit_failure
-from gatecal.lifecycle.inspection import Inspection
+from gatecal.lifecycle.inspection import Inspection, reasons_against
 from gatecal.lifecycle.publishing import model_descriptions, publish, reach_of
-from gatecal.lifecycle.withdrawals import withdrawn
+from gatecal.lifecycle.serving import on_todays_pool, own_models
+from gatecal.lifecycle.withdrawals import remainder, withdrawn
 from gatecal.record.news import AUDIT
 from gatecal.record.schema import Record
+from gatecal.scoring.kinds import KINDS
 from gatecal.store import published
 from gatecal.workspace import Workspace
 
@@ -38,7 +41,9 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
         note |= _sign_of_life(before, None if recheck else workspace.project.options.sensor_interval)
         if _differs(note, before):
             records.keep_note("stale", note)
-        if (reach := reach_of(workspace, gate)) != (records.note("reach") or {}).get("models", {}):
+        reached_before = (records.note("reach") or {}).get("models", {})
+        reach = reached_before if "model" in note["holds"] else reach_of(workspace, gate)
+        if reach != reached_before:
             records.keep_note("reach", {"models": reach})
         if workspace.project.options.publish is None:
             return []
@@ -60,6 +65,8 @@ def published_check(workspace: Workspace, gate: str, record: Record) -> Check:
             problem = "Its place is empty."
         elif pointer["record"] != record.id:
             problem = f"Its place still has record {pointer['record']}."
+        elif pointer.get("pool") != news["pool"]:
+            problem = "Its place has an earlier pool."
         elif not _is_whole(place, pointer):
             problem = "Its place has lost files."
         elif set(news["stale"]) - set(pointer["stale"]) or news["withdrawn"] != pointer.get("withdrawn", []):
@@ -74,19 +81,41 @@ def published_check(workspace: Workspace, gate: str, record: Record) -> Check:
 def _findings(workspace: Workspace, gate: str, record: Record, inspection: Inspection | None, known: Json) -> Json:
     """A record that was promoted by hand is its owner's choice, and is not called stale. It can still be broken."""
     reasons = {reason: detail for reason, detail in known.get("reasons", {}).items() if reason != AUDIT}
+    holds = known.get("holds", [])
     if inspection and inspection.record and inspection.record.id == record.id:
         reasons = {} if inspection.held else dict(inspection.reasons)
+        holds = list(inspection.hold.reasons) if inspection.hold else []
         if inspection.foreign_vectors and reasons:  # a service cannot vouch for these with its own model
             reasons = {"corpus": inspection.foreign_vectors, **reasons}
+            holds += ["corpus"] if holds else []
     if failure := audit_failure(workspace, gate, record):
         reasons[AUDIT] = failure
     marks = known.get("withdrawn", [])
     with suppress(GatecalError):  # a pool that cannot be read has brought nothing back
         gone = withdrawn(workspace, gate, record)
         marks = gone.marks or []
-        if gone.marks is None:
-            reasons.setdefault("corpus", gone.sentence)
-    return {"reasons": reasons, "withdrawn": marks}
+        if problem := remainder(workspace, record, gone).problem:
+            reasons.setdefault("corpus", problem)
+            holds = []
+    pool = None
+    try:
+        pool = _todays_pool(workspace, gate, record)
+    except GatecalError as error:
+        reasons["corpus"] = f"today's pool cannot be served: {error}"
+    return {"reasons": reasons, "withdrawn": marks, "holds": holds, "pool": pool}
+
+
+def _todays_pool(workspace: Workspace, gate: str, record: Record) -> str | None:
+    """With turnover, the version that services are to search. It is embedded and indexed here."""
+    if not (record.settings.turnover and KINDS[record.kind].searches_pool) or record.store_index:
+        return None
+    if "model" in reasons_against(workspace, gate, record):
+        raise StaleGateError("it is for another model")
+    require_expectations(workspace, gate, ("pool",))
+    with workspace.store.working():
+        today = on_todays_pool(workspace, gate, record)
+        today.artifact("index")
+        return today.artifact("pool").key
 
 
 def _sign_of_life(before: Json, interval: int | None) -> Json:
@@ -111,8 +140,9 @@ def _publish(workspace: Workspace, gate: str, record: Record, news: Json, reach:
     parts = model_descriptions(workspace.store, record, reach)
     pointer = None
     with suppress(DamagedError):
-        pointer = None if recheck else published.read_pointer(place)
-    if pointer and pointer["record"] == record.id and _is_whole(place, pointer):
+        can_be_made_again = "model" not in news["holds"] or None not in own_models(workspace, gate, record).values()
+        pointer = None if recheck and can_be_made_again else published.read_pointer(place)
+    if pointer and (pointer["record"], pointer.get("pool")) == (record.id, news["pool"]) and _is_whole(place, pointer):
         published.write_pointer(place, {**pointer, **news, "parts": parts})
     else:
         publish(workspace.store, record, place, news, parts)

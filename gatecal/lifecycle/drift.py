@@ -1,12 +1,16 @@
 """A gate's drift checks. Their results are remembered until something that they look at changes."""
 
 from contextlib import suppress
+from datetime import date
 
 from gatecal.base.digests import code_hash, digest
 from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.findings import keep_findings
+from gatecal.lifecycle.holding import described
 from gatecal.lifecycle.inspection import Inspection
 from gatecal.lifecycle.notify import notify
+from gatecal.lifecycle.serving import own_models
+from gatecal.lifecycle.succession import progress_of_successor, what_frees_it
 from gatecal.project.settings import GateTable
 from gatecal.record.sampling import SAMPLINGS
 from gatecal.scoring.kinds import KINDS
@@ -38,14 +42,24 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
     files += workspace.project.labelling(gate).version
+    if workspace.project.labelling(gate).offers.version:  # an audit ages
+        files.append(str(date.today()))
     last_promotion = workspace.store.gate(gate).history()[-1:]
-    return digest(inspection.inputs, last_promotion, files, config.model_dump(), list(inspection.reasons), code_hash())
+    return digest(
+        inspection.inputs,
+        last_promotion,
+        files,
+        config.model_dump(),
+        list(inspection.reasons),
+        inspection.hold,
+        code_hash(),
+    )
 
 
 def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorough: bool) -> list[Check]:
     """The checks that can be made. A stale gate is a finding already, so only `thorough` embeds texts for one."""
     record = inspection.record
-    binding = _binding(gate, inspection)
+    binding = _binding(workspace, gate, inspection)
     if record is None:
         return [binding]
     question = ["drift", gate, drift_inputs(workspace, gate, inspection)]
@@ -56,8 +70,9 @@ def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorou
 
     from gatecal.lifecycle.drift_checks import Drift
 
-    may_score = thorough or not inspection.reasons
-    drift = Drift(workspace, gate, record, may_score and "model" not in inspection.reasons)
+    is_held = bool(inspection.hold) and None not in own_models(workspace, gate, record).values()
+    may_score = thorough or not inspection.reasons or inspection.state == "holding"
+    drift = Drift(workspace, gate, record, may_score and (is_held or "model" not in inspection.reasons), is_held)
     names = list(checks_for(workspace.project.gates[gate]))[1:]
     checks = drift.run([name for name in names if name in ("traffic", "audit") or record.settings.has_random_sample])
     keep_findings(workspace.store.gate(gate), record, checks)
@@ -70,8 +85,9 @@ def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, c
     """Tell the webhook of each failed check once for each record, and note what was checked."""
     records = workspace.store.gate(gate)
     record = inspection.record and inspection.record.id
-    # Movement is about the cuts that were just replaced, and the promotion has been announced.
-    failed = {f"{record} {check.name}": check for check in checks if not check.passed and check.name != "movement"}
+    # The promotion that moved the cuts has been announced, and so has holding.
+    announced = {"movement", *["binding"] * (inspection.state == "holding")}
+    failed = {f"{record} {check.name}": check for check in checks if not check.passed and check.name not in announced}
     note = {"failed": list(failed), "inputs": drift_inputs(workspace, gate, inspection)}
     before = records.note("last_drift") or {"failed": [], "inputs": None}
     for key, check in failed.items():
@@ -81,8 +97,17 @@ def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, c
         records.keep_note("last_drift", note)
 
 
-def _binding(gate: str, inspection: Inspection) -> Check:
+def _binding(workspace: Workspace, gate: str, inspection: Inspection) -> Check:
     if inspection.record is None:
         return Check("binding", False, f"There is no current record. Run `gatecal run {gate}`.", blocking=True)
+    if (hold := inspection.hold) and inspection.state == "holding":
+        progress = progress_of_successor(workspace, gate, inspection.record, hold)
+        figures = {
+            "labels_needed": progress.labels_needed,
+            "items_waiting": hold.items_waiting,
+            "error_bound": hold.remainder.error_bound,
+        }
+        message = f"{described(inspection.record, hold, inspection.reasons)} {what_frees_it(gate, progress)}"
+        return Check("binding", False, message, figures=figures)
     changes = "; ".join(f"{reason}: {detail}" for reason, detail in inspection.reasons.items())
     return Check("binding", not changes, changes or "The record matches the live system.", blocking=True)

@@ -2,23 +2,24 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
-from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.wording import RATE_NAMES, percent
 from gatecal.errors import Check, GatecalError
-from gatecal.lifecycle.audits import error_streams
-from gatecal.lifecycle.findings import BROKEN, drawn_errors
+from gatecal.lifecycle.audits import RECENT_DAYS, error_streams, lately, recent_rate
+from gatecal.lifecycle.findings import BROKEN, audited_requests, drawn_errors
 from gatecal.lifecycle.inspection import live_state
-from gatecal.lifecycle.mix import rarer_in
+from gatecal.lifecycle.mix import rarer_in_traffic
+from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
+from gatecal.lifecycle.traffic import Traffic, at_calibration
 from gatecal.populations.log_rows import is_bare_table
 from gatecal.project.outputs import claim
+from gatecal.record.parts import known
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
@@ -33,16 +34,18 @@ from gatecal.stages.learned import scored_as
 from gatecal.stages.scores import record_rows, rows_behind
 from gatecal.stages.second_stage import second_columns
 from gatecal.stages.snapshots import load_rows
-from gatecal.stats import binomial
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.rise import rate_has_risen
 from gatecal.workspace import Workspace
 
 _ROWS_TO_REVIEW = 100
 
 
 class Drift:
-    def __init__(self, workspace: Workspace, gate: str, record: Record, may_score: bool) -> None:
+    def __init__(self, workspace: Workspace, gate: str, record: Record, may_score: bool, is_held: bool = False) -> None:
+        """With `is_held`, the record is served on its own pool and model."""
+        self.is_held = is_held
         self.workspace = workspace
         self.gate = gate
         self.record = record
@@ -77,8 +80,8 @@ class Drift:
         message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
             message += f" The promise is broken: {self._above(broken)}."
-        traffic = self.workspace.population(self.gate).traffic_for_the_mix() if "error" in self.targets else None
-        if traffic and (share := rarer_in(traffic, self.record, self._today, scored)):
+        watches_the_mix = "error" in self.targets and self.workspace.population(self.gate).takes_its_mix_from_traffic
+        if watches_the_mix and (share := rarer_in_traffic(self.workspace, self.gate, self.record, self._today, scored)):
             broken = sorted({*broken, "error"})
             message += (
                 f" The error rate is bounded where {self.record.bounded_at:.1%} of the rows are positives, and the "
@@ -99,7 +102,7 @@ class Drift:
             for name, key in successor.inputs.items()
             if name in ("labels", "judgements")
         }
-        inputs = self._today.using(None, **newer)
+        inputs = (self._then if self._then.has("pool_is_past") else self._today).using(None, **newer)
         # Labels that are kept apart from their rows are about what each row is served, and so are joined anew.
         scored = labelled_rows_of(inputs) if "judgements" in newer else self._score(inputs)
         return procedure_for(record.settings)(scored, record.settings).refutes(record, successor)
@@ -135,34 +138,33 @@ class Drift:
 
         if is_bare_table(self.workspace.project, self.gate):
             return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
-        table = self.workspace.tables.traffic(self.gate)
-        seen = self.record.provenance.traffic
-        assert table
-        then = self._then.using(labels=stored(self.store, "traffic", seen)) if seen else self._then
-        before = self._signals(then)
-        after = self._signals(self._today.using(labels=table.snapshot().rows))
-        shifts = traffic_shifts(before, after)
-        moved = [
-            f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
-            for name in shifts
-            if shifts[name].matters
-        ]
-        baseline = "the traffic at calibration" if seen else "the labelled rows"
-        message = f"Traffic differs from {baseline} in {', '.join(moved)}. Label a fresh sample."
-        figures = {name.replace(" ", "_"): found._asdict() for name, found in shifts.items()}
-        return Check("traffic", not moved, message if moved else f"Traffic resembles {baseline}.", figures=figures)
+        traffic = Traffic(self.workspace, self.gate, self.record, self._today)
+        before = at_calibration(self.workspace, self.gate, self.record, self._then)
+        was_sampled = self.record.provenance.traffic or not self.record.settings.has_random_sample
+        baseline = "the traffic at calibration" if was_sampled else "the labelled rows"
+        for subject, after in (("Traffic", traffic.sample()), ("Recent traffic", traffic.recent())):
+            if after is None:
+                continue
+            shifts = traffic_shifts(before, after)
+            figures = {name.replace(" ", "_"): found._asdict() for name, found in shifts.items()}
+            moved = [
+                f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
+                for name in shifts
+                if shifts[name].matters
+            ]
+            if moved:
+                message = f"{subject} differs from {baseline} in {', '.join(moved)}. Label a fresh sample."
+                return Check("traffic", False, message, figures=figures)
+        return Check("traffic", True, f"Traffic resembles {baseline}.", figures=figures)
 
     def audit(self) -> Check:
         """The rows of the `audit` file, and the accepted requests that `label --audit` drew."""
+        requests = audited_requests(self.workspace, self.gate, self.record)
         drawn = self._drawn
         streams = [("error", drawn)]
-        messages = []
-        figures: Json = {}
-        if drawn:
-            messages.append(
-                f"Of {len(drawn):,} accepted rows that were drawn and labelled, {np.mean(drawn):.1%} are wrong."
-            )
-            figures = {"error": float(np.mean(drawn)), "rows": len(drawn)}
+        recent = recent_rate(lately(requests))
+        messages = [recent.sentence] if recent else []
+        figures: Json = {"error": float(np.mean(drawn)), "rows": len(drawn)} if drawn else {}
         if (source := self.workspace.project.gates[self.gate].audit) and self.may_score:
             table = self.workspace.tables.table(
                 self.workspace.project.extra_table(self.gate, source, labelled=True).as_log()
@@ -180,10 +182,21 @@ class Drift:
             figures |= {**self._figures(outcome), "rows": outcome.rows + len(drawn)}
             if risen := self._risen(streams[1:]):
                 figures[BROKEN] = risen
+            if "error" in self.targets and not recent and (recent := recent_rate(dict(streams[1:])["error"])):
+                messages.append(recent.sentence)
+        figures |= {"recent_error": recent.rate, "recent_interval": list(recent.interval)} if recent else {}
         if broken := self._risen(streams):
             remedy = procedure_for(self.record.settings).how_to_label_afresh(self.gate)
             messages.append(f"That shows {self._above(broken)}, so services accept nothing. {remedy}.")
-        return Check("audit", not broken, " ".join(messages) or "No row has been audited yet.", True, figures or None)
+            return Check("audit", False, " ".join(messages), True, figures)
+        if recent and recent.interval[0] > self.targets["error"]:
+            messages.append(f"That is above the target of {percent(self.targets['error'])}. Audit more rows today.")
+            return Check("audit", False, " ".join(messages), False, figures)
+        if not messages:
+            since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
+            message = f"Not measured: no row has been audited {since}. Run `gatecal label {self.gate} --audit`."
+            return Check("audit", True, message, True, {**figures, "measured": False})
+        return Check("audit", True, " ".join(messages), True, figures)
 
     @cached_property
     def _drawn(self) -> list[bool]:
@@ -192,9 +205,7 @@ class Drift:
     def _risen(self, streams: list[tuple[str, list[bool]]]) -> list[str]:
         confidence = self.record.settings.target.confidence
         watched = ((name, errors) for name, errors in streams if name in self.targets)
-        return sorted(
-            {name for name, errors in watched if binomial.rate_has_risen(errors, self.targets[name], confidence)}
-        )
+        return sorted({name for name, errors in watched if rate_has_risen(errors, self.targets[name], confidence)})
 
     def label_age(self) -> Check:
         first = self.store.gate(self.gate).first_use(self.record)
@@ -237,12 +248,13 @@ class Drift:
     @cached_property
     def _then(self) -> GateInputs:
         """The record's rows and pool, scored as it is served."""
+        if self.is_held:
+            return known(on_its_own_pool(self.workspace, self.gate, self.record))
         return self.workspace.as_calibrated(self.gate, self.record).as_served(self.record)
 
     @cached_property
     def _today(self) -> GateInputs:
-        pool = self.workspace.tables.pool_of(self.gate) if self.searches_pool else None
-        return self._then.using(pool=pool.snapshot().rows) if pool else self._then
+        return self._then if self.is_held else on_todays_pool(self.workspace, self.gate, self.record)
 
     @cached_property
     def _labelled_today(self) -> ScoredRows:
@@ -256,16 +268,6 @@ class Drift:
         if cuts.second and "label" in scored.rows:
             return replace(scored, rows=scored.rows.assign(**second_columns(inputs, scored, cuts.sends(scored.scores))))
         return scored
-
-    def _signals(self, inputs: GateInputs) -> dict[str, Any]:
-        scored = self._score(inputs)
-        scores = scored.scores
-        rows = rows_behind(inputs, scored)
-        accepted, rejected = Cuts.of(self.record).decide(scores)
-        signals = {"scores": scores, "share escalated": (~(accepted | rejected)).astype(float)}
-        if lengths := [rows[role].str.len().to_numpy(dtype=float) for role in TEXT_ROLES if role in rows]:
-            signals["text length"] = sum(lengths)
-        return signals
 
     def _outcome(self, scored: ScoredRows) -> DecisionCounts:
         return scored.outcome(Policy.of(self.record))

@@ -6,8 +6,9 @@ from gatecal.base.digests import digest
 from gatecal.errors import Check
 from gatecal.record.schema import Record
 from gatecal.stages.graph import queue_folder_of
+from gatecal.stats.rise import rate_has_risen
 from gatecal.store import files
-from gatecal.store.queues import queue_name
+from gatecal.store.queues import Audited, queue_name
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
@@ -22,20 +23,21 @@ def audit_basis(workspace: Workspace, record: Record) -> str:
     return digest(labels, record.space_version, record.statistic, record.settings.target.error)
 
 
-def drawn_errors(workspace: Workspace, gate: str, record: Record) -> list[bool]:
-    """Which of the accepted requests that `label --audit` drew were wrong."""
+def audited_requests(workspace: Workspace, gate: str, record: Record) -> list[Audited]:
+    """The accepted requests that `label --audit` drew, and that have a label."""
     labelling = workspace.project.labelling(gate)
     return labelling.audited(audit_basis(workspace, record)) if labelling.offers.version else []
+
+
+def drawn_errors(workspace: Workspace, gate: str, record: Record) -> list[bool]:
+    return [request.is_wrong for request in audited_requests(workspace, gate, record)]
 
 
 def audit_failure(workspace: Workspace, gate: str, record: Record) -> str | None:
     """Why the record must not accept, if an audit has shown that."""
     target = record.settings.target
-    if target.error and any(errors := drawn_errors(workspace, gate, record)):
-        from gatecal.stats.binomial import rate_has_risen
-
-        if rate_has_risen(errors, target.error, target.confidence):
-            return "an audit shows more accepted rows to be wrong than the target allows"
+    if target.error and rate_has_risen(drawn_errors(workspace, gate, record), target.error, target.confidence):
+        return "an audit shows more accepted rows to be wrong than the target allows"
     if workspace.project.gates[gate].audit and failing_since(workspace.store.gate(gate), record, "audit"):
         return "the audit's rows show a target to be broken"
     return None

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
-from gatecal.lifecycle.withdrawals import withdrawn
+from gatecal.lifecycle.holding import Hold, hold_for
+from gatecal.lifecycle.withdrawals import remainder, withdrawn
 from gatecal.record.news import WITHDRAWN
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
@@ -17,6 +18,7 @@ _LATER_SETTINGS: Json = {
     **dict.fromkeys(("prevalence", "sampling", "traffic_prevalence")),
     "certify_on": [],
     "per_answer": False,
+    "turnover": False,
     "signals": [],
 }
 
@@ -30,10 +32,16 @@ class Inspection:
     notes: list[str]
     held: bool  # someone chose this record by hand, and no input has changed since
     foreign_vectors: str | None = None  # says how many of the pool's vectors are not the model's, if too many are
+    hold: Hold | None = None  # how the record goes on, although the pool or the model has changed
+    successor_waits: bool = False  # a run has found that today's inputs give no record that is good enough
 
     @property
     def state(self) -> str:
-        return "missing" if self.record is None else "stale" if self.reasons else "fresh"
+        if self.record is None:
+            return "missing"
+        if self.hold and self.successor_waits:
+            return "holding"
+        return "stale" if self.reasons else "fresh"
 
 
 def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
@@ -48,7 +56,7 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
         second_model=second.version if second else None,
         snapshot=settings.snapshot,
         pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
-        rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool else None,
+        rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool and not settings.turnover else None,
         labels=workspace.population(gate).labels_key(),
         settings=settings.every(),
         churn=config.churn if config else 0.0,
@@ -57,8 +65,11 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
-    if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)).answers:
-        reasons[WITHDRAWN] = gone.sentence
+    if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
+        if problem := remainder(workspace, record, gone).problem:
+            reasons["corpus"] = problem
+        elif gone.answers:
+            reasons[WITHDRAWN] = gone.sentence
     if (found := _vector_check(workspace, gate)) and found["blocks"]:  # which explains the edited rows too
         model = "; ".join(filter(None, [reasons.get("model"), found["message"]]))
         reasons = {"model": model} | {
@@ -91,6 +102,12 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
         name: value for name, value in (live.settings or {}).items() if (name, value) not in _LATER_SETTINGS.items()
     }
     index = [found.settings, found.answers] if (found := workspace.tables.store_index(gate)) else []
+    if settings.get("turnover"):  # only its size can call for another record
+        current = workspace.store.gate(gate).current()
+        is_resized = current and "growth" in stale_reasons(current, live)
+        return digest(
+            live._replace(churn=0.0, settings=settings, pool_size=live.pool_size if is_resized else None), index[:1]
+        )
     return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None, *index)
 
 
@@ -111,12 +128,24 @@ def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
     notes = [model.note for model in models if model and model.note]
     if vectors["message"] and not (vectors["blocks"] and record):
         notes.append(f"In the pool, {vectors['message']}. Over 5% blocks the gate.")
+    reasons = reasons_against(workspace, gate, record) if record else {}
+    hold = hold_for(workspace, gate, record, reasons) if record else None
     return Inspection(
         record=record,
-        reasons=reasons_against(workspace, gate, record) if record else {},
+        reasons=reasons,
+        hold=hold,
+        successor_waits=bool(hold) and _successor_waits(workspace, gate),
         inputs=inputs,
         looked_at=", ".join(f"{name} {value}" for name, value in seen.items() if value),
         notes=notes,
         foreign_vectors=vectors["message"] if vectors["blocks"] else None,
         held=bool(history) and history[-1]["holds_for"] == inputs,
     )
+
+
+def _successor_waits(workspace: Workspace, gate: str) -> bool:
+    records = workspace.store.gate(gate)
+    last = records.note("last_run") or {}
+    if not (last.get("why_waiting") and records.has(last["record"])):
+        return False
+    return not reasons_against(workspace, gate, records.load(last["record"]))

@@ -3,16 +3,19 @@
 import math
 
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.errors import GatecalError
+from gatecal.lifecycle.traffic import Traffic
 from gatecal.record.schema import Record
 from gatecal.stages.inputs import GateInputs
-from gatecal.stages.learned import scored_as
 from gatecal.stats.mix import Interval, share_of_positives
-from gatecal.store.artifacts import Artifact
+from gatecal.workspace import Workspace
 
 _LEAST_PREVALENCE = 1e-4
 
 
-def rarer_in(traffic: Artifact, record: Record, served: GateInputs, labelled: ScoredRows) -> Interval | None:
+def rarer_in_traffic(
+    workspace: Workspace, gate: str, record: Record, served: GateInputs, labelled: ScoredRows
+) -> Interval | None:
     """The traffic's share of positives, if that is clearly below the one at which the record bounds its errors.
 
     A larger share is never used. It could as well be a sign of harder negatives.
@@ -20,7 +23,11 @@ def rarer_in(traffic: Artifact, record: Record, served: GateInputs, labelled: Sc
     if not labelled.classes.has_both:
         return None
     scores = labelled.turned(labelled.scores)
-    seen = labelled.turned(scored_as(served.using(labels=traffic), record).scores)
+    try:
+        traffic = Traffic(workspace, gate, record, served)
+    except GatecalError:  # the traffic check reports it; it is no reason not to calibrate
+        return None
+    seen = labelled.turned(traffic.sample()["scores"])
     positive = labelled.is_positive
     found = share_of_positives(scores[positive], scores[~positive], seen, record.settings.target.confidence)
     return found if found.high < record.bounded_at else None

@@ -8,10 +8,11 @@ from gatecal.base.digests import Json, code_hash, digest
 from gatecal.calibration.checks import record_checks
 from gatecal.errors import Check, DamagedError, FindingError, ForeignVectorsError, GatecalError
 from gatecal.lifecycle.expectations import require_expectations, suites_version
-from gatecal.lifecycle.inspection import inputs_digest, reasons_against
+from gatecal.lifecycle.holding import described, hold_for
+from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.regression import NO_REGRESSION, regression_checks
-from gatecal.lifecycle.succession import voiding_reasons, why_it_waits
+from gatecal.lifecycle.succession import progress_of_successor, voiding_reasons, what_frees_it, why_it_waits
 from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
@@ -41,8 +42,7 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     source = workspace.population(gate).rows().snapshot().source
     check_rows(today, source)
     made_from = [(artifact.key, artifact.manifest["files"]) for artifact in today.record_artifacts().values()]
-    traffic = workspace.population(gate).traffic_for_the_mix()
-    question = ["record", made_from, today.settings.to_json(), traffic and traffic.key, code_hash()]
+    question = ["record", made_from, today.settings.to_json(), mix_version(workspace, gate), code_hash()]
     records = store.gate(gate)
     known = store.recall(question)
     if known and records.has(known["id"]):
@@ -56,7 +56,7 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
 
 def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """A new record that is not stored."""
-    from gatecal.lifecycle.mix import as_prevalence, rarer_in
+    from gatecal.lifecycle.mix import as_prevalence, rarer_in_traffic
     from gatecal.stages.record import make_record
     from gatecal.stages.scores import record_rows
 
@@ -66,21 +66,32 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     provenance = Provenance(
         run_id=run.id,
         trigger=run.trigger,
-        pool_source=pool.snapshot().source.key if pool else None,
+        pool_source=pool.snapshot().source.key if pool and not workspace.population(gate).past_pool() else None,
         traffic=_traffic_now(workspace, gate),
         labels_source=source.key,
     )
     today = workspace.inputs(gate)
     record = make_record(gate, today, source, provenance)
-    if traffic := workspace.population(gate).traffic_for_the_mix():
+    if workspace.population(gate).takes_its_mix_from_traffic:
         labelled = record_rows(workspace.store, record).certified_by(record)
-        if share := rarer_in(traffic, record, today.as_served(record), labelled):
+        if share := rarer_in_traffic(workspace, gate, record, today.as_served(record), labelled):
             settings = replace(today.settings, traffic_prevalence=as_prevalence(share))
             record = make_record(gate, today.using(settings), source, provenance)
     return record
 
 
+def mix_version(workspace: Workspace, gate: str) -> object:
+    """Another whenever the traffic could show another share of positives."""
+    traffic = workspace.project.gates[gate].traffic
+    with suppress(GatecalError):
+        if traffic and workspace.population(gate).takes_its_mix_from_traffic:
+            return workspace.project.extra_table(gate, traffic).signature()
+    return None
+
+
 def _traffic_now(workspace: Workspace, gate: str) -> str | None:
+    if not workspace.project.settings(gate).has_random_sample:  # its own rows are the traffic that it was made for
+        return None
     with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
         traffic = workspace.tables.traffic(gate)
         return traffic.snapshot().rows.key if traffic else None
@@ -98,7 +109,12 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
         last = (records.history() or [{}])[-1]
         standards = regression_checks(workspace, gate, record)
         why_waiting = None
-        if refusal:
+        if refusal and record.verdict == "provisional" and (why_waiting := _held_instead(workspace, gate, record)):
+            result = "candidate"
+            refusal = None
+            checks = [check._replace(blocking=False) for check in checks]
+            standards = [check._replace(blocking=False) for check in standards]
+        elif refusal:
             result = "refused"
         elif last.get("record") == record.id:
             result = "unchanged"
@@ -118,6 +134,8 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
         records.keep_note("last_run", {**note, "why_waiting": why_waiting, "run_id": run.id, "at": files.now()})
     if result == "promoted":
         _announce(workspace, gate, record, run)
+    if why_waiting and before.get("why_waiting") is None:
+        _announce_holding(workspace, gate, run)
     if result == "promoted" or (result == "candidate" and before.get("record") != record.id):
         for check in (check for check in standards if check.name == NO_REGRESSION and not check.passed):
             text = f"record {record.id} is {'now current' if result == 'promoted' else 'a candidate'}. {check.message}"
@@ -193,3 +211,21 @@ def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None
     point = record.operating_point
     details = {"record": record.id, "verdict": record.verdict, "t_low": point.t_low, "t_high": point.t_high}
     notify(workspace.project, "promotion", gate, f"record {record.id} is now current", run_id=run.id, **details)
+
+
+def _held_instead(workspace: Workspace, gate: str, record: Record) -> str | None:
+    """With `require_certified`, a record that only lacks labels for a new pool or model is no failure."""
+    with suppress(GatecalError):
+        current = workspace.store.gate(gate).current()
+        if current and hold_for(workspace, gate, current, reasons_against(workspace, gate, current)):
+            return why_it_waits(workspace, gate, record)
+    return None
+
+
+def _announce_holding(workspace: Workspace, gate: str, run: Run) -> None:
+    found = inspect_gate(workspace, gate)
+    if found.record and found.hold:
+        progress = progress_of_successor(workspace, gate, found.record, found.hold)
+        text = f"{described(found.record, found.hold, found.reasons)} {what_frees_it(gate, progress)}"
+        figures = {"labels_needed": progress.labels_needed, "items_waiting": found.hold.items_waiting}
+        notify(workspace.project, "holding", gate, text, record=found.record.id, run_id=run.id, **figures)

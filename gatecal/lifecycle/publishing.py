@@ -27,7 +27,7 @@ _ITEMS_IN_A_LINE = 65_536
 def publish(store: Store, record: Record, place: str, news: Json, models: Json) -> None:
     with store.scratch() as scratch:
         files = {"record.json": store.storage.fetch(store.gate(record.gate).key(record.id))}
-        files |= stored_files(store, record, scratch)
+        files |= stored_files(store, record, scratch, news.get("pool"))
         checksums = {name: store.checksum(path) for name, path in files.items()}
         release = {"record": record.id, "stale": {}, **news, "parts": models, "files": checksums}
         published.publish(place, release, files)
@@ -63,8 +63,8 @@ def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
     } | ({"store": reach["store"]} if record.store_index and "store" in reach else {})
 
 
-def stored_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
-    """The models' files and the pool that a record was calibrated on, by their names in a release."""
+def stored_files(store: Store, record: Record, scratch: Path, pool: str | None = None) -> dict[str, Path]:
+    """A record's models and its pool, or another version of that, by their names in a release."""
     from gatecal.scoring.pool_signals import SPACE_FILE
     from gatecal.search.vectors import Stacked
     from gatecal.stages.embeddings import pool_vectors
@@ -82,14 +82,15 @@ def stored_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]
                 )
             files |= {f"{role}/{name}": path for name, path in model.settings.files(model).items()}
     if "index" in record.inputs and not record.store_index:
-        vectors = pool_vectors(inputs)
+        served = inputs.using(pool=stored(store, "pool", pool)) if pool else inputs
+        vectors = pool_vectors(served)
         assert isinstance(vectors.matrix, Stacked)
-        _write_items(scratch / "items.jsonl", inputs.engine.items(inputs.artifact("pool")), vectors)
+        _write_items(scratch / "items.jsonl", served.engine.items(served.artifact("pool")), vectors)
         files |= {
             "items.jsonl": scratch / "items.jsonl",
             **{f"vectors/{i:06}.f32": path for i, path in enumerate(vectors.matrix.paths)},
         }
-        index = inputs.artifact("index").folder
+        index = served.artifact("index").folder
         files |= {f"index/{path.name}": path for path in index.iterdir() if path.name != MANIFEST}
     if record.statistic == LEARNED and "answer_space" in record.inputs:
         files |= {path.name: path for path in inputs.artifact("answer_space").folder.glob(SPACE_FILE)}

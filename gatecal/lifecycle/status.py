@@ -10,6 +10,7 @@ from gatecal.lifecycle.announcing import published_check
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
 from gatecal.lifecycle.regression import regression_checks
+from gatecal.lifecycle.succession import progress_of_successor
 from gatecal.store.leases import Leases
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
@@ -35,7 +36,11 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
         if record := records.current():
             report |= {"state": "stale", "record": record.id}  # until the live system shows otherwise
         inspection = inspect_gate(workspace, gate)
-        progress = workspace.population(gate).progress(workspace.inputs(gate), inspection.inputs)
+        if inspection.record and inspection.hold and inspection.state == "holding":
+            progress = progress_of_successor(workspace, gate, inspection.record, inspection.hold)
+            report["items_waiting"] = inspection.hold.items_waiting
+        else:
+            progress = workspace.population(gate).progress(workspace.inputs(gate), inspection.inputs)
     except GatecalError as error:
         return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
     checks = drift_checks(workspace, gate, inspection, thorough=False)
@@ -46,7 +51,7 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
         checks.append(place := published_check(workspace, gate, inspection.record))
         reasons += [] if place.passed else ["published"]
     report |= {
-        "state": "stale" if reasons else inspection.state,
+        "state": "stale" if "published" in reasons else inspection.state,
         "reasons": reasons,
         "checks": [check._asdict() for check in checks],
         "notes": [

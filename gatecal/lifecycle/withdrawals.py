@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gatecal.base.digests import Json
-from gatecal.record.news import answer_mark
+from gatecal.base.digests import Json, code_hash
+from gatecal.record.news import SERVED_ROLES, answer_mark
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import stored
@@ -15,8 +15,8 @@ from gatecal.workspace import Workspace
 if TYPE_CHECKING:
     from gatecal.stages.segments import Items
 
-_SERVED_ROLES = ("answer", "text", "id")  # what a query gets is the first of these that its item has
 _MOST_MARKS = 100_000
+_LEAST_SHARE_KEPT = 0.5
 _ITEMS_AT_ONCE = 65_536
 
 
@@ -37,6 +37,8 @@ class Withdrawn(NamedTuple):
 
 def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
     pool = workspace.tables.pool_of(gate)
+    if record.settings.turnover:  # it is served with today's pool
+        return Withdrawn()
     if not (pool and KINDS[record.kind].searches_pool and pool.rows_lost_since(record.inputs["pool"])):
         return Withdrawn()
 
@@ -56,17 +58,60 @@ def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
     return Withdrawn(**workspace.store.memo(["withdrawn", earlier, pool.summary["key"]], compare))
 
 
+class Remainder(NamedTuple):
+    """A record's policy, less the rows that would get a withdrawn answer."""
+
+    share_kept: float = 1  # of the rows that it accepts
+    error_bound: float | None = None
+    problem: str | None = None  # why it must not be served
+
+
+def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainder:
+    """At worst every withdrawn row was right, and the same errors fall on fewer rows. That bound needs no new label."""
+    target = record.settings.target.error
+    if gone.marks is None:
+        return Remainder(problem=gone.sentence)
+    if not (gone.marks and record.verdict == "certified" and record.coverage):
+        return Remainder(error_bound=target)
+
+    def retest() -> Json:
+        from gatecal.calibration.procedure import procedure_for
+        from gatecal.record.policy import Policy
+        from gatecal.scoring.pool import serve_one_of
+        from gatecal.stages.labels import rows_of_record
+        from gatecal.stages.segments import Items
+
+        scored = rows_of_record(workspace.store, record)
+        serving = scored.column("serving")
+        items = Items.of(stored(workspace.store, "pool", record.inputs["pool"])).described(
+            scored.column("nearest") if serving is None else serving, *SERVED_ROLES
+        )
+        is_left = ~serve_one_of(items.fillna("").to_dict("list"), len(scored), set(gone.marks or ()))
+        accepted, _ = scored.decisions(Policy.of(record))
+        share = float(is_left[accepted].mean())
+        if not target:  # accepting fewer rows cannot raise a FAR
+            return Remainder(share)._asdict()
+        rows, is_wrong = procedure_for(record.settings)(scored, record.settings).accepted_errors(record)
+        tested = is_wrong[is_left[rows]]
+        if share < _LEAST_SHARE_KEPT or tested.sum() > target * len(tested):
+            problem = f"{gone.sentence}, and the rows that are left do not meet its target"
+            return Remainder(share, problem=problem)._asdict()
+        return Remainder(share, target / share)._asdict()
+
+    return Remainder(**workspace.store.memo(["remainder", record.id, gone.marks, code_hash()], retest))
+
+
 def _served(rows: Any) -> Iterator[tuple[str, bool]]:
     """What each item serves, and whether that is an answer."""
-    cells = rows.reindex(columns=_SERVED_ROLES).fillna("")
-    for answer, text, identifier in zip(*(cells[role].tolist() for role in _SERVED_ROLES), strict=True):
+    cells = rows.reindex(columns=SERVED_ROLES).fillna("")
+    for answer, text, identifier in zip(*(cells[role].tolist() for role in SERVED_ROLES), strict=True):
         if served := answer or text or identifier:
             yield served, bool(answer)
 
 
 def _stored_rows(items: "Items") -> Iterator[Any]:
     for start in range(0, len(items), _ITEMS_AT_ONCE):
-        yield items.described(range(start, min(start + _ITEMS_AT_ONCE, len(items))), *_SERVED_ROLES)
+        yield items.described(range(start, min(start + _ITEMS_AT_ONCE, len(items))), *SERVED_ROLES)
 
 
 def _todays_rows(pool: LivePool) -> Iterator[Any]:
@@ -74,7 +119,7 @@ def _todays_rows(pool: LivePool) -> Iterator[Any]:
     from gatecal.sources.read import read_batches
     from gatecal.stages.segments import Items
 
-    roles = [role for role in reversed(_SERVED_ROLES) if role in pool.summary["roles"]]
+    roles = [role for role in reversed(SERVED_ROLES) if role in pool.summary["roles"]]
     if found := pool.store.find("snapshots", pool.summary["key"]):
         yield from _stored_rows(Items.of(found))
     elif roles:

@@ -1,21 +1,24 @@
 """Removing what no kept record needs. Records themselves are never removed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import PurePosixPath
 
-from gatecal.base.digests import Json
-from gatecal.errors import FindingError
+from gatecal.base.digests import Json, digest
+from gatecal.errors import FindingError, GatecalError
 from gatecal.lineage.trace import depends_on
 from gatecal.record.schema import Record
 from gatecal.stages.graph import FOLDERS
 from gatecal.store.artifacts import SEGMENTS, Store
 from gatecal.store.folder import FolderStorage
-from gatecal.store.records import GateRecords
+from gatecal.store.records import FIRST_POOLS, GateRecords
 from gatecal.store.storage import Storage
 from gatecal.workspace import Workspace
 
 _MEMO_SECONDS = 30 * 24 * 3600
+_SPARE_VERSIONS = 6  # of each kind of artifact, for each gate: the next run builds on them
 
 
 def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
@@ -42,6 +45,52 @@ def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
     return removed
 
 
+def tidy(workspace: Workspace, at_most_every: float = 0) -> None:
+    """Keep old versions from piling up. Unlike `prune`, it leaves the caches and the newest artifacts."""
+    store = workspace.store
+    if not store.exists or time.time() < (store.recall(["tidied"]) or {"at": 0})["at"] + at_most_every:
+        return
+    with suppress(GatecalError, OSError), store.claim("prune"):  # `verify` and `prune` say what is damaged
+        if store.claimed("work-*"):
+            return
+        kept = [record for gate in store.gate_names() for record in _after_release(workspace, store.gate(gate))]
+        needed = _needed(workspace, kept, _newest(store, _SPARE_VERSIONS * len(workspace.project.gates)))
+        for key in store.storage.list("artifacts/*/*"):
+            if tuple(key.split("/")[1:]) not in needed and not key.startswith("artifacts/models/"):
+                store.storage.remove(key)
+        local = FolderStorage(store.local)
+        for key in _old_memos(local):
+            local.remove(key)
+        store.remember(["tidied"], {"at": time.time()})
+
+
+def _after_release(workspace: Workspace, records: GateRecords) -> list[Record]:
+    """The records that keep their artifacts, once those are released that only a later pool has replaced."""
+    released = records.released()
+    stored = sorted((records.load(name) for name in set(records.ids()) - released), key=attrgetter("created_at"))
+    if (note := records.note("before_tidying")) is None:  # whoever made these has not agreed to lose anything
+        records.keep_note("before_tidying", note := {"records": [record.id for record in stored]})
+    staying = _kept_ids(records, workspace.project.options.keep_records) | set(note["records"])
+    firsts = {_but_for_the_pool(record): record.id for record in reversed(stored)}
+    staying |= set(firsts.values())
+    if newly := {record.id for record in stored} - staying:
+        records.keep_note("released", {"records": sorted(released | newly)})
+    return [record for record in stored if record.id in staying]
+
+
+def _but_for_the_pool(record: Record) -> str:
+    inputs = [record.inputs.get(name) for name in ("labels", "judgements", "model", "second_model")]
+    return digest(inputs, record.settings.to_json() | {"snapshot": None, "traffic_prevalence": None})
+
+
+def _newest(store: Store, count: int) -> set[tuple[str, str]]:
+    def made_at(artifact: tuple[str, str]) -> str:
+        return str((store.manifest(*artifact) or {}).get("created_at"))
+
+    by_kind = ([(kind, key) for key in store.keys(kind)] for kind in set(FOLDERS.values()))
+    return {artifact for artifacts in by_kind for artifact in sorted(artifacts, key=made_at)[-count:]}
+
+
 def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     promoted = [entry["record"] for entry in records.history()]
     staying = set(promoted[-keep:]) if keep else set(records.ids()) - records.released()
@@ -50,11 +99,13 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     return staying | set(filter(None, [(records.note("last_run") or {}).get("record")]))
 
 
-def _needed(workspace: Workspace, kept: list[Record]) -> set[tuple[str, str]]:
+def _needed(workspace: Workspace, kept: list[Record], also: Iterable[tuple[str, str]] = ()) -> set[tuple[str, str]]:
     """The kind and the key of each artifact that stays."""
     store = workspace.store
     project = workspace.project
     needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
+    first_pools = (store.gate(gate).note(FIRST_POOLS) or {} for gate in store.gate_names())
+    needed |= {*also, *(("snapshots", key) for note in first_pools for key in note.get("pools", ()))}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
     configured = [model.locate(project.folder).declared for model in project.models.values()]
     configured += [model.declared for gate in project.gates for model in project.located_models(gate).values()]
@@ -74,13 +125,16 @@ def _unneeded(store: Store, needed: set[tuple[str, str]]) -> Iterator[tuple[Stor
     spent_claims = (f"locks/{name}-*.lock" for name in {"work", SEGMENTS, *FOLDERS.values()})
     keys = [
         key
-        for pattern in ("cache/neighbours/*", "cache/parts/*", "tmp/*", *spent_claims)
+        for pattern in ("cache/neighbours/*", "cache/parts/*", "cache/traffic/*", "tmp/*", *spent_claims)
         for key in local.list(pattern)
     ]
     keys += [key for key in local.list("cache/vectors/*") if ("models", PurePosixPath(key).name) not in needed]
+    yield from ((local, key) for key in (*keys, *_old_memos(local)))
+
+
+def _old_memos(local: Storage) -> list[str]:
     oldest = time.time() - _MEMO_SECONDS
-    keys += [key for key in local.list("cache/memos/*.json") if local.fetch(key).stat().st_mtime < oldest]
-    yield from ((local, key) for key in keys)
+    return [key for key in local.list("cache/memos/*.json") if local.fetch(key).stat().st_mtime < oldest]
 
 
 def _is_superseded(model: Json, kept: list[Record]) -> bool:

@@ -1,7 +1,7 @@
 """The population seam. A kind of population is a subclass, named in record/sampling.py."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gatecal.project.file import ProjectFile
@@ -17,6 +17,7 @@ class Progress(NamedTuple):
 
     notes: list[str] = []
     labels_needed: int | None = None
+    goal: float | None = None  # the coverage that those labels are for
 
 
 class Population(ABC):
@@ -45,10 +46,15 @@ class Population(ABC):
         """Cheap to get, and another whenever those labels are."""
         return None
 
-    def progress(self, inputs: GateInputs, inputs_key: str) -> Progress:
-        """On today's model and pool. `inputs_key` is a digest of those."""
+    def past_pool(self) -> Callable[[], Artifact] | None:
+        """The version of the pool that its rows are scored on, where that is not today's."""
+        return None
+
+    def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
+        """On today's model and pool. `inputs_key` is a digest of those. `goals` are coverages, the widest first."""
         return Progress()
 
-    def traffic_for_the_mix(self) -> Artifact | None:
-        """The traffic at whose share of positives the error rate is bounded. None where that share is known."""
-        return None
+    @property
+    def takes_its_mix_from_traffic(self) -> bool:
+        """Whether the error rate is bounded at the traffic's share of positives."""
+        return False

@@ -1,6 +1,7 @@
 """From the log into the queue. Rows are shuffled once, and later traffic joins the end."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,9 @@ def widen(population: Population) -> None:
             take_in(population, restart=True, with_seen=True)
 
 
-def take_in(population: Population, restart: bool = False, with_seen: bool = False) -> int:
+def take_in(
+    population: Population, restart: bool = False, with_seen: bool = False, too_old: Sequence[Ints] = ()
+) -> int:
     """Add the requests that no queue has seen, to today's queue or with `restart` to a new one. Returns how many."""
     gate = population.gate
     config = population.config
@@ -39,7 +42,8 @@ def take_in(population: Population, restart: bool = False, with_seen: bool = Fal
         parts = labelling.parts(queue)
         known = [*([] if with_seen else seen(labelling, QUEUE)), *map(_arrivals_in, parts)]
         is_new = ~np.isin(arrivals, np.concatenate([arrivals[:0], *known]))
-        new = log.take(_shuffled(np.flatnonzero(is_new), config.seed, len(parts)))
+        is_wanted = is_new & ~np.isin(arrivals, np.concatenate([arrivals[:0], *too_old]))
+        new = log.take(_shuffled(np.flatnonzero(is_wanted), config.seed, len(parts)))
         count = len(new.frame)
         scouts = 0 if parts else min(count // 10, _MOST_SCOUTS)
         least = least_labels(config.target.error or 1, config.target.confidence)

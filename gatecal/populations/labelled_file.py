@@ -1,11 +1,7 @@
 """Rows that come with their labels, from files or a database."""
 
-from contextlib import suppress
-
-from gatecal.errors import GatecalError
 from gatecal.populations.base import Population
 from gatecal.stages.snapshots import LiveTable
-from gatecal.store.artifacts import Artifact
 
 
 class LabelledFile(Population):
@@ -15,10 +11,7 @@ class LabelledFile(Population):
     def labels_key(self) -> str:
         return str(self.rows().summary["key"])
 
-    def traffic_for_the_mix(self) -> Artifact | None:
-        if not self.config.target.error or self.config.prevalence or self.config.certify_on:
-            return None
-        with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
-            table = self.tables.traffic(self.gate)
-            return table.snapshot().rows if table else None
-        return None
+    @property
+    def takes_its_mix_from_traffic(self) -> bool:
+        config = self.config
+        return bool(config.traffic and config.target.error and not (config.prevalence or config.certify_on))

@@ -1,7 +1,10 @@
 """A gate's log as rows that a person can judge. For a bare table, those are the pairs of near neighbours."""
 
 import json
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +12,12 @@ import pandas as pd
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field, is_number_role
-from gatecal.base.texts import plain
+from gatecal.base.texts import as_text, clean, plain
 from gatecal.encoders.base import PAIR
 from gatecal.errors import InputError
 from gatecal.populations.base import Population
 from gatecal.project.file import ProjectFile
+from gatecal.record.matches import MATCH, Match, mark_of
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.search.vectors import Vectors
@@ -36,7 +40,7 @@ class LogRows(NamedTuple):
     frame: pd.DataFrame
     vectors: dict[str, Vectors]
 
-    def take(self, rows: pd.DataFrame) -> "LogRows":
+    def take(self, rows: Ints | slice) -> "LogRows":
         vectors = {role: replace(side, slots=side.slots[rows]) for role, side in self.vectors.items()}
         return LogRows(self.frame.iloc[rows].reset_index(drop=True), vectors)
 
@@ -63,7 +67,8 @@ def read_log(population: Population) -> LogRows:
     """The rows that can be scored, in an order that depends on their content alone."""
     kind = KINDS[population.config.kind]
     is_table = is_bare_table(population.project, population.gate)
-    logged = _read(population.project.log_table(population.gate, of_items=is_table))
+    spec = population.project.log_table(population.gate, of_items=is_table)
+    logged = read_requests(spec, partial(_matches, population) if population.past_pool() else None)
     frame, vectors = _near_pairs(population, logged) if is_table else logged
     seen = [
         name for name in frame if name in TEXT_ROLES or is_field(name) or name == "slice" or name.startswith(CARRIED)
@@ -72,10 +77,7 @@ def read_log(population: Population) -> LogRows:
     names = [name.removeprefix(CARRIED).replace(TWIN, "_") for name in seen]
     cells = frame[seen].to_numpy(dtype=object) if seen else np.empty((len(frame), 0))
     frame["shown"] = [json.dumps({name: cell for name, cell in zip(names, row, strict=True) if cell}) for row in cells]
-    for role, side in vectors.items():
-        frame[role] = hashes(np.asarray(side.matrix))[side.slots]
-    content = row_hashes(frame, ["shown", *vectors, *filter(is_number_role, frame)])
-    frame["arrival"] = content + frame.groupby(content).cumcount().to_numpy(np.uint64) * _ODD
+    frame["arrival"] = arrivals(content_hashes(LogRows(frame, vectors), ["shown"]))
     frame["row_id"] = [f"{number:016x}" for number in _identities(frame, kind.texts).tolist()]
     if not seen:  # a bare score gives nothing to judge by but its place in the user's own file
         frame["shown"] = [
@@ -84,6 +86,18 @@ def read_log(population: Population) -> LogRows:
         ]
     kept = [name for name in frame if not name.startswith(CARRIED) and name not in (*vectors, "file", "row")]
     return LogRows(frame[kept], vectors).take(np.argsort(frame["arrival"].to_numpy()))
+
+
+def content_hashes(rows: LogRows, columns: list[str]) -> Ints:
+    """Of these columns, with each row's vectors and numbers. The frame gets a hash for each vector."""
+    for role, side in rows.vectors.items():
+        rows.frame[role] = hashes(np.asarray(side.matrix))[side.slots]
+    return row_hashes(rows.frame, [*columns, *rows.vectors, *filter(is_number_role, rows.frame)])
+
+
+def arrivals(content: Ints) -> Ints:
+    """A number for each request, which stays when the log grows. Repeats get different ones."""
+    return np.asarray(content + pd.Series(content).groupby(content).cumcount().to_numpy(np.uint64) * _ODD)
 
 
 def _identities(frame: pd.DataFrame, texts: tuple[str, ...]) -> Ints:
@@ -97,12 +111,15 @@ def _identities(frame: pd.DataFrame, texts: tuple[str, ...]) -> Ints:
     return np.asarray(sides[0] * _ODD + sides[-1])
 
 
-def _read(spec: TableSpec) -> LogRows:
+def read_requests(spec: TableSpec, matches: Callable[[pd.DataFrame], list[str]] | None = None) -> LogRows:
+    """The rows that can be scored, in the order of their files. `matches` reads what they were matched with."""
     batches = list(read_batches(spec))
     files = np.array(spec.part_names())
     if not batches:
         raise InputError(f"{spec.name} has no rows yet. Add rows, or mend the path.")
     frame = pd.concat([_without_verdicts(batch.frame) for batch in batches], ignore_index=True)
+    if matches and any(cells := [cell for batch in batches for cell in matches(batch.frame)]):
+        frame[MATCH] = cells
     texts = [name for name in frame if not is_number_role(name) and name not in ("row", "file")]
     frame = frame.fillna(dict.fromkeys(texts, "")).assign(file=files[frame["file"]])
     matrices = {role: np.concatenate([batch.vectors[role] for batch in batches]) for role in batches[0].vectors}
@@ -114,6 +131,23 @@ def _read(spec: TableSpec) -> LogRows:
     if not (rows := np.flatnonzero(np.all(usable, axis=0))).size:
         raise InputError(f"{spec.name} has no row that can be scored. A decision log needs its texts for labelling.")
     return LogRows(frame, {role: Vectors(side, np.arange(len(side))) for role, side in matrices.items()}).take(rows)
+
+
+def _matches(population: Population, rows: pd.DataFrame) -> list[str]:
+    """Each line's match, where one of this gate's records decided it. A bare log has none."""
+    names = ("record", "score", "action", "answer", "nearest", "nearest_id")
+    lines = rows.reindex(columns=[CARRIED + name for name in names]).astype(object)
+    lines = lines.where(lines.notna(), "").set_axis(names, axis=1)
+    lines["score"] = pd.to_numeric(lines["score"], errors="coerce")
+    records = population.store.gate(population.gate)
+    deciding = [records.load(name) for name in set(map(str, lines["record"])) & set(records.ids())]
+    scorers = {record.id: (mark_of(record), record.pool_size or 0) for record in deciding}
+    return [
+        Match(*scorers[record], score, *(clean(as_text(cell)) for cell in served)).cell
+        if record in scorers and math.isfinite(score) and any(served[1:])
+        else ""
+        for record, score, *served in lines.itertuples(index=False)
+    ]
 
 
 def _without_verdicts(frame: pd.DataFrame) -> pd.DataFrame:

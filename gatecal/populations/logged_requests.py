@@ -1,6 +1,6 @@
 """The requests of a log, in a queue. Their labels are given later, and are kept apart."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -41,7 +41,11 @@ class LoggedRequests(Population):
     def labels_version(self) -> object:
         return self.labelling.labels.version
 
-    def progress(self, inputs: GateInputs, inputs_key: str) -> Progress:
+    def past_pool(self) -> Callable[[], Artifact] | None:
+        has_turnover = self.project.settings(self.gate).turnover and KINDS[self.config.kind].searches_pool
+        return (lambda: self._first_pool) if has_turnover else None
+
+    def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
         """The run that follows embeds nothing again."""
         if not (parts := self.labelling.parts()):
             return Progress([f"No row of its log is labelled yet. Start with `gatecal label {self.gate}`."])
@@ -53,10 +57,21 @@ class LoggedRequests(Population):
             with self.store.working():
                 rows = SequentialTest(labelled_rows_of(inputs), inputs.settings)
             usable = f"{rows.progress.labelled:,} labels hold today, and certify {rows.coverage:.1%} of the log."
-            needed = 0 if rows.coverage else rows.progress.next_needs
+            if reach := rows.rows_to_reach(goals):
+                goal, wanted = reach
+                return Progress([usable], len(wanted), goal)._asdict()
+            needed = 0 if rows.coverage and not goals else rows.progress.next_needs
             return Progress([f"{usable} {next_step(rows.progress)}"], needed)._asdict()
 
-        return Progress(**self.store.memo(["queue", self.gate, inputs_key, parts[-1].name, code_hash()], count))
+        question = ["queue", self.gate, inputs_key, parts[-1].name, goals, code_hash()]
+        return Progress(**self.store.memo(question, count))
+
+    @cached_property
+    def _first_pool(self) -> Artifact:
+        from gatecal.populations.first_pool import first_pool
+
+        self.rows()  # which may start the queue
+        return first_pool(self, self.labelling)
 
     @cached_property
     def _entries(self) -> list[Json]:
@@ -68,7 +83,9 @@ class LoggedRequests(Population):
 
         def save(folder: Path) -> Json:
             (folder / JUDGEMENTS_FILE).write_bytes(render(found.right))
-            (folder / AFTER_THE_SCOUT_FILE).write_bytes(render({"rows": found.after_the_scout}))
+            (folder / AFTER_THE_SCOUT_FILE).write_bytes(
+                render({"rows": found.after_the_scout, "scout_is_done": found.scout_is_done})
+            )
             last = self._entries[-1] if self._entries else {}
             return {
                 "gate": self.gate,

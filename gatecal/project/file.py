@@ -16,6 +16,7 @@ from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
+from gatecal.record.matches import MATCH
 from gatecal.record.settings import STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
@@ -135,7 +136,11 @@ class ProjectFile:
             return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
         source = TableSettings.model_validate({"data": str(self.labelling(gate).queue_folder())})
         table = self._gate_table(gate, source, labelled=False, secondary=True)
-        return replace(table, required=(*table.required, "row_id", "place"))
+        return replace(
+            table,
+            required=(*table.required, "row_id", "place"),
+            optional=(*table.optional, *[MATCH] * self.settings(gate).turnover),
+        )
 
     def labelling(self, gate: str) -> Labelling:
         model = self.gate_model(gate)

@@ -41,6 +41,7 @@ class ProjectOptions(Section):
     schedule: str = "0 3 * * *"
     timezone: str = "UTC"
     sensor_interval: Count = 30
+    keep_records: Count = 30
     notify: Annotated[str, Field(pattern=r"^(https?://|\$\{)")] | None = None
     notify_format: Literal["json", "slack", "discord", "teams"] | None = None
     dask: str | None = None
@@ -63,6 +64,7 @@ class PoolTable(TableSettings):
     index: str = "Flat"
     search: str | None = None
     churn: Share = 0.0
+    turnover: bool = False
     expectations: str | None = None
     deps: AssetKeys = []
 
@@ -172,7 +174,7 @@ class GateTable(TableSettings):
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
         values["statistic"] = values["statistic"] or "top1"
-        values |= {"has_pool": True, "snapshot": pool.snapshot} if pool else {}
+        values |= {"has_pool": True, "snapshot": pool.snapshot, "turnover": pool.turnover} if pool else {}
         values["sampling"] = self.sampling
         if self.data is None and KINDS[self.kind].texts:
             values["repeats"] = "keep"  # a log counts requests

@@ -9,6 +9,7 @@ WITHDRAWN = "withdrawn"
 AUDIT = "audit"
 # These are about the pool, and so about any record that was made on it.
 POOL_REASONS = ("corpus", "growth", WITHDRAWN)
+SERVED_ROLES = ("answer", "text", "id")  # what a query gets is the first of these that its item has
 
 
 def answer_mark(answer: str) -> str:
@@ -24,6 +25,8 @@ class News(NamedTuple):
     since_replaced: dict[str, str] = {}  # what has happened after another record took its place
     looked_at: float | None = None  # by the daemon, in seconds since 1970
     overdue_at: float | None = None
+    holds: frozenset[str] = frozenset()  # the reasons that leave the record usable on its own pool and model
+    pool: str | None = None  # with turnover, the version of the pool that is served
 
     @classmethod
     def of(cls, document: Json) -> "News":
@@ -35,6 +38,8 @@ class News(NamedTuple):
             voided={reason: (number, detail) for reason, (number, detail) in document.get("voided", {}).items()},
             looked_at=document.get("looked_at"),
             overdue_at=document.get("overdue_at"),
+            holds=frozenset(document.get("holds", ())),
+            pool=document.get("pool"),
         )
 
     def overtaken_by(self, later: "News") -> "News":

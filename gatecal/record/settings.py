@@ -60,6 +60,7 @@ class Settings(Part):
     declared_pool_size: int | None = None
     sampling: str | None = field(default=None, metadata=IF_SET)
     per_answer: bool = field(default=False, metadata=IF_SET)
+    turnover: bool = field(default=False, metadata=IF_SET)
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
     traffic_prevalence: float | None = field(default=None, metadata=IF_SET)
     """Measured, and not set: the least share of positives in traffic that has clearly fewer than the labels."""

@@ -39,6 +39,10 @@ def stale_reasons(record: Record, live: Live) -> dict[str, str]:
     return {reason: detail for reason, detail in found.items() if detail}
 
 
+def is_like_sized(one: int, other: int, factor: float) -> bool:
+    return max(one, other) < factor * min(one, other)
+
+
 def _model_change(record: Record, live: Live) -> str | None:
     if live.space_version not in (None, record.space_version):
         return f"calibrated on {record.space_version}, now {live.space_version}"
@@ -63,6 +67,8 @@ def _growth(record: Record, live: Live) -> str | None:
     factor = (live.settings or {}).get("growth_factor", record.settings.growth_factor)
     if size and live.pool_size and live.pool_size / size >= factor:
         return f"the pool grew from {size:,} to {live.pool_size:,} items (the limit is {factor:g} times)"
+    if size and live.pool_size and record.settings.turnover and not is_like_sized(size, live.pool_size, factor):
+        return f"the pool shrank from {size:,} to {live.pool_size:,} items (the limit is {factor:g} times)"
     return None
 
 

@@ -30,7 +30,7 @@ def write_overview(output: Output, store: Store, title: str, statuses: Sequence[
 def _gate(store: Store, status: Json) -> Json:
     failed = [Check(**check) for check in status["checks"] if not check["passed"]]
     failed += [Check("unreadable", False, status["error"], blocking=True)] if status["error"] else []
-    is_failing = status["state"] == "fresh" and any(check.blocking for check in failed)
+    is_failing = status["state"] in ("fresh", "holding") and any(check.blocking for check in failed)
     gate = {**status, "state": "failing" if is_failing else status["state"], "record": None, "findings": failed}
     with suppress(DamagedError):  # which the status has said
         if record := (records := store.gate(status["gate"])).current():

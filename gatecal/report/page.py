@@ -75,6 +75,9 @@ def write_report(
 
 def _staleness(drift: Sequence[Check]) -> tuple[str, str] | None:
     failed = [check.name for check in drift if check.blocking and not check.passed]
+    for check in drift:
+        if check.name == "binding" and not (check.passed or failed):
+            return "holding", check.message
     if "binding" in failed:
         return "stale", "This record does not match the live system, so its promise may not hold today."
     return ("failing", "This record fails a check on today's data.") if failed else None

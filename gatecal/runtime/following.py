@@ -1,5 +1,6 @@
 """Following a place's promotions. All that a service answers from is one value, which is swapped whole."""
 
+import math
 import os
 import threading
 import time
@@ -29,6 +30,7 @@ class State(NamedTuple):
     signals: Served | None = None  # the gate scores these itself, so it follows a new fit too
     texts: Served | None = None  # the newest release whose parts have loaded
     decider: "Decider | None" = None
+    loaded: object = None  # the version of the release that the decider is for
 
 
 class Follower:
@@ -42,7 +44,7 @@ class Follower:
         self._loading = PerProcess(threading.Lock)
         self._loader: Loader | None = None
         self._models_ran_in: int | None = None
-        self._failed = ("", 0.0)  # a record, and when to try to load it again
+        self._failed: tuple[object, float] = (None, 0.0)  # a release's version, and when to try to load it again
         self._why_behind: str | None = None
         self._warned: dict[object, object] = {}
         latest = place.latest()
@@ -102,7 +104,8 @@ class Follower:
         """One thread loads a new release's parts while the others go on with the old. Then all switch at once."""
         self._enter_this_process()
         state = self._current()
-        if self._needs_loading(state) and self._loading.get().acquire(blocking=state.decider is None):
+        must_wait = state.decider is None or self._has_passing_items(state)
+        if self._needs_loading(state) and self._loading.get().acquire(blocking=must_wait):
             try:
                 if self._needs_loading(self._state):
                     self._load(self._state.latest)
@@ -112,7 +115,13 @@ class Follower:
         assert state.texts and state.decider
         if (why := self._why_behind) and state.texts.record.id != state.latest.record.id:
             self.warn_once(why, f"keeps its record, since {why}")
-        return self._noted(state.texts), state.decider
+        serving = self._noted(state.texts)
+        if self._has_passing_items(state):
+            if state.loaded != state.latest.version or self._place.problem:
+                serving = serving.with_expired_items("today's pool cannot be loaded")
+            elif time.time() > (serving.release.news.overdue_at or math.inf):
+                serving = serving.with_expired_items("the daemon has stopped looking")
+        return serving, state.decider
 
     def prepare(self) -> None:
         """Load a new release before any request needs it. Warnings are left for the next request to give."""
@@ -164,9 +173,14 @@ class Follower:
     def _needs_loading(self, state: State) -> bool:
         if state.texts is None:
             return True
-        wanted = state.latest.record.id
+        wanted = state.latest.version
         has_just_failed = self._failed[0] == wanted and time.monotonic() < self._failed[1]
-        return state.texts.record.id != wanted and not has_just_failed
+        is_loaded = state.texts.record.id == wanted[0] if self._search else state.loaded == wanted
+        return not (is_loaded or has_just_failed)
+
+    def _has_passing_items(self, state: State) -> bool:
+        """Whether `ask` searches a copy of a pool with turnover. Then only the latest copy may be served."""
+        return bool(state.texts and state.texts.release.news.pool and self._search is None)
 
     def _load(self, release: Release) -> None:
         try:
@@ -177,12 +191,14 @@ class Follower:
         except Exception as error:  # whatever it is, the gate that works goes on serving
             if not self.has_been_asked:
                 raise
-            self._failed = (release.record.id, time.monotonic() + _SECONDS_BETWEEN_TRIES)
+            self._failed = (release.version, time.monotonic() + _SECONDS_BETWEEN_TRIES)
             self._why_behind = f"record {release.record.id} cannot be loaded: {error}"
             return
         with self._swapping.get():
             self._why_behind = None
-            loaded = self._state._replace(texts=self._served(release, self._state.stated), decider=decider)
+            loaded = self._state._replace(
+                texts=self._served(release, self._state.stated), decider=decider, loaded=release.version
+            )
             self._state = self._renewed(loaded)
 
     def _noted(self, serving: Served) -> Served:

@@ -165,7 +165,7 @@ class Gate:
         columns = as_columns(decider, texts, slices, second)
         found = self._guarded(serving, outcomes(decider, columns))
         if self._log:
-            self._log.asked(found, columns)
+            self._log.asked(found, columns, with_matches=serving.record.settings.turnover)
         return found
 
     def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
@@ -174,6 +174,7 @@ class Gate:
         from gatecal.runtime.asking import judged
 
         prefix = self._follower.loader.document_prefix(serving.release)
+        serving = serving if decider.scorer.kind.has_pairs else serving.for_the_live_pool()
         found = self._guarded(serving, judged(decider, query, documents, prefix))
         if self._log and found and decider.scorer.kind.has_pairs:
             self._log.asked(found, {"text_a": [query] * len(found), "text_b": list(documents)})

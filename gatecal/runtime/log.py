@@ -39,8 +39,11 @@ class DecisionLog:
         self._keeps_texts = texts
         self._writer = PerProcess(lambda: _Writer(path, share))
 
-    def asked(self, outcomes: Sequence[Outcome], columns: Mapping[str, Any]) -> None:
-        """`columns` has the texts, and any slices."""
+    def asked(self, outcomes: Sequence[Outcome], columns: Mapping[str, Any], with_matches: bool = False) -> None:
+        """`columns` has the texts, and any slices. `with_matches` keeps each nearest item, which may soon be gone."""
+        if with_matches:
+            items = {"nearest": [one.nearest for one in outcomes], "nearest_id": [one.nearest_id for one in outcomes]}
+            columns = {**columns, **items}
         kept = {
             name: list(cells) if self._keeps_texts or name == "slice" else [None] * len(cells)
             for name, cells in columns.items()

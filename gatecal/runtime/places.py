@@ -33,6 +33,11 @@ class Release(NamedTuple):
     files: Callable[[], dict[str, Path]] = dict
     project_folder: Path | None = None  # only a project on this machine may name code to run
 
+    @property
+    def version(self) -> tuple[str, str | None]:
+        """Another whenever `ask` has to load other files."""
+        return self.record.id, self.news.pool
+
     def as_of(self, latest: "Release") -> "Release":
         """This release, for a service that goes on with it, with all that the latest one tells of it."""
         if latest.record.id == self.record.id:
@@ -111,13 +116,13 @@ class StorePlace(Place):
                 parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
         parts |= {"store": reach["store"]} if record.store_index and "store" in reach else {}
         downloads = Downloads(None)
+        news = News.of(self.records.news(history))
 
         def files() -> dict[str, Path]:
             with needs_full_install("Asking a gate straight from a project's store"):
                 files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
-            return dict(files_for(Store(self.root), record, downloads.folder))
+            return dict(files_for(Store(self.root), record, downloads.folder, news.pool))
 
-        news = News.of(self.records.news(history))
         return Release(record, news, parts, files, self.folder)
 
 

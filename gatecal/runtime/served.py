@@ -22,6 +22,14 @@ class Served(NamedTuple):
     def record(self) -> Record:
         return self.release.record
 
+    def for_the_live_pool(self) -> "Served":
+        """For documents that the service has found itself, the certified pool is no help."""
+        changes = {reason: self.due[reason] for reason in ("corpus", "growth") if reason in self.due}
+        return self._replace(stale=self.stale | changes) if changes else self
+
+    def with_expired_items(self, why: str) -> "Served":
+        return self._replace(stale={"corpus": f"its items may have expired, since {why}", **self.stale})
+
 
 def served(release: Release, stated: Json, encoder_matches: bool | None, has_its_pool: bool) -> Served:
     """`stated` is what the service says of itself. With `has_its_pool`, it searches the pool that was certified."""
@@ -42,7 +50,7 @@ def served(release: Release, stated: Json, encoder_matches: bool | None, has_its
         harmless.add("model")
     since = release.news.since_replaced
     if has_its_pool:
-        harmless.add(WITHDRAWN)  # those rows alone are escalated
+        harmless |= {WITHDRAWN, *release.news.holds}  # rows with a withdrawn answer alone are escalated
         since = {reason: since[reason] for reason in (WITHDRAWN, AUDIT) if reason in since}
     due = {reason: detail for reason, detail in release.news.stale.items() if reason in harmless}
     found = {reason: detail for reason, detail in release.news.stale.items() if reason not in harmless}

@@ -13,7 +13,8 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
 from gatecal.errors import GatecalWarning
-from gatecal.record.policy import ESCALATE, Policy, is_score
+from gatecal.record.news import WITHDRAWN
+from gatecal.record.policy import ACCEPT, ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
 from gatecal.scoring.gate_kind import ScorerInput
 from gatecal.scoring.learned import Signals
@@ -47,6 +48,7 @@ class Decider:
     normalize: bool = False  # for given vectors
     search: Search | None = None
     cross_encoder: Encoder | None = None
+    withdrawn: frozenset[str] = frozenset()  # the marks of answers that are not served
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -56,25 +58,38 @@ class Decider:
     def policy(self) -> Policy:
         return Policy.of(self.record)
 
-    def decide(self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool = False) -> Decided:
-        """`rows` has an array for each role, and `vectors` a matrix for each role that is a given vector."""
+    def first_stage(
+        self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool = False
+    ) -> Decided:
+        """The rows with their scores, and no action yet."""
         columns, found = (
             self._compared(rows, vectors, all_neighbours) if self.scorer.kind.texts else (self._stated(rows), None)
         )
-        policy = self.policy
         signals = Signals()
         if self.scorer.learned:
             scores, signals = self.scorer.learned_scores({**rows, **columns})
             columns = {name: values for name, values in columns.items() if not name.startswith(SIGNAL)}
             columns["score"] = scores
+        served = columns.pop("served_item", None)
+        return Decided(columns, found, signals, served)
+
+    def decide(self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool = False) -> Decided:
+        """`rows` has an array for each role, and `vectors` a matrix for each role that is a given vector."""
+        scored = self.first_stage(rows, vectors, all_neighbours)
+        columns = scored.columns
+        policy = self.policy
         if policy.cuts.second:
             sent = policy.cuts.sends(policy.shifted(columns["score"], columns.get("served_answer")))
             columns["second_score"], truncated = second_opinions(self.cross_encoder, {**rows, **columns}, sent)
             columns["truncated"] = columns["truncated"] | truncated
             if self.cross_encoder and self.cross_encoder.problem and np.isnan(columns["second_score"][sent]).any():
                 warnings.warn(f"Rows stay escalated. {self.cross_encoder.problem}", GatecalWarning, stacklevel=2)
-        served = columns.pop("served_item", None)
-        return Decided(columns | self._actions(columns, rows.get("slice")), found, signals, served)
+        columns |= self._actions(columns, rows.get("slice"))
+        if self.withdrawn and scored.found and scored.served is not None:
+            is_gone = (columns["action"] == ACCEPT) & scored.found[0].is_among(scored.served, self.withdrawn)
+            columns["action"] = np.where(is_gone, ESCALATE, columns["action"])
+            columns["reason"] = np.where(is_gone, WITHDRAWN, columns["reason"])
+        return scored
 
     def _stated(self, rows: Mapping[str, Any]) -> Json:
         flags = np.zeros(len(next(iter(rows.values()))), dtype=bool)

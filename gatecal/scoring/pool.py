@@ -1,11 +1,12 @@
 """A pool's items, and the neighbourhoods that a search finds among them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gatecal.base.arrays import Floats, Ints
+from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.record.news import SERVED_ROLES, answer_mark
 from gatecal.scoring.pool_signals import AnswerSpace
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.search.vectors import Vectors
@@ -34,6 +35,17 @@ class Pool(NamedTuple):
         """The text, id and answer of these items, where the pool has them. A missing item's are empty."""
         roles = [role for role in ("text", "id", "answer") if role in self.items]
         return {role: np.where(ids == MISSING, "", self.items[role].take(ids)) for role in roles}
+
+    def is_among(self, ids: Ints, marks: Collection[str]) -> Mask:
+        """Which of these items serve an answer that has one of the marks."""
+        return serve_one_of(self.describe(ids), len(ids), marks)
+
+
+def serve_one_of(items: Mapping[str, Any], count: int, marks: Collection[str]) -> Mask:
+    """`items` has a column for each role."""
+    columns = [items[role] for role in SERVED_ROLES if role in items]
+    served = (next((str(column[i]) for column in columns if column[i]), "") for i in range(count))
+    return np.fromiter((answer_mark(answer) in marks for answer in served), dtype=bool, count=count)
 
 
 def number_answers(answers: Iterable[object]) -> Ints:

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatecal.base.arrays import Floats, Ints, Mask, seeded
+from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import digest
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, VECTOR_ROLES, is_number_role, joined
 from gatecal.errors import InputError
@@ -210,7 +210,9 @@ def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
     frame = frame[np.isfinite(frame[numbers]).any(axis=1) if numbers else ~is_blank(frame, spec.texts)]
     if frame.empty:
         raise InputError(f"{spec.name} has no row that can be scored. Add rows, or mend the path.")
-    return frame.iloc[np.sort(seeded(0, "sample").permutation(len(frame))[:size])]
+    # Each row's rank follows from its content, so a log that grows keeps nearly all of its sample.
+    ranks = row_hashes(frame.assign(repeat=frame.groupby("hash").cumcount()), ["hash", "repeat"])
+    return frame.iloc[np.sort(np.argsort(ranks)[:size])]
 
 
 def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:

@@ -8,7 +8,7 @@ from gatecal.base.digests import Json
 from gatecal.encoders.base import DOCUMENT, EmbeddingModel
 from gatecal.errors import DamagedError
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED, STORE, Settings
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.stores.database import StoreIndex
 from gatecal.store.artifacts import Artifact, Store
@@ -32,6 +32,9 @@ class GateFacts(Protocol):
 
     @property
     def store_index(self) -> StoreIndex: ...
+
+    @property
+    def asks_the_store(self) -> bool: ...
 
     def has(self, name: str) -> bool: ...
 
@@ -120,7 +123,7 @@ STAGES = {
         inputs=_named("pool_embeddings"),
         settings=("index", "search", "metric"),
         extra=lambda gate: (
-            {"store": [gate.store_index.settings, gate.store_index.answers]} if gate.settings.index == STORE else {}
+            {"store": [gate.store_index.settings, gate.store_index.answers]} if gate.asks_the_store else {}
         ),
         build="gatecal.stages.pools:build_index",
     ),

@@ -13,7 +13,7 @@ from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
-from gatecal.record.settings import PER_QUERY, Settings
+from gatecal.record.settings import PER_QUERY, STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.stores.database import StoreIndex
 from gatecal.stages.graph import STAGES, stored
@@ -39,7 +39,9 @@ class GateInputs:
         given: Json = {name: cache(partial(stored, engine.store, name, record.inputs[name])) for name in names}
         models = [name for name in ("model", "second_model") if name in record.inputs]
         found: Json = {name: stored_model(stored(engine.store, name, record.inputs[name]).meta) for name in models}
-        if record.store_index:
+        if record.settings.turnover and "judgements" in record.inputs:
+            found["pool_is_past"] = True
+        elif record.store_index:
             found["store_index"] = _as_it_was(stored(engine.store, "index", record.inputs["index"]))
         inputs = cls(record.settings, given, False).using(engine=engine, **found)
         return replace(inputs, checks_readability="readability" in record.inputs)
@@ -79,6 +81,11 @@ class GateInputs:
     @property
     def second_model(self) -> EmbeddingModel | None:
         return self.given["second_model"]() if self.has("second_model") else None
+
+    @property
+    def asks_the_store(self) -> bool:
+        """A store's index cannot be asked about a pool of the past, so that one is searched exactly."""
+        return self.settings.index == STORE and not self.has("pool_is_past")
 
     @property
     def store_index(self) -> StoreIndex:

@@ -1,24 +1,28 @@
 """Where labels join scored rows, wherever they came from."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import Ints
+from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
-from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.scored_rows import ScoredRows, score_column
+from gatecal.record.matches import MATCH, Match, scorer_mark
+from gatecal.record.schema import Record
 from gatecal.record.settings import Settings
+from gatecal.record.staleness import is_like_sized
+from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import load_scored_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.queue import OUTDATED, RIGHT, UNLABELLED, WRONG
-from gatecal.store.artifacts import Artifact
+from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.queues import AFTER_THE_SCOUT_FILE, JUDGEMENTS_FILE, QUEUE, Judgements
 
 _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
@@ -35,10 +39,16 @@ def labelled_rows_of(gate: GateInputs) -> ScoredRows:
     return labelled_rows(gate.settings, gate.record_artifacts())
 
 
+def rows_of_record(store: Store, record: Record) -> ScoredRows:
+    """The rows that a record was made from, scored as it serves them."""
+    found = {name: stored(store, name, key) for name, key in record.inputs.items()}
+    return labelled_rows(record.settings, found).as_served(record)
+
+
 def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
     """In the queue's order, each with its `place`, `row_id` and `queue_id`, and with what it would be served."""
     scored = load_scored_rows(settings, found)
-    logged = load_rows(found["labels"], "place", "row_id", "text", "vector")
+    logged = load_rows(found["labels"], "place", "row_id", "text", "vector", MATCH)
     logged = logged.take(scored.rows["position"]).reset_index(drop=True)
     rows = scored.rows.join(logged[["place", "row_id"]])
     in_pool = np.zeros(len(scored), dtype=bool)
@@ -46,28 +56,58 @@ def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows
         items = Items.of(found["pool"])
         rows = rows.join(served_by(items, rows["nearest"]).rename(columns={"nearest": "nearest_text"}))
         in_pool |= (find_in_pool(logged, items).query_groups >= 0) & (settings.in_pool == "drop")
+    if MATCH in logged:
+        rows = _with_logged_matches(replace(scored, rows=rows), logged[MATCH], settings, found)
+        in_pool &= ~rows["has_its_match"].to_numpy()
     rows["queue_id"] = queue_ids(QUEUE, rows["row_id"], rows.get("judged"))
     meta = {**scored.meta, "excluded": {"in_pool": int(in_pool.sum())}}
     return replace(scored, rows=rows[~in_pool].sort_values("place"), meta=meta)
+
+
+def _with_logged_matches(
+    scored: ScoredRows, logged: pd.Series, settings: Settings, found: Mapping[str, Artifact]
+) -> pd.DataFrame:
+    """A request keeps the score and the item that it was logged with, if this scorer gave them in a pool this large."""
+    mark = scorer_mark(found["model"].meta["version"], settings, scored.meta["attention"]["beta"])
+    size = found["pool"].meta["rows"]
+    matches = {row: Match.parse(cell) for row, cell in logged.items() if cell}
+    usable = {
+        row: match
+        for row, match in matches.items()
+        if match.scorer == mark and is_like_sized(match.pool_size, size, settings.growth_factor)
+    }
+    rows = scored.rows.assign(has_its_match=scored.rows.index.isin(usable))
+    cells = pd.DataFrame([match.columns for match in usable.values()], index=list(usable))
+    cells = cells.rename(columns={"score": score_column(scored.statistic), "nearest": "nearest_text"})
+    for name in cells.filter(list(rows)):
+        rows.loc[cells.index, name] = cells[name].astype(rows[name].dtype)
+    return rows
 
 
 def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     """Adds what is `known` of each row."""
     names = queued.rows["queue_id"]
     right = names.map(judgements.right)
-    judged_before = queued.rows["row_id"].isin({name[1:].partition("-")[0] for name in judgements.right})
+    judged_before = _labelled_once(queued, judgements.right) & ~queued.mask("has_its_match")
     known = np.select([right.eq(True), right.eq(False), judged_before], [RIGHT, WRONG, OUTDATED], UNLABELLED)
     rows = queued.rows.assign(known=known)
-    if judgements.after_the_scout is not None:
-        rows["after_the_scout"] = names.isin(judgements.after_the_scout)
-    return replace(queued, rows=rows)
+    if (later := judgements.after_the_scout) is not None:
+        was_tested = _labelled_once(queued, later) & (known == OUTDATED) & judgements.scout_is_done
+        rows["after_the_scout"] = names.isin(later) | was_tested
+    return replace(queued, rows=rows, meta={**queued.meta, "scout_is_done": judgements.scout_is_done})
+
+
+def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
+    """The rows that are among these queue_ids, with today's answer or another."""
+    return np.asarray(queued.rows["row_id"].isin({name[1:].partition("-")[0] for name in labelled}))
 
 
 def _judgements_in(artifact: Artifact) -> Judgements:
     right = json.loads((artifact.folder / JUDGEMENTS_FILE).read_bytes())
     if AFTER_THE_SCOUT_FILE not in artifact.manifest["files"]:  # the second release did not tell them apart
         return Judgements(right, None)
-    return Judgements(right, json.loads((artifact.folder / AFTER_THE_SCOUT_FILE).read_bytes())["rows"])
+    later = json.loads((artifact.folder / AFTER_THE_SCOUT_FILE).read_bytes())
+    return Judgements(right, later["rows"], later.get("scout_is_done", False))
 
 
 def served_by(items: Items, nearest: Ints) -> pd.DataFrame:

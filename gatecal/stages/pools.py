@@ -28,11 +28,10 @@ _LEAST_RECALL = 0.9
 def build_index(gate: GateInputs, folder: Path) -> Json:
     settings = gate.settings
     exact = _exact(gate)
-    recall = (
-        _asking_store(gate).recall(exact)
-        if settings.index == STORE
-        else index_for(settings.index).build(exact, settings, folder)
-    )
+    if gate.asks_the_store:
+        recall: float | None = _asking_store(gate).recall(exact)
+    else:
+        recall = 1.0 if settings.index == STORE else index_for(settings.index).build(exact, settings, folder)
     return {"items": len(exact.pool), "index": settings.index, "metric": exact.metric, "recall": recall}
 
 
@@ -45,9 +44,9 @@ def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
         codes = items["answer"].codes()
         answers = np.where(codes < 0, -1 - np.arange(len(items)), codes)
     searcher: Searcher = exact
-    if indexed and gate.settings.index == STORE:
+    if indexed and gate.asks_the_store:
         searcher = _asking_store(gate)
-    elif indexed:
+    elif indexed and gate.settings.index != STORE:
         searcher = index_for(gate.settings.index).open(exact, gate.settings, gate.artifact("index").folder)
     learns = indexed and STAGES["answer_space"].applies(gate)
     space = AnswerSpace.load(gate.artifact("answer_space").folder / SPACE_FILE) if learns else None

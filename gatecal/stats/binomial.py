@@ -2,11 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
 
 from scipy import special
-
-_ROWS_WATCHED = 10_000
 
 
 def cdf(errors: int, rows: int, rate: float) -> float:
@@ -49,16 +46,5 @@ def excess_p_value(errors: int, rows: int, rate: float) -> float:
     return 1.0 if errors == 0 else float(special.betainc(errors, rows - errors + 1, rate))
 
 
-def rate_has_risen(errors: Iterable[bool], rate: float, confidence: float) -> bool:
-    """Whether rows, in their order, ever showed the rate to have risen: the Shiryaev-Roberts detector.
-
-    It is tuned for twice the rate, and reacts as quickly after a long healthy history as after none. While the rate is
-    met, it raises an alarm within 10,000 rows with a chance of at most 1 - confidence.
-    """
-    higher = min(2 * rate, (1 + rate) / 2)
-    evidence = 0.0
-    for is_error in errors:
-        evidence = (evidence + 1 / _ROWS_WATCHED) * (higher / rate if is_error else (1 - higher) / (1 - rate))
-        if evidence >= 1 / (1 - confidence):
-            return True
-    return False
+def lower_bound(errors: int, rows: int, confidence: float) -> float:
+    return 1 - upper_bound(rows - errors, rows, confidence)

@@ -24,6 +24,8 @@ _STEP = 1.04
 _STEPS_AHEAD = 6
 _ALTERNATIVES = np.array([0.3, 0.6])  # true error rates, as shares of the target, that the test is tuned for
 _FIRST_RANK = 10
+_FIRST_UNLUCKY = 4
+_RIGHT_PER_ERROR = 2.5  # as a multiple of what the target allows
 
 
 def log_evidence(wrong: Mask, rate: float) -> Floats:
@@ -59,6 +61,7 @@ class Queue:
     confidence: float
     shares_label: Ints | None = None  # a number that is equal for the requests of one text and answer
     after_the_scout: Mask | None = None  # the rows whose label was asked for to test a cut
+    scout_is_done: bool = False  # on another pool or model, its labels so far place the cuts
 
     @cached_property
     def _ranked(self) -> Ints:
@@ -81,7 +84,7 @@ class Queue:
         A text may stand in the scout and in the queue. Its label must not move a cut just because the queue has asked
         for it. The first row of a stretch is another matter, since that would be asked for anyway.
         """
-        is_labelled = self.known <= WRONG
+        is_labelled = self.known <= (OUTDATED if self.scout_is_done else WRONG)
         teaches = is_labelled if self.after_the_scout is None else is_labelled & ~self.after_the_scout
         found = [self.distinct(rows[teaches[rows]]) for rows in self._stretches]
         firsts = [rows[:1][is_labelled[rows[:1]]] for rows in self._stretches]
@@ -90,6 +93,8 @@ class Queue:
     @cached_property
     def scouts_wanted(self) -> Ints:
         """One row of each stretch that has no label yet."""
+        if self.scout_is_done and any(map(len, self._teaching)):
+            return np.empty(0, dtype=int)
         pairs = zip(self._stretches[1:], self._teaching[1:], strict=True)
         wanted = [rows[0] for rows, labelled in pairs if len(rows) and not len(labelled)]
         return self.distinct(np.array(sorted(wanted), dtype=int))  # the shuffled order does not give the scores away
@@ -107,7 +112,7 @@ class Queue:
         labelled = np.concatenate(self._teaching)
         if not len(labelled):
             return np.empty(0)
-        (slope,), level = fit_line(self.scores[labelled, None], self.known[labelled] == WRONG)
+        (slope,), level = fit_line(self.scores[labelled, None], self.known[labelled] != RIGHT)
         predicted = np.cumsum(expit(slope * scores + level)) / np.arange(1, len(scores) + 1)
         best = np.flatnonzero(predicted <= self.rate).max(initial=-1) + 1
         first = min(max(best / 2, 5 * self.scouts / (self.rate * self.first_length), 1), len(scores))
@@ -148,6 +153,22 @@ class Queue:
         if len(self.scouts_wanted) or self.passed == len(self.cuts):
             return self.scouts_wanted[:count]
         return self._unlabelled(self._above(self.cuts[min(self.passed + _STEPS_AHEAD, len(self.cuts) - 1)]))[:count]
+
+    def rows_to_reach(self, coverage: float) -> Ints | None:
+        """The rows whose labels are likely to certify a cut that accepts this share. None where no labels could."""
+        accepted = len(self.scores) - np.sort(self.scores).searchsorted(self.cuts)
+        wide_enough = np.flatnonzero(accepted >= coverage * len(self.scores))
+        if not len(wide_enough):
+            return None
+        above = [self._above(cut) for cut in self.cuts[self.passed : wide_enough[0] + 1]]
+        wanted = self._unlabelled(np.unique(np.concatenate([np.empty(0, dtype=int), *above])))
+        # Each cut needs its first rows, and one label in so many is taken to come back wrong.
+        for unlucky in (wanted[_FIRST_UNLUCKY :: round(_RIGHT_PER_ERROR / self.rate)], wanted[:0]):
+            enough = [self._is_enough((self.known[rows] == WRONG) | np.isin(rows, unlucky)) for rows in above]
+            if all(map(np.any, enough)):
+                needed = [rows[: is_enough.argmax() + 1] for rows, is_enough in zip(above, enough, strict=True)]
+                return self._unlabelled(np.unique(np.concatenate([self.scouts_wanted, *needed])))
+        return None
 
     def offer_meanwhile(self) -> Ints:
         """While others have the scout's rows: the queue's best ones, which nearly any first cut is tested on."""

@@ -29,6 +29,13 @@ def queue_name(folder: str) -> str:
 class Judgements(NamedTuple):
     right: dict[str, bool]  # whether accepting each labelled row is right; not for a skipped or a disputed one
     after_the_scout: list[str] | None  # the rows that were asked for to test a cut, and so may not place one
+    scout_is_done: bool = False  # then another pool or model asks for no new scout
+
+
+class Audited(NamedTuple):
+    is_wrong: bool
+    drawn_at: str
+    arrival: str | None  # which request of the log it was; the second release did not say
 
 
 class Labelling:
@@ -87,27 +94,28 @@ class Labelling:
         return Judgements(
             {name: row.label == RIGHT for name, row in rows},
             [name for name, row in rows if row.first.get("after_the_scout")],
+            self.queue() in {row.first.get("tested_in") for _, row in rows},
         )
 
     def key(self, judgements: Judgements | None = None) -> str:
         """Changes whenever the labels could give another record."""
-        right, later = judgements or self.judgements()
-        return digest("judgements", self.queue(), right, *filter(None, [later]))
+        right, *more = judgements or self.judgements()
+        return digest("judgements", self.queue(), right, *filter(None, more))
 
-    def audited(self, basis: str) -> list[bool]:
-        """Which audited requests were wrong, in the order of their draw. A skipped one shows nothing.
+    def audited(self, basis: str) -> list[Audited]:
+        """The audited requests, in the order of their draw. A skipped one shows nothing.
 
         A request whose text has a label counts once the row that it `waits_for` has one. Otherwise a sheet that nobody
         fills in would leave an audit of the common texts alone.
         """
         labels = self.read()
-        errors = []
+        found = []
         for draw in self.draws(basis):
             label = audit_label(labels, draw["queue_id"])
             is_waiting = draw.get("waits_for") and labels.of(draw["waits_for"]) is None
             if label not in (None, SKIPPED) and not is_waiting:
-                errors.append(label != RIGHT)
-        return errors
+                found.append(Audited(label != RIGHT, draw["at"], draw.get("arrival")))
+        return found
 
     def draws(self, basis: str) -> list[Json]:
         return [offer for offer in self.offers.entries() if offer.get("basis") == basis]

@@ -12,6 +12,8 @@ from gatecal.store.journal import Journal
 from gatecal.store.layout import check_name, gate_key
 from gatecal.store.storage import Storage
 
+FIRST_POOLS = "first_pools"  # the note with the pools that a queue with turnover stays with
+
 
 def read_record(path: Path) -> Record:
     try:
@@ -114,6 +116,8 @@ class GateRecords:
         return {
             "stale": found.get("reasons", {}),
             "withdrawn": found.get("withdrawn", []),
+            "holds": found.get("holds", []),
+            "pool": found.get("pool"),
             "looked_at": note.get("looked_at"),
             "overdue_at": note.get("overdue_at"),
             **of_promotions(history),

@@ -55,7 +55,9 @@ class Service:
         self.project.write("pool.parquet", change(self.project.read("pool.parquet")))
 
     def runs(self):
-        return self.instance.get_runs(ascending=True)
+        """Without the hourly drift check, which comes whenever the clock says."""
+        runs = self.instance.get_runs(ascending=True)
+        return [run for run in runs if run.tags.get("dagster/schedule_name") != "check_drift"]
 
     def let_sensors_look(self, finding="g: fresh"):
         """Wait until every sensor has seen the files settled and made this finding, after this call."""

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-import gatecal
+from gatecal.errors import FindingError, InputError
 from tests.helpers import ROOT, pool_rows, score_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("expectations")]
@@ -68,7 +68,7 @@ def test_a_pool_that_fails_its_suite_is_not_stored_and_the_check_shows_it(checke
 def test_a_suite_changes_no_record_and_a_stricter_one_is_noticed(checked_pool):
     with_suite = checked_pool.calibrate()["id"]
     save_suite(checked_pool.path / "suite.json", ("ExpectTableRowCountToBeBetween", {"min_value": 1000}))
-    with pytest.raises(gatecal.FindingError, match="row_count_to_be_between: it is 400"):
+    with pytest.raises(FindingError, match="row_count_to_be_between: it is 400"):
         checked_pool.calibrate()
     assert checked_pool.edit('expectations = "suite.json"', "").calibrate()["id"] == with_suite
 
@@ -84,10 +84,10 @@ def test_a_suite_sees_a_csv_under_its_own_names_with_numbers_as_numbers(scores_p
     assert scores_project.calibrate()["verdict"] == "certified"
     rows.loc[4, "votes"] = 10
     scores_project.write("scores.csv", rows)
-    with pytest.raises(gatecal.FindingError, match=r"on 'votes': 1 rows fail, such as row 6\."):
+    with pytest.raises(FindingError, match=r"on 'votes': 1 rows fail, such as row 6\."):
         scores_project.calibrate()
     scores_project.write("scores.csv", rows.drop(columns="votes"))
-    with pytest.raises(gatecal.FindingError, match="'votes': there is no such column"):
+    with pytest.raises(FindingError, match="'votes': there is no such column"):
         scores_project.calibrate()
 
 
@@ -103,7 +103,7 @@ def test_a_suite_sees_a_csv_under_its_own_names_with_numbers_as_numbers(scores_p
 def test_a_file_that_is_no_suite_is_named(checked_pool, content, cause):
     path = checked_pool.path / "suite.json"
     path.unlink() if content is None else path.write_text(content)
-    with pytest.raises(gatecal.InputError, match=f"suite.json {cause}"):
+    with pytest.raises(InputError, match=f"suite.json {cause}"):
         checked_pool.calibrate()
 
 

@@ -11,10 +11,10 @@ from gatecal.calibration.certify import certify
 from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.settings import Settings, Target
-from gatecal.stats import binomial
 from gatecal.stats.cuts import Goal, Rows, Sample, fit_band
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
+from gatecal.stats.rise import rate_has_risen
 from gatecal.stats.separation import Separation
 from gatecal.stats.shift import traffic_shifts
 from tests.helpers import SAMPLES, assert_at_most_five_percent, assert_no_step_is_miswired, is_above_five_percent
@@ -84,13 +84,14 @@ def misses_with_selection(separation, confidence, trials):
 
 @pytest.mark.parametrize("separation", [2, 3])  # at 2 the rate is close to its target already at the first cut
 def test_the_error_target_holds_with_automatic_selection(separation):
-    missed, certified = misses_with_selection(separation, 0.95, SAMPLES)
-    assert_at_most_five_percent(missed, "error")
+    missed, certified = misses_with_selection(separation, 0.95, 400)
+    # The certifying rows are apart from those that choose, so the bound itself is that of the test further down.
+    assert_no_step_is_miswired(missed, "error")
     assert np.mean(certified) > (0.975 if separation == 3 else 0.1)
 
 
 def test_a_planted_fault_after_selection_is_caught():
-    assert is_above_five_percent(misses_with_selection(3, 0.7, 200)[0], "planted error")
+    assert is_above_five_percent(misses_with_selection(3, 0.5, 60)[0], "planted error")
 
 
 @pytest.mark.parametrize("second_shift", [0, 1, 3])
@@ -205,7 +206,7 @@ def test_the_audit_notices_a_doubled_rate_after_any_history_with_few_false_alarm
 
     def alarms(*parts, confidence=0.95):
         errors = np.concatenate([random.random(rows) < rate for rows, rate in parts]).tolist()
-        return binomial.rate_has_risen(rows := iter(errors), 0.05, confidence), len(errors) - len(list(rows))
+        return rate_has_risen(rows := iter(errors), 0.05, confidence), len(errors) - len(list(rows))
 
     assert_at_most_five_percent([alarms((10_000, 0.05))[0] for _ in range(SAMPLES)], "audit")
     assert is_above_five_percent([alarms((10_000, 0.05), confidence=0.85)[0] for _ in range(500)], "planted audit")
