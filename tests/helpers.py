@@ -252,7 +252,7 @@ def webhook(project):
     """Gives the project a `notify` endpoint, and yields the messages that it has received."""
     received = []
     with json_server(lambda _path, _headers, body: (received.append(body), (200, {}))[1]) as url:
-        project.configure(f'[project]\nnotify = "{url}"\n' + project.file.read_text())
+        project.configure(f'[project]\nnotify = "{url}"\n' + project.file.read_text().removeprefix("[project]\n"))
         yield received
 
 

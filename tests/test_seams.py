@@ -78,7 +78,7 @@ def test_a_new_procedure_makes_the_record_and_its_words(scores_project, monkeypa
         record = build_record(workspace, "g", Run(None, "test"))
     assert (plain["verdict"], record.verdict, record.sampling) == ("certified", "provisional", "cautious")
     assert record.json["operating_point"] == plain["operating_point"]
-    assert "It promises nothing." in scores_project.cli("show", "g", "--record", record.id).out
+    assert "It promises nothing." in scores_project.cli("show", "g", record.id).out
     assert scores_project.cli("verify").code == 0
 
 

@@ -145,7 +145,9 @@ def _identities(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, Ints]:
 
 def _with_new_labels(rows: pd.DataFrame, drawn: Mask, *identities: Ints) -> tuple[Any, Mask, Mask]:
     """A review sheet's label replaces that of the same row. Also says for which rows, and where sheets disagree."""
-    labels, rechecked, disputed = rows["label"].to_numpy().copy(), *np.zeros((2, len(rows)), dtype=bool)
+    labels = rows["label"].to_numpy().copy()
+    rechecked = np.zeros(len(rows), dtype=bool)
+    disputed = np.zeros(len(rows), dtype=bool)
     if SHEET_MARK not in rows:
         return rows, rechecked, disputed
     reviewed = ~drawn & (rows[SHEET_MARK] != RANDOM).to_numpy()

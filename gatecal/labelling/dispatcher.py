@@ -111,7 +111,9 @@ class Dispatcher:
 
     @cached_property
     def _scored(self) -> ScoredRows:
-        return queued_rows(self._inputs.settings, self._inputs.record_artifacts())
+        inputs = self._inputs
+        with self.workspace.store.working():
+            return queued_rows(inputs.settings, inputs.record_artifacts())
 
     @cached_property
     def _inputs(self) -> GateInputs:

@@ -44,6 +44,8 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
     files += workspace.project.labelling(gate).version
     if workspace.project.labelling(gate).offers.version:  # an audit ages
         files.append(str(date.today()))
+    if pool := workspace.tables.pool_of(gate):  # with turnover, it is not among the inputs
+        files.append(pool.summary["key"])
     last_promotion = workspace.store.gate(gate).history()[-1:]
     return digest(
         inspection.inputs,

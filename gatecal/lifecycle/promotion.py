@@ -108,8 +108,12 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
     with workspace.store.claim(f"gate-{gate}"):
         last = (records.history() or [{}])[-1]
         standards = regression_checks(workspace, gate, record)
-        why_waiting = None
-        if refusal and record.verdict == "provisional" and (why_waiting := _held_instead(workspace, gate, record)):
+        is_new = last.get("record") != record.id and last.get("holds_for") != inputs
+        can_hold = is_new and _can_hold(workspace, gate)
+        # A record that only lacks labels for a new pool or model is no failure, whatever the gate requires.
+        lacks_labels = record.verdict == "provisional" or not record.settings.has_random_sample
+        why_waiting = why_it_waits(workspace, gate, record) if can_hold and lacks_labels else None
+        if why_waiting:
             result = "candidate"
             refusal = None
             checks = [check._replace(blocking=False) for check in checks]
@@ -130,13 +134,17 @@ def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> Promotio
             _append(workspace, gate, record, run, holds_for=None)
         refusal = refusal or _refusal(standards)
         before = records.note("last_run") or {}
+        is_holding = bool(why_waiting and can_hold)
         note = {"result": result, "record": record.id, "message": refusal, "for": attempt_key(workspace, gate, inputs)}
-        records.keep_note("last_run", {**note, "why_waiting": why_waiting, "run_id": run.id, "at": files.now()})
+        records.keep_note(
+            "last_run",
+            {**note, "why_waiting": why_waiting, "is_holding": is_holding, "run_id": run.id, "at": files.now()},
+        )
     if result == "promoted":
         _announce(workspace, gate, record, run)
-    if why_waiting and before.get("why_waiting") is None:
+    if is_holding and not before.get("is_holding"):
         _announce_holding(workspace, gate, run)
-    if result == "promoted" or (result == "candidate" and before.get("record") != record.id):
+    if result == "promoted" or (result == "candidate" and not is_holding and before.get("record") != record.id):
         for check in (check for check in standards if check.name == NO_REGRESSION and not check.passed):
             text = f"record {record.id} is {'now current' if result == 'promoted' else 'a candidate'}. {check.message}"
             notify(workspace.project, "regression", gate, text, record=record.id, run_id=run.id)
@@ -213,13 +221,11 @@ def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None
     notify(workspace.project, "promotion", gate, f"record {record.id} is now current", run_id=run.id, **details)
 
 
-def _held_instead(workspace: Workspace, gate: str, record: Record) -> str | None:
-    """With `require_certified`, a record that only lacks labels for a new pool or model is no failure."""
+def _can_hold(workspace: Workspace, gate: str) -> bool:
     with suppress(GatecalError):
         current = workspace.store.gate(gate).current()
-        if current and hold_for(workspace, gate, current, reasons_against(workspace, gate, current)):
-            return why_it_waits(workspace, gate, record)
-    return None
+        return bool(current and hold_for(workspace, gate, current, reasons_against(workspace, gate, current)))
+    return False
 
 
 def _announce_holding(workspace: Workspace, gate: str, run: Run) -> None:

@@ -63,7 +63,8 @@ class LoggedRequests(Population):
             needed = 0 if rows.coverage and not goals else rows.progress.next_needs
             return Progress([f"{usable} {next_step(rows.progress)}"], needed)._asdict()
 
-        question = ["queue", self.gate, inputs_key, parts[-1].name, goals, code_hash()]
+        pool = self._first_pool.key if self.past_pool() else None
+        question = ["queue", self.gate, inputs_key, pool, parts[-1].name, goals, code_hash()]
         return Progress(**self.store.memo(question, count))
 
     @cached_property

@@ -24,6 +24,7 @@ _STEP = 1.04
 _STEPS_AHEAD = 6
 _ALTERNATIVES = np.array([0.3, 0.6])  # true error rates, as shares of the target, that the test is tuned for
 _FIRST_RANK = 10
+_MOST_OUTDATED = 0.25  # of the scout's labels
 _FIRST_UNLUCKY = 4
 _RIGHT_PER_ERROR = 2.5  # as a multiple of what the target allows
 
@@ -78,13 +79,22 @@ class Queue:
         return np.split(self._ranked, np.unique(starts) - 1)
 
     @cached_property
+    def _keeps_its_scout(self) -> bool:
+        """A few outdated labels count as wrong, as most of them were. More would misplace the cuts."""
+        is_outdated = self.known[: self.scouts] == OUTDATED
+        if self.after_the_scout is not None:
+            is_outdated &= ~self.after_the_scout[: self.scouts]
+        outdated = len(self.distinct(np.flatnonzero(is_outdated)))
+        return self.scout_is_done and outdated <= _MOST_OUTDATED * len(self._stretches)
+
+    @cached_property
     def _teaching(self) -> list[Ints]:
         """Each stretch's rows that place the cuts.
 
         A text may stand in the scout and in the queue. Its label must not move a cut just because the queue has asked
         for it. The first row of a stretch is another matter, since that would be asked for anyway.
         """
-        is_labelled = self.known <= (OUTDATED if self.scout_is_done else WRONG)
+        is_labelled = self.known <= (OUTDATED if self._keeps_its_scout else WRONG)
         teaches = is_labelled if self.after_the_scout is None else is_labelled & ~self.after_the_scout
         found = [self.distinct(rows[teaches[rows]]) for rows in self._stretches]
         firsts = [rows[:1][is_labelled[rows[:1]]] for rows in self._stretches]
@@ -93,7 +103,7 @@ class Queue:
     @cached_property
     def scouts_wanted(self) -> Ints:
         """One row of each stretch that has no label yet."""
-        if self.scout_is_done and any(map(len, self._teaching)):
+        if self._keeps_its_scout and any(map(len, self._teaching)):
             return np.empty(0, dtype=int)
         pairs = zip(self._stretches[1:], self._teaching[1:], strict=True)
         wanted = [rows[0] for rows, labelled in pairs if len(rows) and not len(labelled)]

@@ -27,7 +27,10 @@ def test_it_does_not_wait_for_a_record_that_cannot_be_served(pool_project):
     pool_project.calibrate()
     pool_project.write("pool.parquet", pool_rows(seed=5))
     pool_project.write("queries.parquet", query_rows(30))
-    record = pool_project.calibrate()
+    assert pool_project.calibrate()["verdict"] == "provisional"
+    status = pool_project.status()
+    assert status["state"] == "holding" and status["labels_needed"] > 0
+    record = pool_project.edit('revision = "1"', 'revision = "2"').calibrate()  # nobody can make the old vectors now
     assert record["verdict"] == "provisional" and pool_project.status()["record"] == record["id"]
 
 

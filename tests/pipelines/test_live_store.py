@@ -1,13 +1,17 @@
 """`gatecal serve` with the real daemon, watching a table in PostgreSQL. No file holds the pool."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
+from gatecal import Gate
+from tests import topics
 from tests.helpers import ROOT, json_server, wait_for
 from tests.pipelines.test_serve import Service
 from tests.sources.test_stores import more
-from tests.stores import faq, other_letters, project_on
+from tests.stores import faq, inline, other_letters, project_on
 
 
 @pytest.fixture
@@ -53,3 +57,49 @@ def test_each_change_of_a_table_gives_one_run_or_the_right_refusal(pgvector, fol
         service.kill()
         print(log := service.log.read_text())
     assert "s3cret" not in log
+
+
+@pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
+def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pgvector, folder, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+
+    def rows(count, name):
+        return topics.items(count, name).assign(id=range(count))
+
+    source = inline(pgvector.put(rows(400, "first")).data).as_string()
+    project = topics.with_a_log(
+        folder, "[project]\nsensor_interval = 2\n" + topics.ROUTER.replace('"pool.csv"', source)
+    )
+    topics.give_labels(project, 300)
+    assert project.cli("run").code == 0
+    gate, questions, stop = Gate.open(project.file, "g"), topics.requests(300, "fresh"), Event()
+    first, record, counts = topics.asked(gate, questions), gate.record["id"], []
+
+    def keep_asking():
+        while not stop.wait(0.3):
+            counts.append(len(topics.asked(gate, questions)))
+
+    def holds_for(*reasons):
+        status = project.status()
+        return status["state"] == "holding" and set(status["reasons"]) == set(reasons) and status
+
+    (service := Service(project)).start()
+    with ThreadPoolExecutor(1) as thread:
+        asking = thread.submit(keep_asking)
+        try:
+            pgvector.put(rows(250, "edited"))
+            pgvector.execute("DELETE FROM faq WHERE answer = 'answer 3'")
+            wait_for(lambda: "answer 3" not in set(topics.asked(gate, questions)["answer"]), "the withdrawal")
+            project.edit("topics:embed", "topics:embed_anew")
+            status = wait_for(lambda: holds_for("corpus", "model"), "holding", every=2)
+            assert "answer 3" in set(first["answer"]) and gate.record["id"] == record
+            assert topics.give_labels(project, status["labels_needed"]) < 150
+            wait_for(lambda: gate.record["id"] != record, "the new pool")
+            served = topics.asked(gate, questions)
+        finally:
+            stop.set()
+            service.kill()
+            print(service.log.read_text())
+    assert asking.exception() is None and len(counts) > 20 and min(counts) > 0.8 * len(first)
+    assert served["nearest"].str.contains("edited").any() and "answer 3" not in set(served["answer"])
+    assert "embed_anew" in gate.record["space_version"] and not any(run.is_failure for run in service.runs())
