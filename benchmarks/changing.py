@@ -157,6 +157,19 @@ def month(rows, scenario, seed):
     return pd.DataFrame(days)
 
 
+def summary(days):
+    start = days["coverage"][0]
+    later = days[1:]
+    if not start:
+        return f"{LABELS} labels certified no cut on day 0"
+    return (
+        f"day 0 {start:.1%}; worst day {later['coverage'].min() / start:.1%} of that; "
+        f"{(later['coverage'] == 0).sum()} days with no cut, {later['holding'].sum()} holding, "
+        f"{(later['error'] > 0.05).sum()} above the target (worst {later['error'].max():.1%}); "
+        f"{later['deleted'].sum()} deleted answers served"
+    )
+
+
 def labels_until_the_audit_fails(rate, runs=2000):
     """After up to 5,000 healthy labels, at an error of 4%."""
     random = np.random.default_rng(0)
@@ -185,12 +198,4 @@ if __name__ == "__main__":
         for name, rows in (("CLINC150", clinc()), ("BANKING77", banking())):
             for scenario in ("router", "new model", "cache"):
                 days = month(rows, scenario, seed)
-                start = days["coverage"][0]
-                later = days[1:]
-                print(
-                    f"{name}, {scenario}, seed {seed}: day 0 {start:.1%}; worst day {later['coverage'].min() / (start or 1):.1%} "
-                    f"of that; {(later['coverage'] == 0).sum()} days with no cut, {later['holding'].sum()} holding, "
-                    f"{(later['error'] > 0.05).sum()} above the target (worst {later['error'].max():.1%}); "
-                    f"{later['deleted'].sum()} deleted answers served",
-                    flush=True,
-                )
+                print(f"{name}, {scenario}, seed {seed}: {summary(days)}", flush=True)

@@ -52,6 +52,7 @@ def apply(
     within: bool,
     against: Any,
     neighbours: int | None,
+    allow_stale: bool,
     reading: Json,
 ) -> pd.DataFrame | Applied:
     project = workspace.project
@@ -67,7 +68,7 @@ def apply(
     for path in named:
         check_format(path)
     outputs = claim(named, project, [path for spec in specs for path in spec.files()])
-    decider = decider_for(workspace, gate, record)
+    decider = decider_for(workspace, gate, record, allow_stale)
     sheets = list[Path]()
     counts = Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
     own = data if isinstance(data, pd.DataFrame) else None

@@ -23,7 +23,7 @@ def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_sta
     if record.kind != workspace.project.gates[gate].kind:
         raise StaleGateError(f"{message}.")
     hold = hold_for(workspace, gate, record, reasons)
-    if hold and on_its_own_pool(workspace, gate, record):
+    if hold and not allow_stale and on_its_own_pool(workspace, gate, record):
         return f"{described(record, hold, reasons)} `gatecal status {gate}` says what lets the change take over."
     if set(reasons) - {"labels", "settings"} and not allow_stale:
         raise StaleGateError(f"{message}, or go on without the guarantee with --allow-stale.")
@@ -40,9 +40,9 @@ def audit_warning(workspace: Workspace, gate: str, record: Record, allow_stale: 
     return f"{message}."
 
 
-def decider_for(workspace: Workspace, gate: str, record: Record) -> Decider:
-    """The record on its own models and pool while it holds, and otherwise on today's."""
-    hold = hold_for(workspace, gate, record, reasons_against(workspace, gate, record))
+def decider_for(workspace: Workspace, gate: str, record: Record, allow_stale: bool = False) -> Decider:
+    """The record on its own models and pool while it holds. Otherwise, or with `allow_stale`, on today's."""
+    hold = None if allow_stale else hold_for(workspace, gate, record, reasons_against(workspace, gate, record))
     if own := hold and on_its_own_pool(workspace, gate, record):
         return replace(decider_of(own, record), withdrawn=frozenset(withdrawn(workspace, gate, record).marks or ()))
     today = workspace.inputs(gate).as_served(record)

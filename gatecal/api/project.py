@@ -172,6 +172,7 @@ class Project:
                     within=within,
                     against=against,
                     neighbours=neighbours,
+                    allow_stale=allow_stale,
                     reading=reading,
                 )
 
@@ -195,7 +196,7 @@ class Project:
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
             self._check_usable(workspace, gate, allow_stale)
             with workspace.store.working():
-                decider = decider_for(workspace, gate, record)
+                decider = decider_for(workspace, gate, record, allow_stale)
                 return results.TextExplanation.of(explain_texts(workspace.store, decider, values, slice, second))
 
     def export(

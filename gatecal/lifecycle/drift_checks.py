@@ -195,7 +195,7 @@ class Drift:
         if not messages:
             since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
             message = f"Not measured: no row has been audited {since}. Run `gatecal label {self.gate} --audit`."
-            return Check("audit", True, message, True, {**figures, "measured": False})
+            return Check("audit", True, message, True, figures or None)
         return Check("audit", True, " ".join(messages), True, figures)
 
     @cached_property

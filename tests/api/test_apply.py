@@ -58,6 +58,10 @@ def test_bad_vectors_escalate_and_a_stale_gate_is_refused(pool_project):
     )
     assert applied(pool_project, "g", "new.parquet")["action"].tolist() == ["escalate", "escalate", "accept"]
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(500, seed=9)]))
+    pool_project.write("added.parquet", pool_rows(500, seed=9)[:5][["vector"]])
+    assert (applied(pool_project, "g", "added.parquet")["score"].astype(float) < 0.99).all()  # it holds on its own pool
+    assert (applied(pool_project, "g", "added.parquet", "--allow-stale")["score"].astype(float) > 0.99).all()
+    pool_project.edit('revision = "1"', 'revision = "2"')
     assert (
         pool_project.cli("apply", "g", pool_project.path / "new.parquet", "-o", pool_project.path / "x.csv").code == 1
     )

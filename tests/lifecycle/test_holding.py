@@ -67,7 +67,7 @@ def test_status_says_how_many_labels_free_it_and_label_offers_just_those(router)
     assert asked(gate).equals(before)
     assert len(Project(router.file).label("g", count=1000)) == needed
     give_labels(router, needed)
-    router.calibrate()
+    router.calibrate(), router.look()
     assert router.status()["state"] == "fresh" and gate.record["id"] != first
     assert len(asked(gate)) > 0.9 * len(before) and asked(gate)["nearest"].str.contains("new").any()
 
@@ -166,3 +166,51 @@ def test_a_month_of_changes_never_costs_a_tenth_and_old_versions_do_not_pile_up(
         assert len(served) > 0.9 * first and served["right"].mean() > 0.95
         counts.append(len(list((router.store / "artifacts" / "scores").iterdir())))
     assert max(counts) <= 12 and router.cli("verify").code == 0
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        'statistic = "learned"',
+        "per_answer = true",
+        'statistic = "first_contact"\nbeta = "per-query"',
+        'second_stage = { column = "opinion" }',
+        'metric = "euclidean"',
+    ],
+)
+def test_a_labelled_gate_of_any_score_holds_until_its_run(folder, keys):
+    queries = requests(900).to_frame()
+    topic = queries["text"].map(topics.topic_of)
+    folder.write(
+        "queries.csv",
+        queries.assign(label=(topic < 100) * 1, answer="answer " + topic.astype(str), opinion=topic < 100).astype(
+            {"opinion": float}
+        ),
+    )
+    folder.write("pool.csv", items(400))
+    folder.configure(topics.ROUTER.replace('traffic = "log"', 'data = "queries.csv"')).add(keys)
+    assert folder.calibrate()["verdict"] == "certified"
+    gate = Gate.open(folder.file, "g")
+    before = asked(gate, requests(300, "fresh"))
+    replace_items(folder, 40, "new")
+    common = before["answer"].mode()[0]
+    delete_answers(folder, common.removeprefix("answer "))
+    folder.look()
+    after = asked(gate, requests(300, "fresh"))
+    assert after.equals(before[before["answer"] != common]) and len(after) < len(before)
+    assert set(Project(folder.file).apply("g", before[["text"]].assign(opinion=1.0))["reason"]) >= {"withdrawn"}
+    folder.calibrate()
+    assert folder.status()["state"] == "fresh" and asked(gate)["nearest"].str.contains("new").any()
+
+
+def test_a_pair_gate_holds_on_its_old_model(folder):
+    left, right = topics.texts(600, "left"), topics.texts(600, "right")
+    right[::2] = left[::2].str.replace("left", "same")
+    is_same = left.map(topics.topic_of) == right.map(topics.topic_of)
+    folder.write("pairs.csv", pd.DataFrame({"text_a": left, "text_b": right, "label": is_same * 1}))
+    folder.configure(topics.MODEL + '[gates.g]\nkind = "pair"\ndata = "pairs.csv"').calibrate()
+    gate, pairs = Gate.open(folder.file, "g"), list(zip(left, right, strict=True))
+    before = gate.ask_many(pairs)
+    folder.edit("topics:embed", "topics:embed_anew").look()
+    assert gate.ask_many(pairs) == before and gate.stale == ["model"]
+    assert gate.decide(0.99).action == "escalate"

@@ -85,7 +85,7 @@ def test_a_new_model_is_stale_also_for_a_service_that_keeps_the_old_one(cache):
 def test_a_logged_request_is_judged_with_the_item_that_it_had_then(cache):
     """Each request joins the pool afterwards, as in a real cache. Matched again, it would find itself."""
     gate, logged = Gate.open(cache.file, "g", log=cache.path / "log"), requests(2500, "logged")
-    then = {text: one for text, one in zip(logged, gate.ask_many(logged), strict=True)}
+    then = dict(zip(logged, gate.ask_many(logged), strict=True))
     gate.flush()
     (cache.path / "log" / "first.csv").unlink()
     fill(cache, logged[:400])
