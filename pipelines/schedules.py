@@ -63,6 +63,6 @@ def _drift_is_due(workspace: Workspace, gate: str) -> bool:
     with suppress(GatecalError):  # the sensors deal with a gate that cannot be read
         inspection = inspect_gate(workspace, gate)
         last = workspace.store.gate(gate).note("last_drift") or {}
-        standing = inspection.state == "fresh" or inspection.held
+        standing = inspection.state in ("fresh", "holding") or inspection.held
         return standing and last.get("inputs") != drift_inputs(workspace, gate, inspection)
     return False

@@ -12,7 +12,7 @@ from gatecal.api import results
 from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, staleness_warning
 from gatecal.base.digests import Json
-from gatecal.calibration.sequential import next_step
+from gatecal.calibration.sequential import SequentialTest, next_step
 from gatecal.calibration.wording import disputes, listed
 from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
@@ -193,7 +193,7 @@ class Labeller:
             is_certified = rows.queue.progress.cut is not None
             found |= {"certified": is_certified, "coverage": rows.coverage, "next_needs": rows.progress.next_needs}
             cut = f"a cut that accepts {rows.coverage:.1%} of the log" if is_certified else "no cut yet"
-            progress = f"{rows.progress.labelled:,} labels certify {cut}. {next_step(rows.progress)}"
+            progress = f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows)}"
         else:
             record = self.dispatcher.workspace.records(self.gate).find()
             found |= {"certified": record.verdict == "certified", "coverage": record.coverage, "next_needs": None}
@@ -205,6 +205,13 @@ class Labeller:
             Leases(self.dispatcher.labelling).of_others(self.person),
         ]
         return results.Labelled(**found, message=" ".join(filter(None, sentences)))
+
+    def _next_step(self, rows: SequentialTest) -> str:
+        if not (reach := rows.rows_to_reach(self._goals)):
+            return next_step(rows.progress)
+        if count := len(reach[1]):
+            return f"The change takes over after about {count:,} more."
+        return "That lets the change take over at the next run."
 
     def _claim(self, output: str | Path) -> Output:
         if (path := Path(output)).suffix.lower() != ".json":

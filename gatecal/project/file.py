@@ -21,7 +21,7 @@ from gatecal.record.settings import STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
-from gatecal.store.folder import FolderStorage
+from gatecal.store.artifacts import Store
 from gatecal.store.layout import check_name, default_project, read_project_file
 from gatecal.store.queues import Labelling
 
@@ -146,7 +146,7 @@ class ProjectFile:
         model = self.gate_model(gate)
         given = self.models[model].model_dump() if model and self._has_vectors(model) else None
         space = digest(self.gate(gate).kind, given, self.settings(gate).declared_space)
-        return Labelling(FolderStorage(self.store_path), gate, space[:8])
+        return Labelling(Store(self.store_path).storage, gate, space[:8])
 
     def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
         """The gate's traffic with all its columns; or with `of_items`, a table whose rows a pair gate pairs up."""

@@ -70,7 +70,7 @@ class Gate:
 
             self._log = logs.DecisionLog(log, log_texts, log_share)
         self._follower = Follower(place, encoder, search, _as_stated(first, live))
-        self._holds_back(self._follower.for_scores())
+        self._complain_early(self._follower.for_scores())
 
     @classmethod
     def load(
@@ -146,7 +146,7 @@ class Gate:
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
         self._follower.state_what_is_live(_as_stated(self._follower.in_use().record, live))
-        self._holds_back(self._follower.in_use())
+        self._complain_early(self._follower.in_use())
 
     def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
         """Decide a query, or a pair whose sides are texts or lists of fields.
@@ -346,6 +346,15 @@ class Gate:
         problem = "has matched an answer that is no longer in the pool."
         escalates = self._as_on_stale_says(serving, WITHDRAWN, problem, "It escalates such rows.")
         return outcome._replace(action=ESCALATE, reason=WITHDRAWN) if escalates else outcome
+
+    def _complain_early(self, serving: Served) -> None:
+        """Unless `ask` could go on. Whether the service calls that, or `decide`, is not known yet."""
+        news = serving.release.news
+        if any(
+            news.stale.get(reason) != detail or reason not in {*news.holds, WITHDRAWN}
+            for reason, detail in serving.stale.items()
+        ):
+            self._holds_back(serving)
 
     def _holds_back(self, serving: Served) -> bool:
         """Whether everything must be escalated."""

@@ -16,8 +16,7 @@ from gatecal.errors import GatecalError, InputError, needs_full_install
 from gatecal.record.news import News
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store, manifest_in
-from gatecal.store.folder import FolderStorage
-from gatecal.store.layout import PROJECT_FILE, check_format, check_name, store_of
+from gatecal.store.layout import PROJECT_FILE, check_name, store_of
 from gatecal.store.published import POINTER, Downloads, is_url, read_pointer
 from gatecal.store.records import GateRecords, read_record
 
@@ -94,8 +93,7 @@ class OneRelease(Place):
 class StorePlace(Place):
     def __init__(self, project_file: Path, gate: str) -> None:
         self.root = store_of(project_file)
-        self.storage = FolderStorage(self.root)
-        check_format(self.storage)
+        self.storage = Store(self.root).storage
         self.folder = (project_file if project_file.is_dir() else project_file.parent).absolute()
         self.records = GateRecords(self.storage, gate)
         self._watched = [self.records.promotions.key, *map(self.records.note_key, ("stale", "reach"))]

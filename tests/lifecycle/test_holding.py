@@ -121,7 +121,10 @@ def test_a_new_model_waits_for_its_labels_and_the_old_one_serves_a_new_service_t
     router.edit("topics:embed", "topics:embed_anew").add("require_certified = true")
     replace_items(router, 200, "new")
     assert router.cli("run").code == 0 and router.status()["state"] == "holding"
-    assert asked(Gate.open(router.file, "g")).equals(before)
+    strict = Gate.open(router.file, "g", on_stale="raise")
+    assert asked(strict).equals(before)
+    with pytest.raises(StaleGateError):
+        strict.decide(0.9)
     assert (Project(router.file).apply("g", before[["text"]])["action"] == "accept").all()
     assert len(Project(router.file).label("g", audit=True, count=5)) == 5
 
