@@ -26,6 +26,14 @@ def number(value: float) -> str:
     return f"{value:.5g}" if value and not 1e-3 <= abs(value) < 1e6 else f"{value:.4f}"
 
 
+def rates_in_words(rates: Mapping[str, float]) -> str:
+    return ", ".join(f"{RATE_NAMES[name]} {rate:.1%}" for name, rate in rates.items())
+
+
+def above_their_targets(names: list[str], targets: Mapping[str, float]) -> str:
+    return " and ".join(f"{RATE_NAMES[name]} is above its target of {percent(targets[name])}" for name in names)
+
+
 def counts_wrong_answers(record: Record) -> bool:
     """False for a pool gate with positives whose right answer is not known."""
     unjudged = record.tallies.unjudged  # None in the first release's records

@@ -1,4 +1,4 @@
-"""Freshly labelled rows as streams of errors, for the change detector."""
+"""The `audit` check: what freshly labelled rows say about a record's targets."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -7,9 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gatecal.base.arrays import Floats
+from gatecal.base.digests import Json
+from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.wording import above_their_targets, percent, rates_in_words
+from gatecal.errors import Check
+from gatecal.lifecycle.findings import BROKEN
 from gatecal.record.policy import Policy
+from gatecal.record.schema import Record
 from gatecal.stats import binomial
+from gatecal.stats.rise import rate_has_risen
 from gatecal.store.queues import Audited
 
 _SORTED = 0.9  # the rank correlation of the scores with their order in the file
@@ -31,10 +38,59 @@ class RecentRate(NamedTuple):
         )
 
 
-def lately(requests: Sequence[Audited]) -> list[bool]:
-    """Which of the requests that were drawn in the last few weeks were wrong."""
-    oldest = datetime.now(UTC) - timedelta(days=RECENT_DAYS)
-    return [request.is_wrong for request in requests if datetime.fromisoformat(request.drawn_at) > oldest]
+class AuditFile(NamedTuple):
+    rows: int
+    rates: dict[str, float]
+    streams: dict[str, list[bool]]
+
+
+class Audit(NamedTuple):
+    gate: str
+    record: Record
+    requests: Sequence[Audited]  # those that `label --audit` drew
+
+    def check(self, file: AuditFile | None = None) -> Check:
+        targets = self.record.settings.target.rates
+        drawn = [request.is_wrong for request in self.requests]
+        figures: Json = {"error": float(np.mean(drawn)), "rows": len(drawn)} if drawn else {}
+        sentences = []
+        broken = self._risen({"error": drawn})
+        if file:
+            sentences.append(f"On {file.rows:,} audited rows: {rates_in_words(file.rates)}.")
+            figures |= {**file.rates, "rows": file.rows + len(drawn)}
+            if risen := self._risen(file.streams):
+                figures[BROKEN] = risen
+                broken = sorted({*broken, *risen})
+        if recent := self._recent(file):
+            sentences.append(recent.sentence)
+            figures |= {"recent_error": recent.rate, "recent_interval": list(recent.interval)}
+        if broken:
+            remedy = procedure_for(self.record.settings).how_to_label_afresh(self.gate)
+            sentences.append(
+                f"That shows {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."
+            )
+            return Check("audit", False, " ".join(sentences), True, figures)
+        if recent and recent.interval[0] > targets["error"]:
+            sentences.append(f"That is above the target of {percent(targets['error'])}. Audit more rows today.")
+            return Check("audit", False, " ".join(sentences), False, figures)
+        since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
+        unmeasured = f"Not measured: no row has been audited {since}. Run `gatecal label {self.gate} --audit`."
+        return Check("audit", True, " ".join(sentences) or unmeasured, True, figures or None)
+
+    def _recent(self, file: AuditFile | None) -> RecentRate | None:
+        if not self.record.settings.target.error:
+            return None
+        oldest = datetime.now(UTC) - timedelta(days=RECENT_DAYS)
+        lately = [request.is_wrong for request in self.requests if datetime.fromisoformat(request.drawn_at) > oldest]
+        return recent_rate(lately or (file.streams["error"] if file else []))
+
+    def _risen(self, streams: dict[str, list[bool]]) -> list[str]:
+        target = self.record.settings.target
+        return sorted(
+            name
+            for name, rate in target.rates.items()
+            if rate_has_risen(streams.get(name, ()), rate, target.confidence)
+        )
 
 
 def recent_rate(errors: Sequence[bool]) -> RecentRate | None:

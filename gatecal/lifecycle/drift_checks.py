@@ -3,20 +3,19 @@
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
 from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.wording import RATE_NAMES, percent
+from gatecal.calibration.wording import above_their_targets, rates_in_words
 from gatecal.errors import Check, GatecalError
-from gatecal.lifecycle.audits import RECENT_DAYS, error_streams, lately, recent_rate
-from gatecal.lifecycle.findings import BROKEN, audited_requests, drawn_errors
+from gatecal.lifecycle.audits import Audit, AuditFile, error_streams
+from gatecal.lifecycle.findings import BROKEN, audited_requests
 from gatecal.lifecycle.inspection import live_state
 from gatecal.lifecycle.mix import rarer_in_traffic
 from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
-from gatecal.lifecycle.traffic import Traffic, at_calibration
+from gatecal.lifecycle.traffic import traffic_check
 from gatecal.populations.log_rows import is_bare_table
 from gatecal.project.outputs import claim
 from gatecal.record.parts import known
@@ -36,7 +35,7 @@ from gatecal.stages.second_stage import second_columns
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
-from gatecal.stats.rise import rate_has_risen
+from gatecal.store.queues import Audited
 from gatecal.workspace import Workspace
 
 _ROWS_TO_REVIEW = 100
@@ -59,7 +58,7 @@ class Drift:
         checks = []
         for name in names:
             try:
-                if self.may_score or name in ("movement", "label_age") or (name == "audit" and self._drawn):
+                if self.may_score or name in ("movement", "label_age") or (name == "audit" and self._audited):
                     with self.workspace.store.working():
                         checks.append(getattr(self, name)())
             except GatecalError as error:
@@ -77,9 +76,9 @@ class Drift:
         auc = classes.auc().value if classes.has_both else None
         figures = self._figures(outcome, self.record.operating_point.prevalence)
         broken = [name for name, rate in self.targets.items() if figures[name] > rate]
-        message = f"Today: {self._rates(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
+        message = f"Today: {rates_in_words(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
-            message += f" The promise is broken: {self._above(broken)}."
+            message += f" The promise is broken: {above_their_targets(broken, self.targets)}."
         watches_the_mix = "error" in self.targets and self.workspace.population(self.gate).takes_its_mix_from_traffic
         if watches_the_mix and (share := rarer_in_traffic(self.workspace, self.gate, self.record, self._today, scored)):
             broken = sorted({*broken, "error"})
@@ -124,7 +123,7 @@ class Drift:
         was, now = (
             " and ".join(record.printed(cut) for cut in Cuts.of(record)[:2]) for record in (before, self.record)
         )
-        message = f"The cuts moved from {was} to {now}. On the new scores the old cuts give {self._rates(figures)}."
+        message = f"The cuts moved from {was} to {now}. On the new scores the old cuts give {rates_in_words(figures)}."
         moved = {
             "t_low_moved": new.t_low - old.t_low,
             "t_high_moved": new.t_high - old.t_high,
@@ -134,78 +133,29 @@ class Drift:
         return Check("movement", not broken, message + advice, figures={**moved, **figures})
 
     def traffic(self) -> Check:
-        from gatecal.stats.shift import traffic_shifts
-
         if is_bare_table(self.workspace.project, self.gate):
             return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
-        traffic = Traffic(self.workspace, self.gate, self.record, self._today)
-        before = at_calibration(self.workspace, self.gate, self.record, self._then)
-        was_sampled = self.record.provenance.traffic or not self.record.settings.has_random_sample
-        baseline = "the traffic at calibration" if was_sampled else "the labelled rows"
-        for subject, after in (("Traffic", traffic.sample()), ("Recent traffic", traffic.recent())):
-            if after is None:
-                continue
-            shifts = traffic_shifts(before, after)
-            figures = {name.replace(" ", "_"): found._asdict() for name, found in shifts.items()}
-            moved = [
-                f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
-                for name in shifts
-                if shifts[name].matters
-            ]
-            if moved:
-                message = f"{subject} differs from {baseline} in {', '.join(moved)}. Label a fresh sample."
-                return Check("traffic", False, message, figures=figures)
-        return Check("traffic", True, f"Traffic resembles {baseline}.", figures=figures)
+        return traffic_check(self.workspace, self.gate, self.record, self._then, self._today)
 
     def audit(self) -> Check:
         """The rows of the `audit` file, and the accepted requests that `label --audit` drew."""
-        requests = audited_requests(self.workspace, self.gate, self.record)
-        drawn = self._drawn
-        streams = [("error", drawn)]
-        recent = recent_rate(lately(requests))
-        messages = [recent.sentence] if recent else []
-        figures: Json = {"error": float(np.mean(drawn)), "rows": len(drawn)} if drawn else {}
-        if (source := self.workspace.project.gates[self.gate].audit) and self.may_score:
-            table = self.workspace.tables.table(
-                self.workspace.project.extra_table(self.gate, source, labelled=True).as_log()
-            )
-            if not table.snapshot().rows.meta["positives"] + table.snapshot().rows.meta["negatives"]:
-                return Check("audit", False, "No audit row has a positive or a negative label yet.")
-            every_request = replace(self._today.settings, repeats="keep")
-            scored = self._score(self._today.using(every_request, labels=table.snapshot().rows))
-            if not (outcome := self._outcome(scored)).rows:
-                return Check(
-                    "audit", False, "No audit row counts: none was drawn like the rows that certified the gate."
-                )
-            streams += error_streams(scored, load_rows(table.snapshot().source), Policy.of(self.record)).items()
-            messages.append(f"On {outcome.rows:,} audited rows: {self._rates(self._figures(outcome))}.")
-            figures |= {**self._figures(outcome), "rows": outcome.rows + len(drawn)}
-            if risen := self._risen(streams[1:]):
-                figures[BROKEN] = risen
-            if "error" in self.targets and not recent and (recent := recent_rate(dict(streams[1:])["error"])):
-                messages.append(recent.sentence)
-        figures |= {"recent_error": recent.rate, "recent_interval": list(recent.interval)} if recent else {}
-        if broken := self._risen(streams):
-            remedy = procedure_for(self.record.settings).how_to_label_afresh(self.gate)
-            messages.append(f"That shows {self._above(broken)}, so services accept nothing. {remedy}.")
-            return Check("audit", False, " ".join(messages), True, figures)
-        if recent and recent.interval[0] > self.targets["error"]:
-            messages.append(f"That is above the target of {percent(self.targets['error'])}. Audit more rows today.")
-            return Check("audit", False, " ".join(messages), False, figures)
-        if not messages:
-            since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
-            message = f"Not measured: no row has been audited {since}. Run `gatecal label {self.gate} --audit`."
-            return Check("audit", True, message, True, figures or None)
-        return Check("audit", True, " ".join(messages), True, figures)
+        audit = Audit(self.gate, self.record, self._audited)
+        if not ((source := self.workspace.project.gates[self.gate].audit) and self.may_score):
+            return audit.check()
+        spec = self.workspace.project.extra_table(self.gate, source, labelled=True).as_log()
+        snapshot = self.workspace.tables.table(spec).snapshot()
+        if not snapshot.rows.meta["positives"] + snapshot.rows.meta["negatives"]:
+            return Check("audit", False, "No audit row has a positive or a negative label yet.")
+        every_request = replace(self._today.settings, repeats="keep")
+        scored = self._score(self._today.using(every_request, labels=snapshot.rows))
+        if not (outcome := self._outcome(scored)).rows:
+            return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
+        streams = error_streams(scored, load_rows(snapshot.source), Policy.of(self.record))
+        return audit.check(AuditFile(outcome.rows, self._figures(outcome), streams))
 
     @cached_property
-    def _drawn(self) -> list[bool]:
-        return drawn_errors(self.workspace, self.gate, self.record)
-
-    def _risen(self, streams: list[tuple[str, list[bool]]]) -> list[str]:
-        confidence = self.record.settings.target.confidence
-        watched = ((name, errors) for name, errors in streams if name in self.targets)
-        return sorted({name for name, errors in watched if rate_has_risen(errors, self.targets[name], confidence)})
+    def _audited(self) -> list[Audited]:
+        return audited_requests(self.workspace, self.gate, self.record)
 
     def label_age(self) -> Check:
         first = self.store.gate(self.gate).first_use(self.record)
@@ -272,16 +222,8 @@ class Drift:
     def _outcome(self, scored: ScoredRows) -> DecisionCounts:
         return scored.outcome(Policy.of(self.record))
 
-    def _rates(self, figures: Json) -> str:
-        return ", ".join(f"{RATE_NAMES[name]} {rate:.1%}" for name, rate in figures.items())
-
     def _figures(self, outcome: DecisionCounts, prevalence: float | None = None) -> Json:
         figures = {name: outcome.rate(name) for name in ("far", "frr")}
         if "error" in self.targets:
             figures["error"] = outcome.among_accepted(negative_weight(*outcome[:2], prevalence)).rate
         return figures
-
-    def _above(self, names: list[str]) -> str:
-        return " and ".join(
-            f"{RATE_NAMES[name]} is above its target of {percent(self.targets[name])}" for name in names
-        )

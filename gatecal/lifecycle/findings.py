@@ -29,14 +29,11 @@ def audited_requests(workspace: Workspace, gate: str, record: Record) -> list[Au
     return labelling.audited(audit_basis(workspace, record)) if labelling.offers.version else []
 
 
-def drawn_errors(workspace: Workspace, gate: str, record: Record) -> list[bool]:
-    return [request.is_wrong for request in audited_requests(workspace, gate, record)]
-
-
 def audit_failure(workspace: Workspace, gate: str, record: Record) -> str | None:
     """Why the record must not accept, if an audit has shown that."""
     target = record.settings.target
-    if target.error and rate_has_risen(drawn_errors(workspace, gate, record), target.error, target.confidence):
+    errors = [request.is_wrong for request in audited_requests(workspace, gate, record)]
+    if target.error and rate_has_risen(errors, target.error, target.confidence):
         return "an audit shows more accepted rows to be wrong than the target allows"
     if workspace.project.gates[gate].audit and failing_since(workspace.store.gate(gate), record, "audit"):
         return "the audit's rows show a target to be broken"

@@ -12,6 +12,7 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import digest
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES, is_field, is_number_role
+from gatecal.errors import Check
 from gatecal.populations.log_rows import LogRows, arrivals, content_hashes, read_requests
 from gatecal.record.policy import Cuts
 from gatecal.record.schema import Record
@@ -81,23 +82,46 @@ class Traffic:
         scores = self._scores.of(rows, self._content[positions])
         if self._record.settings.turnover and "score" in rows.frame:
             scores = np.where(rows.frame["score"].notna(), rows.frame["score"], scores)
-        return signals_of(self._record, scores, rows.frame)
+        return _signals_of(self._record, scores, rows.frame)
 
 
-def at_calibration(workspace: Workspace, gate: str, record: Record, then: GateInputs) -> Signals:
+def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInputs, today: GateInputs) -> Check:
+    from gatecal.stats.shift import traffic_shifts
+
+    traffic = Traffic(workspace, gate, record, today)
+    before = _at_calibration(workspace, gate, record, then)
+    was_sampled = record.provenance.traffic or not record.settings.has_random_sample
+    baseline = "the traffic at calibration" if was_sampled else "the labelled rows"
+    for subject, after in (("Traffic", traffic.sample()), ("Recent traffic", traffic.recent())):
+        if after is None:
+            continue
+        shifts = traffic_shifts(before, after)
+        figures = {name.replace(" ", "_"): found._asdict() for name, found in shifts.items()}
+        moved = [
+            f"{name} (mean {np.nanmean(before[name]):.3g}, now {np.nanmean(after[name]):.3g})"
+            for name in shifts
+            if shifts[name].matters
+        ]
+        if moved:
+            message = f"{subject} differs from {baseline} in {', '.join(moved)}. Label a fresh sample."
+            return Check("traffic", False, message, figures=figures)
+    return Check("traffic", True, f"Traffic resembles {baseline}.", figures=figures)
+
+
+def _at_calibration(workspace: Workspace, gate: str, record: Record, then: GateInputs) -> Signals:
     """The traffic that the record was made beside; or else its own rows."""
     if not (record.provenance.traffic and record.settings.has_random_sample):
         scored = rows_of_record(workspace.store, record)
-        return signals_of(record, scored.scores, rows_behind(then, scored))
+        return _signals_of(record, scored.scores, rows_behind(then, scored))
     inputs = then.using(labels=stored(workspace.store, "traffic", record.provenance.traffic))
     frame = usable_rows(inputs.artifact("labels")).reset_index(drop=True)
     given = [role for role in VECTOR_ROLES if role in frame and not inputs.model.settings.embeds_texts]
     rows = LogRows(frame, dict(zip(given, open_embeddings(inputs).sides, strict=True)) if given else {})
     scores = _Scores(then, record, workspace.store.cache("traffic", gate, "then")).of(rows, _content_of(rows))
-    return signals_of(record, scores, frame)
+    return _signals_of(record, scores, frame)
 
 
-def signals_of(record: Record, scores: Floats, rows: pd.DataFrame) -> Signals:
+def _signals_of(record: Record, scores: Floats, rows: pd.DataFrame) -> Signals:
     accepted, rejected = Cuts.of(record).decide(scores)
     signals = {"scores": scores, "share escalated": np.where(np.isnan(scores), np.nan, ~(accepted | rejected))}
     if lengths := [rows[role].str.len().to_numpy(dtype=float) for role in TEXT_ROLES if role in rows]:

@@ -10,6 +10,7 @@ from gatecal.base.arrays import Floats
 # The chance of a false alarm over all signals, and a year of hourly looks, together.
 _FALSE_ALARMS = 0.05
 _LOOKS = 10_000
+_SAMPLES_IN_A_LOOK = 2  # the whole log, and its recent part
 _LEAST_SIZE = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}
 
 
@@ -20,7 +21,7 @@ class Shift(NamedTuple):
 
 
 def traffic_shifts(before: dict[str, Floats], after: dict[str, Floats]) -> dict[str, Shift]:
-    level = _FALSE_ALARMS / (len(_LEAST_SIZE) * _LOOKS)
+    level = _FALSE_ALARMS / (len(_LEAST_SIZE) * _SAMPLES_IN_A_LOOK * _LOOKS)
     return {name: _shift(before[name], after[name], _LEAST_SIZE[name], level) for name in before if name in after}
 
 
