@@ -52,6 +52,14 @@ def pytest_collection_modifyitems(items):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_waiting_for_the_disk():
+    """Only a power cut could tell the difference. The processes that tests start, and kill, still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
 @pytest.fixture
 def folder(tmp_path):
     return Folder(tmp_path / "project")

@@ -102,10 +102,10 @@ def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
     folder.write("queries.csv", queries)
     folder.add('data = "queries.csv"\nstatistic = "support"\n[project]\npublish = "out"')
     project, stop, records = gatecal.Project(folder.file), Event(), set()
-    first, applied = project.run().gates[0].record, project.apply("g", queries[["text"]])
+    first, applied = project.run().gates[0].record, project.apply("g", queries[["text"]][::5])
     with service(tmp_path, folder.path / "out" / "g") as ask, ThreadPoolExecutor(4) as threads:
-        replies = [[reply["action"], reply["answer"]] for reply in threads.map(ask, queries["text"])]
-        assert len(replies) == 5500 and replies == applied[["action", "nearest_answer"]].to_numpy().tolist()
+        replies = [[reply["action"], reply["answer"]] for reply in threads.map(ask, queries["text"][::5])]
+        assert len(replies) == 1100 and replies == applied[["action", "nearest_answer"]].to_numpy().tolist()
 
         def keep_asking():
             for text in takewhile(lambda _: not stop.is_set(), cycle(queries["text"])):

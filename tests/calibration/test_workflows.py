@@ -160,9 +160,10 @@ def test_labelling_the_advised_number_in_one_go_certifies_and_keeps_the_guarante
     scores_project.add("target = { error = 0.05 }")
     for _ in range(40):
         scores_project.write("scores.csv", rows := draw(random, 600, 0.08, shift=3.5))
-        needed = scores_project.gate().record["labels_needed"]
+        first = scores_project.gate().record
+        needed = first["labels_needed"]
         assert 1 < needed["positives"] < needed["positives_advised"] and needed["negatives"] > needed["positives"]
-        advice = printed(scores_project)
+        advice = scores_project.cli("show", "g", first["id"]).out  # the last certified record stays current
         more = draw(random, needed["positives_advised"] + needed["negatives_advised"], 0.08, shift=3.5)
         scores_project.write("scores.csv", pd.concat([rows, more]))
         gate = scores_project.gate()

@@ -11,7 +11,7 @@ import pytest
 
 from gatecal import Gate, calibrate
 from gatecal.encoders import probed
-from gatecal.encoders.endpoint import encoder as openai
+from gatecal.encoders.endpoint import connection
 from gatecal.errors import InputError
 from gatecal.lifecycle.notify import notify
 from gatecal.project.file import ProjectFile
@@ -115,7 +115,7 @@ def test_a_busy_endpoint_is_waited_for_as_long_as_it_asks(folder, server, monkey
         iter([(429, {"error": {"message": "slow down"}}, {"Retry-After": header} if header else {})] * 9),
     )
     monkeypatch.setattr(
-        openai, "time", SimpleNamespace(monotonic=lambda: sum(pauses), time=time.time, sleep=pauses.append)
+        connection, "time", SimpleNamespace(monotonic=lambda: sum(pauses), time=time.time, sleep=pauses.append)
     )
     server.refuse = lambda: next(refusals, None)
     if pause:

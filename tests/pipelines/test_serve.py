@@ -244,9 +244,11 @@ def test_a_reload_that_dagster_refuses_is_not_called_one(scores_project):
 def test_serve_leaves_the_other_children_and_the_signal_handlers_of_its_host(scores_project):
     program = f"""
 import os, signal, subprocess, psutil, gatecal
+signal.signal(signal.SIGTERM, own := lambda *_: None)
 with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
     gatecal.Project().serve({free_port()}, say=lambda _: os.kill(os.getpid(), signal.SIGTERM))
     assert [child.pid for child in psutil.Process().children(recursive=True)] == [other.pid]
-    assert other.poll() is None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert other.poll() is None
+    assert signal.getsignal(signal.SIGTERM) is own
 """
     subprocess.run([sys.executable, "-c", program], cwd=scores_project.path, check=True)

@@ -23,6 +23,10 @@ if __name__ == "__main__":
         "gatecal.lifecycle.publishing",
         "sklearn.linear_model",
         "gatecal.lifecycle.drift_checks",
+        "gatecal.calibration.fixed_sample",
+        "gatecal.lineage.changes",
+        "gatecal.lineage.prune",
+        "gatecal.api.advice",
     ):
         importlib.import_module(module)
     base.CHUNK_TEXTS, encode = CHUNK, OnnxEncoder.encode
