@@ -1,7 +1,10 @@
 """Running gates from the command line, as one Dagster run in this process; and telling Dagster of a rollback."""
 
+import signal
 import sqlite3
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
@@ -43,7 +46,8 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
             notify(workspace.project, "run_failed", gate, f"the run failed: {error}", run_id=None)
     if ready := [gate for gate in gates if gate not in session.errors]:
         try:
-            _execute(session, ready, settled)
+            with _own_termination_handler():
+                _execute(session, ready, settled)
         except (DBAPIError, sqlite3.Error) as error:
             raise InputError(
                 f"Dagster's database cannot be used: {getattr(error, 'orig', error)}. No record is lost. "
@@ -51,6 +55,17 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
                 f"if the database is damaged, delete {dagster_home(workspace.store)}."
             ) from None
     return session
+
+
+@contextmanager
+def _own_termination_handler() -> Iterator[None]:
+    """Dagster turns SIGTERM into an interrupt, and would leave it so for the program that has called `run`."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def report_promotion(workspace: Workspace, gate: str) -> None:

@@ -6,15 +6,16 @@ import sys
 import pytest
 
 PROGRAM = """
-import csv, importlib, os, pkgutil, sys
+import csv, importlib, os, pkgutil, signal, sys
 import faiss, great_expectations as gx, huggingface_hub.utils as hub
 from great_expectations.data_context.data_context.context_factory import project_manager
 
 def state():
     settings = faiss.cvar.distance_compute_blas_threshold, faiss.omp_get_max_threads(), csv.field_size_limit()
+    settings += (signal.getsignal(signal.SIGTERM),)
     return dict(os.environ), settings, hub.are_progress_bars_disabled(), project_manager.get_current_project()
 
-import dagster, onnxruntime
+import dagster, onnxruntime, sklearn  # the last sets two variables of its own when it is imported
 gx.get_context(mode="ephemeral")
 before = state()
 import gatecal
@@ -23,7 +24,8 @@ for module in pkgutil.walk_packages(gatecal.__path__, "gatecal."):
         importlib.import_module(module.name)
 from gatecal.cli import app
 app(["run"], standalone_mode=False)
-assert state() == before, (before, state())
+changed = [(was, now) for was, now in zip(before, state()) if was != now]
+assert not changed, changed
 """
 
 

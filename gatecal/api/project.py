@@ -68,9 +68,10 @@ class Project:
 
             session = run_gates(workspace, chosen)
             reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
-        from gatecal.lineage.prune import tidy
+        if session.offers:
+            from gatecal.lineage.prune import tidy
 
-        tidy(workspace)
+            tidy(workspace)
         result = results.RunResult.of(
             {"embedded": workspace.models.embedded, "gates": reports, "exit_status": max(statuses)}
         )

@@ -200,11 +200,18 @@ def test_a_withdrawn_answer_starts_a_run_whatever_churn_says(daemon, pool_projec
     assert request.tags["gatecal/reasons"] == "withdrawn" and daemon.execute(request).success and daemon.settle() == []
 
 
-def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, pool_project):
+@pytest.mark.parametrize("can_hold", [False, True])
+def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, pool_project, can_hold):
+    if not can_hold:
+        pool_project.edit('data = "pool.parquet"', 'data = "pool.parquet"\nturnover = true').calibrate()
+    promotions = len(pool_project.history())
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7)]))
     pool_project.write("queries.parquet", query_rows(40))
     (request,) = daemon.settle()
-    assert daemon.execute(request).success and len(pool_project.history()) == 1 and daemon.settle() == []
+    assert daemon.execute(request).success and len(pool_project.history()) == promotions and daemon.settle() == []
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7), pool_rows(15, seed=8)]))
-    (request,) = daemon.settle()
-    assert daemon.execute(request).success and len(pool_project.history()) == 2
+    if can_hold:
+        assert daemon.settle() == [] and pool_project.status()["state"] == "holding"
+    else:
+        (request,) = daemon.settle()
+        assert daemon.execute(request).success and len(pool_project.history()) == promotions + 1
