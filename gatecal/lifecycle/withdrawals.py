@@ -89,11 +89,13 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
         is_left = ~serve_one_of(items.fillna("").to_dict("list"), len(scored), set(gone.marks or ()))
         accepted, _ = scored.decisions(Policy.of(record))
         share = float(is_left[accepted].mean())
+        if share < _LEAST_SHARE_KEPT:
+            return Remainder(share, problem=f"{gone.sentence}, which most of its accepted rows would get")._asdict()
         if not target:  # accepting fewer rows cannot raise a FAR
             return Remainder(share)._asdict()
         rows, is_wrong = procedure_for(record.settings)(scored, record.settings).accepted_errors(record)
         tested = is_wrong[is_left[rows]]
-        if share < _LEAST_SHARE_KEPT or tested.sum() > target * len(tested):
+        if tested.sum() > target * len(tested):
             problem = f"{gone.sentence}, and the rows that are left do not meet its target"
             return Remainder(share, problem=problem)._asdict()
         return Remainder(share, target / share)._asdict()

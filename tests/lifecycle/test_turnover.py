@@ -11,7 +11,11 @@ from tests import topics
 from tests.helpers import Folder
 from tests.topics import asked, give_labels, requests, texts
 
-pytestmark = [pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"), pytest.mark.xdist_group("turnover")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"),
+    pytest.mark.xdist_group("turnover"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,11 @@ from tests import topics
 from tests.helpers import Folder
 from tests.topics import asked, give_labels, items, requests, texts
 
-pytestmark = [pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"), pytest.mark.xdist_group("watching")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"),
+    pytest.mark.xdist_group("watching"),
+]
 
 
 @pytest.fixture(scope="module")

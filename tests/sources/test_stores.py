@@ -86,7 +86,7 @@ def test_a_look_at_an_unchanged_store_reads_no_vectors(store, folder, monkeypatc
     project = project_on(folder, store.put(faq()).data).add("[project]\nsensor_interval = 1")
     project.calibrate()
     for fetching in ("dialects.Relation._pages", "qdrant._Points.vectors", "chroma._Records.vectors"):
-        monkeypatch.setattr(f"gatecal.sources.{fetching}", None)
+        monkeypatch.setattr(f"gatecal.sources.stores.{fetching}", None)
     assert [sensor_look(project) for _ in range(3)] == [[]] * 3
 
 
