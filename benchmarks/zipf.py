@@ -13,9 +13,7 @@ import numpy as np
 import pandas as pd
 
 import gatecal
-from gatecal.lifecycle.promotion import Run, build_record, offer
-from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from benchmarks.projects import calibrate
 
 PROJECT = """
 [models.angles]
@@ -89,8 +87,7 @@ def served_errors(folder, seed):
         rows = project.label("g", count=count)
         if len(rows):
             project.label("g", take=rows.assign(label=traffic.judge(rows)))
-    with Workspace(ProjectFile.load(project.path)) as workspace:  # what `run` does, less Dagster's seconds
-        offer(workspace, "g", build_record(workspace, "g", run := Run(None, "benchmark")), run)
+    calibrate(folder, "g")
     return traffic.served(project.gate("g"))
 
 
