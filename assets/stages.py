@@ -26,6 +26,8 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
     def build(session: Session) -> Built:
         workspace = session.workspace
         before = session.workspace.models.embedded
+        if key.path[0] == "gates":
+            workspace.population(gate).refresh()
         expectations.require_expectations(workspace, gate, (name,))
         built = {user: workspace.inputs(user[0]).artifact(user[1]) for user in users}
         variants = {artifact.key: artifact for (_, stage), artifact in built.items() if stage == name}

@@ -1,14 +1,24 @@
 """Simulated logs whose true error rates are known, and a user who labels them in batches."""
 
+from dataclasses import replace
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.stats import norm
 
-from gatecal.stats.queue import RIGHT, UNLABELLED, WRONG, Queue
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.sequential import SequentialTest
+from gatecal.populations.intake import scouts_among
+from gatecal.record.settings import Settings, Target
+from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
+from gatecal.store.queues import FIRST_PART, SCOUT
 
 ROWS = 50_000
 TARGET = 0.05
+SETTINGS = Settings(kind="scores", sampling="queue", target=Target(far=None, error=TARGET))
 
 
 class Log(NamedTuple):
@@ -52,11 +62,38 @@ LOGS = {
 
 def queue_cuts(scores, right, labels, batch=50):
     """The cut that is served after each batch."""
-    known = np.full(len(scores), UNLABELLED)
-    cuts = []
+    rows = ScoredRows(pd.DataFrame({"score": scores, "queue_id": range(len(scores))}), {"statistics": [None]})
+    tests = labelling(rows, right, SETTINGS, labels, batch)
+    return [test.policy.cuts.t_high if test.coverage else None for _, test in tests]
+
+
+def labelling(scored, right, settings, labels, batch=50):
+    """Yields the labels given so far and the queue's test, before each batch and at the end. The rows are in order."""
+    scouts = scouts_among(len(right))
+    rows = scored.rows.assign(place=_places(len(right), scouts))
+    texts = rows["queue_id"].factorize()[0]
+    known = np.full(len(right), UNLABELLED)
+    certifies = np.zeros(len(right), dtype=bool)
+    given = 0
     while True:
-        queue = Queue(scores, known.copy(), len(scores) // 10, len(scores) - len(scores) // 10, TARGET, 0.95)
-        cuts.append(queue.progress.cut)
-        if not len(rows := queue.offer(min(batch, labels - (known != UNLABELLED).sum()))):
-            return cuts
-        known[rows] = np.where(right[rows], RIGHT, WRONG)
+        meta = {**scored.meta, "scout_is_done": certifies.any(), "epoch": None}
+        now = rows.assign(known=known.copy(), after_the_scout=certifies.copy())
+        yield given, (test := SequentialTest(replace(scored, rows=now, meta=meta), settings))
+        count = min(batch - given % batch, labels - given)
+        asked = list(islice(unique_everseen(texts[row] for row in test.offers()), count))
+        if not asked:
+            return
+        is_asked = np.isin(texts, asked)
+        known[is_asked] = np.where(right[is_asked], RIGHT, WRONG)
+        certifies[is_asked] = not test.is_teaching
+        given += len(asked)
+
+
+def unique_everseen(values):
+    seen = set()
+    return (value for value in values if value not in seen and not seen.add(value))
+
+
+@cache
+def _places(rows, scouts):
+    return pd.array([f"{SCOUT if i < scouts else FIRST_PART}-{i:08}" for i in range(rows)], dtype="str")

@@ -37,6 +37,7 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
     settled = dict[str, Json]()
     for gate in gates:
         try:
+            workspace.population(gate).refresh()
             if known := _settled(workspace, gate):
                 settled[gate] = known
             else:

@@ -1,16 +1,20 @@
 """A gate inside LangChain. Both adapters score with the gate itself, so a store's own units do not matter."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from gatecal.adapters.filters import refuse_feedback
 from gatecal.adapters.prompts import differing_parts
 from gatecal.base.digests import digest
 from gatecal.errors import InputError, needs_extra
 from gatecal.record.policy import ACCEPT
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
+from gatecal.runtime.outcomes import Outcome
+from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.scorer import judges_each_document
 
 with needs_extra("langchain"):
@@ -23,6 +27,7 @@ with needs_extra("langchain"):
 _NO_TEXT = "(a prompt that is only ever repeated exactly)"
 _MOST_SEARCHED = 1000
 _CLEARED_AT_ONCE = 500
+_MOST_WAITING = 1000
 
 
 class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
@@ -32,6 +37,7 @@ class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
     model_config = {"arbitrary_types_allowed": True}
 
     def compress_documents(self, documents: Sequence[Document], query: str, callbacks: Any = None) -> list[Document]:
+        refuse_feedback(self.gate, "GateCompressor")
         outcomes = self.gate.ask_about(query, [document.page_content for document in documents])
         return [
             document.model_copy(update={"metadata": {**document.metadata, "gate_score": outcome.score}})
@@ -46,10 +52,17 @@ class GateCache(BaseCache):  # type: ignore[misc]
     Only the text of a chat's last message is compared, if a user wrote it. All else must be the same: its sender, the
     earlier messages, any tool's result and the LLM's settings. `question` picks the part of a text that is compared,
     and the rest of it must be the same too.
+
+    A gate that its fallback labels needs `same_answer`. After a miss, that is given the cached answer and the new one.
     """
 
     def __init__(
-        self, gate: Gate, store: VectorStore, candidates: int = 20, question: Callable[[str], str] | None = None
+        self,
+        gate: Gate,
+        store: VectorStore,
+        candidates: int = 20,
+        question: Callable[[str], str] | None = None,
+        same_answer: Callable[[str, str], bool | None] | None = None,
     ) -> None:
         record = Record.of(gate.record)
         if not judges_each_document(record):
@@ -58,6 +71,15 @@ class GateCache(BaseCache):  # type: ignore[misc]
                 f"Gate '{record.gate}' has {score}, and so judges a query against its own pool, never against a "
                 'cached prompt. Give GateCache a pair gate, or a pool gate with statistic = "top1".'
             )
+        if gate.takes_feedback and not (same_answer and KINDS[record.kind].has_pairs):
+            raise InputError(
+                f"Gate '{record.gate}' gets its labels from the LLM's answers. GateCache gives them to a pair gate, if "
+                "you pass same_answer=, a function that says whether two answers say the same."
+            )
+        if same_answer and not gate.takes_feedback:
+            raise InputError('same_answer= needs a gate with labels_from = "fallback" that is opened with log=.')
+        self.same_answer = same_answer
+        self._waiting: dict[str, list[_Miss]] = {}  # by entry, oldest first
         self.gate = gate
         self.store = store
         self.candidates = candidates
@@ -66,20 +88,15 @@ class GateCache(BaseCache):  # type: ignore[misc]
     def lookup(self, prompt: str, llm_string: str) -> list[Generation] | None:
         entry = self._entry(prompt, llm_string)
         found = self._exact(entry) or self._similar(entry)
-        if found is None:
-            return None
-        return [
-            ChatGeneration(message=messages_from_dict([answer])[0])
-            if isinstance(answer, dict)
-            else Generation(text=answer)
-            for answer in json.loads(found.metadata["answers"])
-        ]
+        return None if found is None else _generations(found)
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
         entry = self._entry(prompt, llm_string)
         answers = [message_to_dict(one.message) if isinstance(one, ChatGeneration) else one.text for one in return_val]
         metadata = {"context": entry.context, "answers": json.dumps(answers, default=str)}
         self.store.add_texts([entry.text], [metadata], ids=[entry.id])
+        for miss in self._waiting.pop(entry.id, ()):
+            self._give_feedback(miss, return_val)
 
     def clear(self, **_: Any) -> None:
         """Remove what any process has cached in the store, and no other document."""
@@ -117,12 +134,30 @@ class GateCache(BaseCache):  # type: ignore[misc]
             return same[0]
         if not near or not (parts := differing_parts(entry.text, near[0].page_content)):
             return None
-        if self.gate.ask_about(parts[0], [parts[1]])[0].action != ACCEPT:
+        if self._asked(entry, *parts, near[0]).action != ACCEPT:
             return None
         if parts == (entry.text.strip(), near[0].page_content.strip()):
             return near[0]
-        (whole,) = self.gate.ask_about(entry.text, [near[0].page_content])
+        whole = self._asked(entry, entry.text, near[0].page_content, near[0])
         return near[0] if whole.action == ACCEPT or whole.reason == "truncated" else None
+
+    def _asked(self, entry: "_Entry", text: str, other: str, cached: Document) -> Outcome:
+        (outcome,) = self.gate.ask_about(text, [other])
+        if outcome.id and outcome.action != ACCEPT:
+            self._waiting.setdefault(entry.id, []).append(_Miss(outcome.id, cached))
+            for oldest in list(self._waiting)[:-_MOST_WAITING]:  # their LLM calls have failed
+                self._waiting.pop(oldest, None)
+        return outcome
+
+    def _give_feedback(self, miss: "_Miss", answer: Sequence[Generation]) -> None:
+        assert self.same_answer
+        try:
+            is_same = self.same_answer(_as_text(_generations(miss.cached)), _as_text(answer))
+        except Exception:  # the caller has its answer, and a request with no feedback merely counts as wrong
+            logging.getLogger("gatecal").exception("same_answer has failed.")
+            return
+        if is_same is not None:
+            self.gate.feedback(miss.request, right=bool(is_same))
 
     def _near(self, entry: "_Entry") -> list[Document]:
         """The nearest prompts with the same context. A prompt that is stored for many contexts is one candidate."""
@@ -143,6 +178,24 @@ class _Entry(NamedTuple):
     @property
     def id(self) -> str:
         return digest(self.text, self.context)
+
+
+class _Miss(NamedTuple):
+    request: str
+    cached: Document
+
+
+def _generations(document: Document) -> list[Generation]:
+    return [
+        ChatGeneration(message=messages_from_dict([answer])[0]) if isinstance(answer, dict) else Generation(text=answer)
+        for answer in json.loads(document.metadata["answers"])
+    ]
+
+
+def _as_text(answer: Sequence[Generation]) -> str:
+    """Two replies that only call tools have no text, and must not look alike for that."""
+    calls = (call for one in answer for call in getattr(getattr(one, "message", None), "tool_calls", ()))
+    return "\n".join([*(one.text for one in answer), *(json.dumps([c["name"], c["args"]], default=str) for c in calls)])
 
 
 def _entry_of(document: Document) -> _Entry | None:

@@ -1,5 +1,6 @@
 """A gate inside LlamaIndex."""
 
+from gatecal.adapters.filters import refuse_feedback
 from gatecal.errors import InputError, needs_extra
 from gatecal.record.policy import ACCEPT
 from gatecal.runtime.gate import Gate
@@ -19,6 +20,7 @@ class GatePostprocessor(BaseNodePostprocessor):  # type: ignore[misc]
     ) -> list[NodeWithScore]:
         if query_bundle is None:
             raise InputError("GatePostprocessor scores nodes against the query. Pass query_str or query_bundle.")
+        refuse_feedback(self.gate, "GatePostprocessor")
         outcomes = self.gate.ask_about(query_bundle.query_str, [found.node.get_content() for found in nodes])
         return [
             NodeWithScore(node=found.node, score=outcome.score)

@@ -5,11 +5,12 @@ from dataclasses import replace
 from gatecal.base.digests import Json
 from gatecal.base.versions import VERSIONS
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.workspace import Workspace
 
 _MUCH = 1 / 3
+_LEAST_GAIN = 0.02
 _LEAST_ROWS_TO_TRY = 70
 _MOST_ROWS_TO_TRY = 50_000
 
@@ -18,8 +19,9 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     """What a learned score would decide in its place."""
     settings = record.settings
     escalated = record.escalated
-    could_learn = KINDS[record.kind].texts and settings.metric == "cosine" and settings.has_random_sample
-    if escalated <= _MUCH or settings.statistic == LEARNED or not could_learn:
+    if not settings.has_random_sample:
+        return what_learning_would_gain(workspace, gate)
+    if escalated <= _MUCH or not _could_learn(settings):
         return None
     start = f"This gate escalates {escalated:.0%} of its rows."
     if max(record.pool_size or 0, record.positive_set.n + record.negative_set.n) > _MOST_ROWS_TO_TRY:
@@ -42,3 +44,40 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     remedy = "so try that" if found["used"] and found["escalated"] < escalated else "so that is no remedy"
     left = found["escalated"]
     return f'{start} statistic = "learned" would decide {1 - left:.0%} and escalate {left:.0%}, {remedy}.'
+
+
+def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
+    """For a queue. Its labels were picked by one score and cannot grade another, but the pool's own items can."""
+    from gatecal.calibration.lessons import Lesson
+    from gatecal.stages.scores import model_in
+
+    inputs = workspace.inputs(gate)
+    settings = inputs.settings
+    pool = workspace.tables.pool_of(gate)
+    if not _could_learn(settings) or settings.turnover:
+        return None
+    if not (pool and KINDS[settings.kind].searches_pool and "answer" in pool.summary["roles"]):
+        return 'statistic = "learned" would read the words too, which often accepts far more.'
+    if pool.summary["rows"] > _MOST_ROWS_TO_TRY:
+        return 'With statistic = "learned", the pool would teach the score, which as a rule accepts more.'
+    if pool.summary["rows"] < _LEAST_ROWS_TO_TRY:
+        return None
+    with workspace.store.working():
+        found = inputs.using(replace(settings, statistic=LEARNED)).artifact("lesson")
+    if not found.meta["rows"]:
+        return None
+    lesson = Lesson(model_in(found), found.meta["coverages"])
+    rate = settings.target.rates["error"]
+    plain = [name for name in lesson.coverages if name != LEARNED]
+    own = lesson.best_of(plain, rate) if settings.statistic == "auto" else settings.statistic
+    if own not in plain or lesson.coverage(LEARNED, rate) < lesson.coverage(own, rate) + _LEAST_GAIN:
+        return None
+    return (
+        'statistic = "learned" would accept more, and the pool itself teaches it. Of items that are held out from the '
+        f"pool, it answers {lesson.coverage(LEARNED, rate):.0%} at this target, and {own} answers "
+        f"{lesson.coverage(own, rate):.0%}."
+    )
+
+
+def _could_learn(settings: Settings) -> bool:
+    return bool(KINDS[settings.kind].texts and settings.metric == "cosine" and settings.statistic != LEARNED)

@@ -32,7 +32,7 @@ _CHECKED_ROWS = 32
 _GATE = """
 [gates.gate]
 kind = "pool"
-pool = "items"{metric}
+pool = "items"{scoring}
 # With a log of queries in a `text` column, `gatecal label gate` asks for the labels that it needs.
 traffic = "log.csv"
 target = {{ error = 0.05 }}
@@ -59,9 +59,13 @@ def write_from_store(folder: Path, url: str, table: str | None, model: str | Non
         "models": {"model": {"name": name}},
         "pools": {"items": {"data": _inline({"source": source.source, **data}), "columns": _inline(columns)}},
     }
-    metric = f'\nmetric = "{survey.metric}"' if survey.metric in ("dot", "euclidean") else ""
+    scoring = ""
+    if survey.metric in ("dot", "euclidean"):
+        scoring = f'\nmetric = "{survey.metric}"'
+    elif "answer" in columns:
+        scoring = '\nstatistic = "learned"  # the pool\'s own answers teach it'
     folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(tomlkit.dumps(document) + _GATE.format(metric=metric), encoding="utf-8")
+    path.write_text(tomlkit.dumps(document) + _GATE.format(scoring=scoring), encoding="utf-8")
     used = ", ".join(f"{role} = {column}" for role, column in columns.items())
     return path, [f"It reads {source.name}, with the columns {used}.", note, *notes]
 

@@ -3,28 +3,35 @@
 import getpass
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gatecal.api import results
+from gatecal.api.advice import what_learning_would_gain
 from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, staleness_warning
 from gatecal.base.digests import Json
-from gatecal.calibration.sequential import SequentialTest, next_step
+from gatecal.calibration.outlook import Outlook
+from gatecal.calibration.sequential import SequentialTest
 from gatecal.calibration.wording import disputes, listed
 from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.dispatcher import Dispatcher
+from gatecal.labelling.review import read_review
 from gatecal.lifecycle.announcing import tell_services
 from gatecal.lifecycle.findings import audit_basis, audit_failure, audited_requests
 from gatecal.lifecycle.holding import coverage_goals, hold_for
 from gatecal.lifecycle.inspection import reasons_against
+from gatecal.populations.epochs import add_picked_rows, teach_again
 from gatecal.populations.intake import take_in, widen
-from gatecal.project.outputs import Output, claim
+from gatecal.project.outputs import Output, claim, storing_labels
 from gatecal.record.news import AUDIT
 from gatecal.record.parts import known
+from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.spec import TableSettings
 from gatecal.sources.writing.tables import check_format
 from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
@@ -51,9 +58,18 @@ class Labeller:
         self.audits = audits
         self._has_begun = False
 
+    def teach(self) -> None:
+        self._require_a_queue()
+        workspace = self.dispatcher.workspace
+        if not workspace.project.settings(self.gate).is_taught:
+            raise InputError(f"Labels cannot teach the plain score of gate '{self.gate}'. Set statistic = \"learned\".")
+        if (record := workspace.records(self.gate).current()) and audit_failure(workspace, self.gate, record):
+            raise InputError("An audit shows that the labels no longer describe the traffic. Use --restart.")
+        teach_again(self.population)
+        workspace.tables.forget()
+
     def restart(self) -> None:
-        if not self.dispatcher.has_queue:
-            raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
+        self._require_a_queue()
         workspace = self.dispatcher.workspace
         record = workspace.records(self.gate).current()
         too_old = []
@@ -67,7 +83,8 @@ class Labeller:
         offers = self._next(count, hours * 3600)
         if not offers and (others := Leases(self.dispatcher.labelling).of_others(self.person)):
             warnings.warn(f"No row is free. {others}", GatecalWarning, stacklevel=3)
-        rows = exchange.offers_frame(offers, self.named)
+        blank = [] if offers else [{"queue_id": "", "shown": self.dispatcher.blank_offer()}]
+        rows = exchange.offers_frame(offers or blank, self.named)[: len(offers)]
         if claimed is None:
             return rows
         exchange.write_sheet(claimed, rows)
@@ -75,11 +92,11 @@ class Labeller:
 
     def take(self, sheet: Any, encoding: str | None) -> results.Labelled:
         source = TableSettings.model_validate({"data": as_source(sheet), "encoding": encoding})
-        names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
-        labels = exchange.read_labels(source, self.dispatcher.shown(), names)
-        taken = self.dispatcher.take(
-            labels, self.named, self.person, str(Path(sheet).resolve()) if is_path(sheet) else None
-        )
+        self._require_people()
+        path = Path(sheet).resolve() if is_path(sheet) else None
+        with storing_labels(path, self.dispatcher.workspace.project) if path else nullcontext():
+            labels, is_review = self._labels_in(source)
+            taken = self.dispatcher.take(labels, self.named, self.person, str(path) if path else None)
         if taken.outdated_rows:
             warnings.warn(
                 f"{source.data.name}: the labels of rows {listed(list(map(str, taken.outdated_rows)))} have been "
@@ -89,7 +106,9 @@ class Labeller:
                 stacklevel=3,
             )
         self._tell_of_the_audit()
-        return self._standing(len(taken.entries), sum(bool(entry["corrects"]) for entry in taken.entries))
+        corrected = sum(bool(entry["corrects"]) for entry in taken.entries)
+        notes = [f"{corrected:,} earlier labels are corrected."] * bool(corrected)
+        return self._standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
 
     def ask(self, ask: Ask, count: int | None) -> results.Labelled:
         """Each label is on the disk before the next row is shown."""
@@ -118,20 +137,63 @@ class Labeller:
         exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
 
+    def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
+        """Also says whether it is a review sheet, whose rows the queue did not hand out."""
+        names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
+        words = exchange.Vocabulary(names, self.dispatcher.answers)
+        name = source.data.name
+        try:
+            return exchange.read_labels(name, exchange.sheet_rows(source), self.dispatcher.shown(), words), False
+        except InputError as error:
+            review = None
+            if lacks_columns(error) and self.dispatcher.has_queue:
+                with suppress(InputError):  # then it is neither kind of sheet
+                    review = read_review(self.population, source)
+            if review is None:
+                raise
+        labels = exchange.read_labels(name, review.cells, review.shown, words)
+        given = {label.row for label in labels}
+        add_picked_rows(self.population, review.rows.take(np.flatnonzero([row in given for row, _ in review.cells])))
+        self.dispatcher.workspace.tables.forget()
+        return labels, True
+
+    def _use_of_a_review(self) -> str:
+        workspace = self.dispatcher.workspace
+        if not self.dispatcher.labelling.judgements().scout_is_done:
+            return "These rows were picked by their scores, so they teach and do not certify."
+        first = "" if workspace.project.settings(self.gate).is_taught else 'you set statistic = "learned" and '
+        return (
+            f"These rows were picked by their scores, so they certify nothing. They teach the score once {first}"
+            f"you run `gatecal label {self.gate} --teach`."
+        )
+
+    def _require_a_queue(self) -> None:
+        self._require_people()
+        if not self.dispatcher.has_queue:
+            raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
+
+    def _require_people(self) -> None:
+        if self.config.labels_from:
+            raise InputError(
+                f"Gate '{self.gate}' is labelled and audited by its fallback, through `Gate.feedback`, and its promise "
+                "is about that. To label it by hand, remove labels_from."
+            )
+
     def _next_of_the_queue(self, count: int, seconds: float) -> list[Json]:
         workspace = self.dispatcher.workspace
         if self.dispatcher.has_queue and not self._has_begun:
             widen(self.population)
         offers = self.dispatcher.lease(count, self.person, seconds, self._goals)
-        queue = self.dispatcher.rows().queue
-        if not self._has_begun and queue.first_length * queue.rate < _FEW_ERRORS:
+        test = self.dispatcher.rows()
+        length = test.labelled.first_length
+        if not self._has_begun and length * known(self.config.target.error) < _FEW_ERRORS:
             message = (
-                f"The queue began with {queue.first_length:,} rows, so its first cut is loose and may never pass. "
+                f"The queue began with {length:,} rows, so its first cut is loose and may never pass. "
                 "With a few thousand more in the log, start again with --restart."
             )
             warnings.warn(message, GatecalWarning, stacklevel=5)
         self._has_begun = True
-        if len(offers) < count and not len(queue.scouts_wanted) and not (offers and self._goals):
+        if len(offers) < count and not test.is_teaching and not (offers and self._goals):
             with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
                 if take_in(self.population):
                     workspace.tables.forget()
@@ -152,6 +214,7 @@ class Labeller:
 
     def _next(self, count: int, seconds: float) -> list[Json]:
         workspace = self.dispatcher.workspace
+        self._require_people()
         if not self.audits:
             return self._next_of_the_queue(count, seconds)
         record = workspace.records(self.gate).find()
@@ -180,7 +243,7 @@ class Labeller:
             for problem in problems:
                 warnings.warn(problem, GatecalWarning, stacklevel=4)
 
-    def _standing(self, taken: int, corrected: int = 0) -> results.Labelled:
+    def _standing(self, taken: int, *notes: str) -> results.Labelled:
         labels = self.dispatcher.labelling.read()
         found: Json = {
             "gate": self.gate,
@@ -190,25 +253,38 @@ class Labeller:
         }
         if self.dispatcher.has_queue:
             rows = self.dispatcher.rows()
-            is_certified = rows.queue.progress.cut is not None
-            found |= {"certified": is_certified, "coverage": rows.coverage, "next_needs": rows.progress.next_needs}
-            cut = f"a cut that accepts {rows.coverage:.1%} of the log" if is_certified else "no cut yet"
-            progress = f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows)}"
+            outlook = Outlook(rows)
+            found |= {
+                "certified": bool(rows.coverage),
+                "coverage": rows.coverage,
+                "next_needs": rows.progress.next_needs,
+                "forecasts": [results.Forecast(**forecast._asdict()) for forecast in outlook.forecasts],
+                "worth_more": outlook.is_worth_more,
+                "target_in_reach": outlook.target_in_reach,
+            }
+            cut = f"a cut that accepts {rows.coverage:.1%} of the log" if rows.coverage else "no cut yet"
+            progress = f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows, outlook)}"
+            if not rows.coverage and self._advice:
+                progress += f" {self._advice}"
         else:
             record = self.dispatcher.workspace.records(self.gate).find()
             found |= {"certified": record.verdict == "certified", "coverage": record.coverage, "next_needs": None}
             progress = f"{found['labelled']:,} rows are audited."
         sentences = [
-            f"{corrected:,} earlier labels are corrected." if corrected else None,
+            *notes,
             progress,
             disputes(labels.disputed, self.gate),
             Leases(self.dispatcher.labelling).of_others(self.person),
         ]
         return results.Labelled(**found, message=" ".join(filter(None, sentences)))
 
-    def _next_step(self, rows: SequentialTest) -> str:
+    @cached_property
+    def _advice(self) -> str | None:
+        return what_learning_would_gain(self.dispatcher.workspace, self.gate)
+
+    def _next_step(self, rows: SequentialTest, outlook: Outlook) -> str:
         if not (reach := rows.rows_to_reach(self._goals)):
-            return next_step(rows.progress)
+            return outlook.sentence
         if count := len(reach[1]):
             return f"The change takes over after about {count:,} more."
         return "That lets the change take over at the next run."

@@ -289,6 +289,7 @@ class Project:
         export: str | Path | None = None,
         audit: bool = False,
         restart: bool = False,
+        teach: bool = False,
         by: str | None = None,
         hours: float = 24,
         encoding: str | None = None,
@@ -298,11 +299,13 @@ class Project:
         `take` stores the labels of such a sheet or frame, and `export` writes all labels. `ask` is a function that is
         given each row with a line on the progress, and returns "right", "wrong", "skipped", or None to stop.
         The rows are `by`'s for so many `hours`, and nobody else is given them meanwhile.
+        `teach` starts a new epoch, whose score all labels so far teach.
         """
         from gatecal.api.labelling import Labeller
 
-        if sum(way is not None for way in (output, take, ask, export)) > 1 or (restart and (audit or take is not None)):
-            raise InputError("Do one at a time: write a sheet (-o), take one (--take), --export, or --restart.")
+        ways = sum(way is not None for way in (output, take, ask, export))
+        if ways > 1 or sum((restart, teach, audit or take is not None)) > 1:
+            raise InputError("Do one at a time: write a sheet (-o), take one (--take), --export, --teach or --restart.")
         if count is not None and count < 1:
             raise InputError("count must be at least 1.")
         if not 0 <= hours < math.inf:
@@ -311,6 +314,8 @@ class Project:
             labeller = Labeller(workspace, gate, by, audit)
             if restart:
                 labeller.restart()
+            if teach:
+                labeller.teach()
             if take is not None:
                 return labeller.take(take, encoding)
             if export is not None:

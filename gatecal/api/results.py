@@ -36,6 +36,7 @@ class GateStatus(Part):
     last_run: Json | None
     labels_needed: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
     items_waiting: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
+    feedback_overdue: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
 
 
 class Findings(Part):
@@ -171,6 +172,15 @@ class Sheet(Part):
     path: str
 
 
+class Forecast(Part):
+    """The coverage that so many more labels are likely to certify."""
+
+    labels: int
+    low: float
+    likely: float
+    high: float
+
+
 class Labelled(Part):
     gate: str
     taken: int
@@ -180,6 +190,9 @@ class Labelled(Part):
     coverage: float
     next_needs: int | None
     message: str
+    forecasts: list[Forecast] = field(default_factory=list)
+    worth_more: bool = False
+    target_in_reach: float | None = None
 
 
 class Difference(Part):

@@ -14,8 +14,10 @@ VERSIONS = {
     "index": 1,
     "temperature": 1,
     "answer_space": 1,
+    "lesson": 1,
     "scores": 2,
     "learned": 1,
+    "signals": 1,
     "second_scores": 2,
     "record": 2,
 }

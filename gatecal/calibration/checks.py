@@ -232,7 +232,7 @@ def _rate_there(entry: Slice, rate: str) -> str:
 def _idle_stage(record: Record) -> str | None:
     if record.second_stage is None or record.second_stage.used:
         return None
-    if record.selection is None:
+    if record.selection is None and not (record.queue and record.queue.teaching):
         return "There are too few labelled rows to fit a second stage, so it is not used. Label more rows."
     return "The second stage does not help: it decides no more than the first alone, so it is not used."
 

@@ -26,11 +26,13 @@ def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
     meta = labelled.meta
     policy = found.policy
     accepted, _ = found.counted.decisions(policy)
-    slices = breakdown.slices(labelled, found.plan, policy, settings.target.rates) if found.plan else {}
+    details = _of_a_random_sample(found, settings) | found.choices
+    slices = details["slices"]
+    with_cuts = [entry for entry in slices.values() if isinstance(entry, schema.SliceCuts)]
     fitted = [entry for entry in slices.values() if isinstance(entry, schema.FittedSlice)]
     return schema.Figures(
         **_separation(labelled, settings.seed),
-        **_of_a_random_sample(found, settings),
+        **details,
         rules_version=VERSIONS["record"],
         verdict=found.verdict,
         statistic=labelled.statistic,
@@ -38,7 +40,7 @@ def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
         positive_set=schema.PositiveSet(**_distribution(labelled, positives=True)),
         negative_set=schema.NegativeSet(**_distribution(labelled, positives=False)),
         operating_point=_operating_point(found, settings),
-        decimals=_decimals(found.everything, policy.cuts, fitted),
+        decimals=_decimals(found.everything, policy.cuts, with_cuts),
         ambiguity_fraction=_undecided(found.counted.without("second_score"), policy),
         coverage=float(accepted.mean()) if len(accepted) else 0.0,
         error_rate=found.error_rate,
@@ -48,7 +50,6 @@ def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
         tallies=_tallies(found.everything, policy.guards),
         effective_share=meta.get("effective_share", 1.0),
         attention=schema.Attention(**meta["attention"]) if "attention" in meta else None,
-        slices=slices,
         threshold_spread=float(np.ptp([entry.eer.threshold for entry in fitted])) if fitted else None,
         histogram=_histogram(labelled),
         sampling=settings.sampling,
@@ -70,7 +71,7 @@ def _of_a_random_sample(found: Certification, settings: Settings) -> Json:
     plan = found.plan
     if plan is None:
         unknown = dict.fromkeys(("selection", "negatives_hardness", "second_stage"))
-        return {**unknown, "load_curve": [], "negative_types": {}}
+        return {**unknown, "load_curve": [], "negative_types": {}, "slices": {}}
     sample = found.labelled
     second_stage = schema.SecondStage(
         used=plan.band is not None,
@@ -79,6 +80,7 @@ def _of_a_random_sample(found: Certification, settings: Settings) -> Json:
     )
     return {
         "selection": plan.selection,
+        "slices": breakdown.slices(sample, plan, found.policy, settings.target.rates),
         "load_curve": breakdown.load_curve(sample, found.policy),
         "negative_types": breakdown.negative_types(sample, found.policy, plan.goal.confidence),
         "negatives_hardness": breakdown.negatives_hardness(sample),
@@ -98,12 +100,16 @@ def held_back(scored: ScoredRows, guards: Guards) -> dict[str, Mask]:
 
 
 def _learned(scored: ScoredRows, plan: Plan) -> Learned:
-    if not (plan.selection and LEARNED in plan.selection.candidates):
+    used = scored.statistic == LEARNED
+    if not (used or (plan.selection and LEARNED in plan.selection.candidates)):
         return Learned(used=False, rows=0, shares={}, model=None)
     fitted = scored.meta[LEARNED]
-    used = scored.statistic == LEARNED
     return Learned(
-        used=used, rows=fitted["rows"], shares=dict(fitted["shares"]), model=fitted["model"] if used else None
+        used=used,
+        rows=fitted["rows"],
+        shares=dict(fitted["shares"]),
+        model=fitted["model"] if used else None,
+        from_the_pool=fitted.get("from_the_pool", False),
     )
 
 
@@ -137,8 +143,8 @@ def _operating_point(found: Certification, settings: Settings) -> schema.Operati
 
 
 def _class_rates(found: Certification) -> Json:
-    if found.plan is None:  # all that is known is that nothing is rejected
-        return {"far": None, "frr": 0, "far_if_escalations_accepted": 1, "frr_if_escalations_rejected": None}
+    if found.plan is None:
+        return {"far": None, "frr": found.frr, "far_if_escalations_accepted": 1, "frr_if_escalations_rejected": None}
     outcome = found.labelled.outcome(found.policy)
     rejected_negatives = outcome.rejected - outcome.false_rejects
     accepted_positives = outcome.accepted - outcome.false_accepts
@@ -150,7 +156,7 @@ def _class_rates(found: Certification) -> Json:
     }
 
 
-def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.FittedSlice]) -> int | None:
+def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.SliceCuts]) -> int | None:
     """How many it takes for every cut that is printed to decide each labelled row as the exact one does."""
     every_cut = [*cuts[:2], *(cut for entry in slices for cut in (entry.t_low, entry.t_high))]
     first = [cut for cut in every_cut if abs(cut) != schema.NEVER]

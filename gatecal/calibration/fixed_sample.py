@@ -10,14 +10,12 @@ from gatecal.calibration.procedure import Certification, Procedure
 from gatecal.calibration.promise import promise_of_a_sample
 from gatecal.calibration.shortfall import labels_needed
 from gatecal.calibration.wording import (
-    answer_cuts,
+    choices,
     counts_wrong_answers,
     left_out,
-    number,
     score_used,
     share,
     shortfall,
-    signal_table,
 )
 from gatecal.errors import FindingError
 from gatecal.record.parts import known
@@ -84,9 +82,7 @@ class FixedSample(Procedure):
             f"equal-error rate {equal_error.rate:.1%} at {record.printed(equal_error.threshold)}",
             "gap": record.gap and f"the classes do not overlap between {' and '.join(map(record.printed, record.gap))}",
             "score": score_used(record),
-            "signals": _signals(record),
-            "answers": _answers(record),
-            "2nd stage": _second_stage(record),
+            **choices(record),
             "rows": "; ".join(left_out(record)),
         }
         return {heading: text for heading, text in found.items() if text}
@@ -115,29 +111,3 @@ def _no_rows_left(lacking: str, meta: Json, settings: Settings) -> FindingError:
             f"now. Label more {lacking} rows."
         )
     return FindingError(f"No {lacking} row is left to calibrate on: {cause}")
-
-
-def _signals(record: Record) -> str | None:
-    if not (record.learned and record.learned.used):
-        return None
-    _, rows = signal_table(record)
-    return f"{', '.join(map(' '.join, rows[:5]))}; fitted on {record.learned.rows:,} rows"
-
-
-def _answers(record: Record) -> str | None:
-    if record.per_answer is None:
-        return None
-    cuts = sorted(cuts[1] for cuts in answer_cuts(record).values())
-    return f"{len(cuts):,} have cuts of their own; t_high runs from {number(cuts[0])} to {number(cuts[-1])}"
-
-
-def _second_stage(record: Record) -> str | None:
-    second = record.second_stage
-    cuts = record.operating_point.second_cuts
-    if not (second and cuts):
-        return None
-    sides = {"accept at >=": cuts.t_high, "reject below": cuts.t_low}
-    rule = ", ".join(f"{sign} {record.printed(cut)}" for sign, cut in sides.items() if cut is not None)
-    if cuts.first_weight:
-        rule = f"its score plus {cuts.first_weight:g} times the first; {rule}"
-    return f"{second.model or 'your column'} is asked about {second.share_sent:.1%} of rows: {rule}"

@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.parallel import thread_map
+from gatecal.calibration.adjusting import OUTLIERS, adjusted
 from gatecal.record.learned import LearnedModel, Signal, Tree
 from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.logistic import log_loss
@@ -19,17 +20,17 @@ _DEPTH = 3
 _RATE = 0.075
 _TREE_SHARES = (0.5, 0.0, 1.0)
 _CLEAR_GAIN = 0.97  # the mean of the two is the safest, so one alone must have a clearly lower loss
-_OUTLIERS = 0.1  # the percent at each end that a signal is clipped at
 
 
 class Fitted(NamedTuple):
     model: LearnedModel
     held_out: Floats  # each row's score from a model that did not see its fold
+    is_from_the_pool: bool = False
 
 
 def fit_model(signals: Signals, right: Mask, folds: Ints, seed: int, words: Mapping[str, float] | None) -> Fitted:
     raw = np.column_stack(list(signals.values()))
-    low, high = np.nanpercentile(raw, [_OUTLIERS, 100 - _OUTLIERS], axis=0, method="nearest")
+    low, high = np.nanpercentile(raw, [OUTLIERS, 100 - OUTLIERS], axis=0, method="nearest")
     mean = np.nanmean(raw.clip(low, high), axis=0)
     values = np.where(np.isnan(raw), mean, raw.clip(low, high))
     spread = np.where(high > low, values.std(axis=0), 1)
@@ -66,12 +67,17 @@ def fit_model(signals: Signals, right: Mask, folds: Ints, seed: int, words: Mapp
     return Fitted(model, expit(blends[share]))
 
 
-def shares(model: LearnedModel, signals: Signals) -> dict[str, float]:
-    sizes = {name: float(np.abs(effect).mean()) for name, effect in LearnedScore(model).effects(signals).items()}
-    return {
-        name: round(sizes[name] / (sum(sizes.values()) or 1), 4)
-        for name in sorted(sizes, key=lambda name: -sizes[name])
-    }
+def better_of(fitted: Fitted, taught: LearnedModel, signals: Signals, right: Mask, folds: Ints) -> Fitted:
+    """The fit on these labels alone, or the pool's own score as they adjust it."""
+
+    def adjusted_on(rows: Mask) -> LearnedModel:
+        return adjusted(taught, signals, {name: values[rows] for name, values in signals.items()}, right[rows])
+
+    held_out = np.empty(len(right))
+    for fold in np.unique(folds):
+        held_out[folds == fold] = LearnedScore(adjusted_on(folds != fold)).score(signals)[folds == fold]
+    own, pools = (log_loss(logit(scores.clip(1e-9, 1 - 1e-9)), right) for scores in (fitted.held_out, held_out))
+    return fitted if own < _CLEAR_GAIN * pools else Fitted(adjusted_on(folds >= 0), held_out, is_from_the_pool=True)
 
 
 def _line(ridge: float) -> Any:

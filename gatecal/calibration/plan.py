@@ -93,6 +93,10 @@ def make_plan(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]
 
 def _choose(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
     names = scored.meta["statistics"]
+    if (
+        scored.meta.get(LEARNED, {}).get("rows") == 0
+    ):  # the pool has taught it, so there is nothing to set rows aside for
+        names = [LEARNED]
     plan = Plan(_goal(scored, settings), Guards.of(settings))
     scored = replace(scored, statistic=names[0], per_answer=None)
     design = scored.mask("design")
@@ -119,7 +123,7 @@ def _choose(scored: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
     candidates = {name or str(settings.metric): figures for name, figures in found.items()}
     plan = replace(plan, selection=Selection(rows=int(design.sum()), candidates=candidates))
     if settings.per_answer:
-        scored = replace(scored, per_answer=_answer_offsets(scored.where(design)))
+        scored = replace(scored, per_answer=answer_offsets(scored.where(design)))
     return _with_second_stage(plan, scored.where(design)) if settings.second_stage else plan, scored
 
 
@@ -134,7 +138,7 @@ def _has_rows_to_learn(scored: ScoredRows, settings: Settings) -> bool:
     return LEARNED in scored.meta["statistics"] and can_certify
 
 
-def _answer_offsets(design: ScoredRows) -> AnswerOffsets | None:
+def answer_offsets(design: ScoredRows) -> AnswerOffsets | None:
     rows = design.where(np.isfinite(design.scores) & ~design.mask("unreadable"))
     in_odds = design.statistic == LEARNED
     answers, groups = np.unique(rows.column("served").astype(str), return_inverse=True)

@@ -4,11 +4,12 @@ A procedure is a subclass, named in record/sampling.py.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Literal
 
 from gatecal.base.arrays import Ints, Mask
+from gatecal.base.digests import Json
 from gatecal.calibration.plan import Plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Policy
@@ -32,6 +33,8 @@ class Certification:
     labelled: ScoredRows  # those of them that have a label
     plan: Plan | None = None  # where the labelled rows are a random sample, how cuts are fitted on any part of them
     progress: QueueProgress | None = None
+    choices: Json = field(default_factory=dict)  # without a plan, the figures on slices, a learned score and the like
+    frr: float = 0  # without a plan, an estimate
 
 
 class Procedure(ABC):

@@ -1,79 +1,142 @@
 """The procedure for a queue, whose labelling may stop at any time."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
+from typing import ClassVar, cast
 
 import numpy as np
 
 from gatecal.base.arrays import Ints, Mask
-from gatecal.calibration.procedure import Certification, Procedure
-from gatecal.calibration.promise import guards_needed, with_turnover
-from gatecal.calibration.wording import percent, score_used
-from gatecal.record.parts import known
+from gatecal.base.digests import Json
+from gatecal.calibration import queue_wording
+from gatecal.calibration.procedure import Certification, Procedure, procedure_for
+from gatecal.calibration.queue_parts import QueuePart, cheapest_first, parts_of
+from gatecal.calibration.ranking import Ranking, TwoStageRanking, asked_only, with_a_second_stage
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.taught_scores import with_model
+from gatecal.calibration.teaching import Teaching
 from gatecal.record.policy import Cuts, Guards, Policy
-from gatecal.record.schema import NEVER, LabelsNeeded, QueueProgress, Record
-from gatecal.scoring.kinds import KINDS
+from gatecal.record.schema import LabelsNeeded, QueueProgress, Record, SecondStage, SliceCuts
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.stats import binomial
-from gatecal.stats.queue import OUTDATED, RIGHT, WRONG, Queue
+from gatecal.stats.evidence import least_rows
+from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows
+from gatecal.stats.queue import BAD_LUCK, GOOD_LUCK, Step
+from gatecal.store.queues import FIRST_PART, SCOUT, SECOND_PART
+
+_LIKELY_FOR_A_FIRST_CUT = 1.5  # times the fewest labels
 
 
 class SequentialTest(Procedure):
-    """Its rows are the scout's and the queue's in their order, each with its `place` and what is `known` of it."""
+    """Each of its rows has its `place`, and what is `known` of it. They are in the order of their places."""
+
+    asks_for_labels: ClassVar[bool] = True
 
     def certify(self) -> Certification:
-        cut = self.queue.progress.cut
-        policy = self._policy(cut)
-        labels = self.queue.known
-        read = labels[[] if cut is None else self.queue.read(cut)]
-        needed = 0 if cut is not None else self.progress.next_needs
-        unguarded, _ = self.scored.without("truncated", "unreadable").decisions(policy)
-        with_labels = replace(self.scored, rows=self.scored.rows.assign(label=labels == RIGHT))
+        rows = self.ranking.rows
+        policy = self.policy
+        labels = self.labelled.known
+        is_certified = bool(self.coverage)
+        needed = 0 if is_certified else self.progress.next_needs
+        accepted, _ = rows.decisions(policy)
+        unguarded, _ = rows.without("truncated", "second_truncated", "unreadable").decisions(policy)
+        with_labels = replace(rows, rows=rows.rows.assign(label=labels == RIGHT))
+        rejects = any(part.reject_cut is not None for part in self.parts)
+        target = self.settings.target
         return Certification(
-            verdict="provisional" if cut is None else "certified",
+            verdict="certified" if is_certified else "provisional",
             policy=policy,
-            bounds={"frr": 0, "error": 1 if cut is None else self.queue.rate},
-            error_rate=float((read != RIGHT).mean()) if len(read) else 0.0,
+            bounds={"frr": target.frr if rejects else 0, "error": target.rates["error"] if is_certified else 1},
+            error_rate=self._error_rate,
             labels_needed=LabelsNeeded(positives=needed or 0, negatives=0, positives_advised=needed),
-            needs_guards=bool((unguarded != self._accepted(cut)).any()),
-            everything=self.scored,
-            counted=self.scored,
-            labelled=with_labels.where(labels <= WRONG),
+            needs_guards=bool((unguarded != accepted).any()),
+            everything=rows,
+            counted=rows,
+            labelled=with_labels.where(labels <= UNSURE),
             progress=self.progress,
+            choices=self._choices(),
+            frr=self._likely_frr if rejects else 0,
         )
 
     def refutes(self, record: Record, successor: Record) -> bool:
         target = record.settings.target
-        errors = int((self.queue.known[self.certifying(record)] == WRONG).sum())
-        return binomial.excess_p_value(errors, known(record.queue).read, target.rates["error"]) < 1 - target.confidence
-
-    @cached_property
-    def queue(self) -> Queue:
-        rows = self.scored.rows
-        target = self.settings.target
-        fitting = self.scored.for_fitting(Guards.of(self.settings), two_stages=False)
-        scores = np.where(fitting.never_accepted | np.isnan(fitting.scores), -np.inf, fitting.scores)
-        scouts, first = (int(end) for end in rows["place"].searchsorted(["0001", "0002"]))
-        found = Queue(
-            scores, rows["known"].to_numpy(), scouts, max(first - scouts, 1), target.error or 1, target.confidence
-        )
-        if "after_the_scout" not in rows:
-            return found
-        shares_label, _ = rows["queue_id"].factorize()
-        later = rows["after_the_scout"].to_numpy()
-        return replace(
-            found, shares_label=shares_label, after_the_scout=later, scout_is_done=self.scored.meta["scout_is_done"]
-        )
-
-    def certifying(self, record: Record) -> Ints:
-        """The rows that the record's cut was tested on: the first after the scout that it accepts."""
-        accepted, _ = self.scored.decisions(Policy.of(record))
-        scouts = self.queue.scouts
-        return scouts + np.flatnonzero(accepted[scouts:])[: known(record.queue).read]
+        labels = self._every_row.known[self._accepted_by(record, ends_at_a_gap=False)]
+        errors = int((labels == WRONG).sum())
+        return binomial.excess_p_value(errors, len(labels), target.rates["error"]) < 1 - target.confidence
 
     def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
-        rows = self.certifying(record)
-        return rows, self.queue.known[rows] != RIGHT
+        rows = self._accepted_by(record, ends_at_a_gap=True)
+        return rows, self._every_row.known[rows] != RIGHT
+
+    @cached_property
+    def teaching(self) -> Teaching:
+        return Teaching(self.scored.where(slice(self._every_row.scouts)), self._picked, self.settings)
+
+    @property
+    def is_teaching(self) -> bool:
+        return self.asks_for_labels and bool(len(self.teaching.wanted))
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        """Of the log's rows, without those that were picked to teach."""
+        score = self.teaching.score
+        rows = score.of(self.scored)
+        ranking = Ranking(rows, score.log_odds(rows), Guards.of(self.settings, rows.statistic))
+        if self.settings.second_stage:
+            rate = self.settings.target.rates["error"]
+            ranking = with_a_second_stage(ranking, self._every_row.scouts, self.teaching.labelled, rate)
+        return ranking.from_row(self._picked)
+
+    @cached_property
+    def labelled(self) -> LabelledRows:
+        """The same rows."""
+        every = self._every_row
+        assert every.shares_label is not None
+        start = self._picked
+        return LabelledRows(every.known[start:], every.scouts - start, every.first_length, every.shares_label[start:])
+
+    @cached_property
+    def parts(self) -> list[QueuePart]:
+        """None until the teaching is over."""
+        if self.is_teaching or not self.labelled.scouts:
+            return []
+        return parts_of(self.ranking, self.labelled, self.settings)
+
+    @cached_property
+    def policy(self) -> Policy:
+        cuts = {part.slice: self._cuts_of(part) for part in self.parts}
+        own = {name: one for name, one in cuts.items() if name is not None}
+        others = cuts.get(None) or self.ranking.cuts(None, None)
+        return Policy(others, self.ranking.guards, own, per_answer=self.ranking.rows.per_answer)
+
+    @property
+    def coverage(self) -> float:
+        return sum(part.accepting.coverage for part in self.parts)
+
+    def steps(self) -> Iterator[tuple[int, Step]]:
+        """The likely way ahead. Each step has the number of its part, or a higher one if it is for a reject cut."""
+        rejecting = (part.rejecting.steps() for part in self.parts if part.rejecting)
+        return cheapest_first([*(part.accepting.steps_or_a_try() for part in self.parts), *rejecting])
+
+    def offers(self) -> Iterator[int]:
+        """The rows to label, the most useful first. A text may come twice."""
+        if self.is_teaching:
+            yield from self.teaching.wanted
+            return
+        for _, step in self.steps():
+            yield from step.rows
+        long_shots = zip_longest(*(part.accepting.long_shots() for part in self.parts))
+        yield from (row for rows in long_shots for row in rows if row is not None)
+
+    def offers_meanwhile(self) -> Ints:
+        """While others have the rows that teach: the queue's best ones, which nearly any first cut is tested on."""
+        if not self.is_teaching:
+            return np.empty(0, dtype=int)
+        is_good = self.teaching.best_rows(self.scored.where(slice(self._every_row.scouts, None)))
+        return self.labelled.unlabelled(self.labelled.scouts + np.flatnonzero(is_good))
 
     def rows_to_reach(self, coverages: Sequence[float]) -> tuple[float, Ints] | None:
         """The first of these shares that is within reach, with the rows to label for it.
@@ -81,79 +144,153 @@ class SequentialTest(Procedure):
         Any but the last must take no more labels than have been given so far.
         """
         for coverage in coverages:
-            rows = self.queue.rows_to_reach(coverage)
+            rows = self._rows_to_reach(coverage)
             given = self.progress.labelled + self.progress.outdated
             if rows is not None and (len(rows) <= given or coverage == coverages[-1]):
                 return coverage, rows
         return None
 
     @cached_property
-    def coverage(self) -> float:
-        return float(self._accepted(self.queue.progress.cut).mean()) if len(self.scored) else 0.0
-
-    @cached_property
     def progress(self) -> QueueProgress:
-        cut, needed, next_cut = self.queue.progress
-        labels = self.queue.known
-        is_next_cut_known = next_cut is not None and not len(self.queue.scouts_wanted)
+        labelled = self.labelled
+        coverage, needs = self._next_cut()
         return QueueProgress(
-            rows=len(labels),
-            labelled=len(self.queue.distinct(np.flatnonzero(labels <= WRONG))),
-            outdated=len(self.queue.distinct(np.flatnonzero(labels == OUTDATED))),
-            read=0 if cut is None else len(self.queue.read(cut)),
-            next_coverage=float(self._accepted(next_cut).mean()) if is_next_cut_known else None,
-            next_needs=needed,
+            rows=len(labelled.known),
+            labelled=len(self._every_row.distinct(np.flatnonzero(self._every_row.known <= UNSURE))),
+            outdated=len(labelled.distinct(np.flatnonzero(labelled.known == OUTDATED))),
+            read=len(self._read),
+            next_coverage=coverage,
+            next_needs=needs,
+            teaching=len(self.teaching.labelled),
+            epoch=self.scored.meta["epoch"],
         )
-
-    def _policy(self, cut: float | None) -> Policy:
-        """It rejects nothing, and without a cut accepts nothing."""
-        low, high = sorted(map(self.scored.turned, (-NEVER, NEVER if cut is None else cut)))
-        return Policy(Cuts(low, high, self.scored.is_distance), Guards.of(self.settings))
-
-    def _accepted(self, cut: float | None) -> Mask:
-        return self.scored.decisions(self._policy(cut))[0]
 
     @staticmethod
     def promise(record: Record) -> str:
-        if record.verdict != "certified":
-            return "No cut is certified yet, so every row is escalated."
-        target = record.settings.target
-        size = f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
-        rows = "requests"
-        if KINDS[record.kind].texts and record.settings.repeats == "drop":
-            rows = "distinct rows"
-        return (
-            f"At most {percent(target.error or 0)} of accepted rows are wrong, and no row is rejected. That holds at "
-            f"{percent(target.confidence)} confidence whenever the labelling stops, for {rows} drawn like those of "
-            f"the log{size}. {' '.join(filter(None, [with_turnover(record), guards_needed(record)]))}"
-        ).strip()
+        return queue_wording.promise(record, "are wrong", "whenever the labelling stops")
 
     @staticmethod
     def facts(record: Record) -> dict[str, str]:
-        queue = known(record.queue)
-        tested = f"; {record.error_rate:.1%} of the {queue.read:,} labelled ones are wrong" * bool(queue.read)
-        in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
-        return {
-            "accepted": f"{record.coverage:.1%} of the log{tested}",
-            "labelled": f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {next_step(queue)}",
-            "score": score_used(record) or "your own",
-        }
+        return queue_wording.facts(record, "are wrong", queue_wording.next_step(record))
 
     @staticmethod
     def why_provisional(record: Record) -> str:
-        return f"No cut is certified yet. {next_step(known(record.queue))} Give them with `gatecal label`."
+        return f"No cut is certified yet. {queue_wording.next_step(record)} Give them with `gatecal label`."
 
     @staticmethod
     def how_to_label_afresh(gate: str) -> str:
         return f"Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
 
+    @cached_property
+    def _picked(self) -> int:
+        return int(self.scored.rows["place"].searchsorted(SCOUT))
 
-def next_step(queue: QueueProgress) -> str:
-    """What more labels could do for a queue."""
-    again = f" {queue.outdated:,} labelled rows would now get another answer." * bool(queue.outdated)
-    if queue.next_needs is None:
-        return f"The queue has too few rows left to certify more. Collect more traffic, or loosen the target.{again}"
-    if not queue.next_needs:
-        return "Every cut has passed."
-    goal = "A first cut" if queue.next_coverage is None else f"Accepting {queue.next_coverage:.1%} of the rows"
-    return f"{goal} takes at least {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"
+    @cached_property
+    def _every_row(self) -> LabelledRows:
+        rows = self.scored.rows
+        scouts, first = (int(end) for end in rows["place"].searchsorted([FIRST_PART, SECOND_PART]))
+        length = max(first - scouts, 1) if self.asks_for_labels else math.inf
+        return LabelledRows(rows["known"].to_numpy(), scouts, length, rows["queue_id"].factorize()[0])
+
+    @cached_property
+    def _read(self) -> Ints:
+        return np.concatenate([np.empty(0, dtype=int), *(part.accepting.read() for part in self.parts)])
+
+    @property
+    def _error_rate(self) -> float:
+        """Each part counts by its share of the accepted rows."""
+        certified = [part.accepting for part in self.parts if part.accepting.cut is not None]
+        errors = sum(one.coverage * (self.labelled.known[one.read()] != RIGHT).mean() for one in certified)
+        return float(errors / self.coverage) if certified else 0.0
+
+    @property
+    def _likely_frr(self) -> float:
+        """An estimate, since rows were not labelled at random."""
+        right = np.zeros(len(self.labelled.known))
+        for part in self.parts:
+            right[part.rows] = 1 - part.accepting.chances.of_an_error[part.rows]
+        return round(float(right[self.ranking.rows.decisions(self.policy)[1]].sum() / right.sum()), 4)
+
+    def _next_cut(self) -> tuple[float | None, int | None]:
+        """What the next accept cut accepts, and the labels that it is likely to take."""
+        if self.is_teaching or not self.parts:
+            target = self.settings.target
+            first_cut = _LIKELY_FOR_A_FIRST_CUT * least_rows(target.rates["error"], 1 - target.confidence)
+            return None, (self.teaching.labels_left if self.is_teaching else 0) + round(first_cut)
+        for luck in (BAD_LUCK, GOOD_LUCK):
+            coverage = self.coverage
+            for _, step in cheapest_first(part.accepting.steps(luck) for part in self.parts):
+                coverage += step.gain
+                if len(step.rows):
+                    return min(float(coverage), 1), len(step.rows)
+        return None, None if any(part.accepting.runs_ahead or not part.accepting.coverage for part in self.parts) else 0
+
+    def _rows_to_reach(self, goal: float) -> Ints | None:
+        for luck in (BAD_LUCK, GOOD_LUCK, 0):
+            coverage = self.coverage
+            rows = [np.empty(0, dtype=int)]
+            steps = cheapest_first(part.accepting.steps(luck) for part in self.parts)
+            while coverage < goal and (found := next(steps, None)):
+                coverage += found[1].gain
+                rows.append(found[1].rows)
+            if self.parts and coverage >= goal:
+                return self.labelled.distinct(np.concatenate(rows))
+        return None
+
+    def _cuts_of(self, part: QueuePart) -> Cuts:
+        return self.ranking.cuts(part.accepting.cut, part.reject_cut)
+
+    def _choices(self) -> Json:
+        """The figures about what the teaching labels chose."""
+        rows = self.ranking.rows
+        slices = {part.slice: self._slice_of(part) for part in self.parts if part.slice is not None}
+        found: Json = {"learned": self.teaching.score.learned, "slices": slices}
+        if self.settings.second_stage:
+            is_used = isinstance(self.ranking, TwoStageRanking)
+            sent = float(self.policy.cuts.sends(rows.scores).mean()) if is_used else 0.0
+            undecided = float(1 - np.logical_or(*rows.decisions(self.policy)).mean()) if len(rows) else 1.0
+            found["second_stage"] = SecondStage(used=is_used, share_sent=sent, ambiguity_fraction=undecided)
+        return found
+
+    def _slice_of(self, part: QueuePart) -> SliceCuts:
+        cuts = self._cuts_of(part)
+        labels = self.labelled.known[self.labelled.distinct(np.flatnonzero(part.rows))]
+        return SliceCuts(
+            positives=int((labels == RIGHT).sum()),
+            negatives=int((labels == WRONG).sum()),
+            **dict.fromkeys(("global_far", "global_frr", "far", "far_bound")),
+            breaks=[],
+            served=True,
+            t_low=cuts.t_low,
+            t_high=cuts.t_high,
+            second_cuts=cuts.second,
+            frr=0,
+            frr_bound=self.settings.target.frr if part.reject_cut is not None else 0,
+            error_bound=1 if part.accepting.cut is None else part.accepting.rate,
+        )
+
+    def _accepted_by(self, record: Record, ends_at_a_gap: bool) -> Ints:
+        """In each slice that has its own cuts, and in the rest, the first rows after the scout that it accepts."""
+        every = self._every_row
+        rows = served_as(self.scored, record)
+        accepted = every.scouts + np.flatnonzero(rows.decisions(Policy.of(record))[0][every.scouts :])
+        names = list(record.served_slices)
+        slices = rows.rows["slice"].to_numpy()[accepted] if names else np.zeros(len(accepted))
+        groups = [*(accepted[slices == name] for name in names), accepted[~np.isin(slices, names)]]
+        if ends_at_a_gap:
+            return np.concatenate(list(map(every.up_to_the_first_gap, groups)))
+        first = np.concatenate([group[: record.queue.read if record.queue else 0] for group in groups])
+        return np.asarray(first[~every.is_open[first]])
+
+
+def sequential_test(rows: ScoredRows, settings: Settings) -> SequentialTest:
+    """The gate's own kind of it."""
+    return cast(SequentialTest, procedure_for(settings)(rows, settings))
+
+
+def served_as(rows: ScoredRows, record: Record) -> ScoredRows:
+    """A queue's rows with the record's own score."""
+    if record.statistic == LEARNED and record.learned and record.learned.model:
+        rows = with_model(rows, record.learned.model)
+    rows = rows.as_served(record)
+    return asked_only(rows, Cuts.of(record).sends(rows.scores)) if "second_score" in rows.rows else rows

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gatecal.base.digests import Json
-from gatecal.record.schema import CutsAndRates, FittedSlice, LabelsNeeded, Record
+from gatecal.record.schema import CutsAndRates, FittedSlice, LabelsNeeded, Record, SliceCuts
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 
@@ -45,7 +45,7 @@ def rules(record: Record) -> dict[str, str]:
     point = record.operating_point
     score = "score less its answer's offset" if record.per_answer else "score"
     accept, reject = _sides(record, point)
-    if "never" in reject:
+    if "never" in reject and not (record.served_slices or point.second_cuts):
         return {
             "accept": "never" if "never" in accept else f"{score} {accept}",
             "reject": "never",
@@ -62,13 +62,18 @@ def rules(record: Record) -> dict[str, str]:
         between = "in between"
     if point.second_cuts:
         between = "in between, unless the second stage decides"
-    return {"accept": f"{score} {accept}", "reject": f"{score} {reject}", "escalate": between}
+    sides = {"accept": accept, "reject": reject}
+    return {name: rule if rule == "never" else f"{score} {rule}" for name, rule in sides.items()} | {
+        "escalate": between
+    }
 
 
 def _sides(record: Record, cuts: CutsAndRates) -> tuple[str, str]:
     low = record.printed(cuts.t_low)
     high = record.printed(cuts.t_high)
-    return (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
+    sides = (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
+    accept, reject = ("never" if side.endswith("never") else side for side in sides)
+    return accept, reject
 
 
 def served_table(record: Record) -> tuple[list[str], list[list[str]]]:
@@ -201,8 +206,9 @@ def slice_table(record: Record) -> tuple[list[str], list[list[str]]]:
     for name, entry in record.slices.items():
         own = "-"
         separation = ["-", "-"]
-        if isinstance(entry, FittedSlice):
+        if isinstance(entry, SliceCuts):
             own = f"{record.printed(entry.t_low)} {record.printed(entry.t_high)}{' (served)' * entry.served}"
+        if isinstance(entry, FittedSlice):
             separation = [f"{entry.auc:.3f}", record.printed(entry.eer.threshold)]
         counts = [f"{entry.positives:,}", f"{entry.negatives:,}"]
         rows.append([name, *counts, *separation, share(entry.global_far), share(entry.global_frr), own])
@@ -225,3 +231,38 @@ def weakest_negatives(record: Record) -> str | None:
         f"are escalated. The FAR of {share(record.operating_point.far)} is over all negatives, and rises if such rows "
         "are more common in traffic than in the labels."
     )
+
+
+def choices(record: Record) -> dict[str, str | None]:
+    """What was chosen from labels before the cuts, by heading."""
+    return {"signals": _signals(record), "answers": _answers(record), "2nd stage": _second_stage(record)}
+
+
+def _signals(record: Record) -> str | None:
+    if not (record.learned and record.learned.used):
+        return None
+    _, rows = signal_table(record)
+    labels = f"{record.learned.rows:,} rows"
+    origin = f"fitted on {labels}"
+    if record.learned.from_the_pool:
+        origin = "taught by the pool" + f", and adjusted on {labels}" * bool(record.learned.rows)
+    return "; ".join(filter(None, [", ".join(map(" ".join, rows[:5])), origin]))
+
+
+def _answers(record: Record) -> str | None:
+    if record.per_answer is None:
+        return None
+    cuts = sorted(cuts[1] for cuts in answer_cuts(record).values())
+    return f"{len(cuts):,} have cuts of their own; t_high runs from {number(cuts[0])} to {number(cuts[-1])}"
+
+
+def _second_stage(record: Record) -> str | None:
+    second = record.second_stage
+    cuts = record.operating_point.second_cuts
+    if not (second and cuts):
+        return None
+    sides = {"accept at >=": cuts.t_high, "reject below": cuts.t_low}
+    rule = ", ".join(f"{sign} {record.printed(cut)}" for sign, cut in sides.items() if cut is not None)
+    if cuts.first_weight:
+        rule = f"its score plus {cuts.first_weight:g} times the first; {rule}"
+    return f"{second.model or 'your column'} is asked about {second.share_sent:.1%} of rows: {rule}"

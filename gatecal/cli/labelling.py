@@ -26,6 +26,7 @@ def label(
     audit: Annotated[bool, typer.Option("--audit", help="Draw accepted rows at random, to check the gate.")] = False,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write all stored labels.")] = None,
     restart: Annotated[bool, typer.Option("--restart", help="Start a new queue from the traffic since.")] = False,
+    teach: Annotated[bool, typer.Option("--teach", help="Fit the score on all labels, and certify it anew.")] = False,
     by: Annotated[str | None, typer.Option(help="Who labels; your user name by default.")] = None,
     hours: Annotated[float, typer.Option(min=0, help="How long nobody else is given a sheet's rows.")] = 24,
     encoding: Annotated[str | None, typer.Option(help="The sheet's; UTF-8 by default.")] = None,
@@ -34,8 +35,9 @@ def label(
 ) -> None:
     """Label a gate's log, one key a row or in sheets, until a cut is certified."""
     ways: dict[str, Any] = {"take": take, "export": export, "ask": None if output or take or export else _ask}
+    ways |= {"restart": restart, "teach": teach}
     done = open_project(project).label(
-        gate, output, count=count, audit=audit, restart=restart, by=by, hours=hours, encoding=encoding, **ways
+        gate, output, count=count, audit=audit, by=by, hours=hours, encoding=encoding, **ways
     )
     if as_json:
         print_json(done)

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.base.digests import Json
-from gatecal.calibration.sequential import SequentialTest
+from gatecal.calibration.procedure import procedure_for
 from gatecal.labelling.dispatcher import Dispatcher, as_offers
 from gatecal.populations import intake
 from gatecal.populations.log_rows import LogRows, read_log
-from gatecal.record.matches import MATCH, Match, mark_of
+from gatecal.record.matches import MATCH, Match, keeps_its_matches, mark_of
 from gatecal.record.policy import ACCEPT, ESCALATE, Cuts
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
@@ -89,7 +89,7 @@ def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
     if not record.queue:
         return np.empty(0, np.uint64)
     rows = rows_of_record(dispatcher.workspace.store, record)
-    places = rows.rows["place"].take(SequentialTest(rows, record.settings).certifying(record))
+    places = rows.rows["place"].take(procedure_for(record.settings)(rows, record.settings).accepted_errors(record)[0])
     parts = dispatcher.labelling.parts(queue_folder_of(dispatcher.workspace.store, record))
     queued = pq.ParquetDataset(parts).read(["place", "arrival"]).to_pandas()
     return np.asarray(queued["arrival"][queued["place"].isin(places)])
@@ -102,12 +102,9 @@ def _requests(decider: Decider, log: LogRows) -> Iterator[Json]:
 
 def _accepted(decider: Decider, rows: LogRows) -> list[Json]:
     frame = rows.frame
-    columns, found, *_ = decider.decide({name: values.to_numpy() for name, values in frame.items()}, rows.matrices)
-    if found:
-        frame = frame.join(served_by(found[0].items, found[1].ids[:, 0]))
-        if "served_answer" in columns:  # a learned score may serve another than the nearest item's
-            answers = columns["served_answer"]
-            frame = frame.assign(served_answer=answers, judged=np.where(answers == "", frame["judged"], answers))
+    columns, found, _, served = decider.decide({name: cells.to_numpy() for name, cells in frame.items()}, rows.matrices)
+    if found and served is not None:
+        frame = frame.join(served_by(found[0].items, served))
     frame = frame.assign(action=columns["action"])
     if found and decider.record.settings.turnover:
         frame = _as_logged(frame, decider.record)
@@ -123,7 +120,7 @@ def _as_logged(decided: pd.DataFrame, record: Record) -> pd.DataFrame:
     if "text" in rows and "nearest" in rows:
         rows.loc[rows["text"] == rows["nearest"], "action"] = ESCALATE
     for row, cell in rows[MATCH].items() if MATCH in rows else ():
-        if cell and (match := Match.parse(cell)).scorer == mark_of(record):
+        if cell and keeps_its_matches(record.settings) and (match := Match.parse(cell)).scorer == mark_of(record):
             served = {name: value for name, value in match.columns.items() if name in rows}
             is_accepted = match.action == ACCEPT and Cuts.of(record).decide(match.score)[0]
             rows.loc[row, [*served, "action"]] = [*served.values(), ACCEPT if is_accepted else ESCALATE]

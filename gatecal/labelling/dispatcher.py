@@ -1,25 +1,29 @@
 """Where labels are asked for and stored. An offer is a row as its labeller sees it, under its `queue_id`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from gatecal.base.digests import Json
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.sequential import SequentialTest
+from gatecal.calibration.sequential import SequentialTest, sequential_test
 from gatecal.errors import InputError
 from gatecal.labelling.exchange import Given
 from gatecal.labelling.taking import Taken, new_entries
 from gatecal.populations.logged_requests import LoggedRequests
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, with_judgements
+from gatecal.stages.segments import Items
 from gatecal.store.leases import Leases
+from gatecal.store.queues import SCOUT
 from gatecal.workspace import Workspace
+
+_ORIGIN = ("after_the_scout", "tested_in", "queue")  # why a row was asked about
 
 
 class Dispatcher:
@@ -35,36 +39,29 @@ class Dispatcher:
     def rows(self) -> SequentialTest:
         """The queue on today's model and pool, with the labels as they are now."""
         labelled = with_judgements(self._scored, self.labelling.judgements())
-        return SequentialTest(labelled, self._inputs.settings)
+        return sequential_test(labelled, self._inputs.settings)
 
     def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = ()) -> list[Json]:
         """The queue's next rows that nobody else has. They are this person's for so long, or until labelled.
 
         While one of the coverages in `goals` is within reach, these are just the rows for that.
         """
-        scored = self._scored.rows  # which may take minutes, and so is done before the claim is made
-        names = scored["queue_id"].to_numpy()
+        names = self._of_the_log["queue_id"].to_numpy()  # which may take minutes, and so is done before the claim
         with self.claim():
             test = self.rows()
-            queue = test.queue
             leases = Leases(self.labelling)
-            reach = None if len(queue.scouts_wanted) else test.rows_to_reach(goals)
-            wanted = reach[1] if reach and len(reach[1]) else queue.offer(len(scored))
-            if not any(leases.is_free(names[row], person) for row in wanted):
-                wanted = queue.offer_meanwhile()
-            chosen = list(islice((row for row in wanted if leases.is_free(names[row], person)), count))
-            rows = (
-                scored.iloc[chosen].drop(columns="nearest", errors="ignore").rename(columns={"nearest_text": "nearest"})
-            )
-            offers = as_offers(rows.assign(shown=self._shown[rows["place"]].to_numpy()))
+            reach = test.rows_to_reach(goals)
+            ways = (reach[1] if reach and len(reach[1]) else test.offers(), test.offers_meanwhile())
+            free = ((row for row in way if leases.is_free(names[row], person)) for way in ways)
+            chosen = next(filter(None, (_first_texts(rows, names, count) for rows in free)), [])
+            offers = self._as_offers(chosen)
             for offer, row in zip(offers, chosen, strict=True):
-                offer["after_the_scout"] = bool(row >= queue.scouts)
-                offer["tested_in"] = None if len(queue.scouts_wanted) else self.labelling.queue()
+                offer["after_the_scout"] = bool(row >= test.labelled.scouts)
+                offer["tested_in"] = None if test.is_teaching else self.labelling.queue()
+                offer["queue"] = self.labelling.queue()
             # What was shown is kept, so that its label can be stored whatever has changed by then.
-            known = self.shown()
-            self.labelling.append(
-                self.labelling.offers, [one for one in offers if one["shown"] not in known.get(one["queue_id"], ())]
-            )
+            known = {_purpose(entry) for entry in self.labelling.offers.entries() if "shown" in entry}
+            self.labelling.append(self.labelling.offers, [one for one in offers if _purpose(one) not in known])
             leases.grant(names[chosen], person, seconds)
         return offers
 
@@ -80,26 +77,37 @@ class Dispatcher:
                 found.setdefault(entry["queue_id"], []).append(entry["shown"])
         return found
 
+    def blank_offer(self) -> Json:
+        """What a sheet's columns follow from when no row is left to hand out."""
+        offers = self._as_offers([0]) if self.has_queue else self.labelling.offers.entries()
+        return next((offer["shown"] for offer in offers if "shown" in offer), {})
+
+    def answers(self) -> set[str]:
+        """Those of today's pool."""
+        pool = self.workspace.tables.pool_of(self.gate)
+        if not (pool and "answer" in pool.summary["roles"]):
+            return set()
+        items = Items.of(pool.snapshot().rows)
+        return set(items["answer"].take(np.unique(items["answer"].codes(), return_index=True)[1])) - {""}
+
     def take(self, sheet: Sequence[Given], named: str | None, user: str, path: str | None) -> Taken:
         with self.claim():
             taken = new_entries(self.labelling.read(), sheet, named, user)
-            offers = self.labelling.offers.entries()
-            later = {offer["queue_id"] for offer in offers if offer.get("after_the_scout")}
-            tested_in = {offer["queue_id"]: offer.get("tested_in") for offer in offers}
-            origins = [
-                {
-                    "sheet": path,
-                    "after_the_scout": one["queue_id"] in later,
-                    "tested_in": tested_in.get(one["queue_id"]),
-                }
-                for one in taken.entries
-            ]
-            self._append([one | origin for one, origin in zip(taken.entries, origins, strict=True)])
+            offers = {offer["queue_id"]: offer for offer in self.labelling.offers.entries()}
+            # A row that was never handed out has been picked. It must not change a score that is being certified.
+            picked = {"after_the_scout": self.labelling.judgements().scout_is_done, "queue": self.labelling.queue()}
+            origins = (offers.get(entry["queue_id"], picked) for entry in taken.entries)
+            self._append(
+                [
+                    entry | {name: origin[name] for name in _ORIGIN if name in origin} | {"sheet": path}
+                    for entry, origin in zip(taken.entries, origins, strict=True)
+                ]
+            )
         return taken
 
     def store(self, offer: Json, label: str, person: str) -> None:
         """One label from someone who has the row before them."""
-        entry = {name: offer.get(name) for name in ("queue_id", "shown", "after_the_scout", "tested_in")}
+        entry = {name: offer[name] for name in ("queue_id", "shown", *_ORIGIN) if name in offer}
         with self.claim():
             row = self.labelling.read().standing_row(offer["queue_id"])
             entry |= {"label": label, "by": person, "beside_others": True, "corrects": row and row.opinions.get(person)}
@@ -108,6 +116,16 @@ class Dispatcher:
     def _append(self, entries: list[Json]) -> None:
         self.labelling.append(self.labelling.labels, entries)
         Leases(self.labelling).end(entry["queue_id"] for entry in entries)
+
+    def _as_offers(self, rows: list[int]) -> list[Json]:
+        frame = self._of_the_log.iloc[rows].drop(columns="nearest", errors="ignore")
+        frame = frame.rename(columns={"nearest_text": "nearest"})
+        return as_offers(frame.assign(shown=self._shown[frame["place"]].to_numpy()))
+
+    @cached_property
+    def _of_the_log(self) -> Any:
+        rows = self._scored.rows
+        return rows[rows["place"] >= SCOUT]
 
     @cached_property
     def _scored(self) -> ScoredRows:
@@ -128,6 +146,20 @@ class Dispatcher:
     def _shown(self) -> Any:
         table = pq.ParquetDataset(self.labelling.parts()).read(["place", "shown"])
         return table.to_pandas().set_index("place")["shown"]
+
+
+def _first_texts(rows: Iterable[int], names: Any, count: int) -> list[int]:
+    """One row for each label."""
+    found: dict[str, int] = {}
+    for row in rows:
+        found.setdefault(names[row], row)
+        if len(found) == count:
+            break
+    return list(found.values())
+
+
+def _purpose(offer: Json) -> str:
+    return json.dumps([offer.get(name) for name in ("queue_id", "shown", *_ORIGIN)])
 
 
 def as_offers(rows: Any) -> list[Json]:

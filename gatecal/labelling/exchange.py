@@ -1,7 +1,7 @@
 """Offers and stored labels as sheets, and the labels in a sheet that comes back."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field
 from gatecal.base.texts import as_text, plain
 from gatecal.errors import InputError
 from gatecal.labelling.label_studio import read_tasks, write_tasks
+from gatecal.labelling.right_answers import NO_ANSWER, RIGHT_ANSWER, RightAnswers
 from gatecal.labelling.spreadsheet import is_same_cell
 from gatecal.project.outputs import Output
 from gatecal.sources.columns.cells import label_key
@@ -19,7 +20,7 @@ from gatecal.sources.read import read_batches
 from gatecal.sources.spec import CARRIED, TableSettings, TableSpec
 from gatecal.sources.writing.tables import write_table
 from gatecal.store.labels import DISPUTED, RIGHT, SKIPPED, WRONG, RowLabels
-from gatecal.store.queues import AUDIT
+from gatecal.store.queues import AUDIT, QUEUE
 
 _WORDS = {
     **dict.fromkeys(("1", "true", "yes", "y", RIGHT), RIGHT),
@@ -43,12 +44,24 @@ class Given(NamedTuple):
     handed_to: str | None
     revision: int | None  # of the stored label that an export showed
     shown: Json
+    right_answer: str | None = None  # empty where no answer would be right
+
+
+Cells = dict[str, str]  # of a sheet's row, by their columns' plain names
+
+
+class Vocabulary(NamedTuple):
+    """What a sheet's cells may say."""
+
+    labels: Mapping[str, str]  # the gate's own words for its labels
+    answers: Callable[[], Collection[str]]  # those of its pool
 
 
 def offers_frame(offers: Sequence[Json], person: str | None) -> pd.DataFrame:
     """A row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is."""
     reasons = [_reason(offer["queue_id"]) + (f"{_FOR}{person}" if person else "") for offer in offers]
-    return _frame(offers, {"label": [""] * len(offers), SHEET_MARK: reasons})
+    answers = {RIGHT_ANSWER: ""} if any("served_answer" in offer["shown"] for offer in offers) else {}
+    return _frame(offers, {"label": "", **answers, SHEET_MARK: reasons})
 
 
 def labels_frame(rows: Sequence[RowLabels]) -> pd.DataFrame:
@@ -56,6 +69,7 @@ def labels_frame(rows: Sequence[RowLabels]) -> pd.DataFrame:
     latest = [row.latest for row in rows]
     own = {
         "label": [_EXPORTED[str(row.label)] for row in rows],
+        **({RIGHT_ANSWER: list(map(_named_answer, rows))} if any(map(_named_answer, rows)) else {}),
         "by": [", ".join(row.opinions) for row in rows],
         "at": [entry["at"] for entry in latest],
         "corrects": [entry.get("corrects") or "" for entry in latest],
@@ -73,43 +87,71 @@ def write_sheet(output: Output, rows: pd.DataFrame) -> None:
         write_table(output, [rows])
 
 
-def read_labels(source: TableSettings, shown: Mapping[str, list[Json]], names: Mapping[str, str]) -> list[Given]:
-    """The labels that are filled in. One bad row refuses the whole sheet.
-
-    `shown` has each way in which a row was handed out, and `names` the gate's own words for its labels.
-    """
+def sheet_rows(source: TableSettings) -> Iterator[tuple[int, Cells]]:
     spec = TableSpec(Path(), source, ("queue_id", "label"), (SHEET_MARK,), carry=True)
-    words = _WORDS | {label_key(word): label for word, label in names.items()}
-    found: dict[tuple[str, str | None], Given] = {}
     for row, values in read_tasks(spec) or _rows(spec):
-        cells = {plain(name): "" if value is pd.NA else as_text(value) for name, value in values.items()}
+        cells = as_cells(values)
         if "annotationid" in cells:  # Label Studio puts its task's number there
             cells.pop("id", None)
-        word = cells.get("label", "")
+        yield row, cells
+
+
+def as_cells(values: Json) -> Cells:
+    return {plain(name): "" if value is pd.NA else as_text(value) for name, value in values.items()}
+
+
+def read_labels(
+    name: str, rows: Iterable[tuple[int, Cells]], shown: Mapping[str, list[Json]], vocabulary: Vocabulary
+) -> list[Given]:
+    """The labels that are filled in. One bad row refuses the whole sheet.
+
+    `shown` has each way in which a row was handed out.
+    """
+    words = _WORDS | {label_key(word): label for word, label in vocabulary.labels.items()}
+    answers = RightAnswers(name, vocabulary.answers)
+    found: dict[tuple[str, str | None], Given] = {}
+    for row, cells in rows:
+        word = cells.get("label", "").strip()
+        typed = cells.get(plain(RIGHT_ANSWER), "").strip()
         queue_id = cells["queueid"].strip().lower()
-        if not word.strip():
+        if not (word or typed):
             continue
-        where = f"{spec.name}: row {row}"
+        where = f"{name}: row {row}"
         if queue_id not in shown:
             raise InputError(
                 f"{where}: this gate handed out no row {queue_id[:40]!r}. Check the gate, and its queue_id."
             )
-        if (label := words.get(label_key(word))) is None:
+        if word and label_key(word) not in words:
             raise InputError(f"{where}: {word[:40]!r} is no label. Write 1 if accepting is right, 0 if not, or skip.")
+        offer = _matching(shown[queue_id], cells, where)
+        label = words.get(label_key(word))
+        right_answer = answers.named(typed, offer, label, where) if typed else None
+        if right_answer is not None:
+            label = RIGHT if right_answer == offer["served_answer"] else WRONG
         reason, _, person = cells.get(plain(SHEET_MARK), "").partition(_FOR)
         revision = _REVISION.search(reason.lower())
         given = Given(
             row=row,
             queue_id=queue_id,
-            label=label,
+            label=str(label),
             annotator=cells.get("annotator", "").strip() or None,
             handed_to=person.strip() or None,
             revision=int(revision[1]) if revision else None,
-            shown=_matching(shown[queue_id], cells, where),
+            shown=offer,
+            right_answer=right_answer,
         )
         if found.setdefault((queue_id, given.annotator or given.handed_to), given).label != label:
             raise InputError(f"{where}: {queue_id} has two different labels. Keep the right one.")
+    answers.warn_of_unknown_ones()
     return list(found.values())
+
+
+def is_handed_out_reason(reason: str) -> bool:
+    return reason.lower().startswith((_reason(AUDIT), _reason(QUEUE)))
+
+
+def _named_answer(row: RowLabels) -> str:
+    return "" if row.right_answer is None else row.right_answer or NO_ANSWER
 
 
 def _reason(queue_id: str) -> str:

@@ -16,9 +16,11 @@ _QUESTION = "label"
 
 
 def write_tasks(output: Output, rows: Any) -> None:
-    if output.path.exists() and b'"annotations"' in output.path.read_bytes():
+    if output.path.exists() and not output.holds_nothing_new and b'"annotations"' in output.path.read_bytes():
         raise InputError(f"{output.path} holds labels, and they would be lost. Name another file, or move that one.")
-    data = rows.drop(columns=[SHEET_MARK, "label"]) if (rows["label"] == "").all() else rows
+    data = rows
+    if (rows["label"] == "").all():
+        data = rows.drop(columns=[SHEET_MARK, "label", "right_answer"], errors="ignore")
     tasks = [{"data": row} for row in data.to_dict("records")]
     with output.replacing() as temporary:
         temporary.write_text(json.dumps(tasks, indent=1, ensure_ascii=False), encoding="utf-8")

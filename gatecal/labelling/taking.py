@@ -24,6 +24,8 @@ def new_entries(labels: Labels, sheet: Iterable[Given], named: str | None, user:
                 taken.outdated_rows.append(given.row)
             continue
         entry: Json = {"queue_id": given.queue_id, "shown": given.shown, "label": given.label, "by": person or user}
+        if given.right_answer is not None:
+            entry["right_answer"] = given.right_answer
         if given.revision is None:
             entry |= {"beside_others": True, "corrects": row and row.opinions.get(entry["by"])}
         else:  # an edited export settles the row
@@ -35,6 +37,7 @@ def new_entries(labels: Labels, sheet: Iterable[Given], named: str | None, user:
 
 def _has_been_seen(row: RowLabels, given: Given, person: str | None) -> bool:
     if given.revision is not None:
-        return given.revision != row.revision or given.label == row.label
+        return given.revision != row.revision or (given.label, given.right_answer) == (row.label, row.right_answer)
     # A sheet that names nobody may be a copy of anyone's.
-    return any(label == given.label and person in (None, author) for author, label in row.ever_given)
+    earlier = [(label, answer) for author, label, answer in row.ever_given if person in (None, author)]
+    return any(label == given.label and given.right_answer in (None, answer) for label, answer in earlier)

@@ -38,6 +38,8 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
         before = records.note("stale") or {}
         known = before if before.get("promotion") == len(history) else {}
         note = {"record": record.id, "promotion": len(history), **_findings(workspace, gate, record, inspection, known)}
+        config = workspace.project.gates[gate]
+        note["check_share"] = config.check_share if config.labels_from else None
         note |= _sign_of_life(before, None if recheck else workspace.project.options.sensor_interval)
         if _differs(note, before):
             records.keep_note("stale", note)

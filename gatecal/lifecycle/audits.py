@@ -14,6 +14,7 @@ from gatecal.calibration.wording import above_their_targets, percent, rates_in_w
 from gatecal.errors import Check
 from gatecal.lifecycle.findings import BROKEN
 from gatecal.record.policy import Policy
+from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.stats import binomial
 from gatecal.stats.rise import rate_has_risen
@@ -71,11 +72,15 @@ class Audit(NamedTuple):
             )
             return Check("audit", False, " ".join(sentences), True, figures)
         if recent and recent.interval[0] > targets["error"]:
-            sentences.append(f"That is above the target of {percent(targets['error'])}. Audit more rows today.")
+            sentences.append(f"That is above the target of {percent(targets['error'])}.{self._how_to_audit}")
             return Check("audit", False, " ".join(sentences), False, figures)
         since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
-        unmeasured = f"Not measured: no row has been audited {since}. Run `gatecal label {self.gate} --audit`."
+        unmeasured = f"Not measured: no row has been audited {since}.{self._how_to_audit}"
         return Check("audit", True, " ".join(sentences) or unmeasured, True, figures or None)
+
+    @property
+    def _how_to_audit(self) -> str:
+        return "" if self.record.sampling == FALLBACK else f" Run `gatecal label {self.gate} --audit`."
 
     def _recent(self, file: AuditFile | None) -> RecentRate | None:
         if not self.record.settings.target.error:

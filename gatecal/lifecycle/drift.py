@@ -42,6 +42,8 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
     files += workspace.project.labelling(gate).version
+    if inspection.record and (checked := workspace.population(gate).checked(inspection.record)):
+        files.append([len(checked), sum(request.is_wrong for request in checked), str(date.today())])
     if workspace.project.labelling(gate).offers.version:  # an audit ages
         files.append(str(date.today()))
     if pool := workspace.tables.pool_of(gate):  # with turnover, it is not among the inputs

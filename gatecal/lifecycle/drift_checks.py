@@ -133,6 +133,8 @@ class Drift:
         return Check("movement", not broken, message + advice, figures={**moved, **figures})
 
     def traffic(self) -> Check:
+        if self.record.queue and not self.record.queue.rows:
+            return Check("traffic", True, "Not measured: the record was made before any traffic.")
         if is_bare_table(self.workspace.project, self.gate):
             return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
         return traffic_check(self.workspace, self.gate, self.record, self._then, self._today)

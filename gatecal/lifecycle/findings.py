@@ -24,9 +24,10 @@ def audit_basis(workspace: Workspace, record: Record) -> str:
 
 
 def audited_requests(workspace: Workspace, gate: str, record: Record) -> list[Audited]:
-    """The accepted requests that `label --audit` drew, and that have a label."""
+    """The accepted requests that `label --audit` or a service drew, and that have a label."""
     labelling = workspace.project.labelling(gate)
-    return labelling.audited(audit_basis(workspace, record)) if labelling.offers.version else []
+    by_people = labelling.audited(audit_basis(workspace, record)) if labelling.offers.version else []
+    return by_people + workspace.population(gate).checked(record)
 
 
 def audit_failure(workspace: Workspace, gate: str, record: Record) -> str | None:

@@ -14,7 +14,7 @@ from gatecal.store.published import read_pointer
 from gatecal.workspace import Workspace
 
 LEAST_SHARE_OF_COVERAGE = 0.5
-_AS_GOOD = 0.95  # of the coverage, where labels are asked for one by one
+AS_GOOD = 0.95  # of the coverage, where labels are asked for one by one
 
 
 class Hold(NamedTuple):
@@ -50,7 +50,7 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
             if earlier.inputs.get("judgements", "") != record.inputs.get("judgements"):
                 break
             best = max(best, earlier.coverage)
-    return [_AS_GOOD * best * hold.remainder.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
+    return [AS_GOOD * best * hold.remainder.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
 
 
 def described(record: Record, hold: Hold, reasons: dict[str, str]) -> str:

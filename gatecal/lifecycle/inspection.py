@@ -16,6 +16,7 @@ from gatecal.workspace import Workspace
 # The first release lacked these.
 _LATER_SETTINGS: Json = {
     **dict.fromkeys(("prevalence", "sampling", "traffic_prevalence")),
+    "rejects": False,
     "certify_on": [],
     "per_answer": False,
     "turnover": False,

@@ -61,6 +61,7 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
             *_labelling_notes(workspace, gate),
         ],
         "labels_needed": progress.labels_needed,
+        **progress.figures,
     }
     return report, int(any(check.blocking and not check.passed for check in checks))
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.findings import audit_failure
-from gatecal.lifecycle.holding import LEAST_SHARE_OF_COVERAGE, Hold, coverage_goals, hold_for
+from gatecal.lifecycle.holding import AS_GOOD, LEAST_SHARE_OF_COVERAGE, Hold, coverage_goals, hold_for
 from gatecal.lifecycle.inspection import inputs_digest, reasons_against
 from gatecal.lifecycle.serving import own_models
 from gatecal.lifecycle.withdrawals import withdrawn
@@ -32,7 +32,7 @@ def why_it_waits(workspace: Workspace, gate: str, record: Record) -> str | None:
             fault = "is not certified"
         elif record.coverage < LEAST_SHARE_OF_COVERAGE * current.coverage:
             fault = f"accepts {record.coverage:.1%} of the rows, under half of today's {current.coverage:.1%}"
-        elif hold and record.coverage < (progress_of_successor(workspace, gate, current, hold).goal or 0):
+        elif record.coverage < _goal(workspace, gate, current, record, hold):
             fault = f"accepts {record.coverage:.1%} of the rows where today's accepts {current.coverage:.1%}"
         else:
             return None
@@ -57,6 +57,8 @@ def progress_of_successor(workspace: Workspace, gate: str, current: Record, hold
 
 
 def what_frees_it(gate: str, progress: Progress) -> str:
+    if progress.remedy:
+        return progress.remedy
     if not progress.labels_needed:
         return "More labels are unlikely to let the change take over. Check the new pool or model."
     how = f": `gatecal label {gate}` offers them" if progress.goal else ""
@@ -72,6 +74,15 @@ def voiding_reasons(workspace: Workspace, gate: str, record: Record, reasons: di
     if failure := audit_failure(workspace, gate, record):
         found[AUDIT] = failure
     return found
+
+
+def _goal(workspace: Workspace, gate: str, current: Record, successor: Record, hold: Hold | None) -> float:
+    """The coverage at which a successor takes over, where that is more than half of today's."""
+    if hold:
+        return progress_of_successor(workspace, gate, current, hold).goal or 0
+    was, now = (record.queue and record.queue.epoch for record in (current, successor))
+    is_taught_again = was and now and was != now and current.settings == successor.settings
+    return AS_GOOD * current.coverage if is_taught_again else 0
 
 
 def _is_sound(workspace: Workspace, gate: str, current: Record, successor: Record, hold: Hold | None) -> bool:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from gatecal.base.digests import Json, file_digest, render, unseal
 from gatecal.calibration.breakdown import separability
+from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
@@ -22,6 +23,7 @@ from gatecal.record.settings import LEARNED
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import FOLDERS, stored
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.labels import rows_of_record
 from gatecal.stages.learned import scored_as
 from gatecal.stages.record import figures_from
 from gatecal.stages.scores import load_scored_rows, record_rows
@@ -123,6 +125,11 @@ class Verifier:
     def _recompute(self, record: Record) -> list[str]:
         """The fields for which the record's stored scores give another value."""
         found = {name: stored(self.store, name, key) for name, key in record.inputs.items()}
+        if record.queue and record.queue.teaching is None:
+            self.notes.append(
+                f"Record {record.id} was tested by earlier rules, so its rows were counted at its own cut."
+            )
+            return list(_differences(record.json, _recount_queue(record, rows_of_record(self.store, record)), ""))
         differing = list(_differences(record.json, _figures(found, record), ""))
         if not (differing and record.rules_version == 1 and _rules_have_changed_for(record)):
             return differing
@@ -192,10 +199,10 @@ class Verifier:
 
     def _model_gives_its_scores(self, record: Record) -> bool:
         inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record)
-        old, new = (
-            rows.certified_by(record).scores for rows in (record_rows(self.store, record), scored_as(inputs, record))
-        )
-        return bool(np.allclose(old, new, atol=_SCORE_TOLERANCE, equal_nan=True))
+        kept = rows_of_record(self.store, record).certified_by(record)
+        again = scored_as(inputs, record)
+        scores = pd.Series(again.scores, again.rows["position"])[kept.rows["position"]]
+        return bool(np.allclose(kept.scores, scores, atol=_SCORE_TOLERANCE, equal_nan=True))
 
     def _is_gone(self, model: EmbeddingModel | None, record: Record) -> bool:
         """Whether the model is one that gatecal does not hold, or was in a folder that has been replaced."""
@@ -222,16 +229,7 @@ def _figures(found: dict[str, Artifact], record: Record) -> Json:
     del figures["positive_set"]["source"], figures["negative_set"]["descriptor"]
     for name in ("model", "model_version") if figures["second_stage"] else ():
         del figures["second_stage"][name]
-    # The second release filled in what a queue cannot know.
-    return figures if record.settings.has_random_sample else _without_nulls(figures)
-
-
-def _without_nulls(figures: Json) -> Json:
-    return {
-        name: _without_nulls(value) if isinstance(value, dict) else value
-        for name, value in figures.items()
-        if value is not None
-    }
+    return figures
 
 
 def _rules_have_changed_for(record: Record) -> bool:
@@ -257,6 +255,15 @@ def _recount(record: Record, everything: ScoredRows) -> Json:
         "slices": {name: rates(slices[name], cuts) for name, cuts in Policy.of(record).slices.items()},
         "coverage": outcome.accepted / outcome.rows,
         "error_rate": outcome.rate("error"),
+    }
+
+
+def _recount_queue(record: Record, rows: ScoredRows) -> Json:
+    read, is_wrong = procedure_for(record.settings)(rows, record.settings).accepted_errors(record)
+    return {
+        "coverage": float(rows.decisions(Policy.of(record))[0].mean()),
+        "error_rate": float(is_wrong.mean()) if len(read) else 0.0,
+        "queue": {"rows": len(rows), "read": len(read)},
     }
 
 

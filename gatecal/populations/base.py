@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gatecal.base.digests import Json
 from gatecal.project.file import ProjectFile
 from gatecal.project.models import Models
 from gatecal.project.tables import Tables
+from gatecal.record.schema import Record
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact, Store
+from gatecal.store.queues import Audited
 
 
 class Progress(NamedTuple):
@@ -18,6 +21,8 @@ class Progress(NamedTuple):
     notes: list[str] = []
     labels_needed: int | None = None
     goal: float | None = None  # the coverage that those labels are for
+    remedy: str | None = None  # what lets a change take over, where that is no matter of asking for labels
+    figures: Json = {}  # for `status`
 
 
 class Population(ABC):
@@ -36,6 +41,13 @@ class Population(ABC):
     @abstractmethod
     def labels_key(self) -> str:
         """A digest that changes whenever the labels could give another record."""
+
+    def refresh(self) -> None:  # noqa: B027 - most have nothing to do
+        """Take in the labels that have come by themselves. Only a run does this."""
+
+    def checked(self, record: Record) -> list[Audited]:
+        """The accepted requests that have been judged since, with no person asked."""
+        return []
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
         """Labels that are kept apart from their rows, by the name of their stage."""

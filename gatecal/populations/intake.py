@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.errors import InputError
 from gatecal.populations.base import Population
-from gatecal.populations.log_rows import LogRows, read_log
-from gatecal.stats.queue import least_labels
-from gatecal.store.queues import OF_REQUESTS, QUEUE, Labelling
+from gatecal.populations.log_rows import read_log
+from gatecal.populations.parts import as_part, as_table, placed
+from gatecal.stats.evidence import least_rows
+from gatecal.store.queues import FIRST_PART, OF_REQUESTS, QUEUE, Labelling
 
 _MOST_ROWS_AT_ONCE = 200_000
+_ENOUGH_SCOUTS = 1000
 _MOST_SCOUTS = 5000
 
 
@@ -43,19 +44,23 @@ def take_in(
         known = [*([] if with_seen else seen(labelling, QUEUE)), *map(_arrivals_in, parts)]
         is_new = ~np.isin(arrivals, np.concatenate([arrivals[:0], *known]))
         is_wanted = is_new & ~np.isin(arrivals, np.concatenate([arrivals[:0], *too_old]))
-        new = log.take(_shuffled(np.flatnonzero(is_wanted), config.seed, len(parts)))
+        new = log.take(shuffled(np.flatnonzero(is_wanted), config.seed, len(parts)))
         count = len(new.frame)
-        scouts = 0 if parts else min(count // 10, _MOST_SCOUTS)
-        least = least_labels(config.target.error or 1, config.target.confidence)
+        scouts = 0 if parts else scouts_among(count)
+        least = least_rows(config.target.error or 1, 1 - config.target.confidence)
         if not parts and count - scouts < least:
             raise InputError(
                 f"Gate '{gate}' has {count:,} new rows in its log, and its target takes {least:,} labels at the very "
                 "least. Collect more: a few thousand rows suit a queue."
             )
         if count:
-            labelling.add_part(queue, f"{len(parts) + 1:04}", _as_part(len(parts) + 1, new, scouts))
+            labelling.add_part(queue, f"{len(parts) + 1:04}", as_part(placed(as_table(new), len(parts) + 1, scouts)))
         remember(labelling, QUEUE, arrivals[is_new])
     return count
+
+
+def scouts_among(rows: int) -> int:
+    return max(min(rows // 4, _ENOUGH_SCOUTS), min(rows // 10, _MOST_SCOUTS))
 
 
 def put_repeats_back(population: Population) -> None:
@@ -104,23 +109,14 @@ def _with_repeats(population: Population, number: int, part: Path, looks: list[I
     positions = np.flatnonzero(np.isin(log.frame["arrival"], look))
     if len(positions) < len(look):
         return None
-    requests = log.take(_shuffled(positions, population.config.seed, number - 1))
-    tested = np.isin(requests.frame["arrival"], rows["arrival"][rows["place"] >= "0001"])
-    return _as_part(number, requests, int(tested.argmax()) if number == 1 else 0)
+    requests = log.take(shuffled(positions, population.config.seed, number - 1))
+    tested = np.isin(requests.frame["arrival"], rows["arrival"][rows["place"] >= FIRST_PART])
+    return as_part(placed(as_table(requests), number, int(tested.argmax()) if number == 1 else 0))
 
 
-def _shuffled(positions: Ints, seed: int, parts_before: int) -> Ints:
+def shuffled(positions: Ints | range, seed: int, parts_before: int) -> Ints:
     return np.asarray(seeded(seed, f"queue {parts_before}").permutation(positions)[:_MOST_ROWS_AT_ONCE])
 
 
 def _arrivals_in(part: Path) -> Ints:
     return np.asarray(pq.read_table(part, columns=["arrival"])["arrival"].to_numpy())
-
-
-def _as_part(number: int, rows: LogRows, scouts: int) -> bytes:
-    places = [f"{0 if i < scouts else number:04}-{i:08}" for i in range(len(rows.frame))]
-    table = pa.Table.from_pandas(rows.frame.assign(place=places), preserve_index=False)
-    for role, matrix in rows.matrices.items():
-        table = table.append_column(role, pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1]))
-    pq.write_table(table, content := io.BytesIO())
-    return content.getvalue()

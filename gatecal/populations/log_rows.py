@@ -27,7 +27,22 @@ from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 
 # These would tell the labeller what the gate thinks, or be taken for a sheet's own columns.
 _VERDICTS = ("score", "second_score", "action", "reason", "record", "label")
-_HIDDEN = set(map(plain, (*_VERDICTS, "queue_id", "served_answer", "nearest", "nearest_id", SHEET_MARK)))
+_HIDDEN = set(
+    map(
+        plain,
+        (
+            *_VERDICTS,
+            "queue_id",
+            "served_answer",
+            "nearest",
+            "nearest_id",
+            "nearest_answer",
+            "right_answer",
+            "request",
+            SHEET_MARK,
+        ),
+    )
+)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,7 +84,13 @@ def read_log(population: Population) -> LogRows:
     is_table = is_bare_table(population.project, population.gate)
     spec = population.project.log_table(population.gate, of_items=is_table)
     logged = read_requests(spec, partial(_matches, population) if population.past_pool() else None)
-    frame, vectors = _near_pairs(population, logged) if is_table else logged
+    rows = identified(_near_pairs(population, logged) if is_table else logged, kind.texts)
+    return for_a_queue(rows).take(np.argsort(rows.frame["arrival"].to_numpy()))
+
+
+def identified(rows: LogRows, texts: tuple[str, ...]) -> LogRows:
+    """With `shown`, `arrival` and `row_id`."""
+    frame, vectors = rows
     seen = [
         name for name in frame if name in TEXT_ROLES or is_field(name) or name == "slice" or name.startswith(CARRIED)
     ]
@@ -78,14 +99,19 @@ def read_log(population: Population) -> LogRows:
     cells = frame[seen].to_numpy(dtype=object) if seen else np.empty((len(frame), 0))
     frame["shown"] = [json.dumps({name: cell for name, cell in zip(names, row, strict=True) if cell}) for row in cells]
     frame["arrival"] = arrivals(content_hashes(LogRows(frame, vectors), ["shown"]))
-    frame["row_id"] = [f"{number:016x}" for number in _identities(frame, kind.texts).tolist()]
+    frame["row_id"] = [f"{number:016x}" for number in _identities(frame, texts).tolist()]
     if not seen:  # a bare score gives nothing to judge by but its place in the user's own file
         frame["shown"] = [
             json.dumps({"file": file, "row": row})
             for file, row in zip(frame["file"], frame["row"].tolist(), strict=True)
         ]
+    return LogRows(frame, vectors)
+
+
+def for_a_queue(rows: LogRows) -> LogRows:
+    frame, vectors = rows
     kept = [name for name in frame if not name.startswith(CARRIED) and name not in (*vectors, "file", "row")]
-    return LogRows(frame[kept], vectors).take(np.argsort(frame["arrival"].to_numpy()))
+    return LogRows(frame[kept], vectors)
 
 
 def content_hashes(rows: LogRows, columns: list[str]) -> Ints:
@@ -127,7 +153,8 @@ def read_requests(spec: TableSpec, matches: Callable[[pd.DataFrame], list[str]] 
         ~is_blank(frame, spec.texts),
         *(np.isfinite(side).all(axis=1) & side.any(axis=1) for side in matrices.values()),
     ]
-    usable += [np.isfinite(frame["score"].to_numpy())] if "score" in spec.required else []
+    if numbers := list(filter(is_number_role, spec.required)):
+        usable.append(np.isfinite(frame[numbers].to_numpy()).any(axis=1))
     if not (rows := np.flatnonzero(np.all(usable, axis=0))).size:
         raise InputError(f"{spec.name} has no row that can be scored. A decision log needs its texts for labelling.")
     return LogRows(frame, {role: Vectors(side, np.arange(len(side))) for role, side in matrices.items()}).take(rows)

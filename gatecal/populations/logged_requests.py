@@ -11,10 +11,12 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.store.labels import Labels
-from gatecal.store.queues import AFTER_THE_SCOUT_FILE, JUDGEMENTS_FILE, OF_REQUESTS, Labelling
+from gatecal.store.queues import DETAILS_FILE, JUDGEMENTS_FILE, OF_REQUESTS, Judgements, Labelling
 
 
 class LoggedRequests(Population):
+    _last_key: tuple[object, str] = (None, "")
+
     @cached_property
     def labelling(self) -> Labelling:
         return self.project.labelling(self.gate)
@@ -32,7 +34,10 @@ class LoggedRequests(Population):
 
     def labels_key(self) -> str:
         """The log is not read for it."""
-        return self.labelling.key()
+        state = (self.labelling.labels.version, self.labelling.queue())
+        if self._last_key[0] != state:
+            self._last_key = (state, self.labelling.key(self._judged(self.labelling.labels.entries())))
+        return self._last_key[1]
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
         return {"judgements": self._judgements}
@@ -51,7 +56,8 @@ class LoggedRequests(Population):
             return Progress([f"No row of its log is labelled yet. Start with `gatecal label {self.gate}`."])
 
         def count() -> Json:
-            from gatecal.calibration.sequential import SequentialTest, next_step
+            from gatecal.calibration.outlook import Outlook
+            from gatecal.calibration.sequential import SequentialTest
             from gatecal.stages.labels import labelled_rows_of
 
             with self.store.working():
@@ -61,7 +67,7 @@ class LoggedRequests(Population):
                 goal, wanted = reach
                 return Progress([usable], len(wanted), goal)._asdict()
             needed = 0 if rows.coverage and not goals else rows.progress.next_needs
-            return Progress([f"{usable} {next_step(rows.progress)}"], needed)._asdict()
+            return Progress([f"{usable} {Outlook(rows).sentence}"], needed)._asdict()
 
         pool = self._first_pool.key if self.past_pool() else None
         question = ["queue", self.gate, inputs_key, pool, parts[-1].name, goals, code_hash()]
@@ -78,15 +84,18 @@ class LoggedRequests(Population):
     def _entries(self) -> list[Json]:
         return self.labelling.labels.entries()
 
+    def _judged(self, entries: list[Json]) -> Judgements:
+        return self.labelling.judgements(Labels(entries))
+
     def _judgements(self) -> Artifact:
         """The labels as they stood when first looked at."""
-        found = self.labelling.judgements(Labels(self._entries))
+        self.rows()  # which may start the queue that the key names
+        found = self._judged(self._entries)
 
         def save(folder: Path) -> Json:
-            (folder / JUDGEMENTS_FILE).write_bytes(render(found.right))
-            (folder / AFTER_THE_SCOUT_FILE).write_bytes(
-                render({"rows": found.after_the_scout, "scout_is_done": found.scout_is_done})
-            )
+            details = found._asdict()
+            (folder / JUDGEMENTS_FILE).write_bytes(render(details.pop("right")))
+            (folder / DETAILS_FILE).write_bytes(render(details))
             last = self._entries[-1] if self._entries else {}
             return {
                 "gate": self.gate,
@@ -96,5 +105,4 @@ class LoggedRequests(Population):
                 "last_entry": last.get("checksum"),
             }
 
-        self.rows()  # which may start the queue that the key names
         return self.store.put("judgements", self.labelling.key(found), save)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import expanded
-from gatecal.base.roles import SIGNAL, TEXT_ROLES, TRIPLET_ROLES, required_and_optional
+from gatecal.base.roles import SIGNAL, TEXT_ROLES, TRIPLET_ROLES, field_role, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
@@ -17,7 +17,7 @@ from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
 from gatecal.record.matches import MATCH
-from gatecal.record.settings import STORE, Settings
+from gatecal.record.settings import LEARNED, STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
@@ -126,26 +126,47 @@ class ProjectFile:
     def pool_table(self, pool: str) -> TableSpec:
         required, optional = required_and_optional(("text",), self._has_vectors(self.pool_model(pool)))
         required += _vectors_beside(required, self.pools[pool])
-        return TableSpec(
+        spec = TableSpec(
             self.folder, self.pools[pool], required, (*optional, "id", "answer"), limits=self.options.limits
         )
+        users = [gate.starts_with_nothing for gate in self.gates.values() if gate.pool_name == pool]
+        return replace(spec, may_be_empty=bool(users) and all(users))
 
     def labels_table(self, gate: str) -> TableSpec:
         """The labelled rows; or a queue's rows, whose labels are kept apart."""
         if self.gates[gate].data is not None:
             return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
-        source = TableSettings.model_validate({"data": str(self.labelling(gate).queue_folder())})
+        settings = self.settings(gate)
+        columns = self._own_names(gate) | {SIGNAL + name: SIGNAL + name for name in settings.signals}
+        source = TableSettings.model_validate({"data": str(self.labelling(gate).queue_folder()), "columns": columns})
         table = self._gate_table(gate, source, labelled=False, secondary=True)
         return replace(
             table,
             required=(*table.required, "row_id", "place"),
-            optional=(*table.optional, *[MATCH] * self.settings(gate).turnover),
+            optional=(*table.optional, *[MATCH] * settings.turnover),
+            may_be_empty=self.gates[gate].starts_with_nothing,
         )
+
+    def sheet_table(self, gate: str, source: TableSettings) -> TableSpec:
+        """The rows of a sheet that gatecal has written."""
+        source = source.model_copy(update={"columns": self._own_names(gate)})
+        return replace(self._gate_table(gate, source, labelled=False, secondary=True), base=Path())
+
+    def _own_names(self, gate: str) -> Json:
+        """In gatecal's own files, each column has the name of its role. Only a learned score reads a text's fields."""
+        config = self.gates[gate]
+        named = (config.traffic if isinstance(config.traffic, TableSettings) else config).columns
+        count = max((len(column) for column in named.values() if isinstance(column, list)), default=0)
+        found: Json = {"second_score": "second_score"} if self.settings(gate).second_stage == "column" else {}
+        if count and self.settings(gate).statistic == LEARNED:
+            found |= {role: [field_role(role, i + 1) for i in range(count)] for role in KINDS[config.kind].texts}
+        return found
 
     def labelling(self, gate: str) -> Labelling:
         model = self.gate_model(gate)
         given = self.models[model].model_dump() if model and self._has_vectors(model) else None
-        space = digest(self.gate(gate).kind, given, self.settings(gate).declared_space)
+        config = self.gate(gate)
+        space = digest(config.kind, given, self.settings(gate).declared_space, *filter(None, [config.labels_from]))
         return Labelling(Store(self.store_path).storage, gate, space[:8])
 
     def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
@@ -201,6 +222,20 @@ class ProjectFile:
             raise InputError(f"{where} needs 'model': one of {', '.join(self.models)}.")
         return _require(name or next(iter(self.models)), self.models, "model")
 
+    def _check_fallback(self, gate: str) -> None:
+        if not self.gates[gate].labels_from:
+            return
+        settings = self.settings(gate)
+        if self._has_vectors(self.gate_model(gate)):
+            raise InputError(
+                f"gates.{gate}: labels_from needs a model that embeds texts, since drawn requests are scored again."
+            )
+        if settings.turnover and settings.is_taught and KINDS[settings.kind].searches_pool:
+            raise InputError(
+                f"gates.{gate}: with turnover, feedback is about the score that a request was logged with, which "
+                "labels cannot teach afterwards. Name a plain statistic, with no per_answer and no second stage."
+            )
+
     def _check_references(self) -> None:
         if not self.gates:
             raise InputError("there is no gate. Add a [gates.NAME] table; `gatecal init DIR` writes an example.")
@@ -214,6 +249,7 @@ class ProjectFile:
             if gate.pool_name:
                 _require(gate.pool_name, self.pools, "pool")
             tables[f"gates.{name}"] = self.labels_table(name)
+            self._check_fallback(name)
         for name, pool in self.pools.items():
             if pool.index == STORE and not (pool.data.is_live and self.pool_table(name).has_vectors):
                 raise InputError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+from gatecal.base.digests import Json
 from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
@@ -22,6 +23,16 @@ class Output:
 
     path: Path
     project: ProjectFile | None
+
+    @property
+    def holds_nothing_new(self) -> bool:
+        """Whether the file is as gatecal wrote it, or as it was when its labels were stored."""
+        written = self.last_known
+        return bool(written and written["state"] == _state(self.path))
+
+    @property
+    def last_known(self) -> Json | None:
+        return Store(self.project.store_path).recall(_last_written(self.path)) if self.project else None
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
@@ -49,6 +60,14 @@ def claim(paths: Sequence[Path], project: ProjectFile | None, reading: Sequence[
                 raise InputError(f"{output.path} is {role}, and would be overwritten. Name another file.")
         _refuse_labels(output)
     return outputs
+
+
+@contextmanager
+def storing_labels(path: Path, project: ProjectFile) -> Iterator[None]:
+    """Once its labels are in the store, a sheet may be written over, until someone saves it again."""
+    before = _state(path)
+    yield
+    Store(project.store_path).remember(_last_written(path), {"state": before})
 
 
 def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]:
@@ -79,12 +98,15 @@ def _refuse_labels(output: Output) -> None:
     project = output.project
     if format_of(path) not in SUFFIXES or not path.exists() or not path.stat().st_size:
         return
-    written = Store(project.store_path).recall(_last_written(path)) if project else None
-    if written and written["state"] == _state(path):
+    if output.holds_nothing_new:
         return
     gates = project.gates.values() if project else ()
-    for column in {"label", *(name for gate in gates if isinstance(name := gate.columns.get("label"), str))}:
-        if _holds_labels(path, column, was_edited=written is not None):
+    for column in {
+        "label",
+        "right_answer",
+        *(name for gate in gates if isinstance(name := gate.columns.get("label"), str)),
+    }:
+        if _holds_labels(path, column, was_edited=output.last_known is not None):
             raise InputError(f"{path} holds labels, and they would be lost. Name another file, or move that one.")
 
 

@@ -14,6 +14,7 @@ from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
+from gatecal.record.news import CHECK_SHARE
 from gatecal.record.sampling import sampling_of
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.gate_kind import GateKind
@@ -161,6 +162,14 @@ class GateTable(TableSettings):
     traffic: str | TableSettings | None = None
     audit: str | TableSettings | None = None
     second_stage: SecondStageTable | None = None
+    labels_from: Literal["fallback"] | None = None
+    check_share: Annotated[float, Field(gt=0, le=1)] = CHECK_SHARE
+    feedback_minutes: Annotated[float, Field(ge=0)] = 60
+
+    @property
+    def starts_with_nothing(self) -> bool:
+        """Whether it has a record, and so opens, before its log has a row."""
+        return self.labels_from is not None
 
     @property
     def pool_name(self) -> str | None:
@@ -178,6 +187,7 @@ class GateTable(TableSettings):
         values["sampling"] = self.sampling
         if self.data is None and KINDS[self.kind].texts:
             values["repeats"] = "keep"  # a log counts requests
+        values["rejects"] = self.data is None and "frr" in self.target.model_fields_set
         second = self.second_stage
         return Settings.of({**values, "second_stage": second and ("column" if second.column else "model")})
 
@@ -191,25 +201,26 @@ class GateTable(TableSettings):
     def _queue_conflicts(self) -> dict[str, object]:
         if self.data is not None:
             return {}
-        keys = (
-            "second_stage",
-            "per_slice",
-            "per_answer",
-            "prevalence",
-            "certify_on",
-            "empirical",
-            "signals",
-            "expectations",
-        )
-        chooses = getattr(self, "statistic", None) in ("auto", LEARNED)
+        keys = ("prevalence", "certify_on", "empirical", "expectations")
         return {
             "data is missing. Add it; or to label a log, give 'traffic' and an error target.": not self.traffic,
-            "without 'data', labels come from a queue, which certifies an error rate alone. "
+            "without 'data', labels come from a queue, which certifies an error rate and no FAR. "
             "Set target = { error = 0.05 }.": self.target.far or not self.target.error,
-            "a queue's labels can choose nothing but the cut. Name a plain statistic.": chooses,
             "a queue's labels give no AUC of the log. Remove 'max_auc_drop'.": self.require
             and self.require.max_auc_drop is not None,
             **{f"a gate with no 'data' cannot use '{key}'. Remove it.": getattr(self, key, None) for key in keys},
+        }
+
+    def _fallback_conflicts(self) -> dict[str, object]:
+        if not self.labels_from:
+            keys = sorted({"check_share", "feedback_minutes"} & self.model_fields_set)
+            return {f"'{key}' is for labels_from = \"fallback\". Add that, or remove it.": True for key in keys}
+        is_a_folder = isinstance(self.traffic, str) and not re.search(r"://|[*?]|\.(csv|jsonl|parquet)$", self.traffic)
+        return {
+            "give 'data' or 'labels_from', not both.": self.data is not None,
+            'labels_from needs the folder that the service logs to, such as traffic = "log".': not is_a_folder,
+            "a gate with labels_from gets its labels by being served, so its first record is not certified. It "
+            "accepts nothing until one is. Remove 'require_certified'.": self.require_certified,
         }
 
     @model_validator(mode="before")
@@ -226,7 +237,9 @@ class GateTable(TableSettings):
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
         labels = {"name both the positive and the negative labels.": bool(self.positive) != bool(self.negative)}
-        for message, applies in (self._queue_conflicts() | self._conflicts() | labels).items():
+        for message, applies in (
+            self._fallback_conflicts() | self._queue_conflicts() | self._conflicts() | labels
+        ).items():
             if applies:
                 raise ValueError(message)
         return self

@@ -1,9 +1,10 @@
 """What a record holds of a score that was fitted on labels. It is data, which any language can apply."""
 
 import math
+from dataclasses import field
 from typing import Any
 
-from gatecal.record.parts import Part, Share, Tally
+from gatecal.record.parts import IF_SET, Part, Share, Tally
 
 
 class Signal(Part):
@@ -44,6 +45,8 @@ class Learned(Part):
     shares: dict[str, Share]
     """How much each signal moves the score on those rows."""
     model: LearnedModel | None
+    from_the_pool: bool = field(default=False, metadata=IF_SET)
+    """Whether the pool's own items taught it, and those rows only adjusted it."""
 
 
 class AnswerOffsets(Part):

@@ -42,3 +42,8 @@ def scorer_mark(space_version: str | None, settings: Settings, beta: float) -> s
 
 def mark_of(record: Record) -> str:
     return scorer_mark(record.space_version, record.settings, record.attention.beta if record.attention else 0)
+
+
+def keeps_its_matches(settings: Settings) -> bool:
+    """A score that labels teach is another one by the time that a logged request is labelled."""
+    return settings.turnover and not settings.is_taught

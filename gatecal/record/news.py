@@ -7,6 +7,7 @@ from gatecal.base.digests import Json, digest
 
 WITHDRAWN = "withdrawn"
 AUDIT = "audit"
+CHECK_SHARE = 0.05  # by default
 # These are about the pool, and so about any record that was made on it.
 POOL_REASONS = ("corpus", "growth", WITHDRAWN)
 SERVED_ROLES = ("answer", "text", "id")  # what a query gets is the first of these that its item has
@@ -27,6 +28,7 @@ class News(NamedTuple):
     overdue_at: float | None = None
     holds: frozenset[str] = frozenset()  # the reasons that leave the record usable on its own pool and model
     pool: str | None = None  # with turnover, the version of the pool that is served
+    check_share: float | None = None  # with labels from the fallback, the chance that a request is drawn
 
     @classmethod
     def of(cls, document: Json) -> "News":
@@ -40,6 +42,7 @@ class News(NamedTuple):
             overdue_at=document.get("overdue_at"),
             holds=frozenset(document.get("holds", ())),
             pool=document.get("pool"),
+            check_share=document.get("check_share"),
         )
 
     def overtaken_by(self, later: "News") -> "News":
@@ -49,6 +52,7 @@ class News(NamedTuple):
         return self._replace(
             withdrawn=self.withdrawn | later.withdrawn,
             since_replaced=voided | found,
+            check_share=later.check_share,
             looked_at=later.looked_at,
             overdue_at=later.overdue_at,
         )

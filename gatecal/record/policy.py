@@ -101,7 +101,10 @@ class Guards(NamedTuple):
     most: float = math.inf
 
     @classmethod
-    def of(cls, settings: Settings) -> "Guards":
+    def of(cls, settings: Settings, statistic: str | None = None) -> "Guards":
+        """`statistic` is the one that is served, where that is known."""
+        if statistic == LEARNED:
+            return cls(settings.allow_truncated, most=1.0)
         metric = settings.metric
         least = -math.inf
         most = math.inf
@@ -129,9 +132,7 @@ class Policy(NamedTuple):
     @classmethod
     def of(cls, record: Record) -> "Policy":
         own = {name: Cuts.of(record, entry) for name, entry in record.served_slices.items()}
-        guards = Guards.of(record.settings)
-        if record.statistic == LEARNED:
-            guards = guards._replace(least=-math.inf, most=1.0)
+        guards = Guards.of(record.settings, record.statistic)
         return cls(Cuts.of(record), guards, own, record.slices.keys(), record.per_answer)
 
     def decide(

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+FALLBACK = "fallback"
+
 
 class Sampling(NamedTuple):
     population: str  # "module:class" of the rows that the promise is about, and of their labels
@@ -27,6 +29,13 @@ SAMPLINGS: dict[str | None, Sampling] = {
         asset="queue",
         is_random_sample=False,
         chosen_by=lambda keys: "data" not in keys,
+    ),
+    FALLBACK: Sampling(
+        "gatecal.populations.checked_requests:CheckedRequests",
+        "gatecal.calibration.fallback:FallbackTest",
+        asset="queue",
+        is_random_sample=False,
+        chosen_by=lambda keys: "labels_from" in keys,
     ),
 }
 

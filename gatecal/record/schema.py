@@ -89,7 +89,7 @@ class OperatingPoint(CutsAndRates):
     @property
     def accepts_nothing(self) -> bool:
         """True of a queue's record until a cut is certified."""
-        return abs(self.t_low) == abs(self.t_high) == NEVER
+        return abs(self.t_low) == abs(self.t_high) == NEVER and self.error_bound == 1
 
 
 class LabelsNeeded(Part):
@@ -168,8 +168,12 @@ class Slice(Part):
     """Whether this slice's own cuts are applied to it."""
 
 
-class FittedSlice(CutsAndRates, Separability, Slice):
+class SliceCuts(CutsAndRates, Slice):
     """A slice with cuts of its own."""
+
+
+class FittedSlice(SliceCuts, Separability):
+    """Such a slice whose labelled rows are a random sample."""
 
     ambiguity_fraction: Share
 
@@ -205,7 +209,11 @@ class QueueProgress(Part):
     """How many requests the accept cut was tested on. Those with one text share a label."""
     next_coverage: Share | None
     next_needs: Tally | None
-    """The fewest further labels that could certify next_coverage; null where the queue has too few rows for that."""
+    """How many further labels the next cut is likely to take; null where none is in reach."""
+    teaching: Tally | None = field(default=None, metadata={"shown": lambda count: count is not None})
+    """How many of the labels teach, and so do not certify."""
+    epoch: int | None = field(default=None, metadata=IF_SET)
+    """With labels from the fallback, the number of the epoch."""
 
 
 class Histogram(Part):
@@ -284,7 +292,7 @@ class Figures(Part):
     attention: Attention | None
     floor: Floor | None
     load_curve: list[LoadPoint]
-    slices: dict[str, FittedSlice | Slice]
+    slices: dict[str, FittedSlice | SliceCuts | Slice]
     threshold_spread: float | None
     negative_types: dict[str, NegativeType]
     negatives_hardness: Hardness | None
@@ -299,8 +307,8 @@ class Figures(Part):
     per_answer: AnswerOffsets | None = field(default=None, metadata=IF_SET)
 
     @property
-    def served_slices(self) -> dict[str, FittedSlice]:
-        return {name: entry for name, entry in self.slices.items() if isinstance(entry, FittedSlice) and entry.served}
+    def served_slices(self) -> dict[str, SliceCuts]:
+        return {name: entry for name, entry in self.slices.items() if isinstance(entry, SliceCuts) and entry.served}
 
     @property
     def escalated(self) -> float:

@@ -61,6 +61,8 @@ class Settings(Part):
     sampling: str | None = field(default=None, metadata=IF_SET)
     per_answer: bool = field(default=False, metadata=IF_SET)
     turnover: bool = field(default=False, metadata=IF_SET)
+    rejects: bool = field(default=False, metadata=IF_SET)
+    """Whether a queue is to certify a reject cut too."""
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
     traffic_prevalence: float | None = field(default=None, metadata=IF_SET)
     """Measured, and not set: the least share of positives in traffic that has clearly fewer than the labels."""
@@ -73,6 +75,11 @@ class Settings(Part):
     def has_random_sample(self) -> bool:
         """Whether the labelled rows stand for all rows."""
         return SAMPLINGS[self.sampling].is_random_sample
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether labels shape the score, and not only the cuts."""
+        return bool(self.statistic in ("auto", LEARNED) or self.per_answer or self.second_stage)
 
     def every(self) -> Json:
         """Also those that the JSON leaves out."""

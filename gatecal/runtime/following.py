@@ -205,7 +205,7 @@ class Follower:
         """Tell the service, once, of each thing that leaves the record in use."""
         record = serving.record
         news = serving.release.news
-        if record.verdict == "provisional":
+        if record.verdict == "provisional" and not news.check_share:  # which is how such a gate starts
             self.warn_once(
                 (record.id, "provisional"),
                 f"serves the provisional record {record.id}, which carries no guarantee. "

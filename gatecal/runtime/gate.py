@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError, StaleGateError
+from gatecal.record.feedback import is_drawn
 from gatecal.record.news import WITHDRAWN, answer_mark
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, slice_named
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
+from gatecal.runtime.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
 from gatecal.runtime.following import Follower
 from gatecal.runtime.outcomes import Decision, Outcome, whose_cuts, why_decided, why_held_back
 from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
 from gatecal.runtime.served import Served
+from gatecal.scoring.kinds import KINDS
 from gatecal.store.records import parse_record, read_record
 
 if TYPE_CHECKING:
@@ -164,9 +167,7 @@ class Gate:
 
         columns = as_columns(decider, texts, slices, second)
         found = self._guarded(serving, outcomes(decider, columns))
-        if self._log:
-            self._log.asked(found, columns, with_matches=serving.record.settings.turnover)
-        return found
+        return self._logged(serving, found, columns)
 
     def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
         """An outcome for each document that your own search found for the query. They are scored again here."""
@@ -176,12 +177,33 @@ class Gate:
         prefix = self._follower.loader.document_prefix(serving.release)
         serving = serving if decider.scorer.kind.has_pairs else serving.for_the_live_pool()
         found = self._guarded(serving, judged(decider, query, documents, prefix))
-        if self._log and found and decider.scorer.kind.has_pairs:
-            self._log.asked(found, {"text_a": [query] * len(found), "text_b": list(documents)})
-        elif self._log and found:  # a pool gate's traffic is its queries
-            best = max(found, key=lambda one: (one.action == ACCEPT, one.score is not None))
-            self._log.asked([best], {"text": [query]})
+        if decider.scorer.kind.has_pairs or not found:
+            return self._logged(serving, found, {"text_a": [query] * len(found), "text_b": list(documents)})
+        if self.takes_feedback:
+            raise InputError(
+                f"Gate '{serving.record.gate}' is certified on what it finds in its own pool, so feedback on other "
+                "documents cannot label it. Use ask, or a pair gate."
+            )
+        best = max(found, key=lambda one: (one.action == ACCEPT, one.score is not None))
+        self._logged(serving, [best], {"text": [query]})  # a pool gate's traffic is its queries
         return found
+
+    def feedback(self, id: str | None, *, answer: object = NOT_GIVEN, right: bool | None = None) -> None:
+        """Tell the gate what its fallback made of a request: its own `answer`, or whether the gate's was `right`.
+
+        `answer=None` says that no answer of the pool would do. It may come from any process that shares the log.
+        """
+        serving = self._follower.in_use()
+        if check_share(serving) is None:
+            raise InputError(f"Gate '{serving.record.gate}' takes no feedback. Give it labels_from = \"fallback\".")
+        if self._log is None:
+            raise InputError("Feedback goes through the log. Open the gate with log=, the folder that `traffic` names.")
+        self._log.feedback(feedback_line(serving.record, id, answer, right))
+
+    @property
+    def takes_feedback(self) -> bool:
+        """Whether it draws requests for a check, and needs `feedback` on them."""
+        return self._log is not None and check_share(self._follower.in_use()) is not None
 
     async def ask_async(self, text: Any, other: Any = None, **options: Any) -> Outcome:
         """`ask` on a worker thread, so that the event loop goes on."""
@@ -208,11 +230,51 @@ class Gate:
         """
         serving, given = self._with_scores(score)
         value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
-        decision = self._decided(serving, value, slice, answer, second, truncated, unreadable)
-        if self._log:
-            stated = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
-            self._log.decided_one(serving.record, value, decision.action, stated, about)
+        if self._log is None:
+            return self._decided(serving, value, slice, answer, second, truncated, unreadable)
+        stated = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
+        request = self._request_for_a_score(serving)
+        if request and is_drawn(request) and callable(second):  # its label is about both scores
+            second = second()
+        decision = self._decided(serving, value, slice, answer, second, truncated, unreadable)._replace(id=request)
+        if request:
+            stated |= {"request": request, "second_score": None if callable(second) else second}
+        if request and is_drawn(request):
+            self._log.drawn(serving.record, [{**stated, "score": value, "action": decision.action}])
+            decision = decision._replace(action=ESCALATE, reason=CHECK)
+        self._log.decided_one(serving.record, value, decision.action, stated, about)
         return decision
+
+    def _request_for_a_score(self, serving: Served) -> str | None:
+        if check_share(serving) is None:
+            return None
+        if KINDS[serving.record.kind].texts:
+            raise InputError(
+                f"Gate '{serving.record.gate}' scores its drawn requests again, from their texts. Use ask."
+            )
+        return request_ids(serving, 1, self._is_dark(serving))[0]
+
+    def _logged(self, serving: Served, found: list[Outcome], columns: Mapping[str, Any]) -> list[Outcome]:
+        """With labels from the fallback, each gets an id, and the drawn ones are escalated."""
+        if self._log is None or not found:
+            return found
+        record = serving.record
+        is_checked = check_share(serving) is not None
+        if is_checked and not self._log.keeps_texts:
+            raise InputError(f"Gate '{record.gate}' scores its drawn requests again, so it needs log_texts=True.")
+        if is_checked:
+            requests = request_ids(serving, len(found), self._is_dark(serving))
+            found = [one._replace(id=request) for one, request in zip(found, requests, strict=True)]
+            drawn = [row for row, request in enumerate(requests) if is_drawn(request)]
+            self._log.drawn(record, [check_line(found[row], columns, row) for row in drawn])
+            for row in drawn:
+                found[row] = found[row]._replace(action=ESCALATE, reason="stale" if self._is_dark(serving) else CHECK)
+        has_matches = record.settings.turnover or (is_checked and KINDS[record.kind].searches_pool)
+        self._log.asked(found, columns, with_matches=has_matches)
+        return found
+
+    def _is_dark(self, serving: Served) -> bool:
+        return bool(serving.stale) and self._on_stale == "escalate"
 
     def _decided(
         self,
@@ -261,6 +323,8 @@ class Gate:
         serving, given = self._with_scores(scores)
         record = serving.record
         policy = serving.policy
+        if self._log and check_share(serving) is not None:
+            raise InputError(f"Gate '{record.gate}' needs feedback, and decide_many gives no ids for that. Use decide.")
         shape = np.shape(given)
         values = np.array(given, dtype=np.float64).ravel()
 

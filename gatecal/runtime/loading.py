@@ -128,7 +128,8 @@ class Loader:
 
         with files["items.jsonl"].open() as file:
             layout, *lines = map(json.loads, file)
-        items = {role: np.array([cell for line in lines for cell in line[role]], dtype=object) for role in lines[0]}
+        roles = lines[0] if lines else ["slots"]
+        items = {role: np.array([cell for line in lines for cell in line[role]], dtype=object) for role in roles}
         matrix = Stacked([files[name] for name in sorted(files) if name.startswith("vectors/")], layout["dimensions"])
         vectors = Vectors(matrix, items.pop("slots").astype(np.int64), layout["normalize"])
         with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch, on_one_thread():

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from gatecal.base.digests import Json
 from gatecal.base.forks import PerProcess
 from gatecal.errors import InputError
+from gatecal.record.feedback import CHECKS, FEEDBACK, is_drawn
 from gatecal.record.schema import Record
 from gatecal.runtime.outcomes import Outcome
 from gatecal.scoring.kinds import KINDS
@@ -36,8 +37,10 @@ class DecisionLog:
         if not isinstance(folder, str | os.PathLike) or "://" in str(folder) or not 0 < share <= 1:
             raise InputError("log is a folder on this machine, and log_share a number above 0 and up to 1.")
         path = Path(folder).expanduser().absolute()
-        self._keeps_texts = texts
+        self.keeps_texts = texts
         self._writer = PerProcess(lambda: _Writer(path, share))
+        self._checks = PerProcess(lambda: _Writer(path / CHECKS, 1))
+        self._feedback = PerProcess(lambda: _Writer(path / FEEDBACK, 1))
 
     def asked(self, outcomes: Sequence[Outcome], columns: Mapping[str, Any], with_matches: bool = False) -> None:
         """`columns` has the texts, and any slices. `with_matches` keeps each nearest item, which may soon be gone."""
@@ -45,11 +48,12 @@ class DecisionLog:
             items = {"nearest": [one.nearest for one in outcomes], "nearest_id": [one.nearest_id for one in outcomes]}
             columns = {**columns, **items}
         kept = {
-            name: list(cells) if self._keeps_texts or name == "slice" else [None] * len(cells)
+            name: list(cells) if self.keeps_texts or name == "slice" else [None] * len(cells)
             for name, cells in columns.items()
         }
         rows = (
             {"record": one.record, "score": one.score, "action": one.action, "answer": one.answer}
+            | ({"request": one.id} if one.id else {})
             | {name: cells[i] for name, cells in kept.items()}
             for i, one in enumerate(list(outcomes))
         )
@@ -63,7 +67,7 @@ class DecisionLog:
     def decided(self, record: Record, scores: Any, actions: Any, columns: Mapping[str, Any], about: Any) -> None:
         """A gate on texts names them in every line, so that its log always reads as traffic."""
         blank = {"answer": None, **dict.fromkeys(KINDS[record.kind].texts)}
-        given = self._usable_columns(about, len(scores)) if self._keeps_texts and about is not None else {}
+        given = self._usable_columns(about, len(scores)) if self.keeps_texts and about is not None else {}
         rows = (
             blank
             | {name: cells[i] for name, cells in given.items()}
@@ -73,8 +77,18 @@ class DecisionLog:
         )
         self._writer.get().add(len(scores), rows)
 
+    def drawn(self, record: Record, lines: Sequence[Json]) -> None:
+        """Each has a request with what the gate would have done with it."""
+        context = {"gate": record.gate, "record": record.id, "epoch": record.queue and record.queue.epoch}
+        if lines:
+            self._checks.get().add(len(lines), [context | line for line in lines])
+
+    def feedback(self, line: Json) -> None:
+        (self._checks if is_drawn(line["request"]) else self._feedback).get().add(1, [line])
+
     def flush(self) -> None:
-        self._writer.get().flush()
+        for writer in (self._writer, self._checks, self._feedback):
+            writer.get().flush()
 
     def _usable_columns(self, about: Any, rows: int) -> dict[str, list[Any]]:
         """A single value stands for every row. What does not fit is left out, and the rows are logged without it."""
@@ -191,8 +205,9 @@ class _Writer:
         file = self._file
         if file and file.exists() and file.name.startswith(f"{now:%Y%m%d}") and file.stat().st_size < _FILE_BYTES:
             return file
-        if not self._folder.exists():
-            files.make_private(self._folder)
+        for folder in (*[self._folder.parent] * (self._folder.name in (CHECKS, FEEDBACK)), self._folder):
+            if not folder.exists():
+                files.make_private(folder)
         self._file = self._folder / f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.jsonl"
         return self._file
 

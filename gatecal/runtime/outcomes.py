@@ -10,18 +10,20 @@ class Decision(NamedTuple):
     action: str  # "accept", "reject" or "escalate"
     reason: str  # for people; its wording may change
     record: str  # the id of the record that decided
+    id: str | None = None  # for `feedback`, where the fallback labels the gate
 
 
 class Outcome(NamedTuple):
-    """The answer to `ask`. A pool gate fills in the last three fields, whatever the action."""
+    """The answer to `ask`. A pool gate fills in the answer and the nearest item, whatever the action."""
 
     action: str
-    reason: str  # as `gatecal apply` words it, or "stale"
+    reason: str  # as `gatecal apply` words it, or "stale" or "check"
     record: str
     score: float | None
     answer: str | None = None
     nearest: str | None = None
     nearest_id: str | None = None
+    id: str | None = None  # for `feedback`, where the fallback labels the gate
 
 
 def why_held_back(

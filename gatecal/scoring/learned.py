@@ -79,7 +79,7 @@ class LearnedScore:
 
     def score(self, signals: Signals) -> Floats:
         """NaN for a row that has no signal at all."""
-        values = self._matrix(signals)
+        values = self.matrix(signals)
         chances = 1 / (1 + np.exp(-self._log_odds(values).clip(-_SUREST, _SUREST)))
         if self.model.accepts_equal_texts:  # few labelled sets hold such pairs, so a fit cannot know
             chances[signals["equal_texts"] == 1] = 1
@@ -87,7 +87,7 @@ class LearnedScore:
 
     def effects(self, signals: Signals) -> Signals:
         """How far each row's log-odds would fall if one signal had its mean value."""
-        values = self._matrix(signals)
+        values = self.matrix(signals)
         whole = self._log_odds(values)
         positions = np.arange(len(self.names))
         return {
@@ -95,7 +95,14 @@ class LearnedScore:
             for i, name in enumerate(self.names)
         }
 
-    def _matrix(self, signals: Signals) -> Floats:
+    def shares(self, signals: Signals) -> dict[str, float]:
+        """How much each signal moves the score on these rows, the strongest first."""
+        sizes = {name: float(np.abs(effect).mean()) for name, effect in self.effects(signals).items()}
+        total = sum(sizes.values()) or 1
+        return {name: round(sizes[name] / total, 4) for name in sorted(sizes, key=lambda name: -sizes[name])}
+
+    def matrix(self, signals: Signals) -> Floats:
+        """The values as the model reads them, with a column for each of its signals."""
         # A field that is empty in every row of a table is not among its columns.
         if lacking := [name for name in self.names if name not in signals and not name.startswith(FIELD)]:
             raise InputError(f"The learned score needs the signal '{lacking[0]}', which these rows do not give.")

@@ -33,7 +33,7 @@ class Pool(NamedTuple):
 
     def describe(self, ids: Ints) -> dict[str, Any]:
         """The text, id and answer of these items, where the pool has them. A missing item's are empty."""
-        roles = [role for role in ("text", "id", "answer") if role in self.items]
+        roles = [role for role in ("text", "id", "answer") if role in self.items and len(self.vectors)]
         return {role: np.where(ids == MISSING, "", self.items[role].take(ids)) for role in roles}
 
     def is_among(self, ids: Ints, marks: Collection[str]) -> Mask:

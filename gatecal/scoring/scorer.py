@@ -69,6 +69,10 @@ class Scorer(NamedTuple):
         if found is None:
             return Comparison({f"{SIGNAL}cosine" if gives_signals else SCORE: self.score(ScorerInput(sides))})
         pool, near = found
+        if not len(pool.vectors):
+            return Comparison(
+                {f"{SIGNAL}top1" if gives_signals else SCORE: np.full(len(near.ids), np.nan)}, near.ids[:, 0]
+            )
         if gives_signals:
             return self._pool_signals(pool, sides[0], near)
         parts = pool.neighbourhoods(sides[0], near, self.uses_vectors)

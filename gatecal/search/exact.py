@@ -59,6 +59,8 @@ class ExactSearcher(Searcher):
     def nearest_by_fraction(
         self, queries: Floats, k: int, excluded: ExcludedItems | None, hashes: Ints, seed: int, memory: Path
     ) -> dict[int, Neighbours]:
+        if not len(hashes):
+            return {0: Neighbours.none(len(queries), k)}
         shells = fractions.shell_of(hashes, seed)
         found = fractions.search_fractions(
             self._search(queries, excluded).improve, len(queries), k, hashes, shells, memory
@@ -66,7 +68,8 @@ class ExactSearcher(Searcher):
         return {len(items): near for items, near in zip(fractions.nested(shells), found, strict=True) if len(items)}
 
     def _search(self, queries: Floats, excluded: ExcludedItems | None) -> "_Search":
-        check_dimensions(queries.shape[1], self.pool.dimensions)
+        if len(self.pool):
+            check_dimensions(queries.shape[1], self.pool.dimensions)
         return _Search(self.pool, queries, self.metric, excluded, self.mapper)
 
 

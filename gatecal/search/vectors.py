@@ -28,11 +28,13 @@ class Stacked:
         self._mapped = lru_cache(_MOST_OPEN_FILES)(
             lambda number: np.asarray(np.memmap(paths[number], dtype="<f4", mode="r")).reshape(-1, dimensions)
         )
-        for number in range(min(len(paths), _MOST_OPEN_FILES)):  # a service outlives the files' names
+        for number in range(
+            min(len(paths), _MOST_OPEN_FILES) if self.shape[0] else 0
+        ):  # a service outlives their names
             self._mapped(number)
 
     def take(self, rows: Ints, axis: int = 0) -> Floats:
-        if len(self.paths) == 1:
+        if len(self.paths) == 1 and np.size(rows):
             return np.asarray(self._mapped(0).take(rows, axis))
         found = np.empty((np.size(rows), self.shape[1]), dtype=np.float32)
         for number, places, within in by_segment(np.ravel(rows), self._starts):

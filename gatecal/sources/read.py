@@ -175,6 +175,8 @@ def read_table(
             if keep:
                 keep(matrix)
         frames.append(frame)
+    if not frames and spec.may_be_empty:
+        return _no_rows(spec, names)
     if not frames:
         raise InputError(f"{spec.name} is empty: it has no rows of data. Add rows, or mend the path.")
     frame = pd.concat(frames, ignore_index=True)
@@ -191,6 +193,14 @@ def read_table(
     if spec.sample:
         frame = _sample(frame, spec, spec.sample)
     return Table(spec, frame.reset_index(drop=True), names, roles, dimensions, blank_items[["file", "row"]])
+
+
+def _no_rows(spec: TableSpec, names: list[str]) -> Table:
+    kinds = {role: float if is_number_role(role) else str for role in spec.required}
+    frame = pd.DataFrame(columns=[*kinds, "file", "row", "hash"]).astype(
+        kinds | {"file": int, "row": int, "hash": "u8"}
+    )
+    return Table(spec, frame, names, sorted(spec.required), None, frame[["file", "row"]])
 
 
 def vector_hashes(matrix: Floats, rows: Ints, part_name: str) -> Ints:

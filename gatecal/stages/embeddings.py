@@ -138,6 +138,8 @@ def pool_vectors(gate: GateInputs) -> Vectors:
     artifact = gate.artifact("pool_embeddings")
     if has_vectors(snapshot):
         return gate.engine.items(snapshot).vectors(bool(gate.model.settings.normalize))
+    if not snapshot.meta["rows"]:
+        return gate.engine.items(snapshot).vectors()
     if artifact.segments:
         return gate.engine.items(artifact).vectors()
     slots = load_rows(artifact)["vector_slot"].to_numpy()  # as format 1 keeps them

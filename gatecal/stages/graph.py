@@ -59,6 +59,12 @@ def _learns(gate: GateFacts) -> bool:
     return gate.settings.statistic == LEARNED
 
 
+def _starts_from_its_pool(gate: GateFacts) -> bool:
+    """A labelled file can choose among the plain statistics by itself."""
+    chooses = gate.settings.statistic == "auto" and not gate.settings.has_random_sample
+    return _searches(gate) and (_learns(gate) or chooses)
+
+
 def _named(*stages: str) -> dict[str, str]:
     return {name: name for name in stages}
 
@@ -145,6 +151,15 @@ STAGES = {
         inputs=_named("pool_embeddings"),
         build="gatecal.stages.answer_space:fit_answer_space",
     ),
+    "lesson": Stage(
+        "lessons",
+        "pools/lesson",
+        "The score that the pool's own items teach when some are held out. It needs no labels.",
+        applies=_starts_from_its_pool,
+        inputs=_named("pool_embeddings", "temperature"),
+        settings=("k", "beta", "in_pool"),
+        build="gatecal.stages.lesson:teach_from_the_pool",
+    ),
     "scores": Stage(
         "scores",
         "gates/scores",
@@ -180,9 +195,17 @@ STAGES = {
         "learned",
         "gates/learned",
         "A score that is fitted on the signals of the rows that do not certify.",
-        applies=_learns,
-        inputs=_named("scores"),
+        applies=lambda gate: _learns(gate) and gate.settings.has_random_sample,
+        inputs=_named("scores", "lesson"),
         build="gatecal.stages.learned:learn",
+    ),
+    "signals": Stage(
+        "signals",
+        "gates/signals",
+        "What the words of each row of the queue tell a learned score.",
+        applies=lambda gate: _learns(gate) and not gate.settings.has_random_sample,
+        inputs=_named("scores", "lesson"),
+        build="gatecal.stages.signals:compare_words",
     ),
     "second_model": Stage("models", "gates/second_stage", applies=lambda gate: gate.has("second_model")),
     "second_scores": Stage(
@@ -199,6 +222,7 @@ STAGES = {
             "lower_is_better",
             "prevalence",
             "allow_truncated",
+            "sampling",
         ),
         build="gatecal.stages.second_stage:score_band",
     ),

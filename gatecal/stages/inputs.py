@@ -108,9 +108,8 @@ class GateInputs:
 
     def record_stages(self) -> list[str]:
         """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
-        later = ["pool"] * self.has("pool") + [
-            name for name in ("judgements", "learned", "second_model", "second_scores") if STAGES[name].applies(self)
-        ]
+        optional = ("judgements", "lesson", "learned", "signals", "second_model", "second_scores")
+        later = ["pool"] * self.has("pool") + [name for name in optional if STAGES[name].applies(self)]
         return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))
 
     def artifact(self, name: str) -> Artifact:
@@ -125,7 +124,7 @@ class GateInputs:
 
         def build(folder: Path) -> Json:
             # A setting that is not in the key must not reach the result.
-            visible = Settings.of(self.settings.only({"kind", *self._settings_behind(name)}))
+            visible = Settings.of(self.settings.only({"kind", "sampling", *self._settings_behind(name)}))
             return cast(Json, resolve_name(stage.build)(replace(self, settings=visible), folder))
 
         return engine.put(stage.folder, digest(stage.folder, keys, params), build, {"inputs": keys, "params": params})

@@ -12,18 +12,20 @@ from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
 from gatecal.calibration.scored_rows import ScoredRows, score_column
-from gatecal.record.matches import MATCH, Match, scorer_mark
+from gatecal.calibration.sequential import served_as
+from gatecal.record.matches import MATCH, Match, keeps_its_matches, scorer_mark
 from gatecal.record.schema import Record
-from gatecal.record.settings import Settings
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.record.staleness import is_like_sized
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import load_scored_rows
+from gatecal.stages.second_stage import has_a_second_score
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
-from gatecal.stats.queue import OUTDATED, RIGHT, UNLABELLED, WRONG
+from gatecal.stats.labelled import OUTDATED, RIGHT, UNLABELLED, UNSURE, WRONG
 from gatecal.store.artifacts import Artifact, Store
-from gatecal.store.queues import AFTER_THE_SCOUT_FILE, JUDGEMENTS_FILE, QUEUE, Judgements
+from gatecal.store.queues import DETAILS_FILE, FIRST_PART, JUDGEMENTS_FILE, QUEUE, SCOUT, Judgements, row_id_of
 
 _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
 
@@ -42,7 +44,8 @@ def labelled_rows_of(gate: GateInputs) -> ScoredRows:
 def rows_of_record(store: Store, record: Record) -> ScoredRows:
     """The rows that a record was made from, scored as it serves them."""
     found = {name: stored(store, name, key) for name, key in record.inputs.items()}
-    return labelled_rows(record.settings, found).as_served(record)
+    rows = labelled_rows(record.settings, found)
+    return served_as(rows, record) if "judgements" in found else rows.as_served(record)
 
 
 def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
@@ -54,14 +57,16 @@ def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows
     in_pool = np.zeros(len(scored), dtype=bool)
     if "nearest" in rows:
         items = Items.of(found["pool"])
-        rows = rows.join(served_by(items, rows["nearest"]).rename(columns={"nearest": "nearest_text"}))
+        served = served_by(items, rows.get(f"serving:{LEARNED}", rows["nearest"]))
+        rows = rows.join(served.rename(columns={"nearest": "nearest_text"}))
         in_pool |= (find_in_pool(logged, items).query_groups >= 0) & (settings.in_pool == "drop")
-    if MATCH in logged:
+    if MATCH in logged and keeps_its_matches(settings):
         rows = _with_logged_matches(replace(scored, rows=rows), logged[MATCH], settings, found)
         in_pool &= ~rows["has_its_match"].to_numpy()
     rows["queue_id"] = queue_ids(QUEUE, rows["row_id"], rows.get("judged"))
     meta = {**scored.meta, "excluded": {"in_pool": int(in_pool.sum())}}
-    return replace(scored, rows=rows[~in_pool].sort_values("place"), meta=meta)
+    is_kept = ~in_pool & (has_a_second_score(rows["place"]) if settings.second_stage == "model" else True)
+    return replace(scored, rows=rows[is_kept].sort_values("place"), meta=meta)
 
 
 def _with_logged_matches(
@@ -86,33 +91,46 @@ def _with_logged_matches(
 
 def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     """Adds what is `known` of each row."""
-    names = queued.rows["queue_id"]
+    frame = queued.rows
+    names = frame["queue_id"]
     right = names.map(judgements.right)
+    is_sure = ~names.isin(judgements.unsure)
+    if "served_answer" in frame:  # a label that names the right answer holds whatever is served
+        answers = frame["row_id"].map(judgements.answers)
+        is_named = answers.notna() & (frame["served_answer"] != "") & is_sure
+        right = right.astype(object).mask(is_named, answers == frame["served_answer"])
     judged_before = _labelled_once(queued, judgements.right) & ~queued.mask("has_its_match")
-    known = np.select([right.eq(True), right.eq(False), judged_before], [RIGHT, WRONG, OUTDATED], UNLABELLED)
-    rows = queued.rows.assign(known=known)
-    if (later := judgements.after_the_scout) is not None:
-        was_tested = _labelled_once(queued, later) & (known == OUTDATED) & judgements.scout_is_done
-        rows["after_the_scout"] = names.isin(later) | was_tested
-    return replace(queued, rows=rows, meta={**queued.meta, "scout_is_done": judgements.scout_is_done})
+    known = np.select(
+        [~is_sure, right.eq(True), right.eq(False), judged_before], [UNSURE, RIGHT, WRONG, OUTDATED], UNLABELLED
+    )
+    later = judgements.after_the_scout
+    was_tested = _labelled_once(queued, later) & ~names.isin(judgements.right) & judgements.scout_is_done
+    # A picked row may be one of the log's own. It must not teach if it is to certify.
+    is_to_certify = (frame["place"] < SCOUT) & frame["row_id"].isin(
+        frame["row_id"][frame["place"].str[:4] == FIRST_PART]
+    )
+    if judgements.epoch:  # nobody can be asked for feedback that has not come
+        known = np.where(known > UNSURE, UNSURE, known)
+    rows = frame.assign(known=known, after_the_scout=names.isin(later) | was_tested | is_to_certify)
+    meta = {**queued.meta, "scout_is_done": judgements.scout_is_done, "epoch": judgements.epoch}
+    return replace(queued, rows=rows, meta=meta)
 
 
 def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
     """The rows that are among these queue_ids, with today's answer or another."""
-    return np.asarray(queued.rows["row_id"].isin({name[1:].partition("-")[0] for name in labelled}))
+    return np.asarray(queued.rows["row_id"].isin(set(map(row_id_of, labelled))))
 
 
 def _judgements_in(artifact: Artifact) -> Judgements:
     right = json.loads((artifact.folder / JUDGEMENTS_FILE).read_bytes())
-    if AFTER_THE_SCOUT_FILE not in artifact.manifest["files"]:  # the second release did not tell them apart
-        return Judgements(right, None)
-    later = json.loads((artifact.folder / AFTER_THE_SCOUT_FILE).read_bytes())
-    return Judgements(right, later["rows"], later.get("scout_is_done", False))
+    if DETAILS_FILE not in artifact.manifest["files"]:  # the second release kept none
+        return Judgements(right)
+    return Judgements(right, **json.loads((artifact.folder / DETAILS_FILE).read_bytes()))
 
 
-def served_by(items: Items, nearest: Ints) -> pd.DataFrame:
-    """What each query would be served. `judged` is what a label is about: the answer, or else the item itself."""
-    served = items.described(nearest, "text", "id", "answer", "vector").fillna("")
+def served_by(items: Items, serving: Ints) -> pd.DataFrame:
+    """What these items serve. `judged` is what a label is about: the answer, or else the item itself."""
+    served = items.described(serving, "text", "id", "answer", "vector").fillna("")
     judged = np.full(len(served), "", dtype=object)
     for role in served.filter(["answer", "text", "id", "vector"]):
         judged = np.where(judged == "", served[role], judged)

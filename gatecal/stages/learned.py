@@ -11,6 +11,7 @@ from gatecal.base.arrays import Floats, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration import learning
+from gatecal.calibration.lessons import Lesson
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
@@ -23,46 +24,64 @@ from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, load_scored_rows, r
 from gatecal.stages.snapshots import save_rows
 
 _LEAST_OF_EACH_OUTCOME = 25
+_LEAST_TO_ADJUST = 100  # rows; with fewer, the pool's own score is served as it is
 _MOST_ROWS = 20_000
 _ROWS_FOR_SHARES = 500
 _ROWS_AT_ONCE = 50_000
 
 
 def learn(gate: GateInputs, folder: Path) -> Json:
-    kept = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")})
-    seed = gate.settings.seed
+    inputs = {name: gate.artifact(name) for name in gate.inputs_of("learned")}
+    kept = load_scored_rows(gate.settings, inputs)
     every = replace(kept.in_sample(), statistic=LEARNED)
     rows = with_signals(gate, every)
     folds = every.rows["fold"].to_numpy()
     usable = (folds >= 0) & ~every.mask("unreadable") & rows.filter(regex=f"^{SIGNAL}").notna().any(axis=1).to_numpy()
-    fitting = seeded(seed, "fitting").permutation(np.flatnonzero(usable))[:_MOST_ROWS]
-    right = every.is_right[fitting]
-    texts = compared_texts(rows)
-    outcomes = [
-        (right[folds[fitting] != fold] == outcome).any() for fold in set(folds[fitting]) for outcome in (True, False)
-    ]
-    if min(right.sum(), (~right).sum()) < _LEAST_OF_EACH_OUTCOME or not all(outcomes):
+    fitting = seeded(gate.settings.seed, "fitting").permutation(np.flatnonzero(usable))[:_MOST_ROWS]
+    lesson: Lesson | None = kept.meta.get("lesson")
+    fitted = None
+    if not lesson or len(fitting) >= _LEAST_TO_ADJUST:
+        fitted = _fit(every.where(fitting), rows.iloc[fitting], gate.settings.seed, lesson)
+    if fitted is None and lesson:  # no label is spent on it, so all of them certify
+        fitting = fitting[:0]
+        fitted = learning.Fitted(lesson.model, np.empty(0), is_from_the_pool=True)
+    if fitted is None:
         return {"rows": 0}
-    # Beside what a pool's answers teach, the words of its nearest item add nothing.
-    compares_words = texts and f"{SIGNAL}served_cosine" not in rows
-    words = word_weights(rows[texts].iloc[fitting].to_numpy().ravel()) if compares_words else None
-    known = row_signals(rows.iloc[fitting], words)
-    if not (signals := _varying(known, every.mask("design")[fitting])):
-        return {"rows": 0}
-    model, held_out = learning.fit_model(signals, right, folds[fitting], seed, words)
-    if any(name.startswith(FIELD) for name in signals):
-        model.fields = max(field_numbers(rows), default=0)
-    if words is not None and right[is_equal := known["equal_texts"] == 1].all():
-        model.accepts_equal_texts = True
-        held_out[is_equal] = 1
-    scores = _scores(Scorer(KINDS[gate.settings.kind], str(gate.settings.metric), learned=LearnedScore(model)), rows)
+    scorer = Scorer(KINDS[gate.settings.kind], str(gate.settings.metric), learned=LearnedScore(fitted.model))
+    scores = _scores(scorer, rows)
     found = pd.DataFrame({LEARNED: scores, f"as_served:{LEARNED}": scores})
-    found.loc[fitting, LEARNED] = held_out  # so that the choice between this and a plain score is a fair one
+    found.loc[fitting, LEARNED] = fitted.held_out  # so that the choice between this and a plain score is a fair one
     save_rows(found[: len(kept)], folder)
     save_rows(found[len(kept) :], folder, EXCLUDED_FILE)
-    (folder / MODEL_FILE).write_text(json.dumps(model.to_json()))
-    sample = {name: values[:_ROWS_FOR_SHARES] for name, values in signals.items()}
-    return {"rows": len(fitting), "shares": learning.shares(model, sample)}
+    (folder / MODEL_FILE).write_text(json.dumps(fitted.model.to_json()))
+    _, sample = scorer.learned_scores(
+        rows.iloc[fitting][:_ROWS_FOR_SHARES] if len(fitting) else rows[:_ROWS_FOR_SHARES]
+    )
+    origin = {"from_the_pool": True} if fitted.is_from_the_pool else {}
+    return {"rows": len(fitting), "shares": LearnedScore(fitted.model).shares(sample), **origin}
+
+
+def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, lesson: Lesson | None) -> learning.Fitted | None:
+    """None where the labels are too few."""
+    right = scored.is_right
+    folds = scored.rows["fold"].to_numpy()
+    outcomes = [(right[folds != fold] == outcome).any() for fold in set(folds) for outcome in (True, False)]
+    if min(right.sum(), (~right).sum()) < _LEAST_OF_EACH_OUTCOME or not all(outcomes):
+        return None
+    texts = compared_texts(rows)
+    # Beside what a pool's answers teach, the words of its nearest item add nothing.
+    compares_words = texts and f"{SIGNAL}served_cosine" not in rows
+    words = word_weights(rows[texts].to_numpy().ravel()) if compares_words else None
+    known = row_signals(rows, words)
+    if not (signals := _varying(known, scored.mask("design"))):
+        return None
+    fitted = learning.fit_model(signals, right, folds, seed, words)
+    if any(name.startswith(FIELD) for name in signals):
+        fitted.model.fields = max(field_numbers(rows), default=0)
+    if words is not None and right[is_equal := known["equal_texts"] == 1].all():
+        fitted.model.accepts_equal_texts = True
+        fitted.held_out[is_equal] = 1
+    return learning.better_of(fitted, lesson.model, known, right, folds) if lesson else fitted
 
 
 def scored_as(gate: GateInputs, record: Record) -> ScoredRows:

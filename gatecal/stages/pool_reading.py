@@ -77,7 +77,7 @@ class PoolReading:
         except _OtherRoles as found:
             self._assume(sorted(found.args[0]))
             return False
-        if not len(self.hashes):
+        if not (len(self.hashes) or self.spec.may_be_empty):
             raise InputError(
                 f"{self.spec.name}: every text is empty. Fill them in, or name another column."
                 if any(len(index.blank_rows) for index in self.parts) and not self.spec.is_live

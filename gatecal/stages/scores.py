@@ -13,6 +13,7 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SIGNAL
 from gatecal.base.versions import versioned
 from gatecal.calibration import exclusions
+from gatecal.calibration.lessons import Lesson
 from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.errors import InputError
 from gatecal.record.learned import LearnedModel
@@ -39,6 +40,7 @@ if TYPE_CHECKING:  # only a pool gate loads FAISS
 
 EXCLUDED_FILE = "excluded.parquet"
 MODEL_FILE = "model.json"
+WORDS_FILE = "word_weights.json"
 
 _RANDOM_DIRECTIONS = 100
 _PAIRS_AT_ONCE = 4096
@@ -93,18 +95,28 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
 
 
 def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
-    """From `scores`, with `learned` and `second_scores` where those are among the artifacts."""
+    """From `scores`, with whatever the later stages among the artifacts add."""
     scores = found["scores"]
     meta = found["scores"].meta
     rows = load_rows(scores)
     left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
-    if (learned := found.get(LEARNED)) and learned.meta["rows"]:
+    if (learned := found.get(LEARNED)) and "shares" in learned.meta:
         rows = rows.join(load_rows(learned))
         left_out = left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))
-        model = LearnedModel.of(json.loads((learned.folder / MODEL_FILE).read_bytes()))
-        meta = {**meta, "statistics": [*meta["statistics"], LEARNED], LEARNED: {**learned.meta, "model": model}}
+        fitted = {**learned.meta, "model": model_in(learned)}
+        meta = {**meta, "statistics": [*meta["statistics"], LEARNED], LEARNED: fitted}
+    if (lesson := found.get("lesson")) and lesson.meta["rows"]:
+        meta = {**meta, "lesson": Lesson(model_in(lesson), lesson.meta["coverages"])}
+    if (signals := found.get("signals")) and signals.meta["rows"]:
+        rows = rows.join(load_rows(signals))
+        weights = json.loads((signals.folder / WORDS_FILE).read_bytes())
+        meta = {**meta, "word_weights": weights, "fields": signals.meta["fields"]}
     rows = rows.join(load_rows(found["second_scores"])) if "second_scores" in found else rows
     return ScoredRows(rows, meta, meta["statistics"][0], settings.is_distance, left_out)
+
+
+def model_in(artifact: Artifact) -> LearnedModel:
+    return LearnedModel.of(json.loads((artifact.folder / MODEL_FILE).read_bytes()))
 
 
 def first_scores(gate: GateInputs) -> ScoredRows:
@@ -140,6 +152,8 @@ def _score_pairs(gate: GateInputs, scorer: Scorer, scored: pd.DataFrame) -> Json
         scored[column] = np.concatenate([scorer.compare([left[i], right[partners[i]]]).columns[SCORE] for i in parts])
     if gate.settings.statistic == LEARNED:
         scored[f"{SIGNAL}cosine"] = scored[score_column(None)]
+    if not len(left):
+        return {}
     directions = _random_directions(left[order[:_RANDOM_DIRECTIONS]], gate.settings.seed)
     floor = scorer.score(ScorerInput([directions, right[np.resize(order, _RANDOM_DIRECTIONS)]]))
     return {"random_directions": {score_column(None): _summary(floor)}}
@@ -174,7 +188,7 @@ def _score_queries(
     by_size = by_size if has_curve else {size: near}
     temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
     scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])
-    names = _statistics(settings, pool.answers is not None)
+    names = _statistics(settings, pool.answers is not None or not size)
     floors = {}
     signals: dict[str, Floats] = {}
     if learns:
@@ -255,7 +269,8 @@ def _judge_answers(items: Items, rows: pd.DataFrame, scored: pd.DataFrame, name_
 def _random_directions(like: Floats, seed: int) -> Floats:
     """Vectors with no meaning, as long as the real ones."""
     directions = unit(seeded(seed, "directions").standard_normal((_RANDOM_DIRECTIONS, like.shape[1])))
-    return np.asarray(directions * np.linalg.norm(like.astype(np.float64), axis=1).mean(), dtype=np.float32)
+    length = np.linalg.norm(like.astype(np.float64), axis=1).mean() if len(like) else 1
+    return np.asarray(directions * length, dtype=np.float32)
 
 
 def _summary(values: Floats) -> Json | None:

@@ -1,7 +1,8 @@
-"""The second stage's scores, for the rows that the first stage escalates and no others."""
+"""The second stage's scores, for the rows that the first stage may escalate."""
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gatecal.base.arrays import Mask
@@ -13,13 +14,29 @@ from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import first_scores, rows_behind
 from gatecal.stages.snapshots import save_rows
+from gatecal.store.queues import PICKED, SCOUT
+
+_MOST_SCOUTS = 500
+_MOST_OF_A_PART = 2500
 
 
 def score_band(gate: GateInputs, folder: Path) -> Json:
-    plan, scored = make_plan(first_scores(gate), gate.settings)
-    sent = plan.sends(scored)
+    scored = first_scores(gate)
+    if gate.settings.has_random_sample:
+        plan, scored = make_plan(scored, gate.settings)
+        sent = plan.sends(scored)
+    else:  # a queue's band is not known until its first labels are
+        sent = has_a_second_score(rows_behind(gate, scored)["place"]) | (gate.second_model is None)
     save_rows(pd.DataFrame(second_columns(gate, scored, sent)), folder)
     return {"rows": len(sent), "sent": int(sent.sum())}
+
+
+def has_a_second_score(places: pd.Series) -> Mask:
+    """A second model is slow or costs money, so a queue keeps only the first rows of each of its parts."""
+    numbers = places.str[-8:].astype(int)
+    first = numbers.groupby(places.str[:4]).transform("min")
+    most = np.where(places.str.startswith(SCOUT), _MOST_SCOUTS, _MOST_OF_A_PART)
+    return np.asarray((numbers - first < most) | places.str.startswith(PICKED))
 
 
 def second_columns(gate: GateInputs, scored: ScoredRows, sent: Mask) -> Json:

@@ -62,8 +62,10 @@ class Items:
 
     @classmethod
     def of(cls, version: Artifact) -> "Items":
-        counts = counts_in(version.folder) if version.segments else None
-        return cls(version.segments or [version], counts, version.meta.get("roles", ()))
+        roles = version.meta.get("roles", ())
+        if version.meta.get("rows") != 0 and not version.segments:  # as format 1 keeps it
+            return cls([version], None, roles)
+        return cls(version.segments, counts_in(version.folder), roles)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -75,6 +77,8 @@ class Items:
         return Column(self, name)
 
     def vectors(self, normalize: bool = False) -> Vectors:
+        if not self.segments:
+            return Vectors.open([], 1, self.slots)
         first = self.segments[0]
         slots = self.slots if _TABLE_FILE in first.manifest["files"] else _column(first, "vector_slot").to_numpy()
         return Vectors.open([segment.folder for segment in self.segments], first.meta["dimensions"], slots, normalize)
@@ -99,8 +103,8 @@ class Column(NamedTuple):
     name: str
 
     def take(self, positions: Ints | range) -> Any:
-        found = np.empty(np.shape(positions), dtype=object)
-        slots = self.items.slots[np.ravel(positions)]
+        found = np.full(np.shape(positions), "", dtype=object)
+        slots = self.items.slots[np.ravel(positions)] if len(self.items) else self.items.slots
         for number, places, within in by_segment(slots, self.items.starts):
             found.ravel()[places] = _column(self.items.segments[number], self.name).take(within).to_numpy()
         return found
@@ -108,7 +112,7 @@ class Column(NamedTuple):
     def map(self, function: Callable[[Any], Any]) -> Any:
         """A number for each item, from a function that is given one segment's cells at a time."""
         parts = [np.asarray(function(_column(segment, self.name).to_numpy())) for segment in self.items.segments]
-        return np.concatenate(parts)[self.items.slots]
+        return np.concatenate(parts or [self.items.slots])[self.items.slots]
 
     def codes(self) -> Ints:
         """A number for each distinct text, and -1 for an empty one."""
@@ -210,8 +214,8 @@ class Segments:
 
     def version(self, hashes: Ints, folder: Path) -> Json:
         """Store the new segments, and write the version that has these sorted hashes. Returns its metadata."""
-        segments, counts = _chosen([*self.stored, *self._commit()], hashes)
-        if outdated := _to_rewrite(segments, counts):
+        segments, counts = _chosen([*self.stored, *self._commit()] if len(hashes) else [], hashes)
+        if outdated := segments and _to_rewrite(segments, counts):
             self._rewrite(Items(segments, np.minimum(counts, 1)), outdated)
             kept = [segment for number, segment in enumerate(segments) if number not in outdated]
             segments, counts = _chosen([*kept, *self._commit()], hashes)

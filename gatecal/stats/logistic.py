@@ -15,13 +15,20 @@ def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
     mean = values.mean(axis=0)
     spread = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     design = np.column_stack([(values - mean) / spread, np.ones(len(values))])
-    weights = np.zeros(design.shape[1])
-    ridge = 0.1
-    for _ in range(_STEPS):
-        chances = expit(design @ weights)
-        curvature = design.T * (chances * (1 - chances)) @ design + ridge * np.eye(len(weights))
-        weights += np.linalg.solve(curvature, design.T @ (right - chances) - ridge * weights)
+    weights = fit_with_ridges(design, right, np.full(design.shape[1], 0.1))
     return weights[:-1] / spread, float(weights[-1] - weights[:-1] / spread @ mean)
+
+
+def fit_with_ridges(design: Floats, right: Mask, ridges: Floats, start: Floats | None = None) -> Floats:
+    """A weight for each column, which its ridge draws toward 0. `start` has log-odds that the columns add to."""
+    weights = np.zeros(design.shape[1])
+    for _ in range(_STEPS):
+        chances = expit(design @ weights + (0 if start is None else start))
+        curvature = design.T * (chances * (1 - chances)) @ design + np.diag(ridges)
+        step = np.linalg.solve(curvature, design.T @ (right - chances) - ridges * weights)
+        # From a start that is sure and wrong, a full step would overshoot.
+        weights += step if start is None else step / max(np.abs(step).max(), 1)
+    return weights
 
 
 def log_loss(log_odds: Floats, right: Mask) -> float:

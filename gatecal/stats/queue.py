@@ -1,12 +1,12 @@
 """Certifying an accept cut from a shuffled log, with labels that arrive until their owner chooses to stop.
 
-The scout's labels only choose where the cuts are. Each cut is then tested on the queue's rows above it, in their
-order, by a likelihood ratio that is a supermartingale while the cut misses the target. So by Ville's inequality
-it ever passes with a chance of at most 1 - confidence. Only an unbroken run of passes counts, so the first cut that
-misses is the only one that can go wrong.
+The cuts are fixed before any certifying label is read. Each is tested on the queue's rows above it, in their order.
+Only an unbroken run of passes counts, so the first cut of a run that misses its target is the only one that can go
+wrong. There are two runs, which share the risk: the main one, and a stricter one in case that starts too loose.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,189 +15,178 @@ import numpy as np
 from scipy.special import expit
 
 from gatecal.base.arrays import Floats, Ints, Mask
-from gatecal.stats.logistic import fit_line
+from gatecal.stats import evidence
+from gatecal.stats.chances import Chances
+from gatecal.stats.labelled import RIGHT, LabelledRows, cuts_below
 
-# What is known of a row. An outdated label judged another answer: it counts as wrong until it is given again.
-RIGHT, WRONG, OUTDATED, UNLABELLED = range(4)
-
-_STEP = 1.04
-_STEPS_AHEAD = 6
-_ALTERNATIVES = np.array([0.3, 0.6])  # true error rates, as shares of the target, that the test is tuned for
-_FIRST_RANK = 10
-_MOST_OUTDATED = 0.25  # of the scout's labels
-_FIRST_UNLUCKY = 4
-_RIGHT_PER_ERROR = 2.5  # as a multiple of what the target allows
-
-
-def log_evidence(wrong: Mask, rate: float) -> Floats:
-    """After each row, the log of the evidence that the error rate is below `rate`."""
-    errors = np.cumsum(wrong)
-    rows = np.arange(1, len(wrong) + 1)
-    low = _ALTERNATIVES[:, None] * rate
-    each = errors * np.log(low / rate) + (rows - errors) * np.log((1 - low) / (1 - rate))
-    return np.asarray(np.logaddexp(*each) - math.log(2))
+_STEP = 1.02
+_RISK_OF_THE_MAIN_RUN = 0.85  # as a share of all
+_FIRST_SHARE_OF_REACH = 0.5
+_STRICTER_START = 0.4  # of the main run's first coverage
+_SHARE_WITHOUT_A_GUESS = 0.1  # to start at, in a queue that has no end
+_SPARE_ROWS = 1.4  # times those that a first cut takes if none is wrong
+BAD_LUCK = 1.2  # times the likely errors, when rows are handed out
+GOOD_LUCK = 0.5
+_ROWS_TO_EXPLORE = 40
+_MOST_ROWS_AHEAD = 4096
 
 
-def least_labels(rate: float, confidence: float) -> int:
-    """How many labels certify a cut if none is wrong."""
-    needed = -math.log(1 - confidence)
-    return int((log_evidence(np.zeros(math.ceil(4 * needed / rate) + 1, bool), rate) >= needed).argmax()) + 1
+class Step(NamedTuple):
+    """What the next cut is likely to take, beyond the steps before it."""
+
+    rows: Ints  # to label
+    gain: float  # in the share of the log that is decided
+    cut: float
 
 
-class Progress(NamedTuple):
-    cut: float | None  # the loosest certified one
-    needed: int | None  # the fewest further labels that could pass the next cut; None if the queue is too short
-    next_cut: float | None
+class Run(NamedTuple):
+    cuts: range  # their numbers
+    risk: float
 
 
 @dataclass(frozen=True)
 class Queue:
     """Scores are higher for better rows, and minus infinity for a row that is never accepted."""
 
-    scores: Floats  # the scout's rows, then the queue's in their order
-    known: Ints
-    scouts: int
-    first_length: int  # of the queue; later traffic must not move the cuts
+    rows: LabelledRows
+    scores: Floats
+    log_odds: Floats  # of being right, as taught; they place the cuts
     rate: float
-    confidence: float
-    shares_label: Ints | None = None  # a number that is equal for the requests of one text and answer
-    after_the_scout: Mask | None = None  # the rows whose label was asked for to test a cut
-    scout_is_done: bool = False  # on another pool or model, its labels so far place the cuts
-
-    @cached_property
-    def _ranked(self) -> Ints:
-        """The scout's rows that may be accepted, best first."""
-        order = np.argsort(-self.scores[: self.scouts], kind="stable")
-        return np.asarray(order[np.isfinite(self.scores[order])])
-
-    @cached_property
-    def _stretches(self) -> list[Ints]:
-        """The scout's rows in stretches of ranks that grow geometrically, after the few best ones."""
-        size = len(self._ranked)
-        count = round(np.interp(math.log(self.rate), np.log([0.01, 0.05]), [150, 60]))
-        starts = np.geomspace(min(_FIRST_RANK, size // 10 + 1), max(size, 1), count).round().astype(int)
-        return np.split(self._ranked, np.unique(starts) - 1)
-
-    @cached_property
-    def _keeps_its_scout(self) -> bool:
-        """A few outdated labels count as wrong, as most of them were. More would misplace the cuts."""
-        is_outdated = self.known[: self.scouts] == OUTDATED
-        if self.after_the_scout is not None:
-            is_outdated &= ~self.after_the_scout[: self.scouts]
-        outdated = len(self.distinct(np.flatnonzero(is_outdated)))
-        return self.scout_is_done and outdated <= _MOST_OUTDATED * len(self._stretches)
-
-    @cached_property
-    def _teaching(self) -> list[Ints]:
-        """Each stretch's rows that place the cuts.
-
-        A text may stand in the scout and in the queue. Its label must not move a cut just because the queue has asked
-        for it. The first row of a stretch is another matter, since that would be asked for anyway.
-        """
-        is_labelled = self.known <= (OUTDATED if self._keeps_its_scout else WRONG)
-        teaches = is_labelled if self.after_the_scout is None else is_labelled & ~self.after_the_scout
-        found = [self.distinct(rows[teaches[rows]]) for rows in self._stretches]
-        firsts = [rows[:1][is_labelled[rows[:1]]] for rows in self._stretches]
-        return [found[0], *(rows if len(rows) else first for rows, first in zip(found[1:], firsts[1:], strict=True))]
-
-    @cached_property
-    def scouts_wanted(self) -> Ints:
-        """One row of each stretch that has no label yet."""
-        if self._keeps_its_scout and any(map(len, self._teaching)):
-            return np.empty(0, dtype=int)
-        pairs = zip(self._stretches[1:], self._teaching[1:], strict=True)
-        wanted = [rows[0] for rows, labelled in pairs if len(rows) and not len(labelled)]
-        return self.distinct(np.array(sorted(wanted), dtype=int))  # the shuffled order does not give the scores away
-
-    def distinct(self, rows: Ints) -> Ints:
-        """The first of these rows for each label that they take."""
-        if self.shares_label is None:
-            return rows
-        return rows[np.sort(np.unique(self.shares_label[rows], return_index=True)[1])]
+    risk: float
 
     @cached_property
     def cuts(self) -> Floats:
-        """Strictest first, each between two of the scout's scores."""
-        scores = self.scores[self._ranked]
-        labelled = np.concatenate(self._teaching)
-        if not len(labelled):
-            return np.empty(0)
-        (slope,), level = fit_line(self.scores[labelled, None], self.known[labelled] != RIGHT)
-        predicted = np.cumsum(expit(slope * scores + level)) / np.arange(1, len(scores) + 1)
-        best = np.flatnonzero(predicted <= self.rate).max(initial=-1) + 1
-        first = min(max(best / 2, 5 * self.scouts / (self.rate * self.first_length), 1), len(scores))
-        counts = np.ceil(first * _STEP ** np.arange(math.ceil(math.log(len(scores) / first, _STEP)) + 1)).astype(int)
-        lowest = np.unique(scores[counts.clip(max=len(scores)) - 1])[::-1]
-        distinct = np.unique(scores)
-        below = np.append(distinct[0] - 1e-6 * max(abs(distinct[0]), 1), distinct)[distinct.searchsorted(lowest)]
-        return np.asarray(lowest / 2 + below / 2)
+        """Strictest first."""
+        return self._ladder[0]
 
     @cached_property
-    def passed(self) -> int:
-        """How many cuts in a row have passed. None can before the scout has fixed them."""
-        if len(self.scouts_wanted):
-            return 0
-        return next((number for number, cut in enumerate(self.cuts) if not self._passes(cut)), len(self.cuts))
-
-    def read(self, cut: float) -> Ints:
-        """The queue's rows above the cut, up to the first one with no label."""
-        rows = self._above(cut, self._labelled_until)
-        return rows[: np.append(self.known[rows], UNLABELLED).argmax()]
+    def cut(self) -> float | None:
+        """The loosest certified one."""
+        return float(self.cuts[self._passed]) if self._passed >= 0 else None
 
     @cached_property
-    def progress(self) -> Progress:
-        served = float(self.cuts[self.passed - 1]) if self.passed else None
-        if not len(self.cuts):
-            return Progress(None, len(self.scouts_wanted) + least_labels(self.rate, self.confidence), None)
-        if self.passed == len(self.cuts):
-            return Progress(served, 0, None)
-        rows = self._above(cut := float(self.cuts[self.passed]))
-        enough = np.flatnonzero(self._is_enough(self.known[rows] == WRONG))
-        if not len(enough):
-            return Progress(served, None, cut)
-        needed = np.concatenate([self.scouts_wanted, self._unlabelled(rows[: enough[0] + 1])])
-        return Progress(served, len(self.distinct(needed)), cut)
+    def coverages(self) -> Floats:
+        """The share of the log above each cut."""
+        return np.asarray(np.cumsum(np.bincount(self._level, minlength=len(self.cuts) + 1))[:-1] / len(self.scores))
 
-    def offer(self, count: int) -> Ints:
-        """The rows to label next."""
-        if len(self.scouts_wanted) or self.passed == len(self.cuts):
-            return self.scouts_wanted[:count]
-        return self._unlabelled(self._above(self.cuts[min(self.passed + _STEPS_AHEAD, len(self.cuts) - 1)]))[:count]
-
-    def rows_to_reach(self, coverage: float) -> Ints | None:
-        """The rows whose labels are likely to certify a cut that accepts this share. None where no labels could."""
-        accepted = len(self.scores) - np.sort(self.scores).searchsorted(self.cuts)
-        wide_enough = np.flatnonzero(accepted >= coverage * len(self.scores))
-        if not len(wide_enough):
-            return None
-        above = [self._above(cut) for cut in self.cuts[self.passed : wide_enough[0] + 1]]
-        wanted = self._unlabelled(np.unique(np.concatenate([np.empty(0, dtype=int), *above])))
-        # Each cut needs its first rows, and one label in so many is taken to come back wrong.
-        for unlucky in (wanted[_FIRST_UNLUCKY :: round(_RIGHT_PER_ERROR / self.rate)], wanted[:0]):
-            enough = [self._is_enough((self.known[rows] == WRONG) | np.isin(rows, unlucky)) for rows in above]
-            if all(map(np.any, enough)):
-                needed = [rows[: is_enough.argmax() + 1] for rows, is_enough in zip(above, enough, strict=True)]
-                return self._unlabelled(np.unique(np.concatenate([self.scouts_wanted, *needed])))
-        return None
-
-    def offer_meanwhile(self) -> Ints:
-        """While others have the scout's rows: the queue's best ones, which nearly any first cut is tested on."""
-        if not len(self.scouts_wanted):
-            return self.scouts_wanted
-        return self._unlabelled(self._above(self.scores[self._ranked[len(self._ranked) // 10]]))
-
-    def _unlabelled(self, rows: Ints) -> Ints:
-        return self.distinct(rows[self.known[rows] > WRONG])
+    @property
+    def coverage(self) -> float:
+        return float(self.coverages[self._passed]) if self._passed >= 0 else 0.0
 
     @cached_property
-    def _labelled_until(self) -> int:
-        return int(np.flatnonzero(self.known != UNLABELLED).max(initial=0)) + 1
+    def chances(self) -> Chances:
+        labelled = self.rows.distinct(np.flatnonzero(~self.rows.is_open & np.isfinite(self.scores)))
+        return Chances(self.log_odds, self.rows.known, labelled)
 
-    def _above(self, cut: float, until: int | None = None) -> Ints:
-        return self.scouts + np.flatnonzero(self.scores[self.scouts : until] >= cut)
+    def read(self) -> Ints:
+        """The rows that the certified cut was tested on."""
+        return self.rows.up_to_the_first_gap(self.above(self._passed))
 
-    def _passes(self, cut: float) -> bool:
-        return bool(self._is_enough(self.known[self.read(cut)] != RIGHT).any())
+    def above(self, number: int) -> Ints:
+        """The queue's rows that this cut accepts."""
+        return self.rows.scouts + np.flatnonzero(self._level[self.rows.scouts :] <= number)
 
-    def _is_enough(self, wrong: Mask) -> Mask:
-        return log_evidence(wrong, self.rate) >= -math.log(1 - self.confidence)
+    @cached_property
+    def runs_ahead(self) -> list[Run]:
+        """What is left of each run that could still loosen the certified cut, the main one first."""
+        main, *others = (Run(run.cuts[self._passes_in(run) :], run.risk) for run in self._runs)
+        return [run for run in (main, *(others if main == self._runs[0] else ())) if run.cuts]
+
+    def steps(self, luck: float = BAD_LUCK) -> Iterator[Step]:
+        """The likely way ahead, for as long as the queue has the rows for it."""
+        errors = self._errors(luck)
+        is_open = self.rows.is_open.copy()
+        coverage = self.coverage
+        for run in self._way(errors):
+            for number in run.cuts:
+                if (rows := self._needed(number, run.risk, errors)) is None:
+                    return
+                rows = rows[is_open[rows]]
+                is_open[rows] = False
+                yield Step(self.rows.distinct(rows), self.coverages[number] - coverage, float(self.cuts[number]))
+                coverage = self.coverages[number]
+
+    def steps_or_a_try(self) -> Iterator[Step]:
+        """Where a first cut is unlikely and could still pass, a few labels tell more. They are worth their share."""
+        if self.cut is not None or next(self.steps(), None):
+            yield from self.steps()
+        elif hope := next(self.steps(GOOD_LUCK), None):
+            rows = hope.rows[:_ROWS_TO_EXPLORE]
+            yield Step(rows, hope.gain * len(rows) / max(2 * len(hope.rows), 1), hope.cut)
+
+    def long_shots(self) -> Ints:
+        """The unlabelled rows above the next cuts, for someone who goes on although those are unlikely to pass."""
+        numbers = [run.cuts[min(len(run.cuts) - 1, 3)] for run in self._way(self._errors(GOOD_LUCK))[:1]]
+        return self.rows.unlabelled(self.above(max(numbers, default=-1)))
+
+    def ahead(self, number: int) -> Ints:
+        """The first rows above a cut: the labelled ones, and more of the others than anyone would label."""
+        rows = self.above(number)
+        return rows[: np.cumsum(self.rows.is_open[rows]).searchsorted(_MOST_ROWS_AHEAD)]
+
+    def _errors(self, luck: float) -> Floats:
+        return np.where(self.rows.is_open, luck * self.chances.of_an_error, self.rows.known != RIGHT)
+
+    def _way(self, errors: Floats) -> list[Run]:
+        """The main run; and before it the stricter one, if that is much nearer to a cut."""
+        runs = self.runs_ahead
+        if len(runs) < 2:
+            return runs
+        needed = (self._needed(run.cuts[0], run.risk, errors) for run in runs)
+        main, strict = (math.inf if rows is None else len(self.rows.unlabelled(rows)) for rows in needed)
+        return runs[::-1] if main > 2 * strict + evidence.least_rows(self.rate, self.risk) else runs[:1]
+
+    def _needed(self, number: int, risk: float, errors: Floats) -> Ints | None:
+        rows = self.ahead(number)
+        suffices = evidence.is_enough(errors[rows], self.rate, risk)
+        return rows[: suffices.argmax() + 1] if suffices.any() else None
+
+    @cached_property
+    def _ladder(self) -> tuple[Floats, int]:
+        """The cuts, and the number of the main run's first."""
+        scouts = self.rows.scouts
+        ranked = np.argsort(-self.scores[:scouts], kind="stable")
+        ranked = ranked[np.isfinite(self.scores[ranked]) & ~np.isnan(self.log_odds[ranked])]
+        if not len(ranked):
+            return np.empty(0), 0
+        predicted = np.cumsum(expit(-self.log_odds[ranked])) / np.arange(1, len(ranked) + 1)
+        reach = np.flatnonzero(predicted <= self.rate).max(initial=-1) + 1
+        least = scouts * _SPARE_ROWS * evidence.least_rows(self.rate, self.risk) / self.rows.first_length
+        guess = _FIRST_SHARE_OF_REACH * reach if reach or least else _SHARE_WITHOUT_A_GUESS * len(ranked)
+        main = min(max(guess, 1.5 * least, 1), len(ranked))
+        strict = min(max(_STRICTER_START * main, least, 1), main)
+        steps = np.arange(math.floor(math.log(strict / main, _STEP)), math.log(len(ranked) / main, _STEP) + 1)
+        cuts = cuts_below(self.scores[ranked], np.ceil(main * _STEP**steps).astype(int))
+        (first,) = cuts_below(self.scores[ranked], np.array([math.ceil(main)]))
+        return cuts, int((cuts > first).sum())
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        cuts, first = self._ladder
+        share = _RISK_OF_THE_MAIN_RUN if first else 1
+        main = Run(range(first, len(cuts)), share * self.risk)
+        return [main, Run(range(first), (1 - share) * self.risk)] if first else [main]
+
+    @cached_property
+    def _level(self) -> Ints:
+        """For each row, the number of the strictest cut that accepts it."""
+        return np.asarray((-self.cuts).searchsorted(-self.scores), dtype=np.int16)
+
+    @cached_property
+    def _passed(self) -> int:
+        """The number of the loosest certified cut, or -1."""
+        return next((run.cuts[count - 1] for run in self._runs if (count := self._passes_in(run))), -1)
+
+    def _passes_in(self, run: Run) -> int:
+        if run not in self._passes:
+            failures = (i for i, number in enumerate(run.cuts) if not self._is_enough(number, run.risk).any())
+            self._passes[run] = next(failures, len(run.cuts))
+        return self._passes[run]
+
+    @cached_property
+    def _passes(self) -> dict[Run, int]:
+        return {}
+
+    def _is_enough(self, number: int, risk: float) -> Mask:
+        rows = self.rows.up_to_the_first_gap(self.above(number))
+        return evidence.is_enough(self.rows.known[rows] != RIGHT, self.rate, risk)

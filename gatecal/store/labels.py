@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 
 from gatecal.base.digests import Json
 
@@ -19,8 +20,10 @@ class RowLabels:
     first: Json
     latest: Json
     opinions: dict[str, str] = field(default_factory=dict)
-    ever_given: set[tuple[str, str]] = field(default_factory=set)  # by whom, and which
+    ever_given: set[tuple[str, str, str | None]] = field(default_factory=set)  # by whom, which, and what answer
     revision: int = 0  # how many entries it has
+    position: int = 0  # of its latest entry in the journal
+    answers: dict[str, str | None] = field(default_factory=dict)  # the right one, as each person has named it
 
     @property
     def label(self) -> str | None:
@@ -30,15 +33,22 @@ class RowLabels:
             return DISPUTED
         return judged.pop() if judged else SKIPPED if self.opinions else None
 
+    @property
+    def right_answer(self) -> str | None:
+        """None unless those who have named one agree, and nobody disputes the label."""
+        named = {answer for person in self.opinions if (answer := self.answers.get(person)) is not None}
+        return named.pop() if len(named) == 1 and self.label != DISPUTED else None
+
     def add(self, entry: Json) -> None:
         person = entry["by"]
         if entry["label"] == UNDONE:
-            self.ever_given.discard((person, self.opinions.pop(person, UNDONE)))
+            self.ever_given.discard((person, self.opinions.pop(person, UNDONE), self.answers.get(person)))
         if not entry.get("beside_others"):
             self.opinions.clear()
         if entry["label"] != UNDONE:
             self.opinions[person] = entry["label"]
-            self.ever_given.add((person, entry["label"]))
+            self.answers[person] = entry.get("right_answer")
+            self.ever_given.add((person, entry["label"], entry.get("right_answer")))
         self.latest = entry
         self.revision += 1
 
@@ -48,11 +58,14 @@ class Labels:
 
     def __init__(self, entries: Iterable[Json]) -> None:
         self.rows: dict[str, RowLabels] = {}
+        self._positions = count()
         for entry in entries:
             self.add(entry)
 
     def add(self, entry: Json) -> None:
-        self.rows.setdefault(entry["queue_id"], RowLabels(entry, entry)).add(entry)
+        row = self.rows.setdefault(entry["queue_id"], RowLabels(entry, entry))
+        row.add(entry)
+        row.position = next(self._positions)
 
     def of(self, queue_id: str) -> str | None:
         return self.rows[queue_id].label if queue_id in self.rows else None

@@ -1,14 +1,14 @@
 """What the store keeps of a gate's labelling: its queues, the rows that were handed out, and every label."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gatecal.base.digests import Json, digest
 from gatecal.store import files
 from gatecal.store.journal import Journal
-from gatecal.store.labels import RIGHT, SKIPPED, Labels
+from gatecal.store.labels import RIGHT, SKIPPED, WRONG, Labels, RowLabels
 from gatecal.store.layout import gate_key
 from gatecal.store.storage import Storage
 
@@ -16,7 +16,12 @@ from gatecal.store.storage import Storage
 QUEUE = "q"
 AUDIT = "a"
 JUDGEMENTS_FILE = "judgements.json"
-AFTER_THE_SCOUT_FILE = "after_the_scout.json"
+DETAILS_FILE = "details.json"
+# How a row's place starts. A row that was picked to teach is no part of the log, and stands before the scout's.
+PICKED = "-"
+SCOUT = "0000"
+FIRST_PART = "0001"
+SECOND_PART = "0002"
 # After the name of a queue that holds every request. The second release kept one row for each text.
 OF_REQUESTS = "-requests"
 
@@ -28,8 +33,11 @@ def queue_name(folder: str) -> str:
 
 class Judgements(NamedTuple):
     right: dict[str, bool]  # whether accepting each labelled row is right; not for a skipped or a disputed one
-    after_the_scout: list[str] | None  # the rows that were asked for to test a cut, and so may not place one
+    after_the_scout: list[str] = []  # the rows that were asked for to test a cut, and so may not teach
     scout_is_done: bool = False  # then another pool or model asks for no new scout
+    unsure: list[str] = []  # the skipped and the disputed rows
+    answers: dict[str, str] = {}  # by row_id, the answer that should be served, where a label names it
+    epoch: int | None = None
 
 
 class Audited(NamedTuple):
@@ -61,6 +69,11 @@ class Labelling:
             return started[-1]
         return f"queue-{self._space}-{len(set(map(queue_name, started))) + 1:03}{OF_REQUESTS}"
 
+    @property
+    def epoch(self) -> int:
+        """The number of today's queue."""
+        return int(queue_name(self.queue()).rpartition("-")[2])
+
     def queue_folder(self) -> Path:
         return self.storage.fetch(f"{self.folder}/{self.queue()}")
 
@@ -91,10 +104,13 @@ class Labelling:
 
     def judgements(self, labels: Labels | None = None) -> Judgements:
         rows = sorted((labels or self.read()).standing(QUEUE).items())
+        queue = self.queue()
         return Judgements(
-            {name: row.label == RIGHT for name, row in rows},
-            [name for name, row in rows if row.first.get("after_the_scout")],
-            self.queue() in {row.first.get("tested_in") for _, row in rows},
+            right={name: row.label == RIGHT for name, row in rows},
+            after_the_scout=[name for name, row in rows if _certifies_in(queue, row.first)],
+            scout_is_done=queue in {row.first.get("tested_in") for _, row in rows},
+            unsure=[name for name, row in rows if row.label not in (RIGHT, WRONG)],
+            answers=_right_answers(row for _, row in rows),
         )
 
     def key(self, judgements: Judgements | None = None) -> str:
@@ -137,6 +153,27 @@ class Labelling:
     def _keep(self, name: str, suffix: str, content: bytes) -> None:
         self.storage.make_private(self.folder)
         self.storage.write_once(f"{self.folder}/{_with_checksum(name, suffix, content)}", content)
+
+
+def row_id_of(queue_id: str) -> str:
+    return queue_id[1:].partition("-")[0]
+
+
+def _certifies_in(queue: str, entry: Json) -> bool:
+    """In any later queue, the label teaches."""
+    return bool(entry.get("after_the_scout")) and queue_name(entry.get("queue", queue)) == queue_name(queue)
+
+
+def _right_answers(rows: Iterable[RowLabels]) -> dict[str, str]:
+    """A row may have been labelled beside several answers. Its last label stands, and may name none."""
+    found: dict[str, str] = {}
+    for row in sorted(rows, key=lambda row: row.position):
+        name = row_id_of(row.latest["queue_id"])
+        if row.right_answer is None:
+            found.pop(name, None)
+        else:
+            found[name] = row.right_answer
+    return dict(sorted(found.items()))
 
 
 def _with_checksum(name: str, suffix: str, content: bytes) -> str:

@@ -118,6 +118,7 @@ class GateRecords:
             "withdrawn": found.get("withdrawn", []),
             "holds": found.get("holds", []),
             "pool": found.get("pool"),
+            "check_share": note.get("check_share"),
             "looked_at": note.get("looked_at"),
             "overdue_at": note.get("overdue_at"),
             **of_promotions(history),

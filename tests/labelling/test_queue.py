@@ -59,7 +59,7 @@ def test_sheets_to_a_certified_gate(logged):
             sheet, index=False
         )
         taken = logged.cli("label", "g", "--take", sheet, "--by", "ana", "--json").json
-        assert taken["taken"] == len(rows) and "holds labels" in logged.cli("label", "g", "-o", sheet).err
+        assert taken["taken"] == len(rows)
     assert taken["certified"] and logged.status()["reasons"] == ["labels"] and logged.cli("run").code == 0
     record, gate = logged.cli("show", "g", "--json").json, Gate.open(logged.file, "g")
     assert (record["sampling"], record["verdict"], record["coverage"]) == ("queue", "certified", taken["coverage"])
@@ -121,7 +121,7 @@ def test_label_studio(logged):
         result = [{"from_name": "label", "type": "choices", "value": {"choices": [choice]}}]
         task["annotations"] = [{"completed_by": 7, "was_cancelled": cancelled, "result": result}]
     path.write_text(json.dumps(tasks))
-    assert project.label("g", take=path).taken == 3 and "holds labels" in logged.cli("label", "g", "-o", path).err
+    assert "holds labels" in logged.cli("label", "g", "-o", path).err and project.label("g", take=path).taken == 3
     project.label("g", export=logged.path / "all.csv")
     assert logged.read("all.csv")[["label", "by"]].to_numpy().tolist() == [["1", 7], ["0", 7], ["skipped", 7]]
 
@@ -211,7 +211,7 @@ def test_a_bare_table_is_labelled_by_its_near_pairs(folder):
     [
         ("", "data is missing"),
         ('traffic = "x"', "error = 0.05"),
-        ('traffic = "x"\ntarget.error = 0.1\nper_slice = true', "per_slice"),
+        ('traffic = "x"\ntarget.error = 0.1\nempirical = true', "empirical"),
     ],
 )
 def test_what_a_queue_cannot_certify_is_refused(folder, keys, message):

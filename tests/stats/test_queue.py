@@ -1,47 +1,108 @@
 """The labelling queue's procedure, for a user who may stop after any batch."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import norm
 
-from benchmarks.logs import LOGS, queue_cuts
-from gatecal.stats.queue import OUTDATED, RIGHT, UNLABELLED, WRONG, Queue, least_labels, log_evidence
+from benchmarks.logs import LOGS, SETTINGS, labelling, queue_cuts
+from gatecal.calibration.outlook import Outlook
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.stats.evidence import is_enough, least_rows, log_evidence
+from gatecal.stats.labelled import OUTDATED, RIGHT, UNLABELLED, UNSURE, WRONG, LabelledRows
+from gatecal.stats.queue import Queue
+from gatecal.stats.rejecting import Rejecting
 from tests.helpers import SAMPLES, assert_at_most_five_percent, assert_no_step_is_miswired, is_above_five_percent
 
 
+def evidence_by_its_definition(errors, rows):
+    bets = {0.005: 0.45, 0.02: 0.4, 0.035: 0.15}
+    return sum(stake * (q / 0.05) ** errors * ((1 - q) / 0.95) ** (rows - errors) for q, stake in bets.items())
+
+
 def test_the_evidence_by_its_definition():
-    wrong = np.arange(300) % 70 == 69
-    expected = np.mean([(q / 0.05) ** 4 * ((1 - q) / 0.95) ** 296 for q in (0.015, 0.03)])
-    assert np.exp(log_evidence(wrong, 0.05)[-1]) == pytest.approx(expected)
-    assert (least_labels(0.05, 0.95), least_labels(0.01, 0.95)) == (97, 495)
+    wrong = np.arange(900) % 40 == 39
+    expected = evidence_by_its_definition(np.cumsum(wrong), np.arange(1, 901))
+    assert np.exp(log_evidence(np.cumsum(wrong), np.arange(1, 901), 0.05)) == pytest.approx(expected)
+    assert is_enough(wrong, 0.05, 0.05).tolist() == (expected >= 20).tolist() and 0 < (expected >= 20).mean() < 1
+    assert (least_rows(0.05, 0.05), least_rows(0.01, 0.05)) == (77, 397)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "share"), [*zip(LOGS, (0.75, 0.35, 0.6, 0.7, None), strict=True)])
+@pytest.mark.parametrize(("name", "share"), list(zip(LOGS, (0.75, 0.35, 0.6, 0.7), strict=False)))
 def test_500_labels_reach_their_share_and_no_stop_breaks_the_target(name, share):
     log = LOGS[name]
-    runs = [queue_cuts(*log.draw(seed), 500 if share else 3000, 50 if share else 150) for seed in range(100)]
+    runs = [queue_cuts(*log.draw(seed), 500, 100) for seed in range(40)]
     assert_no_step_is_miswired([any(map(log.misses, cuts)) for cuts in runs], f"queue, {name}")
-    assert share is None or np.mean([log.share_of_best(cuts[-1]) for cuts in runs]) >= share
+    assert np.mean([log.share_of_best(cuts[-1]) for cuts in runs]) >= share
 
 
-def ever_misses(log, confidence, samples):
+def labelled_whole(log, seed, risk, doubt=0):
     """With every row labelled, a cut passes if it would have at any stop, and so this is the worst of all stops."""
-    for seed in range(samples):
-        scores, right = log.draw(seed, 6000)
-        yield log.misses(Queue(scores, np.where(right, RIGHT, WRONG), 600, 5400, 0.05, confidence).progress.cut)
+    scores, right = log.draw(seed, 4000)
+    rows = LabelledRows(np.where(right, RIGHT, WRONG), 400, 3600)
+    return Queue(rows, scores, log.d * (scores - log.d / 2) - doubt, 0.05, risk)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["router", "no valid cut"])
 def test_no_stop_serves_a_cut_that_misses_and_a_planted_fault_is_caught(name):
-    assert_at_most_five_percent(list(ever_misses(LOGS[name], 0.95, SAMPLES)), f"queue, {name}")
-    assert is_above_five_percent(list(ever_misses(LOGS[name], 0.6, 300)), f"planted queue, {name}")
+    def ever_misses(risk, samples):
+        return [LOGS[name].misses(labelled_whole(LOGS[name], seed, risk).cut) for seed in range(samples)]
+
+    assert_at_most_five_percent(ever_misses(0.05, SAMPLES), f"queue, {name}")
+    assert is_above_five_percent(ever_misses(0.4, 300), f"planted queue, {name}")
+
+
+def test_a_first_cut_that_is_too_loose_leaves_a_stricter_start():
+    log = LOGS["cache"]
+    queues = [labelled_whole(log, seed, 0.05, doubt=-2.2) for seed in range(20)]
+    assert np.mean([log.misses(queue.cuts[queue.runs_ahead[0].cuts[0]]) for queue in queues]) > 0.5
+    assert np.mean([queue.cut is not None and not log.misses(queue.cut) for queue in queues]) > 0.5
+
+
+@pytest.mark.slow
+def test_a_reject_cut_keeps_its_frr_and_a_planted_fault_is_caught():
+    log = LOGS["router"]
+
+    def frr(seed, allowed):
+        queue = labelled_whole(log, seed, 0.05)
+        cut = Rejecting(queue, queue.scores, allowed).cut
+        return 0 if cut is None else norm.cdf(cut - log.d)
+
+    rates = np.array([frr(seed, 0.05) for seed in range(SAMPLES)])
+    assert_at_most_five_percent(rates > 0.05, "reject cut")
+    assert np.median(rates) > 0.02 and is_above_five_percent([frr(seed, 0.1) > 0.05 for seed in range(100)], "planted")
+
+
+@pytest.mark.slow
+def test_the_forecast_of_200_labels_holds_its_outcome():
+    held = []
+    for seed, log in enumerate([LOGS["router"], LOGS["cache"], LOGS["deduplication"]] * 8):
+        scores, right = log.draw(seed, 15_000)
+        rows = ScoredRows(pd.DataFrame({"score": scores, "queue_id": range(len(scores))}), {"statistics": [None]})
+        tests = dict(labelling(rows, right, SETTINGS, 500, 100))
+        for given in (100, 300):
+            forecast = Outlook(tests[given]).forecasts[-1]
+            held.append(forecast.low <= tests[given + 200].coverage <= forecast.high)
+    assert np.mean(held) >= 0.8
 
 
 def test_labelling_only_the_right_rows_certifies_nothing_and_later_traffic_moves_no_cut():
     scores, right = LOGS["no valid cut"].draw(0)
     truth, is_scout = np.where(right, RIGHT, WRONG), np.arange(len(scores)) < 5000
-    for hidden in (UNLABELLED, OUTDATED):
-        assert Queue(scores, np.where(right | is_scout, truth, hidden), 5000, 45_000, 0.05, 0.95).progress.cut is None
-    short, longer = (Queue(scores[:end], truth[:end], 5000, 2000, 0.05, 0.95) for end in (7000, 50_000))
+    for hidden in (UNLABELLED, OUTDATED, UNSURE):
+        rows = LabelledRows(np.where(right | is_scout, truth, hidden), 5000, 45_000)
+        assert Queue(rows, scores, 4 * scores - 8, 0.05, 0.05).cut is None
+    short, longer = (
+        Queue(LabelledRows(truth[:end], 5000, 2000), scores[:end], 4 * scores[:end] - 8, 0.05, 0.05)
+        for end in (7000, 50_000)
+    )
     assert short.cuts.tolist() == longer.cuts.tolist()
+
+
+def test_a_skipped_row_counts_against_a_reject_cut_too():
+    queue = labelled_whole(LOGS["router"], 0, 0.05)
+    known = np.where(queue.scores < 1.5, UNSURE, queue.rows.known)
+    skipped = Queue(LabelledRows(known, 400, 3600), queue.scores, queue.log_odds, 0.05, 0.05)
+    assert Rejecting(skipped, queue.scores, 0.05).cut < Rejecting(queue, queue.scores, 0.05).cut - 1

@@ -1,0 +1,74 @@
+"""Learned scores for few labels: linear ones, which a ridge keeps near their start. They need no scikit-learn."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Mask
+from gatecal.record.learned import LearnedModel, Signal
+from gatecal.scoring.learned import LearnedScore, Signals
+from gatecal.stats.logistic import fit_with_ridges
+
+OUTLIERS = 0.1  # the percent at each end that a signal is clipped at
+_DIGITS = 7  # the others differ from one processor to the next
+_RIDGE_OF_A_NEW_LEVEL = 0.1
+_ROUNDS = 4
+_SMALL_WEIGHT = 0.1
+# For a score that the pool has taught: its level may be far off, its slope less so, and a single weight hardly.
+_RIDGE_OF_THE_LEVEL = 1.0
+_RIDGE_OF_THE_SLOPE = 10.0
+_RIDGE_OF_A_WEIGHT = 30.0
+
+
+def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Mapping[str, float]) -> LearnedModel:
+    """The signals that have a ridge are read. `everything` gives their ranges, and needs no labels."""
+    described = (_described(name, everything[name]) for name in ridges if np.isfinite(everything[name]).any())
+    signals = [signal for signal in described if signal.high > signal.low]
+    start = LearnedModel(intercept=0, signals=signals, trees=[], word_weights=None, accepts_equal_texts=False, fields=0)
+    if not signals:
+        return start
+    design, spread = _standardised(start, everything, labelled)
+    own = np.array([ridges[signal.name] for signal in signals])
+    weights: Floats = np.ones(len(signals) + 1)
+    # Few signals matter, as a rule. So a weight that has come out small is held harder in the next round.
+    for _ in range(_ROUNDS):
+        holding = own / np.hypot(weights[:-1], _SMALL_WEIGHT)
+        weights = fit_with_ridges(design, right, np.append(holding, _RIDGE_OF_A_NEW_LEVEL))
+    return _with(start, weights[:-1] / spread, weights[-1])
+
+
+def adjusted(start: LearnedModel, everything: Signals, labelled: Signals, right: Mask) -> LearnedModel:
+    """A linear model, moved as far as these labels call for."""
+    if not len(right):
+        return start
+    design, spread = _standardised(start, everything, labelled)
+    before = np.array([signal.weight for signal in start.signals])
+    log_odds = start.intercept + design[:, :-1] @ (before * spread)
+    ridges = np.array([*[_RIDGE_OF_A_WEIGHT] * len(before), _RIDGE_OF_THE_LEVEL, _RIDGE_OF_THE_SLOPE])
+    *moves, level, slope = fit_with_ridges(np.column_stack([design, log_odds]), right, ridges, log_odds)
+    return _with(start, (1 + slope) * before + np.array(moves) / spread, (1 + slope) * start.intercept + level)
+
+
+def _described(name: str, values: Floats) -> Signal:
+    low, high = np.nanpercentile(values, [OUTLIERS, 100 - OUTLIERS], method="nearest")
+    mean = _rounded(np.nanmean(values.clip(low, high)))
+    return Signal(name=name, low=float(low), high=float(high), mean=mean, weight=0.0)
+
+
+def _standardised(model: LearnedModel, everything: Signals, labelled: Signals) -> tuple[Floats, Floats]:
+    """The labelled rows' values with a column of ones after them, and each signal's spread."""
+    score = LearnedScore(model)
+    spread = score.matrix(everything).std(axis=0)
+    spread = np.where(spread > 1e-9, spread, 1)
+    values = (score.matrix(labelled) - [signal.mean for signal in model.signals]) / spread
+    return np.column_stack([values, np.ones(len(values))]), spread
+
+
+def _with(model: LearnedModel, weights: Floats, intercept: float) -> LearnedModel:
+    signals = [replace(signal, weight=_rounded(weight)) for signal, weight in zip(model.signals, weights, strict=True)]
+    return replace(model, signals=signals, intercept=_rounded(intercept))
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.{_DIGITS}g}")

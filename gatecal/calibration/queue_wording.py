@@ -1,0 +1,53 @@
+"""What a queue's record says in words."""
+
+from gatecal.calibration import wording
+from gatecal.calibration.promise import guards_needed, with_turnover
+from gatecal.calibration.wording import percent
+from gatecal.record.parts import known
+from gatecal.record.schema import Record
+from gatecal.scoring.kinds import KINDS
+
+
+def promise(record: Record, fault: str, when: str) -> str:
+    """`fault` says what is the matter with an error, and `when` at which moments the bound holds."""
+    if record.verdict != "certified":
+        return "No cut is certified yet, so every row is escalated."
+    target = record.settings.target
+    size = f", at a pool size of {record.pool_size:,}" if record.pool_size else ""
+    rows = "distinct rows" if KINDS[record.kind].texts and record.settings.repeats == "drop" else "requests"
+    rejected = "no row is rejected"
+    if record.operating_point.frr_bound:
+        rejected = f"at most {percent(target.frr)} of the rows that it would be right to accept are rejected"
+    holds = "Each holds" if record.operating_point.frr_bound else "That holds"
+    slices = " So it does within each slice that has cuts of its own." * bool(record.served_slices)
+    return (
+        f"At most {percent(target.error or 0)} of accepted rows {fault}, and {rejected}. {holds} at "
+        f"{percent(target.confidence)} confidence {when}, for {rows} drawn like those of "
+        f"the log{size}.{slices} {' '.join(filter(None, [with_turnover(record), guards_needed(record)]))}"
+    ).strip()
+
+
+def facts(record: Record, fault: str, what_is_next: str) -> dict[str, str]:
+    queue = known(record.queue)
+    tested = f"; {record.error_rate:.1%} of the {queue.read:,} tested ones {fault}" * bool(queue.read)
+    in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
+    rejected = 1 - record.escalated - record.coverage
+    found = {
+        "accepted": f"{record.coverage:.1%} of the log{tested}",
+        "rejected": f"{rejected:.1%} of the log" if record.operating_point.frr_bound else None,
+        "labelled": f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {what_is_next}".strip(),
+        "score": wording.score_used(record) or "your own",
+        **wording.choices(record),
+    }
+    return {heading: text for heading, text in found.items() if text}
+
+
+def next_step(record: Record) -> str:
+    queue = known(record.queue)
+    again = f" {queue.outdated:,} labelled rows would now get another answer." * bool(queue.outdated)
+    if queue.next_needs is None:
+        return f"No further cut is likely. `gatecal status {record.gate}` says what would change that.{again}"
+    if not queue.next_needs:
+        return "Every cut has passed."
+    goal = "A first cut" if queue.next_coverage is None else f"Accepting {queue.next_coverage:.1%} of the rows"
+    return f"{goal} is likely to take about {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"

@@ -1,0 +1,59 @@
+"""How likely each row is to be wrong, given the labels so far. This steers the labelling, and certifies nothing.
+
+The taught log-odds may be off in their level and their slope, and some rows are wrong whatever their score. The
+posterior over these three is kept on a grid.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from gatecal.base.arrays import Floats, Ints, seeded
+from gatecal.stats.labelled import OUTDATED, RIGHT
+
+_LEVEL_SPREAD = 0.8
+_SLOPE_SPREAD = 0.4  # of its logarithm
+_FLOORS = np.array([0, 0.003, 0.008, 0.015, 0.025, 0.04, 0.06, 0.09, 0.13, 0.19, 0.28])
+_PRIOR_OF_FLOORS = np.array([30, 22, 18, 11, 7, 4, 2.5, 2, 1.5, 1, 1])
+_STEPS = np.linspace(-2.5, 2.5, 15)  # in spreads
+_BINS = np.linspace(-8, 12, 101)
+
+
+def _grid() -> tuple[Floats, Floats]:
+    """For each point of the grid, the chance of an error in each bin, and the log of its prior."""
+    level, slope, floor = (axis.reshape(-1, 1) for axis in np.meshgrid(_STEPS, _STEPS, _FLOORS))
+    curves = floor + (1 - floor) * expit(-np.exp(_SLOPE_SPREAD * slope) * _BINS - _LEVEL_SPREAD * level)
+    prior = np.log(_PRIOR_OF_FLOORS[_FLOORS.searchsorted(floor.ravel())]) - (level**2 + slope**2).ravel() / 2
+    return curves.clip(1e-9, 1 - 1e-9), prior
+
+
+_CURVES, _PRIOR = _grid()
+
+
+class Chances:
+    """`log_odds` are those of being right."""
+
+    def __init__(self, log_odds: Floats, known: Ints, labelled: Ints) -> None:
+        """`labelled` has one row for each label."""
+        self._bins = _BINS.searchsorted(np.nan_to_num(log_odds) - (_BINS[1] - _BINS[0]) / 2).clip(max=len(_BINS) - 1)
+        self._rows = labelled[(known[labelled] < OUTDATED) & np.isfinite(log_odds[labelled])]
+        self._is_right = known[self._rows] == RIGHT
+
+    @cached_property
+    def of_an_error(self) -> Floats:
+        """For each row."""
+        return np.asarray((self._posterior @ _CURVES)[self._bins])
+
+    def drawn(self, rows: Ints, count: int) -> Floats:
+        """These rows' chances of an error under so many draws from the posterior, one to a row."""
+        points = seeded(0, "curves").choice(len(_CURVES), count, p=self._posterior)
+        return np.asarray(_CURVES[points][:, self._bins[rows]])
+
+    @cached_property
+    def _posterior(self) -> Floats:
+        bins = self._bins[self._rows]
+        right, wrong = (np.bincount(bins[rows], minlength=len(_BINS)) for rows in (self._is_right, ~self._is_right))
+        weights = _PRIOR + np.log(_CURVES) @ wrong + np.log1p(-_CURVES) @ right
+        weights = np.exp(weights - weights.max())
+        return np.asarray(weights / weights.sum())

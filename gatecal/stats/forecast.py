@@ -1,0 +1,59 @@
+"""What further labels are likely to buy: the queue's test, played out on labels that are drawn at their chances."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints, seeded
+from gatecal.stats import evidence
+from gatecal.stats.labelled import RIGHT
+from gatecal.stats.queue import Queue, Run
+
+DRAWS = 200
+_MOST_REPEATS = 2000
+
+
+def coverages_after(queue: Queue, budgets: Sequence[int]) -> Floats:
+    """For each budget of labels, the coverage in each draw."""
+    found = np.full((len(budgets), DRAWS), queue.coverage)
+    for run in queue.runs_ahead if max(budgets) else ():
+        costs = _costs(queue, run, max(budgets))
+        for coverages, budget in zip(found, budgets, strict=True):
+            passes = (costs <= budget).sum(axis=0)
+            np.maximum(coverages, np.where(passes, queue.coverages[run.cuts[0] + passes - 1], 0), out=coverages)
+    return found
+
+
+def _costs(queue: Queue, run: Run, budget: int) -> Floats:
+    """For each cut and each draw, the labels that it takes to get so far."""
+    labelled = queue.rows
+    streams = [_within(queue, number, budget) for number in run.cuts]
+    rows = np.unique(np.concatenate(streams))
+    _, first, label = np.unique(
+        rows if labelled.shares_label is None else labelled.shares_label[rows], return_index=True, return_inverse=True
+    )
+    is_open = labelled.is_open[rows[first]]
+    is_wrong = seeded(0, "forecast").random_sample((DRAWS, len(first))) < queue.chances.drawn(rows[first], DRAWS)
+    is_wrong[:, ~is_open] = labelled.known[rows[first][~is_open]] != RIGHT
+    is_asked = np.zeros_like(is_wrong)
+    costs = np.full((len(run.cuts), DRAWS), np.inf)
+    goes_on = np.ones(DRAWS, dtype=bool)
+    for cost, stream in zip(costs, streams, strict=True):
+        labels = label[rows.searchsorted(stream)]
+        suffices = evidence.is_enough(is_wrong[:, labels], queue.rate, run.risk)
+        goes_on &= suffices.any(axis=1)
+        if not goes_on.any():
+            break
+        distinct, position = np.unique(labels, return_index=True)
+        is_asked[:, distinct] |= (position <= suffices.argmax(axis=1)[:, None]) & is_open[distinct]
+        cost[goes_on] = is_asked[goes_on].sum(axis=1)
+        goes_on &= cost <= budget
+    return costs
+
+
+def _within(queue: Queue, number: int, budget: int) -> Ints:
+    """The first rows above a cut that so many labels can cover."""
+    rows = queue.ahead(number)
+    asked = queue.rows.unlabelled(rows)
+    rows = rows[rows < asked[budget]] if len(asked) > budget else rows
+    return rows[: np.cumsum(queue.rows.is_open[rows]).searchsorted(budget + _MOST_REPEATS)]

@@ -1,0 +1,48 @@
+"""A log's rows with their scores, and what is known of each."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints, Mask
+
+# An unsure row was skipped, is disputed or has had no feedback. An outdated label judged another answer, and is asked
+# for again. Both count against whichever cut is tested.
+RIGHT, WRONG, UNSURE, OUTDATED, UNLABELLED = range(5)
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """The scout's rows, whose labels teach, and then the queue's in their order, whose labels certify."""
+
+    known: Ints
+    scouts: int
+    first_length: float  # of the queue, since later traffic must not move the cuts; infinite if it is fed as it goes
+    shares_label: Ints | None = None  # a number that is equal for the requests of one text and answer
+
+    @cached_property
+    def is_open(self) -> Mask:
+        """The rows that a label can still be asked for."""
+        return np.asarray(self.known >= OUTDATED)
+
+    def distinct(self, rows: Ints) -> Ints:
+        """The first of these rows for each label that they take."""
+        if self.shares_label is None:
+            return rows
+        return rows[np.sort(np.unique(self.shares_label[rows], return_index=True)[1])]
+
+    def unlabelled(self, rows: Ints) -> Ints:
+        return self.distinct(rows[self.is_open[rows]])
+
+    def up_to_the_first_gap(self, rows: Ints) -> Ints:
+        """Those of these rows that a test may read."""
+        return rows[: np.append(self.known[rows], UNLABELLED).argmax()]
+
+
+def cuts_below(scores: Floats, counts: Ints) -> Floats:
+    """Cuts that let so many of these scores through, strictest first. Each lies between two of them."""
+    distinct = np.unique(scores)
+    lowest = np.unique(-np.sort(-scores)[counts.clip(1, len(scores)) - 1])[::-1]
+    below = np.append(distinct[0] - 1e-6 * max(abs(distinct[0]), 1), distinct)[distinct.searchsorted(lowest)]
+    return np.asarray(lowest / 2 + below / 2)

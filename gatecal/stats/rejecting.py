@@ -1,0 +1,98 @@
+"""Certifying a reject cut from the same queue: few of the rows that would be answered rightly lie below it.
+
+Say a share s of the log lies below a cut, and a share r of those rows is right. If at least a share g of the log is
+right and accepted, the FRR is at most s·r / (s·r + g). So the target is met if r is below a rate that follows from s
+and g, and that is tested as an accept cut's error rate is.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Ints
+from gatecal.stats import binomial, evidence
+from gatecal.stats.labelled import WRONG, cuts_below
+from gatecal.stats.queue import Queue, Step
+
+_FIRST_SHARE = 0.01
+_STEP = 1.1
+_RISK_OF_THE_TEST = 0.8  # as a share of all. The rest is for the two shares of the log, and for the accept cut.
+_RISK_OF_A_SHARE = 0.03
+_MOST_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Rejecting:
+    accepting: Queue
+    scores: Floats  # as the accept cut's, but infinite for a row that is never rejected
+    frr: float
+
+    @cached_property
+    def cuts(self) -> Floats:
+        """Strictest first, which here is lowest first. All lie below the accept cut."""
+        scouts = self.scores[: self.accepting.rows.scouts]
+        scouts = scouts[np.isfinite(scouts)]
+        if self.accepting.cut is None or not len(scouts):
+            return np.empty(0)
+        shares = _FIRST_SHARE * _STEP ** np.arange(-math.log(_FIRST_SHARE, _STEP))
+        cuts = -cuts_below(-scouts, np.ceil(shares * len(scouts)).astype(int))
+        return np.asarray(cuts[cuts <= self.accepting.cut])
+
+    @cached_property
+    def cut(self) -> float | None:
+        """The loosest certified one."""
+        return float(self.cuts[self._passes - 1]) if self._passes else None
+
+    def steps(self) -> Iterator[Step]:
+        """The likely way ahead."""
+        labelled = self.accepting.rows
+        is_open = labelled.is_open.copy()
+        rightness = np.where(is_open, 1 - self.accepting.chances.of_an_error, labelled.known != WRONG)
+        share = 0.0 if self.cut is None else float((self.scores < self.cut).mean())
+        for cut in self.cuts[self._passes :].tolist():
+            if (rows := self._needed(cut, self._below(cut), rightness)) is None:
+                return
+            rows = rows[is_open[rows]]
+            is_open[rows] = False
+            gain = float((self.scores < cut).mean()) - share
+            share += gain
+            yield Step(labelled.distinct(rows), gain, cut)
+
+    @cached_property
+    def _passes(self) -> int:
+        labelled = self.accepting.rows
+        may_be_right = (labelled.known != WRONG).astype(float)
+        for number, cut in enumerate(self.cuts):
+            if self._needed(cut, labelled.up_to_the_first_gap(self._below(cut)), may_be_right) is None:
+                return number
+        return len(self.cuts)
+
+    def _below(self, cut: float) -> Ints:
+        scouts = self.accepting.rows.scouts
+        return scouts + np.flatnonzero(self.scores[scouts:] < cut)[:_MOST_ROWS]
+
+    def _needed(self, cut: float, rows: Ints, rightness: Floats) -> Ints | None:
+        """The first of these rows that are enough. None if all of them are not."""
+        if (rate := self._rate(cut)) >= 1:
+            return rows[:0]
+        if rate <= 0:
+            return None
+        found = evidence.log_evidence(np.cumsum(rightness[rows]), np.arange(1, len(rows) + 1), rate)
+        suffices = found >= -math.log(_RISK_OF_THE_TEST * self.accepting.risk)
+        return rows[: suffices.argmax() + 1] if suffices.any() else None
+
+    def _rate(self, cut: float) -> float:
+        """The share of right rows below this cut that the target allows."""
+        accepting = self.accepting
+        assert accepting.cut is not None
+        scouts = accepting.rows.scouts
+        count = len(self.scores) - scouts
+        confidence = 1 - _RISK_OF_A_SHARE * accepting.risk
+        rejected = binomial.upper_bound(int((self.scores[scouts:] < cut).sum()), count, confidence)
+        accepted = binomial.lower_bound(int((accepting.scores[scouts:] >= accepting.cut).sum()), count, confidence)
+        # A cut with twice the error rate passes with a chance of about the risk squared.
+        right = accepted * (1 - 2 * accepting.rate)
+        return self.frr / (1 - self.frr) * right / rejected
