@@ -45,6 +45,7 @@ def vector_table(matrix, **columns):
 
 def calibrate(folder, gate="gate"):
     with Workspace(ProjectFile.load(folder)) as workspace:
+        workspace.population(gate).refresh()
         run = Run(None, "benchmark")
         return offer(workspace, gate, build_record(workspace, gate, run), run).record.json
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -6,13 +7,17 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 from hypothesis import HealthCheck, settings
 
 from benchmarks import datasets
 from benchmarks import postgres as postgres_server
 from gatecal.encoders.backends import DEFAULT_MODEL
+from gatecal.encoders.onnx.encoder import OnnxEncoder
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.store.artifacts import Store
 from tests import stores
@@ -40,6 +45,10 @@ for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_U
     os.environ.pop(name, None)
 
 
+# With PyTorch and Dagster loaded, each full collection of garbage takes a second.
+gc.set_threshold(50_000, 20, 100)
+
+
 def pytest_collection_modifyitems(items):
     """`make test-fast` leaves out what needs a model, a server or a browser."""
     heavy = {"text_project", "model_folder", "public_data", "postgres", "chroma", "s3", "open_page"}
@@ -58,6 +67,39 @@ def without_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: None)
         yield
+
+
+@pytest.fixture(scope="session")
+def known_vectors():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def sharing_the_default_model(request, known_vectors, monkeypatch):
+    """The real model embeds each text once for all tests, but for those that are about how it is run."""
+    if request.path.parent.name == "encoders" or request.path.name in ("test_forks.py", "test_ask.py"):
+        return
+    run, load = OnnxEncoder._run, onnxruntime.InferenceSession
+
+    def remembered(self, skipped, tokens):
+        if self.session not in known_vectors.values():
+            return run(self, skipped, tokens)
+        model = (id(self.session), self.model.pooling, self.model.normalize, str(self.traits), skipped)
+        known = known_vectors.setdefault(model, {})
+        if new := list({tuple(ids) for ids in tokens} - known.keys()):
+            known.update(zip(new, run(self, skipped, new), strict=True))
+        return np.array([known[tuple(ids)] for ids in tokens])
+
+    def loaded(weights, *arguments, **options):
+        path = Path(weights).resolve()
+        if not path.is_relative_to(Path(HF_HUB_CACHE).resolve()):
+            return load(weights, *arguments, **options)
+        if path not in known_vectors:
+            known_vectors[path] = load(weights, *arguments, **options)
+        return known_vectors[path]
+
+    monkeypatch.setattr(OnnxEncoder, "_run", remembered)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", loaded)
 
 
 @pytest.fixture

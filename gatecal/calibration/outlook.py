@@ -89,7 +89,7 @@ class Outlook:
             count = test.teaching.labels_left
             first_cut = (test.progress.next_needs or 0) - count
             return (
-                f"It takes {count:,} more label{'s' * (count > 1)} to find the range of the scores, and then about "
+                f"It takes {count:,} more label{'s' * (count > 1)} to find where a cut can lie, and then about "
                 f"{first_cut:,} more labels for a first cut, or more if errors are common."
             )
         if test.progress.next_needs == 0:

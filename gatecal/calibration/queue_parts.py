@@ -54,14 +54,14 @@ def cheapest_first(ways: Iterable[Iterator[Step]]) -> Iterator[tuple[int, Step]]
 
 
 def _groups(ranking: Ranking, labelled: LabelledRows, least: int | None) -> dict[str | None, Mask]:
-    """A slice has cuts of its own if the scout shows it to have so many rows."""
+    """A slice has cuts of its own if the scout shows it to have so many rows. So have the others together."""
     frame = ranking.rows.rows
     if least is None or "slice" not in frame:
         return {None: np.ones(len(frame), dtype=bool)}
     slices = frame["slice"].to_numpy()
     counts = frame["slice"][: labelled.scouts].value_counts().drop("", errors="ignore").sort_index()
-    large = counts[(counts >= _LEAST_SCOUTS) & (counts * labelled.first_length >= least * labelled.scouts)]
-    names = sorted(large.nlargest(_MOST_SLICES).index)
+    least_scouts = max(_LEAST_SCOUTS, least * labelled.scouts / labelled.first_length)
+    names = sorted(counts[counts >= least_scouts].nlargest(_MOST_SLICES).index)
     others = ~np.isin(slices, names)
-    has_others = others[: labelled.scouts].any() or not names
+    has_others = others[: labelled.scouts].sum() >= least_scouts or not names
     return {name: slices == name for name in names} | ({None: others} if has_others else {})

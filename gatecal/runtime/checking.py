@@ -45,6 +45,8 @@ def feedback_line(record: Record, request: object, answer: object, right: object
         if right not in (True, False):
             raise InputError(f"right is True or False, not {right!r:.40}.")
         return {"request": request, "right": bool(right)}
+    if isinstance(answer, dict | list | tuple):
+        raise InputError(f"answer is the name of one of the pool's answers, not a {type(answer).__name__}.")
     if not (record.attention and (record.attention.has_answers or not record.pool_size)):
         raise InputError(f"Gate '{record.gate}' serves no answers to compare the fallback's with. Give right=.")
     return {"request": request, "answer": answer.value if isinstance(answer, Enum) else answer}

@@ -92,7 +92,7 @@ def _with_logged_matches(
 def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     """Adds what is `known` of each row."""
     frame = queued.rows
-    names = frame["queue_id"]
+    names = frame["queue_id"].astype(object)  # for which `isin` is many times faster
     right = names.map(judgements.right)
     is_sure = ~names.isin(judgements.unsure)
     if "served_answer" in frame:  # a label that names the right answer holds whatever is served
@@ -106,9 +106,8 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     later = judgements.after_the_scout
     was_tested = _labelled_once(queued, later) & ~names.isin(judgements.right) & judgements.scout_is_done
     # A picked row may be one of the log's own. It must not teach if it is to certify.
-    is_to_certify = (frame["place"] < SCOUT) & frame["row_id"].isin(
-        frame["row_id"][frame["place"].str[:4] == FIRST_PART]
-    )
+    row_ids = frame["row_id"].astype(object)
+    is_to_certify = (frame["place"] < SCOUT) & row_ids.isin(row_ids[frame["place"].str.startswith(FIRST_PART)])
     if judgements.epoch:  # nobody can be asked for feedback that has not come
         known = np.where(known > UNSURE, UNSURE, known)
     rows = frame.assign(known=known, after_the_scout=names.isin(later) | was_tested | is_to_certify)
@@ -118,7 +117,7 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
 
 def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
     """The rows that are among these queue_ids, with today's answer or another."""
-    return np.asarray(queued.rows["row_id"].isin(set(map(row_id_of, labelled))))
+    return np.asarray(queued.rows["row_id"].astype(object).isin(set(map(row_id_of, labelled))))
 
 
 def _judgements_in(artifact: Artifact) -> Judgements:

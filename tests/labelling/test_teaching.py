@@ -123,7 +123,7 @@ def test_each_slice_gets_a_cut_that_holds_in_it(folder):
         "is": drawn("router", 2, 20),
     }
     log = pd.concat([rows.assign(slice=name) for name, rows in parts.items()], ignore_index=True)
-    topics.give_labels(scores_log(folder, log, "per_slice = true"), 700, by_truth)
+    topics.give_labels(scores_log(folder, log, "per_slice = true"), 1000, by_truth)
     record = folder.calibrate()
     accepted = log[assert_served_as_certified(folder, record, log) == "accept"]
     cuts = {name: entry["t_high"] for name, entry in record["slices"].items()}
@@ -139,7 +139,7 @@ def test_a_second_stage_and_a_reject_cut(folder, distance):
     log = pd.DataFrame({"score": first, "rerank": random.normal(3.5 * truth), "truth": truth * 1})
     keys = f'second_stage = {{ column = "rerank" }}\nlower_is_better = {str(distance).lower()}'
     scores_log(folder, log, keys).edit("error = 0.05", "error = 0.05, frr = 0.1")
-    topics.give_labels(folder, 500, by_truth)
+    topics.give_labels(folder, 800, by_truth)
     record = folder.calibrate()
     actions = assert_served_as_certified(folder, record, log)
     assert record["second_stage"]["used"] and record["coverage"] > 0.38 and truth[actions == "accept"].mean() > 0.95

@@ -106,7 +106,12 @@ def fitted_stages(project):
     ]
     space, model = np.load(folders[0] / "answer_space.npz"), json.loads((folders[1] / "model.json").read_text())
     means = {signal["name"]: signal["mean"] for signal in model["signals"]}
+    lesson = stored(Store(project.store), "lesson", project.calibrate("learned")["inputs"]["lesson"])
+    taught = json.loads((lesson.folder / "model.json").read_text())["signals"]
+    words = stored(Store(project.store), "signals", project.calibrate("queue")["inputs"]["signals"])
     return {
+        "lesson": numbers({signal["name"]: signal["mean"] for signal in taught[:6]} | {"rows": lesson.meta["rows"]}),
+        "signals": numbers(pd.read_parquet(words.folder / "rows.parquet").mean().to_dict()),
         "answer_space": numbers({name: space[name].ravel()[::97].tolist() for name in ("centres", "whitening")}),
         "learned": numbers(
             {"means": means, "trees": len(model["trees"]), "words": list(model["word_weights"].values())}
@@ -126,6 +131,7 @@ def fingerprints(path):
     project.add(
         learns + 'statistic = "learned"\n[gates.words]\nkind = "pair"\ndata = "words.csv"\nstatistic = "learned"'
     )
+    project.add('[gates.queue]\nkind = "pair"\ntraffic = "words.csv"\nstatistic = "learned"\ntarget.error = 0.1')
     project.write("faq.csv", example("faq"))
     project.write("words.csv", example("pairs")[:300])
     found |= fitted_stages(project)

@@ -25,23 +25,23 @@ def test_the_evidence_by_its_definition():
     expected = evidence_by_its_definition(np.cumsum(wrong), np.arange(1, 901))
     assert np.exp(log_evidence(np.cumsum(wrong), np.arange(1, 901), 0.05)) == pytest.approx(expected)
     assert is_enough(wrong, 0.05, 0.05).tolist() == (expected >= 20).tolist() and 0 < (expected >= 20).mean() < 1
-    assert (least_rows(0.05, 0.05), least_rows(0.01, 0.05)) == (77, 397)
+    assert (least_rows(0.05, 0.05), least_rows(0.01, 0.05)) == (77, 390)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "share"), list(zip(LOGS, (0.75, 0.35, 0.6, 0.7), strict=False)))
 def test_500_labels_reach_their_share_and_no_stop_breaks_the_target(name, share):
     log = LOGS[name]
-    runs = [queue_cuts(*log.draw(seed), 500, 100) for seed in range(40)]
+    runs = [queue_cuts(*log.draw(seed), 500) for seed in range(100)]
     assert_no_step_is_miswired([any(map(log.misses, cuts)) for cuts in runs], f"queue, {name}")
     assert np.mean([log.share_of_best(cuts[-1]) for cuts in runs]) >= share
 
 
-def labelled_whole(log, seed, risk, doubt=0):
+def labelled_whole(log, seed, risk):
     """With every row labelled, a cut passes if it would have at any stop, and so this is the worst of all stops."""
     scores, right = log.draw(seed, 4000)
     rows = LabelledRows(np.where(right, RIGHT, WRONG), 400, 3600)
-    return Queue(rows, scores, log.d * (scores - log.d / 2) - doubt, 0.05, risk)
+    return Queue(rows, scores, log.d * (scores - log.d / 2), 0.05, risk)
 
 
 @pytest.mark.slow
@@ -55,10 +55,11 @@ def test_no_stop_serves_a_cut_that_misses_and_a_planted_fault_is_caught(name):
 
 
 def test_a_first_cut_that_is_too_loose_leaves_a_stricter_start():
-    log = LOGS["cache"]
-    queues = [labelled_whole(log, seed, 0.05, doubt=-2.2) for seed in range(20)]
-    assert np.mean([log.misses(queue.cuts[queue.runs_ahead[0].cuts[0]]) for queue in queues]) > 0.5
-    assert np.mean([queue.cut is not None and not log.misses(queue.cut) for queue in queues]) > 0.5
+    """The best 15% are right and all others wrong, where the teaching promised that half are right."""
+    scores = np.random.default_rng(0).random(4000)
+    rows = LabelledRows(np.where(scores > 0.85, RIGHT, WRONG), 400, 3600)
+    queue = Queue(rows, scores, np.where(scores > 0.5, 9, -9), 0.05, 0.05)
+    assert queue.cuts[queue.runs_ahead[0].cuts[0]] < 0.8 and 0.84 < queue.cut < 0.86
 
 
 @pytest.mark.slow
