@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from dagster import AssetKey, AssetsDefinition
-from gatecal.assets import drift, record, stages
+from gatecal.assets import drift, merged, record, stages
 from gatecal.assets.factory import asset
 from gatecal.assets.keys import gate_key, stage_key
 from gatecal.assets.node import Node
@@ -12,6 +12,7 @@ from gatecal.assets.node import Node
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GateTable, PoolTable
+from gatecal.scoring.kinds import KINDS
 from gatecal.workspace import Workspace
 
 
@@ -31,6 +32,7 @@ class AssetGraph:
             nodes += [
                 record.record(project, gate, {key: name for name, key in keys.items() if key in last}),
                 drift.drift(project, gate),
+                *([merged.merged(gate)] if KINDS[config.kind].merges_rows else []),
             ]
             for name, table in (("labels", config), ("pool", project.pool_of(gate))):
                 if table:
@@ -51,7 +53,7 @@ class AssetGraph:
     def keys_for(self, gate: str) -> list[AssetKey]:
         """The gate's assets, without the user's own."""
         found = set()
-        waiting = [gate_key(gate, "drift")]
+        waiting = [key for name in ("drift", merged.MERGED) if (key := gate_key(gate, name)) in self.nodes]
         while waiting:
             found.add(key := waiting.pop())
             waiting += set(self.nodes[key].deps) & set(self.nodes)

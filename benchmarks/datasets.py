@@ -4,8 +4,11 @@ import csv
 import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 
 def data_folder():
@@ -50,3 +53,34 @@ def paws(rows=2000):
 
 def _tsv(name):
     return pd.read_csv(data_folder() / name, sep="\t", quoting=csv.QUOTE_NONE)
+
+
+class Table(NamedTuple):
+    """Rows to deduplicate, or to link `against` others. `thing` is equal for rows that are the same thing."""
+
+    rows: pd.DataFrame
+    fields: list[str]
+    against: pd.DataFrame | None = None
+
+
+def people():
+    rows = pd.read_csv(data_folder() / "splink-people" / "fake_1000.csv", dtype=str)
+    rows = rows.rename(columns={"unique_id": "id", "cluster": "thing"})
+    return Table(rows, ["first_name", "surname", "dob", "city", "email"])
+
+
+def abt_buy():
+    abt, buy, pairs = (_barred(f"abt-buy/{name}.csv") for name in ("abt", "buy", "gt"))
+    abt["thing"] = abt["id"].map(pairs.set_index("D1")["D2"])
+    return Table(abt, ["name", "description", "price"], buy.assign(thing=buy["id"]))
+
+
+def cora():
+    rows = _barred("cora/cora.csv").rename(columns={"Entity Id": "id"})
+    ends = pd.read_csv(data_folder() / "cora" / "cora_gt.csv", sep="|", header=None).to_numpy().T
+    things = connected_components(coo_array(([True] * ends.shape[1], tuple(ends)), shape=(len(rows),) * 2))[1]
+    return Table(rows.assign(thing=things[rows["id"].astype(int)]), ["author", "title", "venue", "pages", "year"])
+
+
+def _barred(name):
+    return pd.read_csv(data_folder() / name, sep="|", dtype=str, quoting=csv.QUOTE_NONE)

@@ -9,6 +9,7 @@ from gatecal.runtime.outcomes import Decision, Outcome
 
 if TYPE_CHECKING:
     from gatecal.api.calibration import calibrate, compare
+    from gatecal.api.deduplicating import deduplicate
     from gatecal.api.project import Project
     from gatecal.api.result import Result
 
@@ -24,10 +25,17 @@ __all__ = [
     "StaleGateWarning",
     "calibrate",
     "compare",
+    "deduplicate",
 ]
 
 # A service that only decides never loads these, and gatecal-runtime does not have them.
-_ON_FIRST_USE = {"calibrate": "calibration", "compare": "calibration", "Project": "project", "Result": "result"}
+_ON_FIRST_USE = {
+    "calibrate": "calibration",
+    "compare": "calibration",
+    "deduplicate": "deduplicating",
+    "Project": "project",
+    "Result": "result",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -90,7 +90,9 @@ class Workspace:
         """Raise for any bad input of the gate, before anything is embedded or stored."""
         settings = self.project.settings(gate)
         self.population(gate).refresh()
-        dimensions = [table.validate() for table in (self.population(gate).rows(), self.tables.pool_of(gate)) if table]
+        dimensions = [
+            table.validate() for table in (*self.population(gate).live_tables(), self.tables.pool_of(gate)) if table
+        ]
         models = map(self.models.identified, self.project.located_models(gate).values())
         described = list(map(self.engine.describe, models))
         if KINDS[settings.kind].searches_pool:

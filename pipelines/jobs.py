@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
+from gatecal.assets.merged import MERGED
 from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
 from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, store_tags
 
@@ -29,7 +30,7 @@ def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
 
 
 class _GateLoader(dg.IOManager):
-    """Gives an asset that takes a record as its input the served `Gate`."""
+    """Gives an asset that takes a record the served `Gate`, and one that takes a merged table its rows."""
 
     def __init__(self, project: ProjectFile) -> None:
         self.project_file = project.path
@@ -37,8 +38,14 @@ class _GateLoader(dg.IOManager):
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
         """The record is in gatecal's store already."""
 
-    def load_input(self, context: dg.InputContext) -> Gate:
-        return Gate.open(self.project_file, context.asset_key.path[1])
+    def load_input(self, context: dg.InputContext) -> Any:
+        _, gate, name = context.asset_key.path
+        if name != MERGED:
+            return Gate.open(self.project_file, gate)
+        from gatecal.lifecycle.merged import merged_table
+
+        with Workspace(ProjectFile.load(self.project_file)) as workspace:
+            return merged_table(workspace, gate, workspace.records(gate).find()).rows
 
 
 def resources(project: ProjectFile, given: Session | None = None) -> dict[str, Any]:

@@ -83,7 +83,9 @@ def report_promotion(workspace: Workspace, gate: str) -> None:
 def _settled(workspace: Workspace, gate: str) -> Json | None:
     """What is remembered of a good run on exactly these files, models and settings, if all that it made is whole."""
     if not all(
-        table.is_stored for table in (workspace.population(gate).rows(), workspace.tables.pool_of(gate)) if table
+        table.is_stored
+        for table in (*workspace.population(gate).live_tables(), workspace.tables.pool_of(gate))
+        if table
     ):
         return None
     known = workspace.store.recall(_question(workspace, gate))

@@ -2,8 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from dagster import AssetMaterialization, DagsterInstance, DagsterRunStatus, RunsFilter
@@ -21,6 +22,7 @@ from gatecal.lifecycle.inspection import Inspection, inputs_digest, inspect_gate
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.promotion import Run, attempt_key, record_failure
 from gatecal.lifecycle.succession import leave_it_usable
+from gatecal.stages.snapshots import LiveTable
 from gatecal.store.files import signature
 from gatecal.workspace import Workspace
 
@@ -155,10 +157,11 @@ class Watch:
         found = list[object]()
         pool = project.pool_of(gate)
         never_rests = pool and pool.turnover and pool.data.is_live
-        for look in (
-            lambda: self.workspace.tables.table(project.labels_table(gate)),
+        looks: list[Callable[[], LiveTable | None]] = [
+            *(partial(self.workspace.tables.table, spec) for spec in project.own_tables(gate)),
             lambda: None if never_rests else self.workspace.tables.pool_of(gate),
-        ):
+        ]
+        for look in looks:
             try:
                 found.append((table := look()) and table.fingerprints)
             except (GatecalError, OSError):
@@ -180,9 +183,8 @@ class Watch:
         project = self.workspace.project
         seen, since, last_look = [*self.first_seen.get(gate, [None, now]), now][:3]
         since = since if seen == files else now
-        is_live = any(
-            table and table.data and table.data.is_live for table in (project.gates[gate], project.pool_of(gate))
-        )
+        pool = project.pool_of(gate)
+        is_live = any(source.is_live for source in (*project.gates[gate].sources, *([pool.data] if pool else [])))
         settled = now - since >= 0.9 * self.interval or (
             is_live and now - last_look >= _RESTLESS_INTERVALS * self.interval
         )

@@ -1,5 +1,6 @@
 """Deciding a table of new rows, a batch at a time."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,13 +18,15 @@ from gatecal.api.linking import Step
 from gatecal.api.results import Applied
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
+from gatecal.base.texts import plain
 from gatecal.errors import InputError
 from gatecal.project.outputs import claim
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
-from gatecal.sources.spec import CARRIED, TWIN, TableSpec
+from gatecal.sources.spec import TWIN, TableSpec
+from gatecal.sources.writing.results import own_columns, with_results
 from gatecal.sources.writing.review_sheet import review_sheet
 from gatecal.sources.writing.tables import check_format, write_table
 from gatecal.workspace import Workspace
@@ -60,7 +63,11 @@ def apply(
     if within and against is not None:
         raise InputError("Give --within or --against, not both.")
     specs = [
-        replace(project.table_to_decide(gate, _located(rows), reading, of_items=links), carry=not is_in_memory(rows))
+        replace(
+            project.table_to_decide(gate, _located(rows), reading, of_items=links),
+            carry=not is_in_memory(rows),
+            verbatim=not is_in_memory(rows),
+        )
         for rows in (data, against)
         if rows is not None
     ]
@@ -86,7 +93,9 @@ def apply(
                     escalated = decided[decided["action"] == ESCALATE]
                     sheets.append(spool / str(len(sheets)))
                     review_sheet(escalated, escalated["reason"]).to_parquet(sheets[-1], index=False)
-                yield _for_output(rows.assign(record=record.id), [*results, "record"], own)
+                with warnings.catch_warnings(action=None if counts["rows"] == len(rows) else "ignore"):
+                    frame = _for_output(rows.assign(record=record.id), [*results, "record"], own, specs[0])
+                yield frame
 
         frames = _some(shown(), specs[0])
         if output is None:
@@ -110,18 +119,14 @@ def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:
         yield Step(rows.drop(columns="unreadable"), [name for name in _RESULTS if name in rows], rows)
 
 
-def _for_output(rows: pd.DataFrame, results: list[str], own: Any) -> pd.DataFrame:
-    """The user's columns, then the results. Of a frame, its own rows and index are handed back."""
-    if own is not None:
-        given = {"score", "second_score"} - {name.removeprefix(SIGNAL) for name in rows if name.startswith(SIGNAL)}
-        mine = own.iloc[rows["row"].to_numpy() - 1]
-        clashes = {name: f"input_{name}" for name in results if name in mine and name not in given}
-        return mine.rename(columns=clashes).assign(**{name: rows[name].to_numpy() for name in results})
-    carried = {name: name.partition(":")[2] for name in rows if name.startswith((CARRIED, SIGNAL))}
-    rows = rows.rename(
-        columns={name: f"input_{plain}" if plain.rstrip(TWIN) in rows else plain for name, plain in carried.items()}
-    )
-    return rows[[name for name in rows if name not in (*results, "file")] + results]
+def _for_output(rows: pd.DataFrame, results: list[str], own: Any, spec: TableSpec) -> pd.DataFrame:
+    """The user's columns as they came, then the results. Of a frame, its own rows and index are handed back."""
+    cells = own_columns(rows) if own is None else own.iloc[rows["row"].to_numpy() - 1]
+    # A score that the user gave is the result of that name too.
+    is_given = [role for role in ("score", "second_score") if role in spec.roles and f"{SIGNAL}{role}" not in rows]
+    given = [role for role in is_given if role in results and plain(spec.columns.get(role, role)) == plain(role)]
+    cells = cells.drop(columns=[name for name in given if name in cells])
+    return with_results(cells, {name: rows[name].to_numpy() for name in ["row"] * (own is None) + results})
 
 
 def _some(frames: Iterator[Any], spec: TableSpec) -> Iterator[Any]:

@@ -20,14 +20,13 @@ from gatecal.calibration.sequential import SequentialTest
 from gatecal.calibration.wording import disputes, listed
 from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
-from gatecal.labelling.dispatcher import Dispatcher
 from gatecal.labelling.review import read_review
+from gatecal.labelling.table_dispatcher import dispatcher_for
 from gatecal.lifecycle.announcing import tell_services
 from gatecal.lifecycle.findings import audit_basis, audit_failure, audited_requests
 from gatecal.lifecycle.holding import coverage_goals, hold_for
 from gatecal.lifecycle.inspection import reasons_against
-from gatecal.populations.epochs import add_picked_rows, teach_again
-from gatecal.populations.intake import take_in, widen
+from gatecal.populations.epochs import add_picked_rows
 from gatecal.project.outputs import Output, claim, storing_labels
 from gatecal.record.news import AUDIT
 from gatecal.record.parts import known
@@ -41,7 +40,6 @@ from gatecal.workspace import Workspace
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
 Ask = Callable[[Json, str], str | None]
 
-_FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
 _SECONDS_FOR_ONE_ROW = 15 * 60
 
 
@@ -50,7 +48,7 @@ class Labeller:
 
     def __init__(self, workspace: Workspace, gate: str, by: str | None, audits: bool) -> None:
         self.config = workspace.project.gate(gate)
-        self.dispatcher = Dispatcher(workspace, gate)
+        self.dispatcher = dispatcher_for(workspace, gate)
         self.gate = gate
         self.population = workspace.population(gate)
         self.named = by
@@ -65,8 +63,7 @@ class Labeller:
             raise InputError(f"Labels cannot teach the plain score of gate '{self.gate}'. Set statistic = \"learned\".")
         if (record := workspace.records(self.gate).current()) and audit_failure(workspace, self.gate, record):
             raise InputError("An audit shows that the labels no longer describe the traffic. Use --restart.")
-        teach_again(self.population)
-        workspace.tables.forget()
+        self.dispatcher.teach_again()
 
     def restart(self) -> None:
         self._require_a_queue()
@@ -76,15 +73,14 @@ class Labeller:
         if record and audit_failure(workspace, self.gate, record):
             requests = audited_requests(workspace, self.gate, record)
             too_old = audit.before_the_rise(self.dispatcher, requests, known(record.settings.target.error))
-        take_in(self.population, restart=True, too_old=too_old)
+        self.dispatcher.restart(too_old)
 
     def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
         claimed = self._claim(output) if output is not None else None
         offers = self._next(count, hours * 3600)
         if not offers and (others := Leases(self.dispatcher.labelling).of_others(self.person)):
             warnings.warn(f"No row is free. {others}", GatecalWarning, stacklevel=3)
-        blank = [] if offers else [{"queue_id": "", "shown": self.dispatcher.blank_offer()}]
-        rows = exchange.offers_frame(offers or blank, self.named)[: len(offers)]
+        rows = exchange.offers_frame(offers, self.named, self.dispatcher.blank_offer)
         if claimed is None:
             return rows
         exchange.write_sheet(claimed, rows)
@@ -146,7 +142,7 @@ class Labeller:
             return exchange.read_labels(name, exchange.sheet_rows(source), self.dispatcher.shown(), words), False
         except InputError as error:
             review = None
-            if lacks_columns(error) and self.dispatcher.has_queue:
+            if lacks_columns(error) and self.dispatcher.has_queue and self.config.traffic:
                 with suppress(InputError):  # then it is neither kind of sheet
                     review = read_review(self.population, source)
             if review is None:
@@ -154,7 +150,7 @@ class Labeller:
         labels = exchange.read_labels(name, review.cells, review.shown, words)
         given = {label.row for label in labels}
         add_picked_rows(self.population, review.rows.take(np.flatnonzero([row in given for row, _ in review.cells])))
-        self.dispatcher.workspace.tables.forget()
+        self.dispatcher.forget()
         return labels, True
 
     def _use_of_a_review(self) -> str:
@@ -180,26 +176,17 @@ class Labeller:
             )
 
     def _next_of_the_queue(self, count: int, seconds: float) -> list[Json]:
-        workspace = self.dispatcher.workspace
-        if self.dispatcher.has_queue and not self._has_begun:
-            widen(self.population)
-        offers = self.dispatcher.lease(count, self.person, seconds, self._goals)
-        test = self.dispatcher.rows()
-        length = test.labelled.first_length
-        if not self._has_begun and length * known(self.config.target.error) < _FEW_ERRORS:
-            message = (
-                f"The queue began with {length:,} rows, so its first cut is loose and may never pass. "
-                "With a few thousand more in the log, start again with --restart."
+        dispatcher = self.dispatcher
+        if not dispatcher.has_queue:
+            raise InputError(
+                f"Gate '{self.gate}' has labelled `data`, and so no queue. `gatecal mine` proposes more rows for it."
             )
+        if not self._has_begun and (message := dispatcher.begin()):
             warnings.warn(message, GatecalWarning, stacklevel=5)
         self._has_begun = True
-        if len(offers) < count and not test.is_teaching and not (offers and self._goals):
-            with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
-                if take_in(self.population):
-                    workspace.tables.forget()
-                    self.dispatcher = Dispatcher(workspace, self.gate)
-                    return self.dispatcher.lease(count, self.person, seconds)
-        return offers
+        offers = dispatcher.lease(count, self.person, seconds, self._goals)
+        has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.rows().is_teaching
+        return dispatcher.lease(count, self.person, seconds) if has_run_out and dispatcher.extend() else offers
 
     @cached_property
     def _goals(self) -> list[float]:
@@ -218,6 +205,8 @@ class Labeller:
         if not self.audits:
             return self._next_of_the_queue(count, seconds)
         record = workspace.records(self.gate).find()
+        if record.table:
+            raise InputError("A table needs no audit: each version of it is certified on its own rows.")
         if not (record.settings.target.error and record.coverage):
             raise InputError(
                 "--audit checks the error rate of accepted rows. It needs an error target, and a certified cut."
@@ -262,7 +251,7 @@ class Labeller:
                 "worth_more": outlook.is_worth_more,
                 "target_in_reach": outlook.target_in_reach,
             }
-            cut = f"a cut that accepts {rows.coverage:.1%} of the log" if rows.coverage else "no cut yet"
+            cut = f"a cut that accepts {rows.coverage:.1%} of {rows.subject}" if rows.coverage else "no cut yet"
             progress = f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows, outlook)}"
             if not rows.coverage and self._advice:
                 progress += f" {self._advice}"

@@ -10,19 +10,22 @@ import pandas as pd
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.roles import is_field
 from gatecal.errors import GatecalWarning, InputError
+from gatecal.matching.rows import identified, survivor_ranks
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.decider import Decider
 from gatecal.scoring.texts import Remembering, unreadable_rows
 from gatecal.search.neighbours import MISSING
-from gatecal.sources.read import read_batches, stacked
+from gatecal.sources.read import hashes, read_batches, stacked
 from gatecal.sources.sheets import MINED
 from gatecal.sources.spec import TableSpec
 from gatecal.stages.candidates import Side, near_pairs, side_of_texts, side_of_vectors
 from gatecal.stats.similarity import closeness, in_metric_units
 
 _PAIRS_AT_ONCE = 8192
+_MOST_NAMED = 20  # of the rows that have one text
+_DIGITS = 6  # of two scores that are equally good
 _LARGE_CLUSTER = 5  # distinct texts
 
 
@@ -127,13 +130,37 @@ def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame) -> dict[str, A
     size = len(table.vectors)
     links = coo_array((np.ones(len(accepted), dtype=bool), (accepted["a"], accepted["b"])), shape=(size, size))
     of_item = connected_components(links, directed=False)[1]
-    of_row = np.where(table.item_of == MISSING, -1 - np.arange(len(table.rows)), of_item[table.item_of])
-    numbers = pd.factorize(of_row)[0] + 1
-    _warn_of_chains(decider, table, numbers[table.first_row])
-    return {"cluster": numbers, "cluster_size": np.bincount(numbers)[numbers]}
+    is_apart = (np.bincount(of_item)[of_item] == 1) & _is_unlike_itself(decider, table)
+    is_alone = (table.item_of == MISSING) | is_apart[table.item_of]
+    of_row = pd.factorize(np.where(is_alone, -1 - np.arange(len(table.rows)), of_item[table.item_of]))[0]
+    rows = _identified(table)
+    ranked = np.argsort(survivor_ranks(rows["id"], rows["filled"]))
+    survivors = ranked[np.unique(of_row[ranked], return_index=True)[1]]
+    names = rows["id"].to_numpy()[survivors[of_row]]
+    _warn_of_chains(decider, table, names[table.first_row])
+    return {"cluster": names, "cluster_size": np.bincount(of_row)[of_row]}
 
 
-def _warn_of_chains(decider: Decider, table: Side, cluster_of: Ints) -> None:
+def _is_unlike_itself(decider: Decider, table: Side) -> Mask:
+    """Two equal rows may say too little to be the same thing, and a learned score can know that."""
+    found = np.zeros(len(table.vectors), dtype=bool)
+    repeated = np.flatnonzero(np.bincount(table.item_of[table.item_of != MISSING], minlength=len(found)) > 1)
+    if decider.scorer.learned and len(repeated):
+        decided = _decide(decider, table, table, pd.DataFrame({"a": repeated, "b": repeated, "closeness": 1.0}))
+        found[decided["a"]] = (decided["action"] != ACCEPT) & ~decided["truncated"] & ~decided["unreadable"]
+    return found
+
+
+def _identified(side: Side) -> pd.DataFrame:
+    """As a table gate tells its rows apart. Ids that recur name nothing, so the content does."""
+    rows = side.rows
+    fields = sum(map(is_field, rows))
+    if "text" not in rows:
+        rows = rows.assign(text=np.append(hashes(side.vectors), np.uint64(0))[side.item_of].astype(str))
+    return identified(rows if "id" in rows and rows["id"].is_unique else rows.assign(id=""), fields, 0)
+
+
+def _warn_of_chains(decider: Decider, table: Side, cluster_of: Any) -> None:
     """A may match B and B match C while A and C are far apart."""
     large = [
         items for items in pd.Series(cluster_of).groupby(cluster_of).indices.values() if len(items) >= _LARGE_CLUSTER
@@ -161,17 +188,36 @@ def _warn_of_chains(decider: Decider, table: Side, cluster_of: Ints) -> None:
 
 
 def _matches(left: Side, right: Side, pairs: pd.DataFrame, lower_is_better: bool) -> dict[str, Any]:
-    """Each row's best pair: an accepted one before an escalated one before a rejected one, then by score."""
-    ranked = pairs.assign(rank=pairs["action"].map({ACCEPT: 0, ESCALATE: 1, REJECT: 2}))
-    best = (
-        ranked.sort_values(["rank", "score"], ascending=[True, lower_is_better])
-        .drop_duplicates("a")
-        .set_index("a")
-        .reindex(left.item_of)
+    """Each row's best pair: an accepted one before an escalated one before a rejected one, then by score and by id."""
+    known = _identified(right)
+    others = pd.DataFrame(
+        {
+            "b": right.item_of,
+            "order": survivor_ranks(known["id"], known["filled"]),
+            "match": right.rows["id" if "id" in right.rows else "row"].astype(str),
+            **({"match_text": right.rows["text"]} if "text" in right.rows else {}),
+        }
     )
-    accepted = (best["action"] == ACCEPT).to_numpy()
-    items = best["b"].fillna(0).to_numpy(dtype=int)
-    found = {"match": np.where(accepted, _names(right, items), "")}
-    if "text" in right.rows:
-        found["match_text"] = np.where(accepted, right.rows["text"].take(right.first_row[items]), "")
-    return {**found, "score": best["score"].to_numpy(), "action": best["action"].fillna(ESCALATE).to_numpy()}
+    others = others.sort_values("order").groupby("b").head(_MOST_NAMED)
+    ranked = pairs[["a", "b", "score", "action"]].merge(others)
+    ranked = ranked.assign(rank=ranked["action"].map({ACCEPT: 0, ESCALATE: 1, REJECT: 2}))
+    ranked["level"] = ranked["score"].round(_DIGITS) * (1 if lower_is_better else -1)
+    ranked = ranked.sort_values(["rank", "level", "order"])
+    best = ranked.drop_duplicates("a").set_index("a").reindex(left.item_of)
+    is_matched = (best["action"] == ACCEPT).to_numpy()
+    accepted = ranked[ranked["action"] == ACCEPT]
+    is_equal = accepted["level"] == accepted.groupby("a")["level"].transform("first")
+    is_tied = is_equal & (is_equal.groupby(accepted["a"]).transform("sum") > 1)
+
+    def named(rows: pd.DataFrame) -> Any:
+        return rows.groupby("a")["match"].agg(" ".join).reindex(left.item_of).fillna("").to_numpy()
+
+    claims = best["order"].map(best["order"][is_matched].value_counts()).fillna(0).astype(int)
+    return {
+        **{name: np.where(is_matched, best[name], "") for name in best.filter(["match", "match_text"])},
+        "score": best["score"].to_numpy(),
+        "action": best["action"].fillna(ESCALATE).to_numpy(),
+        "equal_matches": named(accepted[is_tied]),
+        "other_matches": named(accepted[~is_equal]),
+        "rows_with_this_match": np.where(is_matched, claims, 0),
+    }

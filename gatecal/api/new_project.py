@@ -33,21 +33,26 @@ def write_project(folder: Path, name: str, document: Json, base: Path) -> Path:
     (gate,) = document["gates"].values()
     frames = {}
 
-    def with_files(table: Json, file_name: str) -> Json:
+    def with_files(table: Json, file_name: str, key: str = "data") -> Json:
         if table.get("expectations"):
             table = {**table, "expectations": str(base / Path(table["expectations"]).expanduser())}
-        if "://" in table["data"] or (isinstance(table["data"], dict) and table["data"]["source"] != "frame"):
+        if "://" in table[key] or (isinstance(table[key], dict) and table[key]["source"] != "frame"):
             return table
-        if isinstance(table["data"], str):
-            return {**table, "data": str(base / Path(table["data"]).expanduser())}
-        frames[folder / file_name] = table["data"]["table"]
-        return {**table, "data": file_name}
+        if isinstance(table[key], str):
+            return {**table, key: str(base / Path(table[key]).expanduser())}
+        frames[folder / file_name] = table[key]["table"]
+        return {**table, key: file_name}
 
+    if "rows" in gate:
+        gate = with_files(gate, "rows.parquet", "rows")
+        gate |= {"against": with_files(gate["against"], "against.parquet")["data"]} if "against" in gate else {}
+    else:
+        gate = with_files(gate, "labels.parquet")
     tables = {
         "project": {"limits": document["project"]["limits"]},
         "models": {} if gate["kind"] == "scores" else {"model": _importable(document["models"]["model"], folder, base)},
         "pools": {pool: with_files(table, "pool.parquet") for pool, table in document["pools"].items()},
-        "gates": {check_name(name): with_files(gate, "labels.parquet")},
+        "gates": {check_name(name): gate},
     }
     for path in (folder / PROJECT_FILE, *frames):
         if path.exists():

@@ -141,7 +141,7 @@ class Project:
     def apply(
         self,
         gate: str,
-        data: Any,
+        data: Any = None,
         output: str | Path | None = None,
         *,
         review: str | Path | None = None,
@@ -155,14 +155,22 @@ class Project:
 
         A pair gate can also find the duplicates `within` one table, or link a table `against` another, among each
         row's nearest `neighbours`: by default, as many as it was certified on.
-        `reading` takes `columns`, `header` and `encoding`.
+        `reading` takes `columns`, `header` and `encoding`. A table gate takes no `data`, and gives its own table.
         """
         from gatecal.api.applying import apply
 
         with self._open() as workspace:
             record = workspace.records(gate).find()
             self._check_usable(workspace, gate, allow_stale)
+            if record.table and (data is not None or within or against is not None or reading):
+                raise InputError(f"Gate '{gate}' merges its own table. Name no other rows; `ask` takes a new one.")
+            if not record.table and data is None:
+                raise InputError(f"Name the rows for gate '{gate}' to decide.")
             with workspace.store.working():
+                if record.table:
+                    from gatecal.api.merging import apply_to_its_table
+
+                    return apply_to_its_table(workspace, gate, record, output, review)
                 return apply(
                     workspace,
                     gate,
@@ -195,6 +203,7 @@ class Project:
                 return results.Explanation.of(explain_signals(workspace.store, record, values[0], slice, second))
             if len(values) == 1 and isinstance(values[0], Real):
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
+            _refuse_a_table(workspace, gate, "explain texts")
             self._check_usable(workspace, gate, allow_stale)
             with workspace.store.working():
                 decider = decider_for(workspace, gate, record, allow_stale)
@@ -215,6 +224,8 @@ class Project:
                     f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
                 )
             audit_warning(workspace, gate, record, allow_stale=False)
+            if to.lower() != "json":
+                _refuse_a_table(workspace, gate, "export a threshold")
             if record.operating_point.needs_guards:
                 message = "The cuts meet their target only if you escalate truncated and unreadable texts yourself."
                 warnings.warn(message, GatecalWarning, stacklevel=2)
@@ -261,12 +272,16 @@ class Project:
         source: str | Path | None = None,
         seed: int | None = None,
         neighbours: int | None = None,
+        fields: Names = (),
+        against: str | Path | None = None,
+        against_fields: Names = (),
     ) -> results.Sheet:
         """Write a sheet of rows to label. `source` is the corpus, or the traffic, to draw from.
 
         A pair gate pairs each row with so many `neighbours`: by default as in its mined labels so far, or else 10.
+        `fields` are the columns that a row's text is joined from. With `against`, the neighbours are that table's rows.
         """
-        from gatecal.labelling.mine import mine
+        from gatecal.labelling.mine import Corpus, mine
         from gatecal.project.outputs import claim
         from gatecal.sources.writing.tables import check_format, write_table
 
@@ -274,7 +289,10 @@ class Project:
         if path.exists():  # even an empty sheet: someone may have it open
             raise InputError(f"{output} exists, and may hold labels. Name a new file.")
         with self._open() as workspace, workspace.store.working():
-            sheet = mine(workspace, gate, count, str(Path(source).absolute()) if source else None, seed, neighbours)
+            _refuse_a_table(workspace, gate, "be mined")
+            own, other = (str(Path(table).absolute()) if table else None for table in (source, against))
+            corpus = Corpus(own, _flat([fields]), other, _flat([against_fields]))
+            sheet = mine(workspace, gate, count, corpus, seed, neighbours)
             write_table(claim([path], workspace.project)[0], [sheet])
         return results.Sheet(gate=gate, rows=len(sheet), path=str(output))
 
@@ -387,6 +405,13 @@ class Project:
 
 def _flat(names: Sequence[Names]) -> list[str]:
     return [name for given in names for name in ([given] if isinstance(given, str) else given)]
+
+
+def _refuse_a_table(workspace: Workspace, gate: str, doing: str) -> None:
+    if workspace.project.settings(gate).matching:
+        raise InputError(
+            f"Gate '{gate}' merges the rows of a table, and cannot {doing}. See `label`, `apply` and `report`."
+        )
 
 
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:

@@ -24,6 +24,11 @@ def field_role(role: str, number: int) -> str:
     return f"{role}.{number}"
 
 
+def field_roles(count: int) -> list[str]:
+    """Those of a table's fields."""
+    return [field_role("text", number + 1) for number in range(count)] if count > 1 else ["text"]
+
+
 def is_field(role: str) -> bool:
     text, _, number = role.partition(".")
     return text in TEXT_ROLES and number.isdecimal()

@@ -163,7 +163,7 @@ def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.SliceCuts]
     second = cuts.second
     if everything.per_answer or (second and second.first_weight):  # these cuts are for sums
         return None
-    if not first:
+    if not (first and len(everything)):
         return None
     if second is None:
         return decimals_for((first, everything.every_score()))

@@ -9,8 +9,8 @@ from scipy.special import expit, logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.parallel import thread_map
-from gatecal.calibration.adjusting import OUTLIERS, adjusted
 from gatecal.record.learned import LearnedModel, Signal, Tree
+from gatecal.scoring.adjusting import OUTLIERS, adjusted
 from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.logistic import log_loss
 
@@ -63,6 +63,7 @@ def fit_model(signals: Signals, right: Mask, folds: Ints, seed: int, words: Mapp
         word_weights=None if words is None else dict(words),
         accepts_equal_texts=False,
         fields=0,
+        reads_signs=words is not None,
     )
     return Fitted(model, expit(blends[share]))
 

@@ -1,6 +1,5 @@
 """What more labels are likely to buy a queue, and when they are no longer worth giving."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,6 +59,8 @@ class Outlook:
     @property
     def is_worth_more(self) -> bool:
         test = self._test
+        if test.has_rows_to_settle:
+            return True
         if not test.coverage:
             return test.is_teaching or _chance_of_a_cut(test) >= _FAIR_CHANCE
         is_rejecting_more = any(number >= len(test.parts) and len(step.rows) for number, step in test.steps())
@@ -69,11 +70,10 @@ class Outlook:
     def target_in_reach(self) -> float | None:
         """Where no cut is in reach, the strictest error target at which one would be."""
         test = self._test
-        if test.coverage or self.is_worth_more:
+        if test.coverage or test.is_teaching or _chance_of_a_cut(test) >= _FAIR_CHANCE:
             return None
         for rate in (rate for rate in _LOOSER_TARGETS if rate > self._target.rates["error"]):
-            looser = type(test)(test.scored, replace(test.settings, target=replace(self._target, error=rate)))
-            looser.teaching = test.teaching
+            looser = test.at_target(rate)
             if looser.coverage or _chance_of_a_cut(looser) >= _GOOD_CHANCE:
                 return rate
         return None
@@ -86,15 +86,15 @@ class Outlook:
     def _ahead(self) -> str:
         test = self._test
         if test.is_teaching:
-            count = test.teaching.labels_left
+            count = test.labels_left_to_teach
             first_cut = (test.progress.next_needs or 0) - count
             return (
                 f"It takes {count:,} more label{'s' * (count > 1)} to find where a cut can lie, and then about "
                 f"{first_cut:,} more labels for a first cut, or more if errors are common."
             )
         if test.progress.next_needs == 0:
-            return "Every cut has passed."
-        if not (test.coverage or self.is_worth_more):
+            return test.when_all_have_passed()
+        if not (test.coverage or _chance_of_a_cut(test) >= _FAIR_CHANCE):
             return self._out_of_reach()
         soon, later = self.forecasts
         if not self.is_worth_more:

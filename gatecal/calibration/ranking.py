@@ -14,7 +14,7 @@ from gatecal.stats.labelled import RIGHT
 from gatecal.stats.logistic import fit_line, log_loss
 
 _SURE = 0.15  # of the error target: the chance of an error below which a second stage is not asked
-_HOPELESS = 0.05  # the chance below which a second stage is not asked
+_HOPELESS = 0.02  # the chance below which a second stage is not asked
 _LEAST_LABELS_IN_THE_BAND = 10
 _LEAST_GAIN = 2.0  # in the log-likelihood of those labels
 _OUTSIDE = 2.0  # rows in the band are ranked by an angle, which stays below this

@@ -100,7 +100,8 @@ class ScoredRows:
 
     def every_score(self, column: str | None = None) -> Floats:
         """The scores of all labelled rows, also of those that are left out."""
-        column = column or (f"as_served:{LEARNED}" if self.statistic == LEARNED else score_column(self.statistic))
+        in_sample = f"as_served:{self.statistic}"
+        column = column or (in_sample if in_sample in self.rows else score_column(self.statistic))
         frames = [rows for rows in (self.rows, self.left_out) if rows is not None and column in rows]
         return np.concatenate([rows[column].to_numpy() for rows in frames])
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import ClassVar, cast
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class SequentialTest(Procedure):
     """Each of its rows has its `place`, and what is `known` of it. They are in the order of their places."""
 
     asks_for_labels: ClassVar[bool] = True
+    subject: ClassVar[str] = "the log"  # that a coverage is a share of
 
     def certify(self) -> Certification:
         rows = self.ranking.rows
@@ -77,7 +79,27 @@ class SequentialTest(Procedure):
 
     @property
     def is_teaching(self) -> bool:
-        return self.asks_for_labels and bool(len(self.teaching.wanted))
+        return bool(self.labels_left_to_teach)
+
+    @property
+    def labels_left_to_teach(self) -> int:
+        return self.teaching.labels_left if self.asks_for_labels and len(self.teaching.wanted) else 0
+
+    @property
+    def has_rows_to_settle(self) -> bool:
+        """Whether a label can decide a row by itself."""
+        return False
+
+    def when_all_have_passed(self) -> str:
+        return "Every cut has passed."
+
+    def at_target(self, rate: float) -> Self:
+        """The same rows and score, with another error target."""
+        other = copy(self)
+        other.settings = replace(self.settings, target=replace(self.settings.target, error=rate))
+        for name in ("parts", "policy", "progress", "_read"):
+            vars(other).pop(name, None)
+        return other
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -156,12 +178,12 @@ class SequentialTest(Procedure):
         coverage, needs = self._next_cut()
         return QueueProgress(
             rows=len(labelled.known),
-            labelled=len(self._every_row.distinct(np.flatnonzero(self._every_row.known <= UNSURE))),
+            labelled=self._labels_given,
             outdated=len(labelled.distinct(np.flatnonzero(labelled.known == OUTDATED))),
             read=len(self._read),
             next_coverage=coverage,
             next_needs=needs,
-            teaching=len(self.teaching.labelled),
+            teaching=self._labels_that_teach,
             epoch=self.scored.meta["epoch"],
         )
 
@@ -180,6 +202,14 @@ class SequentialTest(Procedure):
     @staticmethod
     def how_to_label_afresh(gate: str) -> str:
         return f"Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
+
+    @property
+    def _labels_given(self) -> int:
+        return len(self._every_row.distinct(np.flatnonzero(self._every_row.known <= UNSURE)))
+
+    @property
+    def _labels_that_teach(self) -> int:
+        return len(self.teaching.labelled)
 
     @cached_property
     def _picked(self) -> int:
@@ -216,7 +246,7 @@ class SequentialTest(Procedure):
         if self.is_teaching or not self.parts:
             target = self.settings.target
             first_cut = _LIKELY_FOR_A_FIRST_CUT * least_rows(target.rates["error"], 1 - target.confidence)
-            return None, (self.teaching.labels_left if self.is_teaching else 0) + round(first_cut)
+            return None, self.labels_left_to_teach + round(first_cut)
         for luck in (BAD_LUCK, GOOD_LUCK):
             coverage = self.coverage
             for _, step in cheapest_first(part.accepting.steps(luck) for part in self.parts):
@@ -290,7 +320,7 @@ def sequential_test(rows: ScoredRows, settings: Settings) -> SequentialTest:
 
 def served_as(rows: ScoredRows, record: Record) -> ScoredRows:
     """A queue's rows with the record's own score."""
-    if record.statistic == LEARNED and record.learned and record.learned.model:
+    if LEARNED not in rows.rows and record.learned and record.learned.model:
         rows = with_model(rows, record.learned.model)
     rows = rows.as_served(record)
     return asked_only(rows, Cuts.of(record).sends(rows.scores)) if "second_score" in rows.rows else rows

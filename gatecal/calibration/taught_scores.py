@@ -8,12 +8,12 @@ from scipy.special import logit
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.roles import SIGNAL, WORDS
-from gatecal.calibration.adjusting import adjusted, fitted_anew
 from gatecal.calibration.lessons import Lesson
 from gatecal.calibration.plan import answer_offsets
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.learned import Learned, LearnedModel
 from gatecal.record.settings import LEARNED, Settings
+from gatecal.scoring.adjusting import adjusted, fitted_anew
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals, row_signals
 from gatecal.stats.labelled import RIGHT
 from gatecal.stats.logistic import fit_line, fit_with_ridges, log_loss
@@ -125,6 +125,7 @@ class TaughtScore:
         return replace(
             model,
             word_weights=meta.get("word_weights"),
+            reads_signs="word_weights" in meta,
             accepts_equal_texts="equal_texts" in labelled and bool(self._right[labelled["equal_texts"] == 1].all()),
             fields=meta["fields"] if any(signal.name.startswith(FIELD) for signal in model.signals) else 0,
         )

@@ -72,6 +72,9 @@ def mine(
     neighbours: Annotated[
         int | None, typer.Option(help="How many near rows each row is paired with: as in earlier sheets, or 10.")
     ] = None,
+    fields: Annotated[str, typer.Option(metavar="A,B", help="The columns that a row's text is joined from.")] = "",
+    against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Pair the rows with this table's.")] = None,
+    against_fields: Annotated[str, typer.Option(metavar="A,B", help="OTHER's, if it has other names.")] = "",
     project: ProjectPath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -79,7 +82,9 @@ def mine(
     from gatecal.project.file import ProjectFile
 
     opened = open_project(project)
-    sheet = opened.mine(gate, output, count=count, source=source, seed=seed, neighbours=neighbours)
+    own, other = ([name.strip() for name in names.split(",") if name.strip()] for names in (fields, against_fields))
+    pairing: Json = {"neighbours": neighbours, "fields": own, "against": against, "against_fields": other}
+    sheet = opened.mine(gate, output, count=count, source=source, seed=seed, **pairing)
     if as_json:
         return print_json(sheet)
     terminal.say(

@@ -29,8 +29,10 @@ _NEIGHBOURS_SHOWN = 10
 @command
 def apply(
     gate: GateName,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="New pairs, queries or scores.")],
     output: Output,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="New pairs, queries or scores. A table gate takes none.")
+    ] = None,
     review: Annotated[Path | None, typer.Option(help="Also write the escalated rows as a sheet to label.")] = None,
     within: Annotated[bool, typer.Option("--within", help="Cluster the duplicates among FILE's own rows.")] = False,
     against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Link FILE's rows to this table's.")] = None,
@@ -53,7 +55,9 @@ def apply(
     if as_json:
         return print_json(done)
     counts = f"{done.accept:,} accepted, {done.reject:,} rejected, {done.escalate:,} escalated"
-    if within or against:
+    if file is None:
+        terminal.say(f"Wrote {output}: {done.accept:,} rows have a survivor, and {done.escalate:,} are in doubt.")
+    elif within or against:
         terminal.say(f"Wrote {output}: {done.rows:,} rows. Of their pairs with near neighbours, {counts}.")
         terminal.say("The gate's bound is on pairs like those that it was calibrated on, not on rows or clusters.")
         settings = open_project(project).show(gate, done.record)["settings"]

@@ -1,20 +1,23 @@
 """Where labels are asked for and stored. An offer is a row as its labeller sees it, under its `queue_id`."""
 
 import json
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 
+from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.sequential import SequentialTest, sequential_test
 from gatecal.errors import InputError
 from gatecal.labelling.exchange import Given
 from gatecal.labelling.taking import Taken, new_entries
+from gatecal.populations.epochs import teach_again
+from gatecal.populations.intake import take_in, widen
 from gatecal.populations.logged_requests import LoggedRequests
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, with_judgements
@@ -23,6 +26,7 @@ from gatecal.store.leases import Leases
 from gatecal.store.queues import SCOUT
 from gatecal.workspace import Workspace
 
+_FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
 _ORIGIN = ("after_the_scout", "tested_in", "queue")  # why a row was asked about
 
 
@@ -46,24 +50,70 @@ class Dispatcher:
 
         While one of the coverages in `goals` is within reach, these are just the rows for that.
         """
-        names = self._of_the_log["queue_id"].to_numpy()  # which may take minutes, and so is done before the claim
+        self.prepare()  # which may take minutes, and so is done before the claim is made
         with self.claim():
-            test = self.rows()
             leases = Leases(self.labelling)
-            reach = test.rows_to_reach(goals)
-            ways = (reach[1] if reach and len(reach[1]) else test.offers(), test.offers_meanwhile())
-            free = ((row for row in way if leases.is_free(names[row], person)) for way in ways)
-            chosen = next(filter(None, (_first_texts(rows, names, count) for rows in free)), [])
-            offers = self._as_offers(chosen)
-            for offer, row in zip(offers, chosen, strict=True):
-                offer["after_the_scout"] = bool(row >= test.labelled.scouts)
-                offer["tested_in"] = None if test.is_teaching else self.labelling.queue()
-                offer["queue"] = self.labelling.queue()
-            # What was shown is kept, so that its label can be stored whatever has changed by then.
-            known = {_purpose(entry) for entry in self.labelling.offers.entries() if "shown" in entry}
-            self.labelling.append(self.labelling.offers, [one for one in offers if _purpose(one) not in known])
-            leases.grant(names[chosen], person, seconds)
+            offers = self._next_offers(self.rows(), count, goals, lambda name: leases.is_free(name, person))
+            self.remember(offers)
+            leases.grant((offer["queue_id"] for offer in offers), person, seconds)
         return offers
+
+    def remember(self, offers: Sequence[Json]) -> None:
+        """What was shown is kept, so that its label can be stored whatever has changed by then."""
+        known = {_purpose(entry) for entry in self.labelling.offers.entries() if "shown" in entry}
+        self.labelling.append(self.labelling.offers, [one for one in offers if _purpose(one) not in known])
+
+    def prepare(self) -> None:
+        _ = self._scored
+
+    def begin(self) -> str | None:
+        """Before the first row is handed out. Returns what the labeller should know."""
+        widen(self.workspace.population(self.gate))
+        test = self.rows()
+        if test.labelled.first_length * test.settings.target.rates["error"] >= _FEW_ERRORS:
+            return None
+        return (
+            f"The queue began with {test.labelled.first_length:,} rows, so its first cut is loose and may never pass. "
+            "With a few thousand more in the log, start again with --restart."
+        )
+
+    def extend(self) -> bool:
+        """Whether the log had new rows for a queue that has run out."""
+        with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
+            if take_in(self.workspace.population(self.gate)):
+                self.forget()
+                return True
+        return False
+
+    def teach_again(self) -> None:
+        teach_again(self.workspace.population(self.gate))
+        self.forget()
+
+    def restart(self, too_old: Sequence[Ints]) -> None:
+        take_in(self.workspace.population(self.gate), restart=True, too_old=too_old)
+
+    def forget(self) -> None:
+        """After the queue has got more rows."""
+        self.workspace.tables.forget()
+        for name in ("_scored", "_of_the_log", "_shown"):
+            vars(self).pop(name, None)
+
+    def _next_offers(
+        self, test: SequentialTest, count: int, goals: Sequence[float], is_free: Callable[[str], bool]
+    ) -> list[Json]:
+        names = self._of_the_log["queue_id"].to_numpy()
+        reach = test.rows_to_reach(goals)
+        ways = (reach[1] if reach and len(reach[1]) else test.offers(), test.offers_meanwhile())
+        free = ((row for row in way if is_free(names[row])) for way in ways)
+        chosen = next(filter(None, (_first_texts(rows, names, count) for rows in free)), [])
+        return [
+            offer | self._origin(certifies=bool(row >= test.labelled.scouts), is_teaching=test.is_teaching)
+            for offer, row in zip(self._as_offers(chosen), chosen, strict=True)
+        ]
+
+    def _origin(self, certifies: bool, is_teaching: bool) -> Json:
+        queue = self.labelling.queue()
+        return dict(zip(_ORIGIN, (certifies, None if is_teaching else queue, queue), strict=True))
 
     def release(self, offers: Sequence[Json], within: float) -> None:
         with self.claim():
@@ -135,10 +185,6 @@ class Dispatcher:
 
     @cached_property
     def _inputs(self) -> GateInputs:
-        if not self.has_queue:
-            raise InputError(
-                f"Gate '{self.gate}' has labelled `data`, and so no queue. `gatecal mine` proposes more rows for it."
-            )
         self.workspace.preflight(self.gate)
         return self.workspace.inputs(self.gate)
 

@@ -57,8 +57,13 @@ class Vocabulary(NamedTuple):
     answers: Callable[[], Collection[str]]  # those of its pool
 
 
-def offers_frame(offers: Sequence[Json], person: str | None) -> pd.DataFrame:
-    """A row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is."""
+def offers_frame(offers: Sequence[Json], person: str | None, blank: Callable[[], Json]) -> pd.DataFrame:
+    """A row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is.
+
+    With no offer, `blank` gives the columns.
+    """
+    if not offers:
+        return offers_frame([{"queue_id": "", "shown": blank()}], person, blank)[:0]
     reasons = [_reason(offer["queue_id"]) + (f"{_FOR}{person}" if person else "") for offer in offers]
     answers = {RIGHT_ANSWER: ""} if any("served_answer" in offer["shown"] for offer in offers) else {}
     return _frame(offers, {"label": "", **answers, SHEET_MARK: reasons})

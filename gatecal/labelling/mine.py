@@ -1,7 +1,8 @@
 """Rows worth labelling. They come with an empty label: nothing here judges them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,17 +16,24 @@ from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_batches, read_table
 from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, mined_among, most_neighbours
-from gatecal.sources.spec import TableSpec
+from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.sources.writing.review_sheet import review_sheet
 from gatecal.stages.candidates import near_pairs, side_of_texts
 from gatecal.stages.pools import open_pool
 from gatecal.workspace import Workspace
 
 
-def mine(
-    workspace: Workspace, gate: str, count: int, source: str | None, seed: int | None, neighbours: int | None
-) -> Any:
-    """A review sheet. `source` stands in for the corpus of a pair gate, or the traffic of a pool gate."""
+class Corpus(NamedTuple):
+    """What to draw from, in place of a pair gate's own corpus or a pool gate's traffic."""
+
+    source: str | None = None
+    fields: Sequence[str] = ()
+    against: str | None = None
+    against_fields: Sequence[str] = ()
+
+
+def mine(workspace: Workspace, gate: str, count: int, corpus: Corpus, seed: int | None, neighbours: int | None) -> Any:
+    """A review sheet."""
     config = workspace.project.gate(gate)
     model = workspace.models.of_gate(gate)
     if model is None or not model.settings.embeds_texts:
@@ -37,12 +45,14 @@ def mine(
     if KINDS[config.kind].has_pairs:
         if neighbours is None:
             neighbours = most_neighbours(labelled.get(SHEET_MARK, ())) or NEIGHBOURS
-        pairs = _drawn_pairs(workspace, gate, labelled, count, source, neighbours, random)
+        pairs = _drawn_pairs(workspace, gate, labelled, count, corpus, neighbours, random)
         sheet = review_sheet(pairs, DRAWN_FROM_NEIGHBOURS.format(neighbours))
-    elif neighbours is not None:
-        raise InputError(f"Only a pair gate is mined among neighbours, and '{gate}' is none. Leave out --neighbours.")
+    elif neighbours is not None or any(corpus[1:]):
+        raise InputError(f"--neighbours, --fields and --against are for a pair gate, and '{gate}' is none.")
     else:
-        sheet = review_sheet(_drawn_queries(workspace, gate, labelled, count, source, random), DRAWN_FROM_TRAFFIC)
+        sheet = review_sheet(
+            _drawn_queries(workspace, gate, labelled, count, corpus.source, random), DRAWN_FROM_TRAFFIC
+        )
         if config.pool_name and "answer" in workspace.tables.pool(config.pool_name).summary["roles"]:
             sheet.insert(sheet.columns.get_loc("label") + 1, "answer", "")
     if sheet.empty:
@@ -95,14 +105,16 @@ def _drawn_pairs(
     gate: str,
     labelled: pd.DataFrame,
     count: int,
-    source: str | None,
+    named: Corpus,
     neighbours: int,
     random: np.random.RandomState,
 ) -> Any:
-    """Each pair that `apply --within` would judge has the same chance, but for those that were drawn before."""
+    """Each pair that `apply --within` or `--against` would judge has the same chance, but for those that were drawn before."""
     model = workspace.models.of_gate(gate)
     assert model
-    corpus = _corpus(workspace, gate, source)
+    if not named.source and any(named[1:]):
+        raise InputError("--fields and --against are about the table that --from names. Name one.")
+    corpus = _corpus(workspace, gate, named.source, named.fields)
     if corpus is None and labelled.empty:
         return labelled
     if corpus is None:  # with no table to serve, the gate's own texts only give it harder rows to learn from
@@ -113,15 +125,18 @@ def _drawn_pairs(
         known = labelled
     else:
         known = labelled[labelled.get(SHEET_MARK, pd.Series("", labelled.index)) == mined_among(neighbours)]
-    side = side_of_texts(corpus, workspace.engine.encoder(model), model.prefix(PAIR))
-    pairs = near_pairs(side, side, str(workspace.project.gates[gate].metric), neighbours)
+    tables = [corpus]
+    if named.against:
+        tables.append(_corpus(workspace, gate, named.against, named.against_fields or named.fields))
+    found = [side_of_texts(table, workspace.engine.encoder(model), model.prefix(PAIR)) for table in tables]
+    pairs = near_pairs(found[0], found[-1], str(workspace.project.gates[gate].metric), neighbours)
     taken = set(map(frozenset, zip(known["text_a"], known["text_b"], strict=True)))
     drawn = pairs.iloc[random.permutation(len(pairs))[: count + len(taken)]]
     rows = pd.DataFrame(
         {
             name.replace("text", f"text_{end}") if name != "id" else f"id_{end}": side.cells(name, drawn[end])
-            for end in "ab"
-            for name in corpus
+            for end, side in (("a", found[0]), ("b", found[-1]))
+            for name in side.rows
             if name in ("id", "text") or (name.startswith("text.") and is_field(name))
         }
     )
@@ -129,10 +144,10 @@ def _drawn_pairs(
     return rows[np.array(is_new, dtype=bool)][:count]
 
 
-def _corpus(workspace: Workspace, gate: str, source: str | None) -> pd.DataFrame:
+def _corpus(workspace: Workspace, gate: str, source: str | None, fields: Sequence[str]) -> pd.DataFrame:
     project = workspace.project
     if source:
-        spec = TableSpec.of_files(source, "text", base=project.folder, limits=project.options.limits)
-        return read_table(replace(spec, optional=("id",))).frame
+        table = TableSettings.model_validate({"data": source, "columns": {"text": list(fields)} if fields else {}})
+        return read_table(TableSpec(project.folder, table, ("text",), ("id",), limits=project.options.limits)).frame
     pool = project.gates[gate].pool_name
     return read_table(project.pool_table(pool)).frame if pool else None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.serving import own_models
+from gatecal.lifecycle.table_changes import table_change
 from gatecal.lifecycle.withdrawals import Remainder, remainder, withdrawn
 from gatecal.record.news import POOL_REASONS
 from gatecal.record.schema import Record
@@ -28,7 +29,7 @@ def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str,
     changes = [reason for reason in reasons if reason in ("model", *POOL_REASONS)]
     searches_the_live_pool = record.store_index or record.settings.turnover
     is_same_kind = record.kind == workspace.project.gates[gate].kind
-    if not (changes and is_same_kind and KINDS[record.kind].texts) or searches_the_live_pool:
+    if not (changes and is_same_kind and (KINDS[record.kind].texts or record.table)) or searches_the_live_pool:
         return None
     if "model" in reasons and not _has_its_models(workspace, gate, record):
         return None
@@ -56,7 +57,8 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
 def described(record: Record, hold: Hold, reasons: dict[str, str]) -> str:
     """What is served, and what waits."""
     changes = "; ".join(reasons[reason] for reason in hold.reasons)
-    sentences = [f"Record {record.id} holds on its own pool and model: {changes}."]
+    own = "for the rows that it was made for" if record.table else "on its own pool and model"
+    sentences = [f"Record {record.id} holds {own}: {changes}."]
     if count := hold.items_waiting:
         sentences.append(f"{count:,} new or edited item{'s wait' if count > 1 else ' waits'}.")
     if (kept := hold.remainder.share_kept) < 1:
@@ -82,6 +84,8 @@ def _has_its_models(workspace: Workspace, gate: str, record: Record) -> bool:
 
 
 def _items_waiting(workspace: Workspace, gate: str, record: Record) -> int:
+    if change := table_change(workspace, gate, record):
+        return change.new
     pool = workspace.tables.pool_of(gate)
     if not (pool and record.pool_size and "pool" in record.inputs):
         return 0

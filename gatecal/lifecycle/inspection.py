@@ -6,6 +6,7 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
 from gatecal.lifecycle.holding import Hold, hold_for
+from gatecal.lifecycle.table_changes import table_change
 from gatecal.lifecycle.withdrawals import remainder, withdrawn
 from gatecal.record.news import WITHDRAWN
 from gatecal.record.schema import Record
@@ -17,6 +18,7 @@ from gatecal.workspace import Workspace
 _LATER_SETTINGS: Json = {
     **dict.fromkeys(("prevalence", "sampling", "traffic_prevalence")),
     "rejects": False,
+    "matching": {},
     "certify_on": [],
     "per_answer": False,
     "turnover": False,
@@ -66,6 +68,8 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
+    if change := table_change(workspace, gate, record):
+        reasons["corpus"] = change.sentence
     if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
         if problem := remainder(workspace, record, gone).problem:
             reasons["corpus"] = problem
@@ -103,13 +107,14 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
         name: value for name, value in (live.settings or {}).items() if (name, value) not in _LATER_SETTINGS.items()
     }
     index = [found.settings, found.answers] if (found := workspace.tables.store_index(gate)) else []
+    data = workspace.population(gate).data_keys().values()
     if settings.get("turnover"):  # only its size can call for another record
         current = workspace.store.gate(gate).current()
         is_resized = current and "growth" in stale_reasons(current, live)
         return digest(
             live._replace(churn=0.0, settings=settings, pool_size=live.pool_size if is_resized else None), index[:1]
         )
-    return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None, *index)
+    return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None, *index, *data)
 
 
 def inspect_gate(workspace: Workspace, gate: str) -> Inspection:

@@ -71,6 +71,10 @@ def stored_files(store: Store, record: Record, scratch: Path, pool: str | None =
     from gatecal.stages.engine import Engine
     from gatecal.stages.inputs import GateInputs
 
+    if record.table:
+        from gatecal.lifecycle.table_files import table_files
+
+        return table_files(store, record, scratch)
     files: dict[str, Path] = {}
     inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
     for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json, code_hash
+from gatecal.lifecycle.table_changes import table_change
 from gatecal.record.news import SERVED_ROLES, answer_mark
+from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import stored
@@ -24,6 +26,7 @@ class Withdrawn(NamedTuple):
     answers: int = 0
     items: int = 0  # that had no answer
     marks: list[str] | None = []  # None where there are too many to tell a service of each
+    share_kept: float | None = None  # of the accepted rows, where that is known without scoring them
 
     def __bool__(self) -> bool:
         return bool(self.answers or self.items)
@@ -36,6 +39,8 @@ class Withdrawn(NamedTuple):
 
 
 def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
+    if change := table_change(workspace, gate, record):
+        return Withdrawn(items=change.gone, marks=change.marks, share_kept=change.share_kept)
     pool = workspace.tables.pool_of(gate)
     if record.settings.turnover:  # it is served with today's pool
         return Withdrawn()
@@ -73,6 +78,11 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
         return Remainder(problem=gone.sentence)
     if not (gone.marks and record.verdict == "certified" and record.coverage):
         return Remainder(error_bound=target)
+    if (kept := gone.share_kept) is not None:
+        is_most = kept >= _LEAST_SHARE_KEPT
+        return (
+            Remainder(kept, known(target) / kept) if is_most else Remainder(kept, problem="most merged rows are gone")
+        )
 
     def retest() -> Json:
         from gatecal.calibration.procedure import procedure_for

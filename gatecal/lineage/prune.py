@@ -13,7 +13,7 @@ from gatecal.record.schema import Record
 from gatecal.stages.graph import FOLDERS
 from gatecal.store.artifacts import SEGMENTS, Store
 from gatecal.store.folder import FolderStorage
-from gatecal.store.records import FIRST_POOLS, GateRecords
+from gatecal.store.records import CANDIDATES, FIRST_POOLS, GateRecords
 from gatecal.store.storage import Storage
 from gatecal.workspace import Workspace
 
@@ -79,7 +79,8 @@ def _after_release(workspace: Workspace, records: GateRecords) -> list[Record]:
 
 
 def _but_for_the_pool(record: Record) -> str:
-    inputs = [record.inputs.get(name) for name in ("labels", "judgements", "model", "second_model")]
+    names = ("judgements",) if record.table else ("labels", "judgements", "model", "second_model")
+    inputs = [record.inputs.get(name) for name in names]
     return digest(inputs, record.settings.to_json() | {"snapshot": None, "traffic_prevalence": None})
 
 
@@ -106,6 +107,8 @@ def _needed(workspace: Workspace, kept: list[Record], also: Iterable[tuple[str, 
     needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
     first_pools = (store.gate(gate).note(FIRST_POOLS) or {} for gate in store.gate_names())
     needed |= {*also, *(("snapshots", key) for note in first_pools for key in note.get("pools", ()))}
+    candidates = (store.gate(gate).note(CANDIDATES) for gate in store.gate_names())
+    needed |= {("candidates", note["key"]) for note in candidates if note}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
     configured = [model.locate(project.folder).declared for model in project.models.values()]
     configured += [model.declared for gate in project.gates for model in project.located_models(gate).values()]

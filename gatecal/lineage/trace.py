@@ -22,6 +22,8 @@ _SHOWN = (
     "recall",
     "beta",
     "sent",
+    "scored",
+    "pairs",
     "unreadable",
     "by",
     "until",

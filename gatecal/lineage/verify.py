@@ -178,7 +178,7 @@ class Verifier:
             self._use_stored(record, ("temperature",))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
         self._use_stored(record, ("answer_space", "learned"))
-        if record.statistic == LEARNED and not self._model_gives_its_scores(record):
+        if record.statistic == LEARNED and not record.table and not self._model_gives_its_scores(record):
             return False
         repeatable = record.settings.second_stage and not self._is_gone(inputs.second_model, record)
         second = {"second_scores": inputs.artifact("second_scores")} if repeatable else {}

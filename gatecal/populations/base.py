@@ -42,6 +42,14 @@ class Population(ABC):
     def labels_key(self) -> str:
         """A digest that changes whenever the labels could give another record."""
 
+    def live_tables(self) -> list[LiveTable]:
+        """Those that must be valid for a run to start."""
+        return [self.rows()]
+
+    def data_keys(self) -> dict[str, str]:
+        """The snapshots that `labels_key` does not cover, by the name of their stage."""
+        return {}
+
     def refresh(self) -> None:  # noqa: B027 - most have nothing to do
         """Take in the labels that have come by themselves. Only a run does this."""
 

@@ -110,7 +110,7 @@ class CheckedRequests(LoggedRequests):
         return dict(zip(rows["row_id"], rows["place"], strict=True))
 
     @property
-    def _has_begun(self) -> bool:
+    def _has_scouts(self) -> bool:
         return any(place.startswith(SCOUT) for place in self._places.values())
 
     @cached_property
@@ -131,7 +131,7 @@ class CheckedRequests(LoggedRequests):
             if request.row_id not in known and request.row_id not in self._places and can_be_scored(self, request)
             if epoch is None or request.line["epoch"] == epoch or names_answers
         ]
-        return found if self._has_begun or sum(bool(one.feedback) for one in found) >= _TO_BEGIN else []
+        return found if self._has_scouts or sum(bool(one.feedback) for one in found) >= _TO_BEGIN else []
 
     @cached_property
     def _late(self) -> list[Request]:
@@ -215,7 +215,7 @@ class CheckedRequests(LoggedRequests):
         late = self._late
         number = len(self.labelling.parts()) + 1
         new = [self._new[i] for i in shuffled(range(len(self._new)), self.config.seed, number)[:_MOST_ROWS]]
-        scouts = 0 if self._has_begun else min(max(len(new) // 5, _SCOUTS[0]), _SCOUTS[1], len(new))
+        scouts = 0 if self._has_scouts else min(max(len(new) // 5, _SCOUTS[0]), _SCOUTS[1], len(new))
         if new:  # the rows first: if the process dies now, their feedback is merely late
             self.labelling.add_part(
                 queue, f"{number:04}", parts.as_part(parts.placed(as_rows(self, new), number, scouts))

@@ -52,17 +52,17 @@ class LoggedRequests(Population):
 
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
         """The run that follows embeds nothing again."""
-        if not (parts := self.labelling.parts()):
-            return Progress([f"No row of its log is labelled yet. Start with `gatecal label {self.gate}`."])
+        if not self._has_begun():
+            return Progress([f"No row is labelled yet. Start with `gatecal label {self.gate}`."])
 
         def count() -> Json:
             from gatecal.calibration.outlook import Outlook
-            from gatecal.calibration.sequential import SequentialTest
+            from gatecal.calibration.sequential import sequential_test
             from gatecal.stages.labels import labelled_rows_of
 
             with self.store.working():
-                rows = SequentialTest(labelled_rows_of(inputs), inputs.settings)
-            usable = f"{rows.progress.labelled:,} labels hold today, and certify {rows.coverage:.1%} of the log."
+                rows = sequential_test(labelled_rows_of(inputs), inputs.settings)
+            usable = f"{rows.progress.labelled:,} labels hold today, and certify {rows.coverage:.1%} of {rows.subject}."
             if reach := rows.rows_to_reach(goals):
                 goal, wanted = reach
                 return Progress([usable], len(wanted), goal)._asdict()
@@ -70,7 +70,15 @@ class LoggedRequests(Population):
             return Progress([f"{usable} {Outlook(rows).sentence}"], needed)._asdict()
 
         pool = self._first_pool.key if self.past_pool() else None
-        question = ["queue", self.gate, inputs_key, pool, parts[-1].name, goals, code_hash()]
+        question = [
+            "queue",
+            self.gate,
+            inputs_key,
+            pool,
+            [part.name for part in self.labelling.parts()[-1:]],
+            goals,
+            code_hash(),
+        ]
         return Progress(**self.store.memo(question, count))
 
     @cached_property
@@ -83,6 +91,9 @@ class LoggedRequests(Population):
     @cached_property
     def _entries(self) -> list[Json]:
         return self.labelling.labels.entries()
+
+    def _has_begun(self) -> bool:
+        return bool(self.labelling.parts())
 
     def _judged(self, entries: list[Json]) -> Judgements:
         return self.labelling.judgements(Labels(entries))

@@ -15,7 +15,7 @@ from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
-from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables
+from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables, TableGate
 from gatecal.record.matches import MATCH
 from gatecal.record.settings import LEARNED, STORE, Settings
 from gatecal.scoring.kinds import KINDS
@@ -133,7 +133,9 @@ class ProjectFile:
         return replace(spec, may_be_empty=bool(users) and all(users))
 
     def labels_table(self, gate: str) -> TableSpec:
-        """The labelled rows; or a queue's rows, whose labels are kept apart."""
+        """The labelled rows; or the rows of a queue or a table, whose labels are kept apart."""
+        if isinstance(self.gates[gate], TableGate):
+            return self.own_tables(gate)[0]
         if self.gates[gate].data is not None:
             return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
         settings = self.settings(gate)
@@ -146,6 +148,24 @@ class ProjectFile:
             optional=(*table.optional, *[MATCH] * settings.turnover),
             may_be_empty=self.gates[gate].starts_with_nothing,
         )
+
+    def own_tables(self, gate: str) -> list[TableSpec]:
+        """Those that the gate is calibrated on. A table's fields are known only once it has been looked at."""
+        config = self.gates[gate]
+        if not isinstance(config, TableGate):
+            return [self.labels_table(gate)]
+        reading = config.model_dump(include={"columns", "header", "encoding", "table"})
+        sources = [TableSettings.model_validate({**reading, "data": config.rows})]
+        if other := config.other_table:
+            named = config.against_columns
+            identifier = {"id": named["id"]} if isinstance(named, dict) and "id" in named else other.columns
+            sources.append(other.model_copy(update={"columns": identifier}))
+        return [TableSpec(self.folder, source, (), ("id",), limits=self.options.limits) for source in sources]
+
+    def table_model(self, gate: str) -> EmbeddingModel:
+        """For a table whose rows are embedded."""
+        name = self._model_named(getattr(self.gates[gate], "model", None), f"gates.{gate}")
+        return self.models[name].locate(self.folder)
 
     def sheet_table(self, gate: str, source: TableSettings) -> TableSpec:
         """The rows of a sheet that gatecal has written."""

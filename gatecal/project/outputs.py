@@ -74,7 +74,8 @@ def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]
     yield project.path, "the project file"
     tables = [(f"the data of pool '{name}'", project.pool_table(name)) for name in project.pools]
     for name, gate in project.gates.items():
-        tables.append((f"the labelled data of gate '{name}'", project.labels_table(name)))
+        what = "labelled data" if gate.data else "table"
+        tables += [(f"the {what} of gate '{name}'", table) for table in project.own_tables(name)]
         extra = {"traffic": gate.traffic, "audit": gate.audit}
         tables += [
             (f"the {key} of gate '{name}'", project.extra_table(name, data)) for key, data in extra.items() if data

@@ -20,10 +20,16 @@ from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.gate_kind import GateKind
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS
-from gatecal.sources.spec import Limits, Source, TableSettings
+from gatecal.sources.spec import Limits, RowSource, Source, TableSettings
 from gatecal.store.layout import DEFAULT_STORE
 
 _JUDGE_KEYS = {"base_url", "api_key_env", "api_version", "prompt", "max_calls"}
+
+_KEYS_OF_A_TABLE = {
+    *("kind", "columns", "header", "encoding", "table", "target", "seed", "positive", "negative"),
+    *("require_certified", "require", "deps", "promotion"),
+}
+MOST_FIELDS = 50
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -165,6 +171,11 @@ class GateTable(TableSettings):
     labels_from: Literal["fallback"] | None = None
     check_share: Annotated[float, Field(gt=0, le=1)] = CHECK_SHARE
     feedback_minutes: Annotated[float, Field(ge=0)] = 60
+
+    @property
+    def sources(self) -> list[RowSource]:
+        """Where its own rows lie, if not in a queue."""
+        return [self.data] if self.data else []
 
     @property
     def starts_with_nothing(self) -> bool:
@@ -310,9 +321,54 @@ class ScoresGate(GateTable):
         }
 
 
+class TableGate(GateTable):
+    rows: Source
+    fields: Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(max_length=MOST_FIELDS)] = []
+    against: str | TableSettings | None = None
+    against_columns: dict[str, str] | list[str] = {}
+    one_to_one: bool | None = None
+    model: str | None = None
+    embed: bool | None = None
+    metric: Metric | None = None
+    target: TargetTable = Field(default_factory=lambda: TargetTable(error=0.05))
+
+    @property
+    def sources(self) -> list[RowSource]:
+        return [self.rows, *([other.data] if (other := self.other_table) else [])]
+
+    @property
+    def other_table(self) -> TableSettings | None:
+        return TableSettings.model_validate({"data": self.against}) if isinstance(self.against, str) else self.against
+
+    def _derived(self, pool: PoolTable | None) -> Json:
+        matching = self.model_dump(include={"fields", "against_columns", "model", "embed"}, exclude_defaults=True)
+        matching["one_to_one"] = bool(self.against) and self.one_to_one is not False
+        return {"statistic": LEARNED, "matching": matching}
+
+    def _queue_conflicts(self) -> dict[str, object]:
+        return {}
+
+    def _conflicts(self) -> dict[str, object]:
+        own = set(TableGate.model_fields) - set(GateTable.model_fields)
+        unused = sorted(self.model_fields_set - own - _KEYS_OF_A_TABLE)
+        return {
+            **{f"a table gate cannot use '{key}'. Remove it.": True for key in unused},
+            "a table gate bounds the share of merged rows that are wrong, and no other rate. Set "
+            "target = { error = 0.05 }.": not self.target.error
+            or self.target.far
+            or "frr" in self.target.model_fields_set,
+            "`columns` names only the id of a table. List the columns to compare in 'fields'.": set(self.columns)
+            - {"id"},
+            "a field is named twice. Remove one.": len(set(self.fields)) < len(self.fields),
+            "'against_columns' and 'one_to_one' are for a gate with 'against'.": not self.against
+            and (self.against_columns or self.one_to_one is not None),
+        }
+
+
 def _table_of(name: str, kind: GateKind) -> type[GateTable]:
     """A kind of gate takes the keys that suit what it reads."""
     keys: type[GateTable] = PoolGate if kind.searches_pool else PairGate if kind.texts else ScoresGate
+    keys = TableGate if kind.merges_rows else keys
     return create_model(keys.__name__, __base__=keys, kind=(str, name))
 
 

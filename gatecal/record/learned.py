@@ -36,6 +36,8 @@ class LearnedModel(Part):
     """Whether texts that differ at most in letter case score 1. It is false if a labelled pair of such was wrong."""
     fields: Tally
     """How many fields each side of a pair has, if the model compares them."""
+    reads_signs: bool = field(default=False, metadata=IF_SET)
+    """Whether its word signals tell 5 from -5, C++ from C#, and $ from a pound sign."""
 
 
 class Learned(Part):

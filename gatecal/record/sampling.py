@@ -37,6 +37,13 @@ SAMPLINGS: dict[str | None, Sampling] = {
         is_random_sample=False,
         chosen_by=lambda keys: "labels_from" in keys,
     ),
+    "table": Sampling(
+        "gatecal.populations.table_rows:TableRows",
+        "gatecal.calibration.table:TableTest",
+        asset="rows",
+        is_random_sample=False,
+        chosen_by=lambda keys: "rows" in keys,
+    ),
 }
 
 

@@ -216,6 +216,23 @@ class QueueProgress(Part):
     """With labels from the fallback, the number of the epoch."""
 
 
+class MergedTable(Part):
+    """What a table gate has made of its table. The record's `coverage` is a share of the likely duplicates."""
+
+    fields: list[str]
+    rows: Tally
+    is_linked: bool
+    """Whether its rows are matched with those of another table."""
+    merged: Tally
+    survivors: Tally
+    """How many rows others are merged into."""
+    settled: Tally
+    """Merged rows that a label vouches for."""
+    to_review: Tally
+    remaining: float
+    """An estimate of the rows that stay although they have a duplicate or a match."""
+
+
 class Histogram(Part):
     low: float
     high: float
@@ -301,6 +318,7 @@ class Figures(Part):
     roc: Roc
     sampling: str | None = field(default=None, metadata=IF_SET)
     queue: QueueProgress | None = field(default=None, metadata=IF_SET)
+    table: MergedTable | None = field(default=None, metadata=IF_SET)
     neighbours: int | None = field(default=None, metadata=IF_SET)
     """For mined pairs, how many nearest rows each row of the table was paired with."""
     learned: Learned | None = field(default=None, metadata=IF_SET)

@@ -63,6 +63,8 @@ class Settings(Part):
     turnover: bool = field(default=False, metadata=IF_SET)
     rejects: bool = field(default=False, metadata=IF_SET)
     """Whether a queue is to certify a reject cut too."""
+    matching: Json = field(default_factory=dict, metadata=IF_SET)
+    """For a table: how its rows are compared and matched."""
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
     traffic_prevalence: float | None = field(default=None, metadata=IF_SET)
     """Measured, and not set: the least share of positives in traffic that has clearly fewer than the labels."""

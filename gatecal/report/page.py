@@ -65,7 +65,7 @@ def write_report(
         histogram=Markup(histogram_svg(record)),
         graded=graded and wording.graded(graded, record.settings.target.rates),
         sample=everything and _from_the_sample(engine, record, everything, current and float(current)),
-        tables=_tables(record),
+        tables=_of_a_table(engine, record) if record.table else _tables(record),
         history=records and _history(records, record),
         drift=drift,
         lineage=tree_text(lineage(engine.store, record.gate, record)),
@@ -81,6 +81,14 @@ def _staleness(drift: Sequence[Check]) -> tuple[str, str] | None:
     if "binding" in failed:
         return "stale", "This record does not match the live system, so its promise may not hold today."
     return ("failing", "This record fails a check on today's data.") if failed else None
+
+
+def _of_a_table(engine: Engine, record: Record) -> dict[str, Table]:
+    from gatecal.report.merges import sections
+
+    _, shares = wording.signal_table(record)
+    note = "How far each moves the score, among the pairs that taught it."
+    return {**sections(engine.store, record), "Which fields carry the score": Table(["field", "share"], shares, note)}
 
 
 def _tables(record: Record) -> dict[str, Table]:

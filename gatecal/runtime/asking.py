@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from numbers import Real
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.base.roles import field_role, joined
-from gatecal.base.texts import clean
+from gatecal.base.roles import field_role, field_roles, joined
+from gatecal.base.texts import clean, plain
 from gatecal.errors import InputError
 from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.runtime.outcomes import Outcome
@@ -28,7 +29,7 @@ _LISTS = (tuple, list, np.ndarray)
 
 
 def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
-    count = len(columns[decider.scorer.kind.texts[0]])
+    count = len(next(iter(columns.values())))
     parts = (
         {role: values[i : i + _ROWS_AT_ONCE] for role, values in columns.items()}
         for i in range(0, count, _ROWS_AT_ONCE)
@@ -38,6 +39,8 @@ def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
 
 def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any = None) -> Json:
     """An array for each text of the questions, and for each field that the gate compares."""
+    if table := decider.record.table:
+        return _fields_of_rows(questions, table.fields)
     roles = decider.scorer.kind.texts
     fields = decider.scorer.learned.model.fields if decider.scorer.learned else 0
     if isinstance(questions, str | Mapping) or not hasattr(questions, "__iter__"):
@@ -62,6 +65,10 @@ def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any
 
 def judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:
     """An outcome for each document, as if it were the query's only partner."""
+    if decider.record.table:
+        raise InputError(
+            f"Gate '{decider.record.gate}' matches a row with its own table, and judges no documents. Use ask."
+        )
     if decider.scorer.kind.has_pairs or not documents:
         return outcomes(decider, as_columns(decider, [(query, document) for document in documents]))
     if not judges_each_document(decider.record):
@@ -91,6 +98,21 @@ def _only_the_match(decider: Decider, query: str, documents: Sequence[str]) -> l
     return [outcome if match and _text(document) == match else other for document in documents]
 
 
+def _fields_of_rows(questions: Any, fields: list[str]) -> Json:
+    """Each row is a dict by the table's own column names, or a list of its fields. One that it lacks is empty."""
+    rows = questions.to_dict("records") if hasattr(questions, "columns") else list(questions)
+    found = []
+    for row in rows:
+        row = row.to_dict() if hasattr(row, "to_dict") else [row] if isinstance(row, str) else row
+        if isinstance(row, Mapping):
+            named = {plain(name): value for name, value in row.items()}
+            row = [named.get(plain(name)) for name in fields] if set(named) & set(map(plain, fields)) else None
+        if not isinstance(row, _LISTS) or len(row) != len(fields):
+            raise InputError(f"This gate is asked about a row: a dict, or a list, of {', '.join(fields)}.")
+        found.append([_field(str(value) if isinstance(value, date) else value) for value in row])
+    return {role: np.array([row[i] for row in found], dtype=object) for i, role in enumerate(field_roles(len(fields)))}
+
+
 def _sides(question: Any, roles: tuple[str, ...]) -> list[list[str]]:
     """Each side's fields. A plain text is one."""
     sides = list(question) if isinstance(question, _LISTS) else [question]
@@ -107,7 +129,7 @@ def _field(value: Any) -> str:
 
 
 def _text(text: Any) -> str:
-    if text is None or (isinstance(text, float) and math.isnan(text)):
+    if text is None or (isinstance(text, float) and math.isnan(text)) or type(text).__name__ == "NAType":
         return ""
     if not isinstance(text, str):
         raise InputError(f"ask takes texts, not a {type(text).__name__}. For a score, use decide.")

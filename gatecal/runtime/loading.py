@@ -10,12 +10,12 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.encoders.backends import stored_model
-from gatecal.encoders.base import DOCUMENT, QUERY, EmbeddingModel, Encoder, mark, unmarked
+from gatecal.encoders.base import DOCUMENT, PAIR, QUERY, EmbeddingModel, Encoder, mark, unmarked
 from gatecal.encoders.function.encoder import OwnEncoder
 from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import tokenizer_in
-from gatecal.errors import InputError
+from gatecal.errors import InputError, needs_full_install
 from gatecal.record import probes
 from gatecal.runtime.own_search import OwnSearch, store_search
 from gatecal.runtime.places import Release
@@ -64,6 +64,8 @@ class Loader:
         record = release.record
         kind = KINDS[release.record.kind]
         files = release.files()
+        if kind.merges_rows:
+            return self._of_a_table(release, files)
         if not kind.texts:
             raise InputError(f"Gate '{record.gate}' decides another engine's scores, and cannot be asked. Use decide.")
         models = {role: stored_model(meta) for role, meta in release.parts.items() if role != "store"}
@@ -86,6 +88,16 @@ class Loader:
         return Decider(
             record, encoder, prefix, search=search, cross_encoder=encoders.get(second.key) if second else None
         )
+
+    def _of_a_table(self, release: Release, files: dict[str, Path]) -> Decider:
+        with needs_full_install("Asking a table gate"):
+            from gatecal.matching import asking
+
+        described = json.loads(files[asking.ABOUT].read_bytes())["model"]
+        model = stored_model(described) if described else None
+        encoder = self._encoder("model", model, release, files) if model else None
+        prefix = mark(PAIR) if self._own or model is None else model.prefix(PAIR)
+        return asking.TableDecider(release.record, encoder, prefix, table=asking.SearchedTable(files))
 
     def _encoder(self, role: str, model: EmbeddingModel, release: Release, files: dict[str, Path]) -> Encoder:
         settings = model.settings

@@ -24,6 +24,7 @@ PoolStatistic = Callable[["Neighbourhood"], "Floats"]
 class GateKind:
     texts: ClassVar[tuple[str, ...]] = ()  # the roles of a row's texts; they also tell whether two rows are one
     searches_pool: ClassVar[bool] = False
+    merges_rows: ClassVar[bool] = False
 
     @property
     def has_pairs(self) -> bool:

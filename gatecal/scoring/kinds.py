@@ -40,5 +40,11 @@ class Queries(GateKind):
         return in_metric_units(statistic(rows.near), metric)
 
 
+class Tables(GateKind):
+    """Which rows of a table are the same thing? The package `matching` scores them."""
+
+    merges_rows = True
+
+
 PAIRS = Pairs()
-KINDS: dict[str, GateKind] = {"pair": PAIRS, "pool": Queries(), "scores": Scores()}
+KINDS: dict[str, GateKind] = {"pair": PAIRS, "pool": Queries(), "scores": Scores(), "table": Tables()}

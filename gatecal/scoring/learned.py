@@ -31,7 +31,7 @@ def field_numbers(rows: Any) -> list[int]:
     return sorted(sides[0] & sides[1])
 
 
-def row_signals(rows: Any, word_weights: Mapping[str, float] | None) -> Signals:
+def row_signals(rows: Any, word_weights: Mapping[str, float] | None, reads_signs: bool = True) -> Signals:
     """All signals of these rows, a DataFrame or a dict of arrays. Those from vectors are among its columns already."""
     signals = {
         name.removeprefix(SIGNAL): np.asarray(rows[name], dtype=float) for name in rows if name.startswith(SIGNAL)
@@ -45,7 +45,7 @@ def row_signals(rows: Any, word_weights: Mapping[str, float] | None) -> Signals:
             from gatecal.scoring.word_signals import word_signals
 
         signals |= _columns(
-            word_signals(a, b, word_weights) for a, b in zip(*(rows[role] for role in roles), strict=True)
+            word_signals(a, b, word_weights, reads_signs) for a, b in zip(*(rows[role] for role in roles), strict=True)
         )
         for number in field_numbers(rows):
             found = _columns(map(field_signals, *(rows[field_role(role, number)] for role in roles)))
@@ -75,7 +75,7 @@ class LearnedScore:
     def signals(self, rows: Any) -> Signals:
         if self.model.word_weights is not None and not compared_texts(rows):
             raise InputError("This gate's learned score compares words. Give the texts beside the vectors.")
-        return row_signals(rows, self.model.word_weights)
+        return row_signals(rows, self.model.word_weights, self.model.reads_signs)
 
     def score(self, signals: Signals) -> Floats:
         """NaN for a row that has no signal at all."""

@@ -18,6 +18,12 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s!-/:-@\[-`{{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f{_UNSPACED}]+")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _CODE = re.compile(r"\w+(?:[-/.]\w+)*")
+_MINUS = "\u2212"
+# A hyphen is a minus only before a number, and a plus or a hash belongs to a name only after a letter.
+_SIGN = re.compile(
+    r"(?<![\w.,)-])-(?=\.?\d)|(?<=[\w+])[+#](?!\w)|[<>$%\u00a2-\u00a5\u00b1\u20a0-\u20bf\u2212\u2260\u2264\u2265]"
+)
+_SIGNED = re.compile(r"(?<![\w.,)-])(-?)(\d+(?:[.,]\d+)*)")
 _ENGLISH_NEGATION = re.compile(r"\b(?:no|not|never|none|nobody|nothing|neither|nor|cannot|without)\b|n['\u2019]t\b")
 
 
@@ -31,8 +37,9 @@ class Text(NamedTuple):
 
 
 @lru_cache(4096)
-def prepared(text: str) -> Text:
+def prepared(text: str, reads_signs: bool = False) -> Text:
     text = text[:_LONGEST].casefold()
+    text = _SIGN.sub(_as_a_number, text) if reads_signs else text
     words = tuple(_WORD.findall(text))
     spaced = f" {' '.join(words)} "
     joined = (re.sub("[-/._]", "", code) for code in _CODE.findall(text))
@@ -46,6 +53,11 @@ def prepared(text: str) -> Text:
     )
 
 
+def _as_a_number(sign: re.Match[str]) -> str:
+    """Labels seldom show that a sign matters, and nearly always that a number does. So each sign reads as one."""
+    return f" 9{ord(sign[0].replace('-', _MINUS)):07} "
+
+
 def word_weights(texts: Iterable[str]) -> dict[str, float]:
     """The inverse document frequency of the common words, as a share of a rare word's, which is 1."""
     distinct = set(texts)
@@ -55,10 +67,20 @@ def word_weights(texts: Iterable[str]) -> dict[str, float]:
     return {word: round((1 + math.log(len(distinct) / n)) / rare, 3) for word, n in common if n >= _LEAST_TEXTS}
 
 
-def word_signals(one: str, other: str, weights: Mapping[str, float]) -> dict[str, float]:
-    a, b = sorted(map(prepared, (one, other)), key=lambda text: (len(text.words), text.words))
+def word_signals(one: str, other: str, weights: Mapping[str, float], reads_signs: bool = True) -> dict[str, float]:
+    sides = (prepared(text, reads_signs) for text in (one, other))
+    a, b = sorted(sides, key=lambda text: (len(text.words), text.words))
     equal = {"equal_texts": float(one.casefold() == other.casefold())}
-    return _shared_words(a, b, weights) | _order(a.words, b.words) | _details(a, b) | equal
+    found = _shared_words(a, b, weights) | _order(a.words, b.words) | _details(a, b) | equal
+    if reads_signs and _signs_disagree(one, other):
+        found["numbers_differ"] = 1.0
+    return found
+
+
+def _signs_disagree(*texts: str) -> bool:
+    """Whether one number is negative in one text and not in the other. Any other sign may stand for a word."""
+    one, other = (set(_SIGNED.findall(text[:_LONGEST].replace(_MINUS, "-"))) for text in texts)
+    return any((("" if sign else "-"), number) in other - one for sign, number in one - other)
 
 
 def overlap(a: Collection[object], b: Collection[object]) -> float:

@@ -138,6 +138,7 @@ class TableSpec:
     secondary: bool = False  # traffic, an audit or rows to decide: not what a record is calibrated on
     sample: int | None = None  # keep at most so many of the rows that can be scored
     carry: bool = False  # also pass on the columns that have no role, each under CARRIED + its name
+    verbatim: bool = False  # with `carry`, pass on those that have a role too, but for vectors, and trim no name
     may_be_empty: bool = False
     log: tuple[Part, ...] | None = None  # for files that may be growing, their parts as they stood
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.base.roles import is_field
 from gatecal.encoders.base import Encoder
 from gatecal.errors import InputError
 from gatecal.search.exact import ExactSearcher
@@ -23,7 +24,7 @@ _PAIRS_AT_ONCE = 8192
 
 
 class Side(NamedTuple):
-    """A table, whose rows with one text (or one vector) are one item."""
+    """A table, whose rows with the same fields (or the same vector) are one item."""
 
     rows: pd.DataFrame
     item_of: Ints  # for each row; MISSING where it has nothing to compare
@@ -36,7 +37,7 @@ class Side(NamedTuple):
 
 
 def side_of_texts(rows: pd.DataFrame, encoder: Encoder, prefix: str) -> Side:
-    keys = row_hashes(rows, ["text"])
+    keys = row_hashes(rows, [name for name in rows if is_field(name)] or ["text"])
     item_of, first_row = _items(keys, (rows["text"] != "").to_numpy())
     texts = [prefix + text for text in rows["text"].take(first_row).tolist()]
     by_length = np.argsort([len(text) for text in texts], kind="stable")  # which makes fuller batches

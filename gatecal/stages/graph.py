@@ -48,6 +48,7 @@ class Stage(NamedTuple):
     settings: tuple[str, ...] = ()  # `build` sees these and its inputs' settings; all others have their defaults
     extra: Callable[[GateFacts], Json] = lambda _: {}  # further parameters
     build: str = ""  # "module:function" that fills a folder and returns metadata; none for what a project gives
+    build_for_a_table: str = ""  # where that is another function
     version: str = ""  # its entry in VERSIONS, where that is not its own name
 
 
@@ -56,7 +57,7 @@ def _searches(gate: GateFacts) -> bool:
 
 
 def _learns(gate: GateFacts) -> bool:
-    return gate.settings.statistic == LEARNED
+    return gate.settings.statistic == LEARNED and not KINDS[gate.settings.kind].merges_rows
 
 
 def _starts_from_its_pool(gate: GateFacts) -> bool:
@@ -82,6 +83,15 @@ STAGES = {
         applies=lambda gate: gate.has("judgements"),
         inputs=_named("labels"),
     ),
+    "against": Stage("snapshots", "gates/rows", applies=lambda gate: gate.has("against")),
+    "candidates": Stage(
+        "candidates",
+        "gates/candidates",
+        "The pairs of rows that may be the same thing, with their signals. Only new and edited rows are scored.",
+        applies=lambda gate: gate.has("candidates"),
+        inputs=_named("labels", "against"),
+    ),
+    "teaching": Stage("judgements", "gates/labels", applies=lambda gate: gate.has("teaching")),
     "model": Stage(
         "models",
         "models/",
@@ -174,6 +184,8 @@ STAGES = {
             "index",
             "temperature",
             "answer_space",
+            "candidates",
+            "teaching",
         ),
         settings=(
             "kind",
@@ -188,8 +200,10 @@ STAGES = {
             "second_stage",
             "signals",
             "per_answer",
+            "matching",
         ),
         build="gatecal.stages.scores:score_rows",
+        build_for_a_table="gatecal.stages.merges:score_table",
     ),
     "learned": Stage(
         "learned",

@@ -35,7 +35,7 @@ class GateInputs:
     def of_record(cls, engine: "Engine", record: Record) -> "GateInputs":
         """What made a record, from the store alone."""
         # A service needs no labelled row, and may not be allowed to read one.
-        names = [name for name in ("labels", "judgements", "pool") if name in record.inputs]
+        names = [name for name in record.inputs if not STAGES[name].build and STAGES[name].folder != "models"]
         given: Json = {name: cache(partial(stored, engine.store, name, record.inputs[name])) for name in names}
         models = [name for name in ("model", "second_model") if name in record.inputs]
         found: Json = {name: stored_model(stored(engine.store, name, record.inputs[name]).meta) for name in models}
@@ -108,7 +108,7 @@ class GateInputs:
 
     def record_stages(self) -> list[str]:
         """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
-        optional = ("judgements", "lesson", "learned", "signals", "second_model", "second_scores")
+        optional = ("against", "judgements", "lesson", "learned", "signals", "second_model", "second_scores")
         later = ["pool"] * self.has("pool") + [name for name in optional if STAGES[name].applies(self)]
         return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))
 
@@ -125,7 +125,8 @@ class GateInputs:
         def build(folder: Path) -> Json:
             # A setting that is not in the key must not reach the result.
             visible = Settings.of(self.settings.only({"kind", "sampling", *self._settings_behind(name)}))
-            return cast(Json, resolve_name(stage.build)(replace(self, settings=visible), folder))
+            function = stage.build_for_a_table if KINDS[self.settings.kind].merges_rows else stage.build
+            return cast(Json, resolve_name(function)(replace(self, settings=visible), folder))
 
         return engine.put(stage.folder, digest(stage.folder, keys, params), build, {"inputs": keys, "params": params})
 

@@ -34,7 +34,25 @@ def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRo
     """From a record's inputs. A file's labels came with its rows; those given later are in `judgements`."""
     if "judgements" not in found:
         return load_scored_rows(settings, found)
-    return with_judgements(queued_rows(settings, found), _judgements_in(found["judgements"]))
+    judgements = judgements_in(found["judgements"])
+    if "candidates" in found:
+        return labelled_table(found["scores"], settings, judgements)
+    return with_judgements(queued_rows(settings, found), judgements)
+
+
+def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements) -> ScoredRows:
+    """A label is about a row and its survivor as they stood, so none is ever outdated."""
+    from gatecal.stages.merges import likely_duplicates
+
+    scored = likely_duplicates(scores, settings, judgements.epoch or 1)
+    known = scored.rows["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
+    meta = {**scored.meta, "right": judgements.right, "epoch": None}
+    return replace(scored, rows=scored.rows.assign(known=known), meta=meta)
+
+
+def known_by_id(judgements: Judgements) -> dict[str, int]:
+    found = {name: RIGHT if is_right else WRONG for name, is_right in judgements.right.items()}
+    return found | dict.fromkeys(judgements.unsure, UNSURE)
 
 
 def labelled_rows_of(gate: GateInputs) -> ScoredRows:
@@ -120,7 +138,7 @@ def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
     return np.asarray(queued.rows["row_id"].astype(object).isin(set(map(row_id_of, labelled))))
 
 
-def _judgements_in(artifact: Artifact) -> Judgements:
+def judgements_in(artifact: Artifact) -> Judgements:
     right = json.loads((artifact.folder / JUDGEMENTS_FILE).read_bytes())
     if DETAILS_FILE not in artifact.manifest["files"]:  # the second release kept none
         return Judgements(right)

@@ -14,9 +14,9 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration.adjusting import fitted_anew
 from gatecal.calibration.lessons import RATES
 from gatecal.record.settings import LEARNED, PER_QUERY
+from gatecal.scoring.adjusting import fitted_anew
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.learned import LearnedScore
 from gatecal.scoring.pool import Pool, number_answers

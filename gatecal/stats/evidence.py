@@ -2,13 +2,15 @@
 
 The evidence is a mean of likelihood ratios, and a supermartingale while the rate is not below the target. So by Ville's
 inequality it ever reaches 1 / risk with a chance of at most that risk.
+
+Rows that are drawn from a table without replacement give evidence sooner, and the last of them settle the matter.
 """
 
 import math
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import gammaln, logsumexp
 
 from gatecal.base.arrays import Floats, Ints, Mask
 
@@ -16,6 +18,7 @@ from gatecal.base.arrays import Floats, Ints, Mask
 _BETS = np.array([0.1, 0.4, 0.7])
 _STAKES = np.array([0.45, 0.4, 0.15])
 _BISECTIONS = 40
+_MOST_ERRORS = 200
 
 
 def log_evidence(errors: Floats | Ints, rows: Floats | Ints, rate: float | Floats) -> Floats:
@@ -24,14 +27,15 @@ def log_evidence(errors: Floats | Ints, rows: Floats | Ints, rate: float | Float
     return np.asarray(logsumexp(each, axis=0, b=_STAKES.reshape(bets.shape)))
 
 
-def allowed_errors(rows: int, rate: float, risk: float) -> Floats:
-    """After 1, 2, ... rows, how many errors still give enough evidence. It is negative where none would."""
-    return _allowed(2 ** max(rows.bit_length(), 10), rate, risk)[:rows]
+def is_enough(errors: Mask | Floats, rate: float, risk: float, among: int | None = None) -> Mask:
+    """After each row. `errors` may be chances of an error, and may hold several streams, one to a row.
 
-
-def is_enough(errors: Mask | Floats, rate: float, risk: float) -> Mask:
-    """After each row. `errors` may be chances of an error, and may hold several streams, one to a row."""
-    return np.asarray(np.cumsum(errors, axis=-1, dtype=np.float64) <= allowed_errors(errors.shape[-1], rate, risk))
+    `among` is the number of rows that they are drawn from, where the promise is about just those.
+    """
+    rows = errors.shape[-1]
+    size = 2 ** max(rows.bit_length(), 10)
+    allowed = _allowed(size, rate, risk) if among is None else _allowed_among(among, size, rate, risk)
+    return np.asarray(np.cumsum(errors, axis=-1, dtype=np.float64) <= allowed[:rows])
 
 
 def least_rows(rate: float, risk: float) -> int:
@@ -41,6 +45,7 @@ def least_rows(rate: float, risk: float) -> int:
 
 @lru_cache(64)
 def _allowed(size: int, rate: float, risk: float) -> Floats:
+    """After 1, 2, ... rows, how many errors still give enough evidence. It is negative where none would."""
     rows = np.arange(1.0, size + 1)
     low = np.full(size, -1.0)
     high = rows
@@ -50,3 +55,29 @@ def _allowed(size: int, rate: float, risk: float) -> Floats:
         low = np.where(suffices, middle, low)
         high = np.where(suffices, high, middle)
     return low
+
+
+@lru_cache(512)
+def _allowed_among(population: int, size: int, rate: float, risk: float) -> Floats:
+    too_many = math.floor(rate * population + 1e-9) + 1
+    errors = np.arange(min(too_many, _MOST_ERRORS))
+    low = errors.copy()  # rows that are too few for so many errors
+    high = population - too_many + errors + 1  # with these, too few are left for the target to be missed
+    while (high - low > 1).any():
+        rows = (low + high + 1) // 2
+        bets = [_log_chance(errors, rows, math.floor(bet * too_many), population) for bet in _BETS]
+        with np.errstate(invalid="ignore"):
+            found = logsumexp(bets, axis=0, b=_STAKES[:, None]) - _log_chance(errors, rows, too_many, population)
+        suffices = (found >= -math.log(risk)) | (rows == high)
+        low = np.where(suffices, low, rows)
+        high = np.where(suffices, rows, high)
+    return np.interp(np.arange(1, size + 1), np.maximum.accumulate(high), errors, left=-1)
+
+
+def _log_chance(errors: Ints, rows: Ints, wrong: int, population: int) -> Floats:
+    """Of these draws, if so many of the population are wrong; but for a factor that does not depend on that."""
+    right = population - wrong
+    is_possible = (errors <= wrong) & (rows - errors <= right)
+    ways = gammaln(wrong + 1) - gammaln(np.maximum(wrong - errors, 0) + 1)
+    ways += gammaln(right + 1) - gammaln(np.maximum(right - rows + errors, 0) + 1)
+    return np.where(is_possible, ways, -np.inf)

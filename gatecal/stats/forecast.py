@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, seeded
-from gatecal.stats import evidence
 from gatecal.stats.labelled import RIGHT
 from gatecal.stats.queue import Queue, Run
 
@@ -38,9 +37,9 @@ def _costs(queue: Queue, run: Run, budget: int) -> Floats:
     is_asked = np.zeros_like(is_wrong)
     costs = np.full((len(run.cuts), DRAWS), np.inf)
     goes_on = np.ones(DRAWS, dtype=bool)
-    for cost, stream in zip(costs, streams, strict=True):
+    for cost, stream, number in zip(costs, streams, run.cuts, strict=True):
         labels = label[rows.searchsorted(stream)]
-        suffices = evidence.is_enough(is_wrong[:, labels], queue.rate, run.risk)
+        suffices = queue.is_enough(is_wrong[:, labels], number, run.risk)
         goes_on &= suffices.any(axis=1)
         if not goes_on.any():
             break

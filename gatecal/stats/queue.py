@@ -22,8 +22,9 @@ from gatecal.stats.labelled import RIGHT, LabelledRows, cuts_below
 _STEP = 1.02
 _RISK_OF_THE_MAIN_RUN = 0.85  # as a share of all
 _FIRST_SHARE_OF_REACH = 0.5
+_STARTS_OF_A_TABLE = (0.33, 0.65)  # of the reach; its rows have a survivor only if that is likely right
 _STRICTER_START = 0.4  # of the main run's first coverage
-_SHARE_WITHOUT_A_GUESS = 0.1  # to start at, in a queue that has no end
+_SHARE_WITHOUT_A_GUESS = 0.1  # to start at
 _SPARE_ROWS = 1.4  # times those that a first cut takes if none is wrong
 BAD_LUCK = 1.2  # times the likely errors, when rows are handed out
 GOOD_LUCK = 0.5
@@ -124,6 +125,10 @@ class Queue:
         rows = self.above(number)
         return rows[: np.cumsum(self.rows.is_open[rows]).searchsorted(_MOST_ROWS_AHEAD)]
 
+    def is_enough(self, errors: Mask | Floats, number: int, risk: float) -> Mask:
+        """After each of the first rows above a cut."""
+        return evidence.is_enough(errors, self.rate, risk)
+
     def _errors(self, luck: float) -> Floats:
         return np.where(self.rows.is_open, luck * self.chances.of_an_error, self.rows.known != RIGHT)
 
@@ -138,27 +143,35 @@ class Queue:
 
     def _needed(self, number: int, risk: float, errors: Floats) -> Ints | None:
         rows = self.ahead(number)
-        suffices = evidence.is_enough(errors[rows], self.rate, risk)
+        suffices = self.is_enough(errors[rows], number, risk)
         return rows[: suffices.argmax() + 1] if suffices.any() else None
 
     @cached_property
     def _ladder(self) -> tuple[Floats, int]:
         """The cuts, and the number of the main run's first."""
-        scouts = self.rows.scouts
-        ranked = np.argsort(-self.scores[:scouts], kind="stable")
+        ranked = np.argsort(-self.scores[: self._placing_rows], kind="stable")
         ranked = ranked[np.isfinite(self.scores[ranked]) & ~np.isnan(self.log_odds[ranked])]
         if not len(ranked):
             return np.empty(0), 0
         predicted = np.cumsum(expit(-self.log_odds[ranked])) / np.arange(1, len(ranked) + 1)
         reach = np.flatnonzero(predicted <= self.rate).max(initial=-1) + 1
-        least = scouts * _SPARE_ROWS * evidence.least_rows(self.rate, self.risk) / self.rows.first_length
-        guess = _FIRST_SHARE_OF_REACH * reach if reach or least else _SHARE_WITHOUT_A_GUESS * len(ranked)
-        main = min(max(guess, 1.5 * least, 1), len(ranked))
-        strict = min(max(_STRICTER_START * main, least, 1), main)
+        strict, main = (min(start, len(ranked)) for start in self._starts(reach))
         steps = np.arange(math.floor(math.log(strict / main, _STEP)), math.log(len(ranked) / main, _STEP) + 1)
         cuts = cuts_below(self.scores[ranked], np.ceil(main * _STEP**steps).astype(int))
         (first,) = cuts_below(self.scores[ranked], np.array([math.ceil(main)]))
         return cuts, int((cuts > first).sum())
+
+    @property
+    def _placing_rows(self) -> int:
+        return self.rows.scouts
+
+    def _starts(self, reach: int) -> tuple[float, float]:
+        """How many of the placing rows the first cut of each run accepts, if so many are likely to meet the target."""
+        scouts = self.rows.scouts
+        least = scouts * _SPARE_ROWS * evidence.least_rows(self.rate, self.risk) / self.rows.first_length
+        guess = _FIRST_SHARE_OF_REACH * reach if reach or least else _SHARE_WITHOUT_A_GUESS * scouts
+        main = max(guess, 1.5 * least, 1)
+        return max(_STRICTER_START * main, least, 1), main
 
     @cached_property
     def _runs(self) -> list[Run]:
@@ -179,7 +192,7 @@ class Queue:
 
     def _passes_in(self, run: Run) -> int:
         if run not in self._passes:
-            failures = (i for i, number in enumerate(run.cuts) if not self._is_enough(number, run.risk).any())
+            failures = (i for i, number in enumerate(run.cuts) if not self._has_passed(number, run.risk))
             self._passes[run] = next(failures, len(run.cuts))
         return self._passes[run]
 
@@ -187,6 +200,26 @@ class Queue:
     def _passes(self) -> dict[Run, int]:
         return {}
 
-    def _is_enough(self, number: int, risk: float) -> Mask:
+    def _has_passed(self, number: int, risk: float) -> bool:
         rows = self.rows.up_to_the_first_gap(self.above(number))
-        return evidence.is_enough(self.rows.known[rows] != RIGHT, self.rate, risk)
+        return bool(self.is_enough(self.rows.known[rows] != RIGHT, number, risk).any())
+
+
+@dataclass(frozen=True)
+class TableQueue(Queue):
+    """Its rows are all that the promise is about, and it has no scout."""
+
+    def is_enough(self, errors: Mask | Floats, number: int, risk: float) -> Mask:
+        return evidence.is_enough(errors, self.rate, risk, among=len(self.above(number)))
+
+    def _starts(self, reach: int) -> tuple[float, float]:
+        strict, main = (max(share * max(reach, len(self.scores) / 2), 1) for share in _STARTS_OF_A_TABLE)
+        return strict, main
+
+    @property
+    def _placing_rows(self) -> int:
+        return len(self.scores)
+
+    def _has_passed(self, number: int, risk: float) -> bool:
+        """A new row may come to stand between labelled ones. It counts as wrong, and the test reads on."""
+        return bool(self.is_enough(self.rows.known[self.ahead(number)] != RIGHT, number, risk).any())

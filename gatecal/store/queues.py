@@ -147,6 +147,13 @@ class Labelling:
             self.storage.make_private(self.folder)
             journal.append(entries)
 
+    def copy_to(self, other: "Labelling") -> None:
+        """The labels and what was handed out, to a gate that has none."""
+        for own, theirs in ((self.labels, other.labels), (self.offers, other.offers)):
+            if content := self.storage.read(own.key):
+                other.storage.make_private(other.folder)
+                other.storage.write_once(theirs.key, content)
+
     def _fetched(self, pattern: str) -> list[Path]:
         return list(map(self.storage.fetch, self.storage.list(f"{self.folder}/{pattern}")))
 

@@ -12,6 +12,7 @@ from gatecal.store.journal import Journal
 from gatecal.store.layout import check_name, gate_key
 from gatecal.store.storage import Storage
 
+CANDIDATES = "candidates"  # the note that names the latest version of a table's pairs
 FIRST_POOLS = "first_pools"  # the note with the pools that a queue with turnover stays with
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from gatecal.base.roles import SHEET_MARK, SIGNAL, is_field
+from gatecal.base.roles import SHEET_MARK, SIGNAL, VECTOR_ROLES, is_field
 from gatecal.base.texts import plain
 from gatecal.errors import Check, InputError
 from gatecal.sources.columns.paths import picker, root_of
@@ -35,14 +35,15 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
     if by_role and (positions is None or by_position or not has_header):
         positions = by_role
         has_header = True
-    if not positions:
+    if positions is None or not (positions or (spec.verbatim and any(names))):
         return None
     pickers = {role: pick for role, i in positions.items() if (pick := picker(spec.columns.get(role), str(cells[i])))}
-    taken = {i for role, i in positions.items() if role not in pickers}
+    taken = {i for role, i in positions.items() if role not in pickers and (role in VECTOR_ROLES or not spec.verbatim)}
     if spec.carry and len(cells) > MOST_CARRIED:
         raise InputError(f"it has over {MOST_CARRIED:,} different columns. Keep the odd ones in one nested column.")
     for i in sorted(set(range(len(cells))) - taken) if spec.carry else ():
-        role = CARRIED + (str(cells[i]).strip() if has_header and str(cells[i]).strip() else f"column_{i + 1}")
+        name = str(cells[i]) if spec.verbatim else str(cells[i]).strip()
+        role = CARRIED + (name if has_header and name.strip() else f"column_{i + 1}")
         while role in positions:
             role += TWIN
         if plain(cells[i]) != plain(SHEET_MARK):

@@ -13,6 +13,9 @@ from gatecal.stats.logistic import fit_with_ridges
 OUTLIERS = 0.1  # the percent at each end that a signal is clipped at
 _DIGITS = 7  # the others differ from one processor to the next
 _RIDGE_OF_A_NEW_LEVEL = 0.1
+_GUESSED_WEIGHT = 2.0
+_GUESSED_LEVEL = -3.0
+_RIDGE_AROUND_A_GUESS = 1.0
 _ROUNDS = 4
 _SMALL_WEIGHT = 0.1
 # For a score that the pool has taught: its level may be far off, its slope less so, and a single weight hardly.
@@ -25,7 +28,7 @@ def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Map
     """The signals that have a ridge are read. `everything` gives their ranges, and needs no labels."""
     described = (_described(name, everything[name]) for name in ridges if np.isfinite(everything[name]).any())
     signals = [signal for signal in described if signal.high > signal.low]
-    start = LearnedModel(intercept=0, signals=signals, trees=[], word_weights=None, accepts_equal_texts=False, fields=0)
+    start = _blank(signals)
     if not signals:
         return start
     design, spread = _standardised(start, everything, labelled)
@@ -35,6 +38,19 @@ def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Map
     for _ in range(_ROUNDS):
         holding = own / np.hypot(weights[:-1], _SMALL_WEIGHT)
         weights = fit_with_ridges(design, right, np.append(holding, _RIDGE_OF_A_NEW_LEVEL))
+    return _with(start, weights[:-1] / spread, weights[-1])
+
+
+def fitted_from_a_guess(everything: Signals, labelled: Signals, right: Mask, guess: str) -> LearnedModel:
+    """One signal is known to go with being right, so its weight is drawn toward a high one, and not toward 0."""
+    described = (_described(name, values) for name, values in everything.items() if len(values))
+    start = _blank([signal for signal in described if signal.high > signal.low or signal.name == guess])
+    if not start.signals:
+        return start
+    design, spread = _standardised(start, everything, labelled)
+    guessed = np.array([*(_GUESSED_WEIGHT * (signal.name == guess) for signal in start.signals), _GUESSED_LEVEL])
+    ridges = np.append(np.full(len(spread), _RIDGE_AROUND_A_GUESS), _RIDGE_OF_A_NEW_LEVEL)
+    weights = guessed + fit_with_ridges(design, right, ridges, design @ guessed)
     return _with(start, weights[:-1] / spread, weights[-1])
 
 
@@ -48,6 +64,14 @@ def adjusted(start: LearnedModel, everything: Signals, labelled: Signals, right:
     ridges = np.array([*[_RIDGE_OF_A_WEIGHT] * len(before), _RIDGE_OF_THE_LEVEL, _RIDGE_OF_THE_SLOPE])
     *moves, level, slope = fit_with_ridges(np.column_stack([design, log_odds]), right, ridges, log_odds)
     return _with(start, (1 + slope) * before + np.array(moves) / spread, (1 + slope) * start.intercept + level)
+
+
+def sharpened(model: LearnedModel, factor: float) -> LearnedModel:
+    return _with(model, factor * np.array([signal.weight for signal in model.signals]), factor * model.intercept)
+
+
+def _blank(signals: list[Signal]) -> LearnedModel:
+    return LearnedModel(intercept=0, signals=signals, trees=[], word_weights=None, accepts_equal_texts=False, fields=0)
 
 
 def _described(name: str, values: Floats) -> Signal:

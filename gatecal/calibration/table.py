@@ -1,0 +1,153 @@
+"""The procedure for a table. It is a queue's, on the rows that have a survivor, and about just those rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logit
+
+from gatecal.base.digests import Json
+from gatecal.calibration import queue_wording
+from gatecal.calibration.queue_parts import QueuePart
+from gatecal.calibration.ranking import Ranking
+from gatecal.calibration.sequential import SequentialTest
+from gatecal.calibration.wording import percent
+from gatecal.matching.rows import pair_ids
+from gatecal.matching.settling import Proposals, Settled, settle
+from gatecal.record.learned import Learned
+from gatecal.record.parts import known
+from gatecal.record.policy import Guards
+from gatecal.record.schema import MergedTable, Record
+from gatecal.record.settings import LEARNED
+from gatecal.stats.labelled import LabelledRows
+from gatecal.stats.queue import TableQueue
+
+_FIELDS_NAMED = 5
+
+
+class TableTest(SequentialTest):
+    subject = "the likely duplicates"
+
+    @property
+    def labels_left_to_teach(self) -> int:
+        return int(self.scored.meta["labels_left"])
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(self.scored, logit(self.scored.scores.clip(1e-9, 1 - 1e-9)), Guards.of(self.settings, LEARNED))
+
+    @cached_property
+    def parts(self) -> list[QueuePart]:
+        if not len(self.scored):
+            return []
+        target = self.settings.target
+        ranking = self.ranking
+        queue = TableQueue(
+            self.labelled, ranking.to_accept, ranking.log_odds, known(target.error), 1 - target.confidence
+        )
+        return [QueuePart(None, np.ones(len(self.scored), dtype=bool), queue, None)]
+
+    @property
+    def proposals(self) -> Proposals:
+        proposals: Proposals = self.scored.meta["proposals"]
+        return proposals
+
+    @cached_property
+    def settled(self) -> Settled:
+        return settle(self.proposals, self.policy.cuts.t_high, self.scored.meta["right"])
+
+    @property
+    def has_rows_to_settle(self) -> bool:
+        return bool(len(self.settled.review))
+
+    def pairs_to_label(self, for_slack: bool = True) -> Iterator[str]:
+        """Those that teach, that certify, and that settle a row. Any further ones leave room for new rows."""
+        if self.is_teaching:
+            yield from self.scored.meta["wanted"]
+            return
+        names = self.scored.rows["queue_id"].to_numpy()
+        for _, step in self.steps():
+            yield from names[step.rows]
+        if not self.coverage:
+            yield from names[list(self.offers())]
+        keys = self.proposals.rows["key"].to_numpy()
+        yield from pair_ids(keys[self.settled.review["a"]], keys[self.settled.review["b"]])
+        if for_slack:
+            yield from names[self.labelled.is_open]
+
+    def when_all_have_passed(self) -> str:
+        if count := len(self.settled.review):
+            return f"{count:,} doubtful row{'s are' if count > 1 else ' is'} left, which further labels settle."
+        if not len(self.scored):
+            return "No row is likely to have a duplicate."
+        return "Nothing is left to review. Further labels only let the gate take in new rows without asking."
+
+    @staticmethod
+    def promise(record: Record) -> str:
+        table = known(record.table)
+        if record.verdict != "certified":
+            return "No cut is certified, so only the rows that a label vouches for are merged."
+        target = record.settings.target
+        merged = "matched" if table.is_linked else "merged"
+        survivor = "match" if table.is_linked else "survivor"
+        return (
+            f"At most {percent(known(target.error))} of the {merged} rows are not the same thing as their {survivor}. "
+            f"That holds at {percent(target.confidence)} confidence whenever the labelling stops, for this table of "
+            f"{table.rows:,} rows."
+        )
+
+    @staticmethod
+    def facts(record: Record) -> dict[str, str]:
+        table = known(record.table)
+        queue = known(record.queue)
+        tested = f"; {record.error_rate:.1%} of the {queue.read:,} tested ones were wrong" * bool(queue.read)
+        merged = f"{table.merged:,} of {table.rows:,} rows"
+        shares = list(known(record.learned).shares.items())
+        strongest = sorted(shares, key=lambda item: -item[1])[:_FIELDS_NAMED]
+        found = {
+            "matched": f"{merged}{tested}" * table.is_linked,
+            "merged": f"{merged}, into {table.survivors:,} survivors{tested}" * (not table.is_linked),
+            "left": f"about {table.remaining:,.0f} more, by an estimate; {table.to_review:,} to review" * bool(shares),
+            "labelled": f"{queue.labelled:,} pairs. {queue_wording.next_step(record) * bool(queue.next_needs)}".strip(),
+            "fields": ", ".join(f"{name} {share:.0%}" for name, share in strongest) or ", ".join(table.fields),
+        }
+        return {heading: text for heading, text in found.items() if text}
+
+    @staticmethod
+    def why_provisional(record: Record) -> str:
+        if known(record.queue).next_needs == 0:
+            return "No row is likely to have a duplicate, so there is nothing to certify."
+        return SequentialTest.why_provisional(record)
+
+    @cached_property
+    def _every_row(self) -> LabelledRows:
+        count = len(self.scored)
+        return LabelledRows(self.scored.rows["known"].to_numpy(), 0, count, np.arange(count))
+
+    @property
+    def _labels_given(self) -> int:
+        return len(self.scored.meta["right"])
+
+    @property
+    def _labels_that_teach(self) -> int:
+        return int(self.scored.meta["teaching"])
+
+    def _next_cut(self) -> tuple[float | None, int | None]:
+        return super()._next_cut() if self.parts or self.is_teaching else (None, 0)
+
+    def _choices(self) -> Json:
+        meta = self.scored.meta
+        settled = self.settled
+        is_merged = settled.is_merged
+        table = MergedTable(
+            fields=meta["fields"],
+            rows=int((self.proposals.rows["side"] == 0).sum()),
+            is_linked=meta["is_linked"],
+            merged=int(is_merged.sum()),
+            survivors=len(np.unique(settled.survivors[is_merged])),
+            settled=int(settled.is_labelled.sum()),
+            to_review=len(settled.review),
+            remaining=round(settled.remaining, 1),
+        )
+        learned = Learned(used=True, rows=meta["teaching"], shares=meta["shares"], model=meta["model"])
+        return {"table": table, "learned": learned}

@@ -1,0 +1,42 @@
+"""What `ask` needs of a table gate's record, by its names in a release."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gatecal.encoders.backends import stored_model
+from gatecal.matching import asking
+from gatecal.matching.settling import settle
+from gatecal.record.parts import known
+from gatecal.record.schema import Record
+from gatecal.stages.graph import stored
+from gatecal.stages.labels import judgements_in
+from gatecal.stages.merges import proposals_in
+from gatecal.stages.pairs import WEIGHTS_FILE, Layers, TableVersion
+from gatecal.store.artifacts import Store
+
+
+def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
+    found = {name: stored(store, name, key) for name, key in record.inputs.items()}
+    version = found["candidates"]
+    layers = Layers.of(version)
+    proposals = proposals_in(found["scores"], record.settings)
+    settled = settle(proposals, record.operating_point.t_high, judgements_in(found["judgements"]).right)
+    snapshots = [found[name] for name in ("labels", "against") if name in found]
+    rows = TableVersion(snapshots, known(record.table).fields).rows().set_index("key").loc[proposals.rows["key"]]
+    places = pd.Index(layers.rows["key"]).get_indexer(rows.index)
+    is_searched = (rows["side"] == len(snapshots) - 1).to_numpy()
+    survivors = np.arange(is_searched.sum()) if proposals.is_linked else settled.survivors
+    files = {name: scratch / Path(name).name for name in (asking.ROWS, asking.BESTS, asking.ABOUT)}
+    np.save(files[asking.BESTS], layers.bests(len(layers.rows))[..., places[is_searched]])
+    rows[is_searched].assign(survivor=survivors).to_parquet(files[asking.ROWS], index=False)
+    embedding = version.meta["embedding"]
+    about = {"kinds": version.meta["kinds"], "model": embedding and {**embedding, "folder": None}}
+    files[asking.ABOUT].write_text(json.dumps(about))
+    if (vectors := layers.vectors()) is not None:
+        np.save(path := scratch / "vectors.npy", vectors[places[is_searched]])
+        model = stored_model(embedding)
+        files |= {asking.VECTORS: path, **{f"model/{name}": one for name, one in model.settings.files(model).items()}}
+    return files | {asking.WEIGHTS: layers.layers[0].folder / WEIGHTS_FILE}

@@ -1,0 +1,101 @@
+"""The merged table: the merges that the cut accepts, put right by every label that speaks of one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.matching.clustering import flattened
+from gatecal.matching.rows import keys_of_pairs
+
+WORTH_A_LOOK = 0.1  # the chance from which a pair is left to review
+
+
+class Proposals(NamedTuple):
+    """`rows` has each row's `key`, `id`, `side` and `rank`, the place of its `survivor`, and its `score`.
+
+    `doubts` has the places `a` and `b` of survivors that were not merged, with their `score`.
+    """
+
+    rows: pd.DataFrame
+    doubts: pd.DataFrame
+    is_linked: bool
+    one_to_one: bool
+
+
+class Settled(NamedTuple):
+    survivors: Ints
+    scores: Floats
+    is_labelled: Mask  # a label vouches for the row's merge
+    review: pd.DataFrame  # `a`, `b` and `score`, likeliest first
+    remaining: float
+
+    @property
+    def is_merged(self) -> Mask:
+        return np.asarray(self.survivors != np.arange(len(self.survivors)))
+
+
+def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settled:
+    """Taking out a wrong merge, or adding a right one, can only lower the share of wrong ones."""
+    rows = proposals.rows
+    own = np.arange(len(rows))
+    ends = pd.Index(rows["key"]).get_indexer(keys_of_pairs(list(right)).ravel()).reshape(2, -1)
+    is_there = (ends >= 0).all(axis=0)
+    is_same = np.array(list(right.values()), dtype=bool)[is_there]
+    ends = ends[:, is_there]
+    codes = _codes(ends[0], ends[1], len(rows))
+    proposed = rows["survivor"].to_numpy()
+    scores = rows["score"].to_numpy().copy()
+    is_refuted = np.isin(_codes(own, proposed, len(rows)), codes[~is_same])
+    parents = np.where((scores >= cut) & ~is_refuted, proposed, own)
+    is_labelled = np.isin(_codes(own, parents, len(rows)), codes[is_same])
+    (_add_matches if proposals.is_linked else _add_merges)(proposals, parents, is_labelled, ends[:, is_same])
+    survivors = flattened(parents, scores).survivors
+    scores[is_labelled] = 1
+    scores[is_refuted & ~is_labelled] = 0
+    unaccepted = pd.DataFrame({"a": own, "b": proposed, "score": scores})[(proposed != own) & (parents == own)]
+    left = _still_open(pd.concat([unaccepted, proposals.doubts]), survivors, codes, proposals.is_linked)
+    return Settled(survivors, scores, is_labelled, left[left["score"] >= WORTH_A_LOOK], float(left["score"].sum()))
+
+
+def _codes(one: Ints, other: Ints, count: int) -> Ints:
+    return np.asarray(np.minimum(one, other) * count + np.maximum(one, other))
+
+
+def _add_merges(proposals: Proposals, parents: Ints, is_labelled: Mask, same: Ints) -> None:
+    """A label joins two survivors only if nothing unproven lies between them and its rows."""
+    ranks = proposals.rows["rank"].to_numpy()
+
+    def proven_root(row: int) -> int:
+        while is_labelled[row]:
+            row = parents[row]
+        return row
+
+    for pair in same.T.tolist():
+        stays, goes = sorted(map(proven_root, pair), key=ranks.__getitem__)
+        if stays != goes and parents[stays] == stays and parents[goes] == goes:
+            parents[goes] = stays
+            is_labelled[goes] = True
+
+
+def _add_matches(proposals: Proposals, parents: Ints, is_labelled: Mask, same: Ints) -> None:
+    sides = proposals.rows["side"].to_numpy()
+    for pair in same.T.tolist():
+        row, match = sorted(pair, key=sides.__getitem__)
+        is_taken = proposals.one_to_one and (parents[sides == 0] == match).any()
+        if parents[row] == row and not is_taken:
+            parents[row] = match
+            is_labelled[row] = True
+
+
+def _still_open(pairs: pd.DataFrame, survivors: Ints, labelled: Ints, is_linked: bool) -> pd.DataFrame:
+    """Each row that stays is asked about once, beside the survivor that it is likeliest to belong to."""
+    count = len(survivors)
+    was_asked = np.isin(_codes(pairs["a"].to_numpy(), pairs["b"].to_numpy(), count), labelled)
+    pairs = pairs[(survivors[pairs["a"]] == pairs["a"]) & ~was_asked]
+    pairs = pairs.assign(b=survivors[pairs["b"]]) if not is_linked else pairs
+    codes = _codes(pairs["a"].to_numpy(), pairs["b"].to_numpy(), count)
+    pairs = pairs[(pairs["a"] != pairs["b"]) & ~np.isin(codes, labelled)]
+    return pairs.sort_values("score", ascending=False, kind="stable").drop_duplicates("a")
