@@ -109,7 +109,7 @@ def _drawn_pairs(
     neighbours: int,
     random: np.random.RandomState,
 ) -> Any:
-    """Each pair that `apply --within` or `--against` would judge has the same chance, but for those that were drawn before."""
+    """Each pair that `apply --within` or `--against` would judge has the same chance, unless it was drawn before."""
     model = workspace.models.of_gate(gate)
     assert model
     if not named.source and any(named[1:]):

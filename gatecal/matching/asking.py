@@ -86,7 +86,10 @@ class TableDecider(Decider):
         asked, near = np.unique(candidates.nearest_of(table.searched, queries), axis=1)
         found = signals.between(table.kinds, (queries.take(asked), table.encoded.take(near)))
         own = signals.with_bests_of(found, asked[None], signals.no_bests(queries.size))
-        theirs = signals.with_bests_of(found, np.arange(len(near))[None], table.bests[..., near])
+        stored = table.bests[..., near]
+        # A row that the table has already is not its own rival.
+        is_stored = np.array([found[name] for name in signals.RIVALLED]) == stored[:, 0]
+        theirs = np.where(is_stored[:, None], stored, signals.with_bests_of(found, np.arange(len(near))[None], stored))
         found |= signals.against_rivals(found, [own[..., asked], theirs])
         chances: Floats = np.zeros(len(asked))
         if self.scorer.learned and self.scorer.learned.names and len(asked):

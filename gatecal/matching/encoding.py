@@ -41,7 +41,7 @@ class Weights(NamedTuple):
         values, counts = np.unique(np.concatenate([_salted(*field) for field in enumerate(fields)]), return_counts=True)
         is_common = counts >= _LEAST_COUNT
         rows = np.array(len(fields[0].amounts))
-        return cls(rows, letters, words, values[is_common], counts[is_common])
+        return cls(rows, np.asarray(letters), np.asarray(words), values[is_common], counts[is_common])
 
     @classmethod
     def load(cls, path: Path) -> "Weights":

@@ -1,12 +1,13 @@
 """`apply --within` and `--against`."""
 
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from gatecal import Gate, GatecalWarning, Project
+from gatecal import Gate, GatecalWarning, Project, calibrate
 from tests.helpers import LETTERS_MODEL, VECTOR_PAIR_GATE, example, vector_pairs
 
 
@@ -53,9 +54,11 @@ def test_within_gives_what_asking_about_every_pair_gives(text_project):
 
 
 def test_a_chain_is_one_cluster_with_a_warning(angles):
-    with pytest.warns(GatecalWarning, match="Chaining.*cluster 1, of 12"):
-        rows = angles.apply("g", at(*np.arange(12) / 10, 3, 3.01), within=True)
-    assert rows["cluster"].tolist() == [1] * 12 + [2, 2]
+    with pytest.warns(GatecalWarning, match="Chaining.*cluster a0, of 12"):
+        rows = angles.apply(
+            "g", at(*np.arange(12) / 10, 3, 3.01).assign(id=[f"a{n:x}" for n in range(14)]), within=True
+        )
+    assert rows["cluster"].tolist() == ["a0"] * 12 + ["ac"] * 2
 
 
 @pytest.mark.filterwarnings("error")
@@ -160,3 +163,75 @@ def test_the_pairs_hold_the_closest_spanning_tree(metric, neighbours):
     found = set(map(frozenset, near_pairs(side, side, metric, neighbours)[["a", "b"]].to_numpy().tolist()))
     tree = minimum_spanning_tree(1000 - closeness(vectors[:, None], vectors[None], metric))
     assert set(map(frozenset, np.transpose(tree.nonzero()).tolist())) <= found and len(found) <= 150 * (neighbours + 1)
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_clusters_name_depends_on_its_members_alone(angles, has_ids):
+    table = at(0, 0.01, 1, 2, 2.01, 4).assign(**{"id" if has_ids else "note": list("abcdef")})
+    first, turned, grown = (angles.apply("g", rows, within=True) for rows in (table[:5], table[4::-1], table[::-1]))
+    assert first["cluster"].tolist() == turned["cluster"].tolist()[::-1] == grown["cluster"].tolist()[:0:-1]
+    assert first["cluster"].nunique() == 3 and (not has_ids or first["cluster"].tolist() == list("aacdd"))
+
+
+def test_rival_and_shared_matches_are_named_in_any_order(angles):
+    known = at(0, 0, 0.03, 2).assign(id=["k1", "k2", "k3", "k4"])
+    for other in (known, known[::-1]):
+        rows = angles.apply("g", at(0, -0.01, 2), against=other)
+        found = rows[["match", "equal_matches", "other_matches", "rows_with_this_match"]].to_numpy().tolist()
+        assert found == [["k1", "k1 k2", "k3", 2], ["k1", "k1 k2", "k3", 2], ["k4", "", "", 1]]
+
+
+@pytest.mark.parametrize("options", [["--within"], ["--against", "table.csv"]])
+def test_a_files_columns_keep_their_names_order_and_cells(text_project, options, monkeypatch):
+    text_project.calibrate("dedup")
+    monkeypatch.chdir(text_project.path)
+    lines = ["Id, Branch,Description,file,row", "007,North,  Is it open?,a.txt,A", '008, South,"Open, is it?",b.txt,B']
+    Path("table.csv").write_text("\n".join(lines))
+    result = text_project.cli("apply", "dedup", "table.csv", *options, "--columns", "text=Description", "-o", "out.csv")
+    lines[0] = lines[0].replace("row", "input_row")
+    assert all(map(str.startswith, Path("out.csv").read_text().splitlines(), lines)) and "input_row" in result.err
+
+
+@pytest.fixture
+def shops(folder):
+    """A gate that has learned that a town alone does not make two shops one."""
+    sides = []
+    for number in range(240):
+        shop = [f"Shop {number * 7919:x}", f"{number} Elm Road", f"Town{number % 9}"]
+        other = [f"Store {number * 104729:x}", f"{number + 500} Oak Way", shop[2]]
+        town = ["", "", shop[2] + "x" * (number // 9)]
+        sides += [[*shop, shop[0] + " Ltd", *shop[1:], 1], [*shop, *other, 0], [*town, *town, 0]][: 2 + number % 2]
+    names = [f"{field}_{side}" for side in "ab" for field in ("name", "street", "town")]
+    folder.write("pairs.csv", pd.DataFrame(sides, columns=[*names, "label"]))
+    gate = '[gates.g]\nkind = "pair"\ndata = "pairs.csv"\nstatistic = "learned"\n'
+    folder.configure(f"{LETTERS_MODEL}{gate}columns = {{ text_a = {names[:3]}, text_b = {names[3:]} }}").calibrate()
+    rows = [["Ash", "1 Elm Road", "Town1"]] * 2 + [["", "", "Town2"]] * 2 + [["Town2", "", ""]]
+    folder.write("shops.csv", pd.DataFrame(rows, columns=["name", "street", "town"]).assign(id=list("abcde")))
+    return folder
+
+
+def test_rows_that_say_too_little_stand_alone_however_equal(shops):
+    columns = {"text": ["name", "street", "town"]}
+    rows = Project(shops.file).apply("g", shops.path / "shops.csv", within=True, columns=columns)
+    assert rows["cluster"].tolist() == list("aacde")
+
+
+def test_mine_takes_fields_and_another_table(shops):
+    shops.write("known.csv", pd.DataFrame({"n": ["Ash Ltd", "Fir"], "s": "1 Elm Road", "t": "Town1"}))
+    options = ["--from", shops.path / "shops.csv", "--fields", "name,street,town", "--neighbours", 1]
+    options += ["--against", shops.path / "known.csv", "--against-fields", "n,s,t"]
+    assert shops.cli("mine", "g", *options, "-o", shops.path / "mined.csv").code == 0
+    assert ["Ash", "Ash Ltd"] in shops.read("mined.csv")[["name_a", "name_b"]].to_numpy().tolist()
+
+
+@pytest.mark.slow
+def test_a_sign_that_changes_the_meaning_is_not_accepted():
+    gate = calibrate(example("pairs"), statistic="learned").gate
+    for text, one, other in [
+        ("Set the freezer to {} degrees tonight.", "8", "-8"),
+        ("We are hiring a {} programmer.", "C++", "C#"),
+        ("Ring the bell if the level is {} 90 cm.", ">", "<"),
+        ("The fee for the room is {}300.", "$", "€"),
+    ]:
+        assert gate.ask(text.format(one), text.format(other)).action != "accept", one
+    assert gate.ask("Set the freezer to 8 degrees tonight.", "Set the freezer to 8 degrees tonight!").action == "accept"

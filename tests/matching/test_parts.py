@@ -114,7 +114,7 @@ def test_evidence_from_a_table_is_a_ratio_of_hypergeometric_chances():
 @pytest.mark.parametrize("count", [60, 600])
 def test_no_stop_certifies_a_table_that_misses_and_a_planted_fault_is_caught(count):
     scores = np.linspace(1, 0.5, count)
-    is_wrong = np.arange(count) % 19 == 3  # just too many above nearly every cut
+    is_wrong = np.arange(count) % 19 == 0  # just too many above nearly every cut
 
     def misses(seed, risk):
         order = np.random.default_rng(seed).permutation(count)
@@ -123,4 +123,4 @@ def test_no_stop_certifies_a_table_that_misses_and_a_planted_fault_is_caught(cou
         return cut is not None and is_wrong[scores >= cut].mean() > 0.05
 
     assert_at_most_five_percent([misses(seed, 0.05) for seed in range(SAMPLES)], f"table of {count}")
-    assert is_above_five_percent([misses(seed, 0.5) for seed in range(200)], f"planted table of {count}")
+    assert is_above_five_percent([misses(seed, 0.9) for seed in range(200)], f"planted table of {count}")

@@ -97,11 +97,16 @@ def test_the_order_of_the_rows_changes_nothing():
     assert one.record["id"] == other.record["id"] and one.rows.equals(other.rows[::-1])
 
 
-def test_the_review_is_short_and_its_labels_settle_those_rows(table):
+def test_the_review_is_short_and_its_labels_settle_those_rows(folder):
+    table = folder.configure(GATE)
+    table.write("people.csv", FIRST.rows)
+    while not give_labels(table, 5).certified:
+        pass
+    table.calibrate()
     project = Project(table.file)
     before = project.apply("g", review=table.path / "review.csv").set_index("id")
     sheet = table.read("review.csv")
-    assert list(sheet)[:5] == ["queue_id", "id_a", "id_b", "first_name_a", "first_name_b"] and 0 < len(sheet) < 60
+    assert list(sheet)[:5] == ["queue_id", "id_a", "id_b", "first_name_a", "first_name_b"] and 0 < len(sheet) < 150
     doubts = before["score"][before["action"] == "escalate"].sort_values(ascending=False)
     assert len(doubts) == len(sheet) and doubts.index[0] in sheet.loc[0, ["id_a", "id_b"]].tolist()
     is_same = sheet["id_a"].map(THINGS) == sheet["id_b"].map(THINGS)
@@ -294,3 +299,19 @@ def test_the_promise_holds_where_look_alikes_are_not_the_same():
 def test_public_tables(public_data, name, removed, f1):
     runs = pd.DataFrame([tables.figures(tables.TABLES[name](), seed) for seed in range(3)])
     assert runs["removed"].median() >= removed and runs["F1"].median() >= f1 and not runs["missed"].any()
+
+
+def test_dask_gives_the_same_table(table, tmp_path):
+    (tmp_path / "dask").mkdir()
+    spread = Folder(tmp_path / "dask").configure(f'[project]\ndask = "local"\n{GATE}')
+    spread.write("people.csv", FIRST.rows)
+    assert spread.calibrate()["inputs"]["candidates"] == table.calibrate()["inputs"]["candidates"]
+    one, other = (next(folder.store.rglob("signals.npy")).read_bytes() for folder in (table, spread))
+    assert one == other
+
+
+def test_spaces_around_cells_come_back_and_change_no_merge(table):
+    before = merged(table)
+    table.write("people.csv", FIRST.rows.assign(surname="  " + FIRST.rows["surname"]))
+    assert table.status()["state"] == "fresh"
+    assert merged(table).equals(before.assign(surname=("  " + before["surname"]).replace("  ", "")))

@@ -16,6 +16,7 @@ import pytest
 from gatecal.base.versions import VERSIONS
 from gatecal.record import probes
 from gatecal.stages.graph import stored
+from gatecal.stages.pairs import Layers
 from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
 from tests.helpers import Folder, example
@@ -109,7 +110,9 @@ def fitted_stages(project):
     lesson = stored(Store(project.store), "lesson", project.calibrate("learned")["inputs"]["lesson"])
     taught = json.loads((lesson.folder / "model.json").read_text())["signals"]
     words = stored(Store(project.store), "signals", project.calibrate("queue")["inputs"]["signals"])
+    layers = Layers.of(stored(Store(project.store), "candidates", project.calibrate("table")["inputs"]["candidates"]))
     return {
+        "candidates": numbers({name: values.mean() for name, values in layers.signals(0, slice(None)).items()}),
         "lesson": numbers({signal["name"]: signal["mean"] for signal in taught[:6]} | {"rows": lesson.meta["rows"]}),
         "signals": numbers(pd.read_parquet(words.folder / "rows.parquet").mean().to_dict()),
         "answer_space": numbers({name: space[name].ravel()[::97].tolist() for name in ("centres", "whitening")}),
@@ -134,6 +137,8 @@ def fingerprints(path):
     project.add('[gates.queue]\nkind = "pair"\ntraffic = "words.csv"\nstatistic = "learned"\ntarget.error = 0.1')
     project.write("faq.csv", example("faq"))
     project.write("words.csv", example("pairs")[:300])
+    project.add('[gates.table]\nkind = "table"\nrows = "customers.csv"')
+    project.write("customers.csv", example("customers")[:300])
     found |= fitted_stages(project)
     for gate in ("pool", "pair"):
         record = project.gate(gate).record

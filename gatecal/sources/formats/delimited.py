@@ -27,6 +27,7 @@ class _Start(NamedTuple):
     delimiter: str
     layout: header.Layout
     lines_above: int
+    keeps_spaces: bool
 
 
 def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
@@ -65,7 +66,7 @@ def _layout_and_rows(lines: Lines, spec: TableSpec, prefer_tab: bool) -> tuple[h
     quoted = start.delimiter != "\t" or _tabs_are_quoted(
         islice(lines(), start.lines_above, None), start.layout.width, longest
     )
-    rows = _parse(islice(lines(), start.lines_above, None), start.delimiter, quoted, start.lines_above, longest)
+    rows = _parse(islice(lines(), start.lines_above, None), start, quoted, longest)
     return start.layout, islice(rows, int(start.layout.has_header), None)
 
 
@@ -116,8 +117,14 @@ def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start
         seen += rows[: header.ROWS_ABOVE_HEADER]
         for index, (above, cells) in enumerate(rows[: 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER]):
             if layout := header.match(cells, spec):
+                as_typed = _as_typed(opening[above : above + 1], delimiter, cells)
+                # Where a space follows every separator of the header, it is a part of the separator.
+                is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in as_typed[1:])
+                if keeps_spaces := spec.verbatim and delimiter != "\t" and not is_spaced:
+                    layout = header.match(as_typed, spec) or layout
                 regular = sum(len(row) == len(cells) for _, row in rows[index:]) / len(rows[index:])
-                starts.append(((len(layout.positions), layout.width > 1, regular), _Start(delimiter, layout, above)))
+                start = _Start(delimiter, layout, above, keeps_spaces)
+                starts.append(((len(layout.positions), layout.width > 1, regular), start))
                 break
     if not starts:
         raise header.missing_columns([cells for _, cells in sorted(seen, key=lambda row: row[0])], spec)
@@ -149,14 +156,22 @@ def _tabs_are_quoted(lines: Iterator[str], width: int, longest: int) -> bool:
     return evidence and not merged
 
 
-def _parse(lines: Iterator[str], delimiter: str, quoted: bool, offset: int, longest: int) -> Iterator[Row]:
+def _as_typed(lines: list[str], delimiter: str, cells: list[str]) -> list[str]:
+    """These cells with the spaces before them, unless a space stands before a quote."""
+    found = next(csv.reader(lines, delimiter=delimiter))
+    return found if [cell.lstrip(" ") for cell in found] == [cell.lstrip(" ") for cell in cells] else cells
+
+
+def _parse(lines: Iterator[str], start: _Start, quoted: bool, longest: int) -> Iterator[Row]:
+    delimiter = start.delimiter
+    offset = start.lines_above
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     feed = _Feed(lines, longest)
     reader = csv.reader(feed, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=delimiter != "\t")
     line = offset + 1
     try:
         for cells in reader:
-            yield line, cells, feed.size
+            yield line, _as_typed(feed.row, delimiter, cells) if start.keeps_spaces else cells, feed.size
             feed.next_row()
             line = offset + reader.line_num + 1
     except csv.Error as error:
