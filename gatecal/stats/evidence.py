@@ -17,6 +17,9 @@ from gatecal.base.arrays import Floats, Ints, Mask
 # True rates, as shares of the target, and how much is bet on each. The first two win early, and the last one late.
 _BETS = np.array([0.1, 0.4, 0.7])
 _STAKES = np.array([0.45, 0.4, 0.15])
+# A table gets a few hundred labels, so most is bet on the highest rate that so many can tell from the target.
+_BETS_ON_A_TABLE = np.array([0.1, 0.33, 0.7])
+_STAKES_ON_A_TABLE = np.array([0.2, 0.7, 0.1])
 _BISECTIONS = 40
 _MOST_ERRORS = 200
 
@@ -65,9 +68,10 @@ def _allowed_among(population: int, size: int, rate: float, risk: float) -> Floa
     high = population - too_many + errors + 1  # with these, too few are left for the target to be missed
     while (high - low > 1).any():
         rows = (low + high + 1) // 2
-        bets = [_log_chance(errors, rows, math.floor(bet * too_many), population) for bet in _BETS]
+        bets = [_log_chance(errors, rows, math.floor(bet * too_many), population) for bet in _BETS_ON_A_TABLE]
         with np.errstate(invalid="ignore"):
-            found = logsumexp(bets, axis=0, b=_STAKES[:, None]) - _log_chance(errors, rows, too_many, population)
+            found = logsumexp(bets, axis=0, b=_STAKES_ON_A_TABLE[:, None])
+            found -= _log_chance(errors, rows, too_many, population)
         suffices = (found >= -math.log(risk)) | (rows == high)
         low = np.where(suffices, low, rows)
         high = np.where(suffices, rows, high)

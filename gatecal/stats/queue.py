@@ -22,7 +22,7 @@ from gatecal.stats.labelled import RIGHT, LabelledRows, cuts_below
 _STEP = 1.02
 _RISK_OF_THE_MAIN_RUN = 0.85  # as a share of all
 _FIRST_SHARE_OF_REACH = 0.5
-_STARTS_OF_A_TABLE = (0.33, 0.65)  # of the reach; its rows have a survivor only if that is likely right
+_STARTS_OF_A_TABLE = (0.2, 0.65)  # of the reach; its rows have a survivor only if that is likely right
 _STRICTER_START = 0.4  # of the main run's first coverage
 _SHARE_WITHOUT_A_GUESS = 0.1  # to start at
 _SPARE_ROWS = 1.4  # times those that a first cut takes if none is wrong
@@ -54,6 +54,8 @@ class Queue:
     log_odds: Floats  # of being right, as taught; they place the cuts
     rate: float
     risk: float
+
+    _patience = 2  # how many times the stricter start's labels the main one may take
 
     @cached_property
     def cuts(self) -> Floats:
@@ -139,7 +141,7 @@ class Queue:
             return runs
         needed = (self._needed(run.cuts[0], run.risk, errors) for run in runs)
         main, strict = (math.inf if rows is None else len(self.rows.unlabelled(rows)) for rows in needed)
-        return runs[::-1] if main > 2 * strict + evidence.least_rows(self.rate, self.risk) else runs[:1]
+        return runs[::-1] if main > self._patience * strict + evidence.least_rows(self.rate, self.risk) else runs[:1]
 
     def _needed(self, number: int, risk: float, errors: Floats) -> Ints | None:
         rows = self.ahead(number)
@@ -208,6 +210,8 @@ class Queue:
 @dataclass(frozen=True)
 class TableQueue(Queue):
     """Its rows are all that the promise is about, and it has no scout."""
+
+    _patience = 3
 
     def is_enough(self, errors: Mask | Floats, number: int, risk: float) -> Mask:
         return evidence.is_enough(errors, self.rate, risk, among=len(self.above(number)))

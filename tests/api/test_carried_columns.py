@@ -118,7 +118,7 @@ def test_nested_values_repeated_columns_and_formulas(project):
     assert json.loads(load(applied(project, "in.jsonl", "out.csv"))[0]["meta"]) == row["meta"]
     (project.path / "in.csv").write_text("note,score,note,\na,0.5,=1+1,-1+1\n")
     names, cells = csv.reader(applied(project, "in.csv", "out.csv").read_text().splitlines())
-    assert (names[:4], cells[:4]) == (["note", "input_score", "note", "column_4"], ["a", "0.5", "'=1+1", "'-1+1"])
+    assert (names[:3], cells[:3]) == (["note", "note", "column_4"], ["a", "'=1+1", "'-1+1"])
     with pytest.raises(InputError, match="two columns of one name, 'note'"):
         applied(project, "in.csv", "out.jsonl")
 

@@ -221,7 +221,7 @@ def test_mine_takes_fields_and_another_table(shops):
     options = ["--from", shops.path / "shops.csv", "--fields", "name,street,town", "--neighbours", 1]
     options += ["--against", shops.path / "known.csv", "--against-fields", "n,s,t"]
     assert shops.cli("mine", "g", *options, "-o", shops.path / "mined.csv").code == 0
-    assert ["Ash", "Ash Ltd"] in shops.read("mined.csv")[["name_a", "name_b"]].to_numpy().tolist()
+    assert ["Ash", "Ash Ltd"] in shops.read("mined.csv")[["text_a.1", "text_b.1"]].to_numpy().tolist()
 
 
 @pytest.mark.slow

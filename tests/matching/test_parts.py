@@ -103,7 +103,7 @@ def test_the_most_complete_row_survives_and_then_the_lowest_id():
 def test_evidence_from_a_table_is_a_ratio_of_hypergeometric_chances():
     wrong = np.arange(400) % 60 == 59
     errors, rows = np.cumsum(wrong), np.arange(1, 401)
-    bets = {2: 0.45, 10: 0.4, 18: 0.15}
+    bets = {2: 0.2, 8: 0.7, 18: 0.1}
     found = sum(stake * hypergeom.pmf(errors, 500, count, rows) for count, stake in bets.items())
     expected = found >= 20 * hypergeom.pmf(errors, 500, 26, rows)
     assert is_enough(wrong, 0.05, 0.05, among=500).tolist() == expected.tolist() and 0 < expected.mean() < 1

@@ -55,7 +55,8 @@ def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:
     """Columns that are all given by position need no header, so there the first row itself must tell."""
     columns = spec.columns
     positions = {role: column - 1 for role, column in columns.items() if isinstance(column, int)}
-    if spec.source.header is not None or len(positions) < len(columns) or not set(spec.required) <= set(positions):
+    is_by_position = positions and len(positions) == len(columns) and set(spec.required) <= set(positions)
+    if spec.source.header is not None or not is_by_position:
         return spec.source.header is not False
     from gatecal.sources.columns.cells import (  # a service finds a database's columns without PyArrow
         is_label,
