@@ -1,6 +1,6 @@
 """A table gate's time and memory as the table grows, and Splink and dedupe beside it.
 
-RIVALS_PYTHON names the interpreter of an environment with splink, dedupe, pandas and pyarrow.
+RIVALS_PYTHON names the python of an environment with splink, dedupe, pandas, pyarrow and BTrees<6.1.
 """
 
 import os

@@ -261,3 +261,12 @@ def small_disk(tmp_path):
     require(mounted.returncode == 0, "needs the right to mount a small file system")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    require(shutil.which("chromium"), "needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -1,23 +1,18 @@
 """gatecal-runtime as a service gets it: built by `make wheels`, in a new environment, outside the checkout."""
 
-import json
 import shutil
-import subprocess
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
 from itertools import cycle, takewhile
 from threading import Event
-from urllib.error import URLError
-from urllib.parse import urlencode
-from urllib.request import urlopen
 
 import pytest
 
 import gatecal
-from tests.helpers import ROOT, example, free_port, wait_for
+from tests.helpers import ROOT, example, wait_for
+from tests.http.servers import listening
 from tests.test_installation import UV, call
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("public data")]
@@ -69,41 +64,24 @@ for missing in ("gate.ask('hi')", "gatecal.calibrate", "gate.open('s3://a/b')", 
     assert printed[3:] == ["'gatecal-runtime[ask]'", ".", "s3fs", "'gatecal-runtime[langchain]'"]
 
 
-@contextmanager
-def service(folder, place):
-    """The example service, as a function from a text to its reply. It has no hub to fetch a model from."""
-    port, environment = free_port(), {"GATE": str(place), "HF_HOME": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
-    shutil.copy(ROOT / "examples" / "service.py", folder)
-    command = [folder / "env/bin/uvicorn", "service:app", "--port", str(port), "--log-level", "warning"]
-
-    def ask(text):
-        with urlopen(f"http://127.0.0.1:{port}/ask?{urlencode({'text': text})}") as reply:
-            return json.load(reply)
-
-    def is_up():
-        assert server.poll() is None
-        with suppress(ConnectionError, URLError):
-            return ask("hello")
-
-    with subprocess.Popen(command, cwd=folder, env=environment) as server:
-        try:
-            wait_for(is_up, "the service")
-            yield ask
-        finally:
-            server.terminate()
-
-
 def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
     wheel, tmp_path, clinc_project, public_data
 ):
-    installed = install(tmp_path, f"gatecal-runtime[ask] @ {wheel.as_uri()}", "fastapi", "uvicorn")
+    installed = install(tmp_path, f"gatecal-runtime[http] @ {wheel.as_uri()}")
     assert not installed & {"dagster", "great-expectations", "great_expectations", "pandas", "scipy", "pyarrow"}
     folder, (pool, queries) = clinc_project, public_data.clinc_gate()
     folder.write("queries.csv", queries)
     folder.add('data = "queries.csv"\nstatistic = "support"\n[project]\npublish = "out"')
     project, stop, records = gatecal.Project(folder.file), Event(), set()
     first, applied = project.run().gates[0].record, project.apply("g", queries[["text"]][::5])
-    with service(tmp_path, folder.path / "out" / "g") as ask, ThreadPoolExecutor(4) as threads:
+    command = [tmp_path / "env/bin/python", "-m", "gatecal.http", folder.path / "out" / "g"]
+    no_hub = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    with listening(command, tmp_path, **no_hub) as server, ThreadPoolExecutor(4) as threads:
+        server.wait_until_ready()
+
+        def ask(text):
+            return server.post("/v1/gates/g/ask", json={"text": text}).raise_for_status().json()
+
         replies = [[reply["action"], reply["answer"]] for reply in threads.map(ask, queries["text"][::5])]
         assert len(replies) == 1100 and replies == applied[["action", "nearest_answer"]].to_numpy().tolist()
 

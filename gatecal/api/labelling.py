@@ -77,7 +77,7 @@ class Labeller:
 
     def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
         claimed = self._claim(output) if output is not None else None
-        offers = self._next(count, hours * 3600)
+        offers = self.next_offers(count, hours * 3600)
         if not offers and (others := Leases(self.dispatcher.labelling).of_others(self.person)):
             warnings.warn(f"No row is free. {others}", GatecalWarning, stacklevel=3)
         rows = exchange.offers_frame(offers, self.named, self.dispatcher.blank_offer)
@@ -88,7 +88,7 @@ class Labeller:
 
     def take(self, sheet: Any, encoding: str | None) -> results.Labelled:
         source = TableSettings.model_validate({"data": as_source(sheet), "encoding": encoding})
-        self._require_people()
+        self.require_people()
         path = Path(sheet).resolve() if is_path(sheet) else None
         with storing_labels(path, self.dispatcher.workspace.project) if path else nullcontext():
             labels, is_review = self._labels_in(source)
@@ -101,19 +101,19 @@ class Labeller:
                 GatecalWarning,
                 stacklevel=3,
             )
-        self._tell_of_the_audit()
+        self.tell_of_the_audit()
         corrected = sum(bool(entry["corrects"]) for entry in taken.entries)
         notes = [f"{corrected:,} earlier labels are corrected."] * bool(corrected)
-        return self._standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
+        return self.standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
 
     def ask(self, ask: Ask, count: int | None) -> results.Labelled:
         """Each label is on the disk before the next row is shown."""
         done: list[Json] = []
-        offers = drawn = self._next(count or 20, _SECONDS_FOR_ONE_ROW) if self.audits else []
+        offers = drawn = self.next_offers(count or 20, _SECONDS_FOR_ONE_ROW) if self.audits else []
         try:
             while len(done) != count:
-                offers = drawn[len(done) :] if self.audits else self._next(1, _SECONDS_FOR_ONE_ROW)
-                status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
+                offers = drawn[len(done) :] if self.audits else self.next_offers(1, _SECONDS_FOR_ONE_ROW)
+                status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self.standing(len(done)).message
                 if not offers or (label := ask(offers[0]["shown"], status)) is None:
                     break
                 if label in (RIGHT, WRONG, SKIPPED):
@@ -125,13 +125,20 @@ class Labeller:
                     self.dispatcher.store(done.pop(), UNDONE, self.person)
         finally:
             self.dispatcher.release(offers, within=_SECONDS_FOR_ONE_ROW)
-            self._tell_of_the_audit()
-        return self._standing(len(done))
+            self.tell_of_the_audit()
+        return self.standing(len(done))
 
     def export(self, output: str | Path) -> results.Sheet:
         rows = list(self.dispatcher.labelling.read().standing().values())
         exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
+
+    def audit_so_far(self) -> str:
+        workspace = self.dispatcher.workspace
+        record = workspace.records(self.gate).find()
+        requests = audited_requests(workspace, self.gate, record)
+        counts = f"Of {len(requests):,} audited requests, {sum(one.is_wrong for one in requests):,} were wrong."
+        return f"{counts} The audit has failed." if audit_failure(workspace, self.gate, record) else counts
 
     def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
         """Also says whether it is a review sheet, whose rows the queue did not hand out."""
@@ -164,11 +171,11 @@ class Labeller:
         )
 
     def _require_a_queue(self) -> None:
-        self._require_people()
+        self.require_people()
         if not self.dispatcher.has_queue:
             raise InputError(f"Gate '{self.gate}' has labelled `data`, and so no queue to start again.")
 
-    def _require_people(self) -> None:
+    def require_people(self) -> None:
         if self.config.labels_from:
             raise InputError(
                 f"Gate '{self.gate}' is labelled and audited by its fallback, through `Gate.feedback`, and its promise "
@@ -199,9 +206,9 @@ class Labeller:
                 return coverage_goals(workspace, self.gate, record, hold) if hold else []
         return []
 
-    def _next(self, count: int, seconds: float) -> list[Json]:
+    def next_offers(self, count: int, seconds: float) -> list[Json]:
         workspace = self.dispatcher.workspace
-        self._require_people()
+        self.require_people()
         if not self.audits:
             return self._next_of_the_queue(count, seconds)
         record = workspace.records(self.gate).find()
@@ -214,10 +221,10 @@ class Labeller:
         staleness_warning(workspace, self.gate, record, allow_stale=False)
         decider = decider_for(workspace, self.gate, record)
         offers = audit.draw(self.dispatcher, decider, audit_basis(workspace, record), count, self.person, seconds)
-        self._tell_of_the_audit()  # requests for texts that have a label count at once
+        self.tell_of_the_audit()  # requests for texts that have a label count at once
         return offers
 
-    def _tell_of_the_audit(self) -> None:
+    def tell_of_the_audit(self) -> None:
         """Services must not go on accepting until a daemon looks, and there may be none."""
         workspace = self.dispatcher.workspace
         records = workspace.records(self.gate)
@@ -232,7 +239,7 @@ class Labeller:
             for problem in problems:
                 warnings.warn(problem, GatecalWarning, stacklevel=4)
 
-    def _standing(self, taken: int, *notes: str) -> results.Labelled:
+    def standing(self, taken: int, *notes: str) -> results.Labelled:
         labels = self.dispatcher.labelling.read()
         found: Json = {
             "gate": self.gate,

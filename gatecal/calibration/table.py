@@ -70,10 +70,13 @@ class TableTest(SequentialTest):
             yield from names[step.rows]
         if not self.coverage:
             yield from names[list(self.offers())]
-        keys = self.proposals.rows["key"].to_numpy()
-        yield from pair_ids(keys[self.settled.review["a"]], keys[self.settled.review["b"]])
+        yield from self.pairs_to_review()
         if for_slack:
             yield from names[self.labelled.is_open]
+
+    def pairs_to_review(self) -> list[str]:
+        keys = self.proposals.rows["key"].to_numpy()
+        return pair_ids(keys[self.settled.review["a"]], keys[self.settled.review["b"]])
 
     def when_all_have_passed(self) -> str:
         if count := len(self.settled.review):

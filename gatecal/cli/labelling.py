@@ -1,6 +1,7 @@
 """The command that gets labels for a log: label."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ import typer
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, ProjectPath, command, open_project, print_json
+from gatecal.cli.options import Host, Port
+from gatecal.errors import InputError
 from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
 
 _KEYS = {"y": RIGHT, "1": RIGHT, "n": WRONG, "0": WRONG, "s": SKIPPED, "u": UNDONE, "q": None, "": None}
@@ -30,10 +33,22 @@ def label(
     by: Annotated[str | None, typer.Option(help="Who labels; your user name by default.")] = None,
     hours: Annotated[float, typer.Option(min=0, help="How long nobody else is given a sheet's rows.")] = 24,
     encoding: Annotated[str | None, typer.Option(help="The sheet's; UTF-8 by default.")] = None,
+    web: Annotated[bool, typer.Option("--web", help="Serve a page on which several people can label.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = 8001,
     project: ProjectPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Label a gate's log, one key a row or in sheets, until a cut is certified."""
+    """Label a gate's log, in a browser, one key a row or in sheets, until a cut is certified."""
+    if web:
+        if any((output, take, export, restart, teach, count, by, as_json)):
+            raise InputError("--web takes only --audit, --host and --port. Each person gives their name on the page.")
+        from gatecal.project.file import ProjectFile
+        from gatecal.web.routes import serve
+
+        load = partial(ProjectFile.load, open_project(project).path)
+        serve(load, gate, "audit" if audit else None, (host, port), partial(print, flush=True))
+        return
     ways: dict[str, Any] = {"take": take, "export": export, "ask": None if output or take or export else _ask}
     ways |= {"restart": restart, "teach": teach}
     done = open_project(project).label(

@@ -30,3 +30,7 @@ def assignments(values: list[str] | None, option: str) -> Json:
             remedy = f"To join columns, write '{name}=[A,B]'." if name in TEXT_ROLES else "Give it once."
             raise InputError(f"{option} names {name} twice. {remedy}")
     return found
+
+
+Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs GATECAL_TOKEN.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]

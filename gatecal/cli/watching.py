@@ -16,6 +16,7 @@ from gatecal.cli.app import (
     open_project,
     print_json,
 )
+from gatecal.cli.options import Host, Port
 from gatecal.errors import Check, InputError
 
 _STATE_COLOURS = {"fresh": "green", "stale": "red", "holding": "yellow", "missing": "yellow"}
@@ -119,3 +120,19 @@ def promote(
 def serve(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000, project: ProjectPath = None) -> None:
     """Start Dagster's UI and daemon on 127.0.0.1, and keep every gate calibrated."""
     open_project(project).serve(port, terminal.inform)
+
+
+@command
+def http(
+    places: Annotated[
+        list[str] | None, typer.Argument(metavar="[PLACE]...", help="Saved or published gates; else the project's.")
+    ] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    log: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where decisions and feedback go.")] = None,
+    project: ProjectPath = None,
+) -> None:
+    """Serve gates over HTTP."""
+    from gatecal.http import service
+
+    service.serve(places or [str(open_project(project).path)], host, port, log, terminal.inform)

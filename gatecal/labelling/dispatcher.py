@@ -22,6 +22,7 @@ from gatecal.populations.logged_requests import LoggedRequests
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, with_judgements
 from gatecal.stages.segments import Items
+from gatecal.store.labels import Labels
 from gatecal.store.leases import Leases
 from gatecal.store.queues import SCOUT
 from gatecal.workspace import Workspace
@@ -147,7 +148,7 @@ class Dispatcher:
             # A row that was never handed out has been picked. It must not change a score that is being certified.
             picked = {"after_the_scout": self.labelling.judgements().scout_is_done, "queue": self.labelling.queue()}
             origins = (offers.get(entry["queue_id"], picked) for entry in taken.entries)
-            self._append(
+            self.append(
                 [
                     entry | {name: origin[name] for name in _ORIGIN if name in origin} | {"sheet": path}
                     for entry, origin in zip(taken.entries, origins, strict=True)
@@ -157,13 +158,18 @@ class Dispatcher:
 
     def store(self, offer: Json, label: str, person: str) -> None:
         """One label from someone who has the row before them."""
-        entry = {name: offer[name] for name in ("queue_id", "shown", *_ORIGIN) if name in offer}
         with self.claim():
-            row = self.labelling.read().standing_row(offer["queue_id"])
-            entry |= {"label": label, "by": person, "beside_others": True, "corrects": row and row.opinions.get(person)}
-            self._append([{**entry, "sheet": None}])
+            self.append([self.entry(offer, label, person, self.labelling.read())])
 
-    def _append(self, entries: list[Json]) -> None:
+    @staticmethod
+    def entry(offer: Json, label: str, person: str, labels: Labels) -> Json:
+        row = labels.standing_row(offer["queue_id"])
+        entry = {name: offer[name] for name in ("queue_id", "shown", *_ORIGIN) if name in offer}
+        entry |= {"label": label, "by": person, "beside_others": True, "corrects": row and row.opinions.get(person)}
+        return entry | {"sheet": None}
+
+    def append(self, entries: list[Json]) -> None:
+        """The caller holds the claim."""
         self.labelling.append(self.labelling.labels, entries)
         Leases(self.labelling).end(entry["queue_id"] for entry in entries)
 

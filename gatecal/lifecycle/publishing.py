@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import secrets_in
+from gatecal.calibration.procedure import promise
 from gatecal.encoders.base import REACH
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
@@ -30,7 +31,7 @@ def publish(store: Store, record: Record, place: str, news: Json, models: Json) 
         files |= stored_files(store, record, scratch, news.get("pool"))
         checksums = {name: store.checksum(path) for name, path in files.items()}
         release = {"record": record.id, "stale": {}, **news, "parts": models, "files": checksums}
-        published.publish(place, release, files)
+        published.publish(place, release | {"promise": promise(record)}, files)
 
 
 def reach_of(workspace: Workspace, gate: str) -> Json:

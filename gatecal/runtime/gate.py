@@ -19,9 +19,10 @@ from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.runtime.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
 from gatecal.runtime.following import Follower
-from gatecal.runtime.outcomes import Decision, Outcome, whose_cuts, why_decided, why_held_back
+from gatecal.runtime.outcomes import STALE_SINCE, Decision, Outcome, whose_cuts, why_decided, why_held_back
 from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
 from gatecal.runtime.served import Served
+from gatecal.runtime.standing import Standing
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.records import parse_record, read_record
 
@@ -145,6 +146,9 @@ class Gate:
         """When the daemon last held the gate against the live system; None if it never has."""
         moment = self._follower.in_use().release.news.looked_at
         return None if moment is None else datetime.fromtimestamp(moment, UTC)
+
+    def standing(self) -> Standing:
+        return Standing.of(self._follower.in_use(), self._log.dropped if self._log else 0)
 
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
@@ -289,7 +293,7 @@ class Gate:
         record = serving.record
         policy = serving.policy
         if self._holds_back(serving):
-            return Decision(ESCALATE, f"the gate is stale: {'; '.join(serving.stale.values())}", record.id)
+            return Decision(ESCALATE, f"{STALE_SINCE}{'; '.join(serving.stale.values())}", record.id)
         self._expect(record, truncated, unreadable, answer)
         name = slice_named(slice, record.slices)
         served = slice_named(answer, record.per_answer.offsets) if record.per_answer else None

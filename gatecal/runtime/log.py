@@ -86,6 +86,11 @@ class DecisionLog:
     def feedback(self, line: Json) -> None:
         (self._checks if is_drawn(line["request"]) else self._feedback).get().add(1, [line])
 
+    @property
+    def dropped(self) -> int:
+        """How many rows this process has lost."""
+        return sum(writer.get().dropped for writer in (self._writer, self._checks, self._feedback))
+
     def flush(self) -> None:
         for writer in (self._writer, self._checks, self._feedback):
             writer.get().flush()
@@ -126,11 +131,13 @@ class _Writer:
         self._complaints = set[str]()
         self._random = random.Random()
         self.unwritten = 0
+        self.dropped = 0
 
     def add(self, count: int, rows: Iterable[Json]) -> None:
         """`rows` is read later, on the log's own thread."""
         with self._lock:
             if self.unwritten > _MOST_WAITING:
+                self.dropped += count
                 return self._complain_of_loss("the disk is not keeping up")
             self._waiting.append(_Batch(time.time(), count, rows))
             self.unwritten += count
@@ -166,6 +173,8 @@ class _Writer:
                 if lines := "".join(line for batch in batches for line in self._lines(batch)):
                     self._write(lines)
             except Exception as error:  # whatever it is, the service goes on
+                with self._lock:
+                    self.dropped += sum(batch.size for batch in batches)
                 self._complain_of_loss(error)
             with self._lock:
                 self.unwritten -= sum(batch.size for batch in batches)

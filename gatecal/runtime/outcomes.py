@@ -5,6 +5,8 @@ from typing import NamedTuple
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score
 from gatecal.record.schema import NEVER, Record, printed_cut
 
+STALE_SINCE = "the gate is stale: "
+
 
 class Decision(NamedTuple):
     action: str  # "accept", "reject" or "escalate"

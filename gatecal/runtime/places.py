@@ -31,6 +31,7 @@ class Release(NamedTuple):
     parts: Json = {}  # the store's descriptions of `model` and `second_model`, and where a `store` is searched
     files: Callable[[], dict[str, Path]] = dict
     project_folder: Path | None = None  # only a project on this machine may name code to run
+    promise: Callable[[], str | None] = lambda: None  # in words; earlier releases did not publish those
 
     @property
     def version(self) -> tuple[str, str | None]:
@@ -121,7 +122,11 @@ class StorePlace(Place):
                 files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
             return dict(files_for(Store(self.root), record, downloads.folder, news.pool))
 
-        return Release(record, news, parts, files, self.folder)
+        def promise() -> str:
+            with needs_full_install("Wording the promise of a gate in a project's store"):
+                return str(resolve_name("gatecal.calibration.procedure:promise")(record))
+
+        return Release(record, news, parts, files, self.folder, promise)
 
 
 class PublishedPlace(Place):
@@ -162,7 +167,7 @@ class PublishedPlace(Place):
         if names != before:
             self.downloads.keep_only({*names.values(), *before.values()})
         self._pointer = pointer
-        return Release(record, News.of(pointer), pointer["parts"], files)
+        return Release(record, News.of(pointer), pointer["parts"], files, promise=lambda: pointer.get("promise"))
 
 
 class RemotePlace(PublishedPlace):

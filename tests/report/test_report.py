@@ -1,7 +1,6 @@
 """The report, in a real browser."""
 
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -9,20 +8,11 @@ import pytest
 from scipy import stats
 
 import gatecal
-from tests.helpers import SCORES_GATE, cli, example, pool_rows, require, require_torch, score_rows
+from tests.helpers import SCORES_GATE, cli, example, pool_rows, require_torch, score_rows
 
 pytestmark = pytest.mark.xdist_group("report")
 
 HOSTILE = "</script><b>bold</b><img src=x onerror=console.error(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    require(shutil.which("chromium"), "needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture

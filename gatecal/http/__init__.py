@@ -1,0 +1,1 @@
+"""Gates over HTTP. It needs only the runtime."""

@@ -1,0 +1,121 @@
+"""The gates that a server has, by name. Each is opened and its models are loaded while the server already listens."""
+
+import threading
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from gatecal.errors import GatecalError, InputError
+from gatecal.http.batching import Batcher
+from gatecal.http.door import Refusal
+from gatecal.runtime.gate import Gate
+from gatecal.store.layout import PROJECT_FILE, check_name, store_of
+from gatecal.store.published import POINTER, is_url
+
+_SECONDS_BETWEEN_TRIES = 2
+
+
+class Entry:
+    def __init__(self, name: str, opener: Callable[[], Gate]) -> None:
+        self.name = name
+        self.gate: Gate | None = None
+        self.batcher: Batcher | None = None  # once its models are loaded
+        self.problem = "it is being loaded"
+        self._opener = opener
+
+    def open(self) -> Gate:
+        self.gate = self.gate or self._opener()
+        return self.gate
+
+    def load(self) -> None:
+        gate = self.open()
+        if gate.record.get("probes") or gate.record.get("table"):
+            gate.ask_many([])
+        self.batcher = Batcher(gate)
+
+    def refusal(self) -> Refusal:
+        return Refusal(503, f"Gate '{self.name}' is not ready: {self.problem}")
+
+
+class Catalogue:
+    """With several gates, each logs into a folder of its name."""
+
+    def __init__(self, places: Sequence[str], log: str | None, say: Callable[[str], None]) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._say = say
+        self._stopped = threading.Event()
+        found = [gate for place in places for gate in _gates_at(place)]
+        for name, where, in_project in found:
+            if name in self.entries:
+                raise InputError(f"Two gates are named '{name}'. Rename one's folder, or give it a server of its own.")
+            folder = Path(log, name if len(found) > 1 else "") if log else None
+            entry = Entry(name, partial(Gate.open, where, name if in_project else None, log=folder))
+            self.entries[name] = entry
+            # A project's gate may get its first record later. A place that cannot be opened is a mistake.
+            if in_project:
+                self._try(entry, entry.open)
+            else:
+                entry.open()
+            if folder:
+                say(f"Gate '{name}' logs to {folder}.")
+        self._loader = threading.Thread(target=self._load)
+
+    def __enter__(self) -> "Catalogue":
+        self._loader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._loader.join()
+        for entry in self.entries.values():
+            if entry.gate:
+                entry.gate.flush()
+
+    @property
+    def is_ready(self) -> bool:
+        opened = [entry for entry in self.entries.values() if entry.gate]
+        return bool(opened) and all(entry.batcher for entry in opened)
+
+    def entry(self, name: str, field: str = "gate") -> Entry:
+        if name not in self.entries:
+            raise Refusal(404, f"{field}: there is no such gate. This server has {', '.join(self.entries)}.", field)
+        return self.entries[name]
+
+    def gate(self, name: str, field: str = "gate") -> Gate:
+        entry = self.entry(name, field)
+        if entry.gate is None:
+            raise entry.refusal()
+        return entry.gate
+
+    def _load(self) -> None:
+        while waiting := [entry for entry in self.entries.values() if entry.batcher is None]:
+            for entry in waiting:
+                self._try(entry, entry.load)
+            if self._stopped.wait(_SECONDS_BETWEEN_TRIES):
+                return
+
+    def _try(self, entry: Entry, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except (GatecalError, OSError) as error:
+            if str(error) != entry.problem:
+                entry.problem = str(error)
+                self._say(str(entry.refusal()))
+
+
+def _gates_at(place: str) -> Iterator[tuple[str, str | Path, bool]]:
+    """Each one's name, where it is opened, and whether that is a project."""
+    if is_url(place):
+        yield check_name(PurePosixPath(urlsplit(place).path).name), place, False
+        return
+    path = Path(place).expanduser().resolve()
+    if path.suffix == ".toml" or (path / PROJECT_FILE).exists():
+        file = path / PROJECT_FILE if path.is_dir() else path
+        store_of(file)  # which says what is wrong with a file that cannot be read
+        yield from ((name, file, True) for name in tomllib.loads(file.read_text("utf-8-sig")).get("gates", {}))
+        return
+    inside = [] if (path / POINTER).exists() else sorted(path.glob(f"*/{POINTER}"))
+    for folder in [pointer.parent for pointer in inside] or [path]:
+        yield check_name(folder.name), folder, False

@@ -1,0 +1,98 @@
+"""What a request passes before anything is done for it: who sent it, how large it is, and whether there is room."""
+
+import asyncio
+import hmac
+from collections.abc import Collection
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MOST_BYTES = 2**20
+MOST_REQUESTS = 256  # in flight
+_SECONDS_FOR_A_BODY = 10
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.field = field
+
+    def response(self) -> JSONResponse:
+        body = {"error": str(self).encode(errors="replace").decode(), "field": self.field}
+        return JSONResponse(body, self.status, _HEADERS.get(self.status))
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class Door:
+    """`public` paths hold nothing of the user's. `urgent` ones are answered however busy the server is."""
+
+    def __init__(self, app: ASGIApp, token: str | None, public: Collection[str], urgent: Collection[str] = ()) -> None:
+        self._app = app
+        self._token = token
+        self._public = public
+        self._urgent = urgent
+        self._in_flight = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in self._public:
+            return await self._app(scope, receive, send)
+        self._in_flight += 1
+        try:
+            self._check_the_sender(Headers(scope=scope))
+            if self._in_flight > MOST_REQUESTS and scope["path"] not in self._urgent:
+                raise Refusal(503, f"{MOST_REQUESTS} requests are in flight. Try again, or add a server.")
+            whole = [await _whole_body(receive)]
+
+            async def replay() -> Message:
+                return whole.pop() if whole else await receive()
+
+            await self._app(scope, replay, send)
+        except Refusal as refusal:
+            await refusal.response()(scope, receive, send)
+        finally:
+            self._in_flight -= 1
+
+    def _check_the_sender(self, headers: Headers) -> None:
+        if self._token:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), self._token.encode()):
+                raise Refusal(401, "Send GATECAL_TOKEN as a bearer token.", "Authorization")
+            return
+        # Any site in the user's browser can reach loopback: from its own origin, or by a name that it points there.
+        host = headers.get("host", "")
+        if not is_loopback(_name_in(host)):
+            raise Refusal(403, "Without GATECAL_TOKEN, only requests to localhost are served.", "Host")
+        if headers.get("origin", f"http://{host}") != f"http://{host}":
+            raise Refusal(403, "Without GATECAL_TOKEN, no request from another site is served.", "Origin")
+
+
+def _name_in(host: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(f"//{host}").hostname or ""
+    return ""
+
+
+async def _whole_body(receive: Receive) -> Message:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > MOST_BYTES:
+                    raise Refusal(413, f"A body may have {MOST_BYTES:,} bytes. Send less at a time.", "body")
+                if not message.get("more_body"):
+                    return {"type": "http.request", "body": bytes(body)}
+    except TimeoutError:
+        pass
+    raise Refusal(408, f"The body did not arrive within {_SECONDS_FOR_A_BODY} seconds.", "body")

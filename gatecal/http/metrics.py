@@ -1,0 +1,78 @@
+"""What Prometheus sees. No label holds anything that a request brought."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gatecal.http.catalogue import Catalogue
+from gatecal.runtime.checking import CHECK
+from gatecal.runtime.outcomes import STALE_SINCE, Decision, Outcome
+
+_SCORES = [-10, -1, *(step / 20 for step in range(21)), 2, 5, 10, 100]
+_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
+
+
+class Metrics(Collector):
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._registry = registry = CollectorRegistry()
+        self._decisions = Counter("gatecal_decisions", "Decisions.", ["gate", "action", "reason"], registry=registry)
+        self._scores = Histogram("gatecal_score", "Their scores.", ["gate"], buckets=_SCORES, registry=registry)
+        self._seconds = Histogram(
+            "gatecal_request_seconds", "Requests.", ["route", "status"], buckets=_SECONDS, registry=registry
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def asked(self, gate: str, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            self._count(gate, outcome.action, outcome.reason, outcome.score)
+
+    def decided(self, gate: str, decision: Decision, score: object) -> None:
+        """A decision's own reason quotes its score and its slice."""
+        reason = CHECK if decision.reason == CHECK else "stale" if decision.reason.startswith(STALE_SINCE) else "score"
+        self._count(gate, decision.action, reason, score)
+
+    def timing(self, app: ASGIApp) -> ASGIApp:
+        async def timed(scope: Scope, receive: Receive, send: Send) -> None:
+            started = time.perf_counter()
+
+            async def noting(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    route = getattr(scope.get("route"), "name", "none")
+                    self._seconds.labels(route, message["status"]).observe(time.perf_counter() - started)
+                await send(message)
+
+            await app(scope, receive, noting)
+
+        return timed
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        state = GaugeMetricFamily("gatecal_gate_state", "1 for the state that a gate is in.", labels=["gate", "state"])
+        certified = GaugeMetricFamily("gatecal_gate_certified", "1 if its record is certified.", labels=["gate"])
+        age = GaugeMetricFamily("gatecal_record_age_seconds", "Since its record was made.", labels=["gate"])
+        look = GaugeMetricFamily("gatecal_last_look_timestamp_seconds", "When the daemon last looked.", labels=["gate"])
+        dropped = CounterMetricFamily("gatecal_log_dropped_rows", "Rows that its log has lost.", labels=["gate"])
+        for name, entry in self._catalogue.entries.items():
+            standing = entry.gate.standing() if entry.gate else None
+            for one in ("fresh", "due", "holding", "stale", "missing"):
+                state.add_metric([name, one], one == (standing.state if standing else "missing"))
+            if standing:
+                certified.add_metric([name], standing.record.verdict == "certified")
+                age.add_metric([name], time.time() - standing.made_at)
+                dropped.add_metric([name], standing.dropped_rows)
+            if standing and standing.looked_at:
+                look.add_metric([name], standing.looked_at)
+        yield from (state, certified, age, look, dropped)
+
+    def _count(self, gate: str, action: str, reason: str, score: object) -> None:
+        self._decisions.labels(gate, action, reason).inc()
+        if isinstance(score, float):
+            self._scores.labels(gate).observe(score)

@@ -1,0 +1,177 @@
+"""The routes. Each is one call of a `Gate`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from fastapi import Body, FastAPI, Path, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.types import ASGIApp
+
+from gatecal.base.digests import Json
+from gatecal.errors import InputError, SourceError
+from gatecal.http import bodies, server
+from gatecal.http.batching import Input
+from gatecal.http.catalogue import Catalogue, Entry
+from gatecal.http.door import Door, Refusal
+from gatecal.http.metrics import Metrics
+from gatecal.record.policy import ACCEPT
+
+_HEALTH = ("/healthz", "/readyz")
+_PROBLEMS = {
+    400: "The body cannot be read.",
+    401: "The token is missing or wrong.",
+    403: "The server has no token, and the request comes from another host or site.",
+    404: "There is no such gate.",
+    408: "The body came too slowly.",
+    409: "The request does not suit this gate.",
+    413: "The body is too large.",
+    422: "A field is missing, wrong or too long.",
+    503: "The server is full, or the gate is not ready.",
+}
+
+
+def serve(places: Sequence[str], host: str, port: int, log: str | None, say: Callable[[str], None]) -> None:
+    token = server.token_for(host)
+    with Catalogue(places, log, say) as catalogue:
+        names = ", ".join(catalogue.entries)
+        server.run(application(catalogue, token), host, port, lambda url: say(f"Serving {names} at {url}"))
+
+
+def application(catalogue: Catalogue, token: str | None) -> ASGIApp:
+    problems = {status: {"model": bodies.Problem, "description": text} for status, text in _PROBLEMS.items()}
+    app = server.new_app(title="gatecal", version="1", responses=problems, generate_unique_id_function=_name_of)
+    metrics = Metrics(catalogue)
+    gate_name = Annotated[str, Path(examples=list(catalogue.entries))]
+    _add_decisions(app, catalogue, metrics, gate_name)
+    _add_reports(app, catalogue, metrics, gate_name)
+    if token:
+        _document_the_token(app.openapi())
+    return metrics.timing(Door(app, token, _HEALTH, urgent=["/metrics"]))
+
+
+def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name: Any) -> None:
+    @app.post("/v1/gates/{gate}/ask", response_model=bodies.Outcome | bodies.Outcomes)
+    async def ask(gate: gate_name, body: Annotated[bodies.Asked, Body()]) -> Response:
+        """Decide a text, a pair or a row; or, with `inputs`, several."""
+        entry = catalogue.entry(gate)
+        if entry.batcher is None:
+            raise entry.refusal()
+        asked = body.inputs if isinstance(body, bodies.Inputs) else [body]
+        with _about("inputs" if isinstance(body, bodies.Inputs) else _field_of(body)):
+            outcomes = await entry.batcher.ask(list(map(_as_input, asked))) if asked else []
+        metrics.asked(gate, outcomes)
+        found = [outcome._asdict() for outcome in outcomes]
+        return JSONResponse({"outcomes": found} if isinstance(body, bodies.Inputs) else found[0])
+
+    @app.post("/v1/gates/{gate}/decide", response_model=bodies.Decision)
+    def decide(gate: gate_name, body: bodies.Scored) -> Json:
+        """Decide a score that you have computed."""
+        given: Json = dict(body) | {"slice": _as_typed(body.slice), "answer": _as_typed(body.answer)}
+        with _about("score"):
+            decision = catalogue.gate(gate).decide(**given)
+        metrics.decided(gate, decision, body.score)
+        return decision._asdict()
+
+    @app.post("/v1/gates/{gate}/feedback", status_code=204, response_class=Response)
+    def feedback(gate: gate_name, body: bodies.Feedback) -> None:
+        """Tell the gate what its fallback made of a request."""
+        answer = {"answer": _as_typed(body.answer)} if "answer" in body.model_fields_set else {}
+        with _about("id"):
+            catalogue.gate(gate).feedback(body.id, right=body.right, **answer)
+
+    @app.post("/v2/rerank", name="rerank_v2", response_model_exclude_none=True)
+    @app.post("/v1/rerank", response_model_exclude_none=True)
+    def rerank(body: bodies.Rerank) -> bodies.Reranked:
+        """The documents that the gate accepts, best first."""
+        gate = catalogue.gate(body.model, "model")
+        texts = [one if isinstance(one, str) else one.text for one in body.documents]
+        with _about("model"):
+            outcomes = gate.ask_about(body.query, texts)
+        metrics.asked(body.model, outcomes)
+        results = [
+            bodies.Ranked(
+                index=index,
+                relevance_score=one.score,
+                document=bodies.Document(text=texts[index]) if body.return_documents else None,
+            )
+            for index, one in enumerate(outcomes)
+            if one.action == ACCEPT and one.score is not None
+        ]
+        results.sort(key=lambda one: one.relevance_score, reverse=not gate.record["lower_is_better"])
+        return bodies.Reranked(results=results[: body.top_n])
+
+
+def _add_reports(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name: Any) -> None:
+    @app.get("/v1/gates")
+    def gates() -> bodies.Gates:
+        return bodies.Gates(gates=list(map(_state_of, catalogue.entries.values())))
+
+    @app.get("/v1/gates/{gate}")
+    def gate(gate: gate_name) -> bodies.GateState:
+        return _state_of(catalogue.entry(gate))
+
+    @app.get("/healthz")
+    async def healthz() -> bodies.Health:
+        return bodies.Health(ok=True)
+
+    @app.get("/readyz")
+    async def readyz() -> bodies.Health:
+        """Whether the models are loaded."""
+        if not catalogue.is_ready:
+            raise Refusal(503, "A gate is not loaded yet. The server's output says why.")
+        return bodies.Health(ok=True)
+
+    @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
+    def for_prometheus() -> bytes:
+        return metrics.text()
+
+
+def _name_of(route: Any) -> str:
+    return str(route.name)
+
+
+def _document_the_token(document: Json) -> None:
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}]
+    for path in _HEALTH:
+        document["paths"][path]["get"]["security"] = []
+
+
+@contextmanager
+def _about(field: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise Refusal(503 if isinstance(error, SourceError) else 409, f"{field}: {error}", field) from None
+
+
+def _field_of(question: bodies.Question) -> str:
+    return "row" if isinstance(question, bodies.Row) else "text" if isinstance(question, bodies.Query) else "text_a"
+
+
+def _as_input(asked: bodies.Query | bodies.Pair | bodies.Row) -> Input:
+    if isinstance(asked, bodies.Pair):
+        question: Any = (asked.text_a, asked.text_b)
+    else:
+        question = asked.text if isinstance(asked, bodies.Query) else asked.row
+    return Input(question, _as_typed(asked.slice), asked.second)
+
+
+def _as_typed(cell: str | float | None) -> object:
+    """JSON has one kind of number, and a slice or an answer named 7 is not named 7.0."""
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _state_of(entry: Entry) -> bodies.GateState:
+    if entry.gate is None:
+        return bodies.GateState(gate=entry.name, state="missing", reasons=[entry.problem])
+    standing = entry.gate.standing()
+    return bodies.GateState(
+        gate=entry.name,
+        state=standing.state,
+        reasons=standing.reasons,
+        verdict=standing.record.verdict,
+        promise=standing.promise(),
+        record=standing.record.id,
+    )
