@@ -37,8 +37,10 @@ def run_line(line):
 
 
 def run_lines(script):
-    """Returns what was printed. test_serve.py runs `gatecal serve`."""
-    lines = [line for line in script.splitlines() if line.startswith("gatecal ") and " serve" not in line]
+    """Returns what was printed. The servers have tests of their own."""
+    lines = [
+        line for line in script.splitlines() if line.startswith("gatecal ") and not re.search(" (serve|http)", line)
+    ]
     results = {line: run_line(line) for line in lines}
     assert {line: result.err for line, result in results.items() if result.code} == {}
     return "".join(result.out for result in results.values())

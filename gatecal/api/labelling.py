@@ -104,7 +104,7 @@ class Labeller:
         self.tell_of_the_audit()
         corrected = sum(bool(entry["corrects"]) for entry in taken.entries)
         notes = [f"{corrected:,} earlier labels are corrected."] * bool(corrected)
-        return self.standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
+        return self._standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
 
     def ask(self, ask: Ask, count: int | None) -> results.Labelled:
         """Each label is on the disk before the next row is shown."""
@@ -113,7 +113,7 @@ class Labeller:
         try:
             while len(done) != count:
                 offers = drawn[len(done) :] if self.audits else self.next_offers(1, _SECONDS_FOR_ONE_ROW)
-                status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self.standing(len(done)).message
+                status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
                 if not offers or (label := ask(offers[0]["shown"], status)) is None:
                     break
                 if label in (RIGHT, WRONG, SKIPPED):
@@ -126,12 +126,16 @@ class Labeller:
         finally:
             self.dispatcher.release(offers, within=_SECONDS_FOR_ONE_ROW)
             self.tell_of_the_audit()
-        return self.standing(len(done))
+        return self._standing(len(done))
 
     def export(self, output: str | Path) -> results.Sheet:
         rows = list(self.dispatcher.labelling.read().standing().values())
         exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
+
+    def what_is_bought(self, rows: SequentialTest, outlook: Outlook) -> str:
+        cut = f"a cut that accepts {rows.coverage:.1%} of {rows.subject}" if rows.coverage else "no cut yet"
+        return f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows, outlook)}"
 
     def audit_so_far(self) -> str:
         workspace = self.dispatcher.workspace
@@ -239,7 +243,7 @@ class Labeller:
             for problem in problems:
                 warnings.warn(problem, GatecalWarning, stacklevel=4)
 
-    def standing(self, taken: int, *notes: str) -> results.Labelled:
+    def _standing(self, taken: int, *notes: str) -> results.Labelled:
         labels = self.dispatcher.labelling.read()
         found: Json = {
             "gate": self.gate,
@@ -258,8 +262,7 @@ class Labeller:
                 "worth_more": outlook.is_worth_more,
                 "target_in_reach": outlook.target_in_reach,
             }
-            cut = f"a cut that accepts {rows.coverage:.1%} of {rows.subject}" if rows.coverage else "no cut yet"
-            progress = f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows, outlook)}"
+            progress = self.what_is_bought(rows, outlook)
             if not rows.coverage and self._advice:
                 progress += f" {self._advice}"
         else:

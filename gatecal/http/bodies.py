@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Fiel
 
 MOST_INPUTS = 256
 MOST_DOCUMENTS = 1000
-LONGEST_TEXT = 100_000
+LONGEST_TEXT = 32_000
 _MOST_FIELDS = 256
 
 

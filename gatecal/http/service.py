@@ -39,14 +39,14 @@ def serve(places: Sequence[str], host: str, port: int, log: str | None, say: Cal
 
 
 def application(catalogue: Catalogue, token: str | None) -> ASGIApp:
-    problems = {status: {"model": bodies.Problem, "description": text} for status, text in _PROBLEMS.items()}
+    problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    problems = {status: {"content": problem, "description": text} for status, text in _PROBLEMS.items()}
     app = server.new_app(title="gatecal", version="1", responses=problems, generate_unique_id_function=_name_of)
     metrics = Metrics(catalogue)
     gate_name = Annotated[str, Path(examples=list(catalogue.entries))]
     _add_decisions(app, catalogue, metrics, gate_name)
     _add_reports(app, catalogue, metrics, gate_name)
-    if token:
-        _document_the_token(app.openapi())
+    _complete(app.openapi(), list(catalogue.entries), has_token=bool(token))
     return metrics.timing(Door(app, token, _HEALTH, urgent=["/metrics"]))
 
 
@@ -131,11 +131,16 @@ def _name_of(route: Any) -> str:
     return str(route.name)
 
 
-def _document_the_token(document: Json) -> None:
-    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    document["security"] = [{"token": []}]
-    for path in _HEALTH:
-        document["paths"][path]["get"]["security"] = []
+def _complete(document: Json, gates: list[str], has_token: bool) -> None:
+    """With what the routes do not say: the door's part, and this server's gates."""
+    schemas = document["components"]["schemas"]
+    schemas["Problem"] = bodies.Problem.model_json_schema()
+    schemas["Rerank"]["properties"]["model"]["examples"] = gates
+    if has_token:
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        for path in _HEALTH:
+            document["paths"][path]["get"]["security"] = []
 
 
 @contextmanager

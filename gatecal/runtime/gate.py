@@ -178,7 +178,7 @@ class Gate:
         serving, decider = self._follower.for_texts()
         from gatecal.runtime.asking import judged
 
-        prefix = self._follower.loader.document_prefix(serving.release)
+        prefix = self._follower.loader.document_prefix(serving.release) if decider.encoder else ""
         serving = serving if decider.scorer.kind.has_pairs else serving.for_the_live_pool()
         found = self._guarded(serving, judged(decider, query, documents, prefix))
         if decider.scorer.kind.has_pairs or not found:

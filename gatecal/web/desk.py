@@ -8,6 +8,7 @@ from typing import Literal
 
 from gatecal.api.labelling import Labeller
 from gatecal.base.digests import Json
+from gatecal.calibration.outlook import Outlook
 from gatecal.errors import InputError
 from gatecal.labelling.table_dispatcher import TableDispatcher
 from gatecal.project.file import ProjectFile
@@ -58,9 +59,10 @@ class Desk:
 
     def progress(self, task: Task, person: str) -> Json:
         with self._serving(person, task) as labeller:
-            found = labeller.standing(0)
-            message = labeller.audit_so_far() if task == "audit" else found.message
-        return {"message": message, "certified": found.certified, "coverage": found.coverage}
+            if task == "audit" or not labeller.dispatcher.has_queue:
+                return {"message": labeller.audit_so_far(), "coverage": None}
+            rows = labeller.dispatcher.rows()
+            return {"message": labeller.what_is_bought(rows, Outlook(rows)), "coverage": rows.coverage}
 
     def tell_of_the_audit(self) -> None:
         self._labeller.tell_of_the_audit()

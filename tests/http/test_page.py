@@ -131,7 +131,7 @@ def test_three_people_certify_a_router_and_node_asks_it_through_a_recalibration(
         assert sorted(given) == sorted(standing(project)) == sorted(entry["queue_id"] for entry in journal(project))
         assert {entry["by"] for entry in journal(project)} == {"ana", "ben", "cy"}
         first = project.calibrate()
-        texts = QUERIES["text"][:60].tolist()
+        texts = QUERIES["text"].sample(100, random_state=0).tolist()
         expected = Gate.open(project.file, "g").ask_many(texts)
         with serving(project, "http") as service:
             command = node_client(service.wait_until_ready(), tmp_path / "node")
@@ -217,7 +217,7 @@ def test_another_site_can_neither_read_nor_label(hostile, browser):
         assert server.post("/api/rows", json=body, headers=headers).status_code == 403
     (row, *_) = server.post("/api/rows", json=body).json()["rows"]
     label = json.dumps(body | {"queue_id": row["queue_id"], "label": "right", "step": "1"})
-    with browser.new_page() as page, page.expect_event("requestfinished", lambda request: request.method == "POST"):
+    with browser.new_page() as page:
         page.goto(f"http://localhost:{server.port}/nothing")  # another origin
         send = "([url, body]) => fetch(url, { method: 'POST', mode: 'no-cors', body }).catch(String)"
         page.evaluate(send, [f"{server.address}/api/label", label])

@@ -101,10 +101,10 @@ def test_the_outcomes_are_asks_alone_together_and_beside_bad_requests(project, s
         ("router/ask", {}, 422, "text"),
         ("router/ask", {"text": 3}, 422, "text"),
         ("router/ask", {"text": "a", "txet": "b"}, 422, "txet"),
-        ("router/ask", {"text": "x" * 100_001}, 422, "text"),
+        ("router/ask", {"text": "x" * 32_001}, 422, "text"),
         ("router/ask", {"inputs": [{"text": "a"}, {"text": None}]}, 422, "inputs.1.text"),
         ("router/ask", {"inputs": [{"text": "a"}] * 257}, 422, "inputs"),
-        ("router/ask", {"inputs": [{"text": "x" * 99_000}] * 11}, 413, "body"),
+        ("router/ask", {"inputs": [{"text": "x" * 32_000}] * 66}, 413, "body"),
         ("dedup/ask", {"text_a": "a"}, 422, "text_b"),
         ("dedup/ask", {"text": "a"}, 409, "text"),
         ("scores/ask", {"text": "a"}, 409, "text"),
@@ -164,7 +164,7 @@ def test_the_openapi_document_is_exact(project, server, tmp_path):
     project.calibrate("later")
     wait_for(lambda: server.post("/v1/gates/later/ask", json={"text": ""}).status_code != 503, "the last gate")
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-6000:]
+    assert done.returncode == 0, "\n".join(line[:300] for line in done.stdout.splitlines())
 
 
 def test_metrics_count_decisions_and_hold_no_text(project, server):

@@ -85,7 +85,7 @@ async function showProgress(own) {
   const found = await call("progress", own.who).catch(report);
   if (!found || own !== sitting) return;
   $("bought").textContent = found.message;
-  $("coverage").value = found.certified ? found.coverage : 0;
+  Object.assign($("coverage"), { value: found.coverage, hidden: found.coverage === null });
 }
 
 async function sendPending() {
