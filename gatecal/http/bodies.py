@@ -15,6 +15,11 @@ def _whole(value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
+def as_typed(value: object) -> object:
+    """JSON has one kind of number, and a slice or an answer named 7 is not named 7.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _kind_of_value(value: Any) -> str:
     kinds: dict[type, str] = {dict: "<object>", list: "<list>", int: "<number>", float: "<number>"}
     return kinds.get(type(value), "<text>")
@@ -111,7 +116,7 @@ class Rerank(Body):
             _one_of(_kind_of_value, "a text, or an object with `text`"),
         ]
     ] = Field(max_length=MOST_DOCUMENTS)
-    top_n: int | None = Field(None, ge=1)
+    top_n: Annotated[int, Field(ge=1), BeforeValidator(as_typed)] | None = None
     return_documents: bool | None = None
 
 

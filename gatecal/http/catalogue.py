@@ -1,7 +1,6 @@
 """The gates that a server has, by name. Each is opened and its models are loaded while the server already listens."""
 
 import threading
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -11,7 +10,7 @@ from gatecal.errors import GatecalError, InputError
 from gatecal.http.batching import Batcher
 from gatecal.http.door import Refusal
 from gatecal.runtime.gate import Gate
-from gatecal.store.layout import PROJECT_FILE, check_name, store_of
+from gatecal.store.layout import PROJECT_FILE, check_name, read_project_file
 from gatecal.store.published import POINTER, is_url
 
 _SECONDS_BETWEEN_TRIES = 2
@@ -112,9 +111,8 @@ def _gates_at(place: str) -> Iterator[tuple[str, str | Path, bool]]:
         return
     path = Path(place).expanduser().resolve()
     if path.suffix == ".toml" or (path / PROJECT_FILE).exists():
-        file = path / PROJECT_FILE if path.is_dir() else path
-        store_of(file)  # which says what is wrong with a file that cannot be read
-        yield from ((name, file, True) for name in tomllib.loads(file.read_text("utf-8-sig")).get("gates", {}))
+        file, document = read_project_file(path)
+        yield from ((name, file, True) for name in document.get("gates", {}))
         return
     inside = [] if (path / POINTER).exists() else sorted(path.glob(f"*/{POINTER}"))
     for folder in [pointer.parent for pointer in inside] or [path]:

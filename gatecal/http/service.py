@@ -67,7 +67,7 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
     @app.post("/v1/gates/{gate}/decide", response_model=bodies.Decision)
     def decide(gate: gate_name, body: bodies.Scored) -> Json:
         """Decide a score that you have computed."""
-        given: Json = dict(body) | {"slice": _as_typed(body.slice), "answer": _as_typed(body.answer)}
+        given: Json = dict(body) | {"slice": bodies.as_typed(body.slice), "answer": bodies.as_typed(body.answer)}
         with _about("score"):
             decision = catalogue.gate(gate).decide(**given)
         metrics.decided(gate, decision, body.score)
@@ -76,7 +76,7 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
     @app.post("/v1/gates/{gate}/feedback", status_code=204, response_class=Response)
     def feedback(gate: gate_name, body: bodies.Feedback) -> None:
         """Tell the gate what its fallback made of a request."""
-        answer = {"answer": _as_typed(body.answer)} if "answer" in body.model_fields_set else {}
+        answer = {"answer": bodies.as_typed(body.answer)} if "answer" in body.model_fields_set else {}
         with _about("id"):
             catalogue.gate(gate).feedback(body.id, right=body.right, **answer)
 
@@ -160,12 +160,7 @@ def _as_input(asked: bodies.Query | bodies.Pair | bodies.Row) -> Input:
         question: Any = (asked.text_a, asked.text_b)
     else:
         question = asked.text if isinstance(asked, bodies.Query) else asked.row
-    return Input(question, _as_typed(asked.slice), asked.second)
-
-
-def _as_typed(cell: str | float | None) -> object:
-    """JSON has one kind of number, and a slice or an answer named 7 is not named 7.0."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+    return Input(question, bodies.as_typed(asked.slice), asked.second)
 
 
 def _state_of(entry: Entry) -> bodies.GateState:
