@@ -60,7 +60,9 @@ def service(project, texts):
         alone = median(seconds(gate.ask, text) for text in texts[::5])
         print(f"one request alone: {load(server, project.path, 1)[1] / alone:.2f} of ask's {alone * 1000:.1f} ms")
         rate = len(texts) / seconds(gate.ask_many, texts)
-        print(f"32 connections: {load(server, project.path, 32)[0] / rate:.2f} of ask_many's {rate:.0f} a second")
+        in_32s = 1600 / sum(seconds(gate.ask_many, texts[start::100][:32]) for start in range(50))
+        served = load(server, project.path, 32)[0]
+        print(f"32 connections: {served / rate:.2f} of ask_many's {rate:.0f} a second; {served / in_32s:.2f} in 32s")
         for _ in range(3):
             answered, _, refused = load(server, project.path, 600)
             memory = psutil.Process(server.process.pid).memory_info().rss / 1e6

@@ -163,7 +163,9 @@ def test_the_openapi_document_is_exact(project, server, tmp_path):
     options = ["--header", "Authorization: Bearer s3cret", "--max-examples", "15"]
     project.calibrate("later")
     wait_for(lambda: server.post("/v1/gates/later/ask", json={"text": ""}).status_code != 503, "the last gate")
-    refusals = "[checks.negative_data_rejection]\nexpected-statuses = [400, 401, 404, 405, 409, 413, 422]"  # it lacks 413
+    refusals = (
+        "[checks.negative_data_rejection]\nexpected-statuses = [400, 401, 404, 405, 409, 413, 422]"  # it lacks 413
+    )
     (tmp_path / "schemathesis.toml").write_text(refusals)
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, "\n".join(line[:300] for line in done.stdout.splitlines())
