@@ -1,6 +1,7 @@
 """The shape that every asset has: call the library, then report its lineage, its metadata and its checks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
@@ -12,6 +13,7 @@ from gatecal.assets.session import RESOURCE, Session
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.promotion import record_failure
+from gatecal.store.records import FAILED_ASSETS
 
 
 def asset(node: Node, nodes: Mapping[dg.AssetKey, Node]) -> dg.AssetsDefinition:
@@ -64,7 +66,7 @@ class _Step:
             self._fail_gates(node, error)
             if not isinstance(error, GatecalError):
                 raise
-            results = _results(node, error.checks, "It was not measured, because the asset failed.")
+            results = _results(node, _with_the_cause(node, error), "It was not measured, because the asset failed.")
             yield from (dg.AssetCheckResult(**result) for result in results)
             raise dg.Failure(str(error), allow_retries=False) from None
         # Dagster's own tags name the inputs as they were when the step began.
@@ -74,6 +76,9 @@ class _Step:
         results = _results(node, built.checks)
         checked = [dg.AssetCheckResult(**result) for result in results]
         yield dg.MaterializeResult(node.key, built.metadata, checked, dg.DataVersion(built.version), tags)
+        if node.standing and self._has_failed(node):  # all above it have been reported anew
+            for gate in node.gates:
+                self.session.workspace.store.gate(gate).keep_note(FAILED_ASSETS, {"any": False})
         if node.follower and node.follower not in self.selected:
             follower = self.nodes[node.follower]
             yield from self._unplanned(follower, self._build(follower))
@@ -86,7 +91,8 @@ class _Step:
             if not above.standing:
                 yield from self._catch_up(above)
             built = above.standing(self.session) if above.standing else self._build(above)
-            if built and history.latest_versions(self.instance, [above.key]).get(above.key) != built.version:
+            shown = history.latest_versions(self.instance, [above.key]).get(above.key)
+            if built and (shown != built.version or self._has_failed(above)):
                 self.has_caught_up = True
                 yield from self._unplanned(above, built)
 
@@ -105,12 +111,28 @@ class _Step:
         for result in _results(node, built.checks) if built.checks else ():
             yield dg.AssetCheckEvaluation(asset_key=node.key, **result)
 
+    def _has_failed(self, node: Node) -> bool:
+        return any(self.session.workspace.store.gate(gate).has_failed_assets() for gate in node.gates)
+
     def _fail_gates(self, node: Node, error: Exception) -> None:
         session = self.session
+        if not any(
+            gate_key(gate, "record") in self.selected for gate in node.gates
+        ):  # then no run of a gate has failed
+            for gate in node.gates:
+                with suppress(OSError):  # the disk may be what failed
+                    session.workspace.store.gate(gate).keep_note(FAILED_ASSETS, {"any": True})
         for gate in node.gates:
             if gate not in session.errors and gate_key(gate, "record") in self.selected:
                 session.errors[gate] = error
                 record_failure(session.workspace, gate, error, session.run, offered=gate in session.offers)
+
+
+def _with_the_cause(node: Node, error: GatecalError) -> list[Check]:
+    """Where none of the asset's own checks has found it, the first one carries it."""
+    if any(check.name in node.checks and check.blocking and not check.passed for check in error.checks):
+        return error.checks
+    return [*error.checks, *(Check(name, False, str(error), blocking=True) for name in list(node.checks)[:1])]
 
 
 def _results(node: Node, checks: Sequence[Check], otherwise: str = "It was not measured: see binding.") -> list[Json]:

@@ -8,6 +8,7 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import GATE_LOADER, Session
 
+from gatecal.base.digests import Json
 from gatecal.calibration.checks import checks_for
 from gatecal.calibration.procedure import promise
 from gatecal.errors import FindingError
@@ -28,7 +29,11 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
         inputs = {key: made.inputs[stage] for key, stage in deps.items() if stage in made.inputs}
         store = session.workspace.store
         path = store.storage.name(store.gate(gate).key(made.id))
-        return Built(made.id, {**_metadata(made), "path": path, **more}, inputs=inputs)
+        return Built(
+            made.id,
+            {**_metadata(made), **_origin(store.gate(gate).history(), made), "path": path, **more},
+            inputs=inputs,
+        )
 
     def standing(session: Session) -> Built | None:
         records = session.workspace.store.gate(gate)
@@ -70,3 +75,13 @@ def _metadata(made: Record) -> dict[str, Any]:
         "histogram": MetadataValue.md(histogram_markdown(made)),
         "inputs": made.inputs,
     }
+
+
+def _origin(history: list[Json], made: Record) -> dict[str, str]:
+    """Of the record that is current."""
+    if not history or (last := history[-1])["record"] != made.id:
+        return {}
+    cause = "it was promoted by hand" if last["trigger"] == "promote" else "; ".join(last.get("details", []))
+    if len(history) == 1:
+        return {"made_because": cause or "the gate had no record"}
+    return {"made_because": cause or "a run gave another record", "replaced": history[-2]["record"]}

@@ -108,6 +108,8 @@ class Watch:
         """Whether a run could turn the assets green again. After a refusal, the record's own pool must be back."""
         if last.get("result") == "failed":
             return True
+        if self.workspace.store.gate(gate).has_failed_assets() and not last.get("message"):
+            return True
         if not last.get("message") or last["for"] == attempt_key(self.workspace, gate, found.inputs):
             return False
         pool = self.workspace.tables.pool_of(gate)

@@ -37,6 +37,8 @@ def status(gates: GateNames = None, project: ProjectPath = None, as_json: AsJson
 
 
 def _print_status(report: Json) -> None:
+    from gatecal.lifecycle.status import BY_HAND
+
     terminal.say(f"{report['gate']}: ", bold=True, end="")
     reasons = f" ({', '.join(report['reasons'])})" if report["reasons"] else ""
     terminal.say(report["state"] + reasons, _STATE_COLOURS[report["state"]], end="")
@@ -48,7 +50,7 @@ def _print_status(report: Json) -> None:
     terminal.findings(checks)
     for note in report["notes"]:
         terminal.paragraph(note, "note")
-    if report["state"] == "stale" and report["reasons"]:
+    if report["state"] == "stale" and report["reasons"] and BY_HAND not in report["notes"]:
         terminal.paragraph(f"gatecal run {report['gate']}", "next")
 
 

@@ -16,6 +16,7 @@ from gatecal.lifecycle.succession import progress_of_successor, voiding_reasons,
 from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
+from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
 
@@ -166,7 +167,7 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
         try:
             inputs = inputs_digest(workspace, gate)
         except GatecalError:  # a rollback must work when today's files do not; hold against the last ones that did
-            inputs = ((records.note("last_run") or {}).get("for") or [None])[0]
+            inputs = _last_readable_inputs(records)
         _append(workspace, gate, record, run, holds_for=inputs)
     _announce(workspace, gate, record, run)
     return True
@@ -185,7 +186,9 @@ def record_failure(workspace: Workspace, gate: str, error: BaseException, run: R
     note["foreign_vectors"] = isinstance(error, ForeignVectorsError)
     if not offered:
         with suppress(OSError):  # the disk may be what failed
-            workspace.store.gate(gate).keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
+            records = workspace.store.gate(gate)
+            note["last_readable"] = _last_readable_inputs(records)
+            records.keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
     notify(workspace.project, "run_failed", gate, f"the run failed: {message}", run_id=run.id)
 
 
@@ -195,6 +198,12 @@ def attempt_key(workspace: Workspace, gate: str, inputs: str) -> list[str]:
         include={"promotion", "require_certified", "require"}, exclude_none=True
     )
     return [inputs, digest(rules, *suites_version(workspace, gate))]
+
+
+def _last_readable_inputs(records: GateRecords) -> str | None:
+    last = records.note("last_run") or {}
+    inputs: str | None = last["for"][0] if last.get("for") else last.get("last_readable")
+    return inputs
 
 
 def _refusal(checks: list[Check]) -> str | None:

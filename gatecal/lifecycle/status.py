@@ -15,6 +15,8 @@ from gatecal.store.leases import Leases
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
+BY_HAND = "This record was promoted by hand, and stays until an input changes."
+
 
 def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
     """The report, and the exit status that it calls for."""
@@ -80,7 +82,7 @@ def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) 
     result = last_run.get("result")
     gate = records.gate
     if inspection and inspection.held:
-        notes.append("This record was promoted by hand, and stays until an input changes.")
+        notes.append(BY_HAND)
     record = inspection and inspection.record
     if record and record.verdict == "provisional" and record.settings.has_random_sample:
         notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")

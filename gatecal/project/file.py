@@ -22,7 +22,7 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.artifacts import Store
-from gatecal.store.layout import check_name, default_project, read_project_file
+from gatecal.store.layout import check_name, default_project, read_project_file, store_folder
 from gatecal.store.queues import Labelling
 
 
@@ -72,7 +72,7 @@ class ProjectFile:
 
     @property
     def store_path(self) -> Path:
-        return self.folder / Path(self.options.store).expanduser()
+        return store_folder(self.folder, self.options.store)
 
     def published_at(self, gate: str) -> str | None:
         if self.options.publish is None:

@@ -43,7 +43,13 @@ def read_project_file(path: Path) -> tuple[Path, Json]:
 def store_of(project_file: Path) -> Path:
     """The store's folder, read without checking the rest of the project file."""
     path, document = read_project_file(project_file)
-    return path.parent / Path(document.get("project", {}).get("store", DEFAULT_STORE)).expanduser()
+    return store_folder(path.parent, document.get("project", {}).get("store", DEFAULT_STORE))
+
+
+def store_folder(project_folder: Path, store: str) -> Path:
+    if "://" in store:
+        raise InputError("project.store must be a folder, and is a URL. For services to read a URL, set `publish`.")
+    return project_folder / Path(store).expanduser()
 
 
 def check_format(storage: Storage) -> None:

@@ -13,6 +13,7 @@ from gatecal.store.layout import check_name, gate_key
 from gatecal.store.storage import Storage
 
 CANDIDATES = "candidates"  # the note that names the latest version of a table's pairs
+FAILED_ASSETS = "failed_assets"  # the note that an asset has failed in a run that was not the gate's own
 FIRST_POOLS = "first_pools"  # the note with the pools that a queue with turnover stays with
 
 
@@ -109,6 +110,9 @@ class GateRecords:
     def released(self) -> set[str]:
         """The records whose artifacts `prune --keep` was allowed to remove."""
         return set((self.note("released") or {}).get("records", []))
+
+    def has_failed_assets(self) -> bool:
+        return bool((self.note(FAILED_ASSETS) or {}).get("any"))
 
     def news(self, history: list[Json]) -> Json:
         """What services are told of the record that is current after these promotions."""

@@ -315,3 +315,14 @@ def test_spaces_around_cells_come_back_and_change_no_merge(table):
     table.write("people.csv", FIRST.rows.assign(surname="  " + FIRST.rows["surname"]))
     assert table.status()["state"] == "fresh"
     assert merged(table).equals(before.assign(surname=("  " + before["surname"]).replace("  ", "")))
+
+
+@pytest.mark.parametrize("above", ["", "Our customers\n\n", "Our customers,,,,,\n", "sep=,\n", "# Exported today\n"])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_title_is_not_taken_for_the_header_where_no_field_is_named(above, suffix, tmp_path):
+    rows = FIRST.rows[:20].drop(columns="thing")
+    (path := tmp_path / f"rows.{suffix}").write_text(text := above + rows.to_csv(index=False))
+    if suffix == "xlsx":
+        pd.DataFrame(line.split(",") for line in text.splitlines()).to_excel(path, index=False, header=False)
+    result = gatecal.deduplicate(path, budget=0)
+    assert result.record["table"]["fields"] == PEOPLE.fields and result.rows["survivor"].tolist() == list(rows["id"])

@@ -9,7 +9,7 @@ import pytest
 from gatecal.pipelines import build_definitions
 
 from gatecal import Project
-from tests.helpers import pool_rows, query_rows, score_rows
+from tests.helpers import example, pool_rows, query_rows, score_rows
 
 pytestmark = pytest.mark.slow
 
@@ -215,3 +215,56 @@ def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, po
     else:
         (request,) = daemon.settle()
         assert daemon.execute(request).success and len(pool_project.history()) == promotions + 1
+
+
+def test_a_table_that_grows_gets_one_run(daemon, pool_project):
+    pool_project.configure('[gates.g]\nkind = "table"\nrows = "rows.csv"').write("rows.csv", example("customers")[:80])
+    daemon.definitions = build_definitions(pool_project.file)
+    assert daemon.execute(daemon.settle()[0]).success and daemon.settle() == []
+    pool_project.write("rows.csv", example("customers")[:90])
+    (request,) = daemon.settle()
+    assert daemon.execute(request).success and daemon.settle() == []
+    assert Project(pool_project.file).show("g")["table"]["rows"] == 90
+
+
+def by_hand(daemon, name):
+    return daemon.execute(dg.RunRequest(asset_selection=[dg.AssetKey(["gates", "g", name])]))
+
+
+@pytest.mark.parametrize("name", ["labels", "record"])
+def test_a_missing_file_fails_one_check_with_its_cause(daemon, pool_project, name):
+    (pool_project.path / "queries.parquet").unlink()
+    checks = by_hand(daemon, name).get_asset_check_evaluations()
+    (error,) = (check for check in checks if check.severity == dg.AssetCheckSeverity.ERROR)
+    assert not error.passed and "queries.parquet" in error.metadata["finding"].value
+
+
+@pytest.mark.parametrize("is_unattended", [True, False])
+def test_an_asset_that_failed_by_hand_recovers_once_its_file_is_mended(daemon, pool_project, is_unattended):
+    assert by_hand(daemon, "record").success
+    pool_project.write("queries.parquet", query_rows().rename(columns={"label": "lable"}))
+    assert not by_hand(daemon, "labels").success
+    pool_project.write("queries.parquet", query_rows())
+    result = daemon.execute(daemon.settle()[0]) if is_unattended else by_hand(daemon, "record")
+    checks = [check for check in result.get_asset_check_evaluations() if check.asset_key.path[-1] == "labels"]
+    assert checks and all(check.passed for check in checks) and daemon.settle() == []
+
+
+def test_a_rollback_without_the_labels_file_holds_when_that_is_back(daemon, pool_project):
+    first = pool_project.status()["record"]
+    file = pool_project.write("queries.parquet", query_rows(seed=7))
+    assert daemon.execute(daemon.settle()[0]).success
+    (event,) = daemon.instance.fetch_materializations(dg.AssetKey(["gates", "g", "record"]), 1).records
+    facts = {name: entry.value for name, entry in event.asset_materialization.metadata.items()}
+    assert facts["replaced"] == first and "label" in facts["made_because"]
+    away = file.rename(file.with_name("away"))
+    assert not daemon.execute(daemon.settle()[0]).success and pool_project.cli("promote", "g", first).code == 0
+    away.rename(file)
+    for request in daemon.settle():
+        daemon.execute(request)
+    assert pool_project.status()["record"] == first and "gatecal run" not in pool_project.cli("status").out
+
+
+def test_a_store_at_a_url_is_refused(pool_project):
+    pool_project.configure('[project]\nstore = "s3://bucket/gatecal"\n' + pool_project.file.read_text())
+    assert "publish" in pool_project.cli("run").err and not (pool_project.path / "s3:").exists()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache
+from statistics import median
 from typing import Any, NamedTuple
 
 from gatecal.base.roles import SHEET_MARK, SIGNAL, VECTOR_ROLES, is_field
@@ -49,6 +50,15 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
         if plain(cells[i]) != plain(SHEET_MARK):
             positions[role] = i
     return Layout(positions, len(cells), is_sheet, has_header, pickers)
+
+
+def is_title(cells: Sequence[object], below: Sequence[Sequence[object]], spec: TableSpec) -> bool:
+    """Where no column is asked for by name, any row could be the header. A title is far narrower than the rows."""
+    if spec.needs(spec.columns) or spec.source.header is False or not below:
+        return False
+    filled = [sum(cell is not None and bool(str(cell).strip()) for cell in row) for row in (cells, *below)]
+    usual = median(filled[1:])
+    return 2 * filled[0] < usual or len(cells) < usual
 
 
 def _has_header(cells: Sequence[object], spec: TableSpec) -> bool:

@@ -116,7 +116,8 @@ def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start
             above = reader.line_num
         seen += rows[: header.ROWS_ABOVE_HEADER]
         for index, (above, cells) in enumerate(rows[: 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER]):
-            if layout := header.match(cells, spec):
+            is_title = header.is_title(cells, [row for _, row in rows[index + 1 :][: header.ROWS_ABOVE_HEADER]], spec)
+            if not is_title and (layout := header.match(cells, spec)):
                 as_typed = _as_typed(opening[above : above + 1], delimiter, cells)
                 # Where a space follows every separator of the header, it is a part of the separator.
                 is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in as_typed[1:])

@@ -47,13 +47,15 @@ def _chosen(sheets: list[Any], spec: TableSpec) -> tuple[Any, int, header.Layout
 def _start(sheet: Any, spec: TableSpec, seen: list[Sequence[Any]]) -> tuple[Any, int, header.Layout] | None:
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
     rows = ((number, cells) for number, cells in enumerate(sheet.values, 1) if not is_blank(cells))
-    for number, cells in islice(rows, 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER):
+    first = list(islice(rows, 2 * header.ROWS_ABOVE_HEADER))
+    for index, (number, cells) in enumerate(first[: 1 if spec.source.header is False else header.ROWS_ABOVE_HEADER]):
         named = [column for column in spec.columns.values() if isinstance(column, int)]
         width = max(
             *(i for i, cell in enumerate(cells, 1) if cell is not None), *named, 0
         )  # a cell may hold only a format
         seen.append([as_text(cell) for cell in cells[:width]])
-        if layout := header.match(seen[-1], spec):
+        is_title = header.is_title(seen[-1], [row for _, row in first[index + 1 :]], spec)
+        if not is_title and (layout := header.match(seen[-1], spec)):
             return sheet, number + layout.has_header, layout
     return None
 
