@@ -165,7 +165,7 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
         if is_current and not _refusal(regression_checks(workspace, gate, record)):
             return False
         try:
-            inputs = inputs_digest(workspace, gate)
+            inputs: str | None = inputs_digest(workspace, gate)
         except GatecalError:  # a rollback must work when today's files do not; hold against the last ones that did
             inputs = _last_readable_inputs(records)
         _append(workspace, gate, record, run, holds_for=inputs)
