@@ -48,7 +48,7 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
 
 def _metadata(artifact: Artifact) -> Json:
     shown = {name: value for name, value in artifact.meta.items() if not name.endswith("probes")}
-    return {**shown, **({"dagster/row_count": shown["rows"]} if "rows" in shown else {}), "path": str(artifact.folder)}
+    return {**shown, **({"dagster/row_count": shown["rows"]} if "rows" in shown else {}), "path": artifact.name}
 
 
 def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:

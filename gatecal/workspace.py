@@ -29,7 +29,7 @@ class Workspace:
     ) -> None:
         """`reuse_recent_answers` spares hubs and endpoints; `quiet_for` waits for files that are being written."""
         self.project = project
-        self.store = store or Store(project.store_path)
+        self.store = store or Store(project.store_place)
         self._cleanup = ExitStack()
         patience = Patience(quiet_for, project.options.sensor_interval / 2 if reuse_recent_answers else 0)
         self.tables = Tables(project, self.store, self._cleanup, patience)

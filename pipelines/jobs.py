@@ -25,7 +25,7 @@ def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
         list(graph.nodes),
         description="Calibrates gates on today's inputs.",
         executor_def=dg.in_process_executor,
-        run_tags=store_tags(project.store_path),
+        run_tags=store_tags(project.store_place),
     )
 
 
@@ -59,7 +59,7 @@ def resources(project: ProjectFile, given: Session | None = None) -> dict[str, A
             current = given or Session(stack.enter_context(Workspace(project, quiet_for=quiet_for)), run)
             current.run = run
             stack.enter_context(current.workspace.store.working())
-            if store_tags(project.store_path).items() <= context.run.tags.items():  # not a job of the user's
+            if store_tags(project.store_place).items() <= context.run.tags.items():  # not a job of the user's
                 stack.enter_context(alive(current.workspace.store, context.run.run_id))
             yield current
 

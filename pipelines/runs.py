@@ -28,9 +28,9 @@ _STARTING = (DagsterRunStatus.NOT_STARTED, DagsterRunStatus.STARTING)
 _START_UP_SECONDS = 300
 
 
-def store_tags(root: Path) -> dict[str, str]:
+def store_tags(place: Path | str) -> dict[str, str]:
     """Tells this project's runs from those of another that shares the Dagster instance."""
-    return {"gatecal/store": digest(str(root.resolve()))[:12]}
+    return {"gatecal/store": digest(place if isinstance(place, str) else str(place.resolve()))[:12]}
 
 
 def gate_tags(gates: list[str]) -> dict[str, str]:
@@ -75,7 +75,7 @@ def fail_runs_of(location: str, instance: DagsterInstance, store: Store) -> None
 
 
 def _unfinished(instance: DagsterInstance, store: Store) -> Sequence[RunRecord]:
-    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.local)))
+    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.place)))
 
 
 def _fail(instance: DagsterInstance, store: Store, run_id: str) -> None:

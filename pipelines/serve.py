@@ -32,7 +32,7 @@ _SECONDS_TO_STOP = 8
 
 def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     """Run until SIGINT or SIGTERM."""
-    store = Store(project.store_path)
+    store = Store(project.store_place)
     stop = threading.Event()
     loaded = project.path.read_bytes()
     build_definitions(project.path)
@@ -78,7 +78,7 @@ def _outcome(run: Json) -> str:
 
 def _check_free(store: Store, port: int) -> None:
     if store.claimed("serve"):
-        raise InputError(f"Another `gatecal serve` is using {store.local}. Stop it first.")
+        raise InputError(f"Another `gatecal serve` is using {store.storage.name('')}. Stop it first.")
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:

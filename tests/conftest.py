@@ -34,6 +34,7 @@ from tests.helpers import (
     score_rows,
     wait_for,
 )
+from tests.objects import object_server
 
 # No test may fail for a busy machine.
 settings.register_profile(
@@ -222,35 +223,16 @@ def store(request, folder):
     }[request.param]()
 
 
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    with object_server(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
+
+
 @pytest.fixture
-def s3(tmp_path, monkeypatch):
-    """The URL of an empty bucket on a real S3 server, on loopback."""
-    import fsspec
-
-    weed = shutil.which("weed", path=os.environ.get("GATECAL_SEAWEEDFS"))
-    require(weed, "needs SeaweedFS: put weed on PATH, or name its folder in GATECAL_SEAWEEDFS")
-    ports = {
-        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-    }
-    endpoint, keys = f"http://127.0.0.1:{ports['s3.port']}", {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
-    for name, value in {**keys, "AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}.items():
-        monkeypatch.setenv(name, value)
-    options = [f"-{name}={port}" for name, port in ports.items()] + ["-master.volumeSizeLimitMB=256", "-volume.max=64"]
-    command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", *options]
-    (home := tmp_path / "seaweedfs").mkdir()
-    fsspec.get_filesystem_class("s3").clear_instance_cache()
-
-    def is_ready():
-        with suppress(Exception):
-            (system := fsspec.filesystem("s3")).makedirs("bucket", exist_ok=True)
-            return system.pipe_file("bucket/ready", b"yes") or True
-
-    with subprocess.Popen([*command, f"-dir={home}"], cwd=home, stderr=subprocess.DEVNULL) as server:
-        try:
-            wait_for(is_ready, "SeaweedFS")
-            yield "s3://bucket"
-        finally:
-            server.kill()
+def s3(seaweedfs, monkeypatch):
+    """An empty place in a bucket of a real S3 server, on loopback."""
+    return seaweedfs.place(monkeypatch)
 
 
 @pytest.fixture

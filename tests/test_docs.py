@@ -132,5 +132,5 @@ def test_every_key_and_command_is_documented():
     keys = {key for section in sections for key, field in section.model_fields.items() if not field.exclude}
     assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
     assert set(get_command(app).commands) <= set(
-        re.findall(r"^\| `(\w+)", PAGES["commands.md"].read_text(), re.MULTILINE)
+        re.findall(r"^\| `([\w-]+)", PAGES["commands.md"].read_text(), re.MULTILINE)
     )

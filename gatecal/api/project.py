@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -363,15 +363,10 @@ class Project:
 
     def verify(self, gate: str | None = None, *, deep: bool = False) -> results.Verification:
         """Hash all that the records depend on again, and recompute each from its scores."""
-        from gatecal.lineage.verify import Verifier
+        from gatecal.api.verifying import verified
 
-        with self._open() as workspace, ExitStack() as cleanup:
-            found = Verifier(workspace.store, cleanup, deep)
-            found.gate(workspace.records(gate).gate) if gate else found.everything()
-        problems = [{"path": found.storage.name(key), "problem": problem} for key, problem in found.problems.items()]
-        return results.Verification(
-            ok=not problems, records=found.records, files=found.files, problems=problems, notes=found.notes
-        )
+        with self._open() as workspace:
+            return verified(workspace.store, gate and workspace.records(gate).gate, deep)
 
     def prune(self, *, keep: int | None = None, dry_run: bool = False) -> results.Pruning:
         """Remove caches and artifacts that no kept record needs. It never removes a record."""

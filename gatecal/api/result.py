@@ -146,7 +146,7 @@ class Result:
         from gatecal.api.project import Project
 
         project = Project(write_project(Path(folder), name, self._document, self._folder))
-        self._store.copy_artifacts_to(Store(ProjectFile.load(project.path).store_path))
+        self._store.copy_artifacts_to(Store(ProjectFile.load(project.path).store_place))
         project.run(name)
         return project
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gatecal.api.results import Difference
+from gatecal.api.results import Difference, Verification
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import (
@@ -107,7 +107,7 @@ def _diff_of_files(old: str, new: str, project: Path | None) -> Difference:
     from gatecal.store.records import read_record
 
     nearby = ProjectFile.nearby(project_path(project))
-    store = Store(nearby.store_path) if nearby else None
+    store = Store(nearby.store_place) if nearby else None
     return Difference.of(diff(store, read_record(Path(old)), read_record(Path(new))))
 
 
@@ -125,7 +125,22 @@ def verify(
     as_json: AsJson = False,
 ) -> int:
     """Hash all that the records depend on again, and recompute each from its scores."""
-    found = open_project(project).verify(gate, deep=deep)
+    return _print_verification(open_project(project).verify(gate, deep=deep), as_json)
+
+
+@command
+def copy_store(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="A store's folder or URL.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="A folder or a URL that holds no store.")],
+    as_json: AsJson = False,
+) -> int:
+    """Copy a store between a folder and a bucket, and verify the copy."""
+    from gatecal.api import verifying
+
+    return _print_verification(verifying.copy_store(source, target), as_json)
+
+
+def _print_verification(found: Verification, as_json: bool) -> int:
     if as_json:
         print_json(found)
         return int(not found.ok)

@@ -9,8 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gatecal.encoders.base import EmbeddingModel, Encoded
-from gatecal.store import archives
+from gatecal.store import archives, files
+from gatecal.store.artifacts import Store
+from gatecal.store.storage import Storage
 
+SHARED = "vectors"  # their folder in a bucket
 _KEY_BYTES = 16
 _BYTES_IN_MEMORY = 2**30
 
@@ -40,8 +43,39 @@ class VectorCache:
                 yield positions[rows].tolist(), Encoded(*(array[rows] for array in arrays))
 
     def add(self, texts: Sequence[str], encoded: Encoded) -> None:
+        self._saved(texts, encoded)
+
+    def _saved(self, texts: Sequence[str], encoded: Encoded) -> Path:
         keys = np.frombuffer(b"".join(map(_key, texts)), dtype=f"V{_KEY_BYTES}")
-        archives.save(self.folder, keys=keys, vectors=encoded.vectors, truncated=encoded.truncated)
+        return archives.save(self.folder, keys=keys, vectors=encoded.vectors, truncated=encoded.truncated)
+
+
+class SharedVectorCache(VectorCache):
+    """Its chunks lie in a bucket too, for other machines. Each fetches only those that hold a text that it needs."""
+
+    def __init__(self, folder: Path, storage: Storage, model: str) -> None:
+        super().__init__(folder)
+        self._storage = storage
+        self._shared = f"{SHARED}/{model}"
+
+    def lookup(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
+        wanted = np.frombuffer(b"".join(map(_key, texts)), dtype=f"S{_KEY_BYTES}")
+        for index in self._storage.fetch(f"{self._shared}/keys").glob("*") if len(texts) else ():
+            chunk = self.folder / f"{index.name}.npz"
+            is_needed = not chunk.exists() and np.isin(np.fromfile(index, wanted.dtype), wanted).any()
+            if is_needed and (content := self._storage.read(f"{self._shared}/{chunk.name}")):
+                files.write(chunk, content, durable=False)
+        return super().lookup(texts)
+
+    def add(self, texts: Sequence[str], encoded: Encoded) -> None:
+        chunk = self._saved(texts, encoded)
+        self._storage.replace(f"{self._shared}/{chunk.name}", chunk.read_bytes())
+        self._storage.replace(f"{self._shared}/keys/{chunk.stem}", b"".join(map(_key, texts)))
+
+
+def cache_in(store: Store, model: EmbeddingModel) -> VectorCache:
+    folder = store.cache("vectors", model.key)
+    return SharedVectorCache(folder, store.storage, model.key) if store.storage.is_remote else VectorCache(folder)
 
 
 class MemoryCache:

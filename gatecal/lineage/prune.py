@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import PurePosixPath
 
 from gatecal.base.digests import Json, digest
+from gatecal.encoders.cache import SHARED
 from gatecal.errors import FindingError, GatecalError
 from gatecal.lineage.trace import depends_on
 from gatecal.record.schema import Record
@@ -124,11 +125,21 @@ def _unneeded(store: Store, needed: set[tuple[str, str]]) -> Iterator[tuple[Stor
     for key in store.storage.list("artifacts/*/*"):
         if tuple(key.split("/")[1:]) not in needed:
             yield store.storage, key
+    for key in store.storage.list(f"{SHARED}/*"):
+        if ("models", PurePosixPath(key).name) not in needed:
+            yield store.storage, key
     local = FolderStorage(store.local)
     spent_claims = (f"locks/{name}-*.lock" for name in {"work", SEGMENTS, *FOLDERS.values()})
     keys = [
         key
-        for pattern in ("cache/neighbours/*", "cache/parts/*", "cache/traffic/*", "tmp/*", *spent_claims)
+        for pattern in (
+            "cache/neighbours/*",
+            "cache/parts/*",
+            "cache/traffic/*",
+            "cache/copies/*",
+            "tmp/*",
+            *spent_claims,
+        )
         for key in local.list(pattern)
     ]
     keys += [key for key in local.list("cache/vectors/*") if ("models", PurePosixPath(key).name) not in needed]

@@ -22,7 +22,7 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.artifacts import Store
-from gatecal.store.layout import check_name, default_project, read_project_file, store_folder
+from gatecal.store.layout import check_name, default_project, place_named, read_project_file
 from gatecal.store.queues import Labelling
 
 
@@ -71,8 +71,9 @@ class ProjectFile:
         return self.path.parent
 
     @property
-    def store_path(self) -> Path:
-        return store_folder(self.folder, self.options.store)
+    def store_place(self) -> Path | str:
+        """A folder, or a URL."""
+        return place_named(self.options.store, self.folder)
 
     def published_at(self, gate: str) -> str | None:
         if self.options.publish is None:
@@ -187,7 +188,7 @@ class ProjectFile:
         given = self.models[model].model_dump() if model and self._has_vectors(model) else None
         config = self.gate(gate)
         space = digest(config.kind, given, self.settings(gate).declared_space, *filter(None, [config.labels_from]))
-        return Labelling(Store(self.store_path).storage, gate, space[:8])
+        return Labelling(Store(self.store_place).storage, gate, space[:8])
 
     def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
         """The gate's traffic with all its columns; or with `of_items`, a table whose rows a pair gate pairs up."""

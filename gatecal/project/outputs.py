@@ -32,7 +32,7 @@ class Output:
 
     @property
     def last_known(self) -> Json | None:
-        return Store(self.project.store_path).recall(_last_written(self.path)) if self.project else None
+        return Store(self.project.store_place).recall(_last_written(self.path)) if self.project else None
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
@@ -42,7 +42,7 @@ class Output:
             if _state(self.path) != before:  # someone saved it while the command ran
                 _refuse_labels(self)
         if self.project:
-            Store(self.project.store_path).remember(_last_written(self.path), {"state": _state(self.path)})
+            Store(self.project.store_place).remember(_last_written(self.path), {"state": _state(self.path)})
 
 
 def claim(paths: Sequence[Path], project: ProjectFile | None, reading: Sequence[Path] = ()) -> list[Output]:
@@ -67,7 +67,7 @@ def storing_labels(path: Path, project: ProjectFile) -> Iterator[None]:
     """Once its labels are in the store, a sheet may be written over, until someone saves it again."""
     before = _state(path)
     yield
-    Store(project.store_path).remember(_last_written(path), {"state": before})
+    Store(project.store_place).remember(_last_written(path), {"state": before})
 
 
 def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]:
@@ -89,8 +89,8 @@ def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]
         yield project.folder / suite, "a suite of expectations"
     models = [model for gate in project.gates for model in project.located_models(gate).values()]
     folders = [(model.folder, "a model's file") for model in models]
-    for folder, role in (*folders, (project.store_path, "part of the store")):
-        if folder and output.resolve().is_relative_to(folder.resolve()) and output.suffix != ".html":
+    for folder, role in (*folders, (project.store_place, "part of the store")):
+        if isinstance(folder, Path) and output.resolve().is_relative_to(folder.resolve()) and output.suffix != ".html":
             yield output, role
 
 

@@ -123,9 +123,10 @@ class Gate:
         gate = cls(
             place, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
         )
-        if isinstance(place, PublishedPlace) and "model" in place.release.parts and all(map(find_spec, _ASK_NEEDS)):
-            place.downloads_early = True
-            place.release.files()
+        source = place.inner if isinstance(place, RemotePlace) else place
+        if isinstance(source, PublishedPlace) and "model" in source.release.parts and all(map(find_spec, _ASK_NEEDS)):
+            source.downloads_early = True
+            source.release.files()
         if isinstance(place, RemotePlace):
             place.after_refresh = weakref.WeakMethod(gate._follower.prepare)
         return gate

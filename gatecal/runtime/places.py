@@ -170,18 +170,24 @@ class PublishedPlace(Place):
         return Release(record, News.of(pointer), pointer["parts"], files, promise=lambda: pointer.get("promise"))
 
 
-class RemotePlace(PublishedPlace):
-    """A thread looks for new releases, so that no request waits for the network."""
+class RemotePlace(Place):
+    """A thread looks at a place at a URL for new releases, so that no request waits for the network."""
 
-    def __init__(self, place: str, seconds: float) -> None:
-        super().__init__(place)
+    def __init__(self, inner: Place, seconds: float) -> None:
+        self.inner = inner
         self.seconds = seconds
         self._process = 0
         self.after_refresh: Callable[[], Callable[[], None] | None] = lambda: None
+        super().__init__()
         self.latest()
 
-    def state(self) -> object:
-        return None
+    def read(self) -> Release:
+        return self.inner.release
+
+    def refresh(self) -> None:
+        self.inner.refresh()
+        self.release = self.inner.release
+        self.problem = self.inner.problem
 
     def latest(self) -> Release:
         if self._process != os.getpid():  # a forked worker has none of its parent's threads
@@ -194,17 +200,17 @@ def open_place(where: str | Path, gate: str | None, refresh: float) -> Place:
     if not isinstance(where, str | os.PathLike):
         raise InputError(f"Gate.open takes a project file, a folder or a URL, not a {type(where).__name__}.")
     if is_url(str(where)):
-        return RemotePlace(str(where).rstrip("/") + (f"/{check_name(gate)}" if gate else ""), refresh)
+        return RemotePlace(PublishedPlace(str(where).rstrip("/") + (f"/{check_name(gate)}" if gate else "")), refresh)
     path = Path(where).expanduser()
     is_project = path.is_file() or (path / PROJECT_FILE).exists() or path.suffix == ".toml"
     if is_project and gate is None and not (path / POINTER).exists():
         raise InputError(f"Name the gate to open: Gate.open({str(where)!r}, GATE). For a record's file, use Gate.load.")
     if gate is None:
         return PublishedPlace(str(path.absolute()))
-    published = path / check_name(gate)
-    return (
-        PublishedPlace(str(published.absolute())) if not is_project and published.is_dir() else StorePlace(path, gate)
-    )
+    if not is_project and (published := path / check_name(gate)).is_dir():
+        return PublishedPlace(str(published.absolute()))
+    place = StorePlace(path, gate)
+    return RemotePlace(place, refresh) if place.storage.is_remote else place
 
 
 def _keep_fresh(reference: "weakref.ref[RemotePlace]", seconds: float) -> None:

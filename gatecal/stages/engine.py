@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from gatecal.base.digests import Json
 from gatecal.encoders.base import PAIR, QUERY, EmbeddingModel, Encoded, Encoder
-from gatecal.encoders.cache import Cache, VectorCache
+from gatecal.encoders.cache import Cache, cache_in
 from gatecal.encoders.probed import probed
 from gatecal.record import probes
 from gatecal.store.artifacts import Artifact, Store
@@ -29,7 +29,7 @@ class Engine:
         self._cleanup = cleanup
         self._dask = dask
         self.embedded = 0
-        self.cache_for: Callable[[EmbeddingModel], Cache] = lambda model: VectorCache(store.cache("vectors", model.key))
+        self.cache_for: Callable[[EmbeddingModel], Cache] = partial(cache_in, store)
         self._encoders = dict[str, Encoder]()
         self._artifacts = dict[str, Artifact]()
         self._items: dict[str, Items] = {}

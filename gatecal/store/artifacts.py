@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
 from gatecal.base.digests import Json, digest, file_digest, render, seal, unseal
@@ -25,17 +25,22 @@ MANIFEST = "manifest.json"
 SEGMENTS = "segments"
 
 _HASHED_EVERY_TIME = 2**20
+_SECONDS_TRUSTED = 60
+_SEEN_AT: dict[Path | str, float] = {}  # when each store in a bucket was last found to be there
 
 
 @dataclass(frozen=True)
 class Artifact:
-    folder: Path  # where this machine can read its files
+    key: str
+    name: str  # what a message calls it
     manifest: Json
-    segments: tuple["Artifact", ...] = ()  # what it shares with other versions of itself
+    segments: tuple["Artifact", ...]  # what it shares with other versions of itself
+    fetch: Callable[[], Path]
 
-    @property
-    def key(self) -> str:
-        return self.folder.name
+    @cached_property
+    def folder(self) -> Path:
+        """Where this machine can read its files. From a bucket, they are fetched now."""
+        return self.fetch()
 
     @property
     def meta(self) -> Json:
@@ -45,10 +50,20 @@ class Artifact:
 class Store:
     """All that must last lies in `storage`. The `local` folder is this machine's, for caches and unfinished work."""
 
-    def __init__(self, root: Path, durable: bool = True) -> None:
-        self.storage: Storage = FolderStorage(root, durable)
-        self.local = root
-        check_format(self.storage)
+    def __init__(self, place: Path | str, durable: bool = True) -> None:
+        """`place` is a folder, or a URL."""
+        self.place = place
+        self.storage: Storage
+        if isinstance(place, Path):
+            self.local = place
+            self.storage = FolderStorage(place, durable)
+        else:
+            from gatecal.store.bucket import BucketStorage
+
+            self.local = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gatecal", digest(place))
+            self.storage = BucketStorage(place, self.local)
+        if not self._was_seen:
+            check_format(self.storage)
 
     @classmethod
     def temporary(cls) -> "Store":
@@ -72,7 +87,8 @@ class Store:
 
     @cached_property
     def _writable(self) -> Storage:
-        return self.storage if self._writable_folder == self.local else FolderStorage(self._writable_folder)
+        is_writable = self.storage.is_remote or self._writable_folder == self.local
+        return self.storage if is_writable else FolderStorage(self._writable_folder)
 
     def cache(self, *names: str) -> Path:
         """A local folder for what only saves time."""
@@ -119,11 +135,9 @@ class Store:
     def find(self, kind: str, key: str) -> Artifact | None:
         """The artifact, if it is stored and whole."""
         for storage in dict.fromkeys([self.storage, self._writable]):
-            if manifest := manifest_in(storage, kind, key):
-                folder = storage.fetch(artifact_key(kind, key))
-                with suppress(FileNotFoundError):
-                    if all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items()):
-                        return self._with_segments(folder, manifest)
+            manifest = manifest_in(storage, kind, key)
+            if manifest and (storage.is_remote or self._is_whole(storage.fetch(artifact_key(kind, key)), manifest)):
+                return self._artifact(storage, kind, key, manifest)
         return None
 
     def put(
@@ -159,7 +173,7 @@ class Store:
         for name, sha in sums.items():
             if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
                 self.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
-        if artifact := self._with_segments(folder, seal(manifest)):
+        if artifact := self._artifact(self._writable, kind, key, seal(manifest)):
             return artifact
         raise DamagedError(f"A segment of {folder} was removed or damaged during the run. Run again.")
 
@@ -170,9 +184,27 @@ class Store:
                 shutil.copytree(self.storage.fetch(key), scratch, dirs_exist_ok=True)
                 other.storage.put_folder(key, scratch)
 
-    def _with_segments(self, folder: Path, manifest: Json) -> Artifact | None:
-        found = [self.find(SEGMENTS, key) for key in manifest.get(SEGMENTS, ())]
-        return Artifact(folder, manifest, tuple(filter(None, found))) if all(found) else None
+    def _artifact(self, storage: Storage, kind: str, key: str, manifest: Json) -> Artifact | None:
+        """None if it lacks a segment."""
+        found = [self.find(SEGMENTS, segment) for segment in manifest.get(SEGMENTS, ())]
+        stored = artifact_key(kind, key)
+        fetch = partial(self._downloaded, stored, manifest) if storage.is_remote else partial(storage.fetch, stored)
+        return Artifact(key, storage.name(stored), manifest, tuple(filter(None, found)), fetch) if all(found) else None
+
+    def _downloaded(self, key: str, manifest: Json) -> Path:
+        if not self._is_whole(folder := self.storage.fetch(key), manifest):
+            shutil.rmtree(folder, ignore_errors=True)  # it may be only this machine's copy that is damaged
+            if not self._is_whole(self.storage.fetch(key), manifest):
+                raise DamagedError(
+                    f"{self.storage.name(key)} does not match its checksums. Restore it from a backup; or delete its "
+                    f"{MANIFEST}, and `gatecal run` builds it again."
+                )
+        return folder
+
+    def _is_whole(self, folder: Path, manifest: Json) -> bool:
+        with suppress(FileNotFoundError):
+            return all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items())
+        return False
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -215,7 +247,16 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        return self.storage.version(FORMAT_KEY) is not None
+        if self._was_seen:
+            return True
+        is_there = self.storage.version(FORMAT_KEY) is not None
+        if is_there and self.storage.is_remote:
+            _SEEN_AT[self.place] = time.time()
+        return is_there
+
+    @property
+    def _was_seen(self) -> bool:
+        return time.time() < _SEEN_AT.get(self.place, 0) + _SECONDS_TRUSTED
 
     def _memo_path(self, question: object) -> Path:
         return self.local / "cache" / "memos" / f"{digest(question)}.json"

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from gatecal.base.digests import Json
+from gatecal.base.environment import expanded
 from gatecal.errors import DamagedError, InputError
 from gatecal.store.storage import Storage
 
@@ -40,16 +41,15 @@ def read_project_file(path: Path) -> tuple[Path, Json]:
         raise InputError(f"{path} cannot be read as TOML: {error}. Mend that place.") from None
 
 
-def store_of(project_file: Path) -> Path:
-    """The store's folder, read without checking the rest of the project file."""
+def store_of(project_file: Path) -> Path | str:
+    """The store's folder or URL, read without checking the rest of the project file."""
     path, document = read_project_file(project_file)
-    return store_folder(path.parent, document.get("project", {}).get("store", DEFAULT_STORE))
+    return place_named(document.get("project", {}).get("store", DEFAULT_STORE), path.parent)
 
 
-def store_folder(project_folder: Path, store: str) -> Path:
-    if "://" in store:
-        raise InputError("project.store must be a folder, and is a URL. For services to read a URL, set `publish`.")
-    return project_folder / Path(store).expanduser()
+def place_named(store: str, base: Path) -> Path | str:
+    store = expanded(store)
+    return store.rstrip("/") if "://" in store else base / Path(store).expanduser()
 
 
 def check_format(storage: Storage) -> None:

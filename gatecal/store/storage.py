@@ -8,6 +8,8 @@ from pathlib import Path
 class Storage(ABC):
     """Whatever has been written is whole, and is safe from a crash once the call has returned."""
 
+    is_remote = False  # then each call costs a request, and `fetch` a download
+
     @abstractmethod
     def read(self, key: str) -> bytes | None:
         """The content, or None where there is none."""

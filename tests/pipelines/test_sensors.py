@@ -263,8 +263,3 @@ def test_a_rollback_without_the_labels_file_holds_when_that_is_back(daemon, pool
     for request in daemon.settle():
         daemon.execute(request)
     assert pool_project.status()["record"] == first and "gatecal run" not in pool_project.cli("status").out
-
-
-def test_a_store_at_a_url_is_refused(pool_project):
-    pool_project.configure('[project]\nstore = "s3://bucket/gatecal"\n' + pool_project.file.read_text())
-    assert "publish" in pool_project.cli("run").err and not (pool_project.path / "s3:").exists()

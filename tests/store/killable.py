@@ -45,7 +45,8 @@ if __name__ == "__main__":
                 main()
             except SystemExit as ended:
                 os._exit(ended.code)
-        if float(line):
-            time.sleep(float(line))
-            os.kill(child, signal.SIGKILL)
+        signal.signal(signal.SIGALRM, lambda *_, child=child: os.kill(child, signal.SIGKILL))
+        signal.setitimer(signal.ITIMER_REAL, float(line))  # 0 sets none
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # it stays there to be killed until the timer is off
+        signal.setitimer(signal.ITIMER_REAL, 0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), time.monotonic() - started, flush=True)

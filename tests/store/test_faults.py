@@ -39,8 +39,10 @@ def test_thirty_kills_lose_nothing(text_project):
         while kills < 30:
             change_pool(version := version + 1)
             before, killed = text_project.history("router"), 0
-            for _ in range(3):
-                killed += run(kill_after=chance.uniform(0.02, 0.9) * seconds)[0] == -9
+            for attempt in range(3):
+                code, took = run(kill_after=chance.uniform(0.02, 0.9) * seconds)
+                killed += code == -9
+                seconds = took if code == attempt == 0 else seconds  # the machine was busier when that was measured
                 assert text_project.cli("verify").code == 0
                 assert text_project.history("router")[: len(before)] == before
                 assert Gate.open(text_project.file, "router").record["verdict"]

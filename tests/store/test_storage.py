@@ -4,12 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gatecal.store.bucket import BucketStorage
 from gatecal.store.folder import FolderStorage
 
 
-@pytest.fixture(params=[FolderStorage])
+@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.slow)])
 def storage(request, tmp_path):
-    return request.param(tmp_path / "store")
+    if request.param == "bucket":
+        return BucketStorage(request.getfixturevalue("s3"), tmp_path / "local")
+    return FolderStorage(tmp_path / "store")
 
 
 def test_of_many_writers_of_a_key_exactly_one_wins(storage):
@@ -26,10 +29,10 @@ def test_a_star_stays_within_one_name_and_a_missing_key_has_nothing(storage):
 
 
 def test_an_append_replaces_what_a_crash_has_left_and_changes_the_version(storage):
-    storage.append("log", b"one\ntw", after=0)
-    before = storage.version("log")
-    storage.append("log", b"three\n", after=4)
-    assert storage.read("log") == b"one\nthree\n" and storage.version("log") != before
+    storage.append("log.jsonl", b"one\ntw", after=0)
+    before = storage.version("log.jsonl")
+    storage.append("log.jsonl", b"three\n", after=4)
+    assert storage.read("log.jsonl") == b"one\nthree\n" and storage.version("log.jsonl") != before
 
 
 def test_a_claim_keeps_others_out_until_it_ends(storage):
