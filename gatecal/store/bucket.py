@@ -82,9 +82,10 @@ class BucketStorage(Storage):
             self._keep(path, f"{key}/{path.name}", stored[f"{key}/{path.name}"])
 
     def fetch(self, key: str) -> Path:
-        stored = self._visible(key)
         target = self._copy_of(key)
-        for path in target.glob("*"):
+        copies = list(target.glob("*"))  # before the listing, since another process may fetch a newer file meanwhile
+        stored = self._visible(key)
+        for path in copies:
             if path.is_file() and f"{key}/{path.name}" not in stored:
                 path.unlink(missing_ok=True)
         for name, entry in stored.items():
