@@ -78,7 +78,8 @@ def known_vectors():
 @pytest.fixture(autouse=True)
 def sharing_the_default_model(request, known_vectors, monkeypatch):
     """The real model embeds each text once for all tests, but for those that are about how it is run."""
-    if request.path.parent.name == "encoders" or request.path.name in ("test_forks.py", "test_ask.py"):
+    own = ("test_forks.py", "test_ask.py", "test_faults.py")
+    if request.path.parent.name == "encoders" or request.path.name in own:
         return
     run, load = OnnxEncoder._run, onnxruntime.InferenceSession
 

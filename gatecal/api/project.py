@@ -368,6 +368,13 @@ class Project:
         with self._open() as workspace:
             return verified(workspace.store, gate and workspace.records(gate).gate, deep)
 
+    @staticmethod
+    def copy_store(source: str | Path, target: str | Path) -> results.Verification:
+        """Copy a store between a folder and a bucket, and verify the copy."""
+        from gatecal.api.verifying import copy_store
+
+        return copy_store(str(source), str(target))
+
     def prune(self, *, keep: int | None = None, dry_run: bool = False) -> results.Pruning:
         """Remove caches and artifacts that no kept record needs. It never removes a record."""
         from gatecal.lineage.prune import prune
@@ -383,6 +390,14 @@ class Project:
         from gatecal.pipelines.serve import serve
 
         serve(self._file(), port, say)
+
+    def http(
+        self, host: str = "127.0.0.1", port: int = 8000, log: str | None = None, say: Callable[[str], None] = print
+    ) -> None:
+        """Serve the project's gates over HTTP until SIGINT or SIGTERM."""
+        from gatecal.http.service import serve
+
+        serve([str(self.path)], host, port, log, say)
 
     @contextmanager
     def _open(self) -> Iterator[Workspace]:

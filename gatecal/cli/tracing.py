@@ -135,9 +135,9 @@ def copy_store(
     as_json: AsJson = False,
 ) -> int:
     """Copy a store between a folder and a bucket, and verify the copy."""
-    from gatecal.api import verifying
+    from gatecal.api.project import Project
 
-    return _print_verification(verifying.copy_store(source, target), as_json)
+    return _print_verification(Project.copy_store(source, target), as_json)
 
 
 def _print_verification(found: Verification, as_json: bool) -> int:

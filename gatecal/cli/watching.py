@@ -137,4 +137,7 @@ def http(
     """Serve gates over HTTP."""
     from gatecal.http import service
 
-    service.serve(places or [str(open_project(project).path)], host, port, log, terminal.inform)
+    if places:
+        service.serve(places, host, port, log, terminal.inform)
+    else:
+        open_project(project).http(host, port, log, terminal.inform)

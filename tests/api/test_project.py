@@ -31,7 +31,7 @@ def own_project(folder):
 
 
 def test_there_is_a_method_for_each_command():
-    assert set(get_command(app).commands) - set(dir(Project)) == {"calibrate", "demo"}
+    assert {name.replace("-", "_") for name in get_command(app).commands} - set(dir(Project)) == {"calibrate", "demo"}
 
 
 def test_each_result_is_its_commands_json(pool_project):
