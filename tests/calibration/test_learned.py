@@ -231,7 +231,7 @@ def test_fields_are_compared_one_by_one(folder):
         "table.csv", pd.DataFrame({"t": rows["title_a"][0], "b": ["Acme", "Bolt", "Acme"], "p": [300, 300, 302]})
     )
     folder.cli("apply", "g", table, "--within", "--columns", "text=[t,b,p]", "-o", folder.path / "out.csv")
-    assert folder.read("out.csv")["cluster"].tolist() == [1, 2, 1]
+    assert pd.factorize(folder.read("out.csv")["cluster"])[0].tolist() == [0, 1, 0]
     project.mine("g", folder.path / "mined.csv", count=20)
     folder.write("rows2.csv", folder.read("mined.csv").assign(label=0))
     assert "text_b.3" in folder.read("mined.csv") and folder.calibrate()["learned"]["rows"] > record["learned"]["rows"]
