@@ -84,6 +84,15 @@ def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pg
         status = project.status()
         return status["state"] == "holding" and set(status["reasons"]) == set(reasons) and status
 
+    def follows_once_labelled():
+        """`labels_needed` is the likely number, after which a few more may be needed."""
+        status = project.status()
+        print(status["state"], status["reasons"], status["labels_needed"], given)
+        given.append(topics.give_labels(project, status["labels_needed"] or 0) if status["state"] == "holding" else 0)
+        assert sum(given) < 150
+        return gate.record["id"] != record
+
+    given = []
     (service := Service(project)).start()
     with ThreadPoolExecutor(1) as thread:
         asking = thread.submit(keep_asking)
@@ -92,10 +101,9 @@ def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pg
             pgvector.execute("DELETE FROM faq WHERE answer = 'answer 3'")
             wait_for(lambda: "answer 3" not in set(topics.asked(gate, questions)["answer"]), "the withdrawal")
             project.edit("topics:embed", "topics:embed_anew")
-            status = wait_for(lambda: holds_for("corpus", "model"), "holding", every=2)
+            wait_for(lambda: holds_for("corpus", "model"), "holding", every=2)
             assert "answer 3" in set(first["answer"]) and gate.record["id"] == record
-            assert topics.give_labels(project, status["labels_needed"]) < 150
-            wait_for(lambda: gate.record["id"] != record, "the new pool")
+            wait_for(follows_once_labelled, "the new pool", every=1)
             served = topics.asked(gate, questions)
         finally:
             stop.set()

@@ -153,7 +153,7 @@ def test_a_stores_own_index_calibrates_and_answers(kind, metric, folder, request
                 tenant=tenant
             )
         )
-    assert gate.ask("zebra b")[-3:] == ("zoo", "zebra a", "900")
+    assert gate.ask("zebra b")[4:7] == ("zoo", "zebra a", "900")
 
 
 def test_an_index_with_another_metric_or_other_settings_is_named(chroma, folder):
