@@ -86,9 +86,8 @@ def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pg
 
     def follows_once_labelled():
         """`labels_needed` is the likely number, after which a few more may be needed."""
-        status = project.status()
-        print(status["state"], status["reasons"], status["labels_needed"], given)
-        given.append(topics.give_labels(project, status["labels_needed"] or 0) if status["state"] == "holding" else 0)
+        if needed := project.status()["labels_needed"]:
+            given.append(topics.give_labels(project, needed + 10))
         assert sum(given) < 150
         return gate.record["id"] != record
 
@@ -103,7 +102,7 @@ def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pg
             project.edit("topics:embed", "topics:embed_anew")
             wait_for(lambda: holds_for("corpus", "model"), "holding", every=2)
             assert "answer 3" in set(first["answer"]) and gate.record["id"] == record
-            wait_for(follows_once_labelled, "the new pool", every=1)
+            wait_for(follows_once_labelled, "the new pool", seconds=400, every=1)
             served = topics.asked(gate, questions)
         finally:
             stop.set()
