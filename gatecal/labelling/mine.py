@@ -121,7 +121,7 @@ def _drawn_pairs(
         sides = (
             labelled.rename(columns=lambda name, end=end: name.replace(end, "text")) for end in ("text_a", "text_b")
         )
-        corpus = pd.concat(sides, ignore_index=True)
+        corpus = pd.concat(sides, ignore_index=True).filter(regex="^(?!text_[ab])")
         known = labelled
     else:
         known = labelled[labelled.get(SHEET_MARK, pd.Series("", labelled.index)) == mined_among(neighbours)]
