@@ -35,6 +35,7 @@ from tests.helpers import (
     wait_for,
 )
 from tests.objects import object_server
+from tests.quick_dagster import keep_compiled_statements
 
 # No test may fail for a busy machine.
 settings.register_profile(
@@ -48,6 +49,7 @@ for name in ("DAGSTER_HOME", "GATECAL_PROJECT", "OPENAI_API_KEY", "OPENAI_BASE_U
 
 # With PyTorch and Dagster loaded, each full collection of garbage takes a second.
 gc.set_threshold(50_000, 20, 100)
+keep_compiled_statements()
 
 
 def pytest_collection_modifyitems(items):
@@ -68,6 +70,13 @@ def without_waiting_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: None)
         yield
+
+
+@pytest.fixture(autouse=True)
+def without_trying_a_learned_score(request, monkeypatch):
+    """A run fits one for its advice, which takes a second. Only these tests read that."""
+    if request.path.name not in ("test_learned.py", "test_docs.py", "test_golden.py"):
+        monkeypatch.setattr("gatecal.api.advice._MOST_ROWS_TO_FIT", 0)
 
 
 @pytest.fixture(scope="session")

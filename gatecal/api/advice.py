@@ -12,7 +12,8 @@ from gatecal.workspace import Workspace
 _MUCH = 1 / 3
 _LEAST_GAIN = 0.02
 _LEAST_ROWS_TO_TRY = 70
-_MOST_ROWS_TO_TRY = 50_000
+_MOST_ROWS_TO_FIT = 50_000
+_MOST_ITEMS_TO_TRY = 50_000
 
 
 def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
@@ -24,7 +25,7 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     if escalated <= _MUCH or not _could_learn(settings):
         return None
     start = f"This gate escalates {escalated:.0%} of its rows."
-    if max(record.pool_size or 0, record.positive_set.n + record.negative_set.n) > _MOST_ROWS_TO_TRY:
+    if max(record.pool_size or 0, record.positive_set.n + record.negative_set.n) > _MOST_ROWS_TO_FIT:
         return f"{start} `gatecal compare {gate} --statistics learned` says what a learned score would decide."
 
     def tried() -> Json:
@@ -39,7 +40,9 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
         return {"escalated": figures.ambiguity_fraction, "rows": figures.learned.rows, "used": figures.learned.used}
 
     is_small = min(record.positive_set.n, record.negative_set.n) < _LEAST_ROWS_TO_TRY
-    if is_small or not (found := workspace.store.memo(["advice", record.id, VERSIONS], tried))["rows"]:
+    # A pool that grows changes the figures too little to pay for another fit.
+    question = ["advice", record.inputs["labels"], record.space_version, settings.to_json(), VERSIONS]
+    if is_small or not (found := workspace.store.memo(question, tried))["rows"]:
         return f'{start} There are too few labelled rows for statistic = "learned" to decide more.'
     remedy = "so try that" if found["used"] and found["escalated"] < escalated else "so that is no remedy"
     left = found["escalated"]
@@ -58,7 +61,7 @@ def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
         return None
     if not (pool and KINDS[settings.kind].searches_pool and "answer" in pool.summary["roles"]):
         return 'statistic = "learned" would read the words too, which often accepts far more.'
-    if pool.summary["rows"] > _MOST_ROWS_TO_TRY:
+    if pool.summary["rows"] > _MOST_ITEMS_TO_TRY:
         return 'With statistic = "learned", the pool would teach the score, which as a rule accepts more.'
     if pool.summary["rows"] < _LEAST_ROWS_TO_TRY:
         return None

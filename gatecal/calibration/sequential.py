@@ -1,6 +1,7 @@
 """The procedure for a queue, whose labelling may stop at any time."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -213,12 +214,12 @@ class SequentialTest(Procedure):
 
     @cached_property
     def _picked(self) -> int:
-        return int(self.scored.rows["place"].searchsorted(SCOUT))
+        return bisect_left(self.scored.rows["place"].array, SCOUT)
 
     @cached_property
     def _every_row(self) -> LabelledRows:
         rows = self.scored.rows
-        scouts, first = (int(end) for end in rows["place"].searchsorted([FIRST_PART, SECOND_PART]))
+        scouts, first = (bisect_left(rows["place"].array, start) for start in (FIRST_PART, SECOND_PART))
         length = max(first - scouts, 1) if self.asks_for_labels else math.inf
         return LabelledRows(rows["known"].to_numpy(), scouts, length, rows["queue_id"].factorize()[0])
 

@@ -115,7 +115,7 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
 
 def _served(rows: Any) -> Iterator[tuple[str, bool]]:
     """What each item serves, and whether that is an answer."""
-    cells = rows.reindex(columns=SERVED_ROLES).fillna("")
+    cells = rows.reindex(columns=SERVED_ROLES, fill_value="").fillna("")
     for answer, text, identifier in zip(*(cells[role].tolist() for role in SERVED_ROLES), strict=True):
         if served := answer or text or identifier:
             yield served, bool(answer)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
 
 from scipy import special
 
@@ -20,6 +21,7 @@ def certifies(errors: int, rows: int, rate: float, confidence: float) -> bool:
     return cdf(errors, rows, rate) <= 1 - confidence
 
 
+@lru_cache(256)
 def allowed_errors(rows: int, rate: float, confidence: float, empirical: bool = False) -> int:
     """The most errors that still certify the rate; 0 where even none would not."""
     if empirical:
@@ -27,6 +29,7 @@ def allowed_errors(rows: int, rate: float, confidence: float, empirical: bool = 
     return max(bisect_left(range(rows), True, key=lambda errors: not certifies(errors, rows, rate, confidence)) - 1, 0)
 
 
+@lru_cache(256)
 def rows_needed(errors: int, rate: float, confidence: float) -> int:
     """The fewest rows among which this many errors certify the rate."""
     return bisect_left(range(2**53), True, key=lambda rows: certifies(errors, rows, rate, confidence))

@@ -108,8 +108,16 @@ def cut_above(classes: Separation, score: float) -> float:
 
 
 def cut_below(classes: Separation, score: float) -> float:
-    lower = classes.next_below(score)
-    return float(score - _JUST * max(abs(score), 1.0)) if lower is None else cut_above(classes, lower)
+    return _cuts_below(classes, np.array([score]))[0]
+
+
+def _cuts_below(classes: Separation, scores: Floats) -> list[float]:
+    """For each of these observed scores, a cut between it and the next lower one."""
+    lower = classes.next_below(scores)
+    middle = lower / 2 + scores / 2
+    between = np.where(middle > lower, middle, scores)
+    cuts: list[float] = np.where(np.isnan(lower), scores - _JUST * np.maximum(abs(scores), 1.0), between).tolist()
+    return cuts
 
 
 def _resolve(classes: Separation, t_low: float, t_high: float) -> tuple[float, float]:
@@ -134,7 +142,9 @@ class _ErrorTarget:
         self.risk = 1 - goal.confidence
         scores = np.sort(np.concatenate([sample.acceptable.positives, sample.acceptable.negatives]))
         steps = error_rate.sequence(len(scores), error_rate.sample_rate(rate, goal.negative_weight), goal.confidence)
-        self.steps = [(cut_below(sample.classes, scores[-count]), share) for count, share in steps if count]
+        steps = [(count, share) for count, share in steps if count]
+        cuts = _cuts_below(sample.classes, scores[[-count for count, _ in steps]])
+        self.steps = [(cut, share) for cut, (_, share) in zip(cuts, steps, strict=True)]
 
     def holds_at(self, cut: float) -> bool:
         if self.goal.empirical:

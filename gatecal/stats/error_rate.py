@@ -1,6 +1,7 @@
 """The share of accepted rows that are wrong: its bound at any mix of classes, and the cuts at which to test it."""
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ def sample_rate(rate: float, weight: float) -> float:
     return rate if weight <= 1 else rate / (rate + weight * (1 - rate))
 
 
+@lru_cache(64)
 def sequence(rows: int, rate: float, confidence: float) -> list[tuple[int, float]]:
     """The cuts to test, strictest first: how many rows each accepts, and its own share of the allowed risk.
 

@@ -38,6 +38,8 @@ def is_enough(errors: Mask | Floats, rate: float, risk: float, among: int | None
     rows = errors.shape[-1]
     size = 2 ** max(rows.bit_length(), 10)
     allowed = _allowed(size, rate, risk) if among is None else _allowed_among(among, size, rate, risk)
+    if errors.dtype == bool:  # counting in whole numbers is several times as fast
+        return np.asarray(np.cumsum(errors, axis=-1, dtype=np.int32) <= np.floor(allowed[:rows]).astype(np.int32))
     return np.asarray(np.cumsum(errors, axis=-1, dtype=np.float64) <= allowed[:rows])
 
 

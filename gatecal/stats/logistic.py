@@ -7,6 +7,7 @@ from gatecal.base.arrays import Floats, Ints, Mask
 
 _STEPS = 30
 _FOLDS = 5
+_CLOSE = 1e-9  # a step that is too small to tell two ridges apart
 _RIDGES = (np.inf, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
 
 
@@ -45,7 +46,7 @@ def group_offsets(scores: Floats, right: Mask, groups: Ints) -> Floats:
     def held_out_loss(ridge: float) -> float:
         log_odds = np.empty(len(scores))
         for fold in (folds == number for number in range(_FOLDS)):
-            slope, levels = _fit_groups(scores[~fold], right[~fold], groups[~fold], groups.max() + 1, ridge)
+            slope, levels = _fit_groups(scores[~fold], right[~fold], groups[~fold], groups.max() + 1, ridge, _CLOSE)
             log_odds[fold] = slope * scores[fold] + levels[groups[fold]] + levels[-1]
         return round(log_loss(log_odds, right), 9)
 
@@ -53,12 +54,16 @@ def group_offsets(scores: Floats, right: Mask, groups: Ints) -> Floats:
     return -levels[:-1] / slope if slope else np.zeros(len(levels) - 1)
 
 
-def _fit_groups(scores: Floats, right: Mask, groups: Ints, count: int, ridge: float) -> tuple[float, Floats]:
+def _fit_groups(
+    scores: Floats, right: Mask, groups: Ints, count: int, ridge: float, close_enough: float = 0
+) -> tuple[float, Floats]:
     """The slope, and each group's level with the common one after them."""
     (slope,), level = fit_line(scores[:, None], right)
     own = np.zeros(count)
     centred = scores - (mean := scores.mean())
     level += slope * mean
+    design = np.column_stack([centred, np.ones(len(scores))])
+    prior = 0.1 * np.array([centred.var() or 1, 1])
     for _ in range(2 * _STEPS if np.isfinite(ridge) else 0):
         chances = expit(slope * centred + level + own[groups])
         step = (np.bincount(groups, right - chances, count) - ridge * own) / (
@@ -66,10 +71,9 @@ def _fit_groups(scores: Floats, right: Mask, groups: Ints, count: int, ridge: fl
         )
         own += step.clip(-1, 1)
         chances = expit(slope * centred + level + own[groups])
-        design = np.column_stack([centred, np.ones(len(scores))])
-        prior = 0.1 * np.array([centred.var() or 1, 1])
         curvature = design.T * (chances * (1 - chances)) @ design + np.diag(prior)
-        slope, level = np.add(
-            [slope, level], np.linalg.solve(curvature, design.T @ (right - chances) - prior * [slope, level])
-        )
+        common_step = np.linalg.solve(curvature, design.T @ (right - chances) - prior * [slope, level])
+        slope, level = np.add([slope, level], common_step)
+        if max(abs(step).max(), abs(common_step).max()) < close_enough:
+            break
     return float(slope), np.append(own, level - slope * mean)

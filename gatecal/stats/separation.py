@@ -47,9 +47,13 @@ class Separation:
         found = [side[i] for side in self._sides if (i := side.searchsorted(score, "right")) < len(side)]
         return float(min(found)) if found else None
 
-    def next_below(self, score: float) -> float | None:
-        found = [side[i - 1] for side in self._sides if (i := side.searchsorted(score)) > 0]
-        return float(max(found)) if found else None
+    def next_below(self, scores: Floats) -> Floats:
+        """NaN where there is none."""
+        found = np.full(len(scores), np.nan)
+        for side in filter(len, self._sides):
+            places = side.searchsorted(scores)
+            found = np.fmax(found, np.where(places > 0, side[places - 1], np.nan))
+        return found
 
     def is_observed(self, score: float) -> bool:
         return any(side.searchsorted(score) < side.searchsorted(score, "right") for side in self._sides)

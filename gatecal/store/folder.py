@@ -1,5 +1,6 @@
 """Storage in a folder, which several machines may share if their file system has locks."""
 
+import glob
 import os
 import shutil
 import uuid
@@ -28,7 +29,8 @@ class FolderStorage(Storage):
             return None
 
     def list(self, pattern: str) -> list[str]:
-        return sorted(path.relative_to(self._root).as_posix() for path in self._root.glob(pattern))
+        found = glob.glob(pattern, root_dir=self._root, include_hidden=True)  # noqa: PTH207 - half the time of Path's
+        return sorted(name.replace(os.sep, "/") for name in found)
 
     def write_once(self, key: str, content: bytes) -> bool:
         # Not every file system has hard links, which would do this without a claim.

@@ -1,6 +1,7 @@
 """Forks a `gatecal run` for each line of input, and kills it after that many seconds.
 
 Forking spares each run the imports, so that the kills fall on the work. Every text that reaches the model is logged.
+The model is small, so that they fall on the store and not on loading it.
 """
 
 import importlib
@@ -11,9 +12,19 @@ import time
 
 from gatecal.cli import main
 from gatecal.encoders import base
-from gatecal.encoders.onnx.encoder import OnnxEncoder
+from gatecal.record import probes
+from tests.helpers import letters
+from tests.quick_dagster import keep_compiled_statements
 
 CHUNK = 16
+
+
+def logged_letters(texts):
+    time.sleep(0.01)
+    with open("embedded.log", "a") as log:  # noqa: PTH123
+        log.write("".join(f"{text}\n" for text in texts if text not in (*probes.TEXTS, *probes.LONG_TEXTS)))
+    return letters(texts)
+
 
 if __name__ == "__main__":
     for module in (
@@ -29,14 +40,8 @@ if __name__ == "__main__":
         "gatecal.api.advice",
     ):
         importlib.import_module(module)
-    base.CHUNK_TEXTS, encode = CHUNK, OnnxEncoder.encode
-
-    def logged(self, texts):
-        with open("embedded.log", "a") as log:  # noqa: PTH123
-            log.write("".join(f"{text}\n" for text in texts))
-        return encode(self, texts)
-
-    OnnxEncoder.encode = logged
+    base.CHUNK_TEXTS = CHUNK
+    keep_compiled_statements()
     for line in sys.stdin:
         started = time.monotonic()
         if not (child := os.fork()):

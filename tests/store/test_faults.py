@@ -7,17 +7,31 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from gatecal import Gate, GatecalError
-from tests.helpers import GATECAL, pool_rows, score_rows
+from tests.helpers import GATECAL, ROOT, pool_rows, score_rows
 from tests.store.killable import CHUNK
 
+ROUTER = """
+[models.own]
+backend = "function"
+name = "tests.store.killable:logged_letters"
+[pools.faq]
+data = "faq.csv"
+[gates.router]
+kind = "pool"
+pool = "faq"
+data = "queries.csv"
+"""
 
-def test_thirty_kills_lose_nothing(text_project):
-    program, pool, chance = Path(__file__).with_name("killable.py"), text_project.read("faq.csv"), random.Random(0)
+
+@pytest.mark.filterwarnings("ignore::gatecal.StaleGateWarning")
+def test_thirty_kills_lose_nothing(text_project, monkeypatch):
+    pool, chance = text_project.read("faq.csv"), random.Random(0)
+    text_project.configure(ROUTER)
+    monkeypatch.chdir(text_project.path), monkeypatch.setenv("PYTHONPATH", str(ROOT))
     log = text_project.path / "embedded.log"
 
     def run(kill_after=0):
@@ -32,7 +46,7 @@ def test_thirty_kills_lose_nothing(text_project):
         )
         log.write_text("")
 
-    with subprocess.Popen([sys.executable, program], cwd=text_project.path, stdin=-1, stdout=-1, text=True) as runner:
+    with subprocess.Popen([sys.executable, "-m", "tests.store.killable"], stdin=-1, stdout=-1, text=True) as runner:
         assert run()[0] == 0
         change_pool(0)
         (_, seconds), kills, version = run(), 0, 0
