@@ -15,6 +15,8 @@ from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.promotion import record_failure
 from gatecal.store.records import FAILED_ASSETS
 
+_UNMEASURED = "It was not measured: see binding."
+
 
 def asset(node: Node, nodes: Mapping[dg.AssetKey, Node]) -> dg.AssetsDefinition:
     key = node.key
@@ -51,7 +53,11 @@ class _Step:
         self.nodes = nodes
         self.instance = context.instance
         self.session: Session = getattr(context.resources, RESOURCE)
-        self.selected = context.job_def.asset_layer.executable_asset_keys
+        steps = context.run.step_keys_to_execute
+        chosen = context.run.asset_selection
+        self.selected = {
+            key for key in nodes if (identifier(*key.path) in steps if steps else key in (chosen or nodes))
+        }
         self.has_caught_up = False
 
     def run(self, node: Node) -> Iterator[Any]:
@@ -108,8 +114,7 @@ class _Step:
 
     def _unplanned(self, node: Node, built: Built) -> Iterator[Any]:
         yield history.materialization(self.instance, node.key, built, self._inputs(node, built))
-        for result in _results(node, built.checks) if built.checks else ():
-            yield dg.AssetCheckEvaluation(asset_key=node.key, **result)
+        yield from evaluations(node, built.checks) if built.checks else ()
 
     def _has_failed(self, node: Node) -> bool:
         return any(self.session.workspace.store.gate(gate).has_failed_assets() for gate in node.gates)
@@ -128,6 +133,11 @@ class _Step:
                 record_failure(session.workspace, gate, error, session.run, offered=gate in session.offers)
 
 
+def evaluations(node: Node, checks: Sequence[Check], otherwise: str = _UNMEASURED) -> list[dg.AssetCheckEvaluation]:
+    """Results that no step was planned to give."""
+    return [dg.AssetCheckEvaluation(asset_key=node.key, **result) for result in _results(node, checks, otherwise)]
+
+
 def _with_the_cause(node: Node, error: GatecalError) -> list[Check]:
     """Where none of the asset's own checks has found it, the first one carries it."""
     if any(check.name in node.checks and check.blocking and not check.passed for check in error.checks):
@@ -135,7 +145,7 @@ def _with_the_cause(node: Node, error: GatecalError) -> list[Check]:
     return [*error.checks, *(Check(name, False, str(error), blocking=True) for name in list(node.checks)[:1])]
 
 
-def _results(node: Node, checks: Sequence[Check], otherwise: str = "It was not measured: see binding.") -> list[Json]:
+def _results(node: Node, checks: Sequence[Check], otherwise: str = _UNMEASURED) -> list[Json]:
     """A result for each of the asset's checks. One without a result would show as failed, like the real cause."""
     made = {check.name: check for check in checks}
     return [

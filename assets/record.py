@@ -5,6 +5,7 @@ from typing import Any
 
 from dagster import AssetKey, MetadataValue
 from gatecal.assets.keys import gate_key
+from gatecal.assets.metadata import in_full, sources_table
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import GATE_LOADER, Session
 
@@ -17,6 +18,7 @@ from gatecal.lifecycle.promotion import build_record, offer
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
 from gatecal.report.histogram import histogram_markdown
+from gatecal.store.artifacts import Store
 
 _FIGURES = ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
 _OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
@@ -31,7 +33,13 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
         path = store.storage.name(store.gate(gate).key(made.id))
         return Built(
             made.id,
-            {**_metadata(made), **_origin(store.gate(gate).history(), made), "path": path, **more},
+            {
+                **_metadata(made),
+                **_origin(store.gate(gate).history(), made),
+                **_sources(store, made),
+                "path": path,
+                **more,
+            },
             inputs=inputs,
         )
 
@@ -69,12 +77,19 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
 def _metadata(made: Record) -> dict[str, Any]:
     return {
         "record": made.id,
-        "promise": promise(made),
+        "promise": in_full(promise(made)),
+        **({"model": made.space_version} if made.space_version else {}),
         **{name: made.json[name] for name in _FIGURES},
         **{name: getattr(made.operating_point, name) for name in _OF_THE_CUTS},
         "histogram": MetadataValue.md(histogram_markdown(made)),
         "inputs": made.inputs,
     }
+
+
+def _sources(store: Store, made: Record) -> dict[str, Any]:
+    keys = {"labels": made.provenance.labels_source, "pool": made.provenance.pool_source}
+    manifests = {role: store.manifest("sources", key) for role, key in keys.items() if key}
+    return {"sources": sources_table({role: one["meta"]["files"] for role, one in manifests.items() if one})}
 
 
 def _origin(history: list[Json], made: Record) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from dagster import AssetKey
+from gatecal.assets.metadata import sources_table
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
@@ -13,6 +14,7 @@ from gatecal.lifecycle import expectations
 from gatecal.project.file import ProjectFile
 from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.graph import STAGES
+from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.workspace import Workspace
 
@@ -34,6 +36,8 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
         metadata: Json = (
             _metadata(built[gate, name]) if len(variants) == 1 else {key: a.meta for key, a in variants.items()}
         )
+        if name in ("labels", "pool") and (table := _table(workspace, gate, name)):
+            metadata["sources"] = sources_table({name: table.snapshot().source.meta["files"]})
         if STAGES[name].folder == "embeddings":
             metadata["embedded_now"] = workspace.models.embedded - before
         version = next(iter(variants)) if len(variants) == 1 else digest(list(variants))
@@ -48,6 +52,8 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
 
 def _metadata(artifact: Artifact) -> Json:
     shown = {name: value for name, value in artifact.meta.items() if not name.endswith("probes")}
+    if isinstance(declared := shown.get("model"), dict):
+        shown |= {"model": declared["name"], "settings": declared}
     return {**shown, **({"dagster/row_count": shown["rows"]} if "rows" in shown else {}), "path": artifact.name}
 
 
@@ -64,16 +70,16 @@ def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
     return {check.name: check.statement for check in row_checks_for(project.settings(gate)) if stage == "scores"}
 
 
+def _table(workspace: Workspace, gate: str, stage: str) -> LiveTable | None:
+    if stage == "labels":
+        return workspace.population(gate).rows()
+    return workspace.tables.pool_of(gate) if stage == "pool" else None
+
+
 def _results(workspace: Workspace, gate: str, stage: str, variants: list[Artifact]) -> list[Check]:
     # A table is stored only once it has passed its rules.
     results = {name: Check(name, True, "", blocking=True) for name in _checks(workspace.project, gate, stage)}
-    table = (
-        workspace.population(gate).rows()
-        if stage == "labels"
-        else workspace.tables.pool_of(gate)
-        if stage == "pool"
-        else None
-    )
+    table = _table(workspace, gate, stage)
     if table and (blank := table.snapshot().source.meta["blank"]):
         results["no_empty_text"] = Check("no_empty_text", False, f"{blank} Such rows are left out.")
     if "recall" in results:

@@ -20,7 +20,7 @@ def counting(counts):
         counts["requests"] += 1
         counts["uploaded"] += len(options.get("Body", b""))
         answer = await call(self, method, *arguments, **options)
-        if method == "get_object" and options["Key"].endswith(".f32"):
+        if method == "get_object" and options["Key"].endswith((".f32", ".npz")) and "counts" not in options["Key"]:
             counts["vector bytes fetched"] += answer["ContentLength"]
         return answer
 

@@ -105,3 +105,7 @@ def needs_full_install(what: str) -> AbstractContextManager[None]:
     return _needing(
         f"{what} needs all of gatecal, not only its runtime", "In gatecal's source folder, run: pip install ."
     )
+
+
+class TooMuchForATick(Exception):
+    """Work that a sensor's tick leaves to a run. It is no GatecalError, so that nothing takes it for a finding."""

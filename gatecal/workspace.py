@@ -25,15 +25,19 @@ if TYPE_CHECKING:
 
 class Workspace:
     def __init__(
-        self, project: ProjectFile, reuse_recent_answers: bool = False, quiet_for: float = 0, store: Store | None = None
+        self, project: ProjectFile, is_a_tick: bool = False, quiet_for: float = 0, store: Store | None = None
     ) -> None:
-        """`reuse_recent_answers` spares hubs and endpoints; `quiet_for` waits for files that are being written."""
+        """`quiet_for` waits for files that are being written.
+
+        A tick reuses recent answers of hubs and endpoints, and raises TooMuchForATick where it would have to work.
+        """
+        self.is_a_tick = is_a_tick
         self.project = project
-        self.store = store or Store(project.store_place)
+        self.store = store or project.store
         self._cleanup = ExitStack()
-        patience = Patience(quiet_for, project.options.sensor_interval / 2 if reuse_recent_answers else 0)
+        patience = Patience(quiet_for, project.options.sensor_interval / 2 if is_a_tick else 0)
         self.tables = Tables(project, self.store, self._cleanup, patience)
-        self.models = Models(project, self.store, self._cleanup, reuse_recent_answers)
+        self.models = Models(project, self.store, self._cleanup, is_a_tick)
         self._populations: dict[str, Population] = {}
 
     def __enter__(self) -> Self:

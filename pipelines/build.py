@@ -6,6 +6,7 @@ from pathlib import Path
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
 from gatecal.pipelines.jobs import recalibration_job, resources
+from gatecal.pipelines.looks import look_job
 from gatecal.pipelines.schedules import build_schedules
 from gatecal.pipelines.sensors import build_sensors
 
@@ -38,10 +39,11 @@ def _definitions(project_file: Path | str, folders: list[Path]) -> dg.Definition
     project = ProjectFile.load(next(found, places[0]))
     graph = AssetGraph(project)
     job = recalibration_job(project, graph)
+    jobs = [job, look_job(project)]
     return dg.Definitions(
         assets=graph.assets,
-        jobs=[job],
-        sensors=build_sensors(project, graph, job),
+        jobs=jobs,
+        sensors=build_sensors(project, graph, jobs),
         schedules=build_schedules(project, graph, job),
         resources=resources(project),
     )

@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import yaml
 from dagster import DagsterInstance
@@ -61,7 +60,8 @@ def dagster_home(store: Store) -> Path:
             if not home.exists():
                 (scratch / "dagster.yaml").write_bytes(_SETTINGS)
                 with DagsterInstance.from_config(str(scratch)) as instance:
-                    _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
+                    instance.get_run_records(limit=1)
+                    instance.get_asset_keys()
                 scratch.rename(home)
     return home
 
@@ -70,24 +70,33 @@ def open_instance(store: Store) -> DagsterInstance:
     return DagsterInstance.from_config(str(dagster_home(store)))
 
 
-def service_settings(instance: DagsterInstance) -> Json:
+def service_settings(home: Path, most_runs: int) -> Json:
     """The dagster.yaml of `gatecal serve`: where the instance keeps its data, and none of its ways to launch runs."""
-    settings = yaml.safe_load(_SETTINGS)
-    place = instance.get_ref()
-
-    def described(part: Any) -> Json:
-        return {"module": part.module_name, "class": part.class_name, "config": part.config_dict}
-
-    settings |= {
-        "storage": {"custom": described(place.storage_data)},
-        "compute_logs": described(place.compute_logs_data),
-        "local_artifact_storage": described(place.local_artifact_storage_data),
-        "python_logs": {"python_log_level": "CRITICAL"},  # of the console; a run's events are all in the UI
+    settings: Json = yaml.safe_load(_SETTINGS)
+    given = yaml.safe_load((home / "dagster.yaml").read_bytes()) if (home / "dagster.yaml").exists() else None
+    given = given or {}
+    places = {
+        "compute_logs": _part("local_compute_log_manager", "LocalComputeLogManager", home / "storage"),
+        "local_artifact_storage": _part("root", "LocalArtifactStorage", home),
     }
+    separate = {
+        "run_storage": _part("runs", "SqliteRunStorage", home / "history"),
+        "event_log_storage": _part("event_log", "SqliteEventLogStorage", home / "history" / "runs"),
+        "schedule_storage": _part("schedules", "SqliteScheduleStorage", home / "schedules"),
+    }
+    places |= separate if separate.keys() & given.keys() else {"storage": {"sqlite": {"base_dir": str(home)}}}
+    settings |= {name: given.get(name, default) for name, default in places.items()}
+    settings["python_logs"] = {"python_log_level": "CRITICAL"}  # of the console; a run's events are all in the UI
+    settings["run_queue"]["max_concurrent_runs"] = most_runs
     if os.environ.get("DAGSTER_HOME"):  # its queue may hold the user's runs
         del settings["run_queue"]
         settings["run_coordinator"] = {"module": "dagster.core.run_coordinator", "class": "DefaultRunCoordinator"}
         settings["run_launcher"] = {"module": "dagster", "class": "DefaultRunLauncher"}
-        settings["scheduler"] = described(place.scheduler_data)
+        settings["scheduler"] = {"module": "dagster.core.scheduler", "class": "DagsterDaemonScheduler"}
         settings["instance_class"] = {"module": __name__, "class": ServedInstance.__name__}
-    return dict(settings)
+    return settings
+
+
+def _part(module: str, name: str, folder: Path) -> Json:
+    """As Dagster's reference for dagster.yaml names it."""
+    return {"module": f"dagster.core.storage.{module}", "class": name, "config": {"base_dir": str(folder)}}

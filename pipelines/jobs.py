@@ -8,14 +8,16 @@ import dagster as dg
 from gatecal.assets.graph import AssetGraph
 from gatecal.assets.merged import MERGED
 from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
-from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, store_tags
+from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, its_turn, project_tags
 
 from gatecal.lifecycle.promotion import Run
+from gatecal.lineage.prune import tidy
 from gatecal.project.file import ProjectFile
 from gatecal.runtime.gate import Gate
 from gatecal.workspace import Workspace
 
 _LONGEST_QUIET = 5
+_SECONDS_BETWEEN_TIDYING = 600
 
 
 def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
@@ -25,7 +27,7 @@ def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
         list(graph.nodes),
         description="Calibrates gates on today's inputs.",
         executor_def=dg.in_process_executor,
-        run_tags=store_tags(project.store_place),
+        run_tags=project_tags(project.store_place),
     )
 
 
@@ -58,9 +60,14 @@ def resources(project: ProjectFile, given: Session | None = None) -> dict[str, A
             quiet_for = min(project.options.sensor_interval, _LONGEST_QUIET) if unattended else 0
             current = given or Session(stack.enter_context(Workspace(project, quiet_for=quiet_for)), run)
             current.run = run
-            stack.enter_context(current.workspace.store.working())
-            if store_tags(project.store_place).items() <= context.run.tags.items():  # not a job of the user's
-                stack.enter_context(alive(current.workspace.store, context.run.run_id))
-            yield current
+            store = current.workspace.store
+            if project_tags(project.store_place).items() <= context.run.tags.items():  # not a job of the user's
+                stack.enter_context(alive(store, context.run.run_id))
+                if not given:
+                    stack.enter_context(its_turn(store, project.options.max_runs))
+            with store.working():
+                yield current
+            if not given:
+                tidy(current.workspace, at_most_every=_SECONDS_BETWEEN_TIDYING)
 
     return {RESOURCE: session, GATE_LOADER: _GateLoader(project)}

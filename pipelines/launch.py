@@ -13,9 +13,9 @@ from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
 from gatecal.pipelines.instance import dagster_home, has_instance, open_instance
 from gatecal.pipelines.jobs import recalibration_job, resources
+from gatecal.pipelines.rollbacks import unreported_promotions
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.schedules import check_schedule
-from gatecal.pipelines.watch import unreported_promotions
 from sqlalchemy.exc import DBAPIError
 
 from gatecal.base.digests import Json, code_hash
@@ -75,8 +75,9 @@ def report_promotion(workspace: Workspace, gate: str) -> None:
         with (
             suppress(DBAPIError, sqlite3.Error, dg.DagsterError, GatecalError),
             open_instance(workspace.store) as instance,
+            Workspace(workspace.project, is_a_tick=True) as glance,
         ):
-            for event in unreported_promotions(instance, workspace, AssetGraph(workspace.project), [gate]):
+            for event in unreported_promotions(instance, glance, AssetGraph(workspace.project), [gate]):
                 instance.report_runless_asset_event(event)
 
 
@@ -144,7 +145,7 @@ def _execute(session: Session, gates: list[str], settled: Json) -> None:
             raise_on_error=False,
         )
     # An asset reports its own failure to its gates. This finds the rest: interrupts, and failures around the assets.
-    done = {event.asset_key for event in result.get_asset_materialization_events()}
+    done = {event.asset_key for event in result.all_events if event.is_step_materialization}
     errors = [getattr(event.event_specific_data, "error", None) for event in result.all_events if event.is_failure]
     cause = next(((error.cause or error).message.strip() for error in errors if error), "it was interrupted")
     for gate in gates:

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from dagster import DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
 
-from gatecal.base.digests import digest
+from gatecal.base.environment import hidden
 from gatecal.store.artifacts import Store
 
 JOB = "recalibrate_gates"
+LOOK_JOB = "look_at_gates"
 GATE_TAG = "gatecal/gate"
 REASONS_TAG = "gatecal/reasons"
 TRIGGER_TAG = "gatecal/trigger"
-LAUNCH_TAG = "gatecal/launch"
+REQUESTED_TAG = "gatecal/requested_at"
 DETAILS_TAG = "gatecal/details"
 
 _UNFINISHED = [
@@ -28,9 +29,9 @@ _STARTING = (DagsterRunStatus.NOT_STARTED, DagsterRunStatus.STARTING)
 _START_UP_SECONDS = 300
 
 
-def store_tags(place: Path | str) -> dict[str, str]:
+def project_tags(place: Path | str) -> dict[str, str]:
     """Tells this project's runs from those of another that shares the Dagster instance."""
-    return {"gatecal/store": digest(place if isinstance(place, str) else str(place.resolve()))[:12]}
+    return {"gatecal/store": hidden(place, place) if isinstance(place, str) else str(place.resolve())}
 
 
 def gate_tags(gates: list[str]) -> dict[str, str]:
@@ -46,6 +47,16 @@ def alive(store: Store, run_id: str) -> Iterator[None]:
             yield
         finally:
             store.storage.remove(_marker(run_id))
+
+
+@contextmanager
+def its_turn(store: Store, most: int) -> Iterator[None]:
+    """Wait until fewer than so many of the project's runs are at work. A schedule launches all of its own at once."""
+    names = [f"turn-{number}" for number in range(most)]
+    while (free := next((name for name in names if not store.claimed(name)), None)) is None:
+        time.sleep(1)
+    with store.claim(free):
+        yield
 
 
 def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
@@ -69,13 +80,13 @@ def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
 def fail_runs_of(location: str, instance: DagsterInstance, store: Store) -> None:
     """End the project's runs that a code location had launched, once it is gone. Queued ones wait for the next."""
     for run in (record.dagster_run for record in _unfinished(instance, store)):
-        is_own = run.remote_job_origin and run.remote_job_origin.location_name == location
+        is_own = run.tags.get("dagster/code_location") == location
         if is_own and run.status != DagsterRunStatus.QUEUED and not store.claimed(f"run-{run.run_id}"):
             _fail(instance, store, run.run_id)
 
 
 def _unfinished(instance: DagsterInstance, store: Store) -> Sequence[RunRecord]:
-    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=store_tags(store.place)))
+    return instance.get_run_records(RunsFilter(statuses=_UNFINISHED, tags=project_tags(store.place)))
 
 
 def _fail(instance: DagsterInstance, store: Store, run_id: str) -> None:

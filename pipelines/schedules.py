@@ -1,7 +1,6 @@
 """The schedule that recalibrates every gate, and the one that repeats the drift checks in between."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import dagster as dg
@@ -9,7 +8,7 @@ from gatecal.assets.graph import AssetGraph
 from gatecal.assets.keys import gate_key
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 
-from gatecal.errors import GatecalError, InputError
+from gatecal.errors import GatecalError, InputError, TooMuchForATick
 from gatecal.lifecycle.drift import drift_inputs
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
@@ -27,7 +26,7 @@ def build_schedules(project: ProjectFile, graph: AssetGraph, job: Any) -> list[d
 
     def check_drift(_context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Checks fresh gates whose pool, traffic or audit file has changed since their last drift checks."""
-        with Workspace(project, reuse_recent_answers=True) as workspace:
+        with Workspace(project, is_a_tick=True) as workspace:
             due = [gate for gate in project.gates if _drift_is_due(workspace, gate)]
         for gate in due:
             tags = {**gate_tags([gate]), TRIGGER_TAG: "drift"}
@@ -60,9 +59,12 @@ def check_schedule(project: ProjectFile) -> None:
 
 
 def _drift_is_due(workspace: Workspace, gate: str) -> bool:
-    with suppress(GatecalError):  # the sensors deal with a gate that cannot be read
+    try:
         inspection = inspect_gate(workspace, gate)
         last = workspace.store.gate(gate).note("last_drift") or {}
         standing = inspection.state in ("fresh", "holding") or inspection.held
         return standing and last.get("inputs") != drift_inputs(workspace, gate, inspection)
-    return False
+    except TooMuchForATick:
+        return workspace.store.gate(gate).promotions.version is not None
+    except GatecalError:  # the sensors deal with a gate that cannot be read
+        return False

@@ -6,20 +6,20 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
-from gatecal.pipelines.runs import DETAILS_TAG, LAUNCH_TAG, REASONS_TAG, TRIGGER_TAG, gate_tags
-from gatecal.pipelines.watch import Watch, unreported_promotions
+from gatecal.pipelines.launches import LOOK, Launches
+from gatecal.pipelines.rollbacks import unreported_promotions
+from gatecal.pipelines.runs import DETAILS_TAG, JOB, LOOK_JOB, REASONS_TAG, REQUESTED_TAG, TRIGGER_TAG, gate_tags
+from gatecal.pipelines.watch import Watch
 
 from gatecal.errors import GatecalError
-from gatecal.lineage.prune import tidy
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
 _LONGEST_TAG = 500
-_SECONDS_BETWEEN_TIDYING = 600
 _SENSORS = {
     "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
     "corpus_snapshot": (
-        {"corpus", "withdrawn", "labels", "settings", "promise", "missing", "unreadable", "recovery"},
+        {"corpus", "withdrawn", "labels", "settings", "promise", "missing", "unreadable", "recovery", LOOK},
         "Recalibrates a gate whose corpus, labels or settings have changed, whose promise is broken, that has no "
         "record, or whose run failed.",
     ),
@@ -30,11 +30,11 @@ _SENSORS = {
 }
 
 
-def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.SensorDefinition]:
+def build_sensors(project: ProjectFile, graph: AssetGraph, jobs: list[Any]) -> list[dg.SensorDefinition]:
     def build(name: str, reasons: set[str], description: str) -> dg.SensorDefinition:
         @dg.sensor(
             name=name,
-            job=job,
+            jobs=jobs,
             description=description,
             minimum_interval_seconds=project.options.sensor_interval,
             default_status=dg.DefaultSensorStatus.RUNNING,
@@ -42,12 +42,10 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.
         def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
             try:
                 # The file is read again on each tick: these definitions may be older than it is.
-                with Workspace(ProjectFile.load(project.path), reuse_recent_answers=True) as workspace:
-                    watch = Watch(workspace, context.instance, json.loads(context.cursor or "{}"))
-                    found = list(_tick(watch, graph, name, reasons))
+                with Workspace(ProjectFile.load(project.path), is_a_tick=True) as workspace:
+                    watch = Watch(workspace, json.loads(context.cursor or "{}"))
+                    found = list(_tick(watch, Launches(workspace, context.instance), graph, name))
                     gates = workspace.project.gates if "recovery" in reasons else ()
-                    if gates:
-                        tidy(workspace, at_most_every=_SECONDS_BETWEEN_TIDYING)
                     events: list[Any] = list(unreported_promotions(context.instance, workspace, graph, gates))
             except GatecalError as error:
                 return dg.SkipReason(f"Nothing is watched until this is mended: {error}")
@@ -62,9 +60,10 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, job: Any) -> list[dg.
     return [build(name, *details) for name, details in _SENSORS.items()]
 
 
-def _tick(watch: Watch, loaded: AssetGraph, sensor: str, watched: set[str]) -> Iterator[dg.RunRequest | str]:
+def _tick(watch: Watch, launches: Launches, loaded: AssetGraph, sensor: str) -> Iterator[dg.RunRequest | str]:
     """For each gate a run, or what was looked at."""
     project = watch.workspace.project
+    watched, _ = _SENSORS[sensor]
     today = None
     for gate in project.gates:
         need = watch.need(gate)
@@ -75,11 +74,13 @@ def _tick(watch: Watch, loaded: AssetGraph, sensor: str, watched: set[str]) -> I
         if not loaded.can_run(gate, today):
             yield f"{gate}: its assets have changed, so the code location must be reloaded (`gatecal serve` does that)"
             continue
-        token, wait = watch.claim(gate, need)
+        moment, wait = launches.claim(gate, need)
+        if not moment:
+            yield f"{gate}: {wait} ({need.why})"
+            continue
         tags = {**gate_tags([gate]), REASONS_TAG: ",".join(need.reasons), TRIGGER_TAG: f"sensor:{sensor}"}
-        tags |= {DETAILS_TAG: need.details[:_LONGEST_TAG]} if need.details else {}
-        yield (
-            dg.RunRequest(asset_selection=loaded.keys_for(gate), tags={**tags, LAUNCH_TAG: token})
-            if token
-            else f"{gate}: {wait} ({need.why})"
-        )
+        tags |= {REQUESTED_TAG: moment} | ({DETAILS_TAG: need.details[:_LONGEST_TAG]} if need.details else {})
+        if need.reasons == [LOOK]:
+            yield dg.RunRequest(job_name=LOOK_JOB, tags=tags)
+        else:
+            yield dg.RunRequest(job_name=JOB, asset_selection=loaded.keys_for(gate), tags=tags)

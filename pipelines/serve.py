@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError, ReloadRepositoryLocationStatus
 from gatecal.pipelines.build import build_definitions
-from gatecal.pipelines.instance import open_instance, service_settings
+from gatecal.pipelines.instance import dagster_home, open_instance, service_settings
 from gatecal.pipelines.runs import fail_runs_of
 from gql.transport.requests import RequestsHTTPTransport
 
@@ -32,14 +32,14 @@ _SECONDS_TO_STOP = 8
 
 def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     """Run until SIGINT or SIGTERM."""
-    store = Store(project.store_place)
+    store = project.store
     stop = threading.Event()
     loaded = project.path.read_bytes()
     build_definitions(project.path)
     _check_free(store, port)
     with _set_by_signals(stop), store.claim("serve"), open_instance(store) as instance:
         fail_runs_of(_LOCATION, instance, store)
-        with _processes(project, service_settings(instance), port) as children:
+        with _processes(project, service_settings(dagster_home(store), project.options.max_runs), port) as children:
             say(f"Dagster's UI is starting on http://{HOST}:{port}. Press Ctrl-C to stop.")
             runs = _last_runs(store)
             while not stop.wait(1):

@@ -1,11 +1,18 @@
 """A real S3 server on loopback."""
 
+import math
 import os
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
+import threading
 import uuid
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import fsspec
 
@@ -51,3 +58,32 @@ def object_server(home):
             yield ObjectServer(run, endpoint)
         finally:
             run.kill()
+
+
+@contextmanager
+def unreliable(endpoint):
+    """A relay to the server. After `requests_left` writes it is down: the last one arrives, and its answer is lost."""
+    state = SimpleNamespace(requests_left=math.inf)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", urlsplit(endpoint).port)) as server, suppress(OSError):
+                while True:
+                    for side in select.select([self.request, server], [], [])[0]:
+                        data = side.recv(2**16)
+                        is_write = side is self.request and data.startswith((b"PUT ", b"DELETE "))
+                        is_lost = state.requests_left <= 0 and (is_write or side is server)
+                        if not data or (is_lost and not data.startswith(b"HTTP/1.1 100")):
+                            return
+                        state.requests_left -= is_write
+                        (server if side is self.request else self.request).sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads, relay.block_on_close = True, False
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        state.endpoint = f"http://127.0.0.1:{relay.server_address[1]}"
+        try:
+            yield state
+        finally:
+            state.requests_left = 0
+            relay.shutdown()

@@ -129,7 +129,8 @@ class Deduplicated:
         from gatecal.api.project import Project
 
         project = Project(write_project(Path(folder), name, self._document, self._folder))
-        store = Store(ProjectFile.load(project.path).store_place)
+        store = ProjectFile.load(project.path).store
+        store.create()
         self._store.copy_artifacts_to(store)
         Labelling(self._store.storage, GATE).copy_to(Labelling(store.storage, name))
         project.run(name)

@@ -68,7 +68,7 @@ class Project:
 
             session = run_gates(workspace, chosen)
             reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
-        if session.offers:
+        if any(offer.result != "unchanged" for offer in session.offers.values()):
             from gatecal.lineage.prune import tidy
 
             tidy(workspace)

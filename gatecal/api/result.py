@@ -30,7 +30,6 @@ from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
-from gatecal.store.artifacts import Store
 from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -146,7 +145,9 @@ class Result:
         from gatecal.api.project import Project
 
         project = Project(write_project(Path(folder), name, self._document, self._folder))
-        self._store.copy_artifacts_to(Store(ProjectFile.load(project.path).store_place))
+        store = ProjectFile.load(project.path).store
+        store.create()
+        self._store.copy_artifacts_to(store)
         project.run(name)
         return project
 

@@ -103,11 +103,10 @@ def _diff_of_files(old: str, new: str, project: Path | None) -> Difference:
     """They need no project. One that is there may hold their scores, which a paired interval needs."""
     from gatecal.lineage.diff import diff
     from gatecal.project.file import ProjectFile
-    from gatecal.store.artifacts import Store
     from gatecal.store.records import read_record
 
     nearby = ProjectFile.nearby(project_path(project))
-    store = Store(nearby.store_place) if nearby else None
+    store = nearby.store if nearby else None
     return Difference.of(diff(store, read_record(Path(old)), read_record(Path(new))))
 
 

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import hidden
-from gatecal.errors import Check, DamagedError, GatecalError, StaleGateError
+from gatecal.errors import Check, DamagedError, GatecalError, StaleGateError, TooMuchForATick
 from gatecal.lifecycle.expectations import require_expectations
 from gatecal.lifecycle.findings import audit_failure
 from gatecal.lifecycle.inspection import Inspection, reasons_against
 from gatecal.lifecycle.publishing import model_descriptions, publish, reach_of
 from gatecal.lifecycle.serving import on_todays_pool, own_models
 from gatecal.lifecycle.withdrawals import remainder, withdrawn
+from gatecal.record import parts as record_parts
 from gatecal.record.news import AUDIT
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
@@ -54,6 +55,24 @@ def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None
         except (GatecalError, OSError) as error:
             return [_not_published(workspace, record, error)]
     return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
+
+
+def show_life(workspace: Workspace, gate: str) -> None:
+    """Tell services only that the sensors are still looking."""
+    records = workspace.store.gate(gate)
+    with workspace.store.claim(f"publish-{gate}"), suppress(GatecalError, OSError):
+        note = records.note("stale") or {}
+        sign = _sign_of_life(note, workspace.project.options.sensor_interval)
+        if note and note | sign != note:
+            records.keep_note("stale", note | sign)
+            if (place := workspace.project.published_at(gate)) and (pointer := published.read_pointer(place)):
+                published.write_pointer(place, pointer | sign)
+
+
+def is_published(workspace: Workspace, gate: str) -> bool:
+    """True also where there is nothing to publish."""
+    record = workspace.store.gate(gate).current()
+    return not (record and workspace.project.options.publish) or published_check(workspace, gate, record).passed
 
 
 def published_check(workspace: Workspace, gate: str, record: Record) -> Check:
@@ -113,6 +132,8 @@ def _todays_pool(workspace: Workspace, gate: str, record: Record) -> str | None:
         return None
     if "model" in reasons_against(workspace, gate, record):
         raise StaleGateError("it is for another model")
+    if workspace.is_a_tick and not record_parts.known(workspace.tables.pool_of(gate)).is_stored:
+        raise TooMuchForATick("today's pool has to be stored")
     require_expectations(workspace, gate, ("pool",))
     with workspace.store.working():
         today = on_todays_pool(workspace, gate, record)
@@ -146,6 +167,8 @@ def _publish(workspace: Workspace, gate: str, record: Record, news: Json, reach:
         pointer = None if recheck and can_be_made_again else published.read_pointer(place)
     if pointer and (pointer["record"], pointer.get("pool")) == (record.id, news["pool"]) and _is_whole(place, pointer):
         published.write_pointer(place, {**pointer, **news, "parts": parts})
+    elif workspace.is_a_tick:
+        raise TooMuchForATick("its files have to be published")
     else:
         publish(workspace.store, record, place, news, parts)
     records.keep_note("published", {"announced": announced})

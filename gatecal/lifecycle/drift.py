@@ -63,7 +63,7 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
 def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorough: bool) -> list[Check]:
     """The checks that can be made. A stale gate is a finding already, so only `thorough` embeds texts for one."""
     record = inspection.record
-    binding = _binding(workspace, gate, inspection)
+    binding = binding_check(workspace, gate, inspection)
     if record is None:
         return [binding]
     question = ["drift", gate, drift_inputs(workspace, gate, inspection)]
@@ -101,7 +101,7 @@ def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, c
         records.keep_note("last_drift", note)
 
 
-def _binding(workspace: Workspace, gate: str, inspection: Inspection) -> Check:
+def binding_check(workspace: Workspace, gate: str, inspection: Inspection) -> Check:
     if inspection.record is None:
         return Check("binding", False, f"There is no current record. Run `gatecal run {gate}`.", blocking=True)
     if (hold := inspection.hold) and inspection.state == "holding":

@@ -195,7 +195,10 @@ class Drift:
                 claim([path], None)[0],
                 [review_sheet(rows, [f"a negative whose score rose by {value:.3f}" for value in rows["rise"]])],
             )
-        return str(path)
+        if not self.store.storage.is_remote:
+            return str(path)
+        self.store.storage.write_once(key := f"review/{path.name}", path.read_bytes())
+        return self.store.storage.name(key)
 
     @cached_property
     def _then(self) -> GateInputs:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gatecal.base.digests import Json, code_hash, digest
-from gatecal.errors import Check, FindingError, InputError
+from gatecal.errors import Check, FindingError, InputError, TooMuchForATick
 from gatecal.project.file import ProjectFile
 from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.snapshots import LiveTable
@@ -42,6 +42,8 @@ def require_expectations(workspace: Workspace, gate: str, stages: tuple[str, ...
 
 def _failures(workspace: Workspace, table: LiveTable, name: str) -> list[str]:
     def run() -> Json:
+        if workspace.is_a_tick:
+            raise TooMuchForATick(f"{name} has to be run")
         from gatecal.sources.rules.expectations import failed_expectations
 
         return {"failures": failed_expectations(content, name, table.spec)}

@@ -1,7 +1,5 @@
 """Copying a store to a folder or a bucket. Caches and Dagster's history stay behind."""
 
-import shutil
-
 from gatecal.errors import InputError
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import FORMAT_KEY
@@ -21,10 +19,7 @@ def copy_store(source: Store, target: Store) -> None:
             _copy(source, target, key)
         for key in _files(source, ".json", ".parquet", ".npy"):
             _copy(source, target, key)
-        for key in source.storage.list("artifacts/*/*"):
-            with target.scratch() as scratch:
-                shutil.copytree(source.storage.fetch(key), scratch, dirs_exist_ok=True)
-                target.storage.put_folder(key, scratch)
+        source.copy_artifacts_to(target)
         _copy(source, target, FORMAT_KEY)
 
 

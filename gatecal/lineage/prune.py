@@ -18,7 +18,6 @@ from gatecal.store.records import CANDIDATES, FIRST_POOLS, GateRecords
 from gatecal.store.storage import Storage
 from gatecal.workspace import Workspace
 
-_MEMO_SECONDS = 30 * 24 * 3600
 _SPARE_VERSIONS = 6  # of each kind of artifact, for each gate: the next run builds on them
 
 
@@ -59,9 +58,8 @@ def tidy(workspace: Workspace, at_most_every: float = 0) -> None:
         for key in store.storage.list("artifacts/*/*"):
             if tuple(key.split("/")[1:]) not in needed and not key.startswith("artifacts/models/"):
                 store.storage.remove(key)
-        local = FolderStorage(store.local)
-        for key in _old_memos(local):
-            local.remove(key)
+        for storage, key in _leftovers(store):
+            storage.remove(key)
         store.remember(["tidied"], {"at": time.time()})
 
 
@@ -143,12 +141,15 @@ def _unneeded(store: Store, needed: set[tuple[str, str]]) -> Iterator[tuple[Stor
         for key in local.list(pattern)
     ]
     keys += [key for key in local.list("cache/vectors/*") if ("models", PurePosixPath(key).name) not in needed]
-    yield from ((local, key) for key in (*keys, *_old_memos(local)))
+    yield from ((local, key) for key in keys)
+    yield from _leftovers(store)
 
 
-def _old_memos(local: Storage) -> list[str]:
-    oldest = time.time() - _MEMO_SECONDS
-    return [key for key in local.list("cache/memos/*.json") if local.fetch(key).stat().st_mtime < oldest]
+def _leftovers(store: Store) -> Iterator[tuple[Storage, str]]:
+    """Old memos, and what killed uploads have left. No run may be working."""
+    for memos in dict.fromkeys([store.local_memos, store.memos]):
+        yield from ((memos.storage, key) for key in memos.outdated())
+    yield from ((store.storage, key) for key in store.storage.unfinished("artifacts"))
 
 
 def _is_superseded(model: Json, kept: list[Record]) -> bool:

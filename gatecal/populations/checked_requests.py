@@ -5,10 +5,8 @@ A run takes in what has come. The sensors start one each time that the feedback 
 
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 from gatecal.base.digests import Json, digest
-from gatecal.base.environment import expanded
 from gatecal.populations.base import Progress
 from gatecal.populations.feedback_log import Request, count_other_feedback, drawn_requests, other_requests
 from gatecal.populations.logged_requests import LoggedRequests
@@ -17,6 +15,7 @@ from gatecal.record.schema import Record
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.stats.rise import rate_has_risen
+from gatecal.store.layout import place_named
 from gatecal.store.queues import FIRST_PART, QUEUE, SCOUT, Audited, Judgements, row_id_of
 
 _NOTE = "epoch"
@@ -90,8 +89,8 @@ class CheckedRequests(LoggedRequests):
         return super()._judged(entries)._replace(scout_is_done=True, epoch=self.labelling.epoch)
 
     @property
-    def _log(self) -> Path:
-        return self.project.folder / Path(expanded(str(self.config.traffic))).expanduser()
+    def _log(self) -> str:
+        return str(place_named(str(self.config.traffic), self.project.folder))
 
     @cached_property
     def _requests(self) -> list[Request]:

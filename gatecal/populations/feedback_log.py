@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from functools import lru_cache
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.base.texts import as_text, clean
 from gatecal.record.feedback import CHECKS, FEEDBACK, is_request_id
 from gatecal.record.policy import slice_named
+from gatecal.store.objects import Objects
+from gatecal.store.published import is_url
 
+_OBJECTS_KEPT = 128
 _MOST_BYTES = 32 * 2**20  # of the newest files
 
 
@@ -51,9 +54,9 @@ class Request(NamedTuple):
         return self.feedback is None and waited > timedelta(minutes=minutes)
 
 
-def drawn_requests(log: Path, gate: str) -> list[Request]:
+def drawn_requests(log: str, gate: str) -> list[Request]:
     """Oldest first."""
-    lines = list(_lines(_newest(log / CHECKS)))
+    lines = list(_lines(_newest(f"{log}/{CHECKS}")))
     feedback = _first_feedback(line for line in lines if "record" not in line)
     requests = {line["request"]: line for line in lines if line.get("gate") == gate}
     return [
@@ -61,13 +64,13 @@ def drawn_requests(log: Path, gate: str) -> list[Request]:
     ]
 
 
-def count_other_feedback(log: Path) -> int:
-    return sum(path.read_bytes().count(b"\n") for path in _newest(log / FEEDBACK))
+def count_other_feedback(log: str) -> int:
+    return sum(content.count(b"\n") for content in _newest(f"{log}/{FEEDBACK}"))
 
 
-def other_requests(log: Path, records: set[str], most: int) -> list[Request]:
+def other_requests(log: str, records: set[str], most: int) -> list[Request]:
     """The latest of those that these records decided, that were not drawn, and that have feedback."""
-    feedback = _first_feedback(_lines(_newest(log / FEEDBACK)))
+    feedback = _first_feedback(_lines(_newest(f"{log}/{FEEDBACK}")))
     lines = (line for line in _lines(_newest(log)) if line["request"] in feedback and line.get("record") in records)
     return [Request(line, feedback[line["request"]]) for line in sorted(lines, key=lambda line: line["time"])[-most:]]
 
@@ -77,30 +80,28 @@ def _first_feedback(lines: Iterable[Json]) -> dict[str, Json]:
     return {line["request"]: line for line in sorted(feedback, key=lambda line: line["time"])[::-1]}
 
 
-def _newest(folder: Path) -> list[Path]:
-    """Oldest first."""
-    states = {}
-    for path in folder.glob("*.jsonl"):
-        with suppress(FileNotFoundError):  # it has just been rotated away
-            states[path] = path.stat()
-    found: list[Path] = []
+def _newest(folder: str) -> Iterator[bytes]:
+    """The contents of its files, oldest first."""
+    objects = Objects(folder)
+    listed = {key: entry for key, entry in objects.under("").items() if key.endswith(".jsonl") and "/" not in key}
+    found: list[str] = []
     size = 0
-    for path in sorted(states, key=lambda path: states[path].st_mtime_ns, reverse=True):
+    for key in sorted(listed, key=lambda key: listed[key].modified, reverse=True):
         if size < _MOST_BYTES:
-            found.insert(0, path)
-        size += states[path].st_size
-    return found
+            found.insert(0, key)
+        size += listed[key].size
+    return (_fetched(folder, key, listed[key].tag) if is_url(folder) else objects.get(key) or b"" for key in found)
 
 
-def _lines(paths: Iterable[Path]) -> Iterator[Json]:
+@lru_cache(_OBJECTS_KEPT)
+def _fetched(folder: str, key: str, _version: str) -> bytes:
+    """Each tick reads the same ones. One may have just been rotated away."""
+    return Objects(folder).get(key) or b""
+
+
+def _lines(contents: Iterable[bytes]) -> Iterator[Json]:
     """Without a line that is still being written, or that a kill has torn."""
-    for path in paths:
-        with suppress(FileNotFoundError):
-            for text in path.read_bytes().splitlines():
-                with suppress(ValueError):
-                    if (
-                        isinstance(line := json.loads(text), dict)
-                        and is_request_id(line.get("request"))
-                        and "time" in line
-                    ):
-                        yield line
+    for text in (text for content in contents for text in content.splitlines()):
+        with suppress(ValueError):
+            if isinstance(line := json.loads(text), dict) and is_request_id(line.get("request")) and "time" in line:
+                yield line

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -183,12 +184,16 @@ class ProjectFile:
             found |= {role: [field_role(role, i + 1) for i in range(count)] for role in KINDS[config.kind].texts}
         return found
 
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.store_place)
+
     def labelling(self, gate: str) -> Labelling:
         model = self.gate_model(gate)
         given = self.models[model].model_dump() if model and self._has_vectors(model) else None
         config = self.gate(gate)
         space = digest(config.kind, given, self.settings(gate).declared_space, *filter(None, [config.labels_from]))
-        return Labelling(Store(self.store_place).storage, gate, space[:8])
+        return Labelling(self.store.storage, gate, space[:8])
 
     def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
         """The gate's traffic with all its columns; or with `of_items`, a table whose rows a pair gate pairs up."""

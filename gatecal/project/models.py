@@ -14,18 +14,19 @@ if TYPE_CHECKING:
 
 
 class Models:
-    def __init__(self, project: ProjectFile, store: Store, cleanup: ExitStack, reuse_recent_answers: bool) -> None:
+    def __init__(self, project: ProjectFile, store: Store, cleanup: ExitStack, is_a_tick: bool) -> None:
         self._project = project
         self._store = store
         self._cleanup = cleanup
-        self._seconds_a_tick = project.options.sensor_interval if reuse_recent_answers else 0
+        self._seconds_a_tick = project.options.sensor_interval if is_a_tick else 0
         self._once = Once()
 
     @cached_property
     def engine(self) -> "Engine":
-        from gatecal.stages.engine import Engine
+        from gatecal.stages.engine import Engine, TickEngine
 
-        return Engine(self._store, self._cleanup, self._project.options.dask)
+        kind = TickEngine if self._seconds_a_tick else Engine
+        return kind(self._store, self._cleanup, self._project.options.dask)
 
     @property
     def embedded(self) -> int:

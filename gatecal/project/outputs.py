@@ -14,7 +14,6 @@ from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.formats.suffixes import SUFFIXES, format_of
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store import files
-from gatecal.store.artifacts import Store
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Output:
 
     @property
     def last_known(self) -> Json | None:
-        return Store(self.project.store_place).recall(_last_written(self.path)) if self.project else None
+        return self.project.store.local_memos.recall(_last_written(self.path)) if self.project else None
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
@@ -42,7 +41,7 @@ class Output:
             if _state(self.path) != before:  # someone saved it while the command ran
                 _refuse_labels(self)
         if self.project:
-            Store(self.project.store_place).remember(_last_written(self.path), {"state": _state(self.path)})
+            self.project.store.local_memos.remember(_last_written(self.path), {"state": _state(self.path)})
 
 
 def claim(paths: Sequence[Path], project: ProjectFile | None, reading: Sequence[Path] = ()) -> list[Output]:
@@ -67,7 +66,7 @@ def storing_labels(path: Path, project: ProjectFile) -> Iterator[None]:
     """Once its labels are in the store, a sheet may be written over, until someone saves it again."""
     before = _state(path)
     yield
-    Store(project.store_place).remember(_last_written(path), {"state": before})
+    project.store.local_memos.remember(_last_written(path), {"state": before})
 
 
 def _inputs_of(project: ProjectFile, output: Path) -> Iterator[tuple[Path, str]]:

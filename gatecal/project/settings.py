@@ -48,6 +48,7 @@ class ProjectOptions(Section):
     schedule: str = "0 3 * * *"
     timezone: str = "UTC"
     sensor_interval: Count = 30
+    max_runs: Count = 2
     keep_records: Count = 30
     notify: Annotated[str, Field(pattern=r"^(https?://|\$\{)")] | None = None
     notify_format: Literal["json", "slack", "discord", "teams"] | None = None
@@ -226,10 +227,12 @@ class GateTable(TableSettings):
         if not self.labels_from:
             keys = sorted({"check_share", "feedback_minutes"} & self.model_fields_set)
             return {f"'{key}' is for labels_from = \"fallback\". Add that, or remove it.": True for key in keys}
-        is_a_folder = isinstance(self.traffic, str) and not re.search(r"://|[*?]|\.(csv|jsonl|parquet)$", self.traffic)
+        is_a_folder = isinstance(self.traffic, str) and not re.search(
+            r"^https?://|[*?]|\.(csv|jsonl|parquet)$", self.traffic
+        )
         return {
             "give 'data' or 'labels_from', not both.": self.data is not None,
-            'labels_from needs the folder that the service logs to, such as traffic = "log".': not is_a_folder,
+            'labels_from needs the place that the service logs to, such as traffic = "log".': not is_a_folder,
             "a gate with labels_from gets its labels by being served, so its first record is not certified. It "
             "accepts nothing until one is. Remove 'require_certified'.": self.require_certified,
         }

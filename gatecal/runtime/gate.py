@@ -117,7 +117,7 @@ class Gate:
         """Serve a project's gate, or one that was saved or published to a folder or a URL, and follow its promotions.
 
         `encoder` and `search` are the service's own, for `ask`. A URL is looked at every `refresh` seconds.
-        `log` is a folder for the decisions: a share of them, with or without their texts.
+        `log` is a folder or a bucket's URL for the decisions: a share of them, with or without their texts.
         """
         place = open_place(project_file, name, refresh)
         gate = cls(

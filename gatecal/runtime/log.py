@@ -1,4 +1,4 @@
-"""The decision log: JSON Lines in a folder, written by a thread, so that no request waits or fails for it."""
+"""The decision log: JSON Lines in a folder or a bucket. A thread writes it, so no request waits or fails for it."""
 
 import json
 import logging
@@ -7,10 +7,8 @@ import os
 import random
 import threading
 import time
-import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,27 +18,27 @@ from gatecal.base.forks import PerProcess
 from gatecal.errors import InputError
 from gatecal.record.feedback import CHECKS, FEEDBACK, is_drawn
 from gatecal.record.schema import Record
+from gatecal.runtime.log_files import InABucket, InAFolder, LogFiles
 from gatecal.runtime.outcomes import Outcome
 from gatecal.scoring.kinds import KINDS
-from gatecal.store import files
+from gatecal.store.published import file_system, is_url, reaching
 
-_MOST_WAITING = 100_000  # rows; past that, the disk is not keeping up and rows are dropped
-_FILE_BYTES = 64 * 2**20
+_MOST_WAITING = 100_000  # rows; past that, the writing is not keeping up and rows are dropped
 _LONGEST_TEXT = 100_000
-_IDLE_SECONDS = 0.1
+_POLL_SECONDS = 0.02
 
 
 class DecisionLog:
     """Turns decisions into rows. Each process has a writer of its own."""
 
     def __init__(self, folder: str | Path, texts: bool, share: float) -> None:
-        if not isinstance(folder, str | os.PathLike) or "://" in str(folder) or not 0 < share <= 1:
-            raise InputError("log is a folder on this machine, and log_share a number above 0 and up to 1.")
-        path = Path(folder).expanduser().absolute()
+        if not isinstance(folder, str | os.PathLike) or not 0 < share <= 1:
+            raise InputError("log is a folder or a bucket's URL, and log_share a number above 0 and up to 1.")
+        place = _checked_url(str(folder)) if is_url(str(folder)) else Path(folder).expanduser().absolute()
         self.keeps_texts = texts
-        self._writer = PerProcess(lambda: _Writer(path, share))
-        self._checks = PerProcess(lambda: _Writer(path / CHECKS, 1))
-        self._feedback = PerProcess(lambda: _Writer(path / FEEDBACK, 1))
+        self._writer = PerProcess(lambda: _Writer(_files_in(place), share))
+        self._checks = PerProcess(lambda: _Writer(_files_in(place, CHECKS), 1))
+        self._feedback = PerProcess(lambda: _Writer(_files_in(place, FEEDBACK), 1))
 
     def asked(self, outcomes: Sequence[Outcome], columns: Mapping[str, Any], with_matches: bool = False) -> None:
         """`columns` has the texts, and any slices. `with_matches` keeps each nearest item, which may soon be gone."""
@@ -112,6 +110,19 @@ class DecisionLog:
         return found
 
 
+def _checked_url(url: str) -> str:
+    """A client that is missing shows now, and not as lost rows."""
+    if url.startswith(("http://", "https://")):
+        raise InputError("A log cannot be written over HTTP. Name a folder, or a bucket such as s3://bucket/log.")
+    with reaching(url):
+        file_system(url)
+    return url.rstrip("/")
+
+
+def _files_in(place: Path | str, *names: str) -> LogFiles:
+    return InAFolder(place.joinpath(*names)) if isinstance(place, Path) else InABucket("/".join([place, *names]))
+
+
 class _Batch(NamedTuple):
     at: float
     size: int
@@ -119,26 +130,26 @@ class _Batch(NamedTuple):
 
 
 class _Writer:
-    """Writes files of its own, and starts a new one each day and at 64 MB."""
-
-    def __init__(self, folder: Path, share: float) -> None:
-        self._folder = folder
+    def __init__(self, files: LogFiles, share: float) -> None:
+        self._files = files
         self._share = share
         self._lock = threading.Lock()
         self._waiting = deque[_Batch]()
         self._thread: threading.Thread | None = None
-        self._file: Path | None = None
+        self._hurry = threading.Event()
+        self._failures = 0
         self._complaints = set[str]()
         self._random = random.Random()
         self.unwritten = 0
         self.dropped = 0
+        files.before_exit(self.flush)
 
     def add(self, count: int, rows: Iterable[Json]) -> None:
         """`rows` is read later, on the log's own thread."""
         with self._lock:
             if self.unwritten > _MOST_WAITING:
                 self.dropped += count
-                return self._complain_of_loss("the disk is not keeping up")
+                return self._complain_of_loss("the writing is not keeping up")
             self._waiting.append(_Batch(time.time(), count, rows))
             self.unwritten += count
             if self._thread is None:
@@ -151,34 +162,55 @@ class _Writer:
                     self._complain_of_loss(error)
 
     def flush(self) -> None:
-        while self.unwritten and self._thread:
+        """After a failure, the lines are tried again later, and not waited for."""
+        failures = self._failures
+        while self.unwritten and self._thread and self._failures == failures:
+            self._hurry.set()
             time.sleep(0.005)
 
     def complain(self, topic: str, problem: str) -> None:
         if topic not in self._complaints:
             self._complaints.add(topic)
-            logging.getLogger("gatecal").warning("The decision log in %s: %s.", self._folder, problem)
+            logging.getLogger("gatecal").warning("The decision log in %s: %s.", self._files.name, problem)
 
     def _complain_of_loss(self, cause: object) -> None:
         self.complain("loss", f"decisions are missing from the log: {cause}")
 
     def _work(self) -> None:
+        lines = b""
+        rows = 0
         while True:
             with self._lock:
                 batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
-                if not batches:
+                if not (batches or rows):
                     self._thread = None
                     return
+            rows += sum(batch.size for batch in batches)
             try:
-                if lines := "".join(line for batch in batches for line in self._lines(batch)):
-                    self._write(lines)
+                lines += "".join(line for batch in batches for line in self._lines(batch)).encode()
+                if lines:
+                    self._files.write(lines)
             except Exception as error:  # whatever it is, the service goes on
+                self._failures += 1
+                if self._files.keeps_lines_that_fail and threading.main_thread().is_alive():
+                    self.complain("delay", f"it cannot be written for now, and is tried again: {error}")
+                    self._pause()
+                    continue
                 with self._lock:
-                    self.dropped += sum(batch.size for batch in batches)
+                    self.dropped += rows
                 self._complain_of_loss(error)
             with self._lock:
-                self.unwritten -= sum(batch.size for batch in batches)
-            time.sleep(_IDLE_SECONDS)
+                self.unwritten -= rows
+            lines = b""
+            rows = 0
+            self._pause()
+
+    def _pause(self) -> None:
+        """It ends early for `flush`, and when the program has ended."""
+        self._hurry.clear()
+        until = time.monotonic() + self._files.seconds_between_writes
+        while time.monotonic() < until and threading.main_thread().is_alive() and not self._hurry.wait(_POLL_SECONDS):
+            pass
 
     def _lines(self, batch: _Batch) -> Iterator[str]:
         moment = datetime.fromtimestamp(batch.at, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
@@ -192,33 +224,6 @@ class _Writer:
         except Exception as error:  # a caller's own object may raise anything
             self.complain("about", f"a {type(cell).__name__} cannot be written, and is left out: {error}")
             return None
-
-    def _write(self, lines: str) -> None:
-        """A write that fails leaves neither half a line nor an empty file."""
-        path = self._todays_file()
-        mode = files.private_mode(self._folder)
-        size = path.stat().st_size if path.exists() else 0
-        try:
-            # As bytes, since a codec is imported on first use, and a worker that is forked meanwhile gets half of it.
-            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
-                stream.write(lines.encode())
-        except OSError:
-            self._file = None  # in case the torn line cannot be taken back
-            with suppress(OSError):
-                os.truncate(path, size) if size else path.unlink()
-                self._file = path
-            raise
-
-    def _todays_file(self) -> Path:
-        now = datetime.now(UTC)
-        file = self._file
-        if file and file.exists() and file.name.startswith(f"{now:%Y%m%d}") and file.stat().st_size < _FILE_BYTES:
-            return file
-        for folder in (*[self._folder.parent] * (self._folder.name in (CHECKS, FEEDBACK)), self._folder):
-            if not folder.exists():
-                files.make_private(folder)
-        self._file = self._folder / f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}.jsonl"
-        return self._file
 
 
 def _plain(value: object) -> object:

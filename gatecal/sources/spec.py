@@ -63,9 +63,17 @@ class RowSource(Section):
         """Its files on this machine, which no output may replace. `base` is the project's folder."""
         return []
 
-    def looked_at(self, spec: "TableSpec", last: Json | None) -> Json:
-        """Its parts' `fingerprints`, with notes for the next look. Given the last look, it may answer more cheaply."""
+    def looked_at(self, spec: "TableSpec") -> Json:
+        """Its parts' `fingerprints`, with notes for the next look."""
         return {"fingerprints": [part.fingerprint for part in self.parts(spec)]}
+
+    def glanced_at(self, spec: "TableSpec", last: Json) -> Json | None:
+        """The last look brought up to date, where that is possible without listing the parts."""
+        return None
+
+    def rows_to_list(self, spec: "TableSpec") -> int:
+        """How many rows are transferred to list its parts."""
+        return 0
 
 
 def sources() -> list[type[RowSource]]:

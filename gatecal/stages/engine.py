@@ -15,6 +15,7 @@ from gatecal.base.digests import Json
 from gatecal.encoders.base import PAIR, QUERY, EmbeddingModel, Encoded, Encoder
 from gatecal.encoders.cache import Cache, cache_in
 from gatecal.encoders.probed import probed
+from gatecal.errors import TooMuchForATick
 from gatecal.record import probes
 from gatecal.store.artifacts import Artifact, Store
 
@@ -130,6 +131,21 @@ class Engine:
         chunks = (texts[part] for part in parts)
         results = cluster.encode(model, chunks) if cluster else map(self.loaded(model).encode, chunks)
         return zip(parts, results, strict=True)
+
+
+class TickEngine(Engine):
+    """It has what is stored, and makes nothing."""
+
+    def put(self, kind: str, key: str, build: Callable[[Path], Json], origin: Json | None = None) -> Artifact:
+        if key not in self._artifacts and not self.store.find(kind, key):
+            raise TooMuchForATick(f"{kind} have to be made")
+        return super().put(kind, key, build, origin)
+
+    def loaded(self, model: EmbeddingModel) -> Encoder:
+        raise TooMuchForATick("texts have to be embedded")
+
+    def encode(self, model: EmbeddingModel, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
+        raise TooMuchForATick("texts have to be embedded")
 
 
 @dataclass(frozen=True)

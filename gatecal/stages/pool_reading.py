@@ -51,7 +51,7 @@ class PoolReading:
         self._cleanup = cleanup
         self._question = ["parts", spec.identity()]
         self._folder = store.cache("parts", digest(self._question))
-        remembered = store.recall(self._question) or {}
+        remembered = store.local_memos.recall(self._question) or {}
         self._known: dict[str, str] = remembered.get("parts", {})
         self._unsaved: dict[str, PartIndex] = {}
         self._assume(remembered.get("roles", sorted(spec.required)))
@@ -123,7 +123,7 @@ class PoolReading:
             for key in set(self._keys) & set(self._unsaved):
                 self._known[key] = archives.save(self._folder, **self._unsaved.pop(key)._asdict()).name
             self._known = {key: self._known[key] for key in self._keys}
-            self.store.remember(self._question, {"roles": self.roles, "parts": self._known})
+            self.store.local_memos.remember(self._question, {"roles": self.roles, "parts": self._known})
             for path in self._folder.glob("*.npz"):
                 if path.name not in self._known.values():
                     path.unlink(missing_ok=True)

@@ -33,7 +33,7 @@ def _column(segment: Artifact, name: str) -> Any:
     """Mapped from the disk for as long as it is referred to. Format 1 has a whole pool in one Parquet file."""
     if _TABLE_FILE not in segment.manifest["files"]:
         return pq.read_table(segment.folder / "rows.parquet", columns=[name])[name]
-    with pa.memory_map(str(segment.folder / _TABLE_FILE)) as file:
+    with pa.memory_map(str(segment.file(_TABLE_FILE))) as file:
         return pa.ipc.open_file(file).read_all()[name]
 
 
@@ -274,6 +274,6 @@ def _to_rewrite(segments: list[Artifact], counts: Ints) -> set[int]:
     """The segments to write again: those that are mostly unused, and the small ones once there are many."""
     sizes = np.array([segment.meta["rows"] for segment in segments])
     used = np.add.reduceat((counts > 0).astype(np.int64), np.cumsum(sizes) - sizes)
-    text_bytes = np.array([(segment.folder / _TABLE_FILE).stat().st_size for segment in segments])
+    text_bytes = np.array([segment.file(_TABLE_FILE).stat().st_size for segment in segments])
     is_small = (sizes < MOST_ROWS / 8) & (text_bytes < MOST_TEXT_BYTES / 8)
     return set(np.flatnonzero((2 * used < sizes) | (is_small & (is_small.sum() > MOST_SMALL_SEGMENTS))).tolist())

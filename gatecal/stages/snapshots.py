@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json, digest
-from gatecal.errors import InputError, SourceError
+from gatecal.errors import InputError, SourceError, TooMuchForATick
 from gatecal.sources.rules.built_in import blank_rows, validate
-from gatecal.sources.spec import Part, TableSpec
+from gatecal.sources.spec import Part, RawBatch, TableSpec
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.files import make_private
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 ROWS_FILE = "rows.parquet"
 _LONGEST_WAIT = 120
 _MOST_PASSES = 3
+MOST_ROWS_FOR_A_TICK = 50_000
 
 
 class Snapshot(NamedTuple):
@@ -35,6 +36,10 @@ class Patience(NamedTuple):
 
     quiet_for: float = 0  # seconds that files must have been left alone
     max_age: float = 0  # above 0, a database gets a sensor's cheap look, and none within so many seconds of the last
+
+    def check_rows(self, rows: int, name: str) -> None:
+        if self.max_age and rows > MOST_ROWS_FOR_A_TICK:
+            raise TooMuchForATick(f"{name} has to be read, and has over {MOST_ROWS_FOR_A_TICK:,} rows")
 
 
 def load_rows(artifact: Artifact, *columns: str) -> Any:
@@ -56,6 +61,7 @@ class LiveTable:
         self.store = store
         self.spec = spec
         self._cleanup = cleanup
+        self._patience = patience
         self.fingerprints = (
             self._look(patience.max_age) if spec.is_live else self._settled(0 if spec.log else patience.quiet_for)
         )
@@ -63,6 +69,7 @@ class LiveTable:
         self._vectors: VectorWriter | None = None
         self._described: dict[str, tuple[object, Future[Json]]] = {}
         self._is_valid = False
+        self._rows_read = 0
 
     @cached_property
     def summary(self) -> Json:
@@ -73,6 +80,7 @@ class LiveTable:
             return known
         with self._blamed():
             found = self._summarise()
+            self._patience.check_rows(found["rows"], self.spec.name)  # what follows compares it with the record's
             if self.spec.is_live:  # half a migration must not look like an edit
                 validate(self._checked_rows())
         return self.store.remember(self._question("table"), found)
@@ -118,7 +126,7 @@ class LiveTable:
         origin = {"inputs": {"snapshot": rows.key}, "params": {"read": digest(files, self.spec.reading())}}
         source = self.store.put("sources", digest("sources", *origin.values()), save_source, origin)
         for question, found in self._described.values():
-            self.store.memo(question, found.result)
+            self.store.local_memos.memo(question, found.result)
         self.store.remember(self._question("snapshot"), {"rows": rows.key, "source": source.key})
         if self.spec.is_live and not self.store.recall(["look", self.spec.identity()]):
             self._remember_look()
@@ -177,12 +185,13 @@ class LiveTable:
 
     def _at_one_moment(self, read: Callable[[Iterable[Part]], bool]) -> None:
         """Give `read` the parts until it is content. Without transactions, two listings in a row must also agree."""
+        self._check_listing()
         # Hashing a file frees the interpreter, so it passes unnoticed behind the reading.
         background = self._cleanup.enter_context(ThreadPoolExecutor(1))
         passes = 0
 
         def describe(part: Part, question: object) -> Json:
-            return self.store.recall(question) or part.describe()
+            return self.store.local_memos.recall(question) or part.describe()
 
         def listed() -> Iterator[Part]:
             for part in self.spec.parts():
@@ -190,10 +199,11 @@ class LiveTable:
                 if part.name not in self._described:
                     question = ["described", part.fingerprint]
                     self._described[part.name] = question, background.submit(describe, part, question)
-                yield part
+                yield part._replace(read=partial(self._counted, part))
 
         while True:
             seen = list[object]()
+            self._rows_read = 0
             if not read(listed()):
                 continue
             if not self.spec.is_live:
@@ -206,11 +216,25 @@ class LiveTable:
             if agrees or self.spec.source.data.has_transactions or passes == _MOST_PASSES:
                 return None
 
+    def _counted(self, part: Part, spec: TableSpec) -> Iterator[RawBatch]:
+        for batch in part.read(spec):
+            self._rows_read += len(batch.rows)
+            self._patience.check_rows(self._rows_read, self.spec.name)
+            yield batch
+
+    def _check_listing(self) -> None:
+        if self._patience.max_age:
+            self._patience.check_rows(self.spec.source.data.rows_to_list(self.spec), self.spec.name)
+
     def _look(self, max_age: float) -> list[object]:
         question = ["look", self.spec.identity()]
         if not (found := self.store.recall(question, max_age)):
             last = self.store.recall(question) if max_age else None
-            found = self.store.remember(question, self.spec.source.data.looked_at(self.spec, last))
+            source = self.spec.source.data
+            if not (found := source.glanced_at(self.spec, last) if last else None):
+                self._check_listing()
+                found = source.looked_at(self.spec)
+            self.store.remember(question, found)
         self._last_look = found
         return list(found["fingerprints"])
 

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,6 +18,7 @@ from gatecal.errors import DamagedError
 from gatecal.store import files
 from gatecal.store.folder import FolderStorage
 from gatecal.store.layout import FORMAT, FORMAT_KEY, artifact_key, check_format
+from gatecal.store.memos import Memos
 from gatecal.store.records import GateRecords
 from gatecal.store.storage import Storage
 
@@ -35,12 +37,22 @@ class Artifact:
     name: str  # what a message calls it
     manifest: Json
     segments: tuple["Artifact", ...]  # what it shares with other versions of itself
-    fetch: Callable[[], Path]
+    fetch: Callable[[Sequence[str] | None], Path]
 
     @cached_property
     def folder(self) -> Path:
         """Where this machine can read its files. From a bucket, they are fetched now."""
-        return self.fetch()
+        return self.fetch(None)
+
+    def file(self, name: str) -> Path:
+        """As `folder / name`, but no other file is fetched."""
+        if name not in self._files:
+            self._files[name] = self.fetch([name]) / name
+        return self._files[name]
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        return {}
 
     @property
     def meta(self) -> Json:
@@ -62,8 +74,14 @@ class Store:
 
             self.local = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gatecal", digest(place))
             self.storage = BucketStorage(place, self.local)
-        if not self._was_seen:
+        if not _was_seen(place):
             check_format(self.storage)
+        # What is remembered about this machine's own files would mean nothing to another.
+        self.local_memos = Memos(FolderStorage(self.local, durable=False), partial(_is_there, self.storage, place))
+        self.memos = self.local_memos
+        if self.storage.is_remote:
+            self.memos = Memos(self.storage, partial(_is_there, self.storage, place))
+        self._thread = threading.local()
 
     @classmethod
     def temporary(cls) -> "Store":
@@ -119,9 +137,15 @@ class Store:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Mark the store as in use, so that `prune` leaves alone what is being built."""
+        if getattr(self._thread, "is_working", False):
+            yield
+            return
         with ExitStack() as stack:
             with self.claim("prune"):
                 stack.enter_context(self.claim(f"work-{uuid.uuid4().hex}", once=True))
+            stack.enter_context(self.storage.at_rest())
+            self._thread.is_working = True
+            stack.callback(setattr, self._thread, "is_working", False)
             yield
 
     def keys(self, kind: str, start: str = "") -> list[str]:
@@ -172,13 +196,12 @@ class Store:
         folder = self._writable.fetch(artifact_key(kind, key))
         for name, sha in sums.items():
             if (folder / name).stat().st_size > _HASHED_EVERY_TIME:
-                self.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
+                self.local_memos.remember(["checksum", files.signature(folder / name)], {"sha256": sha})
         if artifact := self._artifact(self._writable, kind, key, seal(manifest)):
             return artifact
         raise DamagedError(f"A segment of {folder} was removed or damaged during the run. Run again.")
 
     def copy_artifacts_to(self, other: "Store") -> None:
-        other.create()
         for key in sorted(set(self.storage.list("artifacts/*/*")) - set(other.storage.list("artifacts/*/*"))):
             with other.scratch() as scratch:
                 shutil.copytree(self.storage.fetch(key), scratch, dirs_exist_ok=True)
@@ -191,8 +214,8 @@ class Store:
         fetch = partial(self._downloaded, stored, manifest) if storage.is_remote else partial(storage.fetch, stored)
         return Artifact(key, storage.name(stored), manifest, tuple(filter(None, found)), fetch) if all(found) else None
 
-    def _downloaded(self, key: str, manifest: Json) -> Path:
-        if not self._is_whole(folder := self.storage.fetch(key), manifest):
+    def _downloaded(self, key: str, manifest: Json, only: Sequence[str] | None) -> Path:
+        if not self._is_whole(folder := self.storage.fetch(key, only), manifest, only):
             shutil.rmtree(folder, ignore_errors=True)  # it may be only this machine's copy that is damaged
             if not self._is_whole(self.storage.fetch(key), manifest):
                 raise DamagedError(
@@ -201,9 +224,9 @@ class Store:
                 )
         return folder
 
-    def _is_whole(self, folder: Path, manifest: Json) -> bool:
+    def _is_whole(self, folder: Path, manifest: Json, only: Sequence[str] | None = None) -> bool:
         with suppress(FileNotFoundError):
-            return all(self.checksum(folder / name) == sha for name, sha in manifest["files"].items())
+            return all(self.checksum(folder / name) == manifest["files"][name] for name in only or manifest["files"])
         return False
 
     @contextmanager
@@ -224,42 +247,34 @@ class Store:
         """The file's SHA-256. A large file is read again only after it has changed."""
         if path.stat().st_size <= _HASHED_EVERY_TIME:
             return file_digest(path)
-        return str(self.memo(["checksum", files.signature(path)], lambda: {"sha256": file_digest(path)})["sha256"])
+        question = ["checksum", files.signature(path)]
+        return str(self.local_memos.memo(question, lambda: {"sha256": file_digest(path)})["sha256"])
 
     def memo(self, question: object, answer: Callable[[], Json]) -> Json:
-        known = self.recall(question)
-        return self.remember(question, answer()) if known is None else known
+        return self.memos.memo(question, answer)
 
-    def recall(self, question: object, max_age: float = float("inf")) -> Json | None:
-        path = self._memo_path(question)
-        try:
-            memo = unseal(path.read_bytes()) if time.time() - path.stat().st_mtime < max_age else None
-        except OSError:
-            return None
-        return memo["answer"] if memo else None
+    def recall(self, question: object, max_age: float | None = None) -> Json | None:
+        return self.memos.recall(question, max_age)
 
     def remember(self, question: object, answer: Json) -> Json:
-        # Only a speed-up: a store that is read-only, full or not there yet does without.
-        with suppress(OSError):
-            if self.exists:
-                files.write(self._memo_path(question), render(seal({"answer": answer})), durable=False)
-        return answer
+        return self.memos.remember(question, answer)
 
     @property
     def exists(self) -> bool:
-        if self._was_seen:
-            return True
-        is_there = self.storage.version(FORMAT_KEY) is not None
-        if is_there and self.storage.is_remote:
-            _SEEN_AT[self.place] = time.time()
-        return is_there
+        return _is_there(self.storage, self.place)
 
-    @property
-    def _was_seen(self) -> bool:
-        return time.time() < _SEEN_AT.get(self.place, 0) + _SECONDS_TRUSTED
 
-    def _memo_path(self, question: object) -> Path:
-        return self.local / "cache" / "memos" / f"{digest(question)}.json"
+def _is_there(storage: Storage, place: Path | str) -> bool:
+    if _was_seen(place):
+        return True
+    is_there = storage.version(FORMAT_KEY) is not None
+    if is_there and storage.is_remote:
+        _SEEN_AT[place] = time.time()
+    return is_there
+
+
+def _was_seen(place: Path | str) -> bool:
+    return time.time() < _SEEN_AT.get(place, 0) + _SECONDS_TRUSTED
 
 
 def manifest_in(storage: Storage, kind: str, key: str) -> Json | None:

@@ -7,7 +7,8 @@ writers who have read the same journal, one fails, even if both believe that the
 import os
 import shutil
 import uuid
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
@@ -16,6 +17,7 @@ from gatecal.errors import SourceError
 from gatecal.store import files
 from gatecal.store.object_claims import Claims
 from gatecal.store.objects import Listed, Objects
+from gatecal.store.remembered_objects import RememberedObjects
 from gatecal.store.storage import Storage
 
 _JOURNAL = ".jsonl"
@@ -28,8 +30,8 @@ class BucketStorage(Storage):
 
     def __init__(self, url: str, local: Path) -> None:
         """`local` holds copies of what is fetched, and may vanish."""
-        self._objects = Objects(url)
-        self._claims = Claims(self._objects)
+        self._objects = RememberedObjects(url)
+        self._claims = Claims(Objects(url))
         self._local = local
         self._pieces: dict[tuple[str, str], bytes] = {}
 
@@ -62,8 +64,14 @@ class BucketStorage(Storage):
         if not self._objects.create(piece, content) and self._objects.get(piece) != content:
             raise SourceError(f"Another process has written to {self.name(key)} meanwhile. Nothing is lost: try again.")
 
-    def claim(self, name: str, once: bool = False) -> AbstractContextManager[object]:
-        return self._claims.hold(name)
+    @contextmanager
+    def claim(self, name: str, once: bool = False) -> Iterator[None]:
+        with self._claims.hold(name, once):
+            self._objects.forget()
+            yield
+
+    def at_rest(self) -> AbstractContextManager[object]:
+        return self._objects.remembering()
 
     def claimed(self, pattern: str) -> bool:
         return self._claims.is_held(pattern)
@@ -81,15 +89,15 @@ class BucketStorage(Storage):
         for path in paths:
             self._keep(path, f"{key}/{path.name}", stored[f"{key}/{path.name}"])
 
-    def fetch(self, key: str) -> Path:
+    def fetch(self, key: str, only: Sequence[str] | None = None) -> Path:
         target = self._copy_of(key)
         copies = list(target.glob("*"))  # before the listing, since another process may fetch a newer file meanwhile
         stored = self._visible(key)
         for path in copies:
-            if path.is_file() and f"{key}/{path.name}" not in stored:
+            if path.is_file() and f"{key}/{path.name}" not in stored and not self._is_new(f"{key}/{path.name}"):
                 path.unlink(missing_ok=True)
         for name, entry in stored.items():
-            if not self._has(name, entry):
+            if (only is None or name.rpartition("/")[2] in only) and not self._has(name, entry):
                 (scratch := self._local / "tmp").mkdir(parents=True, exist_ok=True)
                 self._objects.download(name, path := scratch / uuid.uuid4().hex)
                 self._keep(path, name, entry)
@@ -113,6 +121,12 @@ class BucketStorage(Storage):
     def size(self, key: str) -> int:
         return sum(entry.size for entry in self._objects.under(key).values())
 
+    def written_before(self, folder: str, moment: float) -> Sequence[str]:
+        return [key for key, entry in self._objects.under(folder).items() if entry.modified < moment]
+
+    def unfinished(self, folder: str) -> Sequence[str]:
+        return sorted(_hidden(self._objects.under(folder)))
+
     def make_private(self, key: str) -> None:
         """That is for the bucket's own policy."""
 
@@ -121,10 +135,14 @@ class BucketStorage(Storage):
 
     def _visible(self, folder: str) -> dict[str, Listed]:
         found = self._objects.under(folder)
-        marked = (key.rpartition("/")[0] for key in found if key.endswith(_UNFINISHED))
-        hidden = {name for name in marked if f"{name}/{_LAST}" not in found}
+        hidden = _hidden(found)
         shown = (key for key in found if key.rpartition("/")[0] not in hidden and not key.endswith(_UNFINISHED))
         return {key: found[key] for key in shown}
+
+    def _is_new(self, key: str) -> bool:
+        """Whether it has come since a listing that is remembered."""
+        self._objects.forget()
+        return self._objects.info(key) is not None and key in self._visible(key.rpartition("/")[0])
 
     def _empty(self, folder: str) -> None:
         """It is left hidden."""
@@ -146,6 +164,11 @@ class BucketStorage(Storage):
         os.utime(path, (entry.modified, entry.modified))
         (target := self._copy_of(key)).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(path, target)
+
+
+def _hidden(found: dict[str, Listed]) -> set[str]:
+    marked = (key.rpartition("/")[0] for key in found if key.endswith(_UNFINISHED))
+    return {name for name in marked if f"{name}/{_LAST}" not in found}
 
 
 def _piece(journal: str, start: int) -> str:

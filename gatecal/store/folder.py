@@ -4,7 +4,7 @@ import glob
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -83,7 +83,7 @@ class FolderStorage(Storage):
         folder.rename(target)
         self._sync(target.parent)
 
-    def fetch(self, key: str) -> Path:
+    def fetch(self, key: str, only: Sequence[str] | None = None) -> Path:
         return self._root / key
 
     def remove(self, key: str) -> None:
@@ -104,6 +104,9 @@ class FolderStorage(Storage):
     def size(self, key: str) -> int:
         path = self.fetch(key)
         return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+    def written_before(self, folder: str, moment: float) -> Sequence[str]:
+        return [key for key in self.list(f"{folder}/*") if self.fetch(key).stat().st_mtime < moment]
 
     def make_private(self, key: str) -> None:
         files.make_private(self.fetch(key))

@@ -22,10 +22,17 @@ class Claims:
         self._objects = objects
 
     @contextmanager
-    def hold(self, name: str) -> Iterator[None]:
+    def hold(self, name: str, once: bool = False) -> Iterator[None]:
+        """With `once`, no rival knows the name."""
+        folder = f"{_FOLDER}/{name}"
         pause = 0.02
-        while (key := self._try(name)) is None:
-            time.sleep(random.uniform(0, pause := min(2 * pause, _LONGEST_PAUSE)))
+        key = self._try(folder, 0, has_rivals=not once)
+        while key is None:
+            before = self._objects.under(folder)
+            if not self._has_a_living_one(before):
+                key = self._try(folder, max((int(one.rpartition("/")[2]) + 1 for one in before), default=0))
+            if key is None:
+                time.sleep(random.uniform(0, pause := min(2 * pause, _LONGEST_PAUSE)))
         heart = _Heart(self._objects, key)
         heart.start()
         try:
@@ -37,17 +44,14 @@ class Claims:
         found = self._objects.under(_FOLDER)
         return self._has_a_living_one({key: found[key] for key in found if fnmatchcase(key.split("/")[-2], pattern)})
 
-    def _try(self, name: str) -> str | None:
+    def _try(self, folder: str, number: int, has_rivals: bool = True) -> str | None:
         """Whoever finds no living rival after making an object has the claim. Of two, at least one sees the other."""
-        folder = f"{_FOLDER}/{name}"
-        before = self._objects.under(folder)
-        if self._has_a_living_one(before):
-            return None
-        key = f"{folder}/{max((int(key.rpartition('/')[2]) + 1 for key in before), default=0)}"
+        key = f"{folder}/{number}"
         mark = uuid.uuid4().bytes
         if not self._objects.create(key, mark) and self._objects.get(key) != mark:  # a request may be sent twice
             return None
-        rivals = {other: entry for other, entry in self._objects.under(folder).items() if other != key}
+        found = self._objects.under(folder) if has_rivals else {}
+        rivals = {other: entry for other, entry in found.items() if other != key}
         if self._has_a_living_one(rivals):
             self._objects.delete(key)
             return None

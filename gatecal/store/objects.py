@@ -30,7 +30,9 @@ class Objects:
 
     def get(self, key: str) -> bytes | None:
         with suppress(FileNotFoundError), self._server() as (system, root):
-            return bytes(system.cat_file(f"{root}/{key}"))
+            # Otherwise s3fs asks for the size first, which doubles the requests.
+            options = {"max_concurrency": 1} if "s3" in system.protocol else {}
+            return bytes(system.cat_file(f"{root}/{key}", **options))
         return None
 
     def get_many(self, keys: Sequence[str]) -> list[bytes]:

@@ -1,7 +1,8 @@
 """The storage seam: all that the store asks of the place where it lies. A key is a name such as gates/g/notes.json."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 
@@ -49,8 +50,11 @@ class Storage(ABC):
         """Move a local folder's files under the key, all at once, in place of what is there."""
 
     @abstractmethod
-    def fetch(self, key: str) -> Path:
-        """Where this machine can read the key's file or folder, for a library that maps or opens files itself."""
+    def fetch(self, key: str, only: Sequence[str] | None = None) -> Path:
+        """Where this machine can read the key's file or folder, for a library that maps or opens files itself.
+
+        `only` names those of a folder's files that are needed.
+        """
 
     @abstractmethod
     def remove(self, key: str) -> None:
@@ -63,6 +67,18 @@ class Storage(ABC):
     @abstractmethod
     def size(self, key: str) -> int:
         """In bytes, of a file or of all in a folder."""
+
+    @abstractmethod
+    def written_before(self, folder: str, moment: float) -> Sequence[str]:
+        """The keys of the files in a folder that are older than this timestamp."""
+
+    def unfinished(self, folder: str) -> Sequence[str]:
+        """The hidden folders within this one that a killed `put_folder` or `remove` has left."""
+        return []
+
+    def at_rest(self) -> AbstractContextManager[object]:
+        """Within this, what has been read may be taken to stand until the next claim or write through this storage."""
+        return nullcontext()
 
     @abstractmethod
     def make_private(self, key: str) -> None:

@@ -1,6 +1,9 @@
 """The sensors' decisions, tick by tick, on a clock that the test moves."""
 
+import hashlib
+import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -8,8 +11,8 @@ import pandas as pd
 import pytest
 from gatecal.pipelines import build_definitions
 
-from gatecal import Project
-from tests.helpers import example, pool_rows, query_rows, score_rows
+from gatecal import Gate, Project
+from tests.helpers import LETTERS_MODEL, SCORES_GATE, example, letters, pool_rows, query_rows, score_rows, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -22,13 +25,14 @@ class Daemon:
 
     def tick(self, after=30):
         self.ahead += after
-        requests, self.skips = [], ""
+        requests, self.skips, self.events = [], "", []
         for sensor in self.definitions.sensors:
             context = dg.build_sensor_context(
                 self.instance, self.cursors.get(sensor.name), definitions=self.definitions
             )
             result = sensor.evaluate_tick(context)
             self.cursors[sensor.name] = result.cursor
+            self.events += result.asset_events
             for event in result.asset_events:
                 self.instance.report_runless_asset_event(event)
             requests, self.skips = requests + result.run_requests, self.skips + (result.skip_message or "")
@@ -37,8 +41,13 @@ class Daemon:
     def settle(self):
         return self.tick() + self.tick()
 
+    def settle_with_looks(self):
+        while reasons_of(requests := self.settle()) == ["look"]:
+            assert self.execute(requests[0]).success
+        return requests
+
     def execute(self, request):
-        job = build_definitions(self.project.file).resolve_job_def("recalibrate_gates")
+        job = build_definitions(self.project.file).resolve_job_def(request.job_name or "recalibrate_gates")
         return job.execute_in_process(
             instance=self.instance, asset_selection=request.asset_selection, tags=request.tags, raise_on_error=False
         )
@@ -47,6 +56,7 @@ class Daemon:
 @pytest.fixture
 def daemon(pool_project, monkeypatch):
     pool_project.calibrate()
+    monkeypatch.setattr("gatecal.pipelines.jobs._LONGEST_QUIET", 0.01)
     with dg.DagsterInstance.ephemeral() as instance:
         yield Daemon(pool_project, instance, monkeypatch)
 
@@ -207,13 +217,13 @@ def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, po
     promotions = len(pool_project.history())
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7)]))
     pool_project.write("queries.parquet", query_rows(40))
-    (request,) = daemon.settle()
-    assert daemon.execute(request).success and len(pool_project.history()) == promotions and daemon.settle() == []
+    (request,) = daemon.settle_with_looks()
+    assert daemon.execute(request).success and len(pool_project.history()) == promotions and daemon.settle_with_looks() == []
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7), pool_rows(15, seed=8)]))
     if can_hold:
-        assert daemon.settle() == [] and pool_project.status()["state"] == "holding"
+        assert daemon.settle_with_looks() == [] and pool_project.status()["state"] == "holding"
     else:
-        (request,) = daemon.settle()
+        (request,) = daemon.settle_with_looks()
         assert daemon.execute(request).success and len(pool_project.history()) == promotions + 1
 
 
@@ -263,3 +273,90 @@ def test_a_rollback_without_the_labels_file_holds_when_that_is_back(daemon, pool
     for request in daemon.settle():
         daemon.execute(request)
     assert pool_project.status()["record"] == first and "gatecal run" not in pool_project.cli("status").out
+
+
+def test_after_a_rollback_the_checks_describe_the_served_record(daemon, pool_project):
+    first = pool_project.status()["record"]
+    pool_project.write("pool.parquet", pool_rows(seed=5))
+    assert daemon.execute(daemon.settle()[0]).success
+    pool_project.cli("promote", "g", first)
+    daemon.tick()
+    checks = {(one.asset_key.path[-1], one.check_name): one for one in daemon.events[1:]}
+    declared = {key for asset in daemon.definitions.assets for key in asset.check_keys}
+    assert set(checks) == {
+        (key.asset_key.path[-1], key.name) for key in declared if key.asset_key.path[-1] in ("record", "drift")
+    }
+    assert not checks["drift", "binding"].passed and "corpus" in checks["drift", "binding"].metadata["finding"].value
+    assert all(check.passed for (asset, _), check in checks.items() if asset == "record")
+
+
+def test_an_auditor_sees_facts_and_no_hashes_in_the_tags(daemon, pool_project):
+    file = pool_project.write("queries.parquet", query_rows(seed=7))
+    result = daemon.execute(daemon.settle()[0])
+    (facts,) = (event.metadata for event in result.asset_materializations_for_node("gates__g__record"))
+    assert facts["model"].value == "clusters@1" and "At 95% confidence".lower() in str(facts["promise"].records).lower()
+    assert facts["sources"].records[0].data == {
+        "read as": "labels",
+        "name": "queries.parquet",
+        "bytes": file.stat().st_size,
+        "checksum": f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}",
+    }
+    assert not [tag for tag in result.dagster_run.tags.values() if re.search("[0-9a-f]{12}", tag)]
+
+
+def reasons_of(requests):
+    return [request.tags["gatecal/reasons"] for request in requests]
+
+
+def test_a_tick_leaves_a_large_pool_to_a_run_that_looks(daemon, pool_project, monkeypatch):
+    monkeypatch.setattr("gatecal.stages.snapshots.MOST_ROWS_FOR_A_TICK", 100)
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(10, seed=7)]))
+    (look,) = daemon.settle()
+    assert reasons_of([look]) == ["look"] and daemon.execute(look).success
+    assert daemon.settle() == [] and "pool size 410" in daemon.skips and len(pool_project.history()) == 1
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(200, seed=7)]))
+    assert daemon.execute(daemon.settle()[0]).success
+    pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(201, seed=7)]))  # it never rests for long
+    (request,) = daemon.settle()
+    assert "growth" in reasons_of([request])[0] and daemon.execute(request).success
+    assert daemon.settle() == [] and pool_project.status()["state"] == "fresh"
+
+
+def test_one_look_is_enough_where_the_tick_shares_no_memory_with_it(daemon, pool_project, monkeypatch):
+    monkeypatch.setattr("gatecal.stages.snapshots.MOST_ROWS_FOR_A_TICK", 100)
+    monkeypatch.setattr("gatecal.store.memos.Memos.recall", lambda *_: None)
+    assert daemon.execute(daemon.settle()[0]).success
+    before = Gate.open(pool_project.file, "g").looked_at
+    assert [request for _ in range(6) for request in daemon.tick()] == [] and "fresh" in daemon.skips
+    assert Gate.open(pool_project.file, "g").looked_at > before  # services hear that the sensors live
+
+
+def test_a_tick_embeds_and_publishes_nothing(daemon, pool_project, monkeypatch):
+    pool_project.write("faq.csv", example("faq")[:160]), pool_project.write("queries.csv", example("queries")[-330:])
+    gate = (
+        '[pools.faq]\ndata = "faq.csv"\nturnover = true\n[gates.g]\nkind = "pool"\npool = "faq"\ndata = "queries.csv"'
+    )
+    pool_project.configure(LETTERS_MODEL + gate).publishing_to("out").calibrate()
+    daemon.definitions = build_definitions(pool_project.file)
+    for size in (160, 170):
+        pool_project.write("faq.csv", example("faq")[:size])
+        before = set(pool_project.path.glob("out/g/files/*")) | set(pool_project.store.glob("cache/vectors/*/*"))
+        (look,) = daemon.settle()
+        after = set(pool_project.path.glob("out/g/files/*")) | set(pool_project.store.glob("cache/vectors/*/*"))
+        assert after == before and daemon.execute(look).success and daemon.settle() == []
+    newest = example("faq")["text"][169]
+    assert Gate.open(pool_project.path / "out/g", encoder=letters).ask(newest).nearest == newest
+
+
+def test_no_more_runs_are_launched_or_work_at_once_than_the_project_allows(daemon, pool_project):
+    pool_project.write("scores.csv", score_rows())
+    gates = "".join(SCORES_GATE.replace("gates.g", f"gates.{name}") for name in "abc")
+    daemon.definitions = build_definitions(pool_project.configure(f"[project]\nmax_runs = 1\n{gates}").file)
+    (request,) = daemon.settle()
+    with pool_project.workspace() as workspace, ThreadPoolExecutor(1) as thread:
+        with workspace.store.claim("turn-0"):
+            run = thread.submit(daemon.execute, request)
+            wait_for(lambda: workspace.store.claimed("run-*"), "the run to start")
+            time.sleep(1.5)
+            assert not workspace.store.gate("a").ids()
+        assert run.result().success

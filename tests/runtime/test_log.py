@@ -21,7 +21,7 @@ def lines(folder):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_processes_share_a_folder_and_files_rotate(scores_project, tmp_path, monkeypatch):
-    monkeypatch.setattr("gatecal.runtime.log._FILE_BYTES", 10)
+    monkeypatch.setattr("gatecal.runtime.log_files._FILE_BYTES", 10)
     record = scores_project.calibrate()
     gate = Gate.open(scores_project.file, "g", log=tmp_path / "log")
     gate.decide(float("nan"), about={"text": "a\nb \ud83d"})
@@ -55,7 +55,7 @@ def test_sampling_and_a_log_that_cannot_be_written(scores_project, tmp_path, cap
 
 def test_a_slow_disk_holds_up_no_request(scores_project, tmp_path, monkeypatch):
     disk = threading.Event()
-    monkeypatch.setattr("gatecal.runtime.log._Writer._write", lambda *_: disk.wait(20))
+    monkeypatch.setattr("gatecal.runtime.log_files.InAFolder.write", lambda *_: disk.wait(20))
     monkeypatch.setattr("gatecal.runtime.log._MOST_WAITING", 10)
     gate = Gate.load(scores_project.calibrate(), log=tmp_path)
     assert {gate.decide(9).action for _ in range(100)} == {"accept"} and gate._log._writer.get().unwritten == 11

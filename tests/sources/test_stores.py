@@ -2,12 +2,14 @@
 
 import time
 import tomllib
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from gatecal import Gate, Project
+from gatecal.errors import TooMuchForATick
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
 from gatecal.sources.stores import collection, dialects
@@ -34,7 +36,9 @@ def more(count, first_id=1000, embed=stores.letters):
 def sensor_look(project):
     """The reasons that a sensor finds, once its last look is old enough to be repeated."""
     time.sleep(0.5)
-    with Workspace(ProjectFile.load(project.file), reuse_recent_answers=True) as workspace:
+    with suppress(TooMuchForATick), Workspace(ProjectFile.load(project.file), is_a_tick=True) as workspace:
+        return list(inspect_gate(workspace, "g").reasons)
+    with project.workspace() as workspace:  # as the run that the tick launches
         return list(inspect_gate(workspace, "g").reasons)
 
 

@@ -1,6 +1,7 @@
 """A store in a bucket, from machines that share nothing else."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,12 +18,13 @@ import pandas as pd
 import pytest
 import s3fs
 
+from benchmarks.bucket import counting
 from gatecal import Gate, GatecalError, Project
 from gatecal.store.artifacts import Store
 from gatecal.store.journal import Journal
 from gatecal.store.objects import Objects
-from tests.helpers import LETTERS_MODEL, ROOT, Folder, cli, example, pool_rows, wait_for
-from tests.objects import object_server
+from tests.helpers import LETTERS_MODEL, ROOT, Folder, cli, example, pool_rows, score_rows, wait_for
+from tests.objects import unreliable
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("bucket"), pytest.mark.filterwarnings("ignore")]
 
@@ -59,19 +62,84 @@ def test_an_empty_machine_embeds_only_what_is_new(folder, s3, new_machine):
     assert project.gate("g").ask(example("faq")["text"][170]).answer == example("faq")["answer"][170]
 
 
-def test_a_service_follows_and_outlasts_its_server(pool_project, tmp_path, monkeypatch, new_machine):
+def test_an_unchanged_run_on_an_empty_machine_asks_little_and_fetches_no_vectors(folder, s3, new_machine, monkeypatch):
+    folder.write("faq.csv", example("faq")), folder.write("queries.csv", example("queries")[-330:])
+    project = Project(in_bucket(folder.configure(f'{ROUTER}data = "queries.csv"'), s3).file)
+    assert project.run().ok
+    new_machine()
+    folder.write("faq.csv", example("faq")), folder.write("queries.csv", example("queries")[-330:])
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counting(counts := Counter()))
+    assert project.run().gates[0].result == "unchanged"
+    assert 10 < counts["requests"] <= 100 and not counts["vector bytes fetched"]
+
+
+@pytest.fixture
+def relay(s3, seaweedfs, monkeypatch):
     monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1), monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    (home := tmp_path / "server").mkdir()
-    with object_server(home) as server:
-        in_bucket(pool_project, server.place(monkeypatch)).calibrate()
-        gate = Gate.open(pool_project.file, "g", refresh=0.1)
-        pool_project.write("pool.parquet", pool_rows(seed=5))
-        second = pool_project.calibrate()["id"]
-        wait_for(lambda: gate.decide(1.0).record == second, "the promotion")
-    result = pool_project.cli("run")
-    assert result.code == 2 and "cannot be reached" in result.err
-    time.sleep(0.3)
-    assert gate.decide(1.0).action == "accept"
+    monkeypatch.setattr("gatecal.store.object_claims.SECONDS_TO_LIVE", 3)
+    with unreliable(seaweedfs.endpoint) as relay:
+        seaweedfs._replace(endpoint=relay.endpoint).place(monkeypatch)
+        yield relay
+
+
+def test_a_server_that_drops_midway_loses_nothing_and_a_service_outlasts_it(pool_project, s3, relay):
+    records = [in_bucket(pool_project, s3).calibrate()["id"]]
+    gate = Gate.open(pool_project.file, "g", refresh=0.1)
+    for seed, writes in enumerate((4, 13, 22, 31), 5):
+        pool_project.write("pool.parquet", pool_rows(seed=seed))
+        relay.requests_left = writes
+        with pytest.raises(GatecalError, match="cannot be reached"):
+            pool_project.calibrate()
+        assert gate.decide(1.0).action == "accept"
+        relay.requests_left = math.inf
+        assert Project(pool_project.file).verify().ok
+        records.append(pool_project.calibrate()["id"])
+    assert [entry["record"] for entry in pool_project.history()] == records
+    wait_for(lambda: gate.decide(1.0).record == records[-1], "the promotion")
+
+
+def logged(place):
+    objects = Objects(place)
+    return [json.loads(line) for key in objects.under("") for line in objects.get(key).splitlines()]
+
+
+def test_a_log_in_a_bucket_outlasts_an_outage_with_no_row_lost_or_doubled(scores_project, s3, relay, monkeypatch):
+    monkeypatch.setattr("gatecal.runtime.log_files._OBJECT_BYTES", 300)
+    gate = Gate(scores_project.calibrate(), log=s3)
+    for score in range(12):
+        relay.requests_left = {4: 1, 5: 0, 6: 0}.get(score, math.inf)
+        gate.decide(score), gate.flush()
+    assert [line["score"] for line in logged(s3)] == list(range(12)) and len(Objects(s3).under("")) > 1
+
+
+LOGGING = """
+import multiprocessing, sys, gatecal
+gate = gatecal.Gate.open("gatecal.toml", "g", log=sys.argv[1])
+gate.decide(1), gate.flush(), gate.decide(2)
+(worker := multiprocessing.get_context("fork").Process(target=gate.decide, args=[3])).start()
+worker.join()
+"""
+
+
+def test_a_process_and_its_fork_write_their_last_rows_as_they_end(scores_project, s3, monkeypatch):
+    scores_project.calibrate()
+    by_name = os.environ["AWS_ENDPOINT_URL"].replace("127.0.0.1", "localhost")  # a name is resolved on a thread pool
+    command = [sys.executable, "-c", LOGGING, s3]
+    subprocess.run(command, cwd=scores_project.path, env=os.environ | {"AWS_ENDPOINT_URL": by_name}, check=True)
+    assert sorted(line["score"] for line in logged(s3)) == [1, 2, 3]
+
+
+def test_a_fallback_labels_a_gate_through_the_bucket_alone(folder, s3, new_machine):
+    keys = f'traffic = "{s3}/log"\nlabels_from = "fallback"\ntarget.error = 0.05'
+    project = Project(in_bucket(folder.configure(f'[gates.g]\nkind = "scores"\n{keys}'), f"{s3}/store").file)
+    assert project.run().ok
+    new_machine()
+    gate = Gate.open(folder.file, "g", log=f"{s3}/log")
+    for row in score_rows(400, shift=4).sample(frac=1, random_state=0).itertuples():
+        gate.feedback(gate.decide(row.score).id, right=bool(row.label))
+    gate.flush()
+    new_machine()
+    assert project.run().gates[0].verdict == "certified" and project.status().ok
 
 
 def test_eight_promoters_and_eight_labellers_lose_and_double_nothing(folder, s3):
@@ -132,6 +200,13 @@ def test_a_writer_that_is_killed_leaves_nothing_half_visible_and_its_claim_runs_
     made = [entry["key"] for entry in Journal(store.storage, "made.jsonl").entries()]
     assert set(told) <= set(made) <= set(store.keys("scores")) and len(set(made)) == len(made)
     assert all((store.find("scores", key).folder / "c").read_text() == key for key in store.keys("scores"))
+
+
+def test_prune_removes_what_a_killed_upload_has_left(scores_project, s3):
+    in_bucket(scores_project, s3).calibrate()
+    for name in ("!unfinished", "rows.parquet"):
+        Objects(s3).put(f"artifacts/scores/half/{name}", b"")
+    assert Project(scores_project.file).prune().removed and not Objects(s3).under("artifacts/scores/half")
 
 
 def test_a_living_holder_keeps_its_claim(s3, monkeypatch):

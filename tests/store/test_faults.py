@@ -11,7 +11,7 @@ from collections import Counter
 import pytest
 
 from gatecal import Gate, GatecalError
-from tests.helpers import GATECAL, ROOT, pool_rows, score_rows
+from tests.helpers import GATECAL, ROOT, example, pool_rows, score_rows
 from tests.store.killable import CHUNK
 
 ROUTER = """
@@ -30,7 +30,7 @@ data = "queries.csv"
 @pytest.mark.filterwarnings("ignore::gatecal.StaleGateWarning")
 def test_thirty_kills_lose_nothing(text_project, monkeypatch):
     pool, chance = text_project.read("faq.csv"), random.Random(0)
-    text_project.configure(ROUTER)
+    text_project.configure(ROUTER).write("queries.csv", example("queries")[-330:])
     monkeypatch.chdir(text_project.path), monkeypatch.setenv("PYTHONPATH", str(ROOT))
     log = text_project.path / "embedded.log"
 

@@ -146,6 +146,10 @@ class Collection(Database):
             hits = [[hit.row["id"], f"{hit.score:.5g}"] for of_space in found for near in of_space for hit in near]
             return [columns, client.count(), sorted(map(str, hits))]
 
+    def rows_to_list(self, spec: TableSpec) -> int:
+        with self.reaching():
+            return self._client(spec.base).count()
+
     def still_holds(self, spec: TableSpec, fingerprints: list[Any], turn: int) -> bool:
         if self.path:
             return True

@@ -72,17 +72,24 @@ class Database(RowSource):
     def survey(self, base: Path) -> Survey:
         raise NotImplementedError
 
-    def looked_at(self, spec: TableSpec, last: Json | None) -> Json:
+    def looked_at(self, spec: TableSpec) -> Json:
+        outline = self._outline_digest(spec)
+        return {**super().looked_at(spec), "listed": outline, "seen": outline, "turn": 0, "waited": 0}
+
+    def glanced_at(self, spec: TableSpec, last: Json) -> Json | None:
+        if not (outline := self._outline_digest(spec)):
+            return None
+        turn = last["turn"] + 1
+        if outline == last["listed"] and self.still_holds(spec, last["fingerprints"], turn):
+            return {**last, "seen": outline, "turn": turn, "waited": 0}
+        # Listing a large collection is costly, so a burst of writes is given time to end.
+        if outline not in (last["listed"], last["seen"]) and last["waited"] < LOOKS_BETWEEN_LISTINGS:
+            return {**last, "seen": outline, "waited": last["waited"] + 1}
+        return None
+
+    def _outline_digest(self, spec: TableSpec) -> str | None:
         outline = self.outline(spec)
-        outline = None if outline is None else digest(outline, self.location(spec.base))
-        if last and outline:
-            turn = last["turn"] + 1
-            if outline == last["listed"] and self.still_holds(spec, last["fingerprints"], turn):
-                return {**last, "seen": outline, "turn": turn, "waited": 0}
-            # Listing a large collection is costly, so a burst of writes is given time to end.
-            if outline not in (last["listed"], last["seen"]) and last["waited"] < LOOKS_BETWEEN_LISTINGS:
-                return {**last, "seen": outline, "waited": last["waited"] + 1}
-        return {**super().looked_at(spec, None), "listed": outline, "seen": outline, "turn": 0, "waited": 0}
+        return None if outline is None else digest(outline, self.location(spec.base))
 
     def addresses(self) -> list[str | None]:
         """The settings that may hold secrets."""

@@ -31,6 +31,8 @@ def column(name: str) -> Any:
 class Relation:
     """Any database. Only reading all its rows tells whether one has been edited."""
 
+    lists_by_reading = True
+
     def __init__(self, source: SqlTable, base: Path, connection: sa.Connection) -> None:
         self.source = source
         self.base = base
@@ -74,7 +76,10 @@ class Relation:
         return columns_of(list(self.types), spec)
 
     def outline(self, spec: TableSpec) -> object:
-        return [self.columns(spec), self.connection.scalar(self.select(sa.func.count()))]
+        return [self.columns(spec), self.count()]
+
+    def count(self) -> int:
+        return int(self.connection.scalar(self.select(sa.func.count())))
 
     def parts(self, spec: TableSpec) -> Iterator[Part]:
         yield self.part(spec, self.checksum(spec))
@@ -164,6 +169,8 @@ class Relation:
 
 class Sqlite(Relation):
     """The database's files tell whether anything has changed."""
+
+    lists_by_reading = False
 
     @classmethod
     def engine(cls, url: str, base: Path) -> sa.Engine:

@@ -53,6 +53,8 @@ _INDEX_SETTINGS = (
 
 
 class Postgres(Relation):
+    lists_by_reading = False
+
     @classmethod
     def engine(cls, url: str, base: Path, pool: type[sa.Pool] = sa.NullPool) -> sa.Engine:
         address = sa.make_url(expanded(url))

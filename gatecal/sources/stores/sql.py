@@ -27,6 +27,12 @@ class Sql(SqlTable):
         with self._opened(spec.base) as relation:
             return relation.outline(spec)
 
+    def rows_to_list(self, spec: TableSpec) -> int:
+        if not self._dialect().lists_by_reading:
+            return 0
+        with self._opened(spec.base) as relation:
+            return relation.count()
+
     def index(self, spec: TableSpec, metric: str, search: dict[str, str]) -> StoreIndex:
         with self.reaching():
             return self._dialect().index(self, spec, metric, search)
