@@ -30,8 +30,8 @@ def free_port():
 
 
 @contextmanager
-def server():
-    """Gives its port."""
+def server(replica_of=None):
+    """Gives its port. A replica follows the server on another."""
     if not has_pgvector():
         raise SystemExit(f"This {NEEDED}.")
     # PostgreSQL refuses to run as root.
@@ -45,7 +45,11 @@ def server():
             command = [initdb().with_name(program), "-D", f"{home}/data", *arguments]
             subprocess.run(command, user=user, cwd=home, check=True, stdout=subprocess.DEVNULL)
 
-        call("initdb", "--username=gatecal", "--auth=trust", "--no-sync")
+        if replica_of:
+            primary = f"host=127.0.0.1 port={replica_of} user=gatecal"
+            call("pg_basebackup", "-d", primary, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        else:
+            call("initdb", "--username=gatecal", "--auth=trust", "--no-sync")
         call("pg_ctl", "start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F")
         try:
             yield port

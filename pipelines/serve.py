@@ -58,7 +58,7 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
 @contextmanager
 def _set_by_signals(stop: threading.Event) -> Iterator[None]:
     """The program that has called `serve` gets its own handlers back."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
     handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
     try:
         yield

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.request import urlopen
@@ -12,12 +12,14 @@ import tomlkit
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded, hidden, secrets_in
-from gatecal.base.texts import plain
+from gatecal.base.roles import EMBEDDED_AS, as_embedded
+from gatecal.base.texts import as_text, plain
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
 from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import InputError
 from gatecal.sources.stores.chroma import Chroma
 from gatecal.sources.stores.database import SECONDS_TO_ANSWER, Database, Survey
+from gatecal.sources.stores.frameworks import LANGCHAIN_ROWS, NODE
 from gatecal.sources.stores.qdrant import Qdrant
 from gatecal.sources.stores.sql import Sql
 from gatecal.stages import vector_check
@@ -95,16 +97,32 @@ def _source_at(url: str) -> Callable[[str], Database]:
 
 def _with_vectors(source_of: Callable[[str], Database], table: str | None) -> tuple[Database, Survey]:
     """The named table, or the only one that suits."""
-    names = [table] if table else source_of("names").tables(Path())
+    unnamed = source_of("names")
+    if table and isinstance(unnamed, Sql) and {LANGCHAIN_ROWS, table} & set(unnamed.tables(Path())) == {LANGCHAIN_ROWS}:
+        shared = source_of(LANGCHAIN_ROWS)
+        if table in shared.survey(Path()).collections:
+            return _one_collection(shared, [table])
+    names = [table] if table else unnamed.tables(Path())
     surveys = {name: source_of(name).survey(Path()) for name in names}
     suited = [name for name in names if surveys[name].vectors] or names
     if len(suited) != 1:
         raise InputError(f"Name one of its tables or collections with --table: {', '.join(suited) or 'it has none'}.")
-    return source_of(suited[0]), surveys[suited[0]]
+    source = source_of(suited[0])
+    survey = surveys[suited[0]]
+    return _one_collection(source, survey.collections) if survey.collections else (source, survey)
+
+
+def _one_collection(shared: Database, names: Sequence[str]) -> tuple[Database, Survey]:
+    """Also the only one is named, or the next that someone adds would join the pool."""
+    if len(names) != 1:
+        raise InputError(f"LangChain keeps several collections there. Name one with --table: {', '.join(names)}.")
+    source = shared.model_copy(update={"filter": {"collection": names[0]}})
+    return source, source.survey(Path())
 
 
 def _columns(source: Database, survey: Survey) -> dict[str, str]:
     names = list(dict.fromkeys(name for row in survey.rows for name in row))
+    names = [name for name in names if name != EMBEDDED_AS and not name.endswith(NODE)]
     lengths = {name: sum(len(cell) for row in survey.rows if isinstance(cell := row.get(name), str)) for name in names}
 
     def known_as(wanted: tuple[str, ...], among: list[str]) -> str | None:
@@ -129,8 +147,10 @@ def _model_of(survey: Survey, columns: dict[str, str], named: str | None) -> tup
     name = named or DEFAULT_MODEL
     if "vector" not in columns:
         return name, f"It holds no vectors, so {name} will embed its texts."
-    pairs = zip((row.get(columns["text"]) for row in survey.rows), survey.vectors[columns["vector"]], strict=True)
-    usable = [(text.strip(), vector) for text, vector in pairs if isinstance(text, str) and vector is not None]
+    texts = [as_text(row.get(columns["text"])).strip() for row in survey.rows]
+    texts = as_embedded(texts, [row.get(EMBEDDED_AS, "") for row in survey.rows])
+    pairs = zip(texts, survey.vectors[columns["vector"]], strict=True)
+    usable = [(text, vector) for text, vector in pairs if text and vector is not None]
     dimensions = len(usable[0][1]) if usable else 0
     usable = [pair for pair in usable if len(pair[1]) == dimensions][:_CHECKED_ROWS]
     if usable and (named or dimensions == _DEFAULT_DIMENSIONS):
@@ -148,5 +168,5 @@ def _model_of(survey: Survey, columns: dict[str, str], named: str | None) -> tup
 
 def _inline(values: Json) -> object:
     table = tomlkit.inline_table()
-    table.update(values)
+    table.update({key: _inline(value) if isinstance(value, dict) else value for key, value in values.items()})
     return table

@@ -8,6 +8,8 @@ TRIPLET_ROLES = ("anchor", "positive", "negative")
 SIGNAL = "signal:"  # before the name of a column that a learned score reads
 WORDS = "words:"  # before the name of a stored signal that compares two texts
 SHEET_MARK = "review_reason"  # the column that marks a sheet written by gatecal
+EMBEDDED_AS = "embedded_as"  # what stood around a text when its given vector was made
+PLACE_OF_THE_TEXT = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 
 def required_and_optional(texts: tuple[str, ...], given_vectors: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -36,3 +38,8 @@ def is_field(role: str) -> bool:
 
 def joined(fields: Iterable[str]) -> str:
     return " ".join(filter(None, fields))
+
+
+def as_embedded(texts: Iterable[str], surroundings: Iterable[str]) -> list[str]:
+    pairs = zip(texts, surroundings, strict=True)
+    return [around.replace(PLACE_OF_THE_TEXT, text) if around else text for text, around in pairs]

@@ -7,7 +7,7 @@ fails when a result changes and its version does not.
 from gatecal.base.digests import Json
 
 VERSIONS = {
-    "snapshot": 2,
+    "snapshot": 3,
     "model": 1,
     "embeddings": 1,
     "readability": 1,

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import expanded
-from gatecal.base.roles import SIGNAL, TEXT_ROLES, TRIPLET_ROLES, field_role, required_and_optional
+from gatecal.base.roles import EMBEDDED_AS, SIGNAL, TEXT_ROLES, TRIPLET_ROLES, field_role, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
@@ -127,7 +127,9 @@ class ProjectFile:
 
     def pool_table(self, pool: str) -> TableSpec:
         required, optional = required_and_optional(("text",), self._has_vectors(self.pool_model(pool)))
-        required += _vectors_beside(required, self.pools[pool])
+        beside = _vectors_beside(required, self.pools[pool])
+        required += beside
+        optional += (EMBEDDED_AS,) if beside and self.pools[pool].data.is_live else ()
         spec = TableSpec(
             self.folder, self.pools[pool], required, (*optional, "id", "answer"), limits=self.options.limits
         )

@@ -1,6 +1,7 @@
 """From a release's files to the `Decider` that answers `ask`."""
 
 import json
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -182,5 +183,8 @@ def _laid_out(files: dict[str, Path], prefix: str, folder: Path) -> Path:
         link = folder / name.removeprefix(prefix)
         if name.startswith(prefix) and link.resolve().is_relative_to(folder.resolve()):
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
+            try:
+                link.symlink_to(path)
+            except OSError:  # Windows allows links only to administrators
+                shutil.copyfile(path, link)
     return folder

@@ -8,7 +8,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol
 
 from gatecal.base.environment import hidden
 from gatecal.errors import GatecalError

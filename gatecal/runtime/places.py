@@ -17,7 +17,7 @@ from gatecal.record.news import News
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store, manifest_in
 from gatecal.store.layout import PROJECT_FILE, check_name, store_of
-from gatecal.store.published import POINTER, Downloads, is_url, read_pointer
+from gatecal.store.published import POINTER, Downloads, is_url, read_pointer, within
 from gatecal.store.records import GateRecords, read_record
 
 _SECONDS_BETWEEN_TRIES = 2
@@ -200,7 +200,8 @@ def open_place(where: str | Path, gate: str | None, refresh: float) -> Place:
     if not isinstance(where, str | os.PathLike):
         raise InputError(f"Gate.open takes a project file, a folder or a URL, not a {type(where).__name__}.")
     if is_url(str(where)):
-        return RemotePlace(PublishedPlace(str(where).rstrip("/") + (f"/{check_name(gate)}" if gate else "")), refresh)
+        url = within(str(where), check_name(gate)) if gate else str(where).rstrip("/")
+        return RemotePlace(PublishedPlace(url), refresh)
     path = Path(where).expanduser()
     is_project = path.is_file() or (path / PROJECT_FILE).exists() or path.suffix == ".toml"
     if is_project and gate is None and not (path / POINTER).exists():

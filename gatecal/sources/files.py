@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -60,13 +61,20 @@ class Files(RowSource):
     def _in_folder(self, folder: Path) -> list[Path]:
         """YAML counts only where there is nothing else, since it often holds a folder's settings."""
         every = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+        for texts in (file for file in every if file.name == "seq.in" and file.with_name("label") in every):
+            paths = shlex.join(str(Path(self.name, file)) for file in (texts, texts.with_name("label")))
+            raise InputError(
+                f"{self.name}: its files hold one column each. Join them, and name the result: "
+                f"`(printf 'text\\tanswer\\n'; paste {paths}) > rows.tsv`"
+            )
         for suffixes in (SUFFIXES, _YAML):
             if found := [folder / file for file in every if is_data_file(file, suffixes)]:
                 return found
         holds = f"holds {', '.join(map(str, every[:6]))}{' and more' * (len(every) > 6)}" if every else "is empty"
         raise InputError(
             f"{self.name}: the folder {holds}. Only files that end in {', '.join((*SUFFIXES, *_YAML))} are read. "
-            "Put the rows in one table, with a column for the text and one for the label."
+            "Put the rows in one table, with a column for the text and one for the label. "
+            "`paste` joins files whose lines belong together."
         )
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json, digest
+from gatecal.base.roles import EMBEDDED_AS, as_embedded
 from gatecal.base.versions import VERSIONS
 from gatecal.errors import InputError
 from gatecal.sources.read import Table, hashes, is_blank, read_part, row_hashes, table_key, vector_hashes
@@ -170,7 +171,7 @@ class PoolReading:
                     matrix if matrix is None or len(new) == len(own) else matrix[new],
                 )
             if len(new) and is_checked:
-                sample = _lowest(sample, (own[new], frame["text"].to_numpy()[new], matrix[new]))  # type: ignore[index]
+                sample = _lowest(sample, (own[new], _embedded_texts(frame)[new], matrix[new]))  # type: ignore[index]
         return PartIndex(
             **{name: np.concatenate(arrays) for name, arrays in found.items()},
             filled=np.array(sorted(filled), dtype=str),
@@ -205,6 +206,12 @@ class PoolReading:
 
     def _file(self, part: int) -> int:
         return 0 if self.spec.is_live else part
+
+
+def _embedded_texts(frame: pd.DataFrame) -> Any:
+    if EMBEDDED_AS not in frame:
+        return frame["text"].to_numpy()
+    return np.array(as_embedded(frame["text"], frame[EMBEDDED_AS]), dtype=object)
 
 
 def _id_hashes(frame: pd.DataFrame) -> Ints:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
+from gatecal.base.roles import EMBEDDED_AS, as_embedded
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.sources.rules.built_in import MOST_LEFT_OUT
 from gatecal.stats.similarity import closeness
@@ -30,9 +31,11 @@ def samples_of(items: "Items") -> Iterator[Sample]:
     vectors = items.vectors() if len(items) else None
     for positions in items.in_segments() if vectors else ():
         assert vectors
-        yield Sample(
-            len(positions), items["text"].take(positions[:SAMPLE_ROWS]).tolist(), vectors[positions[:SAMPLE_ROWS]]
-        )
+        drawn = positions[:SAMPLE_ROWS]
+        texts = items["text"].take(drawn).tolist()
+        if EMBEDDED_AS in items:
+            texts = as_embedded(texts, items[EMBEDDED_AS].take(drawn))
+        yield Sample(len(positions), texts, vectors[drawn])
 
 
 def check(

@@ -24,10 +24,22 @@ FORMAT = 1
 
 _CHECKSUM = re.compile("[0-9a-f]{64}")
 _TIMEOUT = 30
+_HEADERS = {"Cache-Control": "no-cache", "User-Agent": "gatecal"}  # some hosts refuse Python's own name
+# A CDN goes by what the object itself says, and each client has its own way to set that.
+_UNCACHED: dict[str, Json] = {
+    "s3": {"CacheControl": "no-cache"},
+    "gs": {"fixed_key_metadata": {"cache_control": "no-cache"}},
+}
 
 
 def is_url(place: str) -> bool:
     return "://" in place
+
+
+def within(url: str, name: str) -> str:
+    """A signed URL's query stays at its end."""
+    path, mark, query = url.partition("?")
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
 
 
 def read_pointer(place: str) -> Json | None:
@@ -51,9 +63,9 @@ def publish(place: str, release: Json, sources: Mapping[str, Path]) -> None:
         before = (read_pointer(place) or {}).get("files", {})
     except DamagedError:
         before = {}
-    with reaching(place):
-        system, root = file_system(place)
-        system.makedirs(f"{root}/files", exist_ok=True)
+    with _writing(place) as (system, root):
+        if not system.async_impl:  # an object store has no folders, and would make a bucket of any name
+            system.makedirs(f"{root}/files", exist_ok=True)
         there = file_sizes(place)
         for name, checksum in release["files"].items():
             if there.get(checksum) != sources[name].stat().st_size:  # one that a kill cut short has another size
@@ -66,12 +78,23 @@ def publish(place: str, release: Json, sources: Mapping[str, Path]) -> None:
 
 def write_pointer(place: str, release: Json) -> None:
     content = render(seal({"format": FORMAT, **release}))
-    with reaching(place):
-        system, root = file_system(place)
+    with _writing(place) as (system, root):
         if "file" in system.protocol:  # on object storage a write is whole or absent already
             files.write(Path(root, POINTER), content)
         else:
-            system.pipe_file(f"{root}/{POINTER}", content)
+            options = next((_UNCACHED[name] for name in _UNCACHED if name in system.protocol), {})
+            system.pipe_file(f"{root}/{POINTER}", content, **options)
+
+
+@contextmanager
+def _writing(place: str) -> Iterator[tuple[Any, str]]:
+    try:
+        with reaching(place):
+            yield file_system(place)
+    except FileNotFoundError:
+        if not is_url(place):
+            raise
+        raise InputError(f"{hidden(place, place)} has no bucket. Create it, or mend project.publish.") from None
 
 
 def file_sizes(place: str) -> dict[str, int]:
@@ -136,7 +159,7 @@ def _opened(place: str, name: str) -> Iterator[IO[bytes]]:
         elif place.startswith(("https://", "http://")):
             from urllib.request import Request, urlopen
 
-            stream = urlopen(Request(f"{place}/{name}", headers={"Cache-Control": "no-cache"}), timeout=_TIMEOUT)
+            stream = urlopen(Request(within(place, name), headers=_HEADERS), timeout=_TIMEOUT)
         else:
             system, root = file_system(place)
             system.invalidate_cache()

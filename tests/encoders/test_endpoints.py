@@ -12,6 +12,7 @@ import pytest
 from gatecal import Gate, calibrate
 from gatecal.encoders import probed
 from gatecal.encoders.endpoint import connection
+from gatecal.encoders.endpoint.settings import EndpointSettings
 from gatecal.errors import InputError
 from gatecal.lifecycle.notify import notify
 from gatecal.project.file import ProjectFile
@@ -177,3 +178,20 @@ def test_discord_teams_and_slack_get_bodies_that_they_take(scores_project):
     (card,) = teams["attachments"]
     assert (teams["type"], card["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
     assert "@everyone" in card["content"]["body"][0]["inlines"][0]["text"]
+
+
+def test_a_request_above_a_minutes_allowance_is_halved_and_each_wait_is_shown(server, tmp_path, caplog):
+    too_large = (
+        "Request too large for text-embedding-3-small in organization org-x on tokens per min (TPM): Limit 40000, "
+        "Requested 90000. The input or output tokens must be reduced in order to run successfully."
+    )
+    busy = ["Rate limit reached on tokens per min (TPM): Limit 40000, Used 39000, Requested 2000."] * 2
+
+    def refuse():
+        words = too_large if len(server.seen[-1].body["input"]) > 30 else busy and busy.pop()
+        return words and (429, {"error": {"message": words, "type": "tokens", "code": "rate_limit_exceeded"}})
+
+    server.refuse, texts = refuse, example("faq")["text"][:100].tolist()
+    encoder = EndpointSettings(name="small", base_url=server.url, normalize=False).locate(tmp_path).load()
+    assert np.array_equal(encoder.encode(texts).vectors, letters(texts)) and len(server.seen) < 12
+    assert caplog.text.count("answered 429. Trying again in 0.001 s") == 2

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from gatecal import Gate, GatecalWarning, Project
-from gatecal.encoders.judge.encoder import score_in
+from gatecal.encoders.judge.replies import score_in
+from gatecal.encoders.judge.settings import JudgeSettings
 from tests.helpers import example, json_server
 
 pytestmark = pytest.mark.slow
@@ -70,9 +71,53 @@ def test_its_score_is_certified_cached_and_capped(judged):
     assert folder.edit("max_calls", 'prompt = "Same?", max_calls').status()["reasons"] == ["model"]
 
 
-def test_replies():
-    replies = ("85", "<think>1 or 2</think> 40/100", "Yes.", "no", "I cannot tell")
-    assert list(map(score_in, replies)) == [0.85, 0.4, 1, 0, math.inf]
+REPLIES = {
+    0.85: [
+        "85",
+        "**85**.",
+        "0.85",
+        "85%",
+        "On a scale of 0 to 100, I would say 85.",
+        "From 0 (certainly no) to 100 (certainly yes): 85",
+        "Both mention order 12 and 3 items.\n\n85",
+        "Both ask about the iPhone 15. Score: 85/100",
+        '{"texts": 2, "score": 85}',
+        "85 - both ask for the 2 parcels",
+        "8.5 out of 10",
+    ],
+    0.4: ["<think>1 or 2</think> 40/100"],
+    1: ["Yes.", "Yes, both are about room 12."],
+    0: ["no", "No. The first is about order 95 and the second is not."],
+    math.inf: [
+        "I cannot tell",
+        "No idea",
+        "They both mention 100 euros",
+        "1. They differ.\n2. They agree.",
+        "Score: 20. Final score: 90",
+        "<think>maybe 70",
+        "250",
+        "-5",
+        "70-80",
+    ],
+}
+
+
+@pytest.mark.parametrize("score", REPLIES)
+def test_replies(score):
+    assert {reply: score_in(reply) for reply in REPLIES[score]} == pytest.approx(dict.fromkeys(REPLIES[score], score))
+
+
+@pytest.mark.parametrize("refused", ["poison", ""], ids=["one pair", "every pair"])
+def test_a_refused_pair_is_escalated_alone(tmp_path, refused):
+    def respond(_path, _headers, body):
+        if refused in body["messages"][1]["content"]:
+            return 400, {"error": {"code": "content_filter", "message": "The prompt was filtered."}}
+        return 200, {"choices": [{"message": {"content": "90"}}]}
+
+    with json_server(respond) as url:
+        judge = JudgeSettings(name="small", base_url=url).locate(tmp_path).load()
+        scores = [judge.encode([json.dumps([text, "b"])]).vectors[0, 0] for text in ("poison", "a", "poison 2", "c")]
+    assert scores == pytest.approx([math.inf, 0.9] * 2 if refused else [math.nan] * 4, nan_ok=True)
 
 
 def test_prune_keeps_the_answers_of_a_run_that_stopped(judged):

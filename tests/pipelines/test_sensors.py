@@ -218,7 +218,11 @@ def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, po
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7)]))
     pool_project.write("queries.parquet", query_rows(40))
     (request,) = daemon.settle_with_looks()
-    assert daemon.execute(request).success and len(pool_project.history()) == promotions and daemon.settle_with_looks() == []
+    assert (
+        daemon.execute(request).success
+        and len(pool_project.history()) == promotions
+        and daemon.settle_with_looks() == []
+    )
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7), pool_rows(15, seed=8)]))
     if can_hold:
         assert daemon.settle_with_looks() == [] and pool_project.status()["state"] == "holding"

@@ -11,6 +11,7 @@ import warnings
 from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import pytest
 
 from gatecal import Gate, GatecalError, Project, StaleGateWarning
@@ -37,7 +38,10 @@ def https(folder, certificates):
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
-            self.send_error(503) if state["down"] else super().do_GET()
+            is_signed = self.path.partition("?")[2] == state.get("signature", "")
+            if not is_signed or self.headers["User-Agent"].startswith("Python-urllib"):
+                return self.send_error(403)
+            return self.send_error(503) if state["down"] else super().do_GET()
 
         def log_message(self, *_):
             pass
@@ -154,3 +158,24 @@ def test_a_service_can_tell_that_the_daemon_has_died(scores_project, monkeypatch
     scores_project.look()  # which also finds the place empty, and fills it again
     with warnings.catch_warnings(action="error"):
         assert Gate.open(scores_project.path / place[0], *place[1:]).looked_at.timestamp() > clock() + 3000
+
+
+def test_a_signed_url_keeps_its_query_and_never_shows_it(pool_project, tmp_path, monkeypatch):
+    record = release(pool_project.publishing_to("out"))
+    with https(pool_project.path / "out", tmp_path) as (url, state):
+        monkeypatch.setenv("SSL_CERT_FILE", state["certificate"])
+        state["signature"] = signature = "sv=2022-11-02&sp=r&sig=c2VjcmV0%2Fkey%3D"
+        for place in ([f"{url}/?{signature}", "g"], [f"{url}/g?{signature}"]):
+            assert Gate.open(*place).record["id"] == record
+        with pytest.raises(GatecalError, match="No gate is published") as refusal:
+            Gate.open(f"{url}?{signature}", "other")
+    assert "c2VjcmV0" not in str(refusal.value)
+
+
+def test_no_cdn_keeps_the_pointer_and_no_misspelt_bucket_is_made(scores_project, s3):
+    release(scores_project.publishing_to(s3))
+    system = fsspec.filesystem("s3")
+    pointer = system.call_s3("head_object", Bucket="bucket", Key=s3.partition("bucket/")[2] + "/g/current.json")
+    assert pointer["CacheControl"] == "no-cache"
+    (check,) = scores_project.edit("s3://bucket", "s3://bukcet").look()
+    assert not check.passed and "has no bucket" in check.message and "bukcet" not in system.ls("", refresh=True)

@@ -183,9 +183,9 @@ CAUSES = {
     "has no header.*--no-header --columns score=1,label=2": ("a.csv", "0.9,1\n0.1,0\n"),
     "has no header.*text_a=1,text_b=2,label=3": ("a.csv", "a,b,1\nc,d,0\n"),
     "no column 'text_a'": ("a.csv", "first,text_b,label\na,b,1\n"),
-    "is an archive. Unpack": ("a.tar.gz", gzip.compress(bytes(1024))),
+    "holds no table. Unpack": ("a.tar.gz", gzip.compress(bytes(1024))),
     "is an archive": ("a.zip", b"PK"),
-    "the folder holds label, seq.in. Only files that end in .csv": ("train/seq.in", "hello"),
+    "its files hold one column each": ("train/seq.in", "hello"),
     r"row 2: the text_b holds half of a character, '\\ud83d'": (
         "a.jsonl",
         lines({"text_a": "a", "text_b": b, "label": 1} for b in ("b", "cut \ud83d")),

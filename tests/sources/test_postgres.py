@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.postgres import server
 from gatecal import Gate, Project
 from gatecal.errors import StaleGateWarning
 from gatecal.sources.stores import dialects
-from tests.helpers import example, letters
+from tests.helpers import example, letters, wait_for
 from tests.sources.test_stores import more, sensor_look, small_pages  # noqa: F401
 from tests.stores import faq, other_letters, project_on
 
@@ -156,3 +157,39 @@ def test_the_url_is_in_no_stored_or_published_file(project, pgvector):
             for path in written
             if b"s3cret" in path.read_bytes() or pgvector.address[-30:].encode() in path.read_bytes()
         ]
+
+
+@pytest.mark.parametrize("driver", ["+psycopg", "+psycopg2", "+asyncpg"])
+def test_filters_on_uuids_and_enums_and_a_renamed_enum_value(pgvector, folder, monkeypatch, driver):
+    query = "?ssl=disable&prepared_statement_cache_size=0" * (driver == "+asyncpg")
+    monkeypatch.setenv("DATABASE_URL", pgvector.address.replace("postgresql", f"postgresql{driver}") + query)
+    owner = "6f1c1a52-0000-4000-8000-000000000001"
+    pgvector.put(faq().assign(owner=owner, state=["live", "live", "draft"] * 60))
+    answers = ", ".join(f"'{answer}'" for answer in set(faq()["answer"]))
+    pgvector.execute(f"CREATE TYPE state AS ENUM ('live', 'draft'); CREATE TYPE intent AS ENUM ({answers})")
+    for name, kind in (("owner", "uuid"), ("state", "state"), ("answer", "intent")):
+        pgvector.execute(f"ALTER TABLE faq ALTER {name} TYPE {kind} USING {name}::{kind}")
+    data = pgvector.data | {"filter": {"owner": [owner], "state": "live"}}
+    project = project_on(folder, data, 'index = "store"')
+    assert project.calibrate()["pool_size"] == 120
+    pgvector.execute("ALTER TYPE intent RENAME VALUE 'track_order' TO 'tracking'")
+    assert project.status()["reasons"] == ["corpus"]
+
+
+def test_pgvector_in_a_schema_of_its_own_with_an_index_on_half_precision(pgvector, folder):
+    pgvector.put(faq()).execute("CREATE INDEX ON faq USING hnsw ((embedding::halfvec(256)) halfvec_cosine_ops)")
+    pgvector.execute("CREATE SCHEMA extensions; ALTER EXTENSION vector SET SCHEMA extensions")
+    project = project_on(folder, pgvector.data, 'index = "store"\nsearch = "enable_seqscan=off"')
+    assert "hnsw" in (settings := project.calibrate()["store_index"]) and "halfvec" in settings
+    assert Gate.open(project.file, "g").ask(faq()["question"][7]).nearest_id == "8"
+
+
+def test_a_read_replica_is_read_searched_and_watched(pgvector, postgres, folder, monkeypatch):
+    pgvector.put(faq())
+    with server(replica_of=postgres) as port:
+        monkeypatch.setenv("DATABASE_URL", pgvector.address.replace(str(postgres), str(port)))
+        project = project_on(folder, pgvector.data, 'index = "store"')
+        assert project.calibrate()["pool_size"] == 180
+        assert Gate.open(project.file, "g").ask(faq()["question"][7]).nearest_id == "8"
+        pgvector.put(faq()[:5].assign(answer="edited"))
+        wait_for(lambda: project.status()["reasons"] == ["corpus"], "the edit to reach the replica")

@@ -1,9 +1,11 @@
 """One suite over every live store: PostgreSQL and Chroma as servers, SQLite, Qdrant and Chroma as folders."""
 
+import threading
 import time
 import tomllib
 from contextlib import suppress
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +15,10 @@ from gatecal.errors import TooMuchForATick
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.project.file import ProjectFile
 from gatecal.sources.stores import collection, dialects
+from gatecal.sources.stores.qdrant import Qdrant
 from gatecal.workspace import Workspace
 from tests import stores
-from tests.helpers import Folder, cli, example, free_port
+from tests.helpers import Folder, cli, example, free_port, json_server
 from tests.stores import embedded, faq, other_letters, project_on
 
 pytestmark = pytest.mark.slow
@@ -240,3 +243,48 @@ def test_files_on_object_storage(s3, folder, monkeypatch):
     assert "${BUCKET}/pool/c.parquet" in folder.cli("lineage", "g").out
     assert not any(s3.encode() in content for content in folder.stored_files().values())
     assert "no such data file" in folder.edit("*.parquet", "*.csv").status()["error"]
+
+
+@pytest.mark.parametrize("refuses", [True, False], ids=["refused", "cut short"])
+def test_chroma_clouds_quota_of_300_rows(chroma, folder, monkeypatch, refuses):
+    """A relay to a real server, with the cloud's documented quota and its words."""
+    store = stores.Chroma(chroma).put(faq()).put(more(500))
+    monkeypatch.setattr(collection, "PAGE_ROWS", 2000)
+
+    def respond(path, _headers, body):
+        if path.endswith("/get") and (asked := body["limit"] or len(body["ids"])) > 300:
+            words = (
+                f"'Limit value' exceeded quota limit for action 'Get': current usage of {asked} exceeds limit of 300"
+            )
+            if refuses:
+                return 422, {"error": "ChromaError", "message": f"Quota exceeded: {words}"}
+            body["limit"] = 300
+        reply = httpx.request("POST" if body else "GET", store.address + path, json=body)
+        return reply.status_code, reply.json()
+
+    with json_server(respond) as url:
+        assert project_on(folder, store.data | {"url": url}).calibrate()["pool_size"] == 680
+
+
+@pytest.mark.parametrize("silent_from", ["/heartbeat", "/get"])
+def test_a_chroma_server_that_stops_answering_is_given_up(chroma, folder, monkeypatch, silent_from):
+    store, ended = stores.Chroma(chroma).put(faq()), threading.Event()
+    monkeypatch.setattr("gatecal.sources.stores.chroma.SECONDS_TO_ANSWER", 1)
+
+    def respond(path, _headers, body):
+        ended.wait(60 * path.endswith(silent_from))
+        return 200, httpx.request("POST" if body else "GET", store.address + path, json=body).json()
+
+    with json_server(respond) as url:
+        result = project_on(folder, store.data | {"url": url}).cli("status")
+        ended.set()
+    assert result.code == 2 and "timed out" in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    ("url", "port"), [("https://127.0.0.1", 443), ("https://127.0.0.1:6333", 6333), ("http://127.0.0.1", 6333)]
+)
+def test_a_qdrant_url_without_a_port(url, port):
+    """Making the client sends nothing."""
+    points = Qdrant(url=url, collection="faq").connect(None)
+    assert points.client._client.rest_uri.endswith(f":{port}")

@@ -1,5 +1,6 @@
 """Calling an OpenAI-compatible endpoint, and waiting for one that is busy."""
 
+import logging
 import os
 import re
 import time
@@ -14,6 +15,7 @@ from gatecal.base.forks import PerProcess
 from gatecal.encoders.endpoint.address import AtEndpoint
 from gatecal.errors import InputError, needs_extra
 
+_LOG = logging.getLogger("gatecal")
 _SECONDS_TO_ANSWER = 90
 _LONGEST_PAUSE = 60
 _MOST_FAILURES = 6
@@ -21,6 +23,8 @@ _TOO_MUCH = re.compile(
     "too (long|large|many)|context (length|size|window)|exceed|maximum|at most|(less|fewer|more|larger) than|limit",
     re.IGNORECASE,
 )
+# One that is larger than a whole minute's allowance, which no wait can help.
+_NEVER_FITS = re.compile("request (is )?too large|must be reduced", re.IGNORECASE)
 
 
 class RefusedError(InputError):
@@ -75,6 +79,8 @@ class Endpoint:
                     raise (TooMuchError if status == 413 or _TOO_MUCH.search(text) else RefusedError)(
                         self._explained(text)
                     ) from None
+                if status == 429 and _NEVER_FITS.search(text):
+                    raise TooMuchError(self._explained(text)) from None
                 is_busy = status == 429 and "insufficient_quota" not in text
                 failures = failures + (not is_busy)
                 waits = waits + 1
@@ -82,6 +88,8 @@ class Endpoint:
                 may_pass = is_busy or status in (None, 408, 409) or (status or 0) >= 500
                 if not may_pass or failures > _MOST_FAILURES or time.monotonic() + pause > deadline:
                     raise InputError(self._explained(text)) from None
+            cause = f"answered {status}" if status else "did not answer"
+            _LOG.warning("The endpoint for '%s' %s. Trying again in %.3g s.", self._settings.name, cause, pause)
             time.sleep(pause)
 
     def _explained(self, cause: str) -> str:

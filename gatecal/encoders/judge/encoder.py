@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import threading
 import time
 from collections.abc import Sequence
@@ -12,7 +11,8 @@ from functools import lru_cache
 import numpy as np
 
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
-from gatecal.encoders.endpoint.connection import Endpoint
+from gatecal.encoders.endpoint.connection import Endpoint, RefusedError
+from gatecal.encoders.judge.replies import score_in
 from gatecal.encoders.judge.settings import CALLS_AT_ONCE, JudgeSettings
 from gatecal.errors import InputError
 
@@ -25,7 +25,7 @@ _PAUSE = 30
 
 
 class Judge(Encoder):
-    """A pair that could not be asked about gets NaN, and `problem` says why. A reply with no number gets infinity."""
+    """A pair that could not be asked about gets NaN, and `problem` says why. One with no verdict gets infinity."""
 
     def __init__(self, settings: JudgeSettings, model: EmbeddingModel) -> None:
         self.settings = settings
@@ -34,6 +34,7 @@ class Judge(Encoder):
         self._calls = 0
         self._since = time.monotonic()
         self._paused_until = 0.0
+        self._has_replied = False
         self._remembered = lru_cache(100_000)(self._ask)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
@@ -50,21 +51,32 @@ class Judge(Encoder):
 
     def _ask(self, pair: str) -> float:
         self._count_a_call()
-        texts = json.dumps(dict(zip(("first", "second"), json.loads(pair), strict=True)), ensure_ascii=False)
-        messages = [
-            {"role": "system", "content": f"{self.settings.prompt}\n{_RULES}"},
-            {"role": "user", "content": texts},
-        ]
         try:
-            reply = self._endpoint.call(
-                lambda client: client.chat.completions.create(model=self.settings.name, messages=messages)
-            )
-            if not getattr(reply, "choices", None):
-                raise InputError(f"The endpoint for '{self.settings.name}' gave no chat reply. Check base_url.")
+            try:
+                return score_in(self._reply(*json.loads(pair)))
+            except RefusedError:
+                self._check_a_harmless_pair()
+                return math.inf  # a content filter or a length limit has refused this one alone
         except InputError:
             self._paused_until = time.monotonic() + _PAUSE  # or each request would wait for the same failure
             raise
-        return score_in(reply.choices[0].message.content or "")
+
+    def _check_a_harmless_pair(self) -> None:
+        if not self._has_replied:
+            self._reply("Good morning.", "Hello.")
+
+    def _reply(self, first: str, second: str) -> str:
+        messages = [
+            {"role": "system", "content": f"{self.settings.prompt}\n{_RULES}"},
+            {"role": "user", "content": json.dumps({"first": first, "second": second}, ensure_ascii=False)},
+        ]
+        reply = self._endpoint.call(
+            lambda client: client.chat.completions.create(model=self.settings.name, messages=messages)
+        )
+        if not getattr(reply, "choices", None):
+            raise InputError(f"The endpoint for '{self.settings.name}' gave no chat reply. Check base_url.")
+        self._has_replied = True
+        return str(reply.choices[0].message.content or "")
 
     def _count_a_call(self) -> None:
         with self._lock:
@@ -79,12 +91,3 @@ class Judge(Encoder):
                     "Its answers so far are kept. Run again, or raise max_calls."
                 )
             self._calls += 1
-
-
-def score_in(reply: str) -> float:
-    """A model that thinks aloud does so before its answer."""
-    reply = reply.rpartition("</think>")[2]
-    if number := re.search(r"\d+(\.\d+)?", reply):
-        return min(float(number[0]), 100) / 100
-    word = re.match(r"\W*(yes|no)\b", reply, re.IGNORECASE)
-    return float(word[1].lower() == "yes") if word else math.inf

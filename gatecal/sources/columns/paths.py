@@ -9,6 +9,8 @@ from typing import Any
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
 
+AS_TYPED = ".as_typed()"  # the path to a cell's own text, where that is JSON
+
 _ROOT = re.compile(r'"([^"]+)"(?=[.\[]|$)|([^.\[]+)(?=[.\[])')
 
 
@@ -22,6 +24,8 @@ def picker(column: object, name: str) -> Callable[[Any], Any] | None:
     """If `column` is a path into the column of this name, the function that picks the value from a cell."""
     if not isinstance(column, str) or plain(column) == plain(name) or root_of(column) != name:
         return None
+    if column.endswith(AS_TYPED):
+        return lambda cell: cell
 
     import jmespath
 

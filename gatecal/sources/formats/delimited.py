@@ -12,6 +12,7 @@ from gatecal.base.process import Borrowed
 from gatecal.errors import InputError
 from gatecal.sources.columns import header
 from gatecal.sources.columns.batches import Row, grouped, row_batches
+from gatecal.sources.formats.cleaning import cleaned
 from gatecal.sources.formats.opening import pieces
 from gatecal.sources.formats.suffixes import format_of
 from gatecal.sources.spec import RawBatch, TableSpec
@@ -36,7 +37,7 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
         return
     with LONG_CELLS:
         layout, rows = _layout_and_rows(partial(pieces, path, spec), spec, prefer_tab=format_of(path) != ".csv")
-    batches = row_batches(_no_wider_than(layout.width, rows), layout)
+        batches = row_batches(*cleaned(_no_wider_than(layout.width, rows), layout, spec))
     while True:
         with LONG_CELLS:  # not across the yield, where the caller's code runs
             batch = next(batches, None)

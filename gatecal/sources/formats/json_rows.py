@@ -20,6 +20,7 @@ from gatecal.sources.spec import CARRIED, RawBatch, TableSpec
 _PIECE = 2**16
 _SPACE = re.compile(r"\s*")
 _MOST_KEYS = 1000
+_JUDGEMENTS = ("",)  # in place of the keys that lead to the rows
 
 
 def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
@@ -73,7 +74,7 @@ def _rows(path: Path, spec: TableSpec) -> Iterator[Row]:
         yield from stream.items()
         stream.end()
     elif opening == "{" and (wanted or format_of(path) == ".json") and (key := _table_in(_Stream(path, spec), wanted)):
-        yield from stream.items_under(key)
+        yield from _judgements(stream) if key == _JUDGEMENTS else stream.items_under(key)
     elif wanted:
         raise InputError("`table` picks a key of one JSON object, and the file is none. Remove it.")
     else:
@@ -108,6 +109,8 @@ def _table_in(stream: "_Stream", wanted: str | None) -> tuple[str, ...] | None:
         raise InputError(f"it has no rows under the key {wanted!r}. {suggest(wanted, names)}")
     if stream.peek() or (header.match(keys, stream.spec, named=True) and not stream.has_only_nested):
         return None
+    if not tables and stream.has_only_nested and keys:
+        return _JUDGEMENTS
     if len(tables) != 1:
         found = f"has rows under the keys {', '.join(names[:12])}" if tables else "holds no array of rows"
         remedy = (
@@ -117,6 +120,19 @@ def _table_in(stream: "_Stream", wanted: str | None) -> tuple[str, ...] | None:
         )
         raise InputError(f"the file is one JSON object, which {found}. {remedy}")
     return tables[0]
+
+
+def _judgements(stream: "_Stream") -> Iterator[Row]:
+    """An object that maps each query to its relevant ids, or to their grades, gives the columns of BEIR's qrels."""
+    for number, (query, found, size) in enumerate(stream.pairs(), 1):
+        grades = found.items() if isinstance(found, dict) else [(document, 1) for document in found]
+        for document, grade in grades:
+            if not isinstance(document, str | int) or not isinstance(grade, int | float):
+                raise InputError(
+                    "the file is one JSON object, which holds no array of rows. "
+                    "Write one array of objects, or one object on each line."
+                )
+            yield number, {"query-id": query, "corpus-id": document, "score": grade}, size // len(grades)
 
 
 def _invalid(line: int, error: object) -> InputError:
@@ -174,6 +190,12 @@ class _Stream:
     def items(self) -> Iterator[Row]:
         for number, _ in enumerate(self._members("[", "]"), 1):
             yield number, *self.value()
+
+    def pairs(self) -> Iterator[tuple[str, Any, int]]:
+        for _ in self._members("{", "}"):
+            key = str(self.value()[0])
+            self._take(":")
+            yield key, *self.value()
 
     def arrays(self, path: tuple[str, ...], top_keys: list[str]) -> Iterator[tuple[str, ...]]:
         """Stops before each array in the object that comes next, and passes over all else."""

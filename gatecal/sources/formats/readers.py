@@ -18,9 +18,7 @@ _READERS = {
     **dict.fromkeys((".yml", ".yaml"), "rasa"),
 }
 _OTHER_FILES = {
-    **dict.fromkeys(
-        (".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "an archive. Unpack it, and name the file in it"
-    ),
+    **dict.fromkeys((".zip", ".7z", ".rar", ".bz2", ".xz", ".zst"), "an archive. Unpack it, and name the file in it"),
     **dict.fromkeys((".xls", ".ods", ".numbers"), "a spreadsheet of another kind. Save it as .xlsx or .csv"),
     **dict.fromkeys(
         (".arrow", ".feather", ".pkl", ".pickle", ".npy", ".npz"), "in a format that is not read. Save it as Parquet"
@@ -33,6 +31,19 @@ _OTHER_FILES = {
 
 
 def read_file(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
+    if format_of(path) not in (".tar", ".tgz"):
+        yield from _read_table(path, spec)
+        return
+    from gatecal.sources.formats.archive import unpacked
+
+    try:
+        with unpacked(path, spec) as table:
+            yield from _read_table(table, spec)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"the archive cannot be unpacked ({error}). Check that it is whole.") from None
+
+
+def _read_table(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
     if advice := _OTHER_FILES.get(format_of(path)):
         raise InputError(f"the file is {advice}.")
     reader = _READERS.get(format_of(path), "delimited")

@@ -14,6 +14,7 @@ from gatecal.base.texts import as_text
 from gatecal.errors import InputError
 from gatecal.sources.columns import header
 from gatecal.sources.columns.batches import Row, check_size, is_blank, row_batches
+from gatecal.sources.formats.cleaning import cleaned
 from gatecal.sources.formats.opening import opened
 from gatecal.sources.spec import RawBatch, TableSpec
 
@@ -25,7 +26,7 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
             sheet, first, layout = _chosen(
                 openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets, spec
             )
-            yield from row_batches(_rows(sheet, first, layout.width, spec), layout)
+            yield from row_batches(*cleaned(_rows(sheet, first, layout.width, spec), layout, spec))
         except (LookupError, ValueError, SyntaxError) as error:  # the last is what XML parsers raise
             raise zipfile.BadZipFile(error) from None
 

@@ -13,6 +13,8 @@ from gatecal.base.environment import expanded
 from gatecal.base.forks import only_in_this_process
 from gatecal.errors import InputError, needs_extra
 from gatecal.sources.stores.collection import ONLY_VECTOR, Client, Collection, Hit, Space, Wanted
+from gatecal.sources.stores.database import PAGE_ROWS, SECONDS_TO_ANSWER
+from gatecal.sources.stores.frameworks import node_fields
 
 if TYPE_CHECKING:
     from gatecal.base.arrays import Floats
@@ -21,6 +23,7 @@ _METRICS = {"cosine": "cosine", "ip": "dot", "l2": "euclidean"}
 _INDEX_KEYS = ("ef_construction", "ef_search", "max_neighbors", "search_nprobe")
 _DOCUMENT_NAMES = ("text", "document")
 _QUERIES_AT_ONCE = 256
+_ROWS_IN_THE_CLOUD = 300  # the most that Chroma Cloud gives in one answer
 
 
 class Chroma(Collection):
@@ -31,6 +34,7 @@ class Chroma(Collection):
     def connect(self, folder: Path | None) -> Client:
         with needs_extra("chroma"):
             import chromadb
+            import httpx
 
         shared = {
             "settings": chromadb.Settings(anonymized_telemetry=False),
@@ -46,13 +50,18 @@ class Chroma(Collection):
         headers = {"X-Chroma-Token": key, "Authorization": f"Bearer {key}"} if key else None
         is_secure = urlsplit(url).scheme == "https"
         port = urlsplit(url).port or (443 if is_secure else 80)
-        return _Records(chromadb.HttpClient(url, port, is_secure, headers, **shared), self)
+        # The client has no setting for a timeout, and asks the server as soon as it is made.
+        httpx.get(f"{url.rstrip('/')}/api/v2/heartbeat", headers=headers, timeout=SECONDS_TO_ANSWER)
+        client: Any = chromadb.HttpClient(url, port, is_secure, headers, **shared)
+        client._server._session.timeout = 3 * SECONDS_TO_ANSWER
+        return _Records(client, self)
 
 
 class _Records(Client):
     def __init__(self, client: Any, source: Chroma) -> None:
         self.client = client
         self.name = source.collection
+        self._most_rows = PAGE_ROWS
         weakref.finalize(self, only_in_this_process(client.close))
         conditions = [
             {key: {"$in": value} if isinstance(value, list) and key[0] != "$" else value}
@@ -80,16 +89,36 @@ class _Records(Client):
         return int(self.collection.count())
 
     def page(self, cursor: Any, size: int, fields: Sequence[str] | None) -> tuple[list[Json], Any]:
-        found = self.collection.get(where=self.where, limit=size, offset=cursor, include=["documents", "metadatas"])
-        rows = list(map(_Row, found["ids"], found["documents"], found["metadatas"]))
-        return list(rows), (cursor or 0) + size if len(rows) == size else None
+        """A server may answer with fewer rows than it has, so only an empty answer is the end."""
+        rows = list[Json]()
+        start = cursor or 0
+        while len(rows) < size:
+            found = self._get(size - len(rows), where=self.where, offset=start + len(rows))
+            if not found["ids"]:
+                return rows, None
+            rows += map(_Row, found["ids"], found["documents"], found["metadatas"])
+        return rows, start + size
 
     def vectors(self, rows: list[Any], name: str) -> list[Any]:
-        if unknown := {row.key: row for row in rows if row.vector is None}:
-            found = self.collection.get(list(unknown), include=["embeddings"])
+        unknown = {row.key: row for row in rows if row.vector is None}
+        while unknown:
+            found = self._get(len(unknown), list(unknown), include=["embeddings"])
+            for key in () if found["ids"] else list(unknown)[: self._most_rows]:  # they have been deleted since
+                del unknown[key]
             for key, vector in zip(found["ids"], found["embeddings"], strict=True):
-                unknown[key].vector = vector
+                unknown.pop(key).vector = vector
         return [row.vector for row in rows]
+
+    def _get(self, limit: int, ids: list[str] | None = None, **options: Any) -> Any:
+        from chromadb.errors import ChromaError
+
+        try:
+            return self.collection.get(ids and ids[: self._most_rows], limit=min(limit, self._most_rows), **options)
+        except ChromaError as error:
+            if "quota" not in str(error).lower() or self._most_rows == _ROWS_IN_THE_CLOUD:
+                raise
+        self._most_rows = _ROWS_IN_THE_CLOUD
+        return self._get(limit, ids, **options)
 
     def vector_marks(self, rows: list[Json], name: str) -> object:
         """Chroma cannot score chosen rows cheaply, so their vectors are fetched."""
@@ -123,6 +152,6 @@ class _Row(dict[str, Any]):
 
     def __init__(self, key: str, document: str | None, metadata: Json | None) -> None:
         documents = dict.fromkeys(_DOCUMENT_NAMES, document) if document is not None else {}
-        super().__init__({"id": key, **documents, **(metadata or {})})
+        super().__init__({"id": key, **documents, **(metadata or {}), **node_fields(metadata)})
         self.key = key
         self.vector = None

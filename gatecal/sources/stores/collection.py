@@ -27,6 +27,7 @@ from gatecal.sources.stores.database import (
     as_batch,
     check_metric,
     columns_of,
+    flattened,
     probes,
 )
 from gatecal.store.files import signature
@@ -280,14 +281,6 @@ def _kept(kind: type[Collection], settings: str, folder: Path | None, _state: st
         raise
     weakref.finalize(client, only_in_this_process(partial(shutil.rmtree, copy, ignore_errors=True)))
     return client
-
-
-def flattened(fields: Json, prefix: str = "") -> Json:
-    """Nested fields get names such as metadata.answer."""
-    flat: Json = {}
-    for name, value in fields.items():
-        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
-    return flat
 
 
 def _mark(rows: list[Json], fields: list[str]) -> str:

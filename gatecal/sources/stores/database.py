@@ -42,6 +42,7 @@ class Survey(NamedTuple):
     vectors: dict[str, list[Any]]  # for each vector column, those rows' vectors
     key: str | None
     metric: str | None
+    collections: Sequence[str] = ()  # where one table holds several
 
 
 class _NamedError(SourceError):
@@ -109,9 +110,10 @@ class Database(RowSource):
         except Exception as error:  # each client has errors of its own, and Chroma raises a bare Exception
             lines = str(getattr(error, "orig", None) or error).strip().splitlines() or [type(error).__name__]
             cause = hidden(" ".join(line.strip() for line in lines[:2]), *self.addresses())[:300].rstrip(".")
-            raise _NamedError(
-                f"{self.name}: it cannot be read: {cause}. Check that the store is up, and the settings in `data`."
-            ) from None
+            remedy = "Check that the store is up, and the settings in `data`."
+            if "conflict with recovery" in cause:
+                remedy = "Turn on hot_standby_feedback on this replica, or name the primary."
+            raise _NamedError(f"{self.name}: it cannot be read: {cause}. {remedy}") from None
 
 
 def columns_of(names: Sequence[str], spec: TableSpec) -> dict[str, str]:
@@ -132,6 +134,14 @@ def as_batch(numbers: Sequence[int], cells: Json, columns: dict[str, str], spec:
 
 def _pickers(columns: Mapping[str, str], spec: TableSpec) -> dict[str, Callable[[Any], Any]]:
     return {role: pick for role, name in columns.items() if (pick := picker(spec.columns.get(role), name))}
+
+
+def flattened(fields: Json, prefix: str = "") -> Json:
+    """Nested fields get names such as metadata.answer."""
+    flat: Json = {}
+    for name, value in fields.items():
+        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
 
 
 def search_settings(text: str | None) -> dict[str, str]:

@@ -12,11 +12,20 @@ import sqlalchemy as sa
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import expanded
-from gatecal.base.roles import VECTOR_ROLES
+from gatecal.base.roles import EMBEDDED_AS, VECTOR_ROLES
 from gatecal.base.sections import suggest
 from gatecal.errors import InputError
 from gatecal.sources.spec import Part, RawBatch, TableSpec
-from gatecal.sources.stores.database import PAGE_ROWS, SECONDS_TO_ANSWER, StoreIndex, Survey, as_batch, columns_of
+from gatecal.sources.stores.database import (
+    PAGE_ROWS,
+    SECONDS_TO_ANSWER,
+    StoreIndex,
+    Survey,
+    as_batch,
+    columns_of,
+    flattened,
+)
+from gatecal.sources.stores.frameworks import LANGCHAIN_COLLECTIONS, LANGCHAIN_ROWS, NODE_COLUMNS, node_fields
 from gatecal.sources.stores.sql_table import SqlTable
 from gatecal.store.files import signature
 
@@ -26,6 +35,13 @@ _LEAST_DIMENSIONS = 2
 
 def column(name: str) -> Any:
     return sa.column(sa.quoted_name(name, quote=True))
+
+
+def _in_full(cell: Any) -> object:
+    """`repr` shortens a row and an array, and gives only the address of a buffer."""
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return cell.hex()
+    return cell.tolist() if hasattr(cell, "tolist") else str(cell)
 
 
 class Relation:
@@ -41,8 +57,8 @@ class Relation:
         self.rows: Any = self._table(source.table) if source.table else self._subquery(str(source.query))
         with connection.execute(sa.select(sa.text("*")).select_from(self.rows).where(sa.false())) as result:
             self.types = {name: kind for name, kind, *_ in result.cursor.description}
-        for name in set(source.filter) - set(self.types):
-            raise InputError(f"the filter names no column {name!r}. {suggest(name, list(self.types))}")
+        self.has_nodes = set(self.types) >= NODE_COLUMNS and EMBEDDED_AS not in self.types
+        self._conditions = [self._condition(name, value) for name, value in flattened(source.filter).items()]
 
     @classmethod
     def engine(cls, url: str, base: Path) -> sa.Engine:
@@ -66,14 +82,37 @@ class Relation:
             self.connection.exec_driver_sql("START TRANSACTION READ ONLY")
 
     def select(self, *values: Any) -> Any:
-        wanted = self.source.filter.items()
-        conditions = (
-            column(name).in_(value) if isinstance(value, list) else column(name) == value for name, value in wanted
-        )
-        return sa.select(*values).select_from(self.rows).where(*conditions)
+        return sa.select(*values).select_from(self.rows).where(*self._conditions)
 
     def columns(self, spec: TableSpec) -> dict[str, str]:
-        return columns_of(list(self.types), spec)
+        found = columns_of(list(self.types), spec)
+        return found | ({EMBEDDED_AS: "metadata_"} if self.has_nodes and EMBEDDED_AS in spec.roles else {})
+
+    def json_field(self, name: str, path: tuple[str, ...], like: object) -> Any:
+        """The expression for a field of a JSON column, of the same type as a value."""
+        field = sa.type_coerce(column(name), sa.JSON)[path]
+        if isinstance(like, str):
+            return field.as_string()
+        return field.as_boolean() if isinstance(like, bool) else field.as_float()
+
+    def _condition(self, name: str, wanted: Any) -> Any:
+        values = wanted if isinstance(wanted, list) else [wanted]
+        root, *path = name.split(".")
+        if name in self.types:
+            # With no type of their own, they take the column's: a UUID or an enum is no VARCHAR.
+            return column(name).in_([sa.bindparam(None, value, sa.types.NullType()) for value in values])
+        if root in self.types:
+            return sa.or_(sa.false(), *(self.json_field(root, tuple(path), value) == value for value in values))
+        if name == "collection" and self.is_langchains:
+            return column("collection_id").in_(self._collections("uuid").where(column("name").in_(values)))
+        raise InputError(f"the filter names no column {name!r}. {suggest(name, list(self.types))}")
+
+    @property
+    def is_langchains(self) -> bool:
+        return bool(self.source.table and self.rows.name == LANGCHAIN_ROWS)
+
+    def _collections(self, name: str) -> Any:
+        return sa.select(column(name)).select_from(sa.table(LANGCHAIN_COLLECTIONS, schema=self.rows.schema))
 
     def outline(self, spec: TableSpec) -> object:
         return [self.columns(spec), self.count()]
@@ -86,7 +125,8 @@ class Relation:
 
     def checksum(self, spec: TableSpec) -> object:
         pages = self._pages(self.select(*map(column, self.columns(spec).values())))
-        return sum(int.from_bytes(hashlib.sha256(repr(row).encode()).digest()) for page in pages for row in page)
+        rows = (json.dumps(tuple(row), default=_in_full) for page in pages for row in page)
+        return sum(int.from_bytes(hashlib.sha256(row.encode()).digest()) for row in rows)
 
     def part(self, spec: TableSpec, state: object, *conditions: Any, rows_before: int = 0) -> Part:
         fingerprint = digest(self.source.location(self.base), self.columns(spec), str(state))
@@ -117,8 +157,11 @@ class Relation:
         vectors = {
             name: self._vectors(name, cells) for name, cells in columns.items() if self._holds_vectors(name, cells)
         }
-        rows = [{name: row[name] for name in row if name not in vectors} for row in rows]
-        return Survey(rows, vectors, self.primary_key(), None)
+        rows = [flattened({name: row[name] for name in row if name not in vectors}) for row in rows]
+        if self.has_nodes:
+            rows = [row | node_fields(cell) for row, cell in zip(rows, columns["metadata_"], strict=True)]
+        collections = self.connection.scalars(self._collections("name")).all() if self.is_langchains else ()
+        return Survey(rows, vectors, "node_id" if self.has_nodes else self.primary_key(), None, sorted(collections))
 
     def _holds_vectors(self, name: str, cells: Sequence[Any]) -> bool:
         try:
@@ -138,6 +181,8 @@ class Relation:
                 cells: Json = dict(zip(columns, found, strict=True))
                 for role in set(VECTOR_ROLES) & set(cells):
                     cells[role] = self._vectors(columns[role], cells[role])
+                if self.has_nodes and EMBEDDED_AS in cells:
+                    cells[EMBEDDED_AS] = [node_fields(cell).get(EMBEDDED_AS) for cell in cells[EMBEDDED_AS]]
                 is_numbered = all(type(number) is int for number in keys)
                 yield as_batch(keys if is_numbered else range(count + 1, count + 1 + len(page)), cells, columns, spec)
                 count += len(page)

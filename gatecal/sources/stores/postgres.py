@@ -1,6 +1,7 @@
 """PostgreSQL. A row's place and the transaction that wrote it show any change, with no column being read."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
@@ -26,10 +28,23 @@ _NUMBERS = {"vector": ">f4", "halfvec": ">f2"}  # as each type is sent, after fo
 _OPERATORS = {"cosine": "<=>", "dot": "<#>", "euclidean": "<->"}
 _OPERATOR_CLASSES = {"cosine_ops": "cosine", "ip_ops": "dot", "l2_ops": "euclidean"}
 
+# Parameters that only asyncpg or an application's pool knows. libpq refuses a URL that has one.
+_FOREIGN_PARAMETERS = (
+    "ssl",
+    "prepared_statement_cache_size",
+    "statement_cache_size",
+    "command_timeout",
+    "timeout",
+    "async_fallback",
+    "pgbouncer",
+)
+_SSL_MODES = {"true": "require", "false": "disable"}
+
 _TYPES = (
     "SELECT t.oid, typname, nspname FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace WHERE t.oid = ANY(:oids)"
 )
-# A renamed column leaves the rows as they are, and so may another server that is reached at the same address.
+# A renamed column or enum value leaves the rows as they are, and so may another server at the same address. Replicas
+# behind one address have the same rows, and each its own start.
 _STORAGE = """
 WITH RECURSIVE tree(oid) AS (
     SELECT CAST(to_regclass(:name) AS oid) UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid
@@ -38,7 +53,9 @@ SELECT bool_and(relkind IN ('r', 'm', 'p')) AND has_table_privilege(to_regclass(
     max(pg_relation_size(oid)) / CAST(current_setting('block_size') AS int),
     (SELECT string_agg(concat(attname, ' ', attnum, ' ', atttypid), ',' ORDER BY attnum) FROM pg_attribute
         WHERE attrelid = to_regclass(:name)),
-    CAST(to_regclass(:name) AS oid), CAST(pg_postmaster_start_time() AS text)
+    (SELECT md5(string_agg(concat(oid, ' ', enumlabel), ',' ORDER BY oid)) FROM pg_enum),
+    CAST(to_regclass(:name) AS oid),
+    CASE WHEN pg_is_in_recovery() THEN 'replica' ELSE CAST(pg_postmaster_start_time() AS text) END
 FROM tree JOIN pg_class USING (oid)
 """
 _ROW_VERSIONS = "sum(hashtidextended(ctid, CAST(CAST(xmin AS text) AS bigint) + (CAST(tableoid AS bigint) << 32)))"
@@ -61,6 +78,9 @@ class Postgres(Relation):
         driver = address.drivername.partition("+")[2]
         if driver not in ("psycopg", "psycopg2") or not find_spec(driver):  # an application's own may be asynchronous
             driver = "psycopg" if find_spec("psycopg") else "psycopg2"
+        if isinstance(ssl := address.query.get("ssl"), str):
+            address = address.update_query_dict({"sslmode": _SSL_MODES.get(ssl.lower(), ssl)})
+        address = address.difference_update_query(_FOREIGN_PARAMETERS)
         # A prepared statement may get another plan, and with it another index.
         arguments: Json = {"connect_timeout": SECONDS_TO_ANSWER} | (
             {"prepare_threshold": None} if driver == "psycopg" else {}
@@ -109,6 +129,10 @@ class Postgres(Relation):
         kind, schema = self._vector_types[name]
         return sa.Function(f"{kind}_send", column(name), packagenames=(schema,))
 
+    def json_field(self, name: str, path: tuple[str, ...], like: object) -> Any:
+        """As JSON, since a cast would fail on another row's value of another type."""
+        return sa.func.to_jsonb(column(name), type_=JSONB)[path]
+
     def vector(self, name: str, cell: Any) -> Any:
         if name in self._vector_types and cell is not None:
             return np.frombuffer(cell, _NUMBERS[self._vector_types[name][0]], offset=4)
@@ -141,11 +165,13 @@ class Postgres(Relation):
             )
             if example is None:
                 raise InputError("it holds no vector yet.")
+            searched = relation._as_indexed(columns["vector"], metric)
             query = relation.vector(columns["vector"], example)
-            settings = relation._planned(relation._nearest(columns, {"id"} & set(columns), metric), query, search)
+            example_search = relation._nearest(columns, {"id"} & set(columns), searched, metric)
+            settings = relation._planned(example_search, query, search)
 
         def nearest(queries: Floats, k: int, roles: Sequence[str]) -> list[list[Json]]:
-            statement = relation._nearest(columns, roles, metric)
+            statement = relation._nearest(columns, roles, searched, metric)
             hits = []
             with source.reaching(), engine.connect() as connection:
                 tuned(connection)
@@ -156,13 +182,31 @@ class Postgres(Relation):
 
         return StoreIndex(f"pgvector: {settings}", len(query), nearest, columns)
 
-    def _nearest(self, columns: dict[str, str], roles: Iterable[str], metric: str) -> Any:
-        distance = column(columns["vector"]).op(_OPERATORS[metric])(sa.bindparam("query", type_=sa.types.NullType()))
+    def _nearest(self, columns: dict[str, str], roles: Iterable[str], searched: Any, metric: str) -> Any:
+        schema = self._schema_of(columns["vector"])
+        operator = f"OPERATOR({schema}.{_OPERATORS[metric]})"  # the extension may not be on the search path
+        distance = searched.op(operator)(sa.bindparam("query", type_=sa.types.NullType()))
         return (
             self.select(*(self.value(columns[role]) for role in roles), distance)
             .order_by(distance)
             .limit(sa.bindparam("k"))
         )
+
+    def _as_indexed(self, name: str, metric: str) -> Any:
+        """The vector column, with the cast of an index on an expression. Only a search that has it uses that index."""
+        ending = next(ending for ending, own in _OPERATOR_CLASSES.items() if own == metric)
+        indexes = self.connection.execute(sa.text(_VECTOR_INDEXES), {"name": self._quoted_name})
+        own = [text for _, _, text, is_own in indexes if is_own and ending in text]
+        quoted = re.escape(name.replace('"', '""'))
+        is_plain = any(re.search(rf' USING \w+ \("?{quoted}"? ', text) for text in own)
+        cast = re.search(rf'\(\("?{quoted}"?\)::(?:\S+\.)?((?:halfvec|vector)\(\d+\))\)', " ".join(own))
+        if is_plain or not cast:
+            return column(name)
+        escaped = self.connection.dialect.identifier_preparer.quote_identifier(name)
+        return sa.literal_column(f"CAST({escaped} AS {self._schema_of(name)}.{cast[1]})")
+
+    def _schema_of(self, vector_column: str) -> str:
+        return self.connection.dialect.identifier_preparer.quote_identifier(self._vector_types[vector_column][1])
 
     def _hit(self, row: Sequence[Any], columns: dict[str, str], roles: Sequence[str], metric: str) -> Json:
         hit = dict(zip(roles, row, strict=False))

@@ -11,8 +11,9 @@ from gatecal.base.environment import expanded
 from gatecal.base.forks import only_in_this_process
 from gatecal.base.sections import suggest
 from gatecal.errors import InputError, needs_extra
-from gatecal.sources.stores.collection import ONLY_VECTOR, Client, Collection, Hit, Space, Wanted, flattened
-from gatecal.sources.stores.database import SECONDS_TO_ANSWER, probes
+from gatecal.sources.stores.collection import ONLY_VECTOR, Client, Collection, Hit, Space, Wanted
+from gatecal.sources.stores.database import SECONDS_TO_ANSWER, flattened, probes
+from gatecal.sources.stores.frameworks import NODE, node_fields
 
 if TYPE_CHECKING:
     from gatecal.base.arrays import Floats
@@ -37,12 +38,10 @@ class Qdrant(Collection):
             if folder:
                 return _Points(QdrantClient(path=str(folder), force_disable_check_same_thread=True), self)
             key = self.api_key and expanded(self.api_key)
-            return _Points(
-                QdrantClient(
-                    expanded(str(self.url)), api_key=key, timeout=3 * SECONDS_TO_ANSWER, check_compatibility=False
-                ),
-                self,
-            )
+            url = expanded(str(self.url))
+            port = 443 if url.startswith("https://") else 6333  # for a URL that names none
+            client = QdrantClient(url, port=port, api_key=key, timeout=3 * SECONDS_TO_ANSWER, check_compatibility=False)
+            return _Points(client, self)
 
 
 class _Points(Client):
@@ -57,7 +56,7 @@ class _Points(Client):
         weakref.finalize(self, only_in_this_process(client.close))
         equal = [
             {"key": key, "match": {"any" if isinstance(value, list) else "value": value}}
-            for key, value in source.filter.items()
+            for key, value in flattened(source.filter).items()
         ]
         self.filter = (
             models.Filter(**(source.filter if set(source.filter) <= _CLAUSES else {"must": equal}))
@@ -154,11 +153,11 @@ class _Points(Client):
 
 
 def _payload(fields: Sequence[str] | None) -> list[str] | bool:
-    return True if fields is None else sorted({"id", *fields, *(name.partition(".")[0] for name in fields)})
+    return True if fields is None else sorted({"id", NODE, *fields, *(name.partition(".")[0] for name in fields)})
 
 
 def _row(point: Any) -> Json:
-    return _Row({"id": point.id, **flattened(point.payload or {})}, point.id)
+    return _Row({"id": point.id, **flattened(point.payload or {}), **node_fields(point.payload)}, point.id)
 
 
 class _Row(dict[str, Any]):
