@@ -18,6 +18,17 @@ class Check(NamedTuple):
     blocking: bool = False
     figures: dict[str, Any] | None = None
 
+    @classmethod
+    def open(cls, name: str, message: str, doubt: str, figures: dict[str, Any] | None = None) -> "Check":
+        """One that has found no fault, and has not shown that all is well either."""
+        return cls(name, True, message, figures={**(figures or {}), "doubt": doubt})
+
+    @property
+    def level(self) -> str:
+        if not self.passed:
+            return "failed" if self.blocking else "warning"
+        return str((self.figures or {}).get("doubt", "passed"))
+
 
 class GatecalError(Exception):
     """A problem whose message names the cause and the remedy."""

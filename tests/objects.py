@@ -47,6 +47,7 @@ def object_server(home):
             system = fsspec.filesystem("s3", key="a", secret="b", endpoint_url=endpoint, skip_instance_cache=True)
             system.makedirs("bucket", exist_ok=True)
             system.pipe_file("bucket/ready", b"yes")
+            system.pipe_file(f"bucket/{uuid.uuid4().hex}/ready", b"yes", mode="create")
             return not system.exists("bucket/not/there")
 
     keys = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}

@@ -71,10 +71,12 @@ class FixedSample(Procedure):
         low, high = known(record.auc_interval)
         equal_error = known(record.eer)
         accuracy = record.top1_accuracy
+        in_traffic = record.in_traffic
+        mix = f" where {point.prevalence:.1%} are positives" if point.prevalence else ""
         found = {
             "observed": f"FAR {share(point.far)} (bound {share(point.far_bound)}), FRR {point.frr:.1%} "
-            f"(bound {point.frr_bound:.1%}); {record.escalated:.1%} escalated",
-            "accepted": f"{record.coverage:.1%} of rows, of which {record.error_rate:.1%} are "
+            f"(bound {point.frr_bound:.1%}); {in_traffic.escalated:.1%} escalated",
+            "accepted": f"{in_traffic.accepted:.1%} of rows{mix}, of which {in_traffic.error_rate:.1%} are "
             + ("wrong" if counts_wrong_answers(record) else "known to be wrong (wrong answers go uncounted)")
             + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
             "AUC": f"{record.auc:.3f} (95% interval {low:.3f} to {high:.3f}; "

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gatecal.base.digests import Json
 from gatecal.record.schema import CutsAndRates, FittedSlice, LabelsNeeded, Record, SliceCuts
+from gatecal.record.settings import LEARNED
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 
@@ -43,7 +44,8 @@ def counts_wrong_answers(record: Record) -> bool:
 def rules(record: Record) -> dict[str, str]:
     """When each action is taken."""
     point = record.operating_point
-    score = "score less its answer's offset" if record.per_answer else "score"
+    score = "learned score" if record.statistic == LEARNED else "score"
+    score += " less its answer's offset" * bool(record.per_answer)
     accept, reject = _sides(record, point)
     if "never" in reject and not (record.served_slices or point.second_cuts):
         return {

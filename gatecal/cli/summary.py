@@ -6,7 +6,7 @@ from gatecal.calibration import wording
 from gatecal.calibration.procedure import facts, promise
 from gatecal.cli.terminal import paragraph, say, table
 from gatecal.record.schema import Record
-from gatecal.report.histogram import bins
+from gatecal.report.histogram import bins, class_names
 
 _HEIGHT = 6
 _MOST_ROWS = 12
@@ -43,8 +43,8 @@ def _print_histogram(record: Record) -> None:
     shares = bins(record)
     histogram = record.histogram
     legend = {
-        _HEIGHT - 1: f"█ {record.positive_set.n:,} positives",
-        _HEIGHT - 2: f"░ {record.negative_set.n:,} negatives",
+        _HEIGHT - 1: f"█ {record.positive_set.n:,} {class_names(record)[0]}",
+        _HEIGHT - 2: f"░ {record.negative_set.n:,} {class_names(record)[1]}",
         _HEIGHT - 3: "▒ both",
     }
     # Heights are square roots, so that one tall bar does not flatten the tails, where the cuts are.

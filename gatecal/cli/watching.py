@@ -45,7 +45,7 @@ def _print_status(report: Json) -> None:
     terminal.say(f"  record {report['record']}" if report["record"] else "")
     checks = [Check(**check) for check in report["checks"]]
     for check in checks:
-        if check.passed and (check.figures or check.name == "audit"):  # which may be "not measured"
+        if check.passed and check.figures:
             terminal.paragraph(check.message, check.name)
     terminal.findings(checks)
     for note in report["notes"]:

@@ -74,9 +74,15 @@ class Audit(NamedTuple):
         if recent and recent.interval[0] > targets["error"]:
             sentences.append(f"That is above the target of {percent(targets['error'])}.{self._how_to_audit}")
             return Check("audit", False, " ".join(sentences), False, figures)
-        since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
-        unmeasured = f"Not measured: no row has been audited {since}.{self._how_to_audit}"
-        return Check("audit", True, " ".join(sentences) or unmeasured, True, figures or None)
+        if not sentences:
+            since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
+            unmeasured = f"Not measured: no row has been audited {since}.{self._how_to_audit}"
+            return Check.open("audit", unmeasured, "not measured", figures)
+        observed = {**(file.rates if file else {}), **({"error": recent.rate} if recent else {})}
+        if any(observed.get(name, 0) > rate for name, rate in targets.items()):
+            sentences.append("That is above the target, which chance may explain. More rows would tell.")
+            return Check.open("audit", " ".join(sentences), "inconclusive", figures)
+        return Check("audit", True, " ".join(sentences), True, figures)
 
     @property
     def _how_to_audit(self) -> str:

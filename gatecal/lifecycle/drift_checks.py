@@ -134,9 +134,9 @@ class Drift:
 
     def traffic(self) -> Check:
         if self.record.queue and not self.record.queue.rows:
-            return Check("traffic", True, "Not measured: the record was made before any traffic.")
+            return Check.open("traffic", "Not measured: the record was made before any traffic.", "not measured")
         if is_bare_table(self.workspace.project, self.gate):
-            return Check("traffic", True, "The traffic is a table, whose pairs are not watched.")
+            return Check.open("traffic", "The traffic is a table, whose pairs are not watched.", "not measured")
         return traffic_check(self.workspace, self.gate, self.record, self._then, self._today)
 
     def audit(self) -> Check:

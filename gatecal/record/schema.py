@@ -8,6 +8,7 @@ from gatecal.base.digests import Json, digest, seal
 from gatecal.record.learned import AnswerOffsets, Learned
 from gatecal.record.parts import IF_SET, Interval, Part, Share, Tally
 from gatecal.record.settings import Metric, Settings, Target
+from gatecal.record.shares import Shares
 
 SCHEMA_VERSION: Literal[1] = 1
 
@@ -337,6 +338,22 @@ class Figures(Part):
     def bounded_at(self) -> float:
         """The share of positives at which the error rate is bounded."""
         return self.operating_point.prevalence or self.positive_set.n / (self.positive_set.n + self.negative_set.n)
+
+    @property
+    def in_traffic(self) -> Shares:
+        """At the share of positives that the error rate is bounded at."""
+        point = self.operating_point
+        if point.prevalence is None or point.far is None or point.frr_if_escalations_rejected is None:
+            return Shares(self.coverage, self.escalated, self.error_rate)
+        positives = self.positive_set.n
+        negatives = self.negative_set.n
+        errors = self.error_rate * self.coverage * (positives + negatives)
+        return Shares.at(
+            point.prevalence,
+            accepted=(1 - point.frr_if_escalations_rejected, point.far),
+            rejected=(point.frr, 1 - point.far_if_escalations_accepted),
+            wrong_answers=max(errors - point.far * negatives, 0) / positives,
+        )
 
     def printed(self, cut: float) -> str:
         return printed_cut(cut, self.decimals)

@@ -2,18 +2,21 @@
 
 import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import NEVER, Record
-from gatecal.report.histogram import NEGATIVE_COLOUR, POSITIVE_COLOUR
+from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
 from gatecal.report.history import Promotion, when
+from gatecal.report.production import ACTIONS, Production
+from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.separation import Separation
 
 _STYLE: Any = {
@@ -56,11 +59,17 @@ def _cut_label(record: Record) -> str:
     return "accept cut of other slices" if record.served_slices else "accept cut"
 
 
+def stale_at(record: Record) -> int:
+    return math.ceil(round((record.pool_size or 0) * record.settings.growth_factor, 6))
+
+
 def of_the_sample(record: Record, scored: ScoredRows) -> dict[str, tuple[str, str]]:
     """Each chart under its heading, with how to read it."""
     first = " It shows the first score under one cut for all rows." * bool(
         record.served_slices or record.operating_point.second_cuts
     )
+    prevalence = record.operating_point.prevalence
+    mix = f" It is drawn for traffic in which {prevalence:.1%} are positives." if prevalence else ""
     drawn = {
         "ROC": (
             _roc(record, scored.classes),
@@ -68,11 +77,11 @@ def of_the_sample(record: Record, scored: ScoredRows) -> dict[str, tuple[str, st
         ),
         "Coverage against error": (
             _coverage(record, scored),
-            f"A looser accept cut accepts more rows, and more of them are wrong.{first}",
+            f"A looser accept cut accepts more rows, and more of them are wrong.{mix}{first}",
         ),
     }
     if record.load_curve and record.pool_size:
-        limit = math.ceil(round(record.pool_size * record.settings.growth_factor, 6))
+        limit = stale_at(record)
         drawn["Load curve"] = (
             _load(record, limit),
             "The more items a pool has, the more likely a negative is to resemble one. The curve applies the accept "
@@ -95,12 +104,15 @@ def _roc(record: Record, classes: Separation) -> str:
 
 def _coverage(record: Record, scored: ScoredRows) -> str:
     scores = scored.turned(scored.scores)
-    wrong = ~scored.is_positive | scored.mask("wrong_answer")
-    answers = Separation.of(scores, ~wrong)
+    weight = negative_weight(record.positive_set.n, record.negative_set.n, record.operating_point.prevalence)
+    kinds = (scored.is_right, scored.is_positive & ~scored.is_right, ~scored.is_positive)
+    sides = [np.sort(scores[rows & ~np.isnan(scores)]) for rows in kinds]
+    total = record.positive_set.n + weight * record.negative_set.n
 
     def at(cuts: Any) -> tuple[Any, Any]:
-        right, errors = (len(side) - side.searchsorted(cuts) for side in (answers.positives, answers.negatives))
-        return (right + errors) / len(scores), errors / np.maximum(right + errors, 1)
+        right, wrong_answers, negatives = (len(side) - side.searchsorted(cuts) for side in sides)
+        errors = wrong_answers + weight * negatives
+        return (right + errors) / total, errors / np.maximum(right + errors, 1e-12)
 
     def draw(axes: Any) -> None:
         axes.plot(
@@ -142,6 +154,8 @@ def over_time(promotions: list[Promotion], this: Record) -> dict[str, str]:
         def draw(axes: Any) -> None:
             for (name, value), colour in zip(lines.items(), _COLOURS, strict=False):
                 values = np.array([value(record) for _, record in promotions], dtype=float)
+                if np.isnan(values).all():
+                    continue
                 axes.plot(values, "o-", drawstyle="steps-post", color=colour, markersize=4, label=name)
             ticks = np.unique(np.linspace(0, len(dates) - 1, 4).round().astype(int))
             axes.set_xticks(ticks, [dates[tick] for tick in ticks], fontsize=8)
@@ -161,13 +175,56 @@ def over_time(promotions: list[Promotion], this: Record) -> dict[str, str]:
         return value
 
     rates = {
-        "accepted": lambda record: record.coverage,
-        "escalated": lambda record: record.escalated,
+        "accepted": lambda record: record.in_traffic.accepted,
+        "escalated": lambda record: record.in_traffic.escalated,
         "FAR": lambda record: record.observed("far"),
         "FRR": lambda record: record.observed("frr"),
     }
-    drawn = {} if this.served_slices else {"Cuts": chart("score", {"t_high": cut("t_high"), "t_low": cut("t_low")})}
+    has_cuts = cut("t_high")(this) is not None or cut("t_low")(this) is not None
+    drawn = {} if not has_cuts else {"Cuts": chart("score", {"t_high": cut("t_high"), "t_low": cut("t_low")})}
     drawn["Rates"] = chart("share", dict(rates), is_share=True)
     if this.pool_size:
         drawn["Pool size"] = chart("items", {"pool size": lambda record: record.pool_size})
     return drawn
+
+
+def coverage_by_labels(points: Sequence[tuple[int, float]], subject: str) -> str:
+    def draw(axes: Any) -> None:
+        lines = {"drawstyle": "steps-post", "color": POSITIVE_COLOUR, "markersize": 4}
+        axes.plot(*zip(*points, strict=True), "o-", label="certified", clip_on=False, **lines)
+        axes.set_ylim(0, 1)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        _as_percent(axes.yaxis)
+
+    return _chart("labels given", f"share of {subject} accepted", draw)
+
+
+def of_production(found: Production, target: float | None) -> dict[str, str]:
+    def decisions(axes: Any) -> None:
+        below = np.zeros(len(found.days))
+        for action, colour in zip(ACTIONS, (POSITIVE_COLOUR, BAND_COLOUR, NEGATIVE_COLOUR), strict=True):
+            if any(counts := [day[action] for day in found.days.values()]):
+                axes.bar([day.toordinal() for day in found.days], counts, bottom=below, color=colour, label=action)
+                below += counts
+        _name_days(axes, list(found.days))
+
+    def errors(axes: Any) -> None:
+        days = [period.start.toordinal() for period in found.audits]
+        rates = [period.wrong / period.rows for period in found.audits]
+        axes.vlines(days, *zip(*(period.interval for period in found.audits), strict=True), color=NEGATIVE_COLOUR)
+        axes.plot(days, rates, "o", color=NEGATIVE_COLOUR, clip_on=False, label="with its 95% interval")
+        if target:
+            axes.axhline(target, linestyle=":", color="#555", label="target")
+        axes.set_ylim(bottom=0)
+        _name_days(axes, [period.start for period in found.audits])
+        _as_percent(axes.yaxis)
+
+    drawn = {"Requests answered": _chart("day (UTC)", "decisions in the log", decisions)} if found.days else {}
+    return drawn | ({"Audited error": _chart("day (UTC)", "errors among accepted", errors)} if found.audits else {})
+
+
+def _name_days(axes: Any, days: list[date]) -> None:
+    ticks = np.unique(np.linspace(days[0].toordinal(), days[-1].toordinal(), 3).round().astype(int))
+    axes.set_xticks(ticks, [str(date.fromordinal(tick)) for tick in ticks], fontsize=8)
+    axes.set_xlim(ticks[0] - 2, ticks[-1] + 2)
+    axes.set_axisbelow(True)

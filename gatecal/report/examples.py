@@ -18,7 +18,7 @@ from gatecal.stages.learned import with_signals
 from gatecal.stages.scores import rows_behind
 from gatecal.stages.snapshots import load_rows
 
-_MOST_ROWS = 25
+MOST_ROWS = 25
 _LONGEST_TEXT = 400
 _TEXTS = ("text", "text_a", "text_b", "nearest")
 
@@ -31,7 +31,7 @@ def mistakes(record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str
     names = [Path(file["path"]).name for file in source.meta["files"]]
 
     def table(order: Ints, wanted: Mask, what: str, *columns: str) -> Table:
-        chosen = scored.where(order[wanted[order]][:_MOST_ROWS])
+        chosen = scored.where(order[wanted[order]][:MOST_ROWS])
         total = int(wanted.sum())
         if not total:
             return Table([], [], f"No {what}.")
@@ -39,7 +39,7 @@ def mistakes(record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str
         at = places.take(chosen.rows["position"])
         rows = rows.filter(["score", "second score", *_TEXTS, *columns, "slice", "carried by"])
         rows["row"] = [f"{names[file]}:{row}" for file, row in zip(at["file"], at["row"], strict=True)]
-        cells = [[_cut_short(str(cell)) for cell in row] for row in rows.to_numpy().tolist()]
+        cells = [[cut_short(str(cell)) for cell in row] for row in rows.to_numpy().tolist()]
         count = "All are shown" if total == len(cells) else f"The worst {len(cells)} are shown"
         return Table([name.replace("_", " ") for name in rows], cells, f"{total:,} {what}. {count}.")
 
@@ -73,6 +73,6 @@ def _described(record: Record, inputs: GateInputs, scored: ScoredRows) -> Any:
     return rows
 
 
-def _cut_short(text: str) -> str:
+def cut_short(text: str) -> str:
     more = len(text) - _LONGEST_TEXT
     return f"{text[:_LONGEST_TEXT]}… ({more:,} more characters)" if more > 0 else text

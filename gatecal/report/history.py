@@ -7,6 +7,7 @@ from gatecal.base.digests import Json
 from gatecal.calibration.wording import share
 from gatecal.errors import DamagedError
 from gatecal.record.schema import Record
+from gatecal.report.cuts import for_reading
 from gatecal.report.rendering import Table
 from gatecal.store.records import GateRecords
 
@@ -27,7 +28,7 @@ def promotions(records: GateRecords) -> list[Promotion]:
     found = []
     for entry in records.history()[-_MOST_PROMOTIONS:]:
         with suppress(DamagedError):
-            found.append(Promotion(entry, records.load(entry["record"])))
+            found.append(Promotion(entry, for_reading(records.load(entry["record"]))))
     return found
 
 
@@ -65,8 +66,8 @@ def history_table(records: GateRecords, shown: list[Promotion], this: Record) ->
                 for cut in (record.operating_point.t_low, record.operating_point.t_high)
             ),
             *(share(record.observed(rate)) for rate in ("far", "frr")),
-            share(record.coverage),
-            share(record.escalated),
+            share(record.in_traffic.accepted),
+            share(record.in_traffic.escalated),
             f"{record.pool_size:,}" if record.pool_size else "-",
             reason(entry),
         ]
@@ -77,4 +78,4 @@ def history_table(records: GateRecords, shown: list[Promotion], this: Record) ->
         ["promoted (UTC)", "record", "t_low", "t_high", "FAR", "FRR", "accepted", "escalated", "pool size", "reason"],
         rows,
         f"{len(rows):,} of {total:,} promotions are shown. `gatecal history` lists all." * (len(rows) < total),
-    )
+    ).without_empty_columns()

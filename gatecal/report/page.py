@@ -1,7 +1,9 @@
 """One self-contained page about a record."""
 
 import json
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -18,18 +20,34 @@ from gatecal.errors import Check, InputError
 from gatecal.lineage.trace import lineage, tree_text
 from gatecal.project.outputs import Output
 from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
 from gatecal.report import charts, history, thresholds
+from gatecal.report.cuts import for_reading
 from gatecal.report.examples import mistakes
+from gatecal.report.health import health_of
 from gatecal.report.histogram import histogram_svg
 from gatecal.report.picture import IMAGE_FORMATS, write_picture
+from gatecal.report.production import Production
+from gatecal.report.queue import labels_spent, log_of, wrong_rows
 from gatecal.report.rendering import Table, write_page
 from gatecal.report.what_if import WhatIf
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
+from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import record_rows
+from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords
 
 _MOST_SLICES = 12
+
+
+class InProject(NamedTuple):
+    """What is known of a record's gate today."""
+
+    records: GateRecords
+    drift: Sequence[Check] = ()
+    labelling: Labelling | None = None
+    production: Production | None = None
 
 
 def write_report(
@@ -39,10 +57,9 @@ def write_report(
     title: str,
     *,
     current: float | None = None,
-    records: GateRecords | None = None,
-    drift: Sequence[Check] = (),
+    gate: InProject | None = None,
 ) -> Json | None:
-    """`records` are those of its gate, if it is in a project. Returns the grade of the `current` threshold."""
+    """Returns the grade of the `current` threshold."""
     is_random_sample = record.settings.has_random_sample
     if current is not None and not is_random_sample:
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
@@ -51,26 +68,73 @@ def write_report(
     if output.path.suffix.lower() in IMAGE_FORMATS:
         write_picture(output, record)
         return graded
+    drift = gate.drift if gate else ()
+    notice = (gate and history.notice(gate.records, record)) or _staleness(drift)
+    warnings = [check for check in record_checks(record) if not check.passed]
+    is_well = not notice and health_of("fresh", record, [*drift, *warnings]).level == "passed"
+    is_past = bool(notice and notice[0] not in ("failing", "never promoted"))
+    shown = for_reading(record)
+    queue = _from_the_queue(engine, record, gate) if record.queue and record.queue.rows else None
     write_page(
         output,
         "record.html",
         title=title,
         record=record,
-        notice=(records and history.notice(records, record)) or _staleness(drift),
+        notice=notice,
+        verdict_level="past" if record.verdict == "certified" and not is_well else record.verdict,
+        is_past=is_past,
         promise=promise(record),
-        rules=wording.rules(record),
-        served=Table(*wording.served_table(record)),
-        facts=facts(record),
-        warnings=[check for check in record_checks(record) if not check.passed],
-        histogram=Markup(histogram_svg(record)),
+        rules=wording.rules(shown),
+        about_the_cuts=_about_the_cuts(record, shown),
+        served=Table(*wording.served_table(shown)),
+        facts=facts(shown) | _lifetime(record),
+        warnings=warnings,
+        histogram=Markup(histogram_svg(shown, queue["log"] if queue else None)),
         graded=graded and wording.graded(graded, record.settings.target.rates),
-        sample=everything and _from_the_sample(engine, record, everything, current and float(current)),
-        tables=_of_a_table(engine, record) if record.table else _tables(record),
-        history=records and _history(records, record),
+        sample=everything and _from_the_sample(engine, record, everything, current and float(current), is_past),
+        queue=queue,
+        production=gate and gate.production and _in_production(gate.production, record),
+        tables=_of_a_table(engine, record) if record.table else _tables(shown),
+        history=gate and _history(gate.records, record),
         drift=drift,
         lineage=tree_text(lineage(engine.store, record.gate, record)),
     )
     return graded
+
+
+def _about_the_cuts(record: Record, shown: Record) -> str:
+    sentences = []
+    if record.statistic == LEARNED:
+        sentences.append("A learned score is no cosine, so its cuts cannot be copied into a vector store.")
+    if shown.decimals != record.decimals and not record.operating_point.accepts_nothing:
+        sentences.append("The cuts are rounded here. The record has them in full.")
+    return " ".join(sentences)
+
+
+def _lifetime(record: Record) -> dict[str, str]:
+    if not record.pool_size:
+        return {}
+    sentence = f"{record.pool_size:,} items. The gate goes stale at {charts.stale_at(record):,}"
+    if record.settings.turnover:
+        least = math.floor(record.pool_size / record.settings.growth_factor)
+        sentence += f", or at {least:,} and fewer. Items may come and go in between"
+    return {"pool": f"{sentence}."}
+
+
+def _from_the_queue(engine: Engine, record: Record, gate: InProject | None) -> Json:
+    scored = rows_of_record(engine.store, record)
+    spent = labels_spent(engine.store, record, gate.labelling if gate else None)
+    subject = "likely duplicates" if record.table else "the log"
+    return {
+        "log": log_of(record, scored),
+        "spent": Markup(charts.coverage_by_labels(spent, subject)) if spent[-1].labels else None,
+        "wrong": None if record.table else wrong_rows(record, GateInputs.of_record(engine, record), scored),
+    }
+
+
+def _in_production(found: Production, record: Record) -> Json | None:
+    drawn = charts.of_production(found, record.settings.target.error)
+    return {"sentence": found.sentence, "charts": {name: Markup(drawn[name]) for name in drawn}} if drawn else None
 
 
 def _staleness(drift: Sequence[Check]) -> tuple[str, str] | None:
@@ -115,12 +179,14 @@ def _history(records: GateRecords, record: Record) -> Json:
     return {"table": history.history_table(records, found, record), "charts": {n: Markup(drawn[n]) for n in drawn}}
 
 
-def _from_the_sample(engine: Engine, record: Record, everything: ScoredRows, current: float | None) -> Json:
+def _from_the_sample(
+    engine: Engine, record: Record, everything: ScoredRows, current: float | None, is_past: bool
+) -> Json:
     inputs = GateInputs.of_record(engine, record)
     scored = everything.certified_by(record)
-    what_if = WhatIf(record, inputs, everything)
+    what_if = WhatIf(record, inputs, everything, is_past)
     point = record.operating_point
-    own_cut = float(record.printed(point.t_low if record.lower_is_better else point.t_high))
+    own_cut = float(for_reading(record).printed(point.t_low if record.lower_is_better else point.t_high))
     targets = {name: [rate] for name, rate in record.settings.target.rates.items()} | what_if.targets
     scores = gradable(record, everything)
     start = own_cut if len(scores) == 1 else float(f"{np.nanmedian(next(iter(scores.values())).scores):.2g}")

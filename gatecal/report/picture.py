@@ -10,7 +10,7 @@ from gatecal.calibration.procedure import facts, promise
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.schema import NEVER, Record
-from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, histogram_svg
+from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, class_names, histogram_svg
 
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
@@ -35,8 +35,8 @@ def histogram_figure(record: Record) -> Any:
         label = "second stage" if point.second_cuts else "escalated"
         axes.axvspan(*band, color=BAND_COLOUR, alpha=0.22, linewidth=0, label=label)
     for name, counts, colour in (
-        ("negatives", histogram.negatives, NEGATIVE_COLOUR),
-        ("positives", histogram.positives, POSITIVE_COLOUR),
+        (class_names(record)[1], histogram.negatives, NEGATIVE_COLOUR),
+        (class_names(record)[0], histogram.positives, POSITIVE_COLOUR),
     ):
         axes.stairs(
             np.divide(counts, sum(counts) or 1),

@@ -9,6 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from gatecal.project.outputs import Output
+from gatecal.report.health import subject_of
+from gatecal.store import files
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -18,11 +20,17 @@ class Table(NamedTuple):
     rows: list[list[str]]
     note: str = ""  # how to read it, and what is left out of it
 
+    def without_empty_columns(self) -> "Table":
+        kept = [i for i in range(len(self.header)) if any(row[i] not in ("", "-") for row in self.rows)]
+        return Table([self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows], self.note)
+
 
 def write_page(output: Output, template: str, **values: object) -> None:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    environment.globals["subject_of"] = subject_of
+    values |= {"written": files.now()[:16].replace("T", " ")}
     script = (_TEMPLATES / "record.js").read_text(encoding="utf-8")
     checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = environment.get_template(template).render(script=Markup(script), script_checksum=checksum, **values)

@@ -15,10 +15,13 @@ from gatecal.calibration.shortfall import labels_needed
 from gatecal.calibration.wording import percent, share
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.settings import Settings
+from gatecal.record.shares import Shares
+from gatecal.report.cuts import readable_decimals
 from gatecal.report.rendering import Table
 from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import rows_behind
+from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.rounding import decimals_for
 
 _TARGETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
@@ -30,7 +33,9 @@ _MANY_SLICES = 50
 class WhatIf:
     """`targets` has the values to choose from, for a rate on the accept side and for the FRR."""
 
-    def __init__(self, record: Record, inputs: GateInputs, scored: ScoredRows) -> None:
+    def __init__(self, record: Record, inputs: GateInputs, scored: ScoredRows, is_past: bool) -> None:
+        """A record `is_past` where a run today would start from other inputs."""
+        self.is_past = is_past
         own = record.settings.target.rates
         self.record = record
         is_large = len(scored) > _MANY_ROWS or (record.settings.per_slice and len(record.slices) > _MANY_SLICES)
@@ -77,18 +82,35 @@ class WhatIf:
             notes.append(f"It would use {score_name(self.record, scored.statistic)}.")
         if unasked:
             notes.append(f"A run would escalate less: it would ask the second stage about {unasked:,} more rows.")
-        if not certificate.meets_goal:
+        if not certificate.meets_goal and self.record.verdict != "uninformative":
             notes.append(wording.shortfall(labels_needed(scored, plan, certificate), settings.empirical))
         decimals = None if scored.per_answer else decimals_for((policy.cuts[:2], chosen.every_score()))
-        cuts = [printed_cut(cut, decimals) for cut in policy.cuts[:2]]
+        cuts = [printed_cut(cut, readable_decimals(policy.cuts[:2], decimals)) for cut in policy.cuts[:2]]
+        shares = self._shares(outcome)
+        rates = {"far": outcome.rate("far"), "frr": outcome.rate("frr"), "error": shares.error_rate}
         return {
             **dict(zip(("t_low", "t_high"), ["by slice"] * 2 if policy.slices else cuts, strict=True)),
-            "accepted": share(outcome.accepted / outcome.rows),
-            "escalated": share(outcome.undecided),
-            "rejected": share(outcome.rejected / outcome.rows),
-            **{name: f"{outcome.rate(name):.1%} (bound {bounds[name]:.1%})" for name in self.targets},
-            "verdict": " ".join(["Certified." if certificate.meets_goal else "Not certified.", *notes]),
+            **{name: share(getattr(shares, name)) for name in ("accepted", "escalated", "rejected")},
+            **{name: f"{rates[name]:.1%} (bound {bounds[name]:.1%})" for name in self.targets},
+            "verdict": " ".join([self._verdict(certificate.meets_goal), *notes]),
         }
+
+    def _verdict(self, meets_goal: bool) -> str:
+        if self.record.verdict == "uninformative":
+            return "Not certified: the score is uninformative."
+        if self.is_past:
+            return "Met on the inputs of that time." if meets_goal else "Not met on the inputs of that time."
+        return "Certified." if meets_goal else "Not certified."
+
+    def _shares(self, outcome: DecisionCounts) -> Shares:
+        positives = outcome.positives
+        negatives = outcome.negatives
+        return Shares.at(
+            self.record.operating_point.prevalence or positives / outcome.rows,
+            accepted=((outcome.accepted - outcome.false_accepts) / positives, outcome.rate("far")),
+            rejected=(outcome.rate("frr"), (outcome.rejected - outcome.false_rejects) / negatives),
+            wrong_answers=outcome.wrong_answers / positives,
+        )
 
     def _as_a_run_would_score(self, settings: Settings) -> tuple[ScoredRows, int]:
         """With second scores only in the band that these targets give; and how many rows there lack one."""

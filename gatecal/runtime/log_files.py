@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from gatecal.base.environment import hidden
+from gatecal.base.forks import NO_FORK, only_in_this_process
 from gatecal.errors import GatecalError
 from gatecal.record.feedback import CHECKS, FEEDBACK
 from gatecal.store import files
@@ -87,7 +88,8 @@ class InABucket(LogFiles):
             self._key = _new_name()
             self._content = b""
         try:
-            self._objects.put(self._key, self._content + lines)
+            with NO_FORK:
+                self._objects.put(self._key, self._content + lines)
         except GatecalError:
             self._has_failed = True
             raise
@@ -97,7 +99,7 @@ class InABucket(LogFiles):
     def before_exit(self, flush: Callable[[], None]) -> None:
         """The client needs thread pools, which Python closes before it waits for threads or runs `atexit`."""
         import_module("concurrent.futures.thread")  # the later hook runs first
-        threading._register_atexit(flush)  # type: ignore[attr-defined]
+        threading._register_atexit(only_in_this_process(flush))  # type: ignore[attr-defined]
 
 
 def _new_name() -> str:

@@ -1,6 +1,7 @@
 """The report, in a real browser."""
 
 import re
+import time
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import pytest
 from scipy import stats
 
 import gatecal
+from gatecal.record.schema import Record
+from tests import topics
 from tests.helpers import SCORES_GATE, cli, example, pool_rows, require_torch, score_rows
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -124,6 +127,7 @@ def test_current_grades_the_cosine_also_on_a_learned_gate(text_project, report):
     page = report(text_project, "dedup", "--current", "0.8")
     assert "on the cosine accepts 12.3% of the negatives and rejects 22.1%" in text(page, ".graded")
     assert (text(page, "#far strong"), text(page, "#frr strong")) == ("12.3%", "22.1%")
+    assert "learned score >=" in text(page, ".headline") and not re.search(r"\.\d{8}", text(page, "body"))
     page.select_option("#score", "the learned score")
     page.fill("#threshold", repr(record["operating_point"]["t_high"]))
     assert text(page, "#far strong") == f"{record['operating_point']['far']:.1%}"
@@ -139,9 +143,9 @@ def assert_what_if_is_what_a_run_gives(page, project, gate, pairs, old="# target
             page.select_option(f'[data-rate="{name}"]', f"{100 * rate:g}%")
         line = ", ".join(f"{name} = {rate}" for name, rate in targets.items())
         record = project.configure(original.replace(old, f"target = {{ {line} }}")).calibrate(gate)
-        escalated = (record["second_stage"] or record)["ambiguity_fraction"]
+        shares = Record.of(record).in_traffic
         shown = [text(page, f'[data-figure="{name}"]') for name in ("accepted", "escalated", "verdict")]
-        assert shown[:2] == [f"{record['coverage']:.1%}", f"{escalated:.1%}"], targets
+        assert shown[:2] == [f"{shares.accepted:.1%}", f"{shares.escalated:.1%}"], targets
         assert shown[2].startswith("Certified") == (record["verdict"] == "certified")
         assert all(f"{count:,} more" in shown[2] for count in [record["labels_needed"]["negatives"]] if count)
 
@@ -241,6 +245,81 @@ def test_the_history_and_the_overview(pool_project, report):
     assert column(page, "state") == ["stale", "fresh", "missing"] and len(drawn_charts(page)) == 2
     page.get_by_role("link", name="g", exact=True).click()
     assert "the pool grew from 400 to 600" in text(page, ":target")
+    page.get_by_role("link", name="The full report on good").click()
+    assert text(page, "h1").startswith("good") and time.strftime("from %Y-%m-%d", time.gmtime()) in text(page, "body")
+
+
+def test_green_means_that_all_is_well(folder, report):
+    hopeless = score_rows().assign(label=lambda rows: rows["label"].mask(rows["score"].rank() > 590, 0))
+    gates = {
+        "fresh": (score_rows(), ""),
+        "provisional": (score_rows(20), ""),
+        "regressed": (score_rows(shift=4), ""),
+        "accepts nothing": (hopeless, "target = { error = 0.01 }"),
+        "audit inconclusive": (score_rows(), 'audit = "audit.csv"'),
+    }
+    folder.configure("").write(
+        "audit.csv", pd.DataFrame({"score": [9] * 2 + [-9] * 18 + [9] * 20, "label": [0] * 20 + [1] * 20})
+    )
+    for number, (rows, keys) in enumerate(gates.values()):
+        folder.write(f"{number}.csv", rows)
+        folder.add(f'[gates.g{number}]\nkind = "scores"\ndata = "{number}.csv"\n{keys}').calibrate(f"g{number}")
+    folder.write("2.csv", score_rows(shift=1.5)), folder.calibrate("g2")
+    page = report(folder)
+    assert column(page, "state") == list(gates) and page.locator("td .passed").count() == 1
+    greens = [
+        page.goto((folder.path / f"report-g{i}.html").as_uri()) and page.locator("h1 .certified").count()
+        for i in range(5)
+    ]
+    assert greens == [1, 0, 0, 0, 0] and "inconclusive audit:" in text(page, "body")
+
+
+def test_the_headline_is_for_the_stated_prevalence(scores_project, report):
+    rows = score_rows(4000, shift=3)
+    scores_project.add("prevalence = 0.2\ntarget = { error = 0.1 }").write("scores.csv", rows)
+    is_accepted = scores_project.gate().decide_many(rows["score"]) == "accept"
+    weights = np.where(rows["label"], 0.2, 0.8) * is_accepted / 4000
+    error = weights[rows["label"] == 0].sum() / weights.sum()
+    page = report(scores_project, "g")
+    assert f"{weights.sum():.1%} of rows where 20.0% are positives, of which {error:.1%} are wrong" in text(page, "dl")
+    assert text(page, '[data-figure="error"]').startswith(f"{error:.1%}") and error > 0.06
+    assert "20.0% are positives" in section(page, "Coverage against error").inner_text()
+
+
+def test_the_what_if_claims_nothing_for_a_stale_record_and_survives_the_back_button(scores_project, report, tmp_path):
+    scores_project.calibrate()
+    scores_project.write("scores.csv", score_rows(seed=1))
+    page = report(scores_project, "g")
+    assert "Certified" not in text(page, "#what-if") and "would give" not in text(page, "#what-if")
+    figures = {}
+    for target in ("5%", "20%"):
+        page.select_option('[data-rate="far"]', target)
+        figures[target] = text(page, '[data-figure="accepted"]')
+    (tmp_path / "other.html").write_text("<link rel=icon href=data:,>")
+    page.goto((tmp_path / "other.html").as_uri()), page.go_back()
+    page.wait_for_timeout(100)
+    assert text(page, '[data-figure="accepted"]') == figures[page.input_value('[data-rate="far"]')]
+
+
+def test_a_queues_page_draws_the_log_and_what_the_gate_did_in_production(folder, report):
+    topics.with_a_log(folder, topics.ROUTER).write("pool.csv", topics.items(400))
+    topics.give_labels(folder, 300)
+    record = folder.calibrate()
+    project = gatecal.Project(folder.file)
+    requests = topics.requests(400, "later")
+    gate = gatecal.Gate.open(folder.file, "g", log=folder.path / "log")
+    accepted = sum(outcome.action == "accept" for outcome in gate.ask_many(requests))
+    gate.flush()
+    assert "not measured audit:" in text(report(folder, "g"), "body")
+    project.label("g", take=project.label("g", count=20, audit=True).assign(label=[0, 1] * 10))
+    page = report(folder, "g")
+    assert f"{record['queue']['rows']:,} requests" in page.locator(".headline svg").text_content()
+    assert f"goes stale at {record['pool_size'] * 1.25:.0f}" in text(page, "dl")
+    assert f"400 decisions: accept {accepted / 400:.1%}" in section(page, "In production").inner_text()
+    assert {"What the labels have bought", "Wrongly accepted", "Audited error"} <= set(
+        page.locator("h2, h3").all_inner_texts()
+    )
+    assert not page.locator("h1 .certified").count() and "passed audit" not in text(page, "body")
 
 
 def test_a_queues_report_grades_no_threshold(folder, report):
@@ -256,7 +335,7 @@ def test_a_queues_report_grades_no_threshold(folder, report):
     assert folder.cli("report", "g", "--current", "1", "-o", folder.path / "a.html").code == 2
 
 
-BROKEN_WORDS = """() => [...document.querySelectorAll('td, th')].flatMap(cell =>
+BROKEN_WORDS = """() => [...document.querySelectorAll('td, th span')].flatMap(cell =>
     [...(cell.firstChild?.data ?? '').matchAll(/[A-Za-z]{2,20}/g)].filter(word => {
         const range = new Range();
         range.setStart(cell.firstChild, word.index);

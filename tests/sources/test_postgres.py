@@ -181,6 +181,7 @@ def test_pgvector_in_a_schema_of_its_own_with_an_index_on_half_precision(pgvecto
     pgvector.execute("CREATE SCHEMA extensions; ALTER EXTENSION vector SET SCHEMA extensions")
     project = project_on(folder, pgvector.data, 'index = "store"\nsearch = "enable_seqscan=off"')
     assert "hnsw" in (settings := project.calibrate()["store_index"]) and "halfvec" in settings
+    project.look()
     assert Gate.open(project.file, "g").ask(faq()["question"][7]).nearest_id == "8"
 
 
@@ -190,6 +191,7 @@ def test_a_read_replica_is_read_searched_and_watched(pgvector, postgres, folder,
         monkeypatch.setenv("DATABASE_URL", pgvector.address.replace(str(postgres), str(port)))
         project = project_on(folder, pgvector.data, 'index = "store"')
         assert project.calibrate()["pool_size"] == 180
+        project.look()
         assert Gate.open(project.file, "g").ask(faq()["question"][7]).nearest_id == "8"
         pgvector.put(faq()[:5].assign(answer="edited"))
         wait_for(lambda: project.status()["reasons"] == ["corpus"], "the edit to reach the replica")

@@ -248,7 +248,7 @@ def test_files_on_object_storage(s3, folder, monkeypatch):
 @pytest.mark.parametrize("refuses", [True, False], ids=["refused", "cut short"])
 def test_chroma_clouds_quota_of_300_rows(chroma, folder, monkeypatch, refuses):
     """A relay to a real server, with the cloud's documented quota and its words."""
-    store = stores.Chroma(chroma).put(faq()).put(more(500))
+    store = stores.Chroma(chroma).put(faq()).put(more(180)).put(more(180, 2000)).put(more(140, 3000))
     monkeypatch.setattr(collection, "PAGE_ROWS", 2000)
 
     def respond(path, _headers, body):

@@ -125,7 +125,7 @@ def test_a_process_and_its_fork_write_their_last_rows_as_they_end(scores_project
     scores_project.calibrate()
     by_name = os.environ["AWS_ENDPOINT_URL"].replace("127.0.0.1", "localhost")  # a name is resolved on a thread pool
     command = [sys.executable, "-c", LOGGING, s3]
-    subprocess.run(command, cwd=scores_project.path, env=os.environ | {"AWS_ENDPOINT_URL": by_name}, check=True)
+    subprocess.run(command, cwd=scores_project.path, env=os.environ | {"AWS_ENDPOINT_URL": by_name}, check=True, timeout=120)
     assert sorted(line["score"] for line in logged(s3)) == [1, 2, 3]
 
 
@@ -233,7 +233,8 @@ def test_a_released_store_goes_into_a_bucket_and_back(release, s3, tmp_path, new
 
     there = cli("copy-store", source, s3, "--json")
     new_machine()
-    assert there.json["ok"] and there.json["records"] and cli("copy-store", s3, back, "--json").json["ok"]
+    assert there.code == 0 and there.json["records"], there.out
+    assert (returned := cli("copy-store", s3, back)).code == 0, returned.err
     assert contents(back) == contents(source) and "a store already" in cli("copy-store", source, s3).err
 
 

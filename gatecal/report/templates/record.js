@@ -57,7 +57,7 @@ function grade() {
     const rate = found.rate?.[step] ?? errors / (rows || 1);
     const [level, sentence] = isNumber ? standing(name, rate, bound, step) : ["", ""];
     const mix = found.rate ? ", weighted to the real share of positives" : "";
-    const coverage = name === "error" ? ` It accepts ${percent(rows / score().rows)} of all rows.` : "";
+    const coverage = name === "error" ? ` It accepts ${percent(rows / score().rows)} of the labelled rows.` : "";
     const [figure, counts, verdict] = byId(name).querySelectorAll("strong, .counts, .standing");
     figure.textContent = isNumber ? percent(rate) : "-";
     counts.textContent = isNumber
@@ -90,6 +90,12 @@ scoreChoice.addEventListener("change", () => {
 });
 for (const choice of targetChoices) choice.addEventListener("change", showTargets);
 
+function showAll() {
+  drawScores();
+  showTargets();
+}
+
 typed.value = figures.start;
-drawScores();
-showTargets();
+showAll();
+// After the Back button, a browser restores the controls once this script has run, and tells it nothing.
+addEventListener("pageshow", () => setTimeout(showAll));

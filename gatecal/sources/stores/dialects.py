@@ -88,12 +88,12 @@ class Relation:
         found = columns_of(list(self.types), spec)
         return found | ({EMBEDDED_AS: "metadata_"} if self.has_nodes and EMBEDDED_AS in spec.roles else {})
 
-    def json_field(self, name: str, path: tuple[str, ...], like: object) -> Any:
-        """The expression for a field of a JSON column, of the same type as a value."""
+    def has_field(self, name: str, path: tuple[str, ...], value: object) -> Any:
+        """The condition that a field of a JSON column has this value."""
         field = sa.type_coerce(column(name), sa.JSON)[path]
-        if isinstance(like, str):
-            return field.as_string()
-        return field.as_boolean() if isinstance(like, bool) else field.as_float()
+        if isinstance(value, str):
+            return field.as_string() == value
+        return (field.as_boolean() if isinstance(value, bool) else field.as_float()) == value
 
     def _condition(self, name: str, wanted: Any) -> Any:
         values = wanted if isinstance(wanted, list) else [wanted]
@@ -102,7 +102,7 @@ class Relation:
             # With no type of their own, they take the column's: a UUID or an enum is no VARCHAR.
             return column(name).in_([sa.bindparam(None, value, sa.types.NullType()) for value in values])
         if root in self.types:
-            return sa.or_(sa.false(), *(self.json_field(root, tuple(path), value) == value for value in values))
+            return sa.or_(sa.false(), *(self.has_field(root, tuple(path), value) for value in values))
         if name == "collection" and self.is_langchains:
             return column("collection_id").in_(self._collections("uuid").where(column("name").in_(values)))
         raise InputError(f"the filter names no column {name!r}. {suggest(name, list(self.types))}")

@@ -129,9 +129,9 @@ class Postgres(Relation):
         kind, schema = self._vector_types[name]
         return sa.Function(f"{kind}_send", column(name), packagenames=(schema,))
 
-    def json_field(self, name: str, path: tuple[str, ...], like: object) -> Any:
+    def has_field(self, name: str, path: tuple[str, ...], value: object) -> Any:
         """As JSON, since a cast would fail on another row's value of another type."""
-        return sa.func.to_jsonb(column(name), type_=JSONB)[path]
+        return sa.func.to_jsonb(column(name), type_=JSONB)[path] == sa.cast(sa.literal(json.dumps(value)), JSONB)
 
     def vector(self, name: str, cell: Any) -> Any:
         if name in self._vector_types and cell is not None:
