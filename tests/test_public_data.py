@@ -85,7 +85,7 @@ def test_reference_values(project, gate, counts, excluded, figures):
 
 
 def test_pool_statistics_on_clinc(project):
-    assert project.calibrate("clinc")["attention"]["beta"] == pytest.approx(16.9, abs=0.05)
+    assert variant(project, 'statistic = "support"')["attention"]["beta"] == pytest.approx(16.9, abs=0.05)
     records = {
         name: variant(project, f'statistic = "{name}"\nbeta = 20') for name in ("first_contact", "entropy", "settled")
     }

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
@@ -105,5 +106,6 @@ def _neighbours(decider: Decider, pool: Pool, near: Neighbours) -> list[Json]:
     beta = (
         own_betas(Neighbourhood(near.closeness, vectors=pool.vectors[near.ids])) if scorer.beta is None else scorer.beta
     )
-    items["weight"] = weights(near.closeness, beta)[0][found]
+    is_first = np.arange(near.closeness.shape[1]) == 0
+    items["weight"] = (is_first * 1.0 if scorer.beta == 0 else weights(near.closeness, beta)[0])[found]
     return list(items.to_dict("records"))

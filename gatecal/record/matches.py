@@ -34,7 +34,7 @@ class Match(NamedTuple):
         return {"score": self.score, **served, "judged": self.answer or self.nearest or self.nearest_id}
 
 
-def scorer_mark(space_version: str | None, settings: Settings, beta: float) -> str:
+def scorer_mark(space_version: str | None, settings: Settings, beta: float | None) -> str:
     """Equal for two records whose scores mean the same."""
     weighting = [settings.k, PER_QUERY if settings.beta == PER_QUERY else beta] if settings.statistic != "top1" else []
     return digest(space_version, settings.metric, settings.statistic, weighting)[:16]

@@ -127,7 +127,8 @@ class Tallies(Part):
 
 
 class Attention(Part):
-    beta: float
+    beta: float | None
+    """Null where only the nearest item counts."""
     description_length: float | None
     k: int
     items: Tally

@@ -79,6 +79,11 @@ class Settings(Part):
         return SAMPLINGS[self.sampling].is_random_sample
 
     @property
+    def derives_a_temperature(self) -> bool:
+        """The nearest item alone needs none."""
+        return self.beta == "auto" and self.statistic != "top1"
+
+    @property
     def is_taught(self) -> bool:
         """Whether labels shape the score, and not only the cuts."""
         return bool(self.statistic in ("auto", LEARNED) or self.per_answer or self.second_stage)

@@ -40,7 +40,8 @@ class Scorer(NamedTuple):
     @classmethod
     def of(cls, record: Record) -> "Scorer":
         """The scorer whose scores the record's cuts are for."""
-        beta = None if record.settings.beta == PER_QUERY else record.attention.beta if record.attention else 0.0
+        derived = record.attention.beta if record.attention else None
+        beta = None if record.settings.beta == PER_QUERY else derived or 0.0
         statistic = STATISTICS.get(str(record.statistic), STATISTICS["top1"])
         model = record.learned and record.learned.model
         return cls(KINDS[record.kind], str(record.metric), statistic, beta, LearnedScore(model) if model else None)

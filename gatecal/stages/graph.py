@@ -147,7 +147,7 @@ STAGES = {
         "temperatures",
         "pools/temperature",
         "The attention temperature at which the pool's items predict each other best. It needs no labels.",
-        applies=lambda gate: _searches(gate) and gate.settings.beta == "auto",
+        applies=lambda gate: _searches(gate) and gate.settings.derives_a_temperature,
         inputs=_named("pool_embeddings"),
         settings=("k",),
         build="gatecal.stages.temperature:derive_temperature",

@@ -58,7 +58,7 @@ class GateInputs:
         settings = record.settings
         if not settings.signals:
             settings = replace(settings, statistic=record.statistic or "top1")
-        if record.attention and settings.beta != PER_QUERY:
+        if record.attention and record.attention.beta and settings.beta != PER_QUERY:
             settings = replace(settings, beta=record.attention.beta)
         return self.using(settings)
 

@@ -187,7 +187,7 @@ def _score_queries(
     has_curve = not (learns or settings.beta == PER_QUERY or settings.index == STORE)
     by_size = by_size if has_curve else {size: near}
     temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
-    scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"])
+    scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"] or 0.0)
     names = _statistics(settings, pool.answers is not None or not size)
     floors = {}
     signals: dict[str, Floats] = {}
@@ -218,9 +218,9 @@ def _score_queries(
 
 def _temperature(gate: GateInputs, pool: Pool, queries: Floats, near: Neighbours) -> Json:
     beta = gate.settings.beta
-    if beta == "auto":
+    if gate.settings.derives_a_temperature:
         return gate.artifact("temperature").meta
-    given: Json = {"beta": beta, "description_length": None, "items": 0, "at_edge": False}
+    given: Json = {"beta": None if beta == "auto" else beta, "description_length": None, "items": 0, "at_edge": False}
     if beta != PER_QUERY:
         return given
     betas = np.concatenate([own_betas(part) for _, part in pool.neighbourhoods(queries, near, with_vectors=True)])

@@ -16,6 +16,7 @@ class Memos:
     def __init__(self, storage: Storage, may_write: Callable[[], bool]) -> None:
         self.storage = storage
         self._may_write = may_write
+        self._waiting: dict[str, bytes] = {}  # for the store to be made
 
     def memo(self, question: object, answer: Callable[[], Json]) -> Json:
         known = self.recall(question)
@@ -29,10 +30,11 @@ class Memos:
         return None
 
     def remember(self, question: object, answer: Json) -> Json:
-        # A store that is read-only, full or not there yet does without.
-        with suppress(OSError, SourceError):
-            if self._may_write():
-                self.storage.replace(_key(question), render(seal({"answer": answer, "at": time.time()})))
+        self._waiting[_key(question)] = render(seal({"answer": answer, "at": time.time()}))
+        # A store that is read-only or full does without.
+        with suppress(OSError, SourceError, KeyError):
+            while self._waiting and self._may_write():
+                self.storage.replace(*self._waiting.popitem())
         return answer
 
     def outdated(self) -> Sequence[str]:

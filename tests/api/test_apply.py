@@ -111,7 +111,7 @@ def test_explain_texts_shows_neighbours_as_plain_text(text_project):
             [text_project.read("faq.csv"), pd.DataFrame({"text": AWKWARD, "id": list("abcdef"), "answer": "odd"})]
         ),
     )
-    record = text_project.calibrate("router")
+    record = text_project.edit("headroom = true", 'statistic = "support"').calibrate("router")
     found = text_project.cli("explain", "router", "Where is my order right now?", "--json").json
     assert found["action"] == "accept" and found["neighbours"][0]["answer"] == "track_order"
     similarities, weights = ([item[name] for item in found["neighbours"]] for name in ("similarity", "weight"))

@@ -65,7 +65,6 @@ def test_assets_carry_versions_descriptions_metadata_and_checks(text_project):
         "index",
         "minilm",
         "snapshot",
-        "temperature",
     ]
     result = definitions.resolve_job_def("recalibrate_gates").execute_in_process()
     made = {

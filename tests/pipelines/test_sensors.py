@@ -298,7 +298,10 @@ def test_an_auditor_sees_facts_and_no_hashes_in_the_tags(daemon, pool_project):
     file = pool_project.write("queries.parquet", query_rows(seed=7))
     result = daemon.execute(daemon.settle()[0])
     (facts,) = (event.metadata for event in result.asset_materializations_for_node("gates__g__record"))
-    assert facts["model"].value.startswith("clusters@1") and "At 95% confidence".lower() in str(facts["promise"].records).lower()
+    assert (
+        facts["model"].value.startswith("clusters@1")
+        and "At 95% confidence".lower() in str(facts["promise"].records).lower()
+    )
     assert facts["sources"].records[0].data == {
         "read as": "labels",
         "name": "queries.parquet",

@@ -125,7 +125,9 @@ def test_a_process_and_its_fork_write_their_last_rows_as_they_end(scores_project
     scores_project.calibrate()
     by_name = os.environ["AWS_ENDPOINT_URL"].replace("127.0.0.1", "localhost")  # a name is resolved on a thread pool
     command = [sys.executable, "-c", LOGGING, s3]
-    subprocess.run(command, cwd=scores_project.path, env=os.environ | {"AWS_ENDPOINT_URL": by_name}, check=True, timeout=120)
+    subprocess.run(
+        command, cwd=scores_project.path, env=os.environ | {"AWS_ENDPOINT_URL": by_name}, check=True, timeout=120
+    )
     assert sorted(line["score"] for line in logged(s3)) == [1, 2, 3]
 
 
