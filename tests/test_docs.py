@@ -11,13 +11,16 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from gatecal.cli import app
+from gatecal.cli import app, labelling
 from gatecal.encoders.backends import BACKENDS
 from gatecal.project import settings
 from gatecal.project.file import ProjectFile
 from tests.helpers import ROOT, Folder, cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+ON_THE_EXAMPLE = "concepts commands python serving frameworks apply export statistics report dagster maintenance".split()
+GUIDES = [name for name in PAGES if name.startswith(("guide", "fallback"))]
 
 
 def blocks(page, language):
@@ -66,7 +69,7 @@ def in_demo(demo, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.xdist_group("docs")
 def test_commands_and_snippets_on_the_example(in_demo, capsys):
-    for page in ("README", "concepts", "commands", "python", "serving", "production", "report", "dagster"):
+    for page in ON_THE_EXAMPLE:
         run_commands(f"{page}.md")
         run_python(f"{page}.md")
     assert "accept: score >= 0.5363\nreject: score < 0.3491" in capsys.readouterr().out  # as concepts.md says
@@ -76,8 +79,8 @@ def test_commands_and_snippets_on_the_example(in_demo, capsys):
 @pytest.mark.slow
 @pytest.mark.xdist_group("docs")
 def test_the_ci_job_fails_a_worse_gate_and_passes_a_harmless_change(in_demo, tmp_path, monkeypatch):
-    run_commands("ci.md")
-    job = yaml.safe_load(blocks("ci.md", "yaml")[0])["jobs"]["gates"]["steps"][-1]["run"]
+    run_commands("pull-requests.md")
+    job = yaml.safe_load(blocks("pull-requests.md", "yaml")[0])["jobs"]["gates"]["steps"][-1]["run"]
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := tmp_path / "summary.md"))
     for kept in ("gates", "artifacts"):  # a CI machine has the checkout alone; the cache only saves time
         shutil.rmtree(in_demo.store / kept)
@@ -90,7 +93,7 @@ def test_the_ci_job_fails_a_worse_gate_and_passes_a_harmless_change(in_demo, tmp
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("docs")
-@pytest.mark.parametrize("page", [name for name in PAGES if name.startswith("guide")])
+@pytest.mark.parametrize("page", GUIDES)
 def test_a_guide_works_as_it_is_printed(page, demo, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo / ".gatecal/cache/vectors", tmp_path / ".gatecal/cache/vectors")
@@ -104,6 +107,31 @@ def test_a_guide_works_as_it_is_printed(page, demo, tmp_path, monkeypatch, capsy
             printed += run_lines(block)
         else:
             exec(block, names)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("docs")
+def test_the_readme_takes_a_log_without_labels_to_a_served_gate(in_demo, monkeypatch, capsys):
+    shutil.rmtree(in_demo.store / "gates")
+    in_demo.configure(blocks("README.md", "toml")[0])
+    queries = in_demo.read("queries.csv")
+    in_demo.write("log.csv", queries[["text"]])
+    known, pressed = queries.set_index("text")["answer"], []
+
+    def press_a_key(row, progress):
+        pressed.append("y" if known[row["text"]] == row["served_answer"] else "n")
+        return labelling._KEYS[pressed[-1] if len(pressed) <= 200 else "q"]
+
+    monkeypatch.setattr(labelling, "_ask", press_a_key)
+    run_commands("README.md")
+    run_python("README.md")
+    assert len(pressed) == 201 and capsys.readouterr().out.startswith("accept track_order\n")
+
+
+def test_every_page_with_commands_is_run_and_every_page_is_in_the_readme():
+    run = {"README.md", "pull-requests.md", *GUIDES, *(f"{page}.md" for page in ON_THE_EXAMPLE)}
+    assert {page for page in PAGES if blocks(page, "sh")} <= run
+    assert set(PAGES) - set(re.findall(r"[\w-]+\.md", PAGES["README.md"].read_text())) == {"README.md"}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -84,7 +84,7 @@ def test_the_temperature_by_definition(pool_project, with_answers):
                 by_answer if with_answers else 12 * np.log(2 * np.pi * np.e * np.mean((item - w @ items[order]) ** 2))
             )
     pool_project.write("pool.parquet", pool if with_answers else pool[["vector"]])
-    attention = pool_project.calibrate()["attention"]
+    attention = pool_project.add('statistic = "entropy"').calibrate()["attention"]
     assert (attention["beta"], attention["description_length"]) == pytest.approx(
         (grid[lengths.argmin()], lengths.min()), abs=1e-3
     )

@@ -210,9 +210,8 @@ def test_a_stage_gives_the_result_of_its_version(today, stage):
     ],
 )
 def test_a_new_version_reuses_no_old_result(text_project, monkeypatch, stage, names):
-    text_project.add('second_stage = { column = "judge" }').write(
-        "queries.csv", text_project.read("queries.csv").assign(judge=1)
-    )
+    text_project.edit("headroom = true", 'statistic = "support"').add('second_stage = { column = "judge" }')
+    text_project.write("queries.csv", text_project.read("queries.csv").assign(judge=1))
     before = text_project.gate("router").record["inputs"]
     monkeypatch.setitem(VERSIONS, stage, VERSIONS[stage] + 1)
     after = text_project.gate("router").record["inputs"]
