@@ -19,9 +19,19 @@ from tests.helpers import ROOT, Folder, cli
 
 PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md")))}
 
-ON_THE_EXAMPLE = (
-    "concepts commands python serving frameworks apply export statistics report dagster maintenance".split()
-)
+ON_THE_EXAMPLE = [
+    "concepts",
+    "commands",
+    "python",
+    "serving",
+    "frameworks",
+    "apply",
+    "export",
+    "statistics",
+    "report",
+    "dagster",
+    "maintenance",
+]
 GUIDES = [name for name in PAGES if name.startswith(("guide", "fallback"))]
 
 
