@@ -47,6 +47,12 @@ def rules(record: Record) -> dict[str, str]:
     score = "learned score" if record.statistic == LEARNED else "score"
     score += " less its answer's offset" * bool(record.per_answer)
     accept, reject = _sides(record, point)
+    if record.table:
+        return {
+            "accept": "where a label says so" if "never" in accept else f"{score} {accept}, or a label says so",
+            "reject": "a row that stays as it is",
+            "escalate": "a doubtful row, until it has a label",
+        }
     if "never" in reject and not (record.served_slices or point.second_cuts):
         return {
             "accept": "never" if "never" in accept else f"{score} {accept}",

@@ -342,8 +342,11 @@ class Figures(Part):
 
     @property
     def in_traffic(self) -> Shares:
-        """At the share of positives that the error rate is bounded at."""
+        """At the share of positives that the error rate is bounded at. For a table, shares of all its rows."""
         point = self.operating_point
+        if self.table:
+            rows = self.table.rows or 1
+            return Shares(self.table.merged / rows, self.table.to_review / rows, self.error_rate)
         if point.prevalence is None or point.far is None or point.frr_if_escalations_rejected is None:
             return Shares(self.coverage, self.escalated, self.error_rate)
         positives = self.positive_set.n

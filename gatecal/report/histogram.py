@@ -120,11 +120,12 @@ class _Plot:
 
     def axis(self) -> list[str]:
         parts = [f'<path d="M{self.left} {self.bottom}H{self.right}" stroke="#888"/>']
-        for i, anchor in enumerate(["start", *["middle"] * 4, "end"]):
-            tick = self.low + (self.high - self.low) * i / 5
+        steps = 3 if self.in_log_odds else 5  # chances near 1 take many digits
+        for i, anchor in enumerate(["start", *["middle"] * (steps - 1), "end"]):
+            tick = self.low + (self.high - self.low) * i / steps
             digits = 2 + max(int(tick / np.log(10)), 0)
             shown = f"{1 / (1 + np.exp(-tick)):.{digits}f}" if self.in_log_odds else f"{tick:.3g}"
-            parts.append(_text(self.left + (self.right - self.left) * i / 5, self.bottom + 19, shown, anchor))
+            parts.append(_text(self.left + (self.right - self.left) * i / steps, self.bottom + 19, shown, anchor))
         return parts
 
     def _area(self, heights: list[float], colour: str, bottom: int) -> str:

@@ -44,7 +44,7 @@ def sections(store: Store, record: Record) -> dict[str, Table]:
         ),
         "Weakest merges": Table(
             ["score", "row", survivor],
-            [[f"{settled.scores[row]:.2f}", shown(row), shown(settled.survivors[row])] for row in weakest],
+            [[f"{settled.scores[row]:.4f}", shown(row), shown(settled.survivors[row])] for row in weakest],
             "These were merged with no label, and are the likeliest to be wrong.",
         ),
         "Left to review": Table(

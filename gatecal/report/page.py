@@ -125,9 +125,10 @@ def _from_the_queue(engine: Engine, record: Record, gate: InProject | None) -> J
     scored = rows_of_record(engine.store, record)
     spent = labels_spent(engine.store, record, gate.labelling if gate else None)
     subject = "likely duplicates" if record.table else "the log"
+    has_a_course = len(spent) > 2  # its two ends alone would suggest that only the last label bought anything
     return {
         "log": log_of(record, scored),
-        "spent": Markup(charts.coverage_by_labels(spent, subject)) if spent[-1].labels else None,
+        "spent": Markup(charts.coverage_by_labels(spent, subject)) if has_a_course else None,
         "wrong": None if record.table else wrong_rows(record, GateInputs.of_record(engine, record), scored),
     }
 
