@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from gatecal.api.arguments import as_model, as_source
+from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
-from gatecal.calibration.procedure import facts, promise
+from gatecal.calibration.procedure import facts
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache
 from gatecal.errors import InputError
@@ -22,17 +22,12 @@ from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.matching.rows import keys_of_pairs
 from gatecal.populations.table_rows import TableRows
 from gatecal.project.file import ProjectFile
-from gatecal.project.outputs import claim
 from gatecal.record.schema import Record
-from gatecal.stages.engine import Engine
 from gatecal.store.artifacts import Store
 from gatecal.store.labels import RIGHT, SKIPPED, WRONG
 from gatecal.store.layout import PROJECT_FILE
 from gatecal.store.queues import Labelling
 from gatecal.workspace import Workspace
-
-if TYPE_CHECKING:
-    from gatecal.api.project import Project
 
 Label = Callable[[Json, Json], bool | None]
 
@@ -91,50 +86,17 @@ def deduplicate(
         return Deduplicated(workspace, record, document, merged.rows, review)
 
 
-class Deduplicated:
+class Deduplicated(WithoutProject):
     """`rows` is the table as it came, with `survivor`, `score` and `action`. `review` has the doubtful pairs."""
 
     def __init__(self, workspace: Workspace, record: Record, document: Json, rows: Any, review: Any) -> None:
+        super().__init__(workspace, record, document)
         self.rows: pd.DataFrame = rows
         self.review: pd.DataFrame = review
-        self._store = workspace.store
-        self._folder = workspace.project.folder
-        self._record = record
-        self._document = document
 
-    @property
-    def record(self) -> Json:
-        return self._record.json
-
-    @property
-    def verdict(self) -> str:
-        return self._record.verdict
-
-    @property
-    def promise(self) -> str:
-        return promise(self._record)
-
-    def report(self, path: str | Path, title: str = "gatecal") -> Path:
-        """Write the HTML page."""
-        from gatecal.report.page import write_report
-
-        write_report(
-            claim([Path(path)], ProjectFile.nearby())[0], Engine(self._store, ExitStack()), self._record, title
-        )
-        return Path(path)
-
-    def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
-        """Write a project with this gate and its labels, and run it. `gatecal serve` then keeps it up to date."""
-        from gatecal.api.new_project import write_project
-        from gatecal.api.project import Project
-
-        project = Project(write_project(Path(folder), name, self._document, self._folder))
-        store = ProjectFile.load(project.path).store
-        store.create()
-        self._store.copy_artifacts_to(store)
+    def _copy_to(self, store: Store, name: str) -> None:
+        super()._copy_to(store, name)
         Labelling(self._store.storage, GATE).copy_to(Labelling(store.storage, name))
-        project.run(name)
-        return project
 
     def __repr__(self) -> str:
         lines = [f"{heading}: {text}" for heading, text in facts(self._record).items()]

@@ -1,69 +1,44 @@
-"""What `gatecal.calibrate` returns. Its small store is a temporary folder, which lasts as long as it does."""
+"""What `gatecal.calibrate` returns."""
 
-from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gatecal.api.arguments import as_arrow, is_in_memory
 from gatecal.api.results import Grade
+from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.grading import grade
-from gatecal.calibration.procedure import promise
 from gatecal.calibration.scored_rows import score_column
 from gatecal.lifecycle import publishing
-from gatecal.project.file import ProjectFile
-from gatecal.project.outputs import Output, claim
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
 from gatecal.runtime.places import OneRelease, Release
-from gatecal.stages.engine import Engine
 from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.workspace import Workspace
 
-if TYPE_CHECKING:
-    from gatecal.api.project import Project
-
 GATE = "calibrate"
 
 
-class Result:
+class Result(WithoutProject):
     """A calibration: its record, its gate and its rows."""
 
     def __init__(self, workspace: Workspace, record: Record, document: Json, data: Any) -> None:
-        project = workspace.project
-        self._store = workspace.store
-        self._record = record
-        self._document = document
-        self._folder = project.folder
+        super().__init__(workspace, record, document)
         self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
-        tables = (project.labels_table(GATE), *map(project.pool_table, project.pools))
-        self._read = [path for table in tables for path in table.files()]
         self._scored = record_rows(workspace.store, record)
         self._models = publishing.model_descriptions(workspace.store, record, publishing.reach_of(workspace, GATE))
-
-    @property
-    def record(self) -> Json:
-        return self._record.json
-
-    @property
-    def verdict(self) -> str:
-        return self._record.verdict
-
-    @property
-    def promise(self) -> str:
-        return promise(self._record)
 
     @cached_property
     def gate(self) -> Gate:
@@ -126,30 +101,11 @@ class Result:
             write_picture(self._claim(path), self._record)
         return histogram_figure(self._record)
 
-    def report(self, path: str | Path, title: str = "gatecal", *, current: float | None = None) -> Path:
-        """Write the HTML page, or for a name such as plot.png the picture. `current` is a threshold to grade on it."""
-        from gatecal.report.page import write_report
-
-        write_report(self._claim(path), Engine(self._store, ExitStack()), self._record, title, current=current)
-        return Path(path)
-
     def save(self, place: str | Path) -> str:
         """Write the gate with its model and pool to a folder or a URL, for `Gate.open`."""
         Gate(self._record)  # refuses a record that cannot be served
         publishing.publish(self._store, self._record, str(place), {}, self._models)
         return str(place)
-
-    def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
-        """Write a project with this gate and run it. `gatecal serve` then keeps it valid."""
-        from gatecal.api.new_project import write_project
-        from gatecal.api.project import Project
-
-        project = Project(write_project(Path(folder), name, self._document, self._folder))
-        store = ProjectFile.load(project.path).store
-        store.create()
-        self._store.copy_artifacts_to(store)
-        project.run(name)
-        return project
 
     def __repr__(self) -> str:
         rules = [f"{action}: {rule}" for action, rule in wording.rules(self._record).items()]
@@ -160,6 +116,3 @@ class Result:
         from gatecal.report.picture import summary_html
 
         return summary_html(self._record)
-
-    def _claim(self, path: str | Path) -> Output:
-        return claim([Path(path)], ProjectFile.nearby(), self._read)[0]

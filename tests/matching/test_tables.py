@@ -90,10 +90,19 @@ def test_the_page_shows_clusters_merges_and_fields_and_texts_stay_text(table):
     assert table.cli("report", "g", "-o", table.path / "a.html").code == 0
     page = (table.path / "a.html").read_text()
     assert all(part in page for part in ("Largest clusters", "Weakest merges", "Which fields carry", "&lt;script&gt;"))
-    assert "a row that stays as it is" in page and "What the labels have bought" not in page
+    assert "a row that stays as it is" in page
     assert table.cli("report", "-o", table.path / "all.html").code == 0
     counts = table.cli("show", "g", "--json").json["table"]
     assert f'"accepted">{counts["merged"] / counts["rows"]:.1%}<' in (table.path / "all.html").read_text()
+
+
+def test_the_report_of_a_merge_never_replaces_its_table(tmp_path):
+    FIRST.rows.to_csv(path := tmp_path / "people.csv", index=False)
+    before = path.read_bytes()
+    result = gatecal.deduplicate(path, embed=False, budget=0)
+    with pytest.raises(gatecal.GatecalError, match="would be overwritten"):
+        result.report(path)
+    assert path.read_bytes() == before
 
 
 def test_the_order_of_the_rows_changes_nothing():
