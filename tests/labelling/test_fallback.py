@@ -322,7 +322,7 @@ def test_wrong_calls_are_refused_with_their_cause(router):
     ("configuration", "cause"),
     [
         (SCORES + 'data = "a.csv"', "not both"),
-        (SCORES.replace('"log"', '"log.csv"'), "the folder"),
+        (SCORES.replace('"log"', '"log.csv"'), "the place that the service logs to"),
         (SCORES + "require_certified = true", "first record is not certified"),
         (SCORES.replace(FALLBACK, "check_share = 0.1"), "is for labels_from"),
         (topics.CACHE + FALLBACK + 'statistic = "learned"', "plain statistic"),

@@ -46,7 +46,7 @@ def test_the_audit_counts_each_request_and_asks_for_each_text_once(folder):
     )
     gate.ask_many(later.requests(2000)), gate.flush()
     project.label("g", audit=True, count=100)  # a sheet that nobody fills in shows nothing
-    assert folder.status()["checks"]["audit"]["figures"] is None
+    assert folder.status()["checks"]["audit"]["figures"] == {"doubt": "not measured"}
     label(project, later, 100, audit=True)
     audit = folder.status()["checks"]["audit"]
     assert not audit["passed"] and audit["figures"]["rows"] > 130
