@@ -85,7 +85,8 @@ class WhatIf:
         if not certificate.meets_goal and self.record.verdict != "uninformative":
             notes.append(wording.shortfall(labels_needed(scored, plan, certificate), settings.empirical))
         decimals = None if scored.per_answer else decimals_for((policy.cuts[:2], chosen.every_score()))
-        cuts = [printed_cut(cut, readable_decimals(policy.cuts[:2], decimals)) for cut in policy.cuts[:2]]
+        decimals = readable_decimals(policy.cuts[:2], decimals, scored.statistic)
+        cuts = [printed_cut(cut, decimals) for cut in policy.cuts[:2]]
         shares = self._shares(outcome)
         rates = {"far": outcome.rate("far"), "frr": outcome.rate("frr"), "error": shares.error_rate}
         return {

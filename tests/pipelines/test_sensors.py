@@ -39,7 +39,9 @@ class Daemon:
         return requests
 
     def settle(self):
-        return self.tick() + self.tick()
+        first = self.tick()
+        # Nothing here launches a request, and one that has no run after 30 seconds is made again.
+        return first + self.tick(after=1 if first else 30)
 
     def settle_with_looks(self):
         while reasons_of(requests := self.settle()) == ["look"]:
@@ -108,6 +110,7 @@ def test_failures_back_off_end_and_show_in_status(daemon, pool_project):
 )
 def test_a_candidate_or_a_refusal_is_not_run_again(daemon, pool_project, setting):
     pool_project.add(setting).write("queries.parquet", query_rows(seed=3))
+    daemon.definitions = build_definitions(pool_project.file)  # `ratio` adds an asset
     (request,) = daemon.settle()
     daemon.execute(request)
     assert pool_project.status()["state"] == "stale"
