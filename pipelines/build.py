@@ -5,6 +5,7 @@ from pathlib import Path
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
+from gatecal.assets.session import RESOURCE
 from gatecal.pipelines.jobs import recalibration_job, resources
 from gatecal.pipelines.looks import look_job
 from gatecal.pipelines.schedules import build_schedules
@@ -39,11 +40,12 @@ def _definitions(project_file: Path | str, folders: list[Path]) -> dg.Definition
     project = ProjectFile.load(next(found, places[0]))
     graph = AssetGraph(project)
     job = recalibration_job(project, graph)
-    jobs = [job, look_job(project)]
+    shared = resources(project)
+    jobs = [job, look_job(project, shared[RESOURCE])]
     return dg.Definitions(
         assets=graph.assets,
         jobs=jobs,
         sensors=build_sensors(project, graph, jobs),
         schedules=build_schedules(project, graph, job),
-        resources=resources(project),
+        resources=shared,
     )

@@ -17,7 +17,7 @@ from gatecal.workspace import Workspace
 _NOTE = "last_look"
 
 
-def look_job(project: ProjectFile) -> Any:
+def look_job(project: ProjectFile, session_resource: Any) -> Any:
     @dg.op(name="gatecal_look", required_resource_keys={RESOURCE})
     def look(context: dg.OpExecutionContext) -> None:
         session: Session = getattr(context.resources, RESOURCE)
@@ -28,7 +28,13 @@ def look_job(project: ProjectFile) -> Any:
             except GatecalError as error:
                 raise dg.Failure(str(error), allow_retries=False) from None
 
-    @dg.job(name=LOOK_JOB, executor_def=dg.in_process_executor, run_tags=project_tags(project.store_place))
+    # Where Dagster has to bind the resource itself, it rebuilds the sensors and prints a warning about them.
+    @dg.job(
+        name=LOOK_JOB,
+        resource_defs={RESOURCE: session_resource},
+        executor_def=dg.in_process_executor,
+        run_tags=project_tags(project.store_place),
+    )
     def job() -> None:
         """Finds out whether gates need a run, and tells services, where that means reading much or embedding."""
         look()

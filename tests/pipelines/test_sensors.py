@@ -63,6 +63,11 @@ def daemon(pool_project, monkeypatch):
         yield Daemon(pool_project, instance, monkeypatch)
 
 
+@pytest.mark.filterwarnings("error::dagster.BetaWarning")
+def test_the_definitions_load_without_a_warning(pool_project):
+    assert build_definitions(pool_project.file).get_repository_def().has_job("look_at_gates")
+
+
 def test_three_sensors_run_by_default_and_say_what_they_looked_at(daemon):
     assert [sensor.default_status.value for sensor in daemon.definitions.sensors] == ["RUNNING"] * 3
     assert daemon.settle() == []
