@@ -26,11 +26,12 @@ def pools(folder):
     for name, (pool, queries) in {"CLINC150": datasets.clinc_gate(), "BANKING77": datasets.banking_gate()}.items():
         pool.to_csv(folder / "pool.csv", index=False)
         queries.to_csv(folder / "rows.csv", index=False)
-        print_gate(name, record := record_for(folder, POOL_GATE))
-        print(f"  derived temperature {record['attention']['beta']:.1f}; coverage at an error rate of 5%:")
+        print_gate(name, record_for(folder, POOL_GATE))
+        print("  coverage at an error rate of 5%:")
         for statistic in ("top1", "first_contact", "entropy", "ratio", "support"):
             record = record_for(folder, f'{POOL_GATE}target = {{ error = 0.05 }}\nstatistic = "{statistic}"')
             print(f"  {statistic}: {record['coverage']:.1%} ({record['verdict']})")
+        print(f"  derived temperature {record['attention']['beta']:.1f}")
         for statistic in ("entropy", "first_contact"):
             record = record_for(folder, f'{POOL_GATE}beta = "per-query"\nstatistic = "{statistic}"')
             print(f"  {statistic} with a beta for each query: AUC {record['auc']:.3f}, {record['attention']}")
