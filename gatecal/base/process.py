@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from gatecal.base.forks import PerProcess
+
 
 class Borrowed:
     """A setting that has gatecal's value while any thread is inside a `with` block, and its owner's otherwise."""
@@ -12,19 +14,19 @@ class Borrowed:
         self._read = read
         self._write = write
         self._value = value
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
         self._users = 0
         self._owners = None
 
     def __enter__(self) -> None:
-        with self._lock:
+        with self._lock.get():
             if not self._users:
                 self._owners = self._read()
                 self._write(self._value)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
-        with self._lock:
+        with self._lock.get():
             self._users -= 1
             if not self._users:
                 self._write(self._owners)

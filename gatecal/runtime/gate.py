@@ -8,18 +8,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from gatecal.base.digests import Json
-from gatecal.errors import InputError, StaleGateError
+from gatecal.errors import InputError
 from gatecal.record.feedback import is_drawn
-from gatecal.record.news import WITHDRAWN, answer_mark
-from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, slice_named
+from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.runtime.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
+from gatecal.runtime.deciding import Stated, actions_on, decision_on, flattened, warn_of_omissions
 from gatecal.runtime.following import Follower
-from gatecal.runtime.outcomes import STALE_SINCE, Decision, Outcome, whose_cuts, why_decided, why_held_back
+from gatecal.runtime.on_stale import OnStale, StaleRule
+from gatecal.runtime.outcomes import STALE_SINCE, Decision, Outcome
 from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
 from gatecal.runtime.served import Served
 from gatecal.runtime.standing import Standing
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
     from gatecal.runtime.log import DecisionLog
 
 _ASK_NEEDS = ("numpy", "pydantic", "tokenizers")
-
-OnStale = Literal["escalate", "warn", "raise"]
 
 
 class LiveState(TypedDict, total=False):
@@ -61,20 +60,18 @@ class Gate:
         log_share: float = 1,
         **live: Unpack[LiveState],
     ) -> None:
-        if on_stale not in ("escalate", "warn", "raise"):
-            raise ValueError(f'on_stale must be "escalate", "warn" or "raise", not {on_stale!r}')
         place = record if isinstance(record, Place) else OneRelease(Release(_as_record(record)))
         first = place.release.record
         if first.verdict == "uninformative":
             raise InputError(f"Record {first.id} is uninformative, so it cannot be served. Use another record.")
-        self._on_stale = on_stale
         self._log: DecisionLog | None = None
         if log is not None:
             from gatecal.runtime import log as logs
 
             self._log = logs.DecisionLog(log, log_texts, log_share)
         self._follower = Follower(place, encoder, search, _as_stated(first, live))
-        self._complain_early(self._follower.for_scores())
+        self._when_stale = StaleRule(on_stale, self._follower)
+        self._when_stale.complain_early(self._follower.for_scores())
 
     @classmethod
     def load(
@@ -154,7 +151,7 @@ class Gate:
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
         self._follower.state_what_is_live(_as_stated(self._follower.in_use().record, live))
-        self._complain_early(self._follower.in_use())
+        self._when_stale.complain_early(self._follower.in_use())
 
     def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
         """Decide a query, or a pair whose sides are texts or lists of fields.
@@ -171,7 +168,7 @@ class Gate:
         from gatecal.runtime.asking import as_columns, outcomes
 
         columns = as_columns(decider, texts, slices, second)
-        found = self._guarded(serving, outcomes(decider, columns))
+        found = self._when_stale.applied_to(serving, outcomes(decider, columns))
         return self._logged(serving, found, columns)
 
     def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
@@ -181,7 +178,7 @@ class Gate:
 
         prefix = self._follower.loader.document_prefix(serving.release) if decider.encoder else ""
         serving = serving if decider.scorer.kind.has_pairs else serving.for_the_live_pool()
-        found = self._guarded(serving, judged(decider, query, documents, prefix))
+        found = self._when_stale.applied_to(serving, judged(decider, query, documents, prefix))
         if decider.scorer.kind.has_pairs or not found:
             return self._logged(serving, found, {"text_a": [query] * len(found), "text_b": list(documents)})
         if self.takes_feedback:
@@ -235,81 +232,21 @@ class Gate:
         """
         serving, given = self._with_scores(score)
         value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
+        stated = Stated(slice, answer, second, truncated, unreadable)
         if self._log is None:
-            return self._decided(serving, value, slice, answer, second, truncated, unreadable)
-        stated = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
+            return self._decided(serving, value, stated)
+        logged = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
         request = self._request_for_a_score(serving)
         if request and is_drawn(request) and callable(second):  # its label is about both scores
-            second = second()
-        decision = self._decided(serving, value, slice, answer, second, truncated, unreadable)._replace(id=request)
+            stated = stated._replace(second=second())
+        decision = self._decided(serving, value, stated)._replace(id=request)
         if request:
-            stated |= {"request": request, "second_score": None if callable(second) else second}
+            logged |= {"request": request, "second_score": None if callable(stated.second) else stated.second}
         if request and is_drawn(request):
-            self._log.drawn(serving.record, [{**stated, "score": value, "action": decision.action}])
+            self._log.drawn(serving.record, [{**logged, "score": value, "action": decision.action}])
             decision = decision._replace(action=ESCALATE, reason=CHECK)
-        self._log.decided_one(serving.record, value, decision.action, stated, about)
+        self._log.decided_one(serving.record, value, decision.action, logged, about)
         return decision
-
-    def _request_for_a_score(self, serving: Served) -> str | None:
-        if check_share(serving) is None:
-            return None
-        if KINDS[serving.record.kind].texts:
-            raise InputError(
-                f"Gate '{serving.record.gate}' scores its drawn requests again, from their texts. Use ask."
-            )
-        return request_ids(serving, 1, self._is_dark(serving))[0]
-
-    def _logged(self, serving: Served, found: list[Outcome], columns: Mapping[str, Any]) -> list[Outcome]:
-        """With labels from the fallback, each gets an id, and the drawn ones are escalated."""
-        if self._log is None or not found:
-            return found
-        record = serving.record
-        is_checked = check_share(serving) is not None
-        if is_checked and not self._log.keeps_texts:
-            raise InputError(f"Gate '{record.gate}' scores its drawn requests again, so it needs log_texts=True.")
-        if is_checked:
-            requests = request_ids(serving, len(found), self._is_dark(serving))
-            found = [one._replace(id=request) for one, request in zip(found, requests, strict=True)]
-            drawn = [row for row, request in enumerate(requests) if is_drawn(request)]
-            self._log.drawn(record, [check_line(found[row], columns, row) for row in drawn])
-            for row in drawn:
-                found[row] = found[row]._replace(action=ESCALATE, reason="stale" if self._is_dark(serving) else CHECK)
-        has_matches = record.settings.turnover or (is_checked and KINDS[record.kind].searches_pool)
-        self._log.asked(found, columns, with_matches=has_matches)
-        return found
-
-    def _is_dark(self, serving: Served) -> bool:
-        return bool(serving.stale) and self._on_stale == "escalate"
-
-    def _decided(
-        self,
-        serving: Served,
-        value: float,
-        slice: object,
-        answer: object,
-        second: Any,
-        truncated: Any,
-        unreadable: Any,
-    ) -> Decision:
-        record = serving.record
-        policy = serving.policy
-        if self._holds_back(serving):
-            return Decision(ESCALATE, f"{STALE_SINCE}{'; '.join(serving.stale.values())}", record.id)
-        self._expect(record, truncated, unreadable, answer)
-        name = slice_named(slice, record.slices)
-        served = slice_named(answer, record.per_answer.offsets) if record.per_answer else None
-        cuts = policy.cuts_for(name)
-        opinion = None
-        shifted = policy.shifted(value, served)
-        if second is not None and cuts.sends(shifted) and not unreadable:
-            opinion = float(second() if callable(second) else second)
-        accepted, rejected = policy.decide(value, opinion, name, bool(truncated), bool(unreadable), served)
-        action = ACCEPT if accepted else REJECT if rejected else ESCALATE
-        past_a_cut = any(policy.decide(value, opinion, name, answers=served))
-        if action == ESCALATE and (cause := why_held_back(record, policy, value, past_a_cut, unreadable)):
-            return Decision(ESCALATE, cause, record.id)
-        reason = why_decided(action, shifted, opinion, cuts, record.decimals)
-        return Decision(action, reason + whose_cuts(record, policy, name, served), record.id)
 
     def decide_many(
         self,
@@ -327,36 +264,23 @@ class Gate:
 
         serving, given = self._with_scores(scores)
         record = serving.record
-        policy = serving.policy
         if self._log and check_share(serving) is not None:
             raise InputError(f"Gate '{record.gate}' needs feedback, and decide_many gives no ids for that. Use decide.")
-        shape = np.shape(given)
-        values = np.array(given, dtype=np.float64).ravel()
-
-        def flat(values: Any, kind: type, default: object = None) -> Any:
-            return default if values is None else np.broadcast_to(np.array(values, dtype=kind), shape).ravel()
-
-        if self._holds_back(serving):
-            actions = np.full(len(values), ESCALATE)
+        values = np.array(given, dtype=np.float64)
+        if self._when_stale.holds_back(serving):
+            actions = np.full(values.size, ESCALATE)
         else:
-            self._expect(record, truncated, unreadable, answers)
-            served = policy.answers_named(flat(answers, object))
-            opinions = None if callable(second) else flat(second, float)
-            if callable(second):
-                needed = np.flatnonzero(policy.cuts.sends(policy.shifted(values, served)))
-                opinions = np.full(len(values), np.nan)
-                opinions[needed] = second(needed) if len(needed) else []
-            cut_short, lost = (flat(flag, bool, False) for flag in (truncated, unreadable))
-            actions = policy.actions(values, opinions, flat(slices, object), cut_short, lost, served)
+            stated = Stated(slices, answers, second, truncated, unreadable)
+            warn_of_omissions(self._follower, record, stated)
+            actions = actions_on(serving, values, stated)
         if self._log:
-            stated = {
-                "slice": slices,
-                "answer": answers,
-                **{name: scores[name] for name in record.settings.signals if given is not scores},
+            signals = {name: scores[name] for name in record.settings.signals if given is not scores}
+            logged = {"slice": slices, "answer": answers, **signals}
+            columns = {
+                name: flattened(cells, object, values.shape) for name, cells in logged.items() if cells is not None
             }
-            columns = {name: flat(cells, object) for name, cells in stated.items() if cells is not None}
-            self._log.decided(record, values, actions.copy(), columns, about)
-        return actions.reshape(shape)
+            self._log.decided(record, values.ravel(), actions.copy(), columns, about)
+        return actions.reshape(values.shape)
 
     def flush(self) -> None:
         """Wait until the decisions so far are in the log. A process does that by itself when it ends."""
@@ -387,6 +311,41 @@ class Gate:
 
         return score_of(self._plain_record(), similarities, answers, query, vectors)
 
+    def _request_for_a_score(self, serving: Served) -> str | None:
+        if check_share(serving) is None:
+            return None
+        if KINDS[serving.record.kind].texts:
+            raise InputError(
+                f"Gate '{serving.record.gate}' scores its drawn requests again, from their texts. Use ask."
+            )
+        return request_ids(serving, 1, self._when_stale.accepts_nothing(serving))[0]
+
+    def _logged(self, serving: Served, found: list[Outcome], columns: Mapping[str, Any]) -> list[Outcome]:
+        """With labels from the fallback, each gets an id, and the drawn ones are escalated."""
+        if self._log is None or not found:
+            return found
+        record = serving.record
+        is_checked = check_share(serving) is not None
+        if is_checked and not self._log.keeps_texts:
+            raise InputError(f"Gate '{record.gate}' scores its drawn requests again, so it needs log_texts=True.")
+        if is_checked:
+            is_dark = self._when_stale.accepts_nothing(serving)
+            requests = request_ids(serving, len(found), is_dark)
+            found = [one._replace(id=request) for one, request in zip(found, requests, strict=True)]
+            drawn = [row for row, request in enumerate(requests) if is_drawn(request)]
+            self._log.drawn(record, [check_line(found[row], columns, row) for row in drawn])
+            for row in drawn:
+                found[row] = found[row]._replace(action=ESCALATE, reason="stale" if is_dark else CHECK)
+        has_matches = record.settings.turnover or (is_checked and KINDS[record.kind].searches_pool)
+        self._log.asked(found, columns, with_matches=has_matches)
+        return found
+
+    def _decided(self, serving: Served, value: float, stated: Stated) -> Decision:
+        if self._when_stale.holds_back(serving):
+            return Decision(ESCALATE, f"{STALE_SINCE}{'; '.join(serving.stale.values())}", serving.record.id)
+        warn_of_omissions(self._follower, serving.record, stated)
+        return decision_on(serving, value, stated)
+
     def _plain_record(self) -> Record:
         if (record := self._follower.for_scores().record).statistic == LEARNED:
             raise InputError(f"Gate '{record.gate}' has a learned score, which vectors alone do not give. Use ask.")
@@ -400,57 +359,6 @@ class Gate:
 
         serving = self._follower.for_signals()
         return serving, scored_signals(serving.record, given)[0]
-
-    def _guarded(self, serving: Served, outcomes: list[Outcome]) -> list[Outcome]:
-        if self._holds_back(serving):
-            return [one._replace(action=ESCALATE, reason="stale") for one in outcomes]
-        if not serving.release.news.withdrawn:
-            return outcomes
-        return [self._unless_withdrawn(serving, one) for one in outcomes]
-
-    def _unless_withdrawn(self, serving: Served, outcome: Outcome) -> Outcome:
-        answer = outcome.answer or outcome.nearest or outcome.nearest_id or ""
-        if outcome.action != ACCEPT or answer_mark(answer) not in serving.release.news.withdrawn:
-            return outcome
-        problem = "has matched an answer that is no longer in the pool."
-        escalates = self._as_on_stale_says(serving, WITHDRAWN, problem, "It escalates such rows.")
-        return outcome._replace(action=ESCALATE, reason=WITHDRAWN) if escalates else outcome
-
-    def _complain_early(self, serving: Served) -> None:
-        """Unless `ask` could go on. Whether the service calls that, or `decide`, is not known yet."""
-        news = serving.release.news
-        if any(
-            news.stale.get(reason) != detail or reason not in {*news.holds, WITHDRAWN}
-            for reason, detail in serving.stale.items()
-        ):
-            self._holds_back(serving)
-
-    def _holds_back(self, serving: Served) -> bool:
-        """Whether everything must be escalated."""
-        if not serving.stale:
-            return False
-        problem = f"is stale: {'; '.join(serving.stale.values())}."
-        return self._as_on_stale_says(serving, tuple(serving.stale), problem, "It escalates everything.")
-
-    def _as_on_stale_says(self, serving: Served, about: object, problem: str, effect: str) -> bool:
-        """Raises or warns, and returns whether to escalate."""
-        if self._on_stale == "raise":
-            raise StaleGateError(f"Gate '{serving.record.gate}' {problem}")
-        escalates = self._on_stale == "escalate"
-        self._follower.warn_once((serving.record.id, about), f"{problem} {effect}" if escalates else problem)
-        return escalates
-
-    def _expect(self, record: Record, truncated: object, unreadable: object, answer: object) -> None:
-        if answer is None and record.per_answer:
-            self._follower.warn_once(
-                (record.id, "answer"), "has cuts for each answer, and uses the strictest until you pass it."
-            )
-        if truncated is None and unreadable is None and record.operating_point.needs_guards:
-            self._follower.warn_once(
-                (record.id, "guards"),
-                "meets its target only if rows that the model truncated or could not read are escalated. "
-                "Pass truncated= and unreadable=.",
-            )
 
 
 def _as_record(record: Json | Record) -> Record:

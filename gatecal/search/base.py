@@ -17,7 +17,7 @@ from gatecal.search.neighbours import ExcludedItems, Neighbours
 AS_MATRICES = Borrowed(
     lambda: faiss.cvar.distance_compute_blas_threshold,
     lambda value: setattr(faiss.cvar, "distance_compute_blas_threshold", value),
-    4096,
+    1024,
 )
 
 

@@ -17,7 +17,7 @@ from gatecal.http.door import Door
 from gatecal.project.file import ProjectFile
 from gatecal.store.queues import AUDIT
 from gatecal.web.cards import card
-from gatecal.web.desk import LEASE_SECONDS, Desk, Task
+from gatecal.web.work import LEASE_SECONDS, LabellingWork, Task
 
 _Result = TypeVar("_Result")
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
@@ -60,49 +60,49 @@ def serve(
 ) -> None:
     token = server.token_for(where[0])
     with ThreadPoolExecutor(1) as thread:
-        desk = thread.submit(Desk, load, gate).result()
+        work = thread.submit(LabellingWork, load, gate).result()
         try:
-            app = _application(desk, thread, first or desk.tasks[0])
+            app = _application(work, thread, first or work.tasks[0])
             server.run(Door(app, token, _FILES), *where, lambda url: say(f"Label gate '{gate}' at {url}/"))
         finally:
-            thread.submit(desk.close).result()
+            thread.submit(work.close).result()
 
 
-def _application(desk: Desk, thread: ThreadPoolExecutor, first: Task) -> ASGIApp:
+def _application(work: LabellingWork, thread: ThreadPoolExecutor, first: Task) -> ASGIApp:
     app = server.new_app(openapi_url=None)
 
-    def at_the_desk(work: Callable[..., _Result], *arguments: object) -> Awaitable[_Result]:
-        return asyncio.wrap_future(thread.submit(work, *arguments))
+    def in_turn(call: Callable[..., _Result], *arguments: object) -> Awaitable[_Result]:
+        return asyncio.wrap_future(thread.submit(call, *arguments))
 
     for path, (name, kind) in _FILES.items():
         app.get(path)(_file(name, kind))
 
     @app.post("/api/gate")
     async def about() -> Json:
-        return {"gate": desk.gate, "tasks": desk.tasks, "first": first, "lease_seconds": LEASE_SECONDS}
+        return {"gate": work.gate, "tasks": work.tasks, "first": first, "lease_seconds": LEASE_SECONDS}
 
     @app.post("/api/rows")
     async def rows(body: Person) -> Json:
-        return {"rows": await at_the_desk(lambda: list(map(card, desk.rows(body.task, body.by))))}
+        return {"rows": await in_turn(lambda: list(map(card, work.rows(body.task, body.by))))}
 
     @app.post("/api/progress")
     async def progress(body: Person) -> Json:
-        return await at_the_desk(desk.progress, body.task, body.by)
+        return await in_turn(work.progress, body.task, body.by)
 
     @app.post("/api/answers")
     async def answers(body: Search) -> Json:
-        return {"answers": await at_the_desk(desk.answers, body.typed)}
+        return {"answers": await in_turn(work.answers, body.typed)}
 
     @app.post("/api/label")
     def label(body: Label, afterwards: BackgroundTasks) -> Json:
-        desk.store(body.task, body.by, body.queue_id, body.label, body.answer, body.step)
+        work.store(body.task, body.by, body.queue_id, body.label, body.answer, body.step)
         if body.queue_id.startswith(AUDIT):
-            afterwards.add_task(lambda: thread.submit(desk.tell_of_the_audit).result())
+            afterwards.add_task(lambda: thread.submit(work.tell_of_the_audit).result())
         return {}
 
     @app.post("/api/leave")
     def leave(body: Leaving) -> Json:
-        desk.release(body.by, body.rows)
+        work.release(body.by, body.rows)
         return {}
 
     return app

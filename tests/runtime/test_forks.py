@@ -30,7 +30,7 @@ if os.environ["ASKS_FIRST"]:
     gate.ask_many(["where is my order"] * 100)
 
 def app(request, start_response):
-    outcome = gate.ask_many([unquote(request["QUERY_STRING"])] * 2)[0]
+    outcome = gate.ask_many([unquote(request["QUERY_STRING"])] * 5)[0]
     start_response("200 OK", [])
     return [json.dumps([outcome.action, outcome.nearest]).encode()]
 """

@@ -7,6 +7,7 @@ import pytest
 from gatecal.errors import InputError
 from gatecal.record.settings import Settings
 from gatecal.search import exact
+from gatecal.search.in_memory import InMemorySearcher
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.search.searchers import INDEXES, index_for
 from gatecal.search.vectors import Vectors
@@ -67,3 +68,15 @@ def test_exact_search_is_the_same_in_blocks_after_changes_and_with_ties(tmp_path
         every = by_definition(queries, matrix, rows, metric)
         assert (found.ids == np.argsort(-every, kind="stable")[:, :5]).all()
         assert (found.closeness == -np.sort(-every)[:, :5]).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("batch", [1, 3, 4, 32, 96])
+def test_a_service_finds_the_same_neighbours_in_a_batch_of_any_size(metric, batch):
+    items = np.random.default_rng(0).normal(size=(400, 384)).astype(np.float32)
+    queries, rows = items[:96] + items[96:192], np.arange(400)
+    every = np.array([closeness(query, items, metric) for query in queries])
+    searcher = InMemorySearcher(Vectors(items, rows), metric)
+    found = [searcher.nearest(queries[start : start + batch], 5) for start in range(0, 96, batch)]
+    assert (np.vstack([near.ids for near in found]) == np.argsort(-every)[:, :5]).all()
+    assert (np.vstack([near.closeness for near in found]) == -np.sort(-every)[:, :5]).all()

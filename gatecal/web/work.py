@@ -24,7 +24,7 @@ _AUDITED_AHEAD = 20  # each draw reads the log
 _ANSWERS_SHOWN = 8
 
 
-class Desk:
+class LabellingWork:
     """One thread calls `rows`, `progress` and `answers`, which may be slow. Labels are stored from any."""
 
     def __init__(self, load: Callable[[], ProjectFile], gate: str) -> None:
