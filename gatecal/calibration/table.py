@@ -107,10 +107,11 @@ class TableTest(SequentialTest):
         merged = f"{table.merged:,} of {table.rows:,} rows"
         shares = list(known(record.learned).shares.items())
         strongest = sorted(shares, key=lambda item: -item[1])[:_FIELDS_NAMED]
+        left = f"an estimated {table.remaining:,.0f} duplicates or more; {table.to_review:,} to review"
         found = {
             "matched": f"{merged}{tested}" * table.is_linked,
             "merged": f"{merged}, into {table.survivors:,} survivors{tested}" * (not table.is_linked),
-            "left": f"about {table.remaining:,.0f} more, by an estimate; {table.to_review:,} to review" * bool(shares),
+            "left": left * bool(shares),
             "labelled": f"{queue.labelled:,} pairs. {queue_wording.next_step(record) * bool(queue.next_needs)}".strip(),
             "fields": ", ".join(f"{name} {share:.0%}" for name, share in strongest) or ", ".join(table.fields),
         }

@@ -144,10 +144,15 @@ class ProjectFile:
             return self._gate_table(gate, self.gates[gate], labelled=True, secondary=False)
         settings = self.settings(gate)
         columns = self._own_names(gate) | {SIGNAL + name: SIGNAL + name for name in settings.signals}
-        source = TableSettings.model_validate({"data": str(self.labelling(gate).queue_folder()), "columns": columns})
+        labelling = self.labelling(gate)
+        folder = labelling.queue_folder()
+        source = TableSettings.model_validate({"data": str(folder), "columns": columns})
         table = self._gate_table(gate, source, labelled=False, secondary=True)
+        # A record names a bucket's files by their place in the store, not by this machine's copies.
+        base = folder.parents[len(Path(labelling.folder).parts)] if self.store.storage.is_remote else table.base
         return replace(
             table,
+            base=base,
             required=(*table.required, "row_id", "place"),
             optional=(*table.optional, *[MATCH] * settings.turnover),
             may_be_empty=self.gates[gate].starts_with_nothing,

@@ -142,6 +142,7 @@ def test_a_fallback_labels_a_gate_through_the_bucket_alone(folder, s3, new_machi
     gate.flush()
     new_machine()
     assert project.run().gates[0].verdict == "certified" and project.status().ok
+    assert folder.cli("show", "g", "--json").json["positive_set"]["source"].startswith("gates/g/labelling/queue-")
 
 
 def test_eight_promoters_and_eight_labellers_lose_and_double_nothing(folder, s3):
@@ -238,6 +239,23 @@ def test_a_released_store_goes_into_a_bucket_and_back(release, s3, tmp_path, new
     assert there.code == 0 and there.json["records"], there.out
     assert (returned := cli("copy-store", s3, back)).code == 0, returned.err
     assert contents(back) == contents(source) and "a store already" in cli("copy-store", source, s3).err
+
+
+def test_a_released_bucket_opens_whole(s3, tmp_path):
+    """The fixture holds the bucket's objects as they were written: a table's store, and a fallback's log."""
+    project = Folder(shutil.copytree(ROOT / "tests/store_v2_bucket", tmp_path / "project"))
+    expected = json.loads((project.path / "expected.json").read_text())
+    objects, bucket = project.path / "objects", Objects("s3://bucket/released")
+    for path in filter(Path.is_file, objects.rglob("*")):
+        bucket.put(path.relative_to(objects).as_posix(), path.read_bytes())
+    assert project.cli("verify", "--deep", "--json").json["problems"] == []
+    for gate, records in expected["history"].items():
+        assert [entry["record"] for entry in project.history(gate)] == records
+        assert project.status(gate)["state"] == "fresh"
+    assert Project(project.file).apply("people")["survivor"].tolist() == expected["survivors"]
+    assert Gate.open(project.file, "scores").decide_many(expected["scores"]).tolist() == expected["actions"]
+    project.cli("label", "people", "--export", project.path / "labels.csv")
+    assert dict(project.read("labels.csv")[["queue_id", "label"]].astype(str).to_numpy()) == expected["labels"]
 
 
 DEFINITIONS = """
