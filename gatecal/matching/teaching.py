@@ -48,17 +48,25 @@ class PairTeaching:
     @cached_property
     def _asking(self) -> tuple[Ints, int]:
         """Each round follows from the labels of the rounds before, so it stays put while people label it."""
-        plain = self._signals[PLAIN][: self._sampled]
-        if self._is_done or not len(plain) or len(self.labelled) >= _FIRST_ROUND + _ROUNDS * _ROUND:
+        if self._is_done or not self._sampled or len(self.labelled) >= _FIRST_ROUND + _ROUNDS * _ROUND:
             return np.empty(0, dtype=int), 0
-        ranks = np.geomspace(max(len(plain) / 2000, 1), len(plain), _FIRST_ROUND).astype(int) - 1
-        asked = new = np.argsort(-plain, kind="stable")[np.unique(ranks)]
+        asked = new = self._first_round()
         for left in range(_ROUNDS, -1, -1):
             if len(wanted := new[self._known[new] == UNLABELLED]):
                 return wanted, len(wanted) + left * _ROUND
             new = self._in_doubt(asked) if left else new
             asked = np.append(asked, new)
         return wanted, 0
+
+    def _first_round(self) -> Ints:
+        """Pairs from all ranks of the plain score.
+
+        A misspelt copy means something else to a model. So with a model, the letters alone rank half of them.
+        """
+        names = (PLAIN, "letters") if "meaning" in self._signals else (PLAIN,)
+        ranks = np.unique(np.geomspace(max(self._sampled / 2000, 1), self._sampled, _FIRST_ROUND).astype(int) - 1)
+        orders = [np.argsort(-self._signals[name][: self._sampled], kind="stable") for name in names]
+        return np.unique(np.concatenate([order[ranks[i :: len(orders)]] for i, order in enumerate(orders)]))
 
     def _in_doubt(self, asked: Ints) -> Ints:
         chances = LearnedScore(self._fit(asked[self._known[asked] <= WRONG])).score(self._signals)[: self._sampled]

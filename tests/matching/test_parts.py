@@ -14,8 +14,10 @@ from gatecal.matching import candidates, cells, clustering, signals
 from gatecal.matching.encoding import Weights, encode, fields_of
 from gatecal.matching.pieces import pieces_of
 from gatecal.matching.rows import survivor_ranks
+from gatecal.matching.teaching import PairTeaching
+from gatecal.scoring.learned import LearnedScore
 from gatecal.stats.evidence import is_enough
-from gatecal.stats.labelled import RIGHT, WRONG, LabelledRows
+from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG, LabelledRows
 from gatecal.stats.queue import TableQueue
 from tests.helpers import SAMPLES, assert_at_most_five_percent, is_above_five_percent
 
@@ -124,3 +126,16 @@ def test_no_stop_certifies_a_table_that_misses_and_a_planted_fault_is_caught(cou
 
     assert_at_most_five_percent([misses(seed, 0.05) for seed in range(SAMPLES)], f"table of {count}")
     assert is_above_five_percent([misses(seed, 0.9) for seed in range(200)], f"planted table of {count}")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_teaching_finds_misspelt_copies_among_texts_that_only_mean_the_same(seed):
+    random = np.random.default_rng(seed)
+    is_copy = np.arange(20_000) < 500
+    letters = np.where(is_copy, random.normal(0.75, 0.05, 20_000), random.normal(0.45, 0.1, 20_000))
+    meaning = np.where(is_copy, random.normal(0.5, 0.05, 20_000), random.normal(0.85, 0.05, 20_000))
+    found = {"letters": letters, "meaning": meaning, signals.PLAIN: (letters + meaning) / 2}
+    known = np.full(20_000, UNLABELLED)
+    while len(wanted := (teaching := PairTeaching(found, 20_000, known.copy(), is_done=False)).wanted):
+        known[wanted] = np.where(is_copy[wanted], RIGHT, WRONG)
+    assert ((LearnedScore(teaching.model).score(found) > 0.5) != is_copy).sum() < 50
