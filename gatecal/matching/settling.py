@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.matching.clustering import flattened
 from gatecal.matching.rows import keys_of_pairs
+from gatecal.stats.logistic import fit_with_ridges
 
 WORTH_A_LOOK = 0.1  # the chance from which a pair is left to review
+_RIDGE_OF_THE_SHIFT = 1.0
 
 
 class Proposals(NamedTuple):
@@ -56,7 +59,8 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settl
     scores[is_labelled] = 1
     scores[is_refuted & ~is_labelled] = 0
     unaccepted = pd.DataFrame({"a": own, "b": proposed, "score": scores})[(proposed != own) & (parents == own)]
-    left = _still_open(pd.concat([unaccepted, proposals.doubts]), survivors, codes, proposals.is_linked)
+    doubts = _corrected(proposals.doubts, codes, is_same, len(rows))
+    left = _still_open(pd.concat([unaccepted, doubts]), survivors, codes, proposals)
     return Settled(survivors, scores, is_labelled, left[left["score"] >= WORTH_A_LOOK], float(left["score"].sum()))
 
 
@@ -90,12 +94,27 @@ def _add_matches(proposals: Proposals, parents: Ints, is_labelled: Mask, same: I
             is_labelled[row] = True
 
 
-def _still_open(pairs: pd.DataFrame, survivors: Ints, labelled: Ints, is_linked: bool) -> pd.DataFrame:
+def _corrected(doubts: pd.DataFrame, labelled: Ints, is_same: Mask, count: int) -> pd.DataFrame:
+    """The score has seen few pairs like these. So the odds of all move as far as the reviewed ones proved them off."""
+    codes = _codes(doubts["a"].to_numpy(), doubts["b"].to_numpy(), count)
+    was_asked = np.isin(codes, labelled)
+    if not was_asked.any():
+        return doubts
+    log_odds = logit(doubts["score"].to_numpy().clip(max=0.99))
+    right = np.isin(codes[was_asked], labelled[is_same])
+    (shift,) = fit_with_ridges(np.ones((len(right), 1)), right, np.array([_RIDGE_OF_THE_SHIFT]), log_odds[was_asked])
+    return doubts.assign(score=expit(log_odds + shift))
+
+
+def _still_open(pairs: pd.DataFrame, survivors: Ints, labelled: Ints, proposals: Proposals) -> pd.DataFrame:
     """Each row that stays is asked about once, beside the survivor that it is likeliest to belong to."""
     count = len(survivors)
     was_asked = np.isin(_codes(pairs["a"].to_numpy(), pairs["b"].to_numpy(), count), labelled)
     pairs = pairs[(survivors[pairs["a"]] == pairs["a"]) & ~was_asked]
-    pairs = pairs.assign(b=survivors[pairs["b"]]) if not is_linked else pairs
+    if not proposals.is_linked:
+        pairs = pairs.assign(b=survivors[pairs["b"]])
+    elif proposals.one_to_one:
+        pairs = pairs[~pairs["b"].isin(survivors[survivors != np.arange(count)])]
     codes = _codes(pairs["a"].to_numpy(), pairs["b"].to_numpy(), count)
     pairs = pairs[(pairs["a"] != pairs["b"]) & ~np.isin(codes, labelled)]
     return pairs.sort_values("score", ascending=False, kind="stable").drop_duplicates("a")

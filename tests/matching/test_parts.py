@@ -5,7 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import brentq
 from scipy.spatial.distance import squareform
+from scipy.special import expit, logit
 from scipy.stats import hypergeom
 from sklearn.feature_extraction.text import CountVectorizer
 
@@ -13,7 +15,8 @@ from benchmarks import people
 from gatecal.matching import candidates, cells, clustering, signals
 from gatecal.matching.encoding import Weights, encode, fields_of
 from gatecal.matching.pieces import pieces_of
-from gatecal.matching.rows import survivor_ranks
+from gatecal.matching.rows import pair_ids, survivor_ranks
+from gatecal.matching.settling import Proposals, settle
 from gatecal.matching.teaching import PairTeaching
 from gatecal.scoring.learned import LearnedScore
 from gatecal.stats.evidence import is_enough
@@ -139,3 +142,26 @@ def test_teaching_finds_misspelt_copies_among_texts_that_only_mean_the_same(seed
     while len(wanted := (teaching := PairTeaching(found, 20_000, known.copy(), is_done=False)).wanted):
         known[wanted] = np.where(is_copy[wanted], RIGHT, WRONG)
     assert ((LearnedScore(teaching.model).score(found) > 0.5) != is_copy).sum() < 50
+
+
+def settled_links(doubts, labels):
+    """Two tables of 50 rows with no match so far. `labels` says of some pairs of places whether they are the same."""
+    places = np.arange(100)
+    keys = places.astype(np.uint64)
+    rows = pd.DataFrame({"key": keys, "side": places // 50, "rank": places, "survivor": places, "score": np.nan})
+    right = {pair_ids(keys[[a]], keys[[b]])[0]: is_same for (a, b), is_same in labels.items()}
+    return settle(Proposals(rows, pd.DataFrame(doubts, columns=["a", "b", "score"]), True, True), 0.9, right)
+
+
+@pytest.mark.parametrize(("matches", "to_review"), [(0, 0), (2, 10), (7, 40)])
+def test_reviewed_pairs_correct_the_chances_of_those_that_are_left(matches, to_review):
+    doubts = [(row, row + 50, 0.15 if row < 20 else 0.05) for row in range(50)]
+    settled = settled_links(doubts, {(row, row + 50): row < matches for row in range(10)})
+    shift = brentq(lambda shift: matches - 10 * expit(logit(0.15) + shift) - shift, -5, 5)
+    assert settled.remaining == pytest.approx(expit(logit([0.15, 0.05]) + shift) @ [10, 30])
+    assert len(settled.review) == to_review and settled.is_merged.sum() == matches
+
+
+def test_a_row_that_a_label_has_matched_is_offered_to_no_other():
+    doubts = [(0, 50, 0.4), (1, 50, 0.3), (1, 51, 0.2)]
+    assert settled_links(doubts, {(0, 50): True}).review[["a", "b"]].to_numpy().tolist() == [[1, 51]]
