@@ -37,6 +37,12 @@ def made_up(count, seed=0):
     return Table(rows.assign(id=[f"p{number}" for number in range(count)]), FIELDS)
 
 
+def with_few_duplicates(count=9000, duplicates=20, seed=0):
+    table = made_up(count, seed)
+    is_again = table.rows.duplicated("thing")
+    return table._replace(rows=pd.concat([table.rows[~is_again], table.rows[is_again][:duplicates]]))
+
+
 def _with_a_slip(cell, random):
     at = random.integers(len(cell) - 1)
     if cell[at].isdigit():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import gatecal
-from benchmarks import datasets
+from benchmarks import datasets, people
 
 TABLES = {"splink-people": datasets.people, "abt-buy": datasets.abt_buy, "cora": datasets.cora}
 LABELS = 300
@@ -63,7 +63,7 @@ def figures(table, seed):
 
 if __name__ == "__main__":
     seeds = range(int(sys.argv[1]) if sys.argv[1:] else 40)
-    for name, load in TABLES.items():
+    for name, load in (TABLES | {"made-up people with 20 duplicates": people.with_few_duplicates}).items():
         runs = pd.DataFrame([figures(load(), seed) for seed in seeds])
         found = runs.select_dtypes(np.number).median().round(3).to_dict() | runs.select_dtypes(bool).sum().to_dict()
         print(f"{name}, medians of {len(runs)} seeds: {found}", flush=True)

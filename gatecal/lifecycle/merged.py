@@ -25,6 +25,7 @@ class AsItCame(NamedTuple):
     cells: pd.DataFrame  # every column, under its own name
     ids: pd.Series  # of the type that they came in
     keys: Ints
+    has_ids: bool  # if not, its rows are named by their content
 
 
 class Merged(NamedTuple):
@@ -64,10 +65,20 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     else:
         survivor = other.ids.convert_dtypes().array.take(np.where(is_merged, survivors, -1), allow_fill=True)
     results = {"survivor": survivor, "score": np.where(is_merged, settled.scores[then], doubt), "action": actions}
+    if own is not other and not other.has_ids:
+        results |= _cells_of_matches(other, np.where(is_merged, survivors, -1))
     ends = keys[settled.review[["a", "b"]].to_numpy(dtype=int).T]
     ends = ends[:, np.isin(ends, np.concatenate([table.keys for table in tables])).all(axis=0)]
     counts = {action: int((actions == action).sum()) for action in (ACCEPT, REJECT, ESCALATE)}
     return Merged(with_results(own.cells, results), pair_ids(*ends), counts)
+
+
+def _cells_of_matches(other: AsItCame, places: Ints) -> dict[str, Any]:
+    """A name that gatecal has made up would lead the user to no row."""
+    return {
+        f"match_{name}": cells.convert_dtypes().array.take(places, allow_fill=True)
+        for name, cells in other.cells.items()
+    }
 
 
 def _read(spec: TableSpec, fields: int, side: int, frame: Any) -> AsItCame:
@@ -77,5 +88,5 @@ def _read(spec: TableSpec, fields: int, side: int, frame: Any) -> AsItCame:
     cells = frame.iloc[rows["row"].to_numpy() - 1] if is_own else own_columns(rows)
     column = spec.source.columns.get("id", "id")
     named = [name for number, name in enumerate(cells, 1) if column == number or plain(name) == plain(column)]
-    has_ids = named and "id" in rows and (rows["id"].fillna("") != "").all()
-    return AsItCame(cells, cells[named[0]] if has_ids else known["id"], known["key"].to_numpy())
+    has_ids = bool(named and "id" in rows and (rows["id"].fillna("") != "").all())
+    return AsItCame(cells, cells[named[0]] if has_ids else known["id"], known["key"].to_numpy(), has_ids)

@@ -1,33 +1,60 @@
 """Teaching a table's score: which pairs to ask about, a round at a time, and the fit on their labels."""
 
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy.special import logit
 
-from gatecal.base.arrays import Ints
+from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.matching.signals import PLAIN
 from gatecal.record.learned import LearnedModel
 from gatecal.scoring.adjusting import fitted_from_a_guess, sharpened
 from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
 
+_SAMPLED_AT_RANDOM = 40_000
+_SAMPLED_BY_RANK = 1000
 _FIRST_ROUND = 20
 _ROUND = 20
 _ROUNDS = 4
+_SPOT_CHECKS = 3  # of a round
 _IN_DOUBT = 0.5
 _SHARPENING = 1.5  # a fit on doubtful pairs, under a ridge, is too unsure of all the others
 _NO_DOUBT = 4.0  # in log-odds
 
 
+def ranking_signals(names: Collection[str]) -> list[str]:
+    """Those that rank pairs with no label. A misspelt copy means something else to a model, but keeps its letters."""
+    return [PLAIN, "letters"] if "meaning" in names else [PLAIN]
+
+
+def sample_of_pairs(rankings: Sequence[Floats], seed: int) -> Ints:
+    """Those that may be asked about. A random sample would miss rare duplicates, so the top ranks are in it too."""
+    count = len(rankings[0])
+    at_random = seeded(seed, "pairs").permutation(count)[:_SAMPLED_AT_RANDOM]
+    if count <= _SAMPLED_AT_RANDOM:
+        return np.sort(at_random)
+    return np.union1d(at_random, _from_all_ranks(rankings, _SAMPLED_BY_RANK, seed))
+
+
+def _from_all_ranks(rankings: Sequence[Floats], count: int, seed: int) -> Ints:
+    """Up to so many pairs: the very best, and ever fewer further down. The rankings take turns."""
+    steps = (np.arange(count) + seeded(seed, "ranks").random_sample()) / count
+    ranks = np.unique((len(rankings[0]) ** steps).astype(int) - 1)
+    orders = [np.argsort(-scores, kind="stable") for scores in rankings]
+    return np.unique(np.concatenate([order[ranks[i :: len(orders)]] for i, order in enumerate(orders)]))
+
+
 class PairTeaching:
     """`signals` are those of some pairs, whose first `sampled` may be asked about. `known` says which are right."""
 
-    def __init__(self, signals: Signals, sampled: int, known: Ints, is_done: bool) -> None:
+    def __init__(self, signals: Signals, sampled: int, known: Ints, is_done: bool, seed: int) -> None:
         self._signals = signals
         self._sampled = sampled
         self._known = known
         self._is_done = is_done
+        self._seed = seed
 
     @cached_property
     def labelled(self) -> Ints:
@@ -54,24 +81,28 @@ class PairTeaching:
         for left in range(_ROUNDS, -1, -1):
             if len(wanted := new[self._known[new] == UNLABELLED]):
                 return wanted, len(wanted) + left * _ROUND
-            new = self._in_doubt(asked) if left else new
+            new = self._next_round(asked) if left else new
             asked = np.append(asked, new)
         return wanted, 0
 
     def _first_round(self) -> Ints:
-        """Pairs from all ranks of the plain score.
+        rankings = [self._signals[name][: self._sampled] for name in ranking_signals(self._signals)]
+        return _from_all_ranks(rankings, _FIRST_ROUND, self._seed)
 
-        A misspelt copy means something else to a model. So with a model, the letters alone rank half of them.
+    def _next_round(self, asked: Ints) -> Ints:
+        """The best-ranked pairs that the fit rejects, and then those that it is least sure of.
+
+        With few matches to learn from, a fit can be sure and wrong about a kind that it has not seen.
         """
-        names = (PLAIN, "letters") if "meaning" in self._signals else (PLAIN,)
-        ranks = np.unique(np.geomspace(max(self._sampled / 2000, 1), self._sampled, _FIRST_ROUND).astype(int) - 1)
-        orders = [np.argsort(-self._signals[name][: self._sampled], kind="stable") for name in names]
-        return np.unique(np.concatenate([order[ranks[i :: len(orders)]] for i, order in enumerate(orders)]))
-
-    def _in_doubt(self, asked: Ints) -> Ints:
         chances = LearnedScore(self._fit(asked[self._known[asked] <= WRONG])).score(self._signals)[: self._sampled]
         distance = np.abs(logit(chances.clip(1e-9, 1 - 1e-9)) - logit(_IN_DOUBT))
         distance[asked] = np.inf
+        doubted = self._in_doubt(distance)
+        rejected = np.setdiff1d(np.flatnonzero(chances < _IN_DOUBT), np.append(asked, doubted))
+        best_first = rejected[np.argsort(-self._signals[PLAIN][rejected], kind="stable")]
+        return np.append(best_first[:_SPOT_CHECKS], doubted)[:_ROUND]
+
+    def _in_doubt(self, distance: Floats) -> Ints:
         order = np.argsort(distance, kind="stable")
         order = order[distance[order] < _NO_DOUBT]
         # In a large table the very nearest are all of one kind, so they are taken from a wider stretch.

@@ -16,6 +16,7 @@ _RIDGE_OF_A_NEW_LEVEL = 0.1
 _GUESSED_WEIGHT = 2.0
 _GUESSED_LEVEL = -3.0
 _RIDGE_AROUND_A_GUESS = 1.0
+_LEAST_SPREAD_OF_A_LIKENESS = 0.05  # or the ridge would not hold one that is nearly always 0
 _ROUNDS = 4
 _SMALL_WEIGHT = 0.1
 # For a score that the pool has taught: its level may be far off, its slope less so, and a single weight hardly.
@@ -26,7 +27,7 @@ _RIDGE_OF_A_WEIGHT = 30.0
 
 def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Mapping[str, float]) -> LearnedModel:
     """The signals that have a ridge are read. `everything` gives their ranges, and needs no labels."""
-    described = (_described(name, everything[name]) for name in ridges if np.isfinite(everything[name]).any())
+    described = (_described(name, everything[name], OUTLIERS) for name in ridges if np.isfinite(everything[name]).any())
     signals = [signal for signal in described if signal.high > signal.low]
     start = _blank(signals)
     if not signals:
@@ -43,11 +44,12 @@ def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Map
 
 def fitted_from_a_guess(everything: Signals, labelled: Signals, right: Mask, guess: str) -> LearnedModel:
     """One signal is known to go with being right, so its weight is drawn toward a high one, and not toward 0."""
-    described = (_described(name, values) for name, values in everything.items() if len(values))
+    # Nothing is clipped: where duplicates are rare, they are the outliers.
+    described = (_described(name, values, 0) for name, values in everything.items() if len(values))
     start = _blank([signal for signal in described if signal.high > signal.low or signal.name == guess])
     if not start.signals:
         return start
-    design, spread = _standardised(start, everything, labelled)
+    design, spread = _standardised(start, everything, labelled, _LEAST_SPREAD_OF_A_LIKENESS)
     guessed = np.array([*(_GUESSED_WEIGHT * (signal.name == guess) for signal in start.signals), _GUESSED_LEVEL])
     ridges = np.append(np.full(len(spread), _RIDGE_AROUND_A_GUESS), _RIDGE_OF_A_NEW_LEVEL)
     weights = guessed + fit_with_ridges(design, right, ridges, design @ guessed)
@@ -74,16 +76,18 @@ def _blank(signals: list[Signal]) -> LearnedModel:
     return LearnedModel(intercept=0, signals=signals, trees=[], word_weights=None, accepts_equal_texts=False, fields=0)
 
 
-def _described(name: str, values: Floats) -> Signal:
-    low, high = np.nanpercentile(values, [OUTLIERS, 100 - OUTLIERS], method="nearest")
+def _described(name: str, values: Floats, outliers: float) -> Signal:
+    low, high = np.nanpercentile(values, [outliers, 100 - outliers], method="nearest")
     mean = _rounded(np.nanmean(values.clip(low, high)))
     return Signal(name=name, low=float(low), high=float(high), mean=mean, weight=0.0)
 
 
-def _standardised(model: LearnedModel, everything: Signals, labelled: Signals) -> tuple[Floats, Floats]:
+def _standardised(
+    model: LearnedModel, everything: Signals, labelled: Signals, least_spread: float = 0
+) -> tuple[Floats, Floats]:
     """The labelled rows' values with a column of ones after them, and each signal's spread."""
     score = LearnedScore(model)
-    spread = score.matrix(everything).std(axis=0)
+    spread = score.matrix(everything).std(axis=0).clip(least_spread)
     spread = np.where(spread > 1e-9, spread, 1)
     values = (score.matrix(labelled) - [signal.mean for signal in model.signals]) / spread
     return np.column_stack([values, np.ones(len(values))]), spread

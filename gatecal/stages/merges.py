@@ -15,7 +15,7 @@ from gatecal.matching.clustering import Merges, Pairs
 from gatecal.matching.pieces import mixed
 from gatecal.matching.rows import keys_of_pairs, pair_ids, survivor_ranks
 from gatecal.matching.settling import Proposals
-from gatecal.matching.teaching import PairTeaching
+from gatecal.matching.teaching import PairTeaching, sample_of_pairs
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals
 from gatecal.stages.inputs import GateInputs
@@ -27,7 +27,6 @@ from gatecal.store.artifacts import Artifact
 from gatecal.store.queues import FIRST_PART, JUDGEMENTS_FILE
 
 _DOUBTS_FILE = "doubts.parquet"
-_MOST_SAMPLED = 40_000
 _PAIRS_AT_ONCE = 200_000
 _PAIRS_FOR_SHARES = 500
 _LEAST_DOUBT = 0.01
@@ -39,7 +38,7 @@ def score_table(gate: GateInputs, folder: Path) -> Json:
     layers = Layers.of(version)
     labels = json.loads((gate.artifact("teaching").folder / JUDGEMENTS_FILE).read_bytes())
     lesson = _Lesson(layers, labels["known"], gate.settings.seed)
-    teaching = PairTeaching(lesson.signals, lesson.sampled, lesson.known, labels["is_done"])
+    teaching = PairTeaching(lesson.signals, lesson.sampled, lesson.known, labels["is_done"], gate.settings.seed)
     rows = layers.rows
     is_present = np.bincount(layers.present, minlength=len(rows)) > 0
     ranks = survivor_ranks(rows["id"], rows["filled"], [1 - is_present, rows["since"]])
@@ -101,7 +100,7 @@ class _Lesson:
         codes = places.min(axis=0) * count + places.max(axis=0)
         known = pd.Series(np.array(list(labels.values()), dtype=int)[is_there], codes[is_there])
         first = layers.ends(0)
-        sample = np.sort(seeded(seed, "pairs").permutation(first.shape[1])[:_MOST_SAMPLED])
+        sample = sample_of_pairs(layers.rankings(0), seed)
         if len(layers.layers) > 1:  # a pair with a row that is gone cannot be shown, but its label still teaches
             is_shown = np.isin(first[:, sample], layers.present).all(axis=0)
             sample = sample[is_shown | np.isin(first[0, sample] * count + first[1, sample], known.index)]

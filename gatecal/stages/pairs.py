@@ -20,6 +20,7 @@ from gatecal.encoders.base import PAIR, EmbeddingModel
 from gatecal.matching import candidates, cells, signals
 from gatecal.matching.encoding import Encoded, Weights, encode, fields_of
 from gatecal.matching.rows import columns_of, identified, texts_of
+from gatecal.matching.teaching import ranking_signals
 from gatecal.scoring.learned import Signals
 from gatecal.stages.engine import Engine
 from gatecal.stages.snapshots import load_rows, save_rows
@@ -59,17 +60,24 @@ class Layers:
         values = np.load(layer.folder / _SIGNALS_FILE, mmap_mode="r")[:, pairs]
         return dict(zip(layer.meta["signals"], values.astype(np.float64), strict=True))
 
+    def rankings(self, number: int) -> list[Floats]:
+        stored = self._stored(number)
+        return [stored[name] for name in ranking_signals(stored)]
+
     def bests(self, count: int) -> Floats:
         """Of so many rows."""
         best = signals.no_bests(count)
-        for number, layer in enumerate(self.layers):
-            stored = dict(zip(layer.meta["signals"], np.load(layer.folder / _SIGNALS_FILE, mmap_mode="r"), strict=True))
-            best = signals.with_bests_of(stored, self.ends(number), best)
+        for number in range(len(self.layers)):
+            best = signals.with_bests_of(self._stored(number), self.ends(number), best)
         return best
 
     def vectors(self) -> Floats | None:
         paths = [layer.folder / _VECTORS_FILE for layer in self.layers]
         return np.concatenate(list(map(np.load, paths))) if paths[0].exists() else None
+
+    def _stored(self, number: int) -> Signals:
+        layer = self.layers[number]
+        return dict(zip(layer.meta["signals"], np.load(layer.folder / _SIGNALS_FILE, mmap_mode="r"), strict=True))
 
 
 class TableVersion(NamedTuple):

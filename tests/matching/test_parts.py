@@ -17,7 +17,7 @@ from gatecal.matching.encoding import Weights, encode, fields_of
 from gatecal.matching.pieces import pieces_of
 from gatecal.matching.rows import pair_ids, survivor_ranks
 from gatecal.matching.settling import Proposals, settle
-from gatecal.matching.teaching import PairTeaching
+from gatecal.matching.teaching import PairTeaching, sample_of_pairs
 from gatecal.scoring.learned import LearnedScore
 from gatecal.stats.evidence import is_enough
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG, LabelledRows
@@ -139,9 +139,15 @@ def test_teaching_finds_misspelt_copies_among_texts_that_only_mean_the_same(seed
     meaning = np.where(is_copy, random.normal(0.5, 0.05, 20_000), random.normal(0.85, 0.05, 20_000))
     found = {"letters": letters, "meaning": meaning, signals.PLAIN: (letters + meaning) / 2}
     known = np.full(20_000, UNLABELLED)
-    while len(wanted := (teaching := PairTeaching(found, 20_000, known.copy(), is_done=False)).wanted):
+    while len(wanted := (teaching := PairTeaching(found, 20_000, known.copy(), False, seed)).wanted):
         known[wanted] = np.where(is_copy[wanted], RIGHT, WRONG)
     assert ((LearnedScore(teaching.model).score(found) > 0.5) != is_copy).sum() < 50
+
+
+def test_the_best_of_a_million_pairs_can_be_asked_about():
+    scores = np.random.default_rng(0).random(1_000_000)
+    sample = sample_of_pairs([scores], seed=0)
+    assert len(sample) < 50_000 and np.isin(np.argsort(-scores)[:50], sample).all()
 
 
 def settled_links(doubts, labels):

@@ -240,6 +240,25 @@ def test_linking_two_tables_with_other_names_and_forms(one_to_one, tmp_path):
     assert project.gate("gate").ask(new.loc[matches.index[0]].to_dict()).answer == matches.iloc[0]
 
 
+@pytest.mark.parametrize("as_files", [False, True])
+def test_a_match_in_a_table_without_ids_comes_with_its_cells(as_files, tmp_path):
+    rows = PEOPLE.rows.sort_values("thing")[:200].drop(columns="id")
+    sides = [rows[rows.duplicated("thing")].drop_duplicates("thing"), rows.drop_duplicates("thing")[::2]]
+    if as_files:
+        sides = [Folder(tmp_path).write(f"{number}.csv", side) for number, side in enumerate(sides)]
+    found = gatecal.deduplicate(sides[0], against=sides[1], fields=PEOPLE.fields, label=tables.is_same).rows
+    is_matched = found["action"] == "accept"
+    assert 10 < is_matched.sum() < len(found) and found["match_thing"].notna().tolist() == is_matched.tolist()
+    assert (found["match_thing"] == found["thing"])[is_matched].all()
+
+
+@pytest.mark.parametrize(("count", "duplicates", "seed"), [(3000, 3, 0), (9000, 20, 2)])
+def test_rare_duplicates_are_found(count, duplicates, seed):
+    rare = people.with_few_duplicates(count, duplicates, seed)
+    removed, wrong, _ = tables.quality(rare, tables.run(rare, seed).rows["survivor"])
+    assert removed >= 0.9 and wrong <= 0.05
+
+
 def test_running_text_is_embedded_and_rows_need_no_id():
     pairs = example("pairs")[:400]
     things = np.arange(len(pairs))
