@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.serving import own_models
-from gatecal.lifecycle.table_changes import table_change
+from gatecal.lifecycle.table_changes import coverage_that_keeps_merges, table_change
 from gatecal.lifecycle.withdrawals import Remainder, remainder, withdrawn
 from gatecal.record.news import POOL_REASONS
 from gatecal.record.schema import Record
@@ -41,7 +41,8 @@ def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str,
 def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) -> list[float]:
     """What a successor should accept, and what it must.
 
-    The first is measured against the best record on the same labels, so that many small losses cannot add up.
+    What it should is measured against the best record on the same labels, so that many small losses cannot add up.
+    A table has a goal before that: to undo no merge.
     """
     records = workspace.store.gate(gate)
     best = record.coverage
@@ -51,7 +52,9 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
             if earlier.inputs.get("judgements", "") != record.inputs.get("judgements"):
                 break
             best = max(best, earlier.coverage)
-    return [AS_GOOD * best * hold.remainder.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
+    goals = [AS_GOOD * best * hold.remainder.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
+    keeping = coverage_that_keeps_merges(workspace, gate, record) if record.table else 0
+    return [keeping, *goals] if keeping > goals[0] else goals
 
 
 def described(record: Record, hold: Hold, reasons: dict[str, str]) -> str:

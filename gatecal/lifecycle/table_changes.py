@@ -42,3 +42,17 @@ def table_change(workspace: Workspace, gate: str, record: Record) -> TableChange
         return TableChange(len(keys) - int(is_kept.sum()), len(gone), marks, share)._asdict()
 
     return TableChange(**workspace.store.memo(["table change", record.id, today], compare))
+
+
+def coverage_that_keeps_merges(workspace: Workspace, gate: str, record: Record) -> float:
+    """The share of today's likely duplicates that a cut must accept, so that it accepts all that the record did."""
+    from gatecal.stages.snapshots import load_rows
+
+    then = load_rows(stored(workspace.store, "scores", record.inputs["scores"]), "key", "score")
+    with workspace.store.working():
+        today = load_rows(workspace.inputs(gate).artifact("scores"), "key", "score").dropna()
+    was_merged = today["key"].isin(then["key"][then["score"] >= record.operating_point.t_high])
+    if not was_merged.any():
+        return 0
+    needed = (today["score"] >= today["score"][was_merged].min()).sum()
+    return float((needed - 0.5) / len(today))  # half a row less, so that rounding cannot decide

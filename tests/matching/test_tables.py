@@ -158,11 +158,10 @@ def test_a_month_of_changes_scores_only_new_rows_and_renames_nothing(table):
         )
         assert status["state"] == "fresh" and version["scored"] == 20 and record["table"]["rows"] == len(rows)
         today = merged(table)
-        stayed = before.index[(before["action"] == "accept") & (today["action"][before.index] == "accept")]
-        assert (
-            today["survivor"][stayed].equals(before["survivor"][stayed])
-            and len(stayed) > 0.9 * (before["action"] == "accept").sum()
-        )
+        rightly_merged = before[
+            (before["action"] == "accept") & (before["survivor"].map(THINGS) == THINGS[before.index])
+        ]
+        assert today["survivor"][rightly_merged.index].equals(rightly_merged["survivor"])
         assert set(today["survivor"][before.index]) <= set(before.index)
         before = today
     assert asked < 100 and wrong_share(today) < 0.05 and Project(table.file).verify(deep=True).ok
