@@ -19,6 +19,8 @@ _FIRST_ROUND = 20
 _ROUND = 20
 _ROUNDS = 4
 _SPOT_CHECKS = 3  # of a round
+_MEASURES = (PLAIN, "codes", "words", "letters")
+_SHARE_EXPLORED = 0.1  # about one pair for each row
 _IN_DOUBT = 0.5
 _SHARPENING = 1.5  # a fit on doubtful pairs, under a ridge, is too unsure of all the others
 _NO_DOUBT = 4.0  # in log-odds
@@ -35,13 +37,13 @@ def sample_of_pairs(rankings: Sequence[Floats], seed: int) -> Ints:
     at_random = seeded(seed, "pairs").permutation(count)[:_SAMPLED_AT_RANDOM]
     if count <= _SAMPLED_AT_RANDOM:
         return np.sort(at_random)
-    return np.union1d(at_random, _from_all_ranks(rankings, _SAMPLED_BY_RANK, seed))
+    return np.union1d(at_random, _from_all_ranks(rankings, _SAMPLED_BY_RANK, seeded(seed, "ranks")))
 
 
-def _from_all_ranks(rankings: Sequence[Floats], count: int, seed: int) -> Ints:
-    """Up to so many pairs: the very best, and ever fewer further down. The rankings take turns."""
-    steps = (np.arange(count) + seeded(seed, "ranks").random_sample()) / count
-    ranks = np.unique((len(rankings[0]) ** steps).astype(int) - 1)
+def _from_all_ranks(rankings: Sequence[Floats], count: int, random: np.random.RandomState, share: float = 1) -> Ints:
+    """Up to so many pairs: the very best, and ever fewer down to that share of all. The rankings take turns."""
+    steps = (np.arange(count) + random.random_sample()) / count
+    ranks = np.unique((max(share * len(rankings[0]), 1) ** steps).astype(int) - 1)
     orders = [np.argsort(-scores, kind="stable") for scores in rankings]
     return np.unique(np.concatenate([order[ranks[i :: len(orders)]] for i, order in enumerate(orders)]))
 
@@ -87,10 +89,10 @@ class PairTeaching:
 
     def _first_round(self) -> Ints:
         rankings = [self._signals[name][: self._sampled] for name in ranking_signals(self._signals)]
-        return _from_all_ranks(rankings, _FIRST_ROUND, self._seed)
+        return _from_all_ranks(rankings, _FIRST_ROUND, seeded(self._seed, "ranks"))
 
     def _next_round(self, asked: Ints) -> Ints:
-        """The best-ranked pairs that the fit rejects, and then those that it is least sure of.
+        """The best-ranked pairs that the fit rejects, those that it is least sure of, and any others that fit in.
 
         With few matches to learn from, a fit can be sure and wrong about a kind that it has not seen.
         """
@@ -100,7 +102,16 @@ class PairTeaching:
         doubted = self._in_doubt(distance)
         rejected = np.setdiff1d(np.flatnonzero(chances < _IN_DOUBT), np.append(asked, doubted))
         best_first = rejected[np.argsort(-self._signals[PLAIN][rejected], kind="stable")]
-        return np.append(best_first[:_SPOT_CHECKS], doubted)[:_ROUND]
+        chosen = np.append(best_first[:_SPOT_CHECKS], doubted)[:_ROUND]
+        if (spare := _ROUND - len(chosen)) and len(asked) < _SHARE_EXPLORED * len(rejected):
+            return np.union1d(chosen, self._by_other_measures(rejected, spare, len(asked)))
+        return chosen
+
+    def _by_other_measures(self, pairs: Ints, count: int, asked: int) -> Ints:
+        """Look-alikes may outrank every duplicate by one measure, and not by another."""
+        rankings = [self._signals[name][pairs] for name in _MEASURES if name in self._signals]
+        random = seeded(self._seed, f"ranks after {asked}")
+        return np.asarray(pairs[_from_all_ranks(rankings, count, random, _SHARE_EXPLORED)])
 
     def _in_doubt(self, distance: Floats) -> Ints:
         order = np.argsort(distance, kind="stable")

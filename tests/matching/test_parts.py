@@ -138,10 +138,23 @@ def test_teaching_finds_misspelt_copies_among_texts_that_only_mean_the_same(seed
     letters = np.where(is_copy, random.normal(0.75, 0.05, 20_000), random.normal(0.45, 0.1, 20_000))
     meaning = np.where(is_copy, random.normal(0.5, 0.05, 20_000), random.normal(0.85, 0.05, 20_000))
     found = {"letters": letters, "meaning": meaning, signals.PLAIN: (letters + meaning) / 2}
-    known = np.full(20_000, UNLABELLED)
-    while len(wanted := (teaching := PairTeaching(found, 20_000, known.copy(), False, seed)).wanted):
+    assert mistakes_after_teaching(found, is_copy, seed) < 50
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_teaching_finds_copies_below_variants_that_look_more_alike(seed):
+    random = np.random.default_rng(seed)
+    kind = np.repeat([0, 1, 2], [800, 100, 13_000])  # variants of one product, copies, and all other pairs
+    plain = random.normal(np.array([0.85, 0.7, 0.2])[kind], 0.03)
+    found = {signals.PLAIN: plain, "codes": random.normal(np.array([0.5, 0.9, 0.1])[kind], 0.03)}
+    assert mistakes_after_teaching(found, kind == 1, seed) < 10
+
+
+def mistakes_after_teaching(found, is_copy, seed):
+    known = np.full(len(is_copy), UNLABELLED)
+    while len(wanted := (teaching := PairTeaching(found, len(known), known.copy(), False, seed)).wanted):
         known[wanted] = np.where(is_copy[wanted], RIGHT, WRONG)
-    assert ((LearnedScore(teaching.model).score(found) > 0.5) != is_copy).sum() < 50
+    return ((LearnedScore(teaching.model).score(found) > 0.5) != is_copy).sum()
 
 
 def test_the_best_of_a_million_pairs_can_be_asked_about():
