@@ -154,13 +154,12 @@ def test_a_stores_own_index_calibrates_and_answers(kind, metric, folder, request
         asked = pd.DataFrame(gate.ask_many(queries))
         assert asked["action"].tolist() == applied["action"].tolist()
         assert asked["score"].tolist() == pytest.approx(applied["score"].tolist(), abs=1e-5)
+    # Near an existing row, since Chroma's random graph sometimes has no way to one that is far from all others.
+    start = "Where is my order right now? zebra"
     for number, tenant in ((900, "a"), (901, "b")):
-        store.put(
-            embedded(pd.DataFrame({"id": [number], "question": f"zebra {tenant}", "answer": "zoo"})).assign(
-                tenant=tenant
-            )
-        )
-    assert gate.ask("zebra b")[4:7] == ("zoo", "zebra a", "900")
+        row = pd.DataFrame({"id": [number], "question": f"{start} {tenant}", "answer": "zoo"})
+        store.put(embedded(row).assign(tenant=tenant))
+    assert gate.ask(f"{start} b")[4:7] == ("zoo", f"{start} a", "900")
 
 
 def test_an_index_with_another_metric_or_other_settings_is_named(chroma, folder):
