@@ -158,6 +158,9 @@ def test_a_month_of_changes_scores_only_new_rows_and_renames_nothing(table):
         )
         assert status["state"] == "fresh" and version["scored"] == 20 and record["table"]["rows"] == len(rows)
         today = merged(table)
+        stayed = before.index[(before["action"] == "accept") & (today["action"][before.index] == "accept")]
+        assert today["survivor"][stayed].equals(before["survivor"][stayed])
+        assert len(stayed) > 0.9 * (before["action"] == "accept").sum()
         rightly_merged = before[
             (before["action"] == "accept") & (before["survivor"].map(THINGS) == THINGS[before.index])
         ]
