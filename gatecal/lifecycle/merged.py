@@ -62,23 +62,25 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     actions = np.select([is_merged, is_open], [ACCEPT, ESCALATE], REJECT)
     if own is other:
         survivor = own.ids.array.take(np.where(is_merged, survivors, np.arange(len(then))))
+        of_matches: dict[str, Any] = {}
     else:
-        survivor = other.ids.convert_dtypes().array.take(np.where(is_merged, survivors, -1), allow_fill=True)
-    results = {"survivor": survivor, "score": np.where(is_merged, settled.scores[then], doubt), "action": actions}
-    if own is not other and not other.has_ids:
-        results |= _cells_of_matches(other, np.where(is_merged, survivors, -1))
+        survivor, of_matches = _matches(other, np.where(is_merged, survivors, -1))
+    scores = np.where(is_merged, settled.scores[then], doubt)
+    results = {"survivor": survivor, "score": scores, "action": actions, **of_matches}
     ends = keys[settled.review[["a", "b"]].to_numpy(dtype=int).T]
     ends = ends[:, np.isin(ends, np.concatenate([table.keys for table in tables])).all(axis=0)]
     counts = {action: int((actions == action).sum()) for action in (ACCEPT, REJECT, ESCALATE)}
     return Merged(with_results(own.cells, results), pair_ids(*ends), counts)
 
 
-def _cells_of_matches(other: AsItCame, places: Ints) -> dict[str, Any]:
-    """A name that gatecal has made up would lead the user to no row."""
-    return {
-        f"match_{name}": cells.convert_dtypes().array.take(places, allow_fill=True)
-        for name, cells in other.cells.items()
-    }
+def _matches(other: AsItCame, places: Ints) -> tuple[Any, dict[str, Any]]:
+    """Their ids; and their cells where gatecal has made those ids up, which then lead the user to no row."""
+
+    def taken(column: pd.Series) -> Any:
+        return column.convert_dtypes().array.take(places, allow_fill=True)
+
+    cells = {} if other.has_ids else {f"match_{name}": taken(column) for name, column in other.cells.items()}
+    return taken(other.ids), cells
 
 
 def _read(spec: TableSpec, fields: int, side: int, frame: Any) -> AsItCame:

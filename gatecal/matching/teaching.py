@@ -34,9 +34,9 @@ def ranking_signals(names: Collection[str]) -> list[str]:
 def sample_of_pairs(rankings: Sequence[Floats], seed: int) -> Ints:
     """Those that may be asked about. A random sample would miss rare duplicates, so the top ranks are in it too."""
     count = len(rankings[0])
-    at_random = seeded(seed, "pairs").permutation(count)[:_SAMPLED_AT_RANDOM]
     if count <= _SAMPLED_AT_RANDOM:
-        return np.sort(at_random)
+        return np.arange(count)
+    at_random = seeded(seed, "pairs").permutation(count)[:_SAMPLED_AT_RANDOM]
     return np.union1d(at_random, _from_all_ranks(rankings, _SAMPLED_BY_RANK, seeded(seed, "ranks")))
 
 

@@ -56,9 +56,7 @@ class Layers:
         return np.asarray(np.load(self.layers[number].folder / _ENDS_FILE, mmap_mode="r"))
 
     def signals(self, number: int, pairs: Ints | slice) -> Signals:
-        layer = self.layers[number]
-        values = np.load(layer.folder / _SIGNALS_FILE, mmap_mode="r")[:, pairs]
-        return dict(zip(layer.meta["signals"], values.astype(np.float64), strict=True))
+        return {name: values[pairs].astype(np.float64) for name, values in self._stored(number).items()}
 
     def rankings(self, number: int) -> list[Floats]:
         stored = self._stored(number)
