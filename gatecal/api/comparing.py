@@ -15,7 +15,8 @@ from gatecal.stages.record import check_rows
 from gatecal.stages.scores import first_scores
 from gatecal.workspace import Workspace
 
-_SHOWN = ("statistic", "verdict", "auc", "auc_interval", "coverage", "ambiguity_fraction", "error_rate", "floor", "eer")
+_SHARES = ("coverage", "ambiguity_fraction", "error_rate")
+_SHOWN = ("statistic", "verdict", "auc", "auc_interval", *_SHARES, "floor", "eer")
 
 
 def compare(
@@ -41,7 +42,7 @@ def compare(
             check_rows(variant, workspace.population(gate).rows().snapshot().source)
             figures = calibrate(first_scores(variant), variant.settings)
             point = figures.operating_point
-            shown = figures.to_json()
+            shown = figures.to_json() | dict(zip(_SHARES, figures.in_traffic, strict=True))
             cuts = {"decimals": figures.decimals, "t_low": point.t_low, "t_high": point.t_high}
             learned = {"statistic": LEARNED, "learned_is_used": figures.learned.used} if figures.learned else {}
             rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts, **learned})

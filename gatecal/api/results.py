@@ -228,5 +228,8 @@ class Grade(Part):
     frr: float
     far_bound: float
     frr_bound: float
+    error_bound: float
     coverage: float
     error_rate: float
+    prevalence: float | None
+    """The share of positives at which the coverage and the error hold, where that is not the labelled rows' own."""

@@ -13,8 +13,10 @@ from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
+from gatecal.record.shares import Shares
 from gatecal.stats.cuts import Goal
-from gatecal.stats.decision_counts import DecisionCounts
+from gatecal.stats.decision_counts import RATES, DecisionCounts
+from gatecal.stats.error_rate import negative_weight
 
 
 def _checked_threshold(threshold: object) -> float:
@@ -64,16 +66,36 @@ def score_name(record: Record, statistic: str | None) -> str:
 
 
 def grade(record: Record, scored: ScoredRows, threshold: object) -> Json:
-    """A threshold that someone uses today is on the plain score, whichever one the gate has chosen."""
+    """A threshold that someone uses today is on the plain score, whichever one the gate has chosen.
+
+    Its coverage and error rate are for the share of positives at which the record bounds its own.
+    """
     name, plain = next(iter(gradable(record, scored).items()))
     cut = _checked_threshold(threshold)
     (outcome,) = outcomes_at(plain, np.array([cut]))
-    bounds = outcome.bounds(Goal(None, 1, confidence=record.settings.target.confidence))
+    prevalence = record.operating_point.prevalence
+    weight = negative_weight(outcome.positives, outcome.negatives, prevalence)
+    bounds = outcome.bounds(Goal(None, 1, confidence=record.settings.target.confidence, negative_weight=weight))
+    shares = shares_of(outcome, prevalence)
     return {
         "threshold": cut,
         "score": name,
         **{name: outcome.rate(name) for name in ("far", "frr")},
-        **{f"{name}_bound": bounds[name] for name in ("far", "frr")},
-        "coverage": outcome.accepted / outcome.rows,
-        "error_rate": outcome.rate("error"),
+        **{f"{name}_bound": bounds[name] for name in RATES},
+        "coverage": shares.accepted,
+        "error_rate": shares.error_rate,
+        "prevalence": prevalence,
     }
+
+
+def shares_of(outcome: DecisionCounts, prevalence: float | None) -> Shares:
+    """In traffic with this share of positives, or else among the labelled rows."""
+    if prevalence is None:
+        return Shares(outcome.accepted / outcome.rows, outcome.undecided, outcome.rate("error"))
+    positives = outcome.positives
+    return Shares.at(
+        prevalence,
+        accepted=((outcome.accepted - outcome.false_accepts) / positives, outcome.rate("far")),
+        rejected=(outcome.rate("frr"), (outcome.rejected - outcome.false_rejects) / outcome.negatives),
+        wrong_answers=outcome.wrong_answers / positives,
+    )

@@ -93,18 +93,24 @@ def served_table(record: Record) -> tuple[list[str], list[list[str]]]:
 
 def graded(grade: Json, targets: Mapping[str, float]) -> str:
     """What the user's own threshold does."""
-    rates = {"far": grade["far"], "frr": grade["frr"], "error": grade.get("error_rate")}
-    missed = [RATE_NAMES[name] for name, target in targets.items() if rates[name] > target]
-    on = f" on {grade['score']}" if grade.get("score", "the score") != "the score" else ""
-    return (
+    rates = {"far": grade["far"], "frr": grade["frr"], "error": grade["error_rate"]}
+    on = f" on {grade['score']}" if grade["score"] != "the score" else ""
+    sentences = [
         f"Your threshold of {grade['threshold']!r}{on} accepts {grade['far']:.1%} of the negatives and rejects "
-        f"{grade['frr']:.1%} of the positives. "
-        + (
-            f"It misses the {' and '.join(missed)} target{'s' * (len(missed) > 1)}."
-            if missed
-            else "On these rows it is within the targets."
+        f"{grade['frr']:.1%} of the positives."
+    ]
+    if "error" in targets:
+        mix = f", where {percent(grade['prevalence'])} of all rows are positives" if grade["prevalence"] else ""
+        sentences.append(f"Of the rows that it accepts, {rates['error']:.1%} are wrong{mix}.")
+    if missed := [RATE_NAMES[name] for name, target in targets.items() if rates[name] > target]:
+        sentences.append(f"It misses the {' and '.join(missed)} target{'s' * (len(missed) > 1)}.")
+    elif "error" in targets and grade["error_bound"] > targets["error"]:
+        sentences.append(
+            f"These rows are too few to show that it meets the target: the bound is {grade['error_bound']:.1%}."
         )
-    )
+    else:
+        sentences.append("On these rows it is within the targets.")
+    return " ".join(sentences)
 
 
 def shortfall(needed: LabelsNeeded, empirical: bool, with_advice: bool = False) -> str:

@@ -161,9 +161,8 @@ def calibrate(
         **{key: value for key, value in chosen.items() if value},
     )
     record = Record.of(result.record)
-    graded = Json()
-    if current is not None:
-        graded = {"current": {name: result.grade(current)[name] for name in ("threshold", "far", "frr")}}
+    grade = Json() if current is None else result.grade(current).to_json()
+    graded = {"current": {name: grade[name] for name in ("threshold", "far", "frr")}} if grade else {}
     if report:
         result.report(report, Path(file).resolve().name, current=current)
     if not (model or backend) and "model" in record.inputs and not record.probes:
@@ -173,7 +172,7 @@ def calibrate(
     else:
         _print_with_checks(replace(record, gate=Path(file).resolve().name), require_certified=False)
         if graded:
-            terminal.paragraph(wording.graded(graded["current"], record.settings.target.rates), "today")
+            terminal.paragraph(wording.graded(grade, record.settings.target.rates), "today")
     return int(record.verdict == "uninformative")
 
 

@@ -79,15 +79,18 @@ class Drift:
         message = f"Today: {rates_in_words(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
             message += f" The promise is broken: {above_their_targets(broken, self.targets)}."
-        watches_the_mix = "error" in self.targets and self.workspace.population(self.gate).takes_its_mix_from_traffic
+        remedy = f" Run `gatecal run {self.gate}`."
+        watches_the_mix = "error" in self.targets and self.workspace.population(self.gate).has_traffic_to_show_its_mix
         if watches_the_mix and (share := rarer_in_traffic(self.workspace, self.gate, self.record, self._today, scored)):
             broken = sorted({*broken, "error"})
             message += (
                 f" The error rate is bounded where {self.record.bounded_at:.1%} of the rows are positives, and the "
                 f"traffic has at most {share.high:.1%}."
             )
+            if self.record.settings.prevalence:
+                remedy = f" Correct `prevalence`, or remove it to use the traffic's share.{remedy}"
         if broken:
-            message += f" Run `gatecal run {self.gate}`."
+            message += remedy
             figures[BROKEN] = broken
         return Check("promise", not broken, message, True, {**figures, "auc": auc})
 

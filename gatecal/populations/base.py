@@ -75,6 +75,11 @@ class Population(ABC):
         return Progress()
 
     @property
+    def has_traffic_to_show_its_mix(self) -> bool:
+        """Whether the share of positives at which the error rate is bounded can be checked against the traffic."""
+        return False
+
+    @property
     def takes_its_mix_from_traffic(self) -> bool:
         """Whether the error rate is bounded at the traffic's share of positives."""
-        return False
+        return self.has_traffic_to_show_its_mix and not self.config.prevalence

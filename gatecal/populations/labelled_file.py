@@ -12,6 +12,6 @@ class LabelledFile(Population):
         return str(self.rows().summary["key"])
 
     @property
-    def takes_its_mix_from_traffic(self) -> bool:
+    def has_traffic_to_show_its_mix(self) -> bool:
         config = self.config
-        return bool(config.traffic and config.target.error and not (config.prevalence or config.certify_on))
+        return bool(config.traffic and config.target.error and not config.certify_on)

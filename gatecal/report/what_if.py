@@ -8,20 +8,18 @@ import numpy as np
 from gatecal.base.digests import Json
 from gatecal.calibration import wording
 from gatecal.calibration.certify import certify
-from gatecal.calibration.grading import score_name
+from gatecal.calibration.grading import score_name, shares_of
 from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
 from gatecal.calibration.wording import percent, share
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.settings import Settings
-from gatecal.record.shares import Shares
 from gatecal.report.cuts import readable_decimals
 from gatecal.report.rendering import Table
 from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import rows_behind
-from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.rounding import decimals_for
 
 _TARGETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
@@ -87,7 +85,7 @@ class WhatIf:
         decimals = None if scored.per_answer else decimals_for((policy.cuts[:2], chosen.every_score()))
         decimals = readable_decimals(policy.cuts[:2], decimals, scored.statistic)
         cuts = [printed_cut(cut, decimals) for cut in policy.cuts[:2]]
-        shares = self._shares(outcome)
+        shares = shares_of(outcome, self.record.operating_point.prevalence)
         rates = {"far": outcome.rate("far"), "frr": outcome.rate("frr"), "error": shares.error_rate}
         return {
             **dict(zip(("t_low", "t_high"), ["by slice"] * 2 if policy.slices else cuts, strict=True)),
@@ -102,16 +100,6 @@ class WhatIf:
         if self.is_past:
             return "Met on the inputs of that time." if meets_goal else "Not met on the inputs of that time."
         return "Certified." if meets_goal else "Not certified."
-
-    def _shares(self, outcome: DecisionCounts) -> Shares:
-        positives = outcome.positives
-        negatives = outcome.negatives
-        return Shares.at(
-            self.record.operating_point.prevalence or positives / outcome.rows,
-            accepted=((outcome.accepted - outcome.false_accepts) / positives, outcome.rate("far")),
-            rejected=(outcome.rate("frr"), (outcome.rejected - outcome.false_rejects) / negatives),
-            wrong_answers=outcome.wrong_answers / positives,
-        )
 
     def _as_a_run_would_score(self, settings: Settings) -> tuple[ScoredRows, int]:
         """With second scores only in the band that these targets give; and how many rows there lack one."""

@@ -86,3 +86,30 @@ def test_each_end_of_the_interval_holds(positives, labels):
     assert_at_most_five_percent(found[:, 0] > positives, "the least share of positives")
     assert_at_most_five_percent(found[:, 1] < positives, "the largest share of positives")
     assert np.median(found[:, 1] - found[:, 0]) < 0.4
+
+
+@pytest.mark.parametrize("is_there_from_the_start", [True, False])
+def test_traffic_that_refutes_a_stated_share_breaks_the_promise(project, is_there_from_the_start):
+    project.add("prevalence = 0.5").write("traffic.csv", traffic(0.01 if is_there_from_the_start else 0.5))
+    record = project.calibrate()
+    project.write("traffic.csv", traffic(0.01))
+    status = project.status()
+    assert true_error(record["operating_point"]["t_high"], 0.01) > 0.25
+    assert status["code"] == 1
+    assert "Correct `prevalence`" in status["checks"]["promise"]["message"]
+
+
+@pytest.mark.parametrize("corrected", ["", "prevalence = 0.03"])
+def test_a_refuted_share_is_mended_as_the_check_says(project, corrected):
+    project.add("prevalence = 0.5").write("traffic.csv", traffic(0.03))
+    project.calibrate()
+    assert not project.status()["checks"]["promise"]["passed"]
+    record = project.edit("prevalence = 0.5", corrected).calibrate()
+    assert true_error(record["operating_point"]["t_high"], 0.03) < 0.05
+    assert project.status()["code"] == 0
+
+
+def test_a_stated_share_below_the_traffics_is_no_finding(project):
+    project.add("prevalence = 0.1").write("traffic.csv", traffic(0.5))
+    project.calibrate()
+    assert project.status()["checks"]["promise"]["passed"]
