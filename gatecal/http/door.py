@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from ipaddress import ip_address
@@ -15,6 +16,10 @@ MOST_BYTES = 2 * 2**20
 MOST_REQUESTS = 256  # in flight
 _SECONDS_FOR_A_BODY = 10
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+# The headers that proxies and tunnels add, and that a client has no reason to send.
+_PROXY_HEADER = re.compile(
+    r".*(forwarded|-(real|client|connecting)-ip).*|via|cdn-loop|(x-envoy|x-original|tailscale)-.*"
+)
 
 
 class Refusal(Exception):
@@ -49,7 +54,7 @@ class Door:
             return await self._app(scope, receive, send)
         self._in_flight += 1
         try:
-            self._check_the_sender(Headers(scope=scope))
+            self._check_the_sender(scope)
             if self._in_flight > MOST_REQUESTS and scope["path"] not in self._urgent:
                 raise Refusal(503, f"{MOST_REQUESTS} requests are in flight. Try again, or add a server.")
             whole = [await _whole_body(receive)]
@@ -63,12 +68,17 @@ class Door:
         finally:
             self._in_flight -= 1
 
-    def _check_the_sender(self, headers: Headers) -> None:
+    def _check_the_sender(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), self._token.encode()):
                 raise Refusal(401, "Send GATECAL_TOKEN as a bearer token.", "Authorization")
             return
+        # A proxy on this host brings anyone's request to loopback. A plain nginx adds no header, but speaks HTTP/1.0.
+        sign = "HTTP/1.0" if scope["http_version"] == "1.0" else next(filter(_PROXY_HEADER.fullmatch, headers), None)
+        if sign:
+            raise Refusal(403, f"This request seems to come through a proxy ({sign}). That needs GATECAL_TOKEN.", sign)
         # Any site in the user's browser can reach loopback: from its own origin, or by a name that it points there.
         host = headers.get("host", "")
         if not is_loopback(_name_in(host)):

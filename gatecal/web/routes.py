@@ -63,7 +63,8 @@ def serve(
         work = thread.submit(LabellingWork, load, gate).result()
         try:
             app = _application(work, thread, first or work.tasks[0])
-            server.run(Door(app, token, _FILES), *where, lambda url: say(f"Label gate '{gate}' at {url}/"))
+            public = _FILES if token else ()  # a browser must load the page before it can send the token
+            server.run(Door(app, token, public), *where, lambda url: say(f"Label gate '{gate}' at {url}/"))
         finally:
             thread.submit(work.close).result()
 

@@ -213,7 +213,13 @@ def test_a_disagreement_is_settled_by_touch_and_undone(hostile, people):
 def test_another_site_can_neither_read_nor_label(hostile, browser):
     project, server = hostile
     body = {"by": "site", "task": "queue"}
-    for headers in ({"Origin": "http://localhost:1"}, {"Origin": "null"}, {"Host": "rebound.example"}):
+    assert server.get("/", headers={"X-Forwarded-For": "203.0.113.7"}).status_code == 403
+    for headers in (
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+        {"Host": "rebound.example"},
+        {"Via": "1.1 a"},
+    ):
         assert server.post("/api/rows", json=body, headers=headers).status_code == 403
     (row, *_) = server.post("/api/rows", json=body).json()["rows"]
     label = json.dumps(body | {"queue_id": row["queue_id"], "label": "right", "step": "1"})
