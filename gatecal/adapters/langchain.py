@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gatecal.adapters.filters import refuse_feedback
+from gatecal.adapters.filters import Keep, judge
 from gatecal.adapters.prompts import differing_parts
 from gatecal.base.digests import digest
 from gatecal.errors import InputError, needs_extra
@@ -31,19 +31,23 @@ _MOST_WAITING = 1000
 
 
 class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
-    """Keeps the retrieved documents that the gate accepts, with its score in their metadata."""
+    """Drops the retrieved documents that the gate rejects. With `keep="accepted"`, it drops the escalated ones too.
+
+    The others get `gate_score`, `gate_action` and `gate_reason` in their metadata.
+    """
 
     gate: Gate
+    keep: Keep = "unrejected"
     model_config = {"arbitrary_types_allowed": True}
 
     def compress_documents(self, documents: Sequence[Document], query: str, callbacks: Any = None) -> list[Document]:
-        refuse_feedback(self.gate, "GateCompressor")
-        outcomes = self.gate.ask_about(query, [document.page_content for document in documents])
-        return [
-            document.model_copy(update={"metadata": {**document.metadata, "gate_score": outcome.score}})
-            for document, outcome in zip(documents, outcomes, strict=True)
-            if outcome.action == ACCEPT
-        ]
+        judged = judge(self.gate, query, [document.page_content for document in documents], self.keep)
+        return [_annotated(documents[one.position], one.outcome) for one in judged if one.is_kept]
+
+
+def _annotated(document: Document, outcome: Outcome) -> Document:
+    added = {"gate_score": outcome.score, "gate_action": outcome.action, "gate_reason": outcome.reason}
+    return document.model_copy(update={"metadata": document.metadata | added})
 
 
 class GateCache(BaseCache):  # type: ignore[misc]

@@ -1,8 +1,12 @@
 """What requests and answers hold. The OpenAPI document is made from these."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+
+from gatecal.adapters.filters import Keep
+from gatecal.errors import InputError
 
 MOST_INPUTS = 256
 MOST_DOCUMENTS = 1000
@@ -105,19 +109,61 @@ class Document(BaseModel):
     text: Text
 
 
-class Rerank(Body):
+class _Rerank(Body):
     model_config = ConfigDict(extra="ignore")  # clients send options of their own
 
     model: Text = Field(description="The gate's name.")
     query: Text
+    top_n: Annotated[int, Field(ge=1), BeforeValidator(as_typed)] | None = None
+    return_documents: bool | None = None
+    keep: Keep = Field("unrejected", description="With `accepted`, the escalated documents are dropped too.")
+
+
+class Rerank(_Rerank):
     documents: list[
         Annotated[
             Annotated[Text, Tag("<text>")] | Annotated[Document, Tag("<object>")],
             _one_of(_kind_of_value, "a text, or an object with `text`"),
         ]
     ] = Field(max_length=MOST_DOCUMENTS)
-    top_n: Annotated[int, Field(ge=1), BeforeValidator(as_typed)] | None = None
-    return_documents: bool | None = None
+    rank_fields: Annotated[list[Text], Field(max_length=0)] | None = None
+
+    def compared(self) -> list[dict[str, str]]:
+        """The fields of each document that the gate reads."""
+        return [{"text": one if isinstance(one, str) else one.text} for one in self.documents]
+
+
+class RerankByFields(_Rerank):
+    documents: list[
+        Annotated[
+            Annotated[Text, Tag("<text>")] | Annotated[dict[str, Any], Tag("<object>")],
+            _one_of(_kind_of_value, "a text, or an object"),
+        ]
+    ] = Field(max_length=MOST_DOCUMENTS)
+    rank_fields: list[Text] = Field(min_length=1, max_length=_MOST_FIELDS, description="What is read, in this order.")
+
+    def compared(self) -> list[dict[str, str]]:
+        """The fields of each document that the gate reads. A document may lack some, but not every one may."""
+        objects = [one for one in self.documents if isinstance(one, dict)]
+        if objects and not any(name in one for one in objects for name in self.rank_fields):
+            raise InputError("no document has any of these fields. Name the keys that hold their texts.")
+        return [{"text": one} if isinstance(one, str) else self._fields_of(one) for one in self.documents]
+
+    def _fields_of(self, document: dict[str, Any]) -> dict[str, str]:
+        return {
+            name: _whole(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            for name in self.rank_fields
+            if (value := document.get(name)) is not None
+        }
+
+
+def _form_of_a_rerank(body: Any) -> str:
+    return "<fields>" if isinstance(body, dict) and body.get("rank_fields") else "<texts>"
+
+
+Reranking = Annotated[
+    Annotated[Rerank, Tag("<texts>")] | Annotated[RerankByFields, Tag("<fields>")], Discriminator(_form_of_a_rerank)
+]
 
 
 class Decision(BaseModel):
@@ -141,11 +187,18 @@ class Outcomes(BaseModel):
 class Ranked(BaseModel):
     index: int
     relevance_score: float
-    document: Document | None = None
+    action: Action
+    reason: str
+    document: dict[str, str] | None = None
+
+
+class Meta(BaseModel):
+    warnings: list[str]
 
 
 class Reranked(BaseModel):
     results: list[Ranked]
+    meta: Meta | None = None
 
 
 class GateState(BaseModel):

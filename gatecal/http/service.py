@@ -8,20 +8,21 @@ from fastapi import Body, FastAPI, Path, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp
 
+from gatecal.adapters import filters
 from gatecal.base.digests import Json
+from gatecal.base.roles import joined
 from gatecal.errors import InputError, SourceError
 from gatecal.http import bodies, server
 from gatecal.http.batching import Input
 from gatecal.http.catalogue import Catalogue, Entry
 from gatecal.http.door import Door, Refusal
 from gatecal.http.metrics import Metrics
-from gatecal.record.policy import ACCEPT
 
 _HEALTH = ("/healthz", "/readyz")
 _PROBLEMS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
-    403: "The server has no token, and the request comes from another host or site.",
+    403: "The server has no token, and the request comes from another host or site, or through a proxy.",
     404: "There is no such gate.",
     408: "The body came too slowly.",
     409: "The request does not suit this gate.",
@@ -82,24 +83,27 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
 
     @app.post("/v2/rerank", name="rerank_v2", response_model_exclude_none=True)
     @app.post("/v1/rerank", response_model_exclude_none=True)
-    def rerank(body: bodies.Rerank) -> bodies.Reranked:
-        """The documents that the gate accepts, best first."""
+    def rerank(body: Annotated[bodies.Reranking, Body()]) -> bodies.Reranked:
+        """The documents that the gate does not reject, best first."""
         gate = catalogue.gate(body.model, "model")
-        texts = [one if isinstance(one, str) else one.text for one in body.documents]
+        with _about("rank_fields"):
+            documents = body.compared()
         with _about("model"):
-            outcomes = gate.ask_about(body.query, texts)
-        metrics.asked(body.model, outcomes)
+            judged = filters.judge(gate, body.query, [joined(list(one.values())) for one in documents], body.keep)
+        metrics.asked(body.model, (one.outcome for one in judged))
         results = [
             bodies.Ranked(
-                index=index,
-                relevance_score=one.score,
-                document=bodies.Document(text=texts[index]) if body.return_documents else None,
+                index=one.position,
+                relevance_score=relevance,
+                action=one.outcome.action,
+                reason=one.outcome.reason,
+                document=documents[one.position] if body.return_documents else None,
             )
-            for index, one in enumerate(outcomes)
-            if one.action == ACCEPT and one.score is not None
+            for one, relevance in filters.ranked(judged, body.top_n, gate.record["lower_is_better"])
         ]
-        results.sort(key=lambda one: one.relevance_score, reverse=not gate.record["lower_is_better"])
-        return bodies.Reranked(results=results[: body.top_n])
+        is_stale = any(one.outcome.reason == "stale" for one in judged)
+        warning = f"Gate '{body.model}' is stale, so it has accepted and rejected nothing."
+        return bodies.Reranked(results=results, meta=bodies.Meta(warnings=[warning]) if is_stale else None)
 
 
 def _add_reports(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name: Any) -> None:
@@ -135,7 +139,8 @@ def _complete(document: Json, gates: list[str], has_token: bool) -> None:
     """With what the routes do not say: the door's part, and this server's gates."""
     schemas = document["components"]["schemas"]
     schemas["Problem"] = bodies.Problem.model_json_schema()
-    schemas["Rerank"]["properties"]["model"]["examples"] = gates
+    for form in ("Rerank", "RerankByFields"):
+        schemas[form]["properties"]["model"]["examples"] = gates
     if has_token:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from gatecal.base.arrays import Floats
+from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import field_role, field_roles, joined
 from gatecal.base.texts import clean, plain
 from gatecal.errors import InputError
-from gatecal.record.policy import ACCEPT, ESCALATE
+from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.runtime.outcomes import Outcome
-from gatecal.scoring.decider import Decider
+from gatecal.scoring.decider import Decided, Decider
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import judges_each_document
-from gatecal.scoring.texts import Remembering
+from gatecal.scoring.texts import Remembering, unreadable_rows
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Vectors
 from gatecal.stats.similarity import closeness
@@ -69,33 +69,57 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
         raise InputError(
             f"Gate '{decider.record.gate}' matches a row with its own table, and judges no documents. Use ask."
         )
-    if decider.scorer.kind.has_pairs or not documents:
-        return outcomes(decider, as_columns(decider, [(query, document) for document in documents]))
-    if not judges_each_document(decider.record):
-        return _only_the_match(decider, query, documents)
+    if not documents:
+        return []
+    if decider.scorer.kind.has_pairs:
+        columns = decider.decide(as_columns(decider, [(query, document) for document in documents]), {}).columns
+        return _unless_unread(decider, _listed(decider, columns), columns["truncated"], columns["unreadable"])
     assert decider.encoder
     texts = np.array(list(map(_text, documents)), dtype=object)
-    own = np.arange(len(documents))
-    vectors = decider.encoder.encode([document_prefix + (text or "-") for text in texts]).vectors
+    vectors, truncated = decider.encoder.encode([document_prefix + (text or "-") for text in texts])
+    unreadable = unreadable_rows(decider.encoder, {"text": texts}) & (texts != "")
+    if judges_each_document(decider.record):
+        columns = _one_by_one(decider, query, texts, vectors)
+        found = _listed(decider, columns)
+    else:
+        decided = decider.decide(as_columns(decider, [query]), {})
+        columns, found = decided.columns, _only_the_match(decider, decided, texts)
+    return _unless_unread(decider, found, truncated | columns["truncated"], unreadable)
+
+
+def _unless_unread(decider: Decider, found: list[Outcome], truncated: Mask, unreadable: Mask) -> list[Outcome]:
+    """Escalates a document that the model cannot read, and a rejected one whose unread end may hold the answer."""
+    for row in np.flatnonzero(truncated & (not decider.policy.guards.allow_truncated)):
+        if found[row].action == REJECT:
+            found[row] = found[row]._replace(action=ESCALATE, reason="truncated")
+    for row in np.flatnonzero(unreadable):
+        found[row] = found[row]._replace(action=ESCALATE, reason="unreadable")
+    return found
+
+
+def _one_by_one(decider: Decider, query: str, texts: Any, vectors: Floats) -> Json:
+    """The query, decided once for each document, with that document as the whole pool."""
+    assert decider.encoder
+    own = np.arange(len(texts))
 
     def search(queries: Floats, _k: int) -> tuple[Pool, Neighbours]:
         scores = np.where(texts != "", closeness(queries, vectors, decider.scorer.metric), -np.inf)
         return Pool(Vectors(vectors, own), {"text": texts}, None), Neighbours(own[:, None], scores[:, None])
 
     one_each = replace(decider, search=search, encoder=Remembering(decider.encoder))
-    return _listed(decider, one_each.decide({"text": np.array([_text(query)] * len(own), dtype=object)}, {}).columns)
+    return one_each.decide({"text": np.array([_text(query)] * len(own), dtype=object)}, {}).columns
 
 
-def _only_the_match(decider: Decider, query: str, documents: Sequence[str]) -> list[Outcome]:
+def _only_the_match(decider: Decider, decided: Decided, texts: Any) -> list[Outcome]:
     """A statistic of the whole pool scores one item, whose answer it serves. It says nothing of any other document."""
-    columns, found, _, served = decider.decide(as_columns(decider, [query]), {})
+    columns, found, _, served = decided
     (outcome,) = _listed(decider, columns)
     assert found and served is not None
     match = found[0].describe(served).get("text", [None])[0]
     if match is None:
         raise InputError("This gate's pool has no texts, so it cannot tell which document it has scored. Use ask.")
     other = Outcome(ESCALATE if outcome.action == ACCEPT else outcome.action, "not the match", outcome.record, None)
-    return [outcome if match and _text(document) == match else other for document in documents]
+    return [outcome if match and text == match else other for text in texts]
 
 
 def _fields_of_rows(questions: Any, fields: list[str]) -> Json:

@@ -122,8 +122,6 @@ def test_a_score_of_the_whole_pool_accepts_no_document_but_its_own_match(setting
     with pytest.raises(gatecal.GatecalError, match="against its own pool"):
         cache_of(gate)
     found = [Document("How long do I boil an egg?"), Document("Where is my order right now?")]
-    assert (
-        GateCompressor(gate=gate).compress_documents(found, "Where is my order?")[0].page_content
-        == found[1].page_content
-    )
+    (kept,) = GateCompressor(gate=gate, keep="accepted").compress_documents(found, "Where is my order?")
+    assert kept.page_content == found[1].page_content
     assert [one.action for one in gate.ask_about("Where is my order?", [found[0].page_content])] == ["escalate"]

@@ -65,7 +65,7 @@ def run(snippet, **names):
 def test_langchain_retrieval(project, embed, accepted, space):
     from gatecal.adapters.langchain import GateCompressor
 
-    store, compressor = chroma(embed, space, ITEMS), GateCompressor(gate=project.gate("router"))
+    store, compressor = chroma(embed, space, ITEMS), GateCompressor(gate=project.gate("router"), keep="accepted")
     retriever = run(project.export("router", "langchain", metric=space).snippet, store=store)["retriever"]
     assert [bool(retriever.invoke(query)) for query in QUERIES] == accepted
     assert [
@@ -79,7 +79,7 @@ def test_a_pair_gate_keeps_the_documents_that_it_accepts(project):
     from gatecal.adapters.langchain import GateCompressor
 
     gate, texts = project.gate("dedup"), ["Where is my order right now?", "🐶🐱", "", "Do you sell bells?"]
-    kept = GateCompressor(gate=gate).compress_documents(
+    kept = GateCompressor(gate=gate, keep="accepted").compress_documents(
         [Document(text) for text in texts], "where is my order right now?"
     )
     assert [(one.page_content, one.metadata["gate_score"]) for one in kept] == [(texts[0], pytest.approx(1))]
@@ -112,5 +112,5 @@ def test_llama_index(project, embed, accepted):
     retriever = VectorStoreIndex(nodes, embed_model=MockEmbedding(384)).as_retriever()
     found = [(retriever.retrieve(QueryBundle(query, embedding=embed([query])[0])), query) for query in QUERIES]
     exported = run(project.export("router", "llamaindex").snippet, SimilarityPostprocessor=SimilarityPostprocessor)
-    for step in (exported["postprocessor"], GatePostprocessor(gate=project.gate("router"))):
+    for step in (exported["postprocessor"], GatePostprocessor(gate=project.gate("router"), keep="accepted")):
         assert [bool(step.postprocess_nodes(hits, query_str=query)) for hits, query in found] == accepted
