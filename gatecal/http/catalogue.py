@@ -6,12 +6,15 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from gatecal.base.environment import hidden
+from gatecal.base.paths import url_or_path
 from gatecal.errors import GatecalError, InputError
 from gatecal.http.batching import Batcher
 from gatecal.http.door import Refusal
 from gatecal.runtime.gate import Gate
+from gatecal.runtime.log import log_place
 from gatecal.store.layout import PROJECT_FILE, check_name, read_project_file
-from gatecal.store.published import POINTER, is_url
+from gatecal.store.published import POINTER
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -46,10 +49,11 @@ class Catalogue:
         self._say = say
         self._stopped = threading.Event()
         found = [gate for place in places for gate in _gates_at(place)]
+        shared = str(log_place(log)) if log else None
         for name, where, in_project in found:
             if name in self.entries:
                 raise InputError(f"Two gates are named '{name}'. Rename one's folder, or give it a server of its own.")
-            folder = Path(log, name if len(found) > 1 else "") if log else None
+            folder = f"{shared}/{name}" if shared and len(found) > 1 else shared
             entry = Entry(name, partial(Gate.open, where, name if in_project else None, log=folder))
             self.entries[name] = entry
             # A project's gate may get its first record later. A place that cannot be opened is a mistake.
@@ -58,7 +62,7 @@ class Catalogue:
             else:
                 entry.open()
             if folder:
-                say(f"Gate '{name}' logs to {folder}.")
+                say(f"Gate '{name}' logs to {hidden(folder, folder)}.")
         self._loader = threading.Thread(target=self._load)
 
     def __enter__(self) -> "Catalogue":
@@ -106,10 +110,10 @@ class Catalogue:
 
 def _gates_at(place: str) -> Iterator[tuple[str, str | Path, bool]]:
     """Each one's name, where it is opened, and whether that is a project."""
-    if is_url(place):
+    if isinstance(path := url_or_path(place), str):
         yield check_name(PurePosixPath(urlsplit(place).path).name), place, False
         return
-    path = Path(place).expanduser().resolve()
+    path = path.resolve()
     if path.suffix == ".toml" or (path / PROJECT_FILE).exists():
         file, document = read_project_file(path)
         yield from ((name, file, True) for name in document.get("gates", {}))

@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
+from gatecal.base.paths import is_url
 from gatecal.base.texts import as_text, clean
 from gatecal.record.feedback import CHECKS, FEEDBACK, is_request_id
 from gatecal.record.policy import slice_named
 from gatecal.store.objects import Objects
-from gatecal.store.published import is_url
 
 _OBJECTS_KEPT = 128
 _MOST_BYTES = 32 * 2**20  # of the newest files

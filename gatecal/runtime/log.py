@@ -15,17 +15,20 @@ from typing import Any, NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.base.forks import PerProcess
+from gatecal.base.paths import url_or_path
 from gatecal.errors import InputError
 from gatecal.record.feedback import CHECKS, FEEDBACK, is_drawn
 from gatecal.record.schema import Record
 from gatecal.runtime.log_files import InABucket, InAFolder, LogFiles
 from gatecal.runtime.outcomes import Outcome
 from gatecal.scoring.kinds import KINDS
-from gatecal.store.published import file_system, is_url, reaching
+from gatecal.store.published import file_system, reaching
 
 _MOST_WAITING = 100_000  # rows; past that, the writing is not keeping up and rows are dropped
 _LONGEST_TEXT = 100_000
 _POLL_SECONDS = 0.02
+# All that a log without texts keeps, beside a gate's signals. An answer is not among them: in a cache it is the reply.
+_WITHOUT_TEXTS = frozenset(("gate", "record", "epoch", "request", "score", "second_score", "action", "slice"))
 
 
 class DecisionLog:
@@ -34,7 +37,7 @@ class DecisionLog:
     def __init__(self, folder: str | Path, texts: bool, share: float) -> None:
         if not isinstance(folder, str | os.PathLike) or not 0 < share <= 1:
             raise InputError("log is a folder or a bucket's URL, and log_share a number above 0 and up to 1.")
-        place = _checked_url(str(folder)) if is_url(str(folder)) else Path(folder).expanduser().absolute()
+        place = log_place(folder)
         self.keeps_texts = texts
         self._writer = PerProcess(lambda: _Writer(_files_in(place), share))
         self._checks = PerProcess(lambda: _Writer(_files_in(place, CHECKS), 1))
@@ -45,17 +48,14 @@ class DecisionLog:
         if with_matches:
             items = {"nearest": [one.nearest for one in outcomes], "nearest_id": [one.nearest_id for one in outcomes]}
             columns = {**columns, **items}
-        kept = {
-            name: list(cells) if self.keeps_texts or name == "slice" else [None] * len(cells)
-            for name, cells in columns.items()
-        }
+        kept = {name: list(cells) for name, cells in columns.items()}
         rows = (
             {"record": one.record, "score": one.score, "action": one.action, "answer": one.answer}
             | ({"request": one.id} if one.id else {})
             | {name: cells[i] for name, cells in kept.items()}
             for i, one in enumerate(list(outcomes))
         )
-        self._writer.get().add(len(outcomes), rows)
+        self._writer.get().add(len(outcomes), self._allowed(rows))
 
     def decided_one(self, record: Record, score: float, action: str, stated: Mapping[str, Any], about: Any) -> None:
         if hasattr(about, "items"):
@@ -73,15 +73,19 @@ class DecisionLog:
             | {name: cells[i] for name, cells in columns.items() if cells[i] is not None}
             for i, score in enumerate(scores)
         )
-        self._writer.get().add(len(scores), rows)
+        self._writer.get().add(len(scores), self._allowed(rows, record.settings.signals))
 
     def drawn(self, record: Record, lines: Sequence[Json]) -> None:
         """Each has a request with what the gate would have done with it."""
         context = {"gate": record.gate, "record": record.id, "epoch": record.queue and record.queue.epoch}
         if lines:
-            self._checks.get().add(len(lines), [context | line for line in lines])
+            self._checks.get().add(
+                len(lines), self._allowed([context | line for line in lines], record.settings.signals)
+            )
 
     def feedback(self, line: Json) -> None:
+        if "answer" in line and not self.keeps_texts:
+            raise InputError("With log_texts=False, no answer is logged. Give right=, or open it with log_texts=True.")
         (self._checks if is_drawn(line["request"]) else self._feedback).get().add(1, [line])
 
     @property
@@ -92,6 +96,12 @@ class DecisionLog:
     def flush(self) -> None:
         for writer in (self._writer, self._checks, self._feedback):
             writer.get().flush()
+
+    def _allowed(self, rows: Iterable[Json], signals: Sequence[str] = ()) -> Iterable[Json]:
+        if self.keeps_texts:
+            return rows
+        names = _WITHOUT_TEXTS.union(signals)
+        return ({name: cell if name in names else None for name, cell in row.items()} for row in rows)
 
     def _usable_columns(self, about: Any, rows: int) -> dict[str, list[Any]]:
         """A single value stands for every row. What does not fit is left out, and the rows are logged without it."""
@@ -110,8 +120,10 @@ class DecisionLog:
         return found
 
 
-def _checked_url(url: str) -> str:
-    """A client that is missing shows now, and not as lost rows."""
+def log_place(given: str | Path) -> Path | str:
+    """A folder, or a bucket's URL. A client that is missing shows now, and not as lost rows."""
+    if isinstance(url := url_or_path(given), Path):
+        return url.absolute()
     if url.startswith(("http://", "https://")):
         raise InputError("A log cannot be written over HTTP. Name a folder, or a bucket such as s3://bucket/log.")
     with reaching(url):

@@ -12,12 +12,13 @@ from typing import NamedTuple
 from gatecal.base.digests import Json
 from gatecal.base.environment import hidden
 from gatecal.base.forks import NO_FORK, PerProcess
+from gatecal.base.paths import url_or_path
 from gatecal.errors import GatecalError, InputError, needs_full_install
 from gatecal.record.news import News
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store, manifest_in
 from gatecal.store.layout import PROJECT_FILE, check_name, store_of
-from gatecal.store.published import POINTER, Downloads, is_url, read_pointer, within
+from gatecal.store.published import POINTER, Downloads, read_pointer, within
 from gatecal.store.records import GateRecords, read_record
 
 _SECONDS_BETWEEN_TRIES = 2
@@ -199,10 +200,9 @@ class RemotePlace(Place):
 def open_place(where: str | Path, gate: str | None, refresh: float) -> Place:
     if not isinstance(where, str | os.PathLike):
         raise InputError(f"Gate.open takes a project file, a folder or a URL, not a {type(where).__name__}.")
-    if is_url(str(where)):
-        url = within(str(where), check_name(gate)) if gate else str(where).rstrip("/")
+    if isinstance(path := url_or_path(where), str):
+        url = within(path, check_name(gate)) if gate else path.rstrip("/")
         return RemotePlace(PublishedPlace(url), refresh)
-    path = Path(where).expanduser()
     is_project = path.is_file() or (path / PROJECT_FILE).exists() or path.suffix == ".toml"
     if is_project and gate is None and not (path / POINTER).exists():
         raise InputError(f"Name the gate to open: Gate.open({str(where)!r}, GATE). For a record's file, use Gate.load.")

@@ -15,11 +15,11 @@ from pydantic import Field
 
 from gatecal.base.digests import Json, file_digest
 from gatecal.base.environment import expanded, hidden
+from gatecal.base.paths import is_url, url_or_path
 from gatecal.errors import InputError
 from gatecal.sources.formats.suffixes import SUFFIXES, is_data_file
 from gatecal.sources.spec import Part, RawBatch, RowSource, TableSpec
 from gatecal.store.files import signature
-from gatecal.store.published import is_url
 
 _YAML = (".yml", ".yaml")
 _APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
@@ -43,9 +43,8 @@ class Files(RowSource):
         return [part._replace(name=hidden(part.name, self.path)) for part in parts]
 
     def files(self, base: Path) -> list[Path]:
-        if is_url(given := expanded(self.path)):
+        if isinstance(pattern := url_or_path(expanded(self.path)), str):
             return []
-        pattern = Path(given).expanduser()
         if (path := base / pattern).is_file():
             found = [path]
         elif path.is_dir():

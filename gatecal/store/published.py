@@ -16,6 +16,7 @@ from typing import IO, Any
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.base.environment import expanded, hidden
 from gatecal.base.forks import PerProcess, only_in_this_process
+from gatecal.base.paths import is_url
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.store import files
 
@@ -30,10 +31,6 @@ _UNCACHED: dict[str, Json] = {
     "s3": {"CacheControl": "no-cache"},
     "gs": {"fixed_key_metadata": {"cache_control": "no-cache"}},
 }
-
-
-def is_url(place: str) -> bool:
-    return "://" in place
 
 
 def within(url: str, name: str) -> str:

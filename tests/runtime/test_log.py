@@ -71,7 +71,7 @@ def test_ask_logs_its_texts_unless_told_not_to(text_project, tmp_path, texts):
     (line,) = lines(tmp_path / "log")
     assert (line["score"], line["answer"], line["text"]) == (
         outcome.score,
-        "track_order",
+        "track_order" if texts else None,
         outcome.nearest if texts else None,
     )
 
