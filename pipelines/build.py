@@ -11,6 +11,7 @@ from gatecal.pipelines.looks import look_job
 from gatecal.pipelines.schedules import build_schedules
 from gatecal.pipelines.sensors import build_sensors
 
+from gatecal.base.paths import local_path
 from gatecal.project.file import ProjectFile
 from gatecal.store.layout import PROJECT_FILE
 
@@ -35,7 +36,7 @@ class GatecalComponent(dg.Component, dg.Model, dg.Resolvable):
 
 
 def _definitions(project_file: Path | str, folders: list[Path]) -> dg.Definitions:
-    places = [folder / Path(project_file).expanduser() for folder in folders]
+    places = [folder / local_path(project_file, "A project file") for folder in folders]
     found = (place for place in places if place.is_file() or (place / PROJECT_FILE).is_file())
     project = ProjectFile.load(next(found, places[0]))
     graph = AssetGraph(project)

@@ -1,10 +1,9 @@
 """The code location that workspace.yaml and `gatecal serve` load. GATECAL_PROJECT names the project file."""
 
-from pathlib import Path
-
 from dagster import Definitions, definitions, in_process_executor
 from gatecal.pipelines.build import build_definitions
 
+from gatecal.base.paths import local_path
 from gatecal.store.layout import default_project
 
 
@@ -12,5 +11,6 @@ from gatecal.store.layout import default_project
 def defs() -> Definitions:
     # The executor of the UI's Materialize button.
     return Definitions.merge(
-        build_definitions(Path(default_project()).absolute()), Definitions(executor=in_process_executor)
+        build_definitions(local_path(default_project(), "A project file").absolute()),
+        Definitions(executor=in_process_executor),
     )

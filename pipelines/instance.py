@@ -9,6 +9,7 @@ import yaml
 from dagster import DagsterInstance
 
 from gatecal.base.digests import Json
+from gatecal.base.paths import local_path
 from gatecal.store import files
 from gatecal.store.artifacts import Store
 
@@ -49,7 +50,7 @@ def has_instance(store: Store) -> bool:
 def dagster_home(store: Store) -> Path:
     """DAGSTER_HOME where it is set, else a folder in the store that can be deleted without losing a record."""
     if given := os.environ.get("DAGSTER_HOME"):
-        home = Path(given).expanduser().absolute()
+        home = local_path(given, "DAGSTER_HOME").absolute()
         if not (home / "dagster.yaml").exists() and not (home / "history").exists():
             files.write(home / "dagster.yaml", _SETTINGS)
         return home

@@ -17,6 +17,7 @@ from gatecal.api.deciding import decide_frame, decider_for
 from gatecal.api.linking import Step
 from gatecal.api.results import Applied
 from gatecal.base.digests import Json
+from gatecal.base.paths import anchored
 from gatecal.base.roles import SIGNAL
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
@@ -109,7 +110,7 @@ def apply(
 
 
 def _located(data: Any) -> Any:
-    return str(Path(data).absolute()) if is_path(data) and "://" not in str(data) else as_source(data)
+    return anchored(data, Path.cwd()) if is_path(data) else as_source(data)
 
 
 def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:

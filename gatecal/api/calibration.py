@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from gatecal.api.arguments import as_model, as_source
 from gatecal.api.result import GATE, Result
 from gatecal.base.digests import Json
+from gatecal.base.paths import local_path
 from gatecal.base.roles import TRIPLET_ROLES
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
@@ -129,7 +130,7 @@ def _workspace(
     ]
     project, document = _fitting(documents)
     with Workspace(project, store=store) as workspace:
-        workspace.engine.cache_for = partial(_cache_in, Path(cache)) if cache else MemoryCache.of
+        workspace.engine.cache_for = partial(_cache_in, local_path(cache, "`cache`")) if cache else MemoryCache.of
         yield workspace, document
 
 

@@ -12,6 +12,7 @@ import tomlkit
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded, hidden, secrets_in
+from gatecal.base.paths import local_path
 from gatecal.base.roles import EMBEDDED_AS, as_embedded
 from gatecal.base.texts import as_text, plain
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
@@ -45,6 +46,7 @@ target = {{ error = 0.05 }}
 
 def write_from_store(folder: Path, url: str, table: str | None, model: str | None) -> tuple[Path, list[str]]:
     """The new project file, and what its owner must know or do."""
+    folder = local_path(folder, "A project")
     if (path := folder / PROJECT_FILE).exists():
         raise InputError(f"{path} exists. Name another folder.")
     source, survey = _with_vectors(_source_at(url), table)

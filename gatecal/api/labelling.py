@@ -15,6 +15,7 @@ from gatecal.api.advice import what_learning_would_gain
 from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, staleness_warning
 from gatecal.base.digests import Json
+from gatecal.base.paths import is_url
 from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.calibration.wording import disputes, listed
@@ -89,7 +90,7 @@ class Labeller:
     def take(self, sheet: Any, encoding: str | None) -> results.Labelled:
         source = TableSettings.model_validate({"data": as_source(sheet), "encoding": encoding})
         self.require_people()
-        path = Path(sheet).resolve() if is_path(sheet) else None
+        path = Path(sheet).resolve() if is_path(sheet) and not is_url(str(sheet)) else None
         with storing_labels(path, self.dispatcher.workspace.project) if path else nullcontext():
             labels, is_review = self._labels_in(source)
             taken = self.dispatcher.take(labels, self.named, self.person, str(path) if path else None)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gatecal.base.digests import Json
+from gatecal.base.paths import anchored, local_path
 from gatecal.errors import InputError
 from gatecal.store.layout import PROJECT_FILE, check_name
 
@@ -12,6 +13,7 @@ _EXAMPLE = Path(__file__).parents[1] / "example"
 
 
 def write_example(folder: Path) -> Path:
+    folder = local_path(folder, "A project")
     files = sorted(_EXAMPLE.glob("*.*"))
     for file in files:
         if (target := folder / file.name).exists() and target.read_bytes() != file.read_bytes():
@@ -30,16 +32,17 @@ def write_project(folder: Path, name: str, document: Json, base: Path) -> Path:
     import pyarrow.parquet as pq
     import tomlkit
 
+    folder = local_path(folder, "A project")
     (gate,) = document["gates"].values()
     frames = {}
 
     def with_files(table: Json, file_name: str, key: str = "data") -> Json:
         if table.get("expectations"):
             table = {**table, "expectations": str(base / Path(table["expectations"]).expanduser())}
-        if "://" in table[key] or (isinstance(table[key], dict) and table[key]["source"] != "frame"):
+        if isinstance(table[key], dict) and table[key]["source"] != "frame":
             return table
         if isinstance(table[key], str):
-            return {**table, key: str(base / Path(table[key]).expanduser())}
+            return {**table, key: anchored(table[key], base)}
         frames[folder / file_name] = table[key]["table"]
         return {**table, key: file_name}
 

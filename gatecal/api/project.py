@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gatecal.api import results
 from gatecal.base.digests import Json
+from gatecal.base.paths import anchored, local_path
 from gatecal.errors import (
     GatecalWarning,
     InputError,
@@ -285,12 +286,12 @@ class Project:
         from gatecal.project.outputs import claim
         from gatecal.sources.writing.tables import check_format, write_table
 
-        check_format(path := Path(output))
+        check_format(path := local_path(output, "A sheet that gatecal writes"))
         if path.exists():  # even an empty sheet: someone may have it open
             raise InputError(f"{output} exists, and may hold labels. Name a new file.")
         with self._open() as workspace, workspace.store.working():
             _refuse_a_table(workspace, gate, "be mined")
-            own, other = (str(Path(table).absolute()) if table else None for table in (source, against))
+            own, other = (anchored(table, Path.cwd()) if table else None for table in (source, against))
             corpus = Corpus(own, _flat([fields]), other, _flat([against_fields]))
             sheet = mine(workspace, gate, count, corpus, seed, neighbours)
             write_table(claim([path], workspace.project)[0], [sheet])

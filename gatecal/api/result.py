@@ -11,6 +11,7 @@ from gatecal.api.arguments import as_arrow, is_in_memory
 from gatecal.api.results import Grade
 from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
+from gatecal.base.paths import url_or_path
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration import wording
 from gatecal.calibration.checks import record_checks
@@ -104,7 +105,7 @@ class Result(WithoutProject):
     def save(self, place: str | Path) -> str:
         """Write the gate with its model and pool to a folder or a URL, for `Gate.open`."""
         Gate(self._record)  # refuses a record that cannot be served
-        publishing.publish(self._store, self._record, str(place), {}, self._models)
+        publishing.publish(self._store, self._record, str(url_or_path(place)), {}, self._models)
         return str(place)
 
     def __repr__(self) -> str:

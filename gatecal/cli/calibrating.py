@@ -9,6 +9,7 @@ import typer
 
 from gatecal.api.new_project import write_example
 from gatecal.base.digests import Json, seal
+from gatecal.base.paths import is_url
 from gatecal.cli import terminal
 from gatecal.cli.app import (
     AsJson,
@@ -161,16 +162,17 @@ def calibrate(
         **{key: value for key, value in chosen.items() if value},
     )
     record = Record.of(result.record)
+    title = Path(file.partition("?")[0] if is_url(file) else file).resolve().name  # a signed URL's query is a key
     grade = Json() if current is None else result.grade(current).to_json()
     graded = {"current": {name: grade[name] for name in ("threshold", "far", "frr")}} if grade else {}
     if report:
-        result.report(report, Path(file).resolve().name, current=current)
+        result.report(report, title, current=current)
     if not (model or backend) and "model" in record.inputs and not record.probes:
         terminal.inform("The file's own vectors are used. To embed its texts instead, name a --model.")
     if as_json:
         print_json(seal({**record.json, **graded}))
     else:
-        _print_with_checks(replace(record, gate=Path(file).resolve().name), require_certified=False)
+        _print_with_checks(replace(record, gate=title), require_certified=False)
         if graded:
             terminal.paragraph(wording.graded(grade, record.settings.target.rates), "today")
     return int(record.verdict == "uninformative")

@@ -1,6 +1,5 @@
 """Commands that help to make a gate better: compare, mine."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -66,14 +65,14 @@ def mine(
     output: Output,
     count: Annotated[int, typer.Option("--count", "-n", min=1)] = 200,
     source: Annotated[
-        Path | None, typer.Option("--from", metavar="FILE", help="The corpus, or the traffic, to draw from.")
+        str | None, typer.Option("--from", metavar="FILE", help="The corpus, or the traffic, to draw from.")
     ] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="The gate's by default.")] = None,
     neighbours: Annotated[
         int | None, typer.Option(help="How many near rows each row is paired with: as in earlier sheets, or 10.")
     ] = None,
     fields: Annotated[str, typer.Option(metavar="A,B", help="The columns that a row's text is joined from.")] = "",
-    against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Pair the rows with this table's.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="OTHER", help="Pair the rows with this table's.")] = None,
     against_fields: Annotated[str, typer.Option(metavar="A,B", help="OTHER's, if it has other names.")] = "",
     project: ProjectPath = None,
     as_json: AsJson = False,

@@ -25,7 +25,7 @@ def label(
         Path | None, typer.Option("--output", "-o", help="Write a sheet; a .json is for Label Studio.")
     ] = None,
     count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="100 to a sheet; 20 to an audit.")] = None,
-    take: Annotated[Path | None, typer.Option(metavar="SHEET", help="Store a sheet's labels.")] = None,
+    take: Annotated[str | None, typer.Option(metavar="SHEET", help="Store a sheet's labels.")] = None,
     audit: Annotated[bool, typer.Option("--audit", help="Draw accepted rows at random, to check the gate.")] = False,
     export: Annotated[Path | None, typer.Option(metavar="FILE", help="Write all stored labels.")] = None,
     restart: Annotated[bool, typer.Option("--restart", help="Start a new queue from the traffic since.")] = False,

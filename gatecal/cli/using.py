@@ -35,7 +35,7 @@ def apply(
     ] = None,
     review: Annotated[Path | None, typer.Option(help="Also write the escalated rows as a sheet to label.")] = None,
     within: Annotated[bool, typer.Option("--within", help="Cluster the duplicates among FILE's own rows.")] = False,
-    against: Annotated[Path | None, typer.Option(metavar="OTHER", help="Link FILE's rows to this table's.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="OTHER", help="Link FILE's rows to this table's.")] = None,
     neighbours: Annotated[
         int | None, typer.Option(help="How many near rows each row is compared with: as in the mined labels, or 10.")
     ] = None,

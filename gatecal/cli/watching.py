@@ -131,7 +131,9 @@ def http(
     ] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
-    log: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where decisions and feedback go.")] = None,
+    log: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="A folder or a bucket's URL, for decisions and feedback.")
+    ] = None,
     project: ProjectPath = None,
 ) -> None:
     """Serve gates over HTTP."""

@@ -11,7 +11,7 @@ def main() -> None:
     parser.add_argument("places", metavar="PLACE", nargs="+", help="a saved or published gate, or a folder of them")
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs GATECAL_TOKEN")
     parser.add_argument("--port", type=int, default=8000)
-    parser.add_argument("--log", metavar="FOLDER", help="where decisions and feedback are written")
+    parser.add_argument("--log", metavar="PLACE", help="a folder or a bucket's URL, for decisions and feedback")
     try:
         with needs_extra("http"):
             from gatecal.http.service import serve

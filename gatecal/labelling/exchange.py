@@ -183,12 +183,14 @@ def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json
     changed = []
     for shown in reversed(handed_out):
         compared = ((name, cells.get(plain(name))) for name in _judged(shown))
-        changed = [(name, cell) for name, cell in compared if cell is not None and not is_same_cell(cell, shown[name])]
+        changed = [
+            (name, cell) for name, cell in compared if cell is not None and not is_same_cell(cell, str(shown[name]))
+        ]
         if not changed:
             return shown
     name, cell = changed[0]
     raise InputError(
-        f"{where}: `{name}` is {cell[:60]!r}, but this queue_id was handed out with {shown[name][:60]!r}. "
+        f"{where}: `{name}` is {cell[:60]!r}, but this queue_id was handed out with {str(shown[name])[:60]!r}. "
         "If the cell was corrected, put it back and label the row 0. If the sheet was sorted without its first "
         "column, undo that. Nothing was stored."
     )

@@ -1,8 +1,7 @@
 """The suites that a gate and its pool name. No record is made from a table that fails its own."""
 
-from pathlib import Path
-
 from gatecal.base.digests import Json, code_hash, digest
+from gatecal.base.paths import local_path
 from gatecal.errors import Check, FindingError, InputError, TooMuchForATick
 from gatecal.project.file import ProjectFile
 from gatecal.sources.rules.built_in import rules_for
@@ -60,6 +59,6 @@ def _table(workspace: Workspace, gate: str, stage: str) -> LiveTable:
 
 def _content(project: ProjectFile, name: str) -> bytes:
     try:
-        return (project.folder / Path(name).expanduser()).read_bytes()
+        return (project.folder / local_path(name, "A suite of expectations")).read_bytes()
     except OSError as error:
         raise InputError(f"The suite {name} cannot be read: {error.strerror}. Mend `expectations`.") from None

@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from gatecal.base.digests import Json, digest
-from gatecal.base.environment import expanded
 from gatecal.base.roles import EMBEDDED_AS, SIGNAL, TEXT_ROLES, TRIPLET_ROLES, field_role, required_and_optional
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import DEFAULT_MODEL
@@ -79,8 +78,7 @@ class ProjectFile:
     def published_at(self, gate: str) -> str | None:
         if self.options.publish is None:
             return None
-        place = expanded(self.options.publish)
-        return f"{place.rstrip('/')}/{gate}" if "://" in place else str(self.folder / Path(place).expanduser() / gate)
+        return f"{place_named(self.options.publish, self.folder)}/{gate}"
 
     def select(self, names: Iterable[str] | None) -> list[str]:
         """The named gates, or all of them."""

@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from gatecal.base.digests import Json
+from gatecal.base.paths import local_path
 from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
@@ -46,6 +47,7 @@ class Output:
 
 def claim(paths: Sequence[Path], project: ProjectFile | None, reading: Sequence[Path] = ()) -> list[Output]:
     """Refuse a path that is another output, an input of the command or the project, or a table with labels in it."""
+    paths = [local_path(path, "A file that gatecal writes") for path in paths]
     for one, other in combinations(paths, 2):
         if _is_same(one, other):
             raise InputError(f"{other} is named for two outputs, and one would replace the other. Give each its own.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import expanded
+from gatecal.base.paths import local_path, url_or_path
 from gatecal.errors import DamagedError, InputError
 from gatecal.store.storage import Storage
 
@@ -28,6 +29,7 @@ def check_name(name: str) -> str:
 def read_project_file(path: Path) -> tuple[Path, Json]:
     import tomllib
 
+    path = local_path(path, "A project file")
     path = (path / PROJECT_FILE if path.is_dir() else path).absolute()
     try:
         return path, tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -48,8 +50,8 @@ def store_of(project_file: Path) -> Path | str:
 
 
 def place_named(store: str, base: Path) -> Path | str:
-    store = expanded(store)
-    return store.rstrip("/") if "://" in store else base / Path(store).expanduser()
+    place = url_or_path(expanded(store))
+    return place.rstrip("/") if isinstance(place, str) else base / place
 
 
 def check_format(storage: Storage) -> None:

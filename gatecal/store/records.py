@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from gatecal.base.digests import Json, render, seal, unseal
+from gatecal.base.paths import local_path
 from gatecal.errors import DamagedError, FindingError, InputError
 from gatecal.record.news import of_promotions
 from gatecal.record.schema import SCHEMA_VERSION, Record
@@ -19,7 +20,7 @@ FIRST_POOLS = "first_pools"  # the note with the pools that a queue with turnove
 
 def read_record(path: Path) -> Record:
     try:
-        return parse_record(path.read_bytes(), str(path))
+        return parse_record(local_path(path, "A record's file").read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"The record {path} cannot be read: {error.strerror}.") from None
 

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from gatecal.base.digests import Json, digest
+from gatecal.base.paths import local_path
 from gatecal.encoders.base import EmbeddingModel, TextModelSettings
 from gatecal.encoders.local import hub
 from gatecal.store.artifacts import Store
@@ -27,7 +28,7 @@ class LocalSettings(TextModelSettings):
     patterns: ClassVar[list[str]]  # weights, settings and vocabularies only: code is never fetched
 
     def locate(self, base: Path) -> EmbeddingModel:
-        path = base / Path(self.name).expanduser()
+        path = base / local_path(self.name, "A model that is not on the hub")
         return EmbeddingModel(self, folder=path.resolve() if path.is_dir() else None)
 
     def identify(self, model: EmbeddingModel, store: Store, max_age: float) -> EmbeddingModel:

@@ -14,6 +14,7 @@ from pydantic import model_validator
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import expanded
 from gatecal.base.forks import only_in_this_process
+from gatecal.base.paths import local_path
 from gatecal.base.roles import VECTOR_ROLES
 from gatecal.base.sections import suggest
 from gatecal.base.texts import plain
@@ -254,7 +255,7 @@ class Collection(Database):
         return _kept(type(self), self.model_dump_json(), folder, state)
 
     def _folder(self, base: Path) -> Path:
-        if not (folder := base / Path(expanded(str(self.path))).expanduser()).is_dir():
+        if not (folder := base / local_path(expanded(str(self.path)), "Unlike `url`, `path`")).is_dir():
             raise InputError(f"there is no folder {self.path}. Mend `path`.")
         return folder
 
