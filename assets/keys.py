@@ -4,15 +4,17 @@ from dagster import AssetKey
 
 from gatecal.base.digests import digest
 from gatecal.project.file import ProjectFile
-from gatecal.record.sampling import SAMPLINGS
+from gatecal.record.sampling import FIXED_SAMPLE, TABLE
 from gatecal.stages.graph import STAGES
+
+_ROW_ASSETS = {FIXED_SAMPLE: "labels", TABLE: "rows"}
 
 
 def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:
     """Such as gates/router/scores, pools/faq/index or models/minilm."""
     scope, _, name = STAGES[stage].asset.partition("/")
     if stage == "labels":
-        name = SAMPLINGS[project.gates[gate].sampling].asset
+        name = _ROW_ASSETS.get(project.gates[gate].sampling, "queue")
     owner = {"gates": gate, "pools": project.gates[gate].pool_name, "models": project.gate_model(gate)}[scope]
     return AssetKey([scope, str(owner), *filter(None, [name])])
 

@@ -10,8 +10,6 @@ from gatecal.assets.node import Built, Node
 from gatecal.assets.session import GATE_LOADER, Session
 
 from gatecal.base.digests import Json
-from gatecal.calibration.checks import checks_for
-from gatecal.calibration.procedure import promise
 from gatecal.errors import FindingError
 from gatecal.lifecycle import regression
 from gatecal.lifecycle.promotion import build_record, offer
@@ -19,6 +17,8 @@ from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
 from gatecal.report.histogram import histogram_markdown
 from gatecal.store.artifacts import Store
+from gatecal.wording.checks import checks_for
+from gatecal.wording.promise import promise
 
 _FIGURES = ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "pool_size")
 _OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")

@@ -8,7 +8,6 @@ from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
 from gatecal.base.digests import Json, digest
-from gatecal.calibration.checks import row_checks_for
 from gatecal.errors import Check
 from gatecal.lifecycle import expectations
 from gatecal.project.file import ProjectFile
@@ -16,6 +15,7 @@ from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.graph import STAGES
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
+from gatecal.wording.checks import row_checks_for
 from gatecal.workspace import Workspace
 
 _ICONS = {"models": "huggingface", "embeddings": "numpy", "indexes": "faiss", "temperatures": "numpy"}

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
 
 from gatecal.populations.base import Population
+from gatecal.populations.checked_requests import CheckedRequests
+from gatecal.populations.labelled_file import LabelledFile
+from gatecal.populations.logged_requests import LoggedRequests
+from gatecal.populations.table_rows import TableRows
 from gatecal.project.file import ProjectFile
 from gatecal.project.models import Models
 from gatecal.project.tables import Tables
-from gatecal.record.sampling import SAMPLINGS
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.schema import Record
 from gatecal.record.settings import STORE
 from gatecal.scoring.kinds import KINDS
@@ -21,6 +24,13 @@ from gatecal.store.records import GateRecords
 
 if TYPE_CHECKING:
     from gatecal.stages.engine import Engine
+
+POPULATIONS: dict[str | None, type[Population]] = {
+    FIXED_SAMPLE: LabelledFile,
+    QUEUE: LoggedRequests,
+    FALLBACK: CheckedRequests,
+    TABLE: TableRows,
+}
 
 
 class Workspace:
@@ -58,7 +68,7 @@ class Workspace:
 
     def population(self, gate: str) -> Population:
         if gate not in self._populations:
-            kind = resolve_name(SAMPLINGS[self.project.gate(gate).sampling].population)
+            kind = POPULATIONS[self.project.gate(gate).sampling]
             self._populations[gate] = kind(gate, self.project, self.store, self.tables, self.models)
         return self._populations[gate]
 

@@ -10,12 +10,12 @@ from gatecal.assets.graph import AssetGraph
 from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
 
-from gatecal.calibration.checks import record_checks
 from gatecal.errors import Check, GatecalError, TooMuchForATick
 from gatecal.lifecycle.drift import binding_check, drift_checks
 from gatecal.lifecycle.inspection import inspect_gate
 from gatecal.lifecycle.promotion import Run
 from gatecal.lifecycle.regression import regression_checks
+from gatecal.wording.checks import record_checks
 from gatecal.workspace import Workspace
 
 _LATER = "It has not been measured since this record was promoted by hand. The hourly drift check does that."

@@ -1,4 +1,4 @@
-"""A new kind of gate, or a new procedure, is one file and one line. This file stands in for the new one."""
+"""A new kind of gate, or a new certifier, is one file and one line. This file stands in for the new one."""
 
 import ast
 import os
@@ -10,9 +10,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gatecal.calibration.certifiers import CERTIFIERS
 from gatecal.calibration.fixed_sample import FixedSample
 from gatecal.lifecycle.promotion import Run, build_record
-from gatecal.record.sampling import SAMPLINGS
+from gatecal.populations.labelled_file import LabelledFile
+from gatecal.project.settings import GateTable
+from gatecal.wording.promise import WORDINGS
+from gatecal.workspace import POPULATIONS
 from tests.helpers import ROOT, VECTOR_PAIR_GATE, score_rows, vector_pairs
 
 NEW_KIND = """
@@ -48,10 +52,6 @@ class Cautious(FixedSample):
     def certify(self):
         return replace(super().certify(), verdict="provisional")
 
-    @staticmethod
-    def promise(record):
-        return "It promises nothing."
-
 
 @pytest.mark.slow
 def test_a_new_kind_is_calibrated_verified_and_applied(folder, tmp_path):
@@ -69,9 +69,11 @@ def test_a_new_kind_is_calibrated_verified_and_applied(folder, tmp_path):
     assert 0.9 < decided["label"][decided["action"] == "accept"].astype(int).mean() < 1
 
 
-def test_a_new_procedure_makes_the_record_and_its_words(scores_project, monkeypatch):
-    cautious = SAMPLINGS[None]._replace(procedure=f"{__name__}:Cautious", chosen_by=lambda keys: "query_type" in keys)
-    monkeypatch.setitem(SAMPLINGS, "cautious", cautious)
+def test_a_new_certifier_makes_the_record_and_its_words(scores_project, monkeypatch):
+    monkeypatch.setattr(GateTable, "sampling", property(lambda gate: gate.query_type and "cautious"))
+    monkeypatch.setitem(POPULATIONS, "cautious", LabelledFile)
+    monkeypatch.setitem(CERTIFIERS, "cautious", Cautious)
+    monkeypatch.setitem(WORDINGS, "cautious", WORDINGS[None]._replace(promise=lambda _: "It promises nothing."))
     plain = scores_project.calibrate()
     scores_project.add('query_type = "any"')
     with scores_project.workspace() as workspace:

@@ -11,7 +11,6 @@ import pandas as pd
 from gatecal.api.arguments import as_model, as_source
 from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
-from gatecal.calibration.procedure import facts
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache
 from gatecal.errors import InputError
@@ -27,6 +26,7 @@ from gatecal.store.artifacts import Store
 from gatecal.store.labels import RIGHT, SKIPPED, WRONG
 from gatecal.store.layout import PROJECT_FILE
 from gatecal.store.queues import Labelling
+from gatecal.wording.promise import facts
 from gatecal.workspace import Workspace
 
 Label = Callable[[Json, Json], bool | None]

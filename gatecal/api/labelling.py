@@ -18,7 +18,6 @@ from gatecal.base.digests import Json
 from gatecal.base.paths import is_url
 from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.calibration.wording import disputes, listed
 from gatecal.errors import GatecalError, GatecalWarning, InputError
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.review import read_review
@@ -36,6 +35,9 @@ from gatecal.sources.spec import TableSettings
 from gatecal.sources.writing.tables import check_format
 from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
 from gatecal.store.leases import Leases
+from gatecal.wording.figures import disputes
+from gatecal.wording.numbers import listed
+from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 from gatecal.workspace import Workspace
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
@@ -135,7 +137,7 @@ class Labeller:
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
 
     def what_is_bought(self, rows: SequentialTest, outlook: Outlook) -> str:
-        cut = f"a cut that accepts {rows.coverage:.1%} of {rows.subject}" if rows.coverage else "no cut yet"
+        cut = f"a cut that accepts {accepted_share(rows.coverage, rows.settings)}" if rows.coverage else "no cut yet"
         return f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows, outlook)}"
 
     def audit_so_far(self) -> str:
@@ -284,7 +286,7 @@ class Labeller:
 
     def _next_step(self, rows: SequentialTest, outlook: Outlook) -> str:
         if not (reach := rows.rows_to_reach(self._goals)):
-            return outlook.sentence
+            return what_labels_would_bring(outlook)
         if count := len(reach[1]):
             return f"The change takes over after about {count:,} more."
         return "That lets the change take over at the next run."

@@ -13,8 +13,6 @@ from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
 from gatecal.base.paths import url_or_path
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration import wording
-from gatecal.calibration.checks import record_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.grading import grade
 from gatecal.calibration.scored_rows import score_column
@@ -27,6 +25,8 @@ from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
+from gatecal.wording.checks import record_checks
+from gatecal.wording.rules import rules
 from gatecal.workspace import Workspace
 
 GATE = "calibrate"
@@ -109,9 +109,9 @@ class Result(WithoutProject):
         return str(place)
 
     def __repr__(self) -> str:
-        rules = [f"{action}: {rule}" for action, rule in wording.rules(self._record).items()]
+        lines = [f"{action}: {rule}" for action, rule in rules(self._record).items()]
         warnings = [f"warning: {check.message}" for check in record_checks(self._record) if not check.passed]
-        return "\n".join([f"{self.verdict} (record {self._record.id})", *rules, self.promise, *warnings])
+        return "\n".join([f"{self.verdict} (record {self._record.id})", *lines, self.promise, *warnings])
 
     def _repr_html_(self) -> str:
         from gatecal.report.picture import summary_html

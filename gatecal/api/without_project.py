@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json
-from gatecal.calibration.procedure import promise
 from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
 from gatecal.record.schema import Record
 from gatecal.stages.engine import Engine
 from gatecal.store.artifacts import Store
+from gatecal.wording.promise import promise
 from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:

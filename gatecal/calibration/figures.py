@@ -6,13 +6,11 @@ from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
 from gatecal.base.versions import VERSIONS
 from gatecal.calibration import breakdown
-from gatecal.calibration.plan import Plan, prevalence_of
-from gatecal.calibration.procedure import Certification, procedure_for
+from gatecal.calibration.certifiers import certifier_for
 from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.record import schema
-from gatecal.record.learned import Learned
 from gatecal.record.policy import Cuts, Guards, Policy
-from gatecal.record.settings import LEARNED, Settings
+from gatecal.record.settings import Settings
 from gatecal.stats.floor import permuted_auc
 from gatecal.stats.rounding import decimals_for
 
@@ -21,12 +19,12 @@ _ROC_POINTS = 40
 
 
 def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
-    found = procedure_for(settings)(scored, settings).certify()
+    found = certifier_for(scored, settings).certify()
     labelled = found.labelled
     meta = labelled.meta
     policy = found.policy
     accepted, _ = found.counted.decisions(policy)
-    details = _of_a_random_sample(found, settings) | found.choices
+    details = _absent_figures() | found.own_figures
     slices = details["slices"]
     with_cuts = [entry for entry in slices.values() if isinstance(entry, schema.SliceCuts)]
     fitted = [entry for entry in slices.values() if isinstance(entry, schema.FittedSlice)]
@@ -39,9 +37,9 @@ def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
         lower_is_better=labelled.is_distance,
         positive_set=schema.PositiveSet(**_distribution(labelled, positives=True)),
         negative_set=schema.NegativeSet(**_distribution(labelled, positives=False)),
-        operating_point=_operating_point(found, settings),
+        operating_point=found.operating_point,
         decimals=_decimals(found.everything, policy.cuts, with_cuts),
-        ambiguity_fraction=_undecided(found.counted.without("second_score"), policy),
+        ambiguity_fraction=found.counted.without("second_score").undecided(policy),
         coverage=float(accepted.mean()) if len(accepted) else 0.0,
         error_rate=found.error_rate,
         top1_accuracy=_top1_accuracy(labelled, policy),
@@ -53,10 +51,15 @@ def calibrate(scored: ScoredRows, settings: Settings) -> schema.Figures:
         threshold_spread=float(np.ptp([entry.eer.threshold for entry in fitted])) if fitted else None,
         histogram=_histogram(labelled),
         sampling=settings.sampling,
-        queue=found.progress,
         neighbours=meta.get("neighbours"),
         per_answer=labelled.per_answer,
     )
+
+
+def _absent_figures() -> Json:
+    """A record has these values wherever its certifier gives none."""
+    unknown = dict.fromkeys(("selection", "negatives_hardness", "second_stage"))
+    return {**unknown, "load_curve": [], "negative_types": {}, "slices": {}}
 
 
 def _separation(labelled: ScoredRows, seed: int) -> Json:
@@ -66,51 +69,10 @@ def _separation(labelled: ScoredRows, seed: int) -> Json:
     return {**vars(breakdown.separability(labelled)), "floor": _floor(labelled, seed), "roc": _roc(labelled)}
 
 
-def _of_a_random_sample(found: Certification, settings: Settings) -> Json:
-    """Rows that were picked by their scores would give wrong values for these."""
-    plan = found.plan
-    if plan is None:
-        unknown = dict.fromkeys(("selection", "negatives_hardness", "second_stage"))
-        return {**unknown, "load_curve": [], "negative_types": {}, "slices": {}}
-    sample = found.labelled
-    second_stage = schema.SecondStage(
-        used=plan.band is not None,
-        share_sent=float(plan.sends(sample).mean()),
-        ambiguity_fraction=_undecided(sample, found.policy),
-    )
-    return {
-        "selection": plan.selection,
-        "slices": breakdown.slices(sample, plan, found.policy, settings.target.rates),
-        "load_curve": breakdown.load_curve(sample, found.policy),
-        "negative_types": breakdown.negative_types(sample, found.policy, plan.goal.confidence),
-        "negatives_hardness": breakdown.negatives_hardness(sample),
-        "second_stage": second_stage if settings.second_stage else None,
-        "learned": _learned(sample, plan) if settings.statistic == LEARNED else None,
-    }
-
-
-def _undecided(scored: ScoredRows, policy: Policy) -> float:
-    return scored.outcome(policy).undecided if len(scored) else 1.0
-
-
 def held_back(scored: ScoredRows, guards: Guards) -> dict[str, Mask]:
     """The rows that each guard applies to."""
     flags = {name: scored.mask(name) for name in ("truncated", "unreadable")}
     return {**flags, "out_of_range": guards.is_impossible(scored.own_scores)}
-
-
-def _learned(scored: ScoredRows, plan: Plan) -> Learned:
-    used = scored.statistic == LEARNED
-    if not (used or (plan.selection and LEARNED in plan.selection.candidates)):
-        return Learned(used=False, rows=0, shares={}, model=None)
-    fitted = scored.meta[LEARNED]
-    return Learned(
-        used=used,
-        rows=fitted["rows"],
-        shares=dict(fitted["shares"]),
-        model=fitted["model"] if used else None,
-        from_the_pool=fitted.get("from_the_pool", False),
-    )
 
 
 def _distribution(labelled: ScoredRows, positives: bool) -> Json:
@@ -122,37 +84,6 @@ def _distribution(labelled: ScoredRows, positives: bool) -> Json:
         "n": count,
         "mean": labelled.turned(float(scores.mean())),
         "sd": float(scores.std(ddof=int(len(scores) > 1))),
-    }
-
-
-def _operating_point(found: Certification, settings: Settings) -> schema.OperatingPoint:
-    cuts = found.policy.cuts
-    return schema.OperatingPoint(
-        t_low=cuts.t_low,
-        t_high=cuts.t_high,
-        second_cuts=cuts.second,
-        **_class_rates(found),
-        far_bound=found.bounds.get("far"),
-        frr_bound=found.bounds["frr"],
-        error_bound=found.bounds["error"],
-        target=settings.target,
-        far_calibrated_at=found.plan.goal.far if found.plan else None,
-        prevalence=prevalence_of(found.labelled, settings) if found.plan else None,
-        needs_guards=found.needs_guards,
-    )
-
-
-def _class_rates(found: Certification) -> Json:
-    if found.plan is None:
-        return {"far": None, "frr": found.frr, "far_if_escalations_accepted": 1, "frr_if_escalations_rejected": None}
-    outcome = found.labelled.outcome(found.policy)
-    rejected_negatives = outcome.rejected - outcome.false_rejects
-    accepted_positives = outcome.accepted - outcome.false_accepts
-    return {
-        "far": outcome.rate("far"),
-        "frr": outcome.rate("frr"),
-        "far_if_escalations_accepted": (outcome.negatives - rejected_negatives) / outcome.negatives,
-        "frr_if_escalations_rejected": (outcome.positives - accepted_positives) / outcome.positives,
     }
 
 

@@ -1,32 +1,25 @@
-"""The procedure for rows that were drawn at random and labelled in one go."""
+"""The certifier for rows that were drawn at random and labelled in one go."""
 
 import numpy as np
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
-from gatecal.calibration.certify import certify, needs_guards
-from gatecal.calibration.plan import make_plan
-from gatecal.calibration.procedure import Certification, Procedure
-from gatecal.calibration.promise import promise_of_a_sample
+from gatecal.calibration import breakdown
+from gatecal.calibration.certifier import Certification, Certifier
+from gatecal.calibration.certify import Certificate, certify, needs_guards
+from gatecal.calibration.plan import Plan, make_plan, prevalence_of
+from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
-from gatecal.calibration.wording import (
-    choices,
-    counts_wrong_answers,
-    left_out,
-    score_used,
-    share,
-    shortfall,
-)
 from gatecal.errors import FindingError
-from gatecal.record.parts import known
+from gatecal.record.learned import Learned
 from gatecal.record.policy import Policy
-from gatecal.record.schema import Record
-from gatecal.record.settings import Settings
+from gatecal.record.schema import OperatingPoint, Record, SecondStage
+from gatecal.record.settings import LEARNED, Settings
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight, sample_rate
 
 
-class FixedSample(Procedure):
+class FixedSample(Certifier):
     def certify(self) -> Certification:
         plan, everything = make_plan(self.scored, self.settings)
         sample = everything.where(~everything.mask("design")) if plan.selection else everything
@@ -38,14 +31,13 @@ class FixedSample(Procedure):
         return Certification(
             verdict=("certified" if certificate.meets_goal else "provisional") if is_informative else "uninformative",
             policy=certificate.policy,
-            bounds=certificate.bounds,
+            operating_point=self._operating_point(sample, plan, certificate),
             error_rate=certificate.outcome.rate("error"),
             labels_needed=labels_needed(sample, plan, certificate),
-            needs_guards=needs_guards(sample, plan, certificate),
             everything=everything,
             counted=sample,
             labelled=sample,
-            plan=plan,
+            own_figures=self._breakdowns(sample, plan, certificate.policy),
         )
 
     def refutes(self, record: Record, successor: Record) -> bool:
@@ -61,42 +53,51 @@ class FixedSample(Procedure):
         rows = np.flatnonzero(accepted & ~(self.scored.mask("design") & bool(record.selection)))
         return rows, ~self.scored.is_right[rows]
 
-    @staticmethod
-    def promise(record: Record) -> str:
-        return promise_of_a_sample(record)
+    def _operating_point(self, sample: ScoredRows, plan: Plan, certificate: Certificate) -> OperatingPoint:
+        outcome = certificate.outcome
+        rejected_negatives = outcome.rejected - outcome.false_rejects
+        accepted_positives = outcome.accepted - outcome.false_accepts
+        return OperatingPoint(
+            **vars(certificate.cuts_and_rates),
+            target=self.settings.target,
+            far_calibrated_at=plan.goal.far,
+            far_if_escalations_accepted=(outcome.negatives - rejected_negatives) / outcome.negatives,
+            frr_if_escalations_rejected=(outcome.positives - accepted_positives) / outcome.positives,
+            prevalence=prevalence_of(sample, self.settings),
+            needs_guards=needs_guards(sample, plan, certificate),
+        )
 
-    @staticmethod
-    def facts(record: Record) -> dict[str, str]:
-        point = record.operating_point
-        low, high = known(record.auc_interval)
-        equal_error = known(record.eer)
-        accuracy = record.top1_accuracy
-        in_traffic = record.in_traffic
-        mix = f" where {point.prevalence:.1%} are positives" if point.prevalence else ""
-        found = {
-            "observed": f"FAR {share(point.far)} (bound {share(point.far_bound)}), FRR {point.frr:.1%} "
-            f"(bound {point.frr_bound:.1%}); {in_traffic.escalated:.1%} escalated",
-            "accepted": f"{in_traffic.accepted:.1%} of rows{mix}, of which {in_traffic.error_rate:.1%} are "
-            + ("wrong" if counts_wrong_answers(record) else "known to be wrong (wrong answers go uncounted)")
-            + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
-            "AUC": f"{record.auc:.3f} (95% interval {low:.3f} to {high:.3f}; "
-            f"shuffled labels reach {known(record.floor).auc_high:.3f}); "
-            f"equal-error rate {equal_error.rate:.1%} at {record.printed(equal_error.threshold)}",
-            "gap": record.gap and f"the classes do not overlap between {' and '.join(map(record.printed, record.gap))}",
-            "score": score_used(record),
-            **choices(record),
-            "rows": "; ".join(left_out(record)),
+    def _breakdowns(self, sample: ScoredRows, plan: Plan, policy: Policy) -> Json:
+        """Only a random sample gives these figures. Rows that were picked by their scores would bias them."""
+        settings = self.settings
+        second_stage = SecondStage(
+            used=plan.band is not None,
+            share_sent=float(plan.sends(sample).mean()),
+            ambiguity_fraction=sample.undecided(policy),
+        )
+        return {
+            "selection": plan.selection,
+            "slices": breakdown.slices(sample, plan, policy, settings.target.rates),
+            "load_curve": breakdown.load_curve(sample, policy),
+            "negative_types": breakdown.negative_types(sample, policy, plan.goal.confidence),
+            "negatives_hardness": breakdown.negatives_hardness(sample),
+            "second_stage": second_stage if settings.second_stage else None,
+            "learned": _learned(sample, plan) if settings.statistic == LEARNED else None,
         }
-        return {heading: text for heading, text in found.items() if text}
 
-    @staticmethod
-    def why_provisional(record: Record) -> str:
-        needed = shortfall(record.labels_needed, record.settings.empirical, with_advice=True)
-        return f"The targets are not certified, so the cuts carry no guarantee. {needed}"
 
-    @staticmethod
-    def how_to_label_afresh(gate: str) -> str:
-        return "Recalibrate on fresh labels"
+def _learned(scored: ScoredRows, plan: Plan) -> Learned:
+    used = scored.statistic == LEARNED
+    if not (used or (plan.selection and LEARNED in plan.selection.candidates)):
+        return Learned(used=False, rows=0, shares={}, model=None)
+    fitted = scored.meta[LEARNED]
+    return Learned(
+        used=used,
+        rows=fitted["rows"],
+        shares=dict(fitted["shares"]),
+        model=fitted["model"] if used else None,
+        from_the_pool=fitted.get("from_the_pool", False),
+    )
 
 
 def _no_rows_left(lacking: str, meta: Json, settings: Settings) -> FindingError:

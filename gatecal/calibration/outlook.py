@@ -1,15 +1,15 @@
 """What more labels are likely to buy a queue, and when they are no longer worth giving."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.calibration.wording import percent
+from gatecal.record.schema import QueueProgress
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.forecast import DRAWS, coverages_after
+from gatecal.wording.outlook import Forecast
 
 _BUDGETS = (50, 200)
 _PATIENCE = 6  # times the fewest labels that certify a cut
@@ -21,24 +21,24 @@ _LEAST_GAIN = 0.01  # in coverage, for the larger budget
 _LOOSER_TARGETS = (0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4)
 
 
-class Forecast(NamedTuple):
-    """The coverage after so many more labels."""
-
-    labels: int
-    low: float
-    likely: float
-    high: float
-
-    @property
-    def range(self) -> str:
-        low = f"{np.floor(100 * self.low):.0f}%" if self.low else "nothing"
-        return f"{low} to {np.ceil(100 * self.high):.0f}%" if self.high else "nothing yet"
-
-
 class Outlook:
     def __init__(self, test: SequentialTest) -> None:
         self._test = test
-        self._target = test.settings.target
+        self.error_target = test.settings.target.rates["error"]
+        self.coverage = test.coverage
+        self.training_labels_left = test.labels_left_to_teach
+
+    @property
+    def progress(self) -> QueueProgress:
+        return self._test.progress
+
+    @property
+    def rows_to_review(self) -> int | None:
+        return self._test.rows_to_review
+
+    @cached_property
+    def is_a_cut_in_reach(self) -> bool:
+        return bool(self.coverage or self.training_labels_left) or _chance_of_a_cut(self._test) >= _FAIR_CHANCE
 
     @cached_property
     def forecasts(self) -> list[Forecast]:
@@ -59,64 +59,26 @@ class Outlook:
     @property
     def is_worth_more(self) -> bool:
         test = self._test
-        if test.has_rows_to_settle:
+        if test.rows_to_review:
             return True
         if not test.coverage:
-            return test.is_teaching or _chance_of_a_cut(test) >= _FAIR_CHANCE
+            return self.is_a_cut_in_reach
         is_rejecting_more = any(number >= len(test.parts) and len(step.rows) for number, step in test.steps())
         return is_rejecting_more or self.forecasts[-1].likely - test.coverage >= _LEAST_GAIN
 
     @cached_property
     def target_in_reach(self) -> float | None:
         """Where no cut is in reach, the strictest error target at which one would be."""
-        test = self._test
-        if test.coverage or test.is_teaching or _chance_of_a_cut(test) >= _FAIR_CHANCE:
+        if self.is_a_cut_in_reach:
             return None
-        for rate in (rate for rate in _LOOSER_TARGETS if rate > self._target.rates["error"]):
-            looser = test.at_target(rate)
+        for rate in (rate for rate in _LOOSER_TARGETS if rate > self.error_target):
+            looser = self._test.at_target(rate)
             if looser.coverage or _chance_of_a_cut(looser) >= _GOOD_CHANCE:
                 return rate
         return None
 
     @property
-    def sentence(self) -> str:
-        outdated = self._test.progress.outdated
-        return self._ahead() + f" {outdated:,} labelled rows would now get another answer." * bool(outdated)
-
-    def _ahead(self) -> str:
-        test = self._test
-        if test.is_teaching:
-            count = test.labels_left_to_teach
-            first_cut = (test.progress.next_needs or 0) - count
-            return (
-                f"It takes {count:,} more label{'s' * (count > 1)} to find where a cut can lie, and then about "
-                f"{first_cut:,} more labels for a first cut, or more if errors are common."
-            )
-        if test.progress.next_needs == 0:
-            return test.when_all_have_passed()
-        if not (test.coverage or _chance_of_a_cut(test) >= _FAIR_CHANCE):
-            return self._out_of_reach()
-        soon, later = self.forecasts
-        if not self.is_worth_more:
-            more = " More traffic in the log would help." * self._lacks_rows()
-            return f"More labels are hardly worth it: {later.labels} more are likely to certify {later.range}.{more}"
-        needs = test.progress.next_needs
-        first = f" A first cut is likely to take about {needs:,} more labels." if needs and not test.coverage else ""
-        return (
-            f"The next {soon.labels} labels are likely to certify {soon.range}, "
-            f"and the next {later.labels}, {later.range}.{first}"
-        )
-
-    def _out_of_reach(self) -> str:
-        cause = f"No cut is in reach at {percent(self._target.rates['error'])}: "
-        if self._lacks_rows():
-            cause += "the log has too few good rows. Collect more traffic."
-        else:
-            cause += "too many of the best rows are wrong. Try another score or model."
-        rate = self.target_in_reach
-        return cause + (f" A target of error = {rate:g} would be in reach." if rate else "")
-
-    def _lacks_rows(self) -> bool:
+    def lacks_rows(self) -> bool:
         """Whether the rows above a next cut run out, although few enough of them are likely to be wrong."""
         for queue in (part.accepting for part in self._test.parts):
             for run in queue.runs_ahead:

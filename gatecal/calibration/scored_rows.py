@@ -132,5 +132,9 @@ class ScoredRows:
     def outcome(self, policy: Policy) -> DecisionCounts:
         return DecisionCounts.of(*self.decisions(policy), self.is_positive, self.mask("wrong_answer"))
 
+    def undecided(self, policy: Policy) -> float:
+        """Return the share of the rows that the policy escalates."""
+        return self.outcome(policy).undecided if len(self) else 1.0
+
     def _truncated(self, two_stages: bool) -> Mask:
         return self.mask("truncated") | self.mask("second_truncated") if two_stages else self.mask("truncated")

@@ -1,4 +1,4 @@
-"""The procedure for a queue, whose labelling may stop at any time."""
+"""The certifier for a queue, whose labelling may stop at any time."""
 
 import math
 from bisect import bisect_left
@@ -7,22 +7,21 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import ClassVar, Self, cast
+from typing import ClassVar, Self
 
 import numpy as np
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
-from gatecal.calibration import queue_wording
-from gatecal.calibration.procedure import Certification, Procedure, procedure_for
+from gatecal.calibration.certifier import Certification, Certifier
 from gatecal.calibration.queue_parts import QueuePart, cheapest_first, parts_of
 from gatecal.calibration.ranking import Ranking, TwoStageRanking, asked_only, with_a_second_stage
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.taught_scores import with_model
 from gatecal.calibration.teaching import Teaching
 from gatecal.record.policy import Cuts, Guards, Policy
-from gatecal.record.schema import LabelsNeeded, QueueProgress, Record, SecondStage, SliceCuts
-from gatecal.record.settings import LEARNED, Settings
+from gatecal.record.schema import LabelsNeeded, OperatingPoint, QueueProgress, Record, SecondStage, SliceCuts
+from gatecal.record.settings import LEARNED
 from gatecal.stats import binomial
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows
@@ -32,36 +31,26 @@ from gatecal.store.queues import FIRST_PART, SCOUT, SECOND_PART
 _LIKELY_FOR_A_FIRST_CUT = 1.5  # times the fewest labels
 
 
-class SequentialTest(Procedure):
+class SequentialTest(Certifier):
     """Each of its rows has its `place`, and what is `known` of it. They are in the order of their places."""
 
     asks_for_labels: ClassVar[bool] = True
-    subject: ClassVar[str] = "the log"  # that a coverage is a share of
 
     def certify(self) -> Certification:
         rows = self.ranking.rows
-        policy = self.policy
         labels = self.labelled.known
-        is_certified = bool(self.coverage)
-        needed = 0 if is_certified else self.progress.next_needs
-        accepted, _ = rows.decisions(policy)
-        unguarded, _ = rows.without("truncated", "second_truncated", "unreadable").decisions(policy)
+        needed = 0 if self.coverage else self.progress.next_needs
         with_labels = replace(rows, rows=rows.rows.assign(label=labels == RIGHT))
-        rejects = any(part.reject_cut is not None for part in self.parts)
-        target = self.settings.target
         return Certification(
-            verdict="certified" if is_certified else "provisional",
-            policy=policy,
-            bounds={"frr": target.frr if rejects else 0, "error": target.rates["error"] if is_certified else 1},
+            verdict="certified" if self.coverage else "provisional",
+            policy=self.policy,
+            operating_point=self._operating_point(),
             error_rate=self._error_rate,
             labels_needed=LabelsNeeded(positives=needed or 0, negatives=0, positives_advised=needed),
-            needs_guards=bool((unguarded != accepted).any()),
             everything=rows,
             counted=rows,
             labelled=with_labels.where(labels <= UNSURE),
-            progress=self.progress,
-            choices=self._choices(),
-            frr=self._likely_frr if rejects else 0,
+            own_figures={"queue": self.progress, **self._choices()},
         )
 
     def refutes(self, record: Record, successor: Record) -> bool:
@@ -87,12 +76,9 @@ class SequentialTest(Procedure):
         return self.teaching.labels_left if self.asks_for_labels and len(self.teaching.wanted) else 0
 
     @property
-    def has_rows_to_settle(self) -> bool:
-        """Whether a label can decide a row by itself."""
-        return False
-
-    def when_all_have_passed(self) -> str:
-        return "Every cut has passed."
+    def rows_to_review(self) -> int | None:
+        """The number of rows that a label would decide by itself. It is None where labels decide no row."""
+        return None
 
     def at_target(self, rate: float) -> Self:
         """The same rows and score, with another error target."""
@@ -188,22 +174,6 @@ class SequentialTest(Procedure):
             epoch=self.scored.meta["epoch"],
         )
 
-    @staticmethod
-    def promise(record: Record) -> str:
-        return queue_wording.promise(record, "are wrong", "whenever the labelling stops")
-
-    @staticmethod
-    def facts(record: Record) -> dict[str, str]:
-        return queue_wording.facts(record, "are wrong", queue_wording.next_step(record))
-
-    @staticmethod
-    def why_provisional(record: Record) -> str:
-        return f"No cut is certified yet. {queue_wording.next_step(record)} Give them with `gatecal label`."
-
-    @staticmethod
-    def how_to_label_afresh(gate: str) -> str:
-        return f"Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
-
     @property
     def _labels_given(self) -> int:
         return len(self._every_row.distinct(np.flatnonzero(self._every_row.known <= UNSURE)))
@@ -268,6 +238,30 @@ class SequentialTest(Procedure):
                 return self.labelled.distinct(np.concatenate(rows))
         return None
 
+    def _operating_point(self) -> OperatingPoint:
+        """The labelled rows were picked by their scores, so they give no false accept rate."""
+        rows = self.ranking.rows
+        cuts = self.policy.cuts
+        target = self.settings.target
+        accepted, _ = rows.decisions(self.policy)
+        unguarded, _ = rows.without("truncated", "second_truncated", "unreadable").decisions(self.policy)
+        rejects = any(part.reject_cut is not None for part in self.parts)
+        return OperatingPoint(
+            t_low=cuts.t_low,
+            t_high=cuts.t_high,
+            second_cuts=cuts.second,
+            far=None,
+            frr=self._likely_frr if rejects else 0,
+            far_bound=None,
+            frr_bound=target.frr if rejects else 0,
+            error_bound=target.rates["error"] if self.coverage else 1,
+            target=target,
+            far_calibrated_at=None,
+            far_if_escalations_accepted=1,
+            frr_if_escalations_rejected=None,
+            needs_guards=bool((unguarded != accepted).any()),
+        )
+
     def _cuts_of(self, part: QueuePart) -> Cuts:
         return self.ranking.cuts(part.accepting.cut, part.reject_cut)
 
@@ -314,9 +308,10 @@ class SequentialTest(Procedure):
         return np.asarray(first[~every.is_open[first]])
 
 
-def sequential_test(rows: ScoredRows, settings: Settings) -> SequentialTest:
-    """The gate's own kind of it."""
-    return cast(SequentialTest, procedure_for(settings)(rows, settings))
+class FallbackTest(SequentialTest):
+    """The fallback's answers are the labels, so nobody is asked for one."""
+
+    asks_for_labels = False
 
 
 def served_as(rows: ScoredRows, record: Record) -> ScoredRows:

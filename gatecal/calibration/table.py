@@ -1,4 +1,4 @@
-"""The procedure for a table. It is a queue's, on the rows that have a survivor, and about just those rows."""
+"""The certifier for a table. It is a queue's, on the rows that have a survivor, and about just those rows."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,27 +7,21 @@ import numpy as np
 from scipy.special import logit
 
 from gatecal.base.digests import Json
-from gatecal.calibration import queue_wording
 from gatecal.calibration.queue_parts import QueuePart
 from gatecal.calibration.ranking import Ranking
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.calibration.wording import percent
 from gatecal.matching.rows import pair_ids
 from gatecal.matching.settling import Proposals, Settled, settle
 from gatecal.record.learned import Learned
 from gatecal.record.parts import known
 from gatecal.record.policy import Guards
-from gatecal.record.schema import MergedTable, Record
+from gatecal.record.schema import MergedTable
 from gatecal.record.settings import LEARNED
 from gatecal.stats.labelled import LabelledRows
 from gatecal.stats.queue import TableQueue
 
-_FIELDS_NAMED = 5
-
 
 class TableTest(SequentialTest):
-    subject = "the likely duplicates"
-
     @property
     def labels_left_to_teach(self) -> int:
         return int(self.scored.meta["labels_left"])
@@ -57,8 +51,8 @@ class TableTest(SequentialTest):
         return settle(self.proposals, self.policy.cuts.t_high, self.scored.meta["right"])
 
     @property
-    def has_rows_to_settle(self) -> bool:
-        return bool(len(self.settled.review))
+    def rows_to_review(self) -> int:
+        return len(self.settled.review)
 
     def pairs_to_label(self, for_slack: bool = True) -> Iterator[str]:
         """Those that teach, that certify, and that settle a row. Any further ones leave room for new rows."""
@@ -77,51 +71,6 @@ class TableTest(SequentialTest):
     def pairs_to_review(self) -> list[str]:
         keys = self.proposals.rows["key"].to_numpy()
         return pair_ids(keys[self.settled.review["a"]], keys[self.settled.review["b"]])
-
-    def when_all_have_passed(self) -> str:
-        if count := len(self.settled.review):
-            return f"{count:,} doubtful row{'s are' if count > 1 else ' is'} left, which further labels settle."
-        if not len(self.scored):
-            return "No row is likely to have a duplicate."
-        return "Nothing is left to review. Further labels only let the gate take in new rows without asking."
-
-    @staticmethod
-    def promise(record: Record) -> str:
-        table = known(record.table)
-        if record.verdict != "certified":
-            return "No cut is certified, so only the rows that a label vouches for are merged."
-        target = record.settings.target
-        merged = "matched" if table.is_linked else "merged"
-        survivor = "match" if table.is_linked else "survivor"
-        return (
-            f"At most {percent(known(target.error))} of the {merged} rows are not the same thing as their {survivor}. "
-            f"That holds at {percent(target.confidence)} confidence whenever the labelling stops, for this table of "
-            f"{table.rows:,} rows."
-        )
-
-    @staticmethod
-    def facts(record: Record) -> dict[str, str]:
-        table = known(record.table)
-        queue = known(record.queue)
-        tested = f"; {record.error_rate:.1%} of the {queue.read:,} tested ones were wrong" * bool(queue.read)
-        merged = f"{table.merged:,} of {table.rows:,} rows"
-        shares = list(known(record.learned).shares.items())
-        strongest = sorted(shares, key=lambda item: -item[1])[:_FIELDS_NAMED]
-        left = f"an estimated {table.remaining:,.0f} duplicates or more; {table.to_review:,} to review"
-        found = {
-            "matched": f"{merged}{tested}" * table.is_linked,
-            "merged": f"{merged}, into {table.survivors:,} survivors{tested}" * (not table.is_linked),
-            "left": left * bool(shares),
-            "labelled": f"{queue.labelled:,} pairs. {queue_wording.next_step(record) * bool(queue.next_needs)}".strip(),
-            "fields": ", ".join(f"{name} {share:.0%}" for name, share in strongest) or ", ".join(table.fields),
-        }
-        return {heading: text for heading, text in found.items() if text}
-
-    @staticmethod
-    def why_provisional(record: Record) -> str:
-        if known(record.queue).next_needs == 0:
-            return "No row is likely to have a duplicate, so there is nothing to certify."
-        return SequentialTest.why_provisional(record)
 
     @cached_property
     def _every_row(self) -> LabelledRows:

@@ -135,10 +135,10 @@ def calibrate(
 ) -> int:
     """Calibrate on one file, with no project."""
     from gatecal.api.calibration import calibrate
-    from gatecal.calibration import wording
     from gatecal.project.file import ProjectFile
     from gatecal.project.outputs import claim
     from gatecal.sources.spec import TableSpec
+    from gatecal.wording.figures import grade_in_words
 
     if current is not None and not math.isfinite(current):
         raise InputError("--current must be a finite number, such as 0.8.")
@@ -174,13 +174,13 @@ def calibrate(
     else:
         _print_with_checks(replace(record, gate=title), require_certified=False)
         if graded:
-            terminal.paragraph(wording.graded(grade, record.settings.target.rates), "today")
+            terminal.paragraph(grade_in_words(grade, record.settings.target.rates), "today")
     return int(record.verdict == "uninformative")
 
 
 def _print_with_checks(record: Record, require_certified: bool, standing: str = "") -> None:
-    from gatecal.calibration.checks import record_checks
     from gatecal.cli.summary import print_record
+    from gatecal.wording.checks import record_checks
 
     print_record(record, standing)
     terminal.say()

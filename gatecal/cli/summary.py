@@ -2,11 +2,12 @@
 
 from itertools import groupby
 
-from gatecal.calibration import wording
-from gatecal.calibration.procedure import facts, promise
 from gatecal.cli.terminal import paragraph, say, table
 from gatecal.record.schema import Record
 from gatecal.report.histogram import bins, class_names
+from gatecal.wording.promise import facts, promise
+from gatecal.wording.rules import rules
+from gatecal.wording.tables import answer_table, negative_table, slice_table
 
 _HEIGHT = 6
 _MOST_ROWS = 12
@@ -25,13 +26,13 @@ def print_record(record: Record, standing: str = "") -> None:
     say(f"  (record {record.id}{', ' + standing if standing else ''})\n")
     if record.positive_set.n + record.negative_set.n:
         _print_histogram(record)
-    for action, rule in wording.rules(record).items():
+    for action, rule in rules(record).items():
         paragraph(rule, action)
     say()
     paragraph(promise(record), "promise")
     for label, text in facts(record).items():
         paragraph(text, label)
-    for header, rows in (wording.slice_table(record), wording.negative_table(record), wording.answer_table(record)):
+    for header, rows in (slice_table(record), negative_table(record), answer_table(record)):
         if rows:
             say()
             table(header, rows[:_MOST_ROWS])

@@ -33,14 +33,14 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page about a record, which works offline; or for a name such as plot.png, its picture."""
-    from gatecal.calibration.wording import graded
+    from gatecal.wording.figures import grade_in_words
 
     opened = open_project(project)
     written = opened.report(gate, output, record, current=current)
     if as_json:
         return print_json(written)
     if gate and written.current:
-        terminal.say(graded(written.current, Record.of(opened.show(gate, record)).settings.target.rates))
+        terminal.say(grade_in_words(written.current, Record.of(opened.show(gate, record)).settings.target.rates))
     terminal.say(f"Wrote {output}.")
 
 

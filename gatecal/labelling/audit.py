@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.base.digests import Json
-from gatecal.calibration.procedure import procedure_for
+from gatecal.calibration.certifiers import certifier_for
 from gatecal.labelling.dispatcher import Dispatcher, as_offers
 from gatecal.populations import intake
 from gatecal.populations.log_rows import LogRows, read_log
@@ -89,7 +89,7 @@ def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
     if not record.queue:
         return np.empty(0, np.uint64)
     rows = rows_of_record(dispatcher.workspace.store, record)
-    places = rows.rows["place"].take(procedure_for(record.settings)(rows, record.settings).accepted_errors(record)[0])
+    places = rows.rows["place"].take(certifier_for(rows, record.settings).accepted_errors(record)[0])
     parts = dispatcher.labelling.parts(queue_folder_of(dispatcher.workspace.store, record))
     queued = pq.ParquetDataset(parts).read(["place", "arrival"]).to_pandas()
     return np.asarray(queued["arrival"][queued["place"].isin(places)])

@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
+from gatecal.calibration.certifiers import sequential_test
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.sequential import SequentialTest, sequential_test
+from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import InputError
 from gatecal.labelling.exchange import Given
 from gatecal.labelling.taking import Taken, new_entries

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from gatecal.base.digests import Json
 from gatecal.base.texts import clean
-from gatecal.calibration.wording import listed
 from gatecal.errors import GatecalWarning, InputError
 from gatecal.labelling.spreadsheet import is_same_cell
 from gatecal.store.labels import RIGHT, WRONG
+from gatecal.wording.numbers import listed
 
 RIGHT_ANSWER = "right_answer"
 NO_ANSWER = "none"

@@ -8,9 +8,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.calibration.procedure import procedure_for
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.wording import above_their_targets, percent, rates_in_words
 from gatecal.errors import Check
 from gatecal.lifecycle.findings import BROKEN
 from gatecal.record.policy import Policy
@@ -19,6 +17,8 @@ from gatecal.record.schema import Record
 from gatecal.stats import binomial
 from gatecal.stats.rise import rate_has_risen
 from gatecal.store.queues import Audited
+from gatecal.wording.numbers import above_their_targets, percent, rates_in_words
+from gatecal.wording.promise import how_to_label_afresh
 
 _SORTED = 0.9  # the rank correlation of the scores with their order in the file
 RECENT_DAYS = 30
@@ -66,7 +66,7 @@ class Audit(NamedTuple):
             sentences.append(recent.sentence)
             figures |= {"recent_error": recent.rate, "recent_interval": list(recent.interval)}
         if broken:
-            remedy = procedure_for(self.record.settings).how_to_label_afresh(self.gate)
+            remedy = how_to_label_afresh(self.record, self.gate)
             sentences.append(
                 f"That shows {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."
             )

@@ -12,14 +12,14 @@ from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.serving import own_models
 from gatecal.lifecycle.succession import progress_of_successor, what_frees_it
 from gatecal.project.settings import GateTable
-from gatecal.record.sampling import SAMPLINGS
+from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.scoring.kinds import KINDS
 from gatecal.workspace import Workspace
 
 
 def checks_for(config: GateTable) -> dict[str, str]:
     """The statement of each drift check that the gate gets."""
-    has_sample = SAMPLINGS[config.sampling].is_random_sample
+    has_sample = config.sampling is FIXED_SAMPLE
     is_drawn_from = config.traffic and config.target.error
     checks = {
         "binding": ("The current record matches the live model, corpus, labels and settings.", True),

@@ -6,9 +6,8 @@ from functools import cached_property
 import pandas as pd
 
 from gatecal.base.digests import Json
-from gatecal.calibration.procedure import procedure_for
+from gatecal.calibration.certifiers import certifier_for
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.wording import above_their_targets, rates_in_words
 from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.audits import Audit, AuditFile, error_streams
 from gatecal.lifecycle.findings import BROKEN, audited_requests
@@ -36,6 +35,7 @@ from gatecal.stages.snapshots import load_rows
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
 from gatecal.store.queues import Audited
+from gatecal.wording.numbers import above_their_targets, rates_in_words
 from gatecal.workspace import Workspace
 
 _ROWS_TO_REVIEW = 100
@@ -107,7 +107,7 @@ class Drift:
         inputs = (self._then if self._then.has("pool_is_past") else self._today).using(None, **newer)
         # Labels that are kept apart from their rows are about what each row is served, and so are joined anew.
         scored = labelled_rows_of(inputs) if "judgements" in newer else self._score(inputs)
-        return procedure_for(record.settings)(scored, record.settings).refutes(record, successor)
+        return certifier_for(scored, record.settings).refutes(record, successor)
 
     def movement(self) -> Check:
         history = self.store.gate(self.gate).history()

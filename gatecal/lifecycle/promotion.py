@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gatecal.base.digests import Json, code_hash, digest
-from gatecal.calibration.checks import record_checks
 from gatecal.errors import Check, DamagedError, FindingError, ForeignVectorsError, GatecalError
 from gatecal.lifecycle.expectations import require_expectations, suites_version
 from gatecal.lifecycle.holding import described, hold_for
@@ -17,6 +16,7 @@ from gatecal.record.schema import Provenance, Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
 from gatecal.store.records import GateRecords
+from gatecal.wording.checks import record_checks
 from gatecal.workspace import Workspace
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json
 from gatecal.base.environment import secrets_in
-from gatecal.calibration.procedure import promise
 from gatecal.encoders.base import REACH
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
@@ -16,6 +15,7 @@ from gatecal.sources.stores.database import Database
 from gatecal.stages.graph import stored
 from gatecal.store import published
 from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.wording.promise import promise
 from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:

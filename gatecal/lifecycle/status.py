@@ -72,7 +72,7 @@ def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
     labelling = workspace.project.labelling(gate)
     if not labelling.version:
         return []
-    from gatecal.calibration.wording import disputes
+    from gatecal.wording.figures import disputes
 
     return list(filter(None, [disputes(labelling.read().disputed, gate), Leases(labelling).of_others(None)]))
 

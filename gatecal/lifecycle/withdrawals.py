@@ -85,7 +85,7 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
         )
 
     def retest() -> Json:
-        from gatecal.calibration.procedure import procedure_for
+        from gatecal.calibration.certifiers import certifier_for
         from gatecal.record.policy import Policy
         from gatecal.scoring.pool import serve_one_of
         from gatecal.stages.labels import rows_of_record
@@ -103,7 +103,7 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
             return Remainder(share, problem=f"{gone.sentence}, which most of its accepted rows would get")._asdict()
         if not target:  # accepting fewer rows cannot raise a FAR
             return Remainder(share)._asdict()
-        rows, is_wrong = procedure_for(record.settings)(scored, record.settings).accepted_errors(record)
+        rows, is_wrong = certifier_for(scored, record.settings).accepted_errors(record)
         tested = is_wrong[is_left[rows]]
         if tested.sum() > target * len(tested):
             problem = f"{gone.sentence}, and the rows that are left do not meet its target"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gatecal.base.digests import Json, file_digest, render, unseal
 from gatecal.calibration.breakdown import separability
-from gatecal.calibration.procedure import procedure_for
+from gatecal.calibration.certifiers import certifier_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
@@ -259,7 +259,7 @@ def _recount(record: Record, everything: ScoredRows) -> Json:
 
 
 def _recount_queue(record: Record, rows: ScoredRows) -> Json:
-    read, is_wrong = procedure_for(record.settings)(rows, record.settings).accepted_errors(record)
+    read, is_wrong = certifier_for(rows, record.settings).accepted_errors(record)
     return {
         "coverage": float(rows.decisions(Policy.of(record))[0].mean()),
         "error_rate": float(is_wrong.mean()) if len(read) else 0.0,

@@ -1,4 +1,4 @@
-"""The population seam. A kind of population is a subclass, named in record/sampling.py."""
+"""The population seam. A kind of population is a subclass, listed in workspace.py."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

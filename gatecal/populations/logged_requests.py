@@ -12,6 +12,7 @@ from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.store.labels import Labels
 from gatecal.store.queues import DETAILS_FILE, JUDGEMENTS_FILE, OF_REQUESTS, Judgements, Labelling
+from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 
 
 class LoggedRequests(Population):
@@ -56,18 +57,19 @@ class LoggedRequests(Population):
             return Progress([f"No row is labelled yet. Start with `gatecal label {self.gate}`."])
 
         def count() -> Json:
+            from gatecal.calibration.certifiers import sequential_test
             from gatecal.calibration.outlook import Outlook
-            from gatecal.calibration.sequential import sequential_test
             from gatecal.stages.labels import labelled_rows_of
 
             with self.store.working():
                 rows = sequential_test(labelled_rows_of(inputs), inputs.settings)
-            usable = f"{rows.progress.labelled:,} labels hold today, and certify {rows.coverage:.1%} of {rows.subject}."
+            certified = accepted_share(rows.coverage, rows.settings)
+            usable = f"{rows.progress.labelled:,} labels hold today, and certify {certified}."
             if reach := rows.rows_to_reach(goals):
                 goal, wanted = reach
                 return Progress([usable], len(wanted), goal)._asdict()
             needed = 0 if rows.coverage and not goals else rows.progress.next_needs
-            return Progress([f"{usable} {Outlook(rows).sentence}"], needed)._asdict()
+            return Progress([f"{usable} {what_labels_would_bring(Outlook(rows))}"], needed)._asdict()
 
         pool = self._first_pool.key if self.past_pool() else None
         question = [

@@ -15,7 +15,7 @@ from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
 from gatecal.record.news import CHECK_SHARE
-from gatecal.record.sampling import sampling_of
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.gate_kind import GateKind
 from gatecal.scoring.kinds import KINDS
@@ -189,8 +189,13 @@ class GateTable(TableSettings):
 
     @property
     def sampling(self) -> str | None:
-        """How it gets its labels: a key of SAMPLINGS."""
-        return sampling_of([key for key, value in self if value is not None])
+        """The keys that the gate has a value for say how its rows are drawn."""
+        keys = {key for key, value in self if value is not None}
+        if "rows" in keys:
+            return TABLE
+        if "labels_from" in keys:
+            return FALLBACK
+        return FIXED_SAMPLE if "data" in keys else QUEUE
 
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)

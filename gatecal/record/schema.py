@@ -336,6 +336,12 @@ class Figures(Part):
         return (self.second_stage or self).ambiguity_fraction
 
     @property
+    def counts_wrong_answers(self) -> bool:
+        """It is false for a pool gate that has positives whose right answer is not known."""
+        unjudged = self.tallies.unjudged  # The first release's records lack this count.
+        return self.attention is None or not (self.top1_accuracy is None if unjudged is None else unjudged)
+
+    @property
     def bounded_at(self) -> float:
         """The share of positives at which the error rate is bounded."""
         return self.operating_point.prevalence or self.positive_set.n / (self.positive_set.n + self.negative_set.n)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from gatecal.base.digests import Json
 from gatecal.record.parts import IF_SET, Part, Share
-from gatecal.record.sampling import SAMPLINGS
+from gatecal.record.sampling import FIXED_SAMPLE
 
 Metric = Literal["cosine", "dot", "euclidean"]
 
@@ -76,7 +76,7 @@ class Settings(Part):
     @property
     def has_random_sample(self) -> bool:
         """Whether the labelled rows stand for all rows."""
-        return SAMPLINGS[self.sampling].is_random_sample
+        return self.sampling is FIXED_SAMPLE
 
     @property
     def derives_a_temperature(self) -> bool:

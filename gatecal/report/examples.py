@@ -7,7 +7,6 @@ import numpy as np
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.wording import number
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.report.rendering import Table
@@ -17,6 +16,7 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import with_signals
 from gatecal.stages.scores import rows_behind
 from gatecal.stages.snapshots import load_rows
+from gatecal.wording.numbers import number
 
 MOST_ROWS = 25
 _LONGEST_TEXT = 400

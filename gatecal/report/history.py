@@ -4,12 +4,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
-from gatecal.calibration.wording import share
 from gatecal.errors import DamagedError
 from gatecal.record.schema import Record
 from gatecal.report.cuts import for_reading
 from gatecal.report.rendering import Table
 from gatecal.store.records import GateRecords
+from gatecal.wording.numbers import share
 
 _MOST_PROMOTIONS = 100
 _CAUSES = {

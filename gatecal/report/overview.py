@@ -6,9 +6,6 @@ from contextlib import suppress
 from markupsafe import Markup
 
 from gatecal.base.digests import Json
-from gatecal.calibration import wording
-from gatecal.calibration.checks import record_checks
-from gatecal.calibration.procedure import promise
 from gatecal.errors import Check, DamagedError
 from gatecal.project.outputs import Output
 from gatecal.report import history
@@ -18,6 +15,9 @@ from gatecal.report.histogram import histogram_svg
 from gatecal.report.queue import stored_log
 from gatecal.report.rendering import write_page
 from gatecal.store.artifacts import Store
+from gatecal.wording.checks import record_checks
+from gatecal.wording.promise import promise
+from gatecal.wording.rules import rules
 
 
 def write_overview(
@@ -39,7 +39,7 @@ def _gate(store: Store, status: Json) -> Json:
             gate |= {
                 "record": record,
                 "promise": promise(record),
-                "rules": wording.rules(for_reading(record)),
+                "rules": rules(for_reading(record)),
                 "histogram": Markup(histogram_svg(for_reading(record), stored_log(store, record))),
                 "promoted": history.when(last),
                 "reason": history.reason(last),

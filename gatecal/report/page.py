@@ -9,13 +9,9 @@ import numpy as np
 from markupsafe import Markup
 
 from gatecal.base.digests import Json
-from gatecal.calibration import wording
-from gatecal.calibration.checks import record_checks
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan, make_plan
-from gatecal.calibration.procedure import facts, promise
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.wording import percent
 from gatecal.errors import Check, InputError
 from gatecal.lineage.trace import lineage, tree_text
 from gatecal.project.outputs import Output
@@ -37,6 +33,12 @@ from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import record_rows
 from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords
+from gatecal.wording.checks import record_checks
+from gatecal.wording.figures import grade_in_words, weakest_negatives
+from gatecal.wording.numbers import percent
+from gatecal.wording.promise import facts, promise
+from gatecal.wording.rules import rules, served_table
+from gatecal.wording.tables import answer_table, negative_table, signal_table, slice_table
 
 _MOST_SLICES = 12
 
@@ -84,13 +86,13 @@ def write_report(
         verdict_level="past" if record.verdict == "certified" and not is_well else record.verdict,
         is_past=is_past,
         promise=promise(record),
-        rules=wording.rules(shown),
+        rules=rules(shown),
         about_the_cuts=_about_the_cuts(record, shown),
-        served=Table(*wording.served_table(shown)),
+        served=Table(*served_table(shown)),
         facts=facts(shown) | _lifetime(record),
         warnings=warnings,
         histogram=Markup(histogram_svg(shown, queue["log"] if queue else None)),
-        graded=graded and wording.graded(graded, record.settings.target.rates),
+        graded=graded and grade_in_words(graded, record.settings.target.rates),
         sample=everything and _from_the_sample(engine, record, everything, current and float(current), is_past),
         queue=queue,
         production=gate and gate.production and _in_production(gate.production, record),
@@ -151,7 +153,7 @@ def _staleness(drift: Sequence[Check]) -> tuple[str, str] | None:
 def _of_a_table(engine: Engine, record: Record) -> dict[str, Table]:
     from gatecal.report.merges import sections
 
-    _, shares = wording.signal_table(record)
+    _, shares = signal_table(record)
     note = "How far each moves the score, among the pairs that taught it."
     return {**sections(engine.store, record), "Which fields carry the score": Table(["field", "share"], shares, note)}
 
@@ -160,17 +162,17 @@ def _tables(record: Record) -> dict[str, Table]:
     spread = record.threshold_spread
     return {
         "What the learned score reads": Table(
-            *wording.signal_table(record),
+            *signal_table(record),
             "How far each signal moves the score, on average. Signals that say the same thing split their share. "
             "Those under 0.5% are left out.",
         ),
-        "Each answer's cuts": Table(*wording.answer_table(record)),
+        "Each answer's cuts": Table(*answer_table(record)),
         "Slices": Table(
-            *wording.slice_table(record),
+            *slice_table(record),
             "The global rates are what one pair of cuts for all rows does in each slice."
             + ("" if spread is None else f" The slices' equal-error thresholds spread over {spread:.3f}."),
         ),
-        "Types of negative": Table(*wording.negative_table(record), wording.weakest_negatives(record) or ""),
+        "Types of negative": Table(*negative_table(record), weakest_negatives(record) or ""),
     }
 
 

@@ -4,13 +4,13 @@ import io
 from html import escape
 from typing import Any
 
-from gatecal.calibration import wording
-from gatecal.calibration.checks import record_checks
-from gatecal.calibration.procedure import facts, promise
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, class_names, histogram_svg
+from gatecal.wording.checks import record_checks
+from gatecal.wording.promise import facts, promise
+from gatecal.wording.rules import rules
 
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
@@ -48,8 +48,8 @@ def histogram_figure(record: Record) -> Any:
         )
     for cut in () if record.served_slices else {point.t_low, point.t_high} - {NEVER, -NEVER}:
         axes.axvline(cut, color="#222", linestyle="--", linewidth=1)
-    rules = wording.rules(record)
-    served = "cuts by slice" if record.served_slices else f"accept {rules['accept']}, reject {rules['reject']}"
+    when = rules(record)
+    served = "cuts by slice" if record.served_slices else f"accept {when['accept']}, reject {when['reject']}"
     axes.set_title(f"{record.verdict}: {served}", fontsize=11)
     axes.set(xlabel="score", ylabel="share of its class")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -68,7 +68,7 @@ def write_picture(output: Output, record: Record) -> None:
 
 
 def summary_html(record: Record) -> str:
-    lines = {**wording.rules(record), **facts(record)}.items()
+    lines = {**rules(record), **facts(record)}.items()
     warnings = [("warning", check.message) for check in record_checks(record) if not check.passed]
     cell = 'style="text-align:left;vertical-align:top"'
     rows = "".join(

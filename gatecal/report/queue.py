@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gatecal.base.arrays import Floats
+from gatecal.calibration.certifiers import sequential_test
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.sequential import sequential_test
-from gatecal.calibration.wording import number
 from gatecal.record.parts import known
 from gatecal.record.policy import Policy
 from gatecal.record.sampling import FALLBACK
@@ -23,6 +22,7 @@ from gatecal.stats.labelled import RIGHT, WRONG
 from gatecal.store.artifacts import Store
 from gatecal.store.labels import Labels
 from gatecal.store.queues import SCOUT, Labelling
+from gatecal.wording.numbers import number
 
 _REPLAYS = 12
 _MOST_ROWS_TO_REPLAY = 50_000

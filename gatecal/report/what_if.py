@@ -6,13 +6,11 @@ from itertools import product
 import numpy as np
 
 from gatecal.base.digests import Json
-from gatecal.calibration import wording
 from gatecal.calibration.certify import certify
 from gatecal.calibration.grading import score_name, shares_of
 from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
-from gatecal.calibration.wording import percent, share
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.settings import Settings
 from gatecal.report.cuts import readable_decimals
@@ -21,6 +19,8 @@ from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import rows_behind
 from gatecal.stats.rounding import decimals_for
+from gatecal.wording.fixed_sample import shortfall
+from gatecal.wording.numbers import RATE_NAMES, percent, share
 
 _TARGETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _FEWER_TARGETS = (0.01, 0.05, 0.1)
@@ -62,7 +62,7 @@ class WhatIf:
             for pair, cell in self.cells.items()
             if pair[0] == pair[1] or list(pair) == self.own
         ]
-        heading = " / ".join(wording.RATE_NAMES[name] for name in self.targets)
+        heading = " / ".join(RATE_NAMES[name] for name in self.targets)
         return Table([f"target {heading}", *shown, "verdict"], rows)
 
     def _certified(self, pair: tuple[float, ...]) -> Json:
@@ -81,7 +81,7 @@ class WhatIf:
         if unasked:
             notes.append(f"A run would escalate less: it would ask the second stage about {unasked:,} more rows.")
         if not certificate.meets_goal and self.record.verdict != "uninformative":
-            notes.append(wording.shortfall(labels_needed(scored, plan, certificate), settings.empirical))
+            notes.append(shortfall(labels_needed(scored, plan, certificate), settings.empirical))
         decimals = None if scored.per_answer else decimals_for((policy.cuts[:2], chosen.every_score()))
         decimals = readable_decimals(policy.cuts[:2], decimals, scored.statistic)
         cuts = [printed_cut(cut, decimals) for cut in policy.cuts[:2]]

@@ -20,6 +20,7 @@ from gatecal.store.artifacts import Store, manifest_in
 from gatecal.store.layout import PROJECT_FILE, check_name, store_of
 from gatecal.store.published import POINTER, Downloads, read_pointer, within
 from gatecal.store.records import GateRecords, read_record
+from gatecal.wording.promise import promise
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -123,11 +124,7 @@ class StorePlace(Place):
                 files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
             return dict(files_for(Store(self.root), record, downloads.folder, news.pool))
 
-        def promise() -> str:
-            with needs_full_install("Wording the promise of a gate in a project's store"):
-                return str(resolve_name("gatecal.calibration.procedure:promise")(record))
-
-        return Release(record, news, parts, files, self.folder, promise)
+        return Release(record, news, parts, files, self.folder, lambda: promise(record))
 
 
 class PublishedPlace(Place):

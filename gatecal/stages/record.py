@@ -8,7 +8,6 @@ import pandas as pd
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.base.roles import TEXT_ROLES
-from gatecal.calibration.checks import row_checks
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
 from gatecal.errors import Check, FindingError, InputError
@@ -26,6 +25,7 @@ from gatecal.stages.segments import text_codes
 from gatecal.stages.snapshots import load_rows
 from gatecal.store import files
 from gatecal.store.artifacts import Artifact
+from gatecal.wording.checks import row_checks
 
 _MOST_ROWS = 0.9
 

@@ -1,9 +1,10 @@
-"""What a fixed sample's record promises, in words that claim no more than was certified."""
+"""What is said about a record that was certified on a fixed sample."""
 
-from gatecal.calibration.wording import counts_wrong_answers, listed, percent, share
 from gatecal.record.parts import known
-from gatecal.record.schema import Record
+from gatecal.record.schema import LabelsNeeded, Record
 from gatecal.scoring.kinds import KINDS
+from gatecal.wording.figures import choices, left_out, score_used
+from gatecal.wording.numbers import listed, percent, share
 
 LEAST_EFFECTIVE_SHARE = 2 / 3
 
@@ -13,7 +14,7 @@ _POPULATIONS = {
 }
 
 
-def promise_of_a_sample(record: Record) -> str:
+def promise(record: Record) -> str:
     if record.verdict == "uninformative":
         return "Nothing is promised: this score does not tell positives from negatives."
     parts = (
@@ -31,12 +32,59 @@ def promise_of_a_sample(record: Record) -> str:
     return " ".join(filter(None, (part(record) for part in parts)))
 
 
+def facts(record: Record) -> dict[str, str]:
+    point = record.operating_point
+    low, high = known(record.auc_interval)
+    equal_error = known(record.eer)
+    accuracy = record.top1_accuracy
+    in_traffic = record.in_traffic
+    mix = f" where {point.prevalence:.1%} are positives" if point.prevalence else ""
+    found = {
+        "observed": f"FAR {share(point.far)} (bound {share(point.far_bound)}), FRR {point.frr:.1%} "
+        f"(bound {point.frr_bound:.1%}); {in_traffic.escalated:.1%} escalated",
+        "accepted": f"{in_traffic.accepted:.1%} of rows{mix}, of which {in_traffic.error_rate:.1%} are "
+        + ("wrong" if record.counts_wrong_answers else "known to be wrong (wrong answers go uncounted)")
+        + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
+        "AUC": f"{record.auc:.3f} (95% interval {low:.3f} to {high:.3f}; "
+        f"shuffled labels reach {known(record.floor).auc_high:.3f}); "
+        f"equal-error rate {equal_error.rate:.1%} at {record.printed(equal_error.threshold)}",
+        "gap": record.gap and f"the classes do not overlap between {' and '.join(map(record.printed, record.gap))}",
+        "score": score_used(record),
+        **choices(record),
+        "rows": "; ".join(left_out(record)),
+    }
+    return {heading: text for heading, text in found.items() if text}
+
+
+def why_provisional(record: Record) -> str:
+    needed = shortfall(record.labels_needed, record.settings.empirical, with_advice=True)
+    return f"The targets are not certified, so the cuts carry no guarantee. {needed}"
+
+
+def shortfall(needed: LabelsNeeded, empirical: bool, with_advice: bool = False) -> str:
+    def more(suffix: str) -> str:
+        sides = ("positives", "negatives")
+        return " and ".join(f"{count:,} more {side}" for side in sides if (count := getattr(needed, side + suffix)))
+
+    if empirical:
+        return "Cuts at the observed rates seldom can be. Remove `empirical`."
+    if needed.positives_advised is None:
+        return "Even the best-scoring rows are wrong too often, so more labels are unlikely to help. Improve the score."
+    least = f"Certifying takes at least {more('')}." if more("") else "Label more rows."
+    if not (with_advice and more("_advised")):
+        return least
+    return (
+        f"{least} A realistic number is {more('_advised')}. Draw them at random and label them in one go: "
+        "adding a few at a time until the verdict flips voids the guarantee."
+    )
+
+
 def _claims(record: Record) -> str:
     point = record.operating_point
     certified = record.verdict == "certified"
     claims = {
         "far": "of negatives are accepted",
-        "error": f"of accepted rows are {'wrong' if counts_wrong_answers(record) else 'negatives'}",
+        "error": f"of accepted rows are {'wrong' if record.counts_wrong_answers else 'negatives'}",
         "frr": "of positives are rejected",
     }
     stated = " and ".join(
@@ -87,7 +135,7 @@ def _mix(record: Record) -> str | None:
 
 
 def _answers(record: Record) -> str | None:
-    if counts_wrong_answers(record):
+    if record.counts_wrong_answers:
         return None
     return (
         "Wrong answers are not counted where a query has no `answer`: an accepted one may still get the wrong answer."

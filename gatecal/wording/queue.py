@@ -1,14 +1,14 @@
-"""What a queue's record says in words."""
+"""What is said about a record that a sequential test certified."""
 
-from gatecal.calibration import wording
-from gatecal.calibration.promise import guards_needed, with_turnover
-from gatecal.calibration.wording import percent
 from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
+from gatecal.wording.figures import choices, score_used
+from gatecal.wording.fixed_sample import guards_needed, with_turnover
+from gatecal.wording.numbers import percent
 
 
-def promise(record: Record, fault: str, when: str) -> str:
+def promise(record: Record, fault: str = "are wrong", when: str = "whenever the labelling stops") -> str:
     """`fault` says what is the matter with an error, and `when` at which moments the bound holds."""
     if record.verdict != "certified":
         return "No cut is certified yet, so every row is escalated."
@@ -27,7 +27,8 @@ def promise(record: Record, fault: str, when: str) -> str:
     ).strip()
 
 
-def facts(record: Record, fault: str, what_is_next: str) -> dict[str, str]:
+def facts(record: Record, fault: str = "are wrong", asks_for_labels: bool = True) -> dict[str, str]:
+    what_is_next = next_step(record) if asks_for_labels else ""
     queue = known(record.queue)
     tested = f"; {record.error_rate:.1%} of the {queue.read:,} tested ones {fault}" * bool(queue.read)
     in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
@@ -36,10 +37,14 @@ def facts(record: Record, fault: str, what_is_next: str) -> dict[str, str]:
         "accepted": f"{record.coverage:.1%} of the log{tested}",
         "rejected": f"{rejected:.1%} of the log" if record.operating_point.frr_bound else None,
         "labelled": f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {what_is_next}".strip(),
-        "score": wording.score_used(record) or "your own",
-        **wording.choices(record),
+        "score": score_used(record) or "your own",
+        **choices(record),
     }
     return {heading: text for heading, text in found.items() if text}
+
+
+def why_provisional(record: Record) -> str:
+    return f"No cut is certified yet. {next_step(record)} Give them with `gatecal label`."
 
 
 def next_step(record: Record) -> str:

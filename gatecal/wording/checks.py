@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration.procedure import procedure_for
-from gatecal.calibration.promise import LEAST_EFFECTIVE_SHARE
-from gatecal.calibration.wording import counts_wrong_answers
 from gatecal.errors import Check
 from gatecal.record.parts import known
 from gatecal.record.schema import Record, Slice
@@ -16,6 +13,8 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 from gatecal.sources.rules.built_in import MOST_LEFT_OUT
+from gatecal.wording.fixed_sample import LEAST_EFFECTIVE_SHARE
+from gatecal.wording.promise import why_provisional
 
 _LEAST_HARDNESS = 0.6
 
@@ -124,7 +123,7 @@ def _uninformative(record: Record) -> str | None:
 def _provisional(record: Record) -> str | None:
     if record.verdict != "provisional":
         return None if record.verdict == "certified" else "An uninformative score certifies nothing."
-    return procedure_for(record.settings).why_provisional(record)
+    return why_provisional(record)
 
 
 def _accepts_nothing(record: Record) -> str | None:
@@ -171,7 +170,7 @@ def _shared_texts(record: Record) -> str | None:
 
 def _unjudged(record: Record) -> str | None:
     """A pool without answers, such as a cache, has nothing to judge by, and only its promise says so."""
-    if counts_wrong_answers(record) or not (
+    if record.counts_wrong_answers or not (
         (record.attention and record.attention.has_answers) or record.settings.target.error
     ):
         return None

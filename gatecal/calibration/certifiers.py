@@ -1,0 +1,27 @@
+"""The certifier for each way of drawing rows."""
+
+from gatecal.calibration.certifier import Certifier
+from gatecal.calibration.fixed_sample import FixedSample
+from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.sequential import FallbackTest, SequentialTest
+from gatecal.calibration.table import TableTest
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.record.settings import Settings
+
+CERTIFIERS: dict[str | None, type[Certifier]] = {
+    FIXED_SAMPLE: FixedSample,
+    QUEUE: SequentialTest,
+    FALLBACK: FallbackTest,
+    TABLE: TableTest,
+}
+
+
+def certifier_for(rows: ScoredRows, settings: Settings) -> Certifier:
+    return CERTIFIERS[settings.sampling](rows, settings)
+
+
+def sequential_test(rows: ScoredRows, settings: Settings) -> SequentialTest:
+    """Return the certifier of a gate that is labelled a few rows at a time."""
+    test = certifier_for(rows, settings)
+    assert isinstance(test, SequentialTest)
+    return test

@@ -1,0 +1,1 @@
+"""All that is said to people about a record. Nothing here calculates a figure."""

@@ -1,0 +1,57 @@
+"""What a record promises and what was observed, in the words that suit the way it was certified."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.record.schema import Record
+from gatecal.wording import fixed_sample, queue, table
+
+
+class Wording(NamedTuple):
+    promise: Callable[[Record], str]
+    facts: Callable[[Record], dict[str, str]]
+    why_provisional: Callable[[Record], str]
+    relabelling: str  # This is the remedy for a failed audit. It may hold {gate}.
+    population: str = "the log"  # A coverage is a share of this.
+
+
+_RESTART = "Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
+_DIFFER = "differ from the fallback's answer"
+
+WORDINGS: dict[str | None, Wording] = {
+    FIXED_SAMPLE: Wording(
+        fixed_sample.promise, fixed_sample.facts, fixed_sample.why_provisional, "Recalibrate on fresh labels"
+    ),
+    QUEUE: Wording(queue.promise, queue.facts, queue.why_provisional, _RESTART),
+    TABLE: Wording(table.promise, table.facts, table.why_provisional, _RESTART, "the likely duplicates"),
+    FALLBACK: Wording(
+        partial(queue.promise, fault=_DIFFER, when="however long feedback comes in"),
+        partial(queue.facts, fault=f"{_DIFFER}, or have had no feedback", asks_for_labels=False),
+        lambda _: (
+            "No cut is certified yet, so every request goes to the fallback. Pass each of its answers to "
+            "`Gate.feedback`. A first cut takes a few hundred."
+        ),
+        "Every request now goes to the fallback, and the next runs certify the gate anew from its feedback",
+    ),
+}
+
+
+def promise(record: Record) -> str:
+    """The promise claims no more than was certified."""
+    return WORDINGS[record.sampling].promise(record)
+
+
+def facts(record: Record) -> dict[str, str]:
+    """Say what was observed, and under which conditions, by heading."""
+    return WORDINGS[record.sampling].facts(record)
+
+
+def why_provisional(record: Record) -> str:
+    """Say why the record is not certified, and what it would take."""
+    return WORDINGS[record.sampling].why_provisional(record)
+
+
+def how_to_label_afresh(record: Record, gate: str) -> str:
+    return WORDINGS[record.sampling].relabelling.format(gate=gate)
