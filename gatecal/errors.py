@@ -1,7 +1,7 @@
 """What can go wrong, and the exit status that each kind maps to."""
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -91,6 +91,24 @@ def explained(error: Exception) -> tuple[str, int]:
     traceback.print_exception(error)
     cause = traceback.format_exception_only(error)[-1].strip()
     return f"Unexpected {cause}\nThis is a fault in gatecal or in a library that it uses, not in your input.", 3
+
+
+class KeepingResult(NamedTuple):
+    """Whatever is raised inside, Ctrl-C included, gets what has been achieved so far as its `result`."""
+
+    so_far: Callable[[], object]
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            return
+        vars(error)["result"] = result = self.so_far()  # which a frozen class allows too
+        if getattr(error, "result", None) is not result:  # its class has a property of that name
+            stopped = GatecalError(f"Stopped by {error!r}.")
+            vars(stopped)["result"] = result
+            raise stopped from error
 
 
 @contextmanager

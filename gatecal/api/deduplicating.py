@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache
-from gatecal.errors import InputError
+from gatecal.errors import InputError, KeepingResult
 from gatecal.labelling import exchange
 from gatecal.labelling.table_dispatcher import TableDispatcher
 from gatecal.lifecycle.merged import AsItCame, as_they_came, merged_table
@@ -29,11 +30,15 @@ from gatecal.store.queues import Labelling
 from gatecal.wording.promise import facts
 from gatecal.workspace import Workspace
 
+if TYPE_CHECKING:
+    from gatecal.api.project import Project
+
 Label = Callable[[Json, Json], bool | None]
 
 GATE = "deduplicate"
 _ASKED_AT_ONCE = 20
 _KEYS = {"y": True, "n": False, "s": None}
+_IN_A_SHEET = {RIGHT: "1", WRONG: "0", SKIPPED: "skip"}
 
 
 class _Stop(Exception):
@@ -57,6 +62,8 @@ def deduplicate(
 
     `label` is given two rows as dicts, and says whether they are the same thing, or None if it cannot tell. It is
     called at most `budget` times. Without it, you are asked. Other arguments are a table gate's keys, such as `seed`.
+
+    An exception, also a KeyboardInterrupt, loses no label: it has them all in its `result`.
     """
     if budget < 0:
         raise InputError("budget must be a number of labels, from 0 up.")
@@ -78,21 +85,20 @@ def deduplicate(
         tables = as_they_came(cast(TableRows, workspace.population(GATE)), (rows, against))
         dispatcher = TableDispatcher(workspace, GATE)
         dispatcher.for_slack = False
-        _get_labels(dispatcher, tables, label, budget)
-        dispatcher.prepare()
-        record = build_record(workspace, GATE, Run(None, GATE))
-        merged = merged_table(workspace, GATE, record, tables)
-        review = exchange.offers_frame(dispatcher.to_settle(merged.review), None, dispatcher.blank_offer)
-        return Deduplicated(workspace, record, document, merged.rows, review)
+        session = _Session(dispatcher, tables, document, "function" if label else "you")
+        with KeepingResult(session.what_is_left):
+            session.get_labels(label, budget)
+            return session.result()
 
 
 class Deduplicated(WithoutProject):
     """`rows` is the table as it came, with `survivor`, `score` and `action`. `review` has the doubtful pairs."""
 
-    def __init__(self, workspace: Workspace, record: Record, document: Json, rows: Any, review: Any) -> None:
-        super().__init__(workspace, record, document)
-        self.rows: pd.DataFrame = rows
-        self.review: pd.DataFrame = review
+    def __init__(self, session: "_Session", record: Record, rows: pd.DataFrame, review: pd.DataFrame) -> None:
+        super().__init__(session.dispatcher.workspace, record, session.document)
+        self.rows = rows
+        self.review = review
+        self.labels = session.labels()
 
     def _copy_to(self, store: Store, name: str) -> None:
         super()._copy_to(store, name)
@@ -103,36 +109,102 @@ class Deduplicated(WithoutProject):
         return "\n".join([f"{self.verdict} (record {self._record.id})", self.promise, *lines])
 
 
-def _get_labels(dispatcher: TableDispatcher, tables: list[AsItCame], label: Label | None, budget: int) -> None:
-    keys = [pd.Index(table.keys) for table in tables]
-    person = "function" if label else "you"
+class Unfinished:
+    """The `labels` of a call that failed, where no record could be made from them either."""
 
-    def rows_of(name: str) -> list[Json]:
+    def __init__(self, session: "_Session") -> None:
+        self.labels = session.labels()
+        self._session = session
+
+    def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
+        """Write a project with this gate and its labels. It is not run."""
+        from gatecal.api.new_project import write_project
+        from gatecal.api.project import Project
+
+        session = self._session
+        session.store_labels()
+        path = write_project(Path(folder), name, session.document, session.dispatcher.workspace.project.folder)
+        store = ProjectFile.load(path).store
+        store.create()
+        session.dispatcher.labelling.copy_to(Labelling(store.storage, name))
+        return Project(path)
+
+    def __repr__(self) -> str:
+        return f"unfinished, with {len(self.labels):,} labels"
+
+
+class _Session:
+    """One call's labelling. An answer is noted as soon as it is given, and stored with the others of its round."""
+
+    def __init__(self, dispatcher: TableDispatcher, tables: list[AsItCame], document: Json, person: str) -> None:
+        self.dispatcher = dispatcher
+        self.document = document
+        self._tables = tables
+        self._keys = [pd.Index(table.keys) for table in tables]
+        self._person = person
+        self._answers: list[tuple[Json, object]] = []  # each with its offer
+        self._stored = 0
+
+    def get_labels(self, label: Label | None, budget: int) -> None:
+        with suppress(_Stop):
+            while (left := budget - len(self._answers)) and (
+                offers := self.dispatcher.lease(min(left, _ASKED_AT_ONCE), self._person, 0)
+            ):
+                for number, offer in enumerate(offers):
+                    answer = label(*self._rows_of(offer)) if label else _ask(offer["shown"], left - number)
+                    self._answers.append((offer, answer))
+                    if _as_label(answer) is None:
+                        raise InputError(f"`label` must return True, False or None, not {answer!r:.40}.")
+                self.store_labels()
+
+    def store_labels(self) -> None:
+        """It may be called again after an interruption, since a label that is stored already is passed over."""
+        given = [
+            exchange.Given(0, offer["queue_id"], label, None, None, None, offer["shown"])
+            for offer, answer in self._answers[self._stored :]
+            if (label := _as_label(answer))
+        ]
+        if given:
+            self.dispatcher.take(given, self._person, self._person, None)
+        self._stored = len(self._answers)
+
+    def labels(self) -> pd.DataFrame:
+        """A row for each answer, as a sheet has it. It is made from memory, so it needs no working disk."""
+        answered = [(offer, label) for offer, answer in self._answers if (label := _as_label(answer))]
+        sheet = exchange.offers_frame([offer for offer, _ in answered], None, self.dispatcher.blank_offer)
+        return sheet.assign(label=[_IN_A_SHEET[label] for _, label in answered])
+
+    def result(self) -> Deduplicated:
+        dispatcher = self.dispatcher
+        self.store_labels()
+        dispatcher.prepare()
+        record = build_record(dispatcher.workspace, GATE, Run(None, GATE))
+        merged = merged_table(dispatcher.workspace, GATE, record, self._tables)
+        review = exchange.offers_frame(dispatcher.to_settle(merged.review), None, dispatcher.blank_offer)
+        return Deduplicated(self, record, merged.rows, review)
+
+    def what_is_left(self) -> Deduplicated | Unfinished:
+        try:
+            return self.result()
+        except BaseException:  # the same fault again, or a second Ctrl-C
+            return Unfinished(self)
+
+    def _rows_of(self, offer: Json) -> list[Json]:
         """The row of the first table comes first."""
-        places = [index.get_indexer(keys_of_pairs([name]).ravel()) for index in keys]
+        places = [index.get_indexer(keys_of_pairs([offer["queue_id"]]).ravel()) for index in self._keys]
         return [
             row
-            for table, at in zip(tables, places, strict=True)
+            for table, at in zip(self._tables, places, strict=True)
             for row in table.cells.iloc[at[at >= 0]].to_dict("records")
         ]
 
-    while budget and (offers := dispatcher.lease(min(budget, _ASKED_AT_ONCE), person, 0)):
-        given = list[exchange.Given]()
-        try:
-            for offer in offers:
-                answer = label(*rows_of(offer["queue_id"])) if label else _ask(offer["shown"], budget - len(given))
-                given.append(exchange.Given(0, offer["queue_id"], _as_label(answer), None, None, None, offer["shown"]))
-            budget -= len(given)
-        except _Stop:
-            budget = 0
-        dispatcher.take(given, person, person, None)
 
-
-def _as_label(answer: object) -> str:
+def _as_label(answer: object) -> str | None:
+    """None for what is no answer."""
     if answer is None or answer is pd.NA:
         return SKIPPED
     if not isinstance(answer, bool | int | np.bool | np.integer) or answer not in (0, 1):
-        raise InputError(f"`label` must return True, False or None, not {answer!r:.40}.")
+        return None
     return RIGHT if answer else WRONG
 
 

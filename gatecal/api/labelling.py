@@ -18,7 +18,7 @@ from gatecal.base.digests import Json
 from gatecal.base.paths import is_url
 from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.errors import GatecalError, GatecalWarning, InputError
+from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.review import read_review
 from gatecal.labelling.table_dispatcher import dispatcher_for
@@ -110,8 +110,13 @@ class Labeller:
         return self._standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
 
     def ask(self, ask: Ask, count: int | None) -> results.Labelled:
-        """Each label is on the disk before the next row is shown."""
+        """Each label is on the disk before the next row is shown. An error has the standing as its `result`."""
         done: list[Json] = []
+        with KeepingResult(lambda: self._standing_after_an_error(len(done))):
+            self._ask(ask, count, done)
+            return self._standing(len(done))
+
+    def _ask(self, ask: Ask, count: int | None, done: list[Json]) -> None:
         offers = drawn = self.next_offers(count or 20, _SECONDS_FOR_ONE_ROW) if self.audits else []
         try:
             while len(done) != count:
@@ -120,16 +125,30 @@ class Labeller:
                 if not offers or (label := ask(offers[0]["shown"], status)) is None:
                     break
                 if label in (RIGHT, WRONG, SKIPPED):
-                    self.dispatcher.store(offers[0], label, self.person)
                     done.append(offers[0])
+                    self._store(offers[0], label)
                 elif label != UNDONE:
                     raise InputError(f"A label is {RIGHT!r}, {WRONG!r} or {SKIPPED!r}, not {label!r}.")
                 elif done:
-                    self.dispatcher.store(done.pop(), UNDONE, self.person)
+                    self._store(done.pop(), UNDONE)
         finally:
             self.dispatcher.release(offers, within=_SECONDS_FOR_ONE_ROW)
             self.tell_of_the_audit()
-        return self._standing(len(done))
+
+    def _store(self, offer: Json, label: str) -> None:
+        """Ctrl-C comes most often just after the last key, while its label is still on the way to the disk."""
+        try:
+            self.dispatcher.store(offer, label, self.person)
+        except BaseException:
+            row = self.dispatcher.labelling.read().standing_row(offer["queue_id"])
+            if (row.opinions.get(self.person, UNDONE) if row else UNDONE) != label:
+                self.dispatcher.store(offer, label, self.person)
+            raise
+
+    def _standing_after_an_error(self, taken: int) -> results.Labelled | None:
+        with suppress(Exception):  # the labels are in the store, and the first error says what is wrong
+            return self._standing(taken)
+        return None
 
     def export(self, output: str | Path) -> results.Sheet:
         rows = list(self.dispatcher.labelling.read().standing().values())
@@ -196,7 +215,7 @@ class Labeller:
                 f"Gate '{self.gate}' has labelled `data`, and so no queue. `gatecal mine` proposes more rows for it."
             )
         if not self._has_begun and (message := dispatcher.begin()):
-            warnings.warn(message, GatecalWarning, stacklevel=5)
+            warnings.warn(message, GatecalWarning, stacklevel=6)
         self._has_begun = True
         offers = dispatcher.lease(count, self.person, seconds, self._goals)
         has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.rows().is_teaching
