@@ -35,6 +35,7 @@ from gatecal.store.records import GateRecords, parse_record
 _MARKERS = [render({"format": version}) for version in range(1, FORMAT + 1)]
 _MOST_NEIGHBOURS_AS_BEFORE = 100  # above this, the first release derived the temperature from a larger sample
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
+_SETTLED_COUNTS = {f"table.{name}" for name in ("merged", "survivors", "settled", "to_review", "remaining")}
 _ITEM_COLUMNS = ("nearest", f"serving:{LEARNED}")  # near ties may fall either way
 
 
@@ -131,6 +132,9 @@ class Verifier:
             )
             return list(_differences(record.json, _recount_queue(record, rows_of_record(self.store, record)), ""))
         differing = list(_differences(record.json, _figures(found, record), ""))
+        if differing and _was_settled_by_earlier_rules(found, differing):
+            self.notes.append(f"Record {record.id} counted merges that its labels rule out. They are no longer made.")
+            return []
         if not (differing and record.rules_version == 1 and _rules_have_changed_for(record)):
             return differing
         self.notes.append(f"Record {record.id} was placed by earlier rules, so its rates were counted at its own cuts.")
@@ -230,6 +234,12 @@ def _figures(found: dict[str, Artifact], record: Record) -> Json:
     for name in ("model", "model_version") if figures["second_stage"] else ():
         del figures["second_stage"][name]
     return figures
+
+
+def _was_settled_by_earlier_rules(found: dict[str, Artifact], differing: list[str]) -> bool:
+    """Whether only those counts of a released table differ that follow from how labels put its merges right."""
+    is_released = "candidates" in found and "version" not in found["candidates"].manifest["params"]
+    return is_released and set(differing) <= _SETTLED_COUNTS
 
 
 def _rules_have_changed_for(record: Record) -> bool:

@@ -1,10 +1,12 @@
 """The merged table: the merges that the cut accepts, put right by every label that speaks of one."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import expit, logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
@@ -51,10 +53,17 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settl
     codes = _codes(ends[0], ends[1], len(rows))
     proposed = rows["survivor"].to_numpy()
     scores = rows["score"].to_numpy().copy()
-    is_refuted = np.isin(_codes(own, proposed, len(rows)), codes[~is_same])
+    # A link is about its two rows alone. Within one table, a label is about all rows that are known to be the same.
+    things = own if proposals.is_linked else _things(ends[:, is_same], ends[:, ~is_same], len(rows))
+    different = things[ends[:, ~is_same]]
+    is_refuted = np.isin(_codes(things, things[proposed], len(rows)), _codes(*different, len(rows)))
     parents = np.where((scores >= cut) & ~is_refuted, proposed, own)
-    is_labelled = np.isin(_codes(own, parents, len(rows)), codes[is_same])
-    (_add_matches if proposals.is_linked else _add_merges)(proposals, parents, is_labelled, ends[:, is_same])
+    same = ends[:, is_same]
+    if not proposals.is_linked:
+        same = same[:, things[same[0]] == things[same[1]]]
+        _undo_contradictions(parents, things, different)
+    is_labelled = np.isin(_codes(own, parents, len(rows)), _codes(*same, len(rows)))
+    (_add_matches if proposals.is_linked else _add_merges)(proposals, parents, is_labelled, same)
     survivors = flattened(parents, scores).survivors
     scores[is_labelled] = 1
     scores[is_refuted & ~is_labelled] = 0
@@ -66,6 +75,35 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settl
 
 def _codes(one: Ints, other: Ints, count: int) -> Ints:
     return np.asarray(np.minimum(one, other) * count + np.maximum(one, other))
+
+
+def _things(same: Ints, different: Ints, count: int) -> Ints:
+    """A number for each row, which rows share where labels say so. Of labels that conflict, "different" stands."""
+    groups = DisjointSet(np.union1d(same, different).tolist())
+    unlike = defaultdict[int, set[int]](set)  # by each group's root
+    for one, other in different.T.tolist():
+        unlike[one].add(other)
+        unlike[other].add(one)
+    for pair in same.T.tolist():
+        one, other = (groups[row] for row in pair)
+        if not any(groups.connected(row, other) for row in unlike[one]):
+            groups.merge(one, other)
+            unlike[groups[one]] = unlike[one] | unlike[other]
+    things = np.arange(count)
+    things[list(groups)] = [groups[row] for row in groups]
+    return things
+
+
+def _undo_contradictions(parents: Ints, things: Ints, different: Ints) -> None:
+    """Where two different things are merged into a third, one of them is wrong. Both go back to review."""
+    merged = defaultdict[int, list[int]](list)
+    for row in np.flatnonzero(np.isin(things, different) & (things != things[parents])).tolist():
+        merged[things[row]].append(row)
+    for pair in different.T.tolist():
+        sides = [[row for row in merged[thing] if parents[row] != row] for thing in pair]
+        shared = set(things[parents[sides[0]]]) & set(things[parents[sides[1]]])
+        undone = [row for side in sides for row in side if things[parents[row]] in shared]
+        parents[undone] = undone
 
 
 def _add_merges(proposals: Proposals, parents: Ints, is_labelled: Mask, same: Ints) -> None:
