@@ -49,9 +49,12 @@ def link(decider: Decider, specs: list[TableSpec], neighbours: int | None) -> St
     pairs = near_pairs(left, right, decider.scorer.metric, neighbours)
     _warn_of_other_pairs(record, neighbours)
     decided = _decide(decider, left, right, pairs).reset_index(drop=True)
+    is_unlike_itself = _is_unlike_itself(decider, left, decided) if left is right else None
+    if is_unlike_itself is not None:
+        decided = _without_bridges(decided, is_unlike_itself & _has_an_empty_field(left))
     escalated = decided.loc[decided["action"] == ESCALATE, ["a", "b"]]
-    if left is right:
-        results = _clusters(decider, left, decided)
+    if is_unlike_itself is not None:
+        results = _clusters(decider, left, decided, is_unlike_itself)
         escalated = pd.concat([escalated, escalated.rename(columns={"a": "b", "b": "a"})])
     else:
         results = _matches(left, right, decided, record.lower_is_better)
@@ -122,7 +125,7 @@ def _decide(decider: Decider, left: Side, right: Side, pairs: pd.DataFrame) -> p
     return pd.concat(decided)
 
 
-def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame) -> dict[str, Any]:
+def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame, is_unlike_itself: Mask) -> dict[str, Any]:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -130,7 +133,7 @@ def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame) -> dict[str, A
     size = len(table.vectors)
     links = coo_array((np.ones(len(accepted), dtype=bool), (accepted["a"], accepted["b"])), shape=(size, size))
     of_item = connected_components(links, directed=False)[1]
-    is_apart = (np.bincount(of_item)[of_item] == 1) & _is_unlike_itself(decider, table)
+    is_apart = (np.bincount(of_item)[of_item] == 1) & is_unlike_itself
     is_alone = (table.item_of == MISSING) | is_apart[table.item_of]
     of_row = pd.factorize(np.where(is_alone, -1 - np.arange(len(table.rows)), of_item[table.item_of]))[0]
     rows = _identified(table)
@@ -141,14 +144,29 @@ def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame) -> dict[str, A
     return {"cluster": names, "cluster_size": np.bincount(of_row)[of_row]}
 
 
-def _is_unlike_itself(decider: Decider, table: Side) -> Mask:
+def _is_unlike_itself(decider: Decider, table: Side, pairs: pd.DataFrame) -> Mask:
     """Two equal rows may say too little to be the same thing, and a learned score can know that."""
     found = np.zeros(len(table.vectors), dtype=bool)
-    repeated = np.flatnonzero(np.bincount(table.item_of[table.item_of != MISSING], minlength=len(found)) > 1)
-    if decider.scorer.learned and len(repeated):
-        decided = _decide(decider, table, table, pd.DataFrame({"a": repeated, "b": repeated, "closeness": 1.0}))
+    is_repeated = np.bincount(table.item_of[table.item_of != MISSING], minlength=len(found)) > 1
+    is_paired = np.isin(np.arange(len(found)), pairs.loc[pairs["action"] == ACCEPT, ["a", "b"]])
+    items = np.flatnonzero(is_repeated | (is_paired & _has_an_empty_field(table)))
+    if decider.scorer.learned and len(items):
+        decided = _decide(decider, table, table, pd.DataFrame({"a": items, "b": items, "closeness": 1.0}))
         found[decided["a"]] = (decided["action"] != ACCEPT) & ~decided["truncated"] & ~decided["unreadable"]
     return found
+
+
+def _has_an_empty_field(table: Side) -> Mask:
+    fields = table.rows[list(filter(is_field, table.rows))]
+    return np.asarray((fields.take(table.first_row) == "").any(axis=1), dtype=bool)
+
+
+def _without_bridges(pairs: pd.DataFrame, says_too_little: Mask) -> pd.DataFrame:
+    """A row that says too little fits many others. It would join them all, and its own copies through them."""
+    is_bridge = (pairs["action"] == ACCEPT) & (says_too_little[pairs["a"]] | says_too_little[pairs["b"]])
+    return pairs.assign(
+        action=pairs["action"].mask(is_bridge, ESCALATE), reason=pairs["reason"].mask(is_bridge, "says too little")
+    )
 
 
 def _identified(side: Side) -> pd.DataFrame:

@@ -216,6 +216,27 @@ def test_rows_that_say_too_little_stand_alone_however_equal(shops):
     assert rows["cluster"].tolist() == list("aacde")
 
 
+@pytest.mark.parametrize("copy", ["green", "Green"])
+def test_rows_that_say_too_little_are_not_joined_through_a_full_one(folder, copy):
+    """This gate has learned to accept a bare colour beside a product, and to reject it beside itself."""
+    sides = []
+    for number in range(240):
+        colour = "green" + "ish" * (number // 2)
+        bare, full = ["", "", colour], [f"Lamp {number * 7919:x}", f"Maker{number}", colour]
+        sides += [[*bare, *full, 1], [*bare, *bare, 0], [*full, *full, 1]]
+    fields = ["name", "brand", "colour"]
+    names = [f"{field}_{side}" for side in "ab" for field in fields]
+    folder.write("pairs.csv", pd.DataFrame(sides, columns=[*names, "label"]).drop_duplicates())
+    gate = '[gates.g]\nkind = "pair"\ndata = "pairs.csv"\nstatistic = "learned"\n'
+    folder.configure(f"{LETTERS_MODEL}{gate}columns = {{ text_a = {names[:3]}, text_b = {names[3:]} }}").calibrate()
+    project = Project(folder.file)
+    rows = [["", "", "green"], ["", "", copy], *[["Lamp 1eef", "Maker1", "green"]] * 2]
+    assert [project.gate("g").ask(rows[0], other).action == "accept" for other in rows[1:3]] == [False, True]
+    found = project.apply("g", pd.DataFrame(rows, columns=fields), within=True, columns={"text": fields})
+    assert found["cluster_size"].tolist() == [1, 1, 2, 2]
+    assert found["escalated_with"][0] != ""
+
+
 def test_mine_takes_fields_and_another_table(shops):
     shops.write("known.csv", pd.DataFrame({"n": ["Ash Ltd", "Fir"], "s": "1 Elm Road", "t": "Town1"}))
     options = ["--from", shops.path / "shops.csv", "--fields", "name,street,town", "--neighbours", 1]
