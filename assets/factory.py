@@ -68,6 +68,9 @@ class _Step:
         try:
             yield from self._catch_up(node)
             built = self._build(node)
+        except (KeyboardInterrupt, SystemExit) as error:
+            self.session.exit = error
+            raise
         except Exception as error:
             self._fail_gates(node, error)
             if not isinstance(error, GatecalError):

@@ -20,6 +20,7 @@ class Session:
     errors: dict[str, Exception] = field(default_factory=dict)
     checks: dict[str, dict[AssetKey, list[Check]]] = field(default_factory=dict)  # by gate and asset
     versions: dict[AssetKey, str] = field(default_factory=dict)
+    exit: KeyboardInterrupt | SystemExit | None = None  # raised within a step, where Dagster takes it for a failure
 
     def checks_of(self, gate: str) -> list[Check]:
         return [check for checks in self.checks.get(gate, {}).values() for check in checks]

@@ -1,10 +1,7 @@
 """Running gates from the command line, as one Dagster run in this process; and telling Dagster of a rollback."""
 
-import signal
 import sqlite3
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
@@ -16,6 +13,7 @@ from gatecal.pipelines.jobs import recalibration_job, resources
 from gatecal.pipelines.rollbacks import unreported_promotions
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.schedules import check_schedule
+from gatecal.pipelines.signals import passing_on_signals
 from sqlalchemy.exc import DBAPIError
 
 from gatecal.base.digests import Json, code_hash
@@ -47,8 +45,10 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
             notify(workspace.project, "run_failed", gate, f"the run failed: {error}", run_id=None)
     if ready := [gate for gate in gates if gate not in session.errors]:
         try:
-            with _own_termination_handler():
+            with passing_on_signals():
                 _execute(session, ready, settled)
+        except InterruptedError:
+            session.errors |= dict.fromkeys(ready, GatecalError("The run was interrupted. Run it again."))
         except (DBAPIError, sqlite3.Error) as error:
             raise InputError(
                 f"Dagster's database cannot be used: {getattr(error, 'orig', error)}. No record is lost. "
@@ -56,17 +56,6 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
                 f"if the database is damaged, delete {dagster_home(workspace.store)}."
             ) from None
     return session
-
-
-@contextmanager
-def _own_termination_handler() -> Iterator[None]:
-    """Dagster turns SIGTERM into an interrupt, and would leave it so for the program that has called `run`."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
 
 
 def report_promotion(workspace: Workspace, gate: str) -> None:
@@ -144,6 +133,8 @@ def _execute(session: Session, gates: list[str], settled: Json) -> None:
             tags={**gate_tags(gates), REASONS_TAG: "requested", TRIGGER_TAG: "cli"},
             raise_on_error=False,
         )
+    if session.exit:
+        raise session.exit
     # An asset reports its own failure to its gates. This finds the rest: interrupts, and failures around the assets.
     done = {event.asset_key for event in result.all_events if event.is_step_materialization}
     errors = [getattr(event.event_specific_data, "error", None) for event in result.all_events if event.is_failure]

@@ -57,14 +57,23 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
 
 @contextmanager
 def _set_by_signals(stop: threading.Event) -> Iterator[None]:
-    """The program that has called `serve` gets its own handlers back."""
+    """The program that has called `serve` gets its own handlers back, and they are told of a signal that has come."""
+    received = set[int]()
+
+    def note(number: int, _frame: object) -> None:
+        received.add(number)
+        stop.set()
+
     numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    handlers = {number: signal.signal(number, note) for number in numbers}
     try:
         yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
+        for number, handler in handlers.items():
+            if number in received and callable(handler) and handler is not signal.default_int_handler:
+                signal.raise_signal(number)
 
 
 def _last_runs(store: Store) -> Json:

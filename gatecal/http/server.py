@@ -50,7 +50,8 @@ def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None])
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
         # uvicorn raises the signal again once it has finished. That must not end the process before its log is written.
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        before = signal.getsignal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, before if callable(before) else signal.default_int_handler)
         try:
             with suppress(KeyboardInterrupt):
                 on_listening(f"http://{name}:{listener.getsockname()[1]}")
