@@ -4,16 +4,20 @@ import logging
 import os
 import re
 import time
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 from gatecal.base.environment import expanded, hidden
 from gatecal.base.forks import PerProcess
 from gatecal.encoders.endpoint.address import AtEndpoint
 from gatecal.errors import InputError, needs_extra
+
+Reply = TypeVar("Reply")
 
 _LOG = logging.getLogger("gatecal")
 _SECONDS_TO_ANSWER = 90
@@ -92,13 +96,27 @@ class Endpoint:
             _LOG.warning("The endpoint for '%s' %s. Trying again in %.3g s.", self._settings.name, cause, pause)
             time.sleep(pause)
 
+    def call_alone(self, request: Callable[[], Reply], harmless: Callable[[str], object]) -> Reply:
+        """For one text or pair. It raises RefusedError only where that input is the cause.
+
+        An account with no credit gets the same status as a text that is too long, in words of each provider's own. So a
+        refusal counts only if a harmless text is taken after it, and the input is then refused again.
+        """
+        with suppress(RefusedError):
+            return request()
+        try:
+            harmless(f"Hello, number {uuid.uuid4().hex[:8]}.")  # a new one, which no proxy has cached
+        except RefusedError as error:
+            raise InputError(str(error)) from None
+        return request()
+
     def _explained(self, cause: str) -> str:
         if key := os.environ.get(self._variable):  # some servers echo it in their refusal
             cause = cause.replace(key, "[key]")
         cause = hidden(cause, self._settings.base_url or os.environ.get("OPENAI_BASE_URL"))[:300].rstrip(".")
         return (
             f"The endpoint for '{self._settings.name}' failed: {cause}. "
-            f"Check base_url, the model's name and {self._variable}. What it has answered so far is kept."
+            f"Check base_url, the model's name, {self._variable} and its account. What it has answered so far is kept."
         )
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -48,18 +49,26 @@ class EndpointEncoder(Encoder):
         """A request that is too much is halved. That finds a server's batch limit, and a text that is too long."""
         if len(texts) > (size := self._batch_size):
             return np.concatenate([self._embedded(texts[i : i + size], task) for i in range(0, len(texts), size)])
-        try:
+        if len(texts) == 1:
+            return self._embedded_alone(texts, task)
+        with suppress(RefusedError):
             return self._request(texts, task)
-        except RefusedError as error:
-            if len(texts) == 1 and not (self._dimensions and isinstance(error, TooMuchError)):
-                raise
-            if len(texts) == 1:
-                return np.zeros((1, self._dimensions), dtype=np.float32)
         half = (len(texts) + 1) // 2
         vectors = np.concatenate([self._embedded(texts[:half], task), self._embedded(texts[half:], task)])
         if vectors.any(axis=1).all():  # so it was their number
             self._batch_size = min(self._batch_size, half)
         return vectors
+
+    def _embedded_alone(self, texts: list[str], task: str) -> Floats:
+        has_answered = bool(self._dimensions)
+        try:
+            return self._endpoint.call_alone(
+                lambda: self._request(texts, task), lambda text: self._request([text], task)
+            )
+        except TooMuchError:
+            if not has_answered:  # it refuses the short probes, so it can embed nothing
+                raise
+            return np.zeros((1, self._dimensions), dtype=np.float32)
 
     def _request(self, texts: list[str], task: str) -> Floats:
         kind = self.settings.input_type

@@ -12,7 +12,7 @@ import numpy as np
 
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.encoders.endpoint.connection import Endpoint, RefusedError
-from gatecal.encoders.judge.replies import score_in
+from gatecal.encoders.judge.replies import final_text, score_in
 from gatecal.encoders.judge.settings import CALLS_AT_ONCE, JudgeSettings
 from gatecal.errors import InputError
 
@@ -34,7 +34,7 @@ class Judge(Encoder):
         self._calls = 0
         self._since = time.monotonic()
         self._paused_until = 0.0
-        self._has_replied = False
+        self._has_finished_one = False
         self._remembered = lru_cache(100_000)(self._ask)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
@@ -52,31 +52,40 @@ class Judge(Encoder):
     def _ask(self, pair: str) -> float:
         self._count_a_call()
         try:
-            try:
-                return score_in(self._reply(*json.loads(pair)))
-            except RefusedError:
-                self._check_a_harmless_pair()
-                return math.inf  # a content filter or a length limit has refused this one alone
-        except InputError:
+            reply = self._endpoint.call_alone(lambda: self._reply(*json.loads(pair)), self._harmless_reply)
+            is_always_cut = reply is None and not self._has_finished_one and self._harmless_reply("Hello.") is None
+        except RefusedError:
+            return math.inf  # a content filter or a length limit has refused this one alone
+        except InputError as error:
+            self.problem = str(error)
             self._paused_until = time.monotonic() + _PAUSE  # or each request would wait for the same failure
             raise
+        if is_always_cut:
+            raise InputError(
+                f"The endpoint for '{self.settings.name}' cuts off its replies before their verdict. "
+                "Raise the server's limit of tokens, or name a model that thinks less."
+            )
+        return math.inf if reply is None else score_in(reply)
 
-    def _check_a_harmless_pair(self) -> None:
-        if not self._has_replied:
-            self._reply("Good morning.", "Hello.")
+    def _harmless_reply(self, text: str) -> str | None:
+        self._count_a_call()
+        return self._reply("Good morning.", text)
 
-    def _reply(self, first: str, second: str) -> str:
+    def _reply(self, first: str, second: str) -> str | None:
+        """None for one that was cut off."""
         messages = [
             {"role": "system", "content": f"{self.settings.prompt}\n{_RULES}"},
             {"role": "user", "content": json.dumps({"first": first, "second": second}, ensure_ascii=False)},
         ]
         reply = self._endpoint.call(
-            lambda client: client.chat.completions.create(model=self.settings.name, messages=messages)
+            lambda client: client.chat.completions.with_raw_response.create(model=self.settings.name, messages=messages)
         )
-        if not getattr(reply, "choices", None):
-            raise InputError(f"The endpoint for '{self.settings.name}' gave no chat reply. Check base_url.")
-        self._has_replied = True
-        return str(reply.choices[0].message.content or "")
+        try:
+            text = final_text(json.loads(reply.content)["choices"][0])
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise InputError(f"The endpoint for '{self.settings.name}' gave no chat reply. Check base_url.") from None
+        self._has_finished_one |= text is not None
+        return text
 
     def _count_a_call(self) -> None:
         with self._lock:
