@@ -30,7 +30,7 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
         before = session.workspace.models.embedded
         if key.path[0] == "gates":
             workspace.population(gate).refresh()
-        expectations.require_expectations(workspace, gate, (name,))
+        warnings = expectations.require_expectations(workspace, gate, (name,))
         built = {user: workspace.inputs(user[0]).artifact(user[1]) for user in users}
         variants = {artifact.key: artifact for (_, stage), artifact in built.items() if stage == name}
         metadata: Json = (
@@ -41,7 +41,7 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
         if STAGES[name].folder == "embeddings":
             metadata["embedded_now"] = workspace.models.embedded - before
         version = next(iter(variants)) if len(variants) == 1 else digest(list(variants))
-        return Built(version, metadata, _results(workspace, gate, name, list(variants.values())))
+        return Built(version, metadata, [*_results(workspace, gate, name, list(variants.values())), *warnings])
 
     gates = list(dict(users))
     icon = _ICONS.get(STAGES[name].folder, "parquet")

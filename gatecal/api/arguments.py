@@ -21,7 +21,10 @@ def is_in_memory(data: object) -> bool:
 def as_source(data: Any) -> str | Json:
     """A `data` key for a path, a database, a frame, an Arrow table, a dict of columns, or a list of rows or texts."""
     if is_in_memory(data):
-        return {"source": "frame", "table": as_arrow(data)}
+        import pandas as pd
+
+        own = data.copy(deep=False) if isinstance(data, pd.DataFrame) else None
+        return {"source": "frame", "table": as_arrow(data), "frame": own}
     return os.fspath(data) if is_path(data) else dict(data)
 
 

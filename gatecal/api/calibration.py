@@ -19,6 +19,7 @@ from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.cache import MemoryCache, VectorCache
 from gatecal.errors import GatecalWarning, InputError
+from gatecal.lifecycle.expectations import require_expectations
 from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.lifecycle.regression import broken_requirements
 from gatecal.project.file import ProjectFile
@@ -61,6 +62,8 @@ def calibrate(
     with _workspace(data, pool, embed, model, cache, settings) as (workspace, document):
         workspace.preflight(GATE)
         record = build_record(workspace, GATE, Run(None, "calibrate"))
+        for check in require_expectations(workspace, GATE):
+            warnings.warn(check.message, GatecalWarning, stacklevel=2)
         require = workspace.project.gates[GATE].require
         for problem in broken_requirements(require, None, record) if require else ():
             warnings.warn(problem, GatecalWarning, stacklevel=2)

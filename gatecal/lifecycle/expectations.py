@@ -21,35 +21,44 @@ def suites_of(project: ProjectFile, gate: str) -> dict[str, str]:
 def suites_version(workspace: Workspace, gate: str) -> list[str]:
     """Another whenever a suite could give another result. It reads columns that no snapshot has."""
     return [
-        digest(_content(workspace.project, name).hex(), _table(workspace, gate, stage).fingerprints)
+        digest(_content(workspace.project, name).hex(), _table(workspace, gate, stage).fingerprints, code_hash())
         for stage, name in suites_of(workspace.project, gate).items()
     ]
 
 
-def require_expectations(workspace: Workspace, gate: str, stages: tuple[str, ...] = ("labels", "pool")) -> None:
-    """Raise for a table that fails its suite. Great Expectations is started only for a new table or suite."""
+def require_expectations(workspace: Workspace, gate: str, stages: tuple[str, ...] = ("labels", "pool")) -> list[Check]:
+    """Raise for a table that fails a critical expectation. Returns a warning for each table that fails only others.
+
+    Great Expectations is started only for a new table or suite.
+    """
+    warnings = []
     for stage, name in suites_of(workspace.project, gate).items():
         if stage not in stages:
             continue
         table = _table(workspace, gate, stage)
         table.validate()
-        if failures := _failures(workspace, table, name):
-            message = f"{table.spec.name} fails {name}. {' '.join(failures)} Mend the rows, or the suite."
+        found = _verdict(workspace, table, name)
+        if found["failures"]:
+            message = f"{table.spec.name} fails {name}. {' '.join(found['failures'])} Mend the rows, or the suite."
             passed = [Check(rule.name, True, "", blocking=True) for rule in rules_for(table.spec)]
             raise FindingError(message, [*passed, Check(CHECK, False, message, blocking=True)])
+        if found["warnings"]:
+            message = f"{table.spec.name} fails parts of {name} that are not critical. {' '.join(found['warnings'])}"
+            warnings.append(Check(CHECK, False, message))
+    return warnings
 
 
-def _failures(workspace: Workspace, table: LiveTable, name: str) -> list[str]:
+def _verdict(workspace: Workspace, table: LiveTable, name: str) -> Json:
     def run() -> Json:
         if workspace.is_a_tick:
             raise TooMuchForATick(f"{name} has to be run")
         from gatecal.sources.rules.expectations import failed_expectations
 
-        return {"failures": failed_expectations(content, name, table.spec)}
+        return failed_expectations(content, name, table.spec)
 
     content = _content(workspace.project, name)
     question = [CHECK, content.hex(), table.spec.identity(), table.fingerprints, code_hash()]
-    return list(workspace.store.memo(question, run)["failures"])
+    return workspace.store.memo(question, run)
 
 
 def _table(workspace: Workspace, gate: str, stage: str) -> LiveTable:

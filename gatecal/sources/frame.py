@@ -13,6 +13,7 @@ class Frame(RowSource):
     source: str = "frame"
     table: Any = Field(exclude=True)
     token: str = Field(default_factory=lambda: uuid.uuid4().hex)  # an Arrow table never changes
+    frame: Any = Field(default=None, exclude=True)  # the DataFrame that the table was made from, with its own types
 
     @field_validator("table")
     @classmethod
@@ -20,6 +21,9 @@ class Frame(RowSource):
         if not hasattr(table, "to_batches"):
             raise ValueError("a frame can only be passed from Python.")
         return table
+
+    def own_frame(self) -> Any:
+        return self.table.to_pandas() if self.frame is None else self.frame
 
     def parts(self, spec: TableSpec) -> list[Part]:
         def read(spec: TableSpec) -> Iterator[RawBatch]:

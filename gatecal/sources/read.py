@@ -72,13 +72,17 @@ def read_batches(spec: TableSpec, parts: Iterable[Part] | None = None) -> Iterat
             yield batch
 
 
+def raw_batches(part: Part, spec: TableSpec) -> Iterator[RawBatch]:
+    return pairs_or_triplets(part, spec) if spec.required == _LABELLED_PAIRS else part.read(spec)
+
+
 def read_part(
     part: Part, spec: TableSpec, dimensions: int | None, rows_before: int, unembedded: list[Ints] | None = None
 ) -> Iterator[Batch]:
     """Given a list for them, rows that have no vector yet are noted there and passed over."""
     raw = None
     try:
-        for raw in pairs_or_triplets(part, spec) if spec.required == _LABELLED_PAIRS else part.read(spec):
+        for raw in raw_batches(part, spec):
             rows_before += len(raw.rows)
             if rows_before > spec.limits.rows:
                 raise spec.limits.exceeded("rows", "the rows pass")

@@ -31,6 +31,8 @@ class RawBatch(NamedTuple):
     columns: dict[str, Any]  # an Arrow array for each role
     is_sheet: bool
     is_escaped: bool = False  # a sheet in a text format has an apostrophe before each formula
+    is_typed: bool = True  # in delimited text every cell is a text
+    schema: Any = None  # for rows that came as Arrow
 
 
 class Part(NamedTuple):
@@ -62,6 +64,10 @@ class RowSource(Section):
     def files(self, base: Path) -> list[Path]:
         """Its files on this machine, which no output may replace. `base` is the project's folder."""
         return []
+
+    def own_frame(self) -> Any:
+        """The DataFrame that the user has given, for rows that are in memory."""
+        return None
 
     def looked_at(self, spec: "TableSpec") -> Json:
         """Its parts' `fingerprints`, with notes for the next look."""

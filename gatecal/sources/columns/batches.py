@@ -77,7 +77,7 @@ def arrow_batches(
             role: batch.column(batch.schema.get_all_field_indices(names[i])[names[:i].count(names[i])])
             for role, i in layout.positions.items()
         }
-        yield as_batch(range(first, first + len(batch)), cells, layout)
+        yield as_batch(range(first, first + len(batch)), cells, layout)._replace(schema=batch.schema)
         first += len(batch)
 
 

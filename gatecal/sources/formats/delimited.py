@@ -33,7 +33,7 @@ class _Start(NamedTuple):
 
 def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
     if _is_trec(path, spec):
-        yield from _trec_batches(path, spec)
+        yield from (batch._replace(is_typed=False) for batch in _trec_batches(path, spec))
         return
     with LONG_CELLS:
         layout, rows = _layout_and_rows(partial(pieces, path, spec), spec, prefer_tab=format_of(path) != ".csv")
@@ -43,7 +43,7 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
             batch = next(batches, None)
         if batch is None:
             return
-        yield batch._replace(is_escaped=layout.is_sheet)
+        yield batch._replace(is_escaped=layout.is_sheet, is_typed=False)
 
 
 def _is_trec(path: Path, spec: TableSpec) -> bool:

@@ -3,67 +3,57 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import great_expectations as gx
-import pandas as pd
 from great_expectations.data_context.data_context.context_factory import project_manager
 from great_expectations.data_context.types import base
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.metadata_types import FailureSeverity
 
-from gatecal.base.roles import SIGNAL
+from gatecal.base.digests import Json
 from gatecal.errors import InputError
-from gatecal.sources.read import read_batches, stacked
-from gatecal.sources.spec import CARRIED, TableSpec
+from gatecal.sources.own_table import own_table
+from gatecal.sources.spec import TableSpec
 
 _ROWS_NAMED = 5
 
 
-def failed_expectations(content: bytes, name: str, spec: TableSpec) -> list[str]:
-    """A sentence for each expectation that the table does not meet. `content` is the suite's JSON."""
+def failed_expectations(content: bytes, name: str, spec: TableSpec) -> Json:
+    """A sentence for each expectation that the table does not meet. `content` is the suite's JSON.
+
+    The critical ones are under `failures`, and those of a lower severity under `warnings`.
+    """
+    found: Json = {"failures": [], "warnings": []}
     with _own_context() as context:
         suite = _suite_in(content, name)
-        rows = _users_table(spec)
+        stated = json.dumps(json.loads(content), ensure_ascii=False).lower()
+        rows = own_table(spec, lambda column: column.lower() in stated)
         asset = context.data_sources.add_pandas("gatecal").add_dataframe_asset("table")
         batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": rows.reset_index(drop=True)})
-        results = batch.validate(suite, result_format="SUMMARY").results
-    return [_failure(result, rows) for result in results if not result.success]
+        results = batch.validate(suite, result_format="SUMMARY", expectation_parameters=suite.suite_parameters).results
+    for result in (result for result in results if not result.success):
+        is_critical = result.expectation_config.severity == FailureSeverity.CRITICAL
+        found["failures" if is_critical else "warnings"].append(_failure(result, rows))
+    return found
 
 
 def _suite_in(content: bytes, name: str) -> Any:
     try:
-        listed = json.loads(content)["expectations"]
-        configurations = [ExpectationConfiguration(type=one["type"], kwargs=one["kwargs"]) for one in listed]
-        return gx.ExpectationSuite("gatecal", [configuration.to_domain_obj() for configuration in configurations])
+        saved = json.loads(content)
+        # A suite that is given the dicts would pass over one that it cannot read.
+        listed = [
+            ExpectationConfiguration(
+                one["type"], one["kwargs"], severity=one.get("severity", "critical")
+            ).to_domain_obj()
+            for one in saved["expectations"]
+        ]
+        return gx.ExpectationSuite("gatecal", listed, saved.get("suite_parameters"))
     except (ValueError, LookupError, TypeError, gx.exceptions.GreatExpectationsError) as error:
         raise InputError(
             f"{name} is no suite of Great Expectations 1.x ({type(error).__name__}: {str(error)[:200]}). "
             "Save one with json.dump(suite.to_json_dict(), file)."
         ) from None
-
-
-def _users_table(spec: TableSpec) -> Any:
-    """Its columns under the user's own names, without vectors. The index has each row's number."""
-    frame = stacked([batch.frame for batch in read_batches(replace(spec, carry=True))])
-    frame = frame.assign(label=frame["label_text"]) if "label" in frame else frame
-    columns = {name.removeprefix(CARRIED): _typed(frame[name]) for name in frame if name.startswith(CARRIED)}
-    for role in (role for role in spec.roles if role in frame and role not in spec.fields):
-        named = spec.columns.get(role)
-        is_text = role.startswith("text") or role == "answer"
-        cells = frame[role].astype(object).replace("", None) if is_text else _typed(frame[role])
-        columns[named if isinstance(named, str) else role.removeprefix(SIGNAL)] = cells
-    return pd.DataFrame(columns).set_axis(frame["row"])
-
-
-def _typed(cells: Any) -> Any:
-    """In a text file every cell is a text. A column of numbers becomes one, and an empty cell a null."""
-    cells = cells.astype(object).map(
-        lambda cell: None if cell is pd.NA or (isinstance(cell, str) and not cell) else cell
-    )
-    with suppress(ValueError, TypeError):
-        return pd.to_numeric(cells)
-    return cells
 
 
 def _failure(result: Any, rows: Any) -> str:
