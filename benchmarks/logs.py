@@ -11,10 +11,10 @@ from scipy.stats import norm
 
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.populations.intake import scouts_among
+from gatecal.labels.queues import FIRST_PART, PILOT
+from gatecal.populations.intake import pilot_size_for
 from gatecal.record.settings import Settings, Target
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
-from gatecal.store.queues import FIRST_PART, SCOUT
 
 ROWS = 50_000
 TARGET = 0.05
@@ -69,7 +69,7 @@ def queue_cuts(scores, right, labels, batch=50):
 
 def labelling(scored, right, settings, labels, batch=50):
     """Yields the labels given so far and the queue's test, before each batch and at the end. The rows are in order."""
-    scouts = scouts_among(len(right))
+    scouts = pilot_size_for(len(right))
     rows = scored.rows.assign(place=_places(len(right), scouts))
     texts = rows["queue_id"].factorize()[0]
     known = np.full(len(right), UNLABELLED)
@@ -96,4 +96,4 @@ def unique_everseen(values):
 
 @cache
 def _places(rows, scouts):
-    return pd.array([f"{SCOUT if i < scouts else FIRST_PART}-{i:08}" for i in range(rows)], dtype="str")
+    return pd.array([f"{PILOT if i < scouts else FIRST_PART}-{i:08}" for i in range(rows)], dtype="str")

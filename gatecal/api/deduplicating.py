@@ -17,6 +17,8 @@ from gatecal.encoders.cache import MemoryCache
 from gatecal.errors import InputError, KeepingResult
 from gatecal.labelling import exchange
 from gatecal.labelling.table_dispatcher import TableDispatcher
+from gatecal.labels.entries import RIGHT, SKIPPED, WRONG, Entry
+from gatecal.labels.queues import Labelling
 from gatecal.lifecycle.merged import AsItCame, as_they_came, merged_table
 from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.matching.rows import keys_of_pairs
@@ -24,9 +26,7 @@ from gatecal.populations.table_rows import TableRows
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store
-from gatecal.store.labels import RIGHT, SKIPPED, WRONG
 from gatecal.store.layout import PROJECT_FILE
-from gatecal.store.queues import Labelling
 from gatecal.wording.promise import facts
 from gatecal.workspace import Workspace
 
@@ -142,7 +142,7 @@ class _Session:
         self._tables = tables
         self._keys = [pd.Index(table.keys) for table in tables]
         self._person = person
-        self._answers: list[tuple[Json, object]] = []  # each with its offer
+        self._answers: list[tuple[Entry, object]] = []  # each with its offer
         self._stored = 0
 
     def get_labels(self, label: Label | None, budget: int) -> None:
@@ -151,7 +151,7 @@ class _Session:
                 offers := self.dispatcher.lease(min(left, _ASKED_AT_ONCE), self._person, 0)
             ):
                 for number, offer in enumerate(offers):
-                    answer = label(*self._rows_of(offer)) if label else _ask(offer["shown"], left - number)
+                    answer = label(*self._rows_of(offer)) if label else _ask(offer.shown, left - number)
                     self._answers.append((offer, answer))
                     if _as_label(answer) is None:
                         raise InputError(f"`label` must return True, False or None, not {answer!r:.40}.")
@@ -160,7 +160,7 @@ class _Session:
     def store_labels(self) -> None:
         """It may be called again after an interruption, since a label that is stored already is passed over."""
         given = [
-            exchange.Given(0, offer["queue_id"], label, None, None, None, offer["shown"])
+            exchange.Given(0, offer.queue_id, label, None, None, None, offer.shown)
             for offer, answer in self._answers[self._stored :]
             if (label := _as_label(answer))
         ]
@@ -189,9 +189,9 @@ class _Session:
         except BaseException:  # the same fault again, or a second Ctrl-C
             return Unfinished(self)
 
-    def _rows_of(self, offer: Json) -> list[Json]:
+    def _rows_of(self, offer: Entry) -> list[Json]:
         """The row of the first table comes first."""
-        places = [index.get_indexer(keys_of_pairs([offer["queue_id"]]).ravel()) for index in self._keys]
+        places = [index.get_indexer(keys_of_pairs([offer.queue_id]).ravel()) for index in self._keys]
         return [
             row
             for table, at in zip(self._tables, places, strict=True)

@@ -22,8 +22,10 @@ from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResu
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.review import read_review
 from gatecal.labelling.table_dispatcher import dispatcher_for
+from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, Entry
+from gatecal.labels.leases import Leases
 from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.findings import audit_basis, audit_failure, audited_requests
+from gatecal.lifecycle.findings import audit_failure, audited_requests
 from gatecal.lifecycle.holding import coverage_goals, hold_for
 from gatecal.lifecycle.inspection import reasons_against
 from gatecal.populations.epochs import add_picked_rows
@@ -33,8 +35,6 @@ from gatecal.record.parts import known
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.spec import TableSettings
 from gatecal.sources.writing.tables import check_format
-from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
-from gatecal.store.leases import Leases
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
@@ -66,7 +66,7 @@ class Labeller:
             raise InputError(f"Labels cannot teach the plain score of gate '{self.gate}'. Set statistic = \"learned\".")
         if (record := workspace.records(self.gate).current()) and audit_failure(workspace, self.gate, record):
             raise InputError("An audit shows that the labels no longer describe the traffic. Use --restart.")
-        self.dispatcher.teach_again()
+        self.dispatcher.train_again()
 
     def restart(self) -> None:
         self._require_a_queue()
@@ -104,25 +104,32 @@ class Labeller:
                 GatecalWarning,
                 stacklevel=3,
             )
+        if taken.passed_over:
+            warnings.warn(
+                f"{source.data.name}: the audited rows {listed(taken.passed_over)} have no label, although later ones "
+                "have. They count as skipped, and so as wrong, until you fill them in and take the sheet again.",
+                GatecalWarning,
+                stacklevel=3,
+            )
         self.tell_of_the_audit()
-        corrected = sum(bool(entry["corrects"]) for entry in taken.entries)
+        corrected = sum(bool(entry.corrects) for entry in taken.entries)
         notes = [f"{corrected:,} earlier labels are corrected."] * bool(corrected)
         return self._standing(len(taken.entries), *notes, *([self._use_of_a_review()] if is_review else []))
 
     def ask(self, ask: Ask, count: int | None) -> results.Labelled:
         """Each label is on the disk before the next row is shown. An error has the standing as its `result`."""
-        done: list[Json] = []
+        done: list[Entry] = []
         with KeepingResult(lambda: self._standing_after_an_error(len(done))):
             self._ask(ask, count, done)
             return self._standing(len(done))
 
-    def _ask(self, ask: Ask, count: int | None, done: list[Json]) -> None:
+    def _ask(self, ask: Ask, count: int | None, done: list[Entry]) -> None:
         offers = drawn = self.next_offers(count or 20, _SECONDS_FOR_ONE_ROW) if self.audits else []
         try:
             while len(done) != count:
                 offers = drawn[len(done) :] if self.audits else self.next_offers(1, _SECONDS_FOR_ONE_ROW)
                 status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
-                if not offers or (label := ask(offers[0]["shown"], status)) is None:
+                if not offers or (label := ask(offers[0].shown, status)) is None:
                     break
                 if label in (RIGHT, WRONG, SKIPPED):
                     done.append(offers[0])
@@ -132,18 +139,22 @@ class Labeller:
                 elif done:
                     self._store(done.pop(), UNDONE)
         finally:
-            self.dispatcher.release(offers, within=_SECONDS_FOR_ONE_ROW)
+            self.dispatcher.release([offer.queue_id for offer in offers], self.person, within=_SECONDS_FOR_ONE_ROW)
             self.tell_of_the_audit()
 
-    def _store(self, offer: Json, label: str) -> None:
+    def _store(self, offer: Entry, label: str) -> None:
         """Ctrl-C comes most often just after the last key, while its label is still on the way to the disk."""
         try:
-            self.dispatcher.store(offer, label, self.person)
+            self._give(offer, label)
         except BaseException:
-            row = self.dispatcher.labelling.read().standing_row(offer["queue_id"])
-            if (row.opinions.get(self.person, UNDONE) if row else UNDONE) != label:
-                self.dispatcher.store(offer, label, self.person)
+            self._give(offer, label)
             raise
+
+    def _give(self, offer: Entry, label: str) -> None:
+        with self.dispatcher.writing() as labels:
+            row = labels.rows.get(offer.queue_id)
+            if dict(row.labels if row else ()).get(self.person, UNDONE) != label:
+                labels.give(offer.queue_id, label, self.person, shown=offer.shown)
 
     def _standing_after_an_error(self, taken: int) -> results.Labelled | None:
         with suppress(Exception):  # the labels are in the store, and the first error says what is wrong
@@ -151,7 +162,7 @@ class Labeller:
         return None
 
     def export(self, output: str | Path) -> results.Sheet:
-        rows = list(self.dispatcher.labelling.read().standing().values())
+        rows = list(self.dispatcher.labelling.ledger.read().standing().values())
         exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
 
@@ -167,12 +178,13 @@ class Labeller:
         return f"{counts} The audit has failed." if audit_failure(workspace, self.gate, record) else counts
 
     def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
-        """Also says whether it is a review sheet, whose rows the queue did not hand out."""
+        """Returns a sheet's labels, and whether it is a review sheet, whose rows the queue did not hand out."""
         names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
         words = exchange.Vocabulary(names, self.dispatcher.answers)
         name = source.data.name
+        shown = self.dispatcher.labelling.ledger.read().shown
         try:
-            return exchange.read_labels(name, exchange.sheet_rows(source), self.dispatcher.shown(), words), False
+            return exchange.read_labels(name, exchange.sheet_rows(source), shown, words), False
         except InputError as error:
             review = None
             if lacks_columns(error) and self.dispatcher.has_queue and self.config.traffic:
@@ -188,7 +200,7 @@ class Labeller:
 
     def _use_of_a_review(self) -> str:
         workspace = self.dispatcher.workspace
-        if not self.dispatcher.labelling.judgements().scout_is_done:
+        if not self.dispatcher.judgements().training_is_done:
             return "These rows were picked by their scores, so they teach and do not certify."
         first = "" if workspace.project.settings(self.gate).is_taught else 'you set statistic = "learned" and '
         return (
@@ -208,7 +220,7 @@ class Labeller:
                 "is about that. To label it by hand, remove labels_from."
             )
 
-    def _next_of_the_queue(self, count: int, seconds: float) -> list[Json]:
+    def _next_of_the_queue(self, count: int, seconds: float) -> list[Entry]:
         dispatcher = self.dispatcher
         if not dispatcher.has_queue:
             raise InputError(
@@ -223,7 +235,7 @@ class Labeller:
 
     @cached_property
     def _goals(self) -> list[float]:
-        """While the gate holds, the coverages at which today's pool and model take over."""
+        """While the gate holds, today's pool and model take over at these coverages."""
         workspace = self.dispatcher.workspace
         with suppress(GatecalError):  # the queue is labelled whatever has become of the record
             record = workspace.records(self.gate).current()
@@ -232,7 +244,7 @@ class Labeller:
                 return coverage_goals(workspace, self.gate, record, hold) if hold else []
         return []
 
-    def next_offers(self, count: int, seconds: float) -> list[Json]:
+    def next_offers(self, count: int, seconds: float) -> list[Entry]:
         workspace = self.dispatcher.workspace
         self.require_people()
         if not self.audits:
@@ -246,7 +258,7 @@ class Labeller:
             )
         staleness_warning(workspace, self.gate, record, allow_stale=False)
         decider = decider_for(workspace, self.gate, record)
-        offers = audit.draw(self.dispatcher, decider, audit_basis(workspace, record), count, self.person, seconds)
+        offers = audit.draw(self.dispatcher, decider, count, self.person, seconds)
         self.tell_of_the_audit()  # requests for texts that have a label count at once
         return offers
 
@@ -266,12 +278,12 @@ class Labeller:
                 warnings.warn(problem, GatecalWarning, stacklevel=4)
 
     def _standing(self, taken: int, *notes: str) -> results.Labelled:
-        labels = self.dispatcher.labelling.read()
+        labels = self.dispatcher.labelling.ledger.read()
         found: Json = {
             "gate": self.gate,
             "taken": taken,
             "labelled": len(labels.standing()),
-            "disputed": labels.disputed,
+            "disputed": len(labels.disputed),
         }
         if self.dispatcher.has_queue:
             rows = self.dispatcher.rows()
@@ -294,7 +306,7 @@ class Labeller:
         sentences = [
             *notes,
             progress,
-            disputes(labels.disputed, self.gate),
+            disputes(len(labels.disputed), self.gate),
             Leases(self.dispatcher.labelling).of_others(self.person),
         ]
         return results.Labelled(**found, message=" ".join(filter(None, sentences)))

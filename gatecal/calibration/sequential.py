@@ -19,6 +19,7 @@ from gatecal.calibration.ranking import Ranking, TwoStageRanking, asked_only, wi
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.taught_scores import with_model
 from gatecal.calibration.teaching import Teaching
+from gatecal.labels.queues import FIRST_PART, PILOT, SECOND_PART
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import LabelsNeeded, OperatingPoint, QueueProgress, Record, SecondStage, SliceCuts
 from gatecal.record.settings import LEARNED
@@ -26,7 +27,6 @@ from gatecal.stats import binomial
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows
 from gatecal.stats.queue import BAD_LUCK, GOOD_LUCK, Step
-from gatecal.store.queues import FIRST_PART, SCOUT, SECOND_PART
 
 _LIKELY_FOR_A_FIRST_CUT = 1.5  # times the fewest labels
 
@@ -184,7 +184,7 @@ class SequentialTest(Certifier):
 
     @cached_property
     def _picked(self) -> int:
-        return bisect_left(self.scored.rows["place"].array, SCOUT)
+        return bisect_left(self.scored.rows["place"].array, PILOT)
 
     @cached_property
     def _every_row(self) -> LabelledRows:

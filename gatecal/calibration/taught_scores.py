@@ -11,13 +11,13 @@ from gatecal.base.roles import SIGNAL, WORDS
 from gatecal.calibration.lessons import Lesson
 from gatecal.calibration.plan import answer_offsets
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.labels.queues import PILOT
 from gatecal.record.learned import Learned, LearnedModel
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.adjusting import adjusted, fitted_anew
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals, row_signals
 from gatecal.stats.labelled import RIGHT
 from gatecal.stats.logistic import fit_line, fit_with_ridges, log_loss
-from gatecal.store.queues import SCOUT
 
 _RIDGE_OF_THE_PLAIN_SCORE = 0.3
 _RIDGE = 1.0
@@ -78,7 +78,7 @@ class TaughtScore:
     @cached_property
     def _of_the_log(self) -> ScoredRows:
         """These give each signal's range, which a picked row that does not teach must not move."""
-        return self._scouts.where((self._scouts.rows["place"] >= SCOUT).to_numpy())
+        return self._scouts.where((self._scouts.rows["place"] >= PILOT).to_numpy())
 
     @cached_property
     def _teaching(self) -> ScoredRows:

@@ -12,7 +12,7 @@ from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, ProjectPath, command, open_project, print_json
 from gatecal.cli.options import Host, Port
 from gatecal.errors import InputError
-from gatecal.store.labels import RIGHT, SKIPPED, UNDONE, WRONG
+from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG
 
 _KEYS = {"y": RIGHT, "1": RIGHT, "n": WRONG, "0": WRONG, "s": SKIPPED, "u": UNDONE, "q": None, "": None}
 _LONGEST = 20_000

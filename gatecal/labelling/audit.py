@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
-from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import certifier_for
-from gatecal.labelling.dispatcher import Dispatcher, as_offers
+from gatecal.labelling.dispatcher import Dispatcher, shown_cells
+from gatecal.labels.entries import AUDIT, Audited, Entry
+from gatecal.labels.leases import Leases
 from gatecal.populations import intake
 from gatecal.populations.log_rows import LogRows, read_log
 from gatecal.record.matches import MATCH, Match, keeps_its_matches, mark_of
@@ -22,51 +23,40 @@ from gatecal.scoring.decider import Decider
 from gatecal.stages.graph import queue_folder_of
 from gatecal.stages.labels import queue_ids, rows_of_record, served_by
 from gatecal.stats.rise import start_of_rise
-from gatecal.store.leases import Leases
-from gatecal.store.queues import AUDIT, Audited, audit_label
 
 _ROWS_AT_ONCE = 512
 _MOST_REQUESTS_FOR_A_LABEL = 50
 
 
-def draw(dispatcher: Dispatcher, decider: Decider, basis: str, count: int, person: str, seconds: float) -> list[Json]:
-    """So many rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
-    labelling = dispatcher.labelling
-    log = read_log(dispatcher.workspace.population(dispatcher.gate))
+def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seconds: float) -> list[Entry]:
+    """Returns rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
+    log = read_log(dispatcher.population)
     certifying = _certifying(dispatcher, decider.record)
-    with dispatcher.claim():
+    with dispatcher.writing() as labels:
         log = _newest_first(dispatcher, log, decider.record.seed)
-        labels = labelling.read()
-        leases = Leases(labelling)
-        drawn = {(entry.get("arrival"), entry["queue_id"]) for entry in labelling.draws(basis)}
-        offers: dict[str, Json] = {}
-        entries: list[Json] = []
-        repeats: list[Json] = []
+        leases = Leases(dispatcher.labelling)
+        start = labels.position
+        offers: dict[str, Entry] = {}
+        repeats: list[Entry] = []
         for request in _requests(decider, log.take(np.flatnonzero(~np.isin(log.frame["arrival"], certifying)))):
-            name = request["queue_id"]
-            is_new = (request["arrival"], name) not in drawn
-            if name in offers or audit_label(labels, name) or not leases.is_free(name, person):
-                repeats += [{"queue_id": name, "arrival": request["arrival"]}] if is_new else []
-            else:
-                offers[name] = request
-                entries += [{**repeat, "waits_for": name} for repeat in repeats] + ([request] if is_new else [])
+            name = request.queue_id
+            if name not in offers and not labels.of_audited(name) and leases.is_free(name, person):
+                offers[name] = request._replace(batch=start)
+                for entry in (*(repeat._replace(waits_for=name) for repeat in repeats), offers[name]):
+                    labels.add(entry)
                 repeats = []
-            if len(offers) == count or len(entries) + len(repeats) >= _MOST_REQUESTS_FOR_A_LABEL * count:
+            elif (request.arrival, name) not in labels.requests:
+                repeats.append(request._replace(shown={}, is_repeat=True))
+            if len(offers) == count or labels.position - start + len(repeats) >= _MOST_REQUESTS_FOR_A_LABEL * count:
                 break
-        shown = dispatcher.shown()
-        # A repeat of a row with no label can become the one that is handed out.
-        unseen = [
-            offer
-            for name, offer in offers.items()
-            if offer not in entries and offer["shown"] not in shown.get(name, ())
-        ]
-        labelling.append(labelling.offers, [*({**entry, "basis": basis} for entry in (*entries, *repeats)), *unseen])
+        for repeat in repeats:
+            labels.add(repeat)
         leases.grant(offers, person, seconds)
     return list(offers.values())
 
 
 def before_the_rise(dispatcher: Dispatcher, requests: Sequence[Audited], target: float) -> list[Ints]:
-    """The traffic from before the audit's errors rose. A new queue on it would certify the cut that has just failed."""
+    """Returns the traffic from before the errors rose. A new queue on it would certify the cut that has failed."""
     looks = intake.seen(dispatcher.labelling)
     since = requests[start_of_rise([request.is_wrong for request in requests], target) :]
     arrivals = np.array([int(request.arrival, 16) for request in since if request.arrival], dtype=np.uint64)
@@ -85,7 +75,7 @@ def _newest_first(dispatcher: Dispatcher, log: LogRows, seed: int) -> LogRows:
 
 
 def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
-    """The requests that the record's cut was tested on. They would only say again what they have said."""
+    """Returns the requests that the record's cut was tested on. They would only say again what they have said."""
     if not record.queue:
         return np.empty(0, np.uint64)
     rows = rows_of_record(dispatcher.workspace.store, record)
@@ -95,12 +85,12 @@ def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
     return np.asarray(queued["arrival"][queued["place"].isin(places)])
 
 
-def _requests(decider: Decider, log: LogRows) -> Iterator[Json]:
+def _requests(decider: Decider, log: LogRows) -> Iterator[Entry]:
     for start in range(0, len(log.frame), _ROWS_AT_ONCE):
         yield from _accepted(decider, log.take(slice(start, start + _ROWS_AT_ONCE)))
 
 
-def _accepted(decider: Decider, rows: LogRows) -> list[Json]:
+def _accepted(decider: Decider, rows: LogRows) -> list[Entry]:
     frame = rows.frame
     columns, found, _, served = decider.decide({name: cells.to_numpy() for name, cells in frame.items()}, rows.matrices)
     if found and served is not None:
@@ -110,12 +100,14 @@ def _accepted(decider: Decider, rows: LogRows) -> list[Json]:
         frame = _as_logged(frame, decider.record)
     frame = frame.assign(queue_id=queue_ids(AUDIT, frame["row_id"], frame.get("judged")))
     frame = frame[frame["action"] == ACCEPT]
-    arrivals = (f"{arrival:016x}" for arrival in frame["arrival"].tolist())
-    return [{**offer, "arrival": arrival} for offer, arrival in zip(as_offers(frame), arrivals, strict=True)]
+    return [
+        Entry(name, "audit", shown, arrival=f"{arrival:016x}", record=decider.record.id)
+        for name, shown, arrival in zip(frame["queue_id"], shown_cells(frame), frame["arrival"].tolist(), strict=True)
+    ]
 
 
 def _as_logged(decided: pd.DataFrame, record: Record) -> pd.DataFrame:
-    """What each request was served at the time. Today's pool may hold the request itself, which proves nothing."""
+    """Returns what each request was served then. Today's pool may hold the request itself, which proves nothing."""
     rows = decided.copy()
     if "text" in rows and "nearest" in rows:
         rows.loc[rows["text"] == rows["nearest"], "action"] = ESCALATE

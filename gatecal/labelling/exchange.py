@@ -14,13 +14,12 @@ from gatecal.errors import InputError
 from gatecal.labelling.label_studio import read_tasks, write_tasks
 from gatecal.labelling.right_answers import NO_ANSWER, RIGHT_ANSWER, RightAnswers
 from gatecal.labelling.spreadsheet import is_same_cell
+from gatecal.labels.entries import DISPUTED, RIGHT, SKIPPED, WRONG, Entry, RowLabels
 from gatecal.project.outputs import Output
 from gatecal.sources.columns.cells import label_key
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import CARRIED, TableSettings, TableSpec
 from gatecal.sources.writing.tables import write_table
-from gatecal.store.labels import DISPUTED, RIGHT, SKIPPED, WRONG, RowLabels
-from gatecal.store.queues import AUDIT, QUEUE
 
 _WORDS = {
     **dict.fromkeys(("1", "true", "yes", "y", RIGHT), RIGHT),
@@ -30,6 +29,8 @@ _WORDS = {
 _EXPORTED = {RIGHT: "1", WRONG: "0", SKIPPED: SKIPPED, DISPUTED: ""}
 # A log's column of such a name may be another one in a sheet: an export's, or Label Studio's own.
 _OWN_COLUMNS = ("by", "at", "corrects", DISPUTED, "annotator", "created_at", "updated_at")
+_OF_AN_AUDIT = "audit"
+_OF_A_QUEUE = "labelling queue"
 _FOR = ", for "  # in a sheet's reason, before the person whom it was handed to
 _REVISION = re.compile(r"revision (\d+)")
 
@@ -57,29 +58,29 @@ class Vocabulary(NamedTuple):
     answers: Callable[[], Collection[str]]  # those of its pool
 
 
-def offers_frame(offers: Sequence[Json], person: str | None, blank: Callable[[], Json]) -> pd.DataFrame:
-    """A row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is.
+def offers_frame(offers: Sequence[Entry], person: str | None, blank: Callable[[], Json]) -> pd.DataFrame:
+    """Returns a row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is.
 
     With no offer, `blank` gives the columns.
     """
     if not offers:
-        return offers_frame([{"queue_id": "", "shown": blank()}], person, blank)[:0]
-    reasons = [_reason(offer["queue_id"]) + (f"{_FOR}{person}" if person else "") for offer in offers]
-    answers = {RIGHT_ANSWER: ""} if any("served_answer" in offer["shown"] for offer in offers) else {}
+        return offers_frame([Entry("", "train", blank())], person, blank)[:0]
+    reasons = [_reason(offer) + (f"{_FOR}{person}" if person else "") for offer in offers]
+    answers = {RIGHT_ANSWER: ""} if any("served_answer" in offer.shown for offer in offers) else {}
     return _frame(offers, {"label": "", **answers, SHEET_MARK: reasons})
 
 
 def labels_frame(rows: Sequence[RowLabels]) -> pd.DataFrame:
-    """A row for each stored label. Its reason has the label's revision, so that an old copy can undo nothing."""
+    """Returns a row for each stored label. Its reason has the label's revision, so that an old copy undoes nothing."""
     latest = [row.latest for row in rows]
     own = {
         "label": [_EXPORTED[str(row.label)] for row in rows],
         **({RIGHT_ANSWER: list(map(_named_answer, rows))} if any(map(_named_answer, rows)) else {}),
         "by": [", ".join(row.opinions) for row in rows],
-        "at": [entry["at"] for entry in latest],
-        "corrects": [entry.get("corrects") or "" for entry in latest],
-        DISPUTED: ["; ".join(map(": ".join, row.opinions.items())) if row.label == DISPUTED else "" for row in rows],
-        SHEET_MARK: [f"{_reason(row.latest['queue_id'])}, revision {row.revision}" for row in rows],
+        "at": [entry.at for entry in latest],
+        "corrects": [entry.corrects or "" for entry in latest],
+        DISPUTED: ["; ".join(map(": ".join, row.labels)) if row.label == DISPUTED else "" for row in rows],
+        SHEET_MARK: [f"{_reason(row.latest)}, revision {row.revision}" for row in rows],
     }
     return _frame(latest, own)
 
@@ -108,7 +109,7 @@ def as_cells(values: Json) -> Cells:
 def read_labels(
     name: str, rows: Iterable[tuple[int, Cells]], shown: Mapping[str, list[Json]], vocabulary: Vocabulary
 ) -> list[Given]:
-    """The labels that are filled in. One bad row refuses the whole sheet.
+    """Returns the labels that are filled in. One bad row refuses the whole sheet.
 
     `shown` has each way in which a row was handed out.
     """
@@ -152,21 +153,21 @@ def read_labels(
 
 
 def is_handed_out_reason(reason: str) -> bool:
-    return reason.lower().startswith((_reason(AUDIT), _reason(QUEUE)))
+    return reason.lower().startswith((_OF_AN_AUDIT, _OF_A_QUEUE))
 
 
 def _named_answer(row: RowLabels) -> str:
     return "" if row.right_answer is None else row.right_answer or NO_ANSWER
 
 
-def _reason(queue_id: str) -> str:
-    return "audit" if queue_id.startswith(AUDIT) else "labelling queue"
+def _reason(entry: Entry) -> str:
+    return _OF_AN_AUDIT if entry.use == "audit" else _OF_A_QUEUE
 
 
-def _frame(entries: Sequence[Json], own: Json) -> pd.DataFrame:
-    shown = pd.DataFrame([entry["shown"] for entry in entries], dtype=object).fillna("")
+def _frame(entries: Sequence[Entry], own: Json) -> pd.DataFrame:
+    shown = pd.DataFrame([entry.shown for entry in entries], dtype=object).fillna("")
     shown = shown.rename(columns={name: f"input_{name}" for name in ("queue_id", *own)})
-    return shown.assign(queue_id=[entry["queue_id"] for entry in entries], **own)[["queue_id", *shown, *own]]
+    return shown.assign(queue_id=[entry.queue_id for entry in entries], **own)[["queue_id", *shown, *own]]
 
 
 def _rows(spec: TableSpec) -> Iterator[tuple[int, Json]]:
@@ -179,7 +180,7 @@ def _rows(spec: TableSpec) -> Iterator[tuple[int, Json]]:
 
 
 def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json:
-    """The offer that the row shows. A label is about what was shown, so a row that shows something else is refused."""
+    """Returns the cells that the row was handed out with. A row that shows something else is refused."""
     changed = []
     for shown in reversed(handed_out):
         compared = ((name, cells.get(plain(name))) for name in _judged(shown))
@@ -197,7 +198,7 @@ def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json
 
 
 def _judged(shown: Json) -> list[str]:
-    """The columns that a label is about. Without texts, a row is judged by whatever else it shows."""
+    """Returns the columns that a label is about. Without texts, a row is judged by whatever else it shows."""
     texts = [name for name in shown if name in TEXT_ROLES or is_field(name)]
     if not texts:
         return [name for name in shown if plain(name) not in map(plain, _OWN_COLUMNS)]

@@ -8,9 +8,9 @@ from typing import Any
 from gatecal.base.digests import Json
 from gatecal.base.roles import SHEET_MARK
 from gatecal.errors import GatecalWarning, InputError
+from gatecal.labels.entries import SKIPPED
 from gatecal.project.outputs import Output
 from gatecal.sources.spec import TableSpec
-from gatecal.store.labels import SKIPPED
 
 _QUESTION = "label"
 

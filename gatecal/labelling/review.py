@@ -1,4 +1,4 @@
-"""A review sheet of `apply`, filled in for a gate with a queue. Its rows were picked by their scores, and so teach."""
+"""A review sheet of `apply`, filled in for a gate with a queue. Its rows were picked by their scores, and so train."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,15 +9,15 @@ import pandas as pd
 from gatecal.base.digests import Json
 from gatecal.base.roles import SHEET_MARK
 from gatecal.base.texts import plain
-from gatecal.labelling.dispatcher import as_offers
+from gatecal.labelling.dispatcher import shown_cells
 from gatecal.labelling.exchange import Cells, as_cells, is_handed_out_reason
+from gatecal.labels.entries import QUEUE
 from gatecal.populations.base import Population
 from gatecal.populations.log_rows import LogRows, for_a_queue, identified, read_requests
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import CARRIED, TableSettings
 from gatecal.stages.labels import queue_ids
-from gatecal.store.queues import QUEUE
 
 _SERVED = ("served_answer", "nearest", "nearest_id")
 
@@ -29,7 +29,7 @@ class Review(NamedTuple):
 
 
 def read_review(population: Population, source: TableSettings) -> Review | None:
-    """None for a table that is no such sheet."""
+    """Returns None for a table that is no such sheet."""
     spec = population.project.sheet_table(population.gate, source)
     spec = replace(spec, optional=(*spec.optional, SHEET_MARK), carry=True)
     sheet = pd.concat([batch.frame for batch in read_batches(spec)] or [pd.DataFrame(columns=["row"])]).set_index("row")
@@ -43,9 +43,9 @@ def read_review(population: Population, source: TableSettings) -> Review | None:
     served = {name: [row[plain(name)] for row in cells] for name in _SERVED if plain(name) in cells[0]}
     judged = np.array([next(filter(None, (row.get(plain(name)) for name in _SERVED)), "") for row in cells], object)
     names = queue_ids(QUEUE, rows.frame["row_id"], judged)
-    offers = as_offers(rows.frame.assign(queue_id=names, **served))
+    shown = shown_cells(rows.frame.assign(**served))
     return Review(
         for_a_queue(rows),
         [(number, {**row, "queueid": name}) for number, row, name in zip(numbers, cells, names, strict=True)],
-        {offer["queue_id"]: [offer["shown"]] for offer in offers},
+        {name: [row] for name, row in zip(names, shown, strict=True)},
     )

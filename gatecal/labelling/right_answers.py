@@ -8,7 +8,7 @@ from gatecal.base.digests import Json
 from gatecal.base.texts import clean
 from gatecal.errors import GatecalWarning, InputError
 from gatecal.labelling.spreadsheet import is_same_cell
-from gatecal.store.labels import RIGHT, WRONG
+from gatecal.labels.entries import RIGHT, WRONG
 from gatecal.wording.numbers import listed
 
 RIGHT_ANSWER = "right_answer"

@@ -12,6 +12,7 @@ from gatecal.base.roles import field_roles
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.calibration.table import TableTest
 from gatecal.labelling.dispatcher import Dispatcher
+from gatecal.labels.entries import Entry
 from gatecal.matching.rows import keys_of_pairs
 from gatecal.populations.table_rows import TableRows
 from gatecal.scoring.kinds import KINDS
@@ -24,16 +25,15 @@ class TableDispatcher(Dispatcher):
 
     @property
     def _population(self) -> TableRows:
-        return cast(TableRows, self.workspace.population(self.gate))
+        return cast(TableRows, self.population)
 
     def rows(self) -> TableTest:
-        """The labels that teach give the scores, so those are looked up anew."""
+        """The labels that train give the scores, so those are looked up anew."""
         self._population.forget_the_labels()
         inputs = self._inputs
         with self.workspace.store.working():
             scores = inputs.artifact("scores")
-        judgements = self.labelling.judgements()._replace(epoch=self.labelling.epoch)
-        return TableTest(labelled_table(scores, inputs.settings, judgements), inputs.settings)
+        return TableTest(labelled_table(scores, inputs.settings, self.judgements()), inputs.settings)
 
     def prepare(self) -> None:
         self._population.forget_the_labels()
@@ -45,7 +45,7 @@ class TableDispatcher(Dispatcher):
     def extend(self) -> bool:
         return False
 
-    def teach_again(self) -> None:
+    def train_again(self) -> None:
         self._population.begin_an_epoch(scores_anew=False)
 
     def restart(self, too_old: Sequence[Ints]) -> None:
@@ -54,27 +54,28 @@ class TableDispatcher(Dispatcher):
     def blank_offer(self) -> Json:
         return dict.fromkeys(self._columns, "")
 
-    def to_settle(self, names: Sequence[str]) -> list[Json]:
-        """Offers for a review sheet, which anyone may fill in."""
-        offers = [offer | self._origin(certifies=True, is_teaching=False) for offer in self.offers_of(names)]
-        with self.claim():
-            self.remember(offers)
+    def to_settle(self, names: Sequence[str]) -> list[Entry]:
+        """Returns offers for a review sheet, which anyone may fill in."""
+        offers = self._offers_of(names, trains=False)
+        with self.writing() as labels:
+            labels.draw(offers)
         return offers
 
-    def offers_of(self, names: Sequence[str]) -> list[Json]:
+    def _offers_of(self, names: Sequence[str], trains: bool) -> list[Entry]:
+        queue = self.labelling.queue()
         rows = self._population.todays_rows
         ends = self._places.get_indexer(keys_of_pairs(names).ravel()).reshape(2, -1)
         ends.sort(axis=0)  # the other table's rows come last
         roles = ["id", *field_roles(len(self._population.fields))]
         cells = [rows[role].take(side).tolist() for role in roles for side in ends]
         return [
-            {"queue_id": name, "shown": dict(zip(self._columns, row, strict=True))}
+            Entry(name, "train" if trains else "certify", dict(zip(self._columns, row, strict=True)), queue, not trains)
             for name, *row in zip(names, *cells, strict=True)
         ]
 
     def _next_offers(
         self, test: SequentialTest, count: int, goals: Sequence[float], is_free: Callable[[str], bool]
-    ) -> list[Json]:
+    ) -> list[Entry]:
         assert isinstance(test, TableTest)
         names: Iterable[str] = test.pairs_to_label(self.for_slack)
         if (reach := test.rows_to_reach(goals)) and len(reach[1]):
@@ -84,8 +85,7 @@ class TableDispatcher(Dispatcher):
             chosen[name] = None
             if len(chosen) == count:
                 break
-        origin = self._origin(certifies=not test.is_teaching, is_teaching=test.is_teaching)
-        return [offer | origin for offer in self.offers_of(list(chosen))]
+        return self._offers_of(list(chosen), trains=test.is_teaching)
 
     @cached_property
     def _places(self) -> pd.Index:

@@ -10,13 +10,13 @@ from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check
+from gatecal.labels.entries import Audited
 from gatecal.lifecycle.findings import BROKEN
 from gatecal.record.policy import Policy
 from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.stats import binomial
 from gatecal.stats.rise import rate_has_risen
-from gatecal.store.queues import Audited
 from gatecal.wording.numbers import above_their_targets, percent, rates_in_words
 from gatecal.wording.promise import how_to_label_afresh
 

@@ -41,10 +41,10 @@ def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str
     for source in filter(None, (config.traffic, config.audit)):
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
-    files += workspace.project.labelling(gate).version
+    files += (ledger := workspace.project.labelling(gate).ledger.version)
     if inspection.record and (checked := workspace.population(gate).checked(inspection.record)):
         files.append([len(checked), sum(request.is_wrong for request in checked), str(date.today())])
-    if workspace.project.labelling(gate).offers.version:  # an audit ages
+    if ledger:  # an audit ages
         files.append(str(date.today()))
     if pool := workspace.tables.pool_of(gate):  # with turnover, it is not among the inputs
         files.append(pool.summary["key"])

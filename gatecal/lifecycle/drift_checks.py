@@ -9,6 +9,7 @@ from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import certifier_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check, GatecalError
+from gatecal.labels.entries import Audited
 from gatecal.lifecycle.audits import Audit, AuditFile, error_streams
 from gatecal.lifecycle.findings import BROKEN, audited_requests
 from gatecal.lifecycle.inspection import live_state
@@ -34,7 +35,6 @@ from gatecal.stages.second_stage import second_columns
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight
-from gatecal.store.queues import Audited
 from gatecal.wording.numbers import above_their_targets, rates_in_words
 from gatecal.workspace import Workspace
 

@@ -3,12 +3,13 @@
 from contextlib import suppress
 
 from gatecal.base.digests import digest
-from gatecal.errors import Check
+from gatecal.errors import Check, GatecalError
+from gatecal.labels.entries import Audited
+from gatecal.labels.queues import epoch_of
 from gatecal.record.schema import Record
 from gatecal.stages.graph import queue_folder_of
 from gatecal.stats.rise import rate_has_risen
 from gatecal.store import files
-from gatecal.store.queues import Audited, queue_name
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
@@ -19,14 +20,21 @@ def audit_basis(workspace: Workspace, record: Record) -> str:
     """Audited rows count for as long as this stays. A nightly recalibration on the same labels must not wipe them."""
     labels = record.inputs["labels"]
     if "judgements" in record.inputs:  # its own queue: starting another does not mend this record
-        labels = queue_name(queue_folder_of(workspace.store, record))
+        labels = str(epoch_of(queue_folder_of(workspace.store, record)))
     return digest(labels, record.space_version, record.statistic, record.settings.target.error)
 
 
 def audited_requests(workspace: Workspace, gate: str, record: Record) -> list[Audited]:
     """The accepted requests that `label --audit` or a service drew, and that have a label."""
-    labelling = workspace.project.labelling(gate)
-    by_people = labelling.audited(audit_basis(workspace, record)) if labelling.offers.version else []
+    by_people = workspace.population(gate).labelling.ledger.read().audited()
+    others = set()
+    for served in {request.record for request in by_people} - {record.id}:
+        with suppress(GatecalError):  # The evidence stays where its record cannot be told apart.
+            if served and audit_basis(workspace, workspace.records(gate).load(served)) != audit_basis(
+                workspace, record
+            ):
+                others.add(served)
+    by_people = [request for request in by_people if request.record not in others]
     return by_people + workspace.population(gate).checked(record)
 
 

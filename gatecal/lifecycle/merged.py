@@ -47,7 +47,7 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     population = cast(TableRows, workspace.population(gate))
     tables = tables or as_they_came(population)
     proposals = proposals_in(stored(workspace.store, "scores", record.inputs["scores"]), record.settings)
-    settled = settle(proposals, record.operating_point.t_high, population.labelling.judgements().right)
+    settled = settle(proposals, record.operating_point.t_high, population.judgements().right)
     keys = proposals.rows["key"].to_numpy()
     own = tables[0]
     other = tables[-1]

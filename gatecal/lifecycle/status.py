@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from gatecal.base.digests import Json
 from gatecal.errors import GatecalError
+from gatecal.labels.leases import Leases
 from gatecal.lifecycle.announcing import published_check
 from gatecal.lifecycle.drift import drift_checks
 from gatecal.lifecycle.inspection import Inspection, inspect_gate
 from gatecal.lifecycle.regression import regression_checks
 from gatecal.lifecycle.succession import progress_of_successor
-from gatecal.store.leases import Leases
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
@@ -70,11 +70,13 @@ def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
 
 def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
     labelling = workspace.project.labelling(gate)
-    if not labelling.version:
+    if not labelling.ledger.version:
         return []
     from gatecal.wording.figures import disputes
 
-    return list(filter(None, [disputes(labelling.read().disputed, gate), Leases(labelling).of_others(None)]))
+    return list(
+        filter(None, [disputes(len(labelling.ledger.read().disputed), gate), Leases(labelling).of_others(None)])
+    )
 
 
 def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) -> list[str]:

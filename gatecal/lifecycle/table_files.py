@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gatecal.encoders.backends import stored_model
+from gatecal.labels.judgements import Judgements
 from gatecal.matching import asking
 from gatecal.matching.settling import settle
 from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
-from gatecal.stages.labels import judgements_in
 from gatecal.stages.merges import proposals_in
 from gatecal.stages.pairs import WEIGHTS_FILE, Layers, TableVersion
 from gatecal.store.artifacts import Store
@@ -23,7 +23,7 @@ def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
     version = found["candidates"]
     layers = Layers.of(version)
     proposals = proposals_in(found["scores"], record.settings)
-    settled = settle(proposals, record.operating_point.t_high, judgements_in(found["judgements"]).right)
+    settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)
     snapshots = [found[name] for name in ("labels", "against") if name in found]
     rows = TableVersion(snapshots, known(record.table).fields).rows().set_index("key").loc[proposals.rows["key"]]
     places = pd.Index(layers.rows["key"]).get_indexer(rows.index)

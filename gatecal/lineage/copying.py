@@ -15,9 +15,10 @@ def copy_store(source: Store, target: Store) -> None:
         raise InputError(f"There is a store already: {target.storage.name(FORMAT_KEY)}. Name an empty place.")
     with source.working():
         # A journal names what was stored before its last entry, so it is read before that is listed.
-        for key in _files(source, ".jsonl"):
+        # A ledger's end is noted after its entries, so that is read first of all.
+        for key in (ends := _files(source, "/ledger.json")) + _files(source, ".jsonl"):
             _copy(source, target, key)
-        for key in _files(source, ".json", ".parquet", ".npy"):
+        for key in sorted(set(_files(source, ".json", ".parquet", ".npy")) - set(ends)):
             _copy(source, target, key)
         source.copy_artifacts_to(target)
         _copy(source, target, FORMAT_KEY)

@@ -15,6 +15,7 @@ from gatecal.calibration.certifiers import certifier_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
+from gatecal.labels.queues import Labelling
 from gatecal.lineage.trace import depends_on
 from gatecal.record.parts import known
 from gatecal.record.policy import Cuts, Guards, Policy
@@ -29,7 +30,6 @@ from gatecal.stages.record import figures_from
 from gatecal.stages.scores import load_scored_rows, record_rows
 from gatecal.store.artifacts import MANIFEST, SEGMENTS, Artifact, Store
 from gatecal.store.layout import FORMAT, FORMAT_KEY, artifact_key
-from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords, parse_record
 
 _MARKERS = [render({"format": version}) for version in range(1, FORMAT + 1)]
@@ -82,19 +82,19 @@ class Verifier:
             self.files += 1
             if not file_digest(self.storage.fetch(key)).startswith(start):
                 self.problems[key] = "altered"
-        found: set[str | None] = {None}
-        for journal in (journal for journal in (labelling.offers, labelling.labels) if journal.version):
-            self.files += 1
-            try:
-                found |= {entry["checksum"] for entry in journal.entries()}
-            except DamagedError:
-                self.problems[journal.key] = "altered"
-        return found
+        self.files += bool(labelling.ledger.version)
+        try:
+            return {None, *(entry.checksum for entry in labelling.ledger.read().entries)}
+        except DamagedError as error:
+            self.problems[labelling.ledger.journal.key] = str(error)
+            return {None}
 
     def _labels_are_kept(self, record: Record, labelling: Labelling, entries: set[str | None]) -> None:
         used = "judgements" in record.inputs and self.store.find("judgements", record.inputs["judgements"])
         if used and used.meta["gate"] == record.gate and used.meta["last_entry"] not in entries:
-            self.problems.setdefault(labelling.labels.key, f"missing labels that record {record.id} was made from")
+            self.problems.setdefault(
+                labelling.ledger.journal.key, f"missing labels that record {record.id} was made from"
+            )
 
     def _promoted(self, records: GateRecords) -> list[str]:
         key = records.promotions.key

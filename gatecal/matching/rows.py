@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from gatecal.base.arrays import Ints
 from gatecal.base.roles import field_roles, joined
+from gatecal.labels.entries import QUEUE
 from gatecal.matching.pieces import mixed
 from gatecal.sources.read import row_hashes
-from gatecal.store.queues import QUEUE
 
 
 def columns_of(rows: Any, fields: int) -> list[Any]:

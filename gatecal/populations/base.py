@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
+from gatecal.labels.entries import Audited
+from gatecal.labels.queues import Labelling
 from gatecal.project.file import ProjectFile
 from gatecal.project.models import Models
 from gatecal.project.tables import Tables
@@ -12,7 +16,6 @@ from gatecal.record.schema import Record
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact, Store
-from gatecal.store.queues import Audited
 
 
 class Progress(NamedTuple):
@@ -34,6 +37,14 @@ class Population(ABC):
         self.tables = tables
         self.models = models
 
+    @cached_property
+    def labelling(self) -> Labelling:
+        return self.project.labelling(self.gate)
+
+    def claim(self) -> AbstractContextManager[object]:
+        """Whoever writes to the gate's ledger, queues or leases holds this."""
+        return self.store.claim(f"labelling-{self.gate}")
+
     @abstractmethod
     def rows(self) -> LiveTable:
         """The rows to score. They have a `label` column unless `label_inputs` gives their labels."""
@@ -50,11 +61,16 @@ class Population(ABC):
         """The snapshots that `labels_key` does not cover, by the name of their stage."""
         return {}
 
-    def refresh(self) -> None:  # noqa: B027 - most have nothing to do
+    def refresh(self) -> None:
         """Take in the labels that have come by themselves. Only a run does this."""
+        self.labelling.ledger.guard()
+
+    def audited(self) -> list[Audited]:
+        """Returns every accepted request that has been audited, in order, whichever record served it."""
+        return self.labelling.ledger.read().audited()
 
     def checked(self, record: Record) -> list[Audited]:
-        """The accepted requests that have been judged since, with no person asked."""
+        """Returns the requests that this record would have accepted and that the fallback has judged."""
         return []
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
@@ -63,7 +79,7 @@ class Population(ABC):
 
     @property
     def labels_version(self) -> object:
-        """Cheap to get, and another whenever those labels are."""
+        """A cheap value that changes whenever those labels do."""
         return None
 
     def past_pool(self) -> Callable[[], Artifact] | None:

@@ -3,10 +3,13 @@
 A run takes in what has come. The sensors start one each time that the feedback has grown by a share.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from gatecal.base.digests import Json, digest
+from gatecal.labels.entries import QUEUE, Audited, Labels, row_id_of
+from gatecal.labels.judgements import Judgements
+from gatecal.labels.queues import FIRST_PART, PILOT
 from gatecal.populations.base import Progress
 from gatecal.populations.feedback_log import Request, count_other_feedback, drawn_requests, other_requests
 from gatecal.populations.logged_requests import LoggedRequests
@@ -16,11 +19,10 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.stats.rise import rate_has_risen
 from gatecal.store.layout import place_named
-from gatecal.store.queues import FIRST_PART, QUEUE, SCOUT, Audited, Judgements, row_id_of
 
 _NOTE = "epoch"
 _TO_BEGIN = 150  # requests with feedback
-_SCOUTS = (100, 1000)  # at least, and at most
+_PILOT_SIZES = (100, 1000)  # at least, and at most
 _MOST_ROWS = 20_000  # of an epoch; later checks only audit
 # How much new feedback calls for a run: a count, and a share of the epoch's rows.
 _DUE_WITHOUT_A_CUT = (10, 0.02)
@@ -34,7 +36,7 @@ class CheckedRequests(LoggedRequests):
 
     def rows(self) -> LiveTable:
         if not self.labelling.parts():
-            with self.store.claim(f"labelling-{self.gate}"):
+            with self.claim():
                 if not self.labelling.parts():
                     self._begin_an_epoch()
         return self.tables.table(self.project.labels_table(self.gate))
@@ -42,9 +44,10 @@ class CheckedRequests(LoggedRequests):
     def refresh(self) -> None:
         if self._is_refreshed:
             return
+        super().refresh()
         self.rows()
         pool = self._pool_of_the_epoch  # which makes a claim of its own
-        with self.store.claim(f"labelling-{self.gate}"):
+        with self.claim():
             self._forget()
             if self._has_failed_its_audit or self._has_outgrown_its_pool:
                 self._begin_an_epoch(without=self._requests)
@@ -60,15 +63,17 @@ class CheckedRequests(LoggedRequests):
         key = super().labels_key()
         return digest(key, "feedback") if self.labelling.parts() and not self._is_refreshed and self._is_due else key
 
+    def judgements(self, labels: Labels | None = None) -> Judgements:
+        return super().judgements(labels)._replace(training_is_done=True, epoch=self.labelling.epoch)
+
+    def audited(self) -> list[Audited]:
+        return sorted([*super().audited(), *self._checks(self._requests)], key=lambda request: request.drawn_at)
+
     def checked(self, record: Record) -> list[Audited]:
         epoch = record.queue and record.queue.epoch
-        return [
-            Audited(not request.is_right, request.line["time"], request.row_id)
-            for request in self._requests
-            if request.line["action"] == ACCEPT
-            and (request.line["record"] == record.id or (epoch and request.line["epoch"] == epoch))
-            and (request.feedback or request.is_overdue(self.config.feedback_minutes))
-        ]
+        return self._checks(
+            one for one in self._requests if one.line["record"] == record.id or (epoch and one.line["epoch"] == epoch)
+        )
 
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
         remedy = "The change takes over once the fallback's feedback certifies it."
@@ -85,8 +90,13 @@ class CheckedRequests(LoggedRequests):
             )
         return Progress([" ".join(notes)], remedy=remedy, figures={"feedback_overdue": overdue})
 
-    def _judged(self, entries: list[Json]) -> Judgements:
-        return super()._judged(entries)._replace(scout_is_done=True, epoch=self.labelling.epoch)
+    def _checks(self, requests: Iterable[Request]) -> list[Audited]:
+        return [
+            Audited(not request.is_right, request.line["time"], request.row_id, request.line["record"])
+            for request in requests
+            if request.line["action"] == ACCEPT
+            and (request.feedback or request.is_overdue(self.config.feedback_minutes))
+        ]
 
     @property
     def _log(self) -> str:
@@ -109,8 +119,8 @@ class CheckedRequests(LoggedRequests):
         return dict(zip(rows["row_id"], rows["place"], strict=True))
 
     @property
-    def _has_scouts(self) -> bool:
-        return any(place.startswith(SCOUT) for place in self._places.values())
+    def _has_a_pilot(self) -> bool:
+        return any(place.startswith(PILOT) for place in self._places.values())
 
     @cached_property
     def _new(self) -> list[Request]:
@@ -130,12 +140,12 @@ class CheckedRequests(LoggedRequests):
             if request.row_id not in known and request.row_id not in self._places and can_be_scored(self, request)
             if epoch is None or request.line["epoch"] == epoch or names_answers
         ]
-        return found if self._has_scouts or sum(bool(one.feedback) for one in found) >= _TO_BEGIN else []
+        return found if self._has_a_pilot or sum(bool(one.feedback) for one in found) >= _TO_BEGIN else []
 
     @cached_property
     def _late(self) -> list[Request]:
         """Rows of this epoch whose feedback has come since they were taken in."""
-        labelled = {row_id_of(entry["queue_id"]) for entry in self._entries}
+        labelled = set(map(row_id_of, self._labels.rows))
         waiting = self._places.keys() - labelled
         return [request for request in self._requests if request.feedback and request.row_id in waiting]
 
@@ -192,14 +202,14 @@ class CheckedRequests(LoggedRequests):
             self._take_in()
             others = other_requests(self._log, set(self.store.gate(self.gate).ids()), _MOST_PICKED)
             others = [one for one in others if can_be_scored(self, one) and one.row_id not in self._places]
-            self.labelling.append(self.labelling.labels, as_labels(self, others, self.labelling.queue(), teach=True))
+            self.labelling.ledger.append(as_labels(self, others, "train"))
             old = parts.read_parts(self.labelling.parts())
-            drawn = old[sum(place < SCOUT for place in self._places.values()) :]
-            scouts = min(len(drawn), _SCOUTS[1])
-            rest = parts.stacked([drawn[scouts:][-_MOST_PICKED:], as_rows(self, others)])
-            tables = [parts.picked(rest, 1), parts.placed(drawn[:scouts], 1, scouts)]
+            drawn = old[sum(place < PILOT for place in self._places.values()) :]
+            pilot_size = min(len(drawn), _PILOT_SIZES[1])
+            rest = parts.stacked([drawn[pilot_size:][-_MOST_PICKED:], as_rows(self, others)])
+            tables = [parts.picked(rest, 1), parts.placed(drawn[:pilot_size], 1, pilot_size)]
         self._remember(without)
-        self.labelling.add_part(self.labelling.queue(restart=True), FIRST_PART, parts.as_part(*tables))
+        self.labelling.begin_epoch(parts.as_part(*tables))
         if without and self._current:
             self._note({"replaces": self._current.id})
         self._forget()
@@ -210,19 +220,15 @@ class CheckedRequests(LoggedRequests):
         from gatecal.populations.feedback_intake import as_labels, as_rows
         from gatecal.populations.intake import shuffled
 
-        queue = self.labelling.queue()
         late = self._late
         number = len(self.labelling.parts()) + 1
         new = [self._new[i] for i in shuffled(range(len(self._new)), self.config.seed, number)[:_MOST_ROWS]]
-        scouts = 0 if self._has_scouts else min(max(len(new) // 5, _SCOUTS[0]), _SCOUTS[1], len(new))
+        pilot_size = 0 if self._has_a_pilot else min(max(len(new) // 5, _PILOT_SIZES[0]), _PILOT_SIZES[1], len(new))
         if new:  # the rows first: if the process dies now, their feedback is merely late
-            self.labelling.add_part(
-                queue, f"{number:04}", parts.as_part(parts.placed(as_rows(self, new), number, scouts))
-            )
+            self.labelling.add_part(number, parts.as_part(parts.placed(as_rows(self, new), number, pilot_size)))
             self._remember(self._new)
-        entries = as_labels(self, new[:scouts], queue, teach=True)
-        entries += as_labels(self, [*late, *new[scouts:]], queue, teach=False)
-        self.labelling.append(self.labelling.labels, entries)
+        entries = as_labels(self, new[:pilot_size], "train") + as_labels(self, [*late, *new[pilot_size:]], "certify")
+        self.labelling.ledger.append(entries)
         self._forget()
 
     def _remember(self, requests: Sequence[Request]) -> None:
@@ -242,5 +248,5 @@ class CheckedRequests(LoggedRequests):
             self.store.gate(self.gate).keep_note(_NOTE, known | changes)
 
     def _forget(self) -> None:
-        for name in ("_places", "_new", "_late", "_entries", "_is_due"):
+        for name in ("_places", "_new", "_late", "_labels", "_is_due"):
             vars(self).pop(name, None)

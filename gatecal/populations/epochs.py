@@ -1,4 +1,4 @@
-"""Teaching a queue's score again. That starts a new epoch, on rows that nobody has seen."""
+"""Training a queue's score again. That starts a new epoch, on rows that nobody has seen."""
 
 from contextlib import suppress
 
@@ -7,28 +7,31 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from gatecal.errors import InputError
+from gatecal.labels.entries import row_id_of
+from gatecal.labels.queues import FIRST_PART, PILOT
 from gatecal.populations.base import Population
 from gatecal.populations.intake import take_in
 from gatecal.populations.log_rows import LogRows
+from gatecal.populations.logged_requests import LoggedRequests
 from gatecal.populations.parts import as_part, as_table, picked, placed, read_parts
 from gatecal.stats.evidence import least_rows
-from gatecal.store.queues import FIRST_PART, QUEUE, SCOUT, row_id_of
 
 _LEAST_ROWS = 4  # times the fewest that certify a cut
 
 
-def teach_again(population: Population) -> None:
-    """The labelled rows join the scout's side, and the queue goes on behind the last row that was handed out."""
-    labelling = population.project.labelling(population.gate)
+def train_again(population: LoggedRequests) -> None:
+    """The labelled rows join the pilot sample, and the queue goes on behind the last row that was handed out."""
+    labelling = population.labelling
     population.rows()
     with suppress(InputError):  # the log may be gone by now
         take_in(population)
-    with population.store.claim(f"labelling-{population.gate}"):
+    with population.claim():
+        labels = labelling.ledger.read()
         table = read_parts(labelling.parts())
         rows = table.select(["place", "row_id"]).to_pandas()
-        is_scout = rows["place"].str.startswith(SCOUT).to_numpy()
+        is_pilot = rows["place"].str.startswith(PILOT).to_numpy()
         in_the_queue = (rows["place"] >= FIRST_PART).to_numpy()
-        tested = {row_id_of(offer["queue_id"]) for offer in labelling.offers.entries() if offer.get("after_the_scout")}
+        tested = {row_id_of(entry.queue_id) for entry in labels.entries if entry.use == "certify" and not entry.label}
         is_first = ~pd.concat([rows["row_id"], pd.Series(in_the_queue)], axis=1).duplicated().to_numpy()
         last_seen = np.flatnonzero(in_the_queue & is_first & rows["row_id"].isin(tested)).max(initial=-1)
         is_unseen = in_the_queue & (np.arange(len(rows)) > last_seen)
@@ -38,21 +41,21 @@ def teach_again(population: Population) -> None:
                 f"Gate '{population.gate}' has {is_unseen.sum():,} rows left that nobody has seen, which is too few to "
                 "certify a new score. Collect more traffic first."
             )
-        labelled = set(map(row_id_of, labelling.read().standing(QUEUE)))
-        teaches = ~is_scout & ~is_unseen & is_first & rows["row_id"].isin(labelled).to_numpy()
-        log = placed(table.filter(is_scout | is_unseen), 1, int(is_scout.sum()))
-        labelling.add_part(labelling.queue(restart=True), FIRST_PART, as_part(picked(table.filter(teaches), 1), log))
+        labelled = set(map(row_id_of, population.judgements(labels).right))
+        trains = ~is_pilot & ~is_unseen & is_first & rows["row_id"].isin(labelled).to_numpy()
+        log = placed(table.filter(is_pilot | is_unseen), 1, int(is_pilot.sum()))
+        labelling.begin_epoch(as_part(picked(table.filter(trains), 1), log))
 
 
 def add_picked_rows(population: Population, rows: LogRows) -> None:
-    """Labelled rows from elsewhere, which can teach and never certify."""
-    labelling = population.project.labelling(population.gate)
+    """Add labelled rows from elsewhere, which can train and never certify."""
+    labelling = population.labelling
     population.rows()
-    with population.store.claim(f"labelling-{population.gate}"):
+    with population.claim():
         parts = labelling.parts()
         known = pq.ParquetDataset(parts).read(["place", "row_id"]).to_pandas()
         ids = rows.frame["row_id"]
         new = rows.take(np.flatnonzero(~ids.isin(known["row_id"][known["place"] < FIRST_PART]) & ~ids.duplicated()))
         if len(new.frame):
             number = len(parts) + 1
-            labelling.add_part(labelling.queue(), f"{number:04}", as_part(picked(as_table(new), number)))
+            labelling.add_part(number, as_part(picked(as_table(new), number)))

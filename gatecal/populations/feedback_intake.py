@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL, is_field
+from gatecal.labels.entries import QUEUE, RIGHT, WRONG, Entry, Use
 from gatecal.populations.base import Population
 from gatecal.populations.feedback_log import Request
 from gatecal.record.matches import MATCH, Match, mark_of
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.labels import queue_ids
-from gatecal.store.labels import RIGHT, WRONG
-from gatecal.store.queues import QUEUE
 
 BY = "fallback"
 _SERVED = {"answer": "served_answer", "nearest": "nearest", "nearest_id": "nearest_id"}
@@ -48,23 +47,26 @@ def as_rows(population: Population, requests: Sequence[Request]) -> Any:
     )
 
 
-def as_labels(population: Population, requests: Sequence[Request], queue: str, teach: bool) -> list[Json]:
-    """Entries for those that have feedback."""
+def as_labels(population: Population, requests: Sequence[Request], use: Use) -> list[Entry]:
+    """Returns the ledger's entries for those that have feedback."""
     texts = KINDS[population.config.kind].texts
     requests = [request for request in requests if request.feedback]
     judged = np.array([next(filter(None, map(request.cell, _SERVED)), "") for request in requests], object)
     is_served = KINDS[population.config.kind].searches_pool
     names = queue_ids(QUEUE, pd.Series([one.row_id for one in requests], dtype=object), judged if is_served else None)
+    queue = population.labelling.queue()
     return [
-        {
-            "queue_id": name,
-            "shown": _shown(request, texts) | {to: request.cell(at) for at, to in _SERVED.items() if request.cell(at)},
-            "label": RIGHT if request.is_right else WRONG,
-            "right_answer": request.right_answer if is_served else None,
-            "by": BY,
-            "after_the_scout": not teach,
-            "queue": queue,
-        }
+        Entry(
+            name,
+            use,
+            _shown(request, texts) | {to: request.cell(at) for at, to in _SERVED.items() if request.cell(at)},
+            queue,
+            arrival=request.row_id,
+            record=request.line["record"],
+            label=RIGHT if request.is_right else WRONG,
+            right_answer=request.right_answer if is_served else None,
+            by=BY,
+        )
         for name, request in zip(names, requests, strict=True)
     ]
 

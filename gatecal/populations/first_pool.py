@@ -2,11 +2,11 @@
 
 import pyarrow.parquet as pq
 
+from gatecal.labels.queues import Labelling
 from gatecal.populations.base import Population
 from gatecal.record.matches import MATCH
 from gatecal.record.staleness import is_like_sized
 from gatecal.store.artifacts import Artifact
-from gatecal.store.queues import Labelling
 from gatecal.store.records import FIRST_POOLS
 
 

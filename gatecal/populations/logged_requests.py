@@ -4,40 +4,41 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from gatecal.base.digests import Json, code_hash, render
+from gatecal.base.digests import Json, code_hash
+from gatecal.labels.entries import Labels
+from gatecal.labels.judgements import Judgements
 from gatecal.populations.base import Population, Progress
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
+from gatecal.store import old_formats
 from gatecal.store.artifacts import Artifact
-from gatecal.store.labels import Labels
-from gatecal.store.queues import DETAILS_FILE, JUDGEMENTS_FILE, OF_REQUESTS, Judgements, Labelling
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 
 
 class LoggedRequests(Population):
     _last_key: tuple[object, str] = (None, "")
 
-    @cached_property
-    def labelling(self) -> Labelling:
-        return self.project.labelling(self.gate)
-
     def rows(self) -> LiveTable:
         if not self.labelling.parts():
             from gatecal.populations.intake import take_in
 
             take_in(self)
-        elif KINDS[self.config.kind].texts and not self.labelling.queue().endswith(OF_REQUESTS):
+        elif KINDS[self.config.kind].texts and old_formats.lacks_repeats(self.labelling.queue()):
             from gatecal.populations.intake import put_repeats_back
 
             put_repeats_back(self)
         return self.tables.table(self.project.labels_table(self.gate))
 
+    def judgements(self, labels: Labels | None = None) -> Judgements:
+        """Returns what these labels, or today's, say about the rows of today's epoch."""
+        return Judgements.of(labels or self.labelling.ledger.read(), self.labelling.queue())
+
     def labels_key(self) -> str:
         """The log is not read for it."""
-        state = (self.labelling.labels.version, self.labelling.queue())
+        state = (self.labelling.ledger.version, queue := self.labelling.queue())
         if self._last_key[0] != state:
-            self._last_key = (state, self.labelling.key(self._judged(self.labelling.labels.entries())))
+            self._last_key = (state, self.judgements().key(queue))
         return self._last_key[1]
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
@@ -45,7 +46,7 @@ class LoggedRequests(Population):
 
     @property
     def labels_version(self) -> object:
-        return self.labelling.labels.version
+        return self.labelling.ledger.version
 
     def past_pool(self) -> Callable[[], Artifact] | None:
         has_turnover = self.project.settings(self.gate).turnover and KINDS[self.config.kind].searches_pool
@@ -91,31 +92,26 @@ class LoggedRequests(Population):
         return first_pool(self, self.labelling)
 
     @cached_property
-    def _entries(self) -> list[Json]:
-        return self.labelling.labels.entries()
+    def _labels(self) -> Labels:
+        """A run works on the labels as they stood when it first looked."""
+        return self.labelling.ledger.read()
 
     def _has_begun(self) -> bool:
         return bool(self.labelling.parts())
 
-    def _judged(self, entries: list[Json]) -> Judgements:
-        return self.labelling.judgements(Labels(entries))
-
     def _judgements(self) -> Artifact:
-        """The labels as they stood when first looked at."""
         self.rows()  # which may start the queue that the key names
-        found = self._judged(self._entries)
+        found = self.judgements(self._labels)
 
         def save(folder: Path) -> Json:
-            details = found._asdict()
-            (folder / JUDGEMENTS_FILE).write_bytes(render(details.pop("right")))
-            (folder / DETAILS_FILE).write_bytes(render(details))
-            last = self._entries[-1] if self._entries else {}
+            found.save(folder)
+            given = self._labels.given
             return {
                 "gate": self.gate,
                 "rows": len(found.right),
-                "by": sorted({entry["by"] for entry in self._entries}),
-                "until": last.get("at"),
-                "last_entry": last.get("checksum"),
+                "by": sorted({entry.by for entry in given}),
+                "until": given[-1].at if given else None,
+                "last_entry": given[-1].checksum if given else None,
             }
 
-        return self.store.put("judgements", self.labelling.key(found), save)
+        return self.store.put("judgements", found.key(self.labelling.queue()), save)

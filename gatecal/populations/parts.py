@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gatecal.labels.queues import PICKED
 from gatecal.populations.log_rows import LogRows
-from gatecal.store.queues import PICKED
 
 
 def as_table(rows: LogRows) -> Any:
@@ -19,13 +19,13 @@ def as_table(rows: LogRows) -> Any:
     return table
 
 
-def placed(table: Any, part: int, scouts: int = 0) -> Any:
-    """The first rows are the scout's."""
-    return _with_places(table, [f"{0 if i < scouts else part:04}-{i:08}" for i in range(len(table))])
+def placed(table: Any, part: int, pilot_size: int = 0) -> Any:
+    """Returns the rows with their places in this part of a queue. The first ones are the pilot sample."""
+    return _with_places(table, [f"{0 if i < pilot_size else part:04}-{i:08}" for i in range(len(table))])
 
 
 def picked(table: Any, part: int) -> Any:
-    """Rows that only teach."""
+    """Returns the rows with places at which they can only train."""
     return _with_places(table, [f"{PICKED}{part:03}-{i:08}" for i in range(len(table))])
 
 
@@ -35,7 +35,7 @@ def as_part(*tables: Any) -> bytes:
 
 
 def read_parts(parts: Sequence[Path]) -> Any:
-    """A queue's rows in their order."""
+    """Returns a queue's rows in their order."""
     return stacked([pq.read_table(part, partitioning=None) for part in parts]).sort_by("place")
 
 

@@ -11,12 +11,13 @@ from gatecal.base.digests import Json, digest, render
 from gatecal.base.texts import plain
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
+from gatecal.labels.entries import Labels
+from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
 from gatecal.populations.logged_requests import LoggedRequests
 from gatecal.project.settings import MOST_FIELDS, TableGate
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
-from gatecal.store.queues import FIRST_PART, JUDGEMENTS_FILE, Judgements
 from gatecal.store.records import CANDIDATES
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 5_000_000
 _MOST_ROWS_TO_EMBED = 200_000  # unless `embed` says so
 _OUTGROWN = 4  # times the rows of the first version, whose weights then no longer suit
-_LEAST_THAT_TEACH = 20
+_LEAST_THAT_TRAIN = 20
 
 
 class TableRows(LoggedRequests):
@@ -46,7 +47,12 @@ class TableRows(LoggedRequests):
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
         other = {"against": lambda: self.live_tables()[1].snapshot().rows} if self._table.against else {}
-        return {**super().label_inputs(), **other, "candidates": lambda: self._candidates, "teaching": self._teaching}
+        return {
+            **super().label_inputs(),
+            **other,
+            "candidates": lambda: self._candidates,
+            "teaching": self._training_labels,
+        }
 
     @cached_property
     def fields(self) -> list[str]:
@@ -80,32 +86,33 @@ class TableRows(LoggedRequests):
     def todays_rows(self) -> Any:
         return self.version.rows()
 
+    def judgements(self, labels: Labels | None = None) -> Judgements:
+        return super().judgements(labels)._replace(epoch=self.labelling.epoch)
+
     def forget_the_labels(self) -> None:
-        """After more have been given."""
-        vars(self).pop("_entries", None)
+        """Look at the ledger again, after more labels have been given."""
+        vars(self).pop("_labels", None)
 
     def begin_an_epoch(self, scores_anew: bool) -> None:
-        """Every label so far teaches, and the rows get a new order."""
-        with self.store.claim(f"labelling-{self.gate}"):
-            for restart in (False, True)[bool(self.labelling.parts()) :]:
-                self.labelling.add_part(self.labelling.queue(restart), FIRST_PART, b"")
+        """Every label so far trains, and the rows get a new order."""
+        with self.claim():
+            if not self.labelling.parts():  # A table has no queue, so its first epoch has left no file.
+                self.labelling.begin_epoch()
+            self.labelling.begin_epoch()
         if scores_anew:
             vars(self)["_candidates"] = self._next_version(keeps_layers=False)
         self.forget_the_labels()
 
     def _has_begun(self) -> bool:
-        return bool(self.labelling.labels.version)
+        return bool(self.labelling.ledger.read().rows)
 
-    def _judged(self, entries: list[Json]) -> Judgements:
-        return super()._judged(entries)._replace(epoch=self.labelling.epoch)
-
-    def _teaching(self) -> Artifact:
+    def _training_labels(self) -> Artifact:
         from gatecal.stages.labels import known_by_id
 
-        judgements = self._judged(self._entries)
-        certifying = set(judgements.after_the_scout)
+        judgements = self.judgements(self._labels)
+        certifying = set(judgements.certifying)
         known = {name: label for name, label in known_by_id(judgements).items() if name not in certifying}
-        content = {"known": known, "is_done": judgements.scout_is_done and len(known) >= _LEAST_THAT_TEACH}
+        content = {"known": known, "is_done": judgements.training_is_done and len(known) >= _LEAST_THAT_TRAIN}
 
         def save(folder: Path) -> Json:
             (folder / JUDGEMENTS_FILE).write_bytes(render(content))

@@ -15,6 +15,7 @@ from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
+from gatecal.labels.queues import Labelling
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables, TableGate
 from gatecal.record.matches import MATCH
 from gatecal.record.settings import LEARNED, STORE, Settings
@@ -23,7 +24,6 @@ from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.spec import TableSettings, TableSpec
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import check_name, default_project, place_named, read_project_file
-from gatecal.store.queues import Labelling
 
 
 @dataclass(frozen=True)

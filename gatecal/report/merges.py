@@ -3,12 +3,12 @@
 import numpy as np
 
 from gatecal.base.roles import field_roles
+from gatecal.labels.judgements import Judgements
 from gatecal.matching.settling import settle
 from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.report.rendering import Table
 from gatecal.stages.graph import stored
-from gatecal.stages.labels import judgements_in
 from gatecal.stages.merges import proposals_in
 from gatecal.stages.pairs import TableVersion
 from gatecal.store.artifacts import Store
@@ -21,7 +21,7 @@ def sections(store: Store, record: Record) -> dict[str, Table]:
     table = known(record.table)
     found = {name: stored(store, name, key) for name, key in record.inputs.items()}
     proposals = proposals_in(found["scores"], record.settings)
-    settled = settle(proposals, record.operating_point.t_high, judgements_in(found["judgements"]).right)
+    settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)
     version = TableVersion([found[name] for name in ("labels", "against") if name in found], table.fields)
     rows = version.rows().set_index("key")
 

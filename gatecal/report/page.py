@@ -13,6 +13,7 @@ from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan, make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check, InputError
+from gatecal.labels.queues import Labelling
 from gatecal.lineage.trace import lineage, tree_text
 from gatecal.project.outputs import Output
 from gatecal.record.schema import Record
@@ -31,7 +32,6 @@ from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import record_rows
-from gatecal.store.queues import Labelling
 from gatecal.store.records import GateRecords
 from gatecal.wording.checks import record_checks
 from gatecal.wording.figures import grade_in_words, weakest_negatives

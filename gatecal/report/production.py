@@ -9,13 +9,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from gatecal.errors import GatecalError
+from gatecal.labels.entries import Audited
 from gatecal.lifecycle.findings import audited_requests
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import CARRIED
 from gatecal.stats import binomial
-from gatecal.store.queues import Audited
 from gatecal.workspace import Workspace
 
 ACTIONS = (ACCEPT, ESCALATE, REJECT)

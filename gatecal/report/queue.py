@@ -7,6 +7,9 @@ import numpy as np
 from gatecal.base.arrays import Floats
 from gatecal.calibration.certifiers import sequential_test
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.labels.entries import Labels
+from gatecal.labels.judgements import Judgements
+from gatecal.labels.queues import PILOT, Labelling
 from gatecal.record.parts import known
 from gatecal.record.policy import Policy
 from gatecal.record.sampling import FALLBACK
@@ -20,8 +23,6 @@ from gatecal.stages.labels import queued_rows, rows_of_record, with_judgements
 from gatecal.stages.scores import rows_behind
 from gatecal.stats.labelled import RIGHT, WRONG
 from gatecal.store.artifacts import Store
-from gatecal.store.labels import Labels
-from gatecal.store.queues import SCOUT, Labelling
 from gatecal.wording.numbers import number
 
 _REPLAYS = 12
@@ -40,7 +41,7 @@ def log_of(record: Record, scored: ScoredRows) -> Log:
     def finite(scores: Floats) -> Floats:
         return np.asarray(scores[np.isfinite(scores)])
 
-    is_logged = (scored.rows["place"] >= SCOUT).to_numpy() if not record.table else slice(None)
+    is_logged = (scored.rows["place"] >= PILOT).to_numpy() if not record.table else slice(None)
     right, wrong = (finite(scored.scores[labels == label]) for label in (RIGHT, WRONG))
     if record.table:
         return Log(finite(scored.scores), right, wrong, ("likely duplicates", "the same", "not the same"), True)
@@ -84,15 +85,15 @@ def labels_spent(store: Store, record: Record, labelling: Labelling | None) -> l
 
 def _replayed(store: Store, record: Record, labelling: Labelling) -> list[Spent]:
     found = {name: stored(store, name, key) for name, key in record.inputs.items()}
-    entries = labelling.labels.entries()
+    entries = labelling.ledger.read().given
     last = found["judgements"].meta["last_entry"]
-    count = next((place for place, entry in enumerate(entries, 1) if entry["checksum"] == last), 0)
+    count = next((place for place, entry in enumerate(entries, 1) if entry.checksum == last), 0)
     if not count or known(record.queue).rows > _MOST_ROWS_TO_REPLAY:
         return []
     queued = queued_rows(record.settings, found)
     points = []
     for end in np.unique(np.linspace(0, count, _REPLAYS + 1).round().astype(int))[1:]:
-        judgements = labelling.judgements(Labels(entries[:end]))
+        judgements = Judgements.of(Labels(entries[:end]), labelling.queue())
         coverage = sequential_test(with_judgements(queued, judgements), record.settings).coverage
         points.append(Spent(len(judgements.right), coverage))
     return points

@@ -1,6 +1,5 @@
 """Where labels join scored rows, wherever they came from."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,9 @@ from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
 from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.calibration.sequential import served_as
+from gatecal.labels.entries import QUEUE, row_id_of
+from gatecal.labels.judgements import Judgements
+from gatecal.labels.queues import FIRST_PART, PILOT
 from gatecal.record.matches import MATCH, Match, keeps_its_matches, scorer_mark
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, Settings
@@ -25,7 +27,6 @@ from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNLABELLED, UNSURE, WRONG
 from gatecal.store.artifacts import Artifact, Store
-from gatecal.store.queues import DETAILS_FILE, FIRST_PART, JUDGEMENTS_FILE, QUEUE, SCOUT, Judgements, row_id_of
 
 _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
 
@@ -34,7 +35,7 @@ def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRo
     """From a record's inputs. A file's labels came with its rows; those given later are in `judgements`."""
     if "judgements" not in found:
         return load_scored_rows(settings, found)
-    judgements = judgements_in(found["judgements"])
+    judgements = Judgements.load(found["judgements"])
     if "candidates" in found:
         return labelled_table(found["scores"], settings, judgements)
     return with_judgements(queued_rows(settings, found), judgements)
@@ -121,28 +122,21 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     known = np.select(
         [~is_sure, right.eq(True), right.eq(False), judged_before], [UNSURE, RIGHT, WRONG, OUTDATED], UNLABELLED
     )
-    later = judgements.after_the_scout
-    was_tested = _labelled_once(queued, later) & ~names.isin(judgements.right) & judgements.scout_is_done
+    later = judgements.certifying
+    was_tested = _labelled_once(queued, later) & ~names.isin(judgements.right) & judgements.training_is_done
     # A picked row may be one of the log's own. It must not teach if it is to certify.
     row_ids = frame["row_id"].astype(object)
-    is_to_certify = (frame["place"] < SCOUT) & row_ids.isin(row_ids[frame["place"].str.startswith(FIRST_PART)])
+    is_to_certify = (frame["place"] < PILOT) & row_ids.isin(row_ids[frame["place"].str.startswith(FIRST_PART)])
     if judgements.epoch:  # nobody can be asked for feedback that has not come
         known = np.where(known > UNSURE, UNSURE, known)
     rows = frame.assign(known=known, after_the_scout=names.isin(later) | was_tested | is_to_certify)
-    meta = {**queued.meta, "scout_is_done": judgements.scout_is_done, "epoch": judgements.epoch}
+    meta = {**queued.meta, "scout_is_done": judgements.training_is_done, "epoch": judgements.epoch}
     return replace(queued, rows=rows, meta=meta)
 
 
 def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
     """The rows that are among these queue_ids, with today's answer or another."""
     return np.asarray(queued.rows["row_id"].astype(object).isin(set(map(row_id_of, labelled))))
-
-
-def judgements_in(artifact: Artifact) -> Judgements:
-    right = json.loads((artifact.folder / JUDGEMENTS_FILE).read_bytes())
-    if DETAILS_FILE not in artifact.manifest["files"]:  # the second release kept none
-        return Judgements(right)
-    return Judgements(right, **json.loads((artifact.folder / DETAILS_FILE).read_bytes()))
 
 
 def served_by(items: Items, serving: Ints) -> pd.DataFrame:

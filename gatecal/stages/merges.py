@@ -10,6 +10,8 @@ from gatecal.base.arrays import Ints, seeded
 from gatecal.base.digests import Json
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.labels.judgements import JUDGEMENTS_FILE
+from gatecal.labels.queues import FIRST_PART
 from gatecal.matching import clustering
 from gatecal.matching.clustering import Merges, Pairs
 from gatecal.matching.pieces import mixed
@@ -24,7 +26,6 @@ from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, model_in
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stats.labelled import RIGHT, UNLABELLED, UNSURE
 from gatecal.store.artifacts import Artifact
-from gatecal.store.queues import FIRST_PART, JUDGEMENTS_FILE
 
 _DOUBTS_FILE = "doubts.parquet"
 _PAIRS_AT_ONCE = 200_000

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL, WORDS
+from gatecal.labels.queues import PILOT
 from gatecal.scoring.learned import compared_texts, field_numbers, row_signals
 from gatecal.scoring.word_signals import word_weights
 from gatecal.stages.graph import STAGES
@@ -14,7 +15,6 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import with_signals
 from gatecal.stages.scores import WORDS_FILE, load_scored_rows
 from gatecal.stages.snapshots import save_rows
-from gatecal.store.queues import SCOUT
 
 
 def compare_words(gate: GateInputs, folder: Path) -> Json:
@@ -23,7 +23,7 @@ def compare_words(gate: GateInputs, folder: Path) -> Json:
     has_a_lesson = STAGES["lesson"].applies(gate) and gate.artifact("lesson").meta["rows"]
     if has_a_lesson or not (texts and len(rows)) or f"{SIGNAL}served_cosine" in rows:
         return {"rows": 0}
-    weights = word_weights(rows.loc[rows["place"].str.startswith(SCOUT), texts].to_numpy().ravel())
+    weights = word_weights(rows.loc[rows["place"].str.startswith(PILOT), texts].to_numpy().ravel())
     from_vectors = row_signals(rows[:1], None)
     found = {WORDS + name: values for name, values in row_signals(rows, weights).items() if name not in from_vectors}
     save_rows(pd.DataFrame(found), folder)

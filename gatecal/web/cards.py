@@ -1,9 +1,11 @@
 """A row as the page shows it: its fields, and for two records where they differ."""
 
 import re
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from gatecal.base.digests import Json
+from gatecal.labels.entries import Entry
 
 _FIRST_SIDE = re.compile(r"(.*)_a(\.\d+)?")
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
@@ -12,8 +14,8 @@ _VERDICTS = ("score", "second_score", "action")  # a labeller who sees these ten
 _PROMINENT = ("text", "served_answer", "nearest")
 
 
-def card(offer: Json) -> Json:
-    cells = {name: str(value or "") for name, value in offer["shown"].items() if name not in _VERDICTS}
+def card(offer: Entry, opinions: Sequence[tuple[str, str]] = ()) -> Json:
+    cells = {name: str(value or "") for name, value in offer.shown.items() if name not in _VERDICTS}
     compared = []
     for name in list(cells):
         if (match := _FIRST_SIDE.fullmatch(name)) and (other := f"{match[1]}_b{match[2] or ''}") in cells:
@@ -22,16 +24,16 @@ def card(offer: Json) -> Json:
             marked = [[(side, False)] for side in sides] if title == "id" else _marked(*sides)
             compared.append({"name": title, "sides": marked})
     return {
-        "queue_id": offer["queue_id"],
+        "queue_id": offer.queue_id,
         "compared": compared,
         **{name: cells.pop(name, None) for name in _PROMINENT},
         "others": [[name, value] for name, value in cells.items() if value],
-        "opinions": offer.get("opinions", []),
+        "opinions": opinions,
     }
 
 
 def _marked(one: str, other: str) -> list[list[tuple[str, bool]]]:
-    """Each side in pieces, with whether the other side lacks that piece."""
+    """Returns each side in pieces, with whether the other side lacks that piece."""
     tokens = [_TOKEN.findall(side) for side in (one, other)]
     tokens = [[*side[:_MOST_COMPARED], "".join(side[_MOST_COMPARED:])] for side in tokens]
     steps = SequenceMatcher(None, tokens[0], tokens[1]).get_opcodes()

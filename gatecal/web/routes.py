@@ -14,9 +14,8 @@ from gatecal.base.digests import Json
 from gatecal.http import server
 from gatecal.http.bodies import Body, Text
 from gatecal.http.door import Door
+from gatecal.labels.entries import AUDIT
 from gatecal.project.file import ProjectFile
-from gatecal.store.queues import AUDIT
-from gatecal.web.cards import card
 from gatecal.web.work import LEASE_SECONDS, LabellingWork, Task
 
 _Result = TypeVar("_Result")
@@ -84,7 +83,7 @@ def _application(work: LabellingWork, thread: ThreadPoolExecutor, first: Task) -
 
     @app.post("/api/rows")
     async def rows(body: Person) -> Json:
-        return {"rows": await in_turn(lambda: list(map(card, work.rows(body.task, body.by))))}
+        return {"rows": await in_turn(work.rows, body.task, body.by)}
 
     @app.post("/api/progress")
     async def progress(body: Person) -> Json:

@@ -11,9 +11,10 @@ from gatecal.base.digests import Json
 from gatecal.calibration.outlook import Outlook
 from gatecal.errors import InputError
 from gatecal.labelling.table_dispatcher import TableDispatcher
+from gatecal.labels.entries import RIGHT, UNDONE, WRONG, Labels
+from gatecal.labels.leases import Leases
 from gatecal.project.file import ProjectFile
-from gatecal.store.labels import DISPUTED, RIGHT, SKIPPED, UNDONE, WRONG, Labels
-from gatecal.store.leases import Leases
+from gatecal.web.cards import card
 from gatecal.workspace import Workspace
 
 Task = Literal["queue", "audit", "review", "disagreements"]
@@ -45,17 +46,19 @@ class LabellingWork:
         return ["queue", check, "disagreements"] if dispatcher.has_queue else [check, "disagreements"]
 
     def rows(self, task: Task, person: str) -> list[Json]:
+        """Returns the cards of the next rows, which are this person's for a while."""
         if task not in self.tasks:
             raise InputError(f"Gate '{self.gate}' has no {task}.")
         with self._serving(person, task) as labeller:
             if task in ("queue", "audit"):
-                return labeller.next_offers(_AHEAD if task == "queue" else _AUDITED_AHEAD, LEASE_SECONDS)
+                offers = labeller.next_offers(_AHEAD if task == "queue" else _AUDITED_AHEAD, LEASE_SECONDS)
+                return list(map(card, offers))
             dispatcher = labeller.dispatcher
             if isinstance(dispatcher, TableDispatcher) and task == "review":
-                return dispatcher.to_settle(self._leased(dispatcher.rows().pairs_to_review(), person))
-            rows = dispatcher.labelling.read().rows
-            names = self._leased([name for name, row in rows.items() if row.label == DISPUTED], person)
-            return [rows[name].latest | {"opinions": list(rows[name].opinions.items())} for name in names]
+                return list(map(card, dispatcher.to_settle(self._leased(dispatcher.rows().pairs_to_review(), person))))
+            labels = dispatcher.labelling.ledger.read()
+            rows = [labels.rows[name] for name in self._leased(labels.disputed, person)]
+            return [card(row.latest, row.labels) for row in rows]
 
     def progress(self, task: Task, person: str) -> Json:
         with self._serving(person, task) as labeller:
@@ -75,31 +78,23 @@ class LabellingWork:
     def store(self, task: Task, person: str, queue_id: str, label: str, answer: str | None, step: str) -> None:
         """A `step` that is sent again, after a reload or a lost answer, is stored once."""
         dispatcher = self._labeller.dispatcher
-        labelling = dispatcher.labelling
-        with dispatcher.claim():
-            entries = labelling.labels.entries()
-            if any(entry.get("step") == step for entry in entries):
-                return
-            own = [entry for entry in entries if entry["queue_id"] == queue_id]
-            offers = (*own, *labelling.offers.entries())
-            offer = next((one for one in reversed(offers) if one["queue_id"] == queue_id and "shown" in one), None)
-            if offer is None:
+        with dispatcher.writing() as labels:
+            if queue_id not in labels.shown:
                 raise InputError("This gate has handed out no such row. Reload the page.")
-            entry = dispatcher.entry(offer, _agreeing(label, answer, offer), person, Labels(own))
-            entry |= {"step": step} | ({"right_answer": answer} if answer is not None else {})
-            dispatcher.append(_settling(entry, own) if task == "disagreements" else [entry])
-            if label == UNDONE:
-                Leases(labelling).grant([queue_id], person, LEASE_SECONDS)
+            label = _agreeing(label, answer, labels.shown[queue_id][-1])
+            settles = task == "disagreements" and label in (RIGHT, WRONG)
+            is_idle = task == "disagreements" and not settles and not _undoes_a_ruling(labels, queue_id, label, person)
+            if not (is_idle or any(entry.step == step for entry in labels.entries)):
+                labels.give(queue_id, label, person, settles, right_answer=answer, step=step)
+        if label == UNDONE:
+            self._leased([queue_id], person)
 
     def release(self, person: str, names: Sequence[str]) -> None:
-        dispatcher = self._labeller.dispatcher
-        with dispatcher.claim():
-            leases = Leases(dispatcher.labelling)
-            leases.end([name for name in names if leases.is_free(name, person)], LEASE_SECONDS)
+        self._labeller.dispatcher.release(names, person, LEASE_SECONDS)
 
     def _leased(self, names: Sequence[str], person: str) -> list[str]:
         dispatcher = self._labeller.dispatcher
-        with dispatcher.claim():
+        with dispatcher.population.claim():
             leases = Leases(dispatcher.labelling)
             free = list(islice((name for name in names if leases.is_free(name, person)), _AHEAD))
             leases.grant(free, person, LEASE_SECONDS)
@@ -126,7 +121,7 @@ class LabellingWork:
         vars(self).pop("_answers", None)
 
     def _version(self) -> tuple[object, object]:
-        """Another once a run, or another command, may have changed what is to be labelled."""
+        """Returns a value that changes once a run or another command may have changed what is to be labelled."""
         labelling = self._labeller.dispatcher.labelling
         return self._workspace.records(self.gate).ids(), (labelling.queue(), labelling.parts())
 
@@ -135,24 +130,16 @@ class LabellingWork:
         return sorted((answer.casefold(), answer) for answer in self._labeller.dispatcher.answers())
 
 
-def _agreeing(label: str, answer: str | None, offer: Json) -> str:
+def _agreeing(label: str, answer: str | None, shown: Json) -> str:
     """The right answer says whether the served one is. It is empty where no answer would do."""
     if answer is None:
         return label
-    if label not in (RIGHT, WRONG) or not offer["shown"].get("served_answer"):
+    if label not in (RIGHT, WRONG) or not shown.get("served_answer"):
         raise InputError("This row takes no right answer.")
-    return RIGHT if answer == offer["shown"]["served_answer"] else WRONG
+    return RIGHT if answer == shown["served_answer"] else WRONG
 
 
-def _settling(entry: Json, earlier: list[Json]) -> list[Json]:
-    """A third opinion replaces the others, and undoing it puts them back."""
-    if entry["label"] in (RIGHT, WRONG):
-        return [entry | {"beside_others": False, "corrects": DISPUTED}]
-    last = earlier[-1] if earlier else {}
-    if entry["label"] == SKIPPED or (last.get("by"), last.get("corrects")) != (entry["by"], DISPUTED):
-        return []
-    row = Labels(earlier[:-1]).rows[entry["queue_id"]]
-    return [
-        entry | {"by": person, "label": label, "right_answer": row.answers.get(person), "beside_others": number > 0}
-        for number, (person, label) in enumerate(row.opinions.items())
-    ]
+def _undoes_a_ruling(labels: Labels, queue_id: str, label: str, person: str) -> bool:
+    """Says whether someone takes back the label with which they have just settled a dispute."""
+    row = labels.rows.get(queue_id)
+    return label == UNDONE and row is not None and row.latest.settles and row.latest.by == person

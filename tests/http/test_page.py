@@ -92,12 +92,12 @@ def router(folder, model=LETTERS_MODEL, suffix=""):
 
 def journal(project):
     with project.workspace() as workspace:
-        return workspace.project.labelling("g").labels.entries()
+        return workspace.project.labelling("g").ledger.read().given
 
 
 def standing(project):
     with project.workspace() as workspace:
-        return {name: row.label for name, row in workspace.project.labelling("g").read().standing().items()}
+        return {name: row.label for name, row in workspace.project.labelling("g").ledger.read().standing().items()}
 
 
 def node_client(server, folder):
@@ -128,8 +128,8 @@ def test_three_people_certify_a_router_and_node_asks_it_through_a_recalibration(
             return any("certify a cut" in person.page.locator("#bought").inner_text() for person in three)
 
         wait_for(label_a_round, "a certified cut", every=0)
-        assert sorted(given) == sorted(standing(project)) == sorted(entry["queue_id"] for entry in journal(project))
-        assert {entry["by"] for entry in journal(project)} == {"ana", "ben", "cy"}
+        assert sorted(given) == sorted(standing(project)) == sorted(entry.queue_id for entry in journal(project))
+        assert {entry.by for entry in journal(project)} == {"ana", "ben", "cy"}
         first = project.calibrate()
         texts = QUERIES["text"].sample(100, random_state=0).tolist()
         expected = Gate.open(project.file, "g").ask_many(texts)
@@ -190,7 +190,7 @@ def test_texts_stay_text_and_the_right_answer_is_picked_by_key(hostile, people):
     answer = next(name for name in project.read("faq.csv")["answer"] if name != ana.texts[1])
     ana.page.keyboard.press("a"), ana.page.keyboard.type(answer.upper()), ana.page.keyboard.press("Enter")
     ana.moves_on_from(row)
-    assert journal(project)[-1].items() >= {"label": "wrong", "right_answer": answer, "by": HOSTILE}.items()
+    assert journal(project)[-1]._asdict().items() >= {"label": "wrong", "right_answer": answer, "by": HOSTILE}.items()
 
 
 def test_a_disagreement_is_settled_by_touch_and_undone(hostile, people):

@@ -130,15 +130,11 @@ def test_one_key_a_row_with_undo_and_a_kill(logged):
     arguments, journal = ["label", "g", "-p", str(logged.file)], logged.store / "gates/g/labelling/labels.jsonl"
     result = CliRunner().invoke(app, arguments, input="yxnusq", catch_exceptions=False)
     assert "Stored 2 labels" in result.stdout and "more labels" in result.stderr and "score" not in result.stderr
-    assert [json.loads(line)["label"] for line in journal.read_text().splitlines()] == [
-        "right",
-        "wrong",
-        "undone",
-        "skipped",
-    ]
+    labels = [json.loads(line).get("label") for line in journal.read_text().splitlines()]
+    assert list(filter(None, labels)) == ["right", "wrong", "undone", "skipped"]
     keyboard, terminal = pty.openpty()
     with subprocess.Popen([*GATECAL, *arguments], stdin=terminal, stderr=subprocess.DEVNULL) as process:
-        wait_for(lambda: os.write(keyboard, b"y") and journal.read_text().count("\n") > 5, "keys with no Enter")
+        wait_for(lambda: os.write(keyboard, b"y") and journal.read_text().count('"label"') > 5, "keys with no Enter")
         process.kill()
     assert Project(logged.file).verify().ok
 

@@ -208,5 +208,5 @@ def test_the_stores_copies_of_a_log_are_closed_to_others(project, folder):
     text = rows["text"][0]
     holding = [path for path in folder.store.rglob("*.jsonl") if text in path.read_text()]
     holding += [path for path in folder.store.rglob("*.parquet") if text in set(pd.read_parquet(path).get("text", ()))]
-    assert len(holding) == 4  # the labels, the offers, the queue and its snapshot
+    assert len(holding) == 3  # the ledger, the queue and its snapshot
     assert all(any(not parent.stat().st_mode & 0o077 for parent in path.parents[:2]) for path in holding)

@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks.logs import LOGS
 from gatecal import Project
+from gatecal.labelling.dispatcher import Dispatcher
+from gatecal.labels.entries import UNDONE
 from tests.helpers import pool_rows, query_rows, score_rows
 
 WEAKER = {
@@ -54,11 +56,10 @@ def test_a_queue_keeps_its_gate_unless_its_labels_refute_it(folder, change):
     assert [label(150).certified for _ in range(3)][-1]
     first = folder.calibrate()["id"]
     if change == "one missing label":
-        journal = folder.workspace().project.labelling("g").labels
-        entries = journal.entries()
-        journal.storage.remove(journal.key)
-        missing = max(entries[60:70], key=lambda entry: scores[int(entry["shown"]["id"])])
-        journal.append([entry for entry in entries if entry is not missing])
+        dispatcher = Dispatcher(folder.workspace(), "g")
+        with dispatcher.writing() as labels:
+            missing = max(labels.given[60:70], key=lambda entry: scores[int(entry.shown["id"])])
+            labels.give(missing.queue_id, UNDONE, missing.by)
     elif change == "a new queue":
         folder.write("log.csv", pd.DataFrame({"id": range(6000, 12_000), "truth": right * 1, "score": scores}))
         project.label("g", restart=True)

@@ -164,7 +164,7 @@ def test_eight_promoters_and_eight_labellers_lose_and_double_nothing(folder, s3)
         names = [name for rows in given for name in rows]
     assert list(promoted) and sorted(entry["record"] for entry in Store(s3).gate("other").history()) == list(range(8))
     with folder.workspace() as workspace:
-        stored = [entry["queue_id"] for entry in workspace.project.labelling("g").labels.entries()]
+        stored = [entry.queue_id for entry in workspace.project.labelling("g").ledger.read().given]
     assert len(set(names)) == 16 and sorted(stored) == sorted(names)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from gatecal.base.digests import render, seal, unseal
-from gatecal.store.queues import Labelling
+from gatecal.labels.queues import Labelling
 
 
 class Leases:
-    """Those that have not run out. Whoever changes them holds the labelling's claim."""
+    """These are the leases that have not run out. Whoever changes them holds the labelling's claim."""
 
     def __init__(self, labelling: Labelling) -> None:
         self._storage = labelling.storage
@@ -35,7 +35,7 @@ class Leases:
         self._keep({name: lease for name, lease in self._rows.items() if name not in ending})
 
     def of_others(self, person: str | None) -> str | None:
-        """A sentence on the rows that other people have."""
+        """Returns a sentence on the rows that other people have."""
         others = [lease for lease in self._rows.values() if lease[0] != person]
         if not others:
             return None

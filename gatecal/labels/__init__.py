@@ -1,0 +1,1 @@
+"""The ledger of labels, and the queues whose rows it is about."""

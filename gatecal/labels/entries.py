@@ -1,0 +1,192 @@
+"""The entries of a ledger, and which label stands for each row. Nothing here reads a file.
+
+A row is first drawn, which fixes its use, and then labelled. There is one rule for skips and conflicts: only a row
+whose label stands as right is right. A skipped or a disputed row counts as wrong wherever it tests a gate.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from gatecal.base.digests import Json
+
+Use = Literal["train", "certify", "audit"]
+
+RIGHT = "right"
+WRONG = "wrong"
+SKIPPED = "skipped"
+UNDONE = "undone"
+DISPUTED = "disputed"
+
+# A queue_id starts with one of these, so that a text's audit has a label of its own. A letter also keeps a spreadsheet
+# from reading the id as a number.
+QUEUE = "q"
+AUDIT = "a"
+
+
+class Entry(NamedTuple):
+    """A row was drawn; or, where the entry has a `label`, it was labelled."""
+
+    queue_id: str
+    use: Use
+    shown: Json = {}  # The labeller saw these cells.
+    queue: str | None = None  # The row was drawn in this epoch. In any later one, its label trains.
+    ends_training: bool = False  # The epoch's score was fixed when the row was drawn.
+    arrival: str | None = None  # The row was this request of the log.
+    record: str | None = None  # This record served the request.
+    batch: int | None = None  # The rows of an audit that were handed out together have the same number.
+    is_repeat: bool = False  # The request has the text of another, and so is counted without being handed out.
+    waits_for: str | None = None  # The request counts once this row has a label.
+    label: str | None = None
+    right_answer: str | None = None  # It is empty where no answer would be right.
+    by: str = ""
+    settles: bool = False  # The label replaces everyone's, and not only its author's.
+    corrects: str | None = None
+    sheet: str | None = None
+    step: str | None = None  # The labelling page names each of its requests, which it may send twice.
+    at: str = ""
+    checksum: str | None = None
+
+
+class Opinion(NamedTuple):
+    label: str
+    right_answer: str | None
+
+
+class Audited(NamedTuple):
+    """An accepted request that was drawn for the audit, and has been judged."""
+
+    is_wrong: bool
+    drawn_at: str
+    arrival: str | None
+    record: str | None
+
+
+@dataclass
+class RowLabels:
+    """What people have said of one row."""
+
+    first: Entry
+    latest: Entry
+    opinions: dict[str, Opinion] = field(default_factory=dict)  # by person
+    overruled: dict[str, Opinion] = field(default_factory=dict)  # Undoing the latest label brings these back.
+    ever_given: set[tuple[str, Opinion]] = field(default_factory=set)
+    revision: int = 0  # It counts the row's label entries.
+    position: int = 0  # The latest entry stands here in the ledger.
+
+    @property
+    def label(self) -> str | None:
+        """The label that stands. A skip gives way to anyone's judgement, and two that differ are a dispute."""
+        judged = {opinion.label for opinion in self.opinions.values()} - {SKIPPED}
+        if len(judged) > 1:
+            return DISPUTED
+        return judged.pop() if judged else SKIPPED if self.opinions else None
+
+    @property
+    def labels(self) -> list[tuple[str, str]]:
+        """Each person's name and label."""
+        return [(person, opinion.label) for person, opinion in self.opinions.items()]
+
+    @property
+    def right_answer(self) -> str | None:
+        """The answer that should be served, if all who have named one agree and nobody disputes the label."""
+        named = {opinion.right_answer for opinion in self.opinions.values()} - {None}
+        return named.pop() if len(named) == 1 and self.label != DISPUTED else None
+
+    def add(self, entry: Entry) -> None:
+        overruled = self.opinions if entry.settles else {}
+        if entry.label == UNDONE:
+            self.ever_given.discard((entry.by, self.opinions.pop(entry.by, None)))
+            self.opinions |= self.overruled if self.latest.by == entry.by else {}
+        else:
+            opinion = Opinion(str(entry.label), entry.right_answer)
+            self.opinions = ({} if entry.settles else self.opinions) | {entry.by: opinion}
+            self.ever_given.add((entry.by, opinion))
+        self.overruled = overruled
+        self.latest = entry
+        self.revision += 1
+
+
+class Labels:
+    """What a ledger's entries add up to. Each mapping is keyed by queue_id."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries: list[Entry] = []
+        self.draws: dict[str, Entry] = {}  # Each row was last handed out so.
+        self.shown: dict[str, list[Json]] = {}  # Each row has been shown in these ways.
+        self.rows: dict[str, RowLabels] = {}
+        self.requests: dict[tuple[str | None, str], Entry] = {}  # The audit drew these, keyed by arrival and queue_id.
+        for entry in entries:
+            self.add(entry)
+
+    @property
+    def position(self) -> int:
+        return len(self.entries)
+
+    @property
+    def given(self) -> list[Entry]:
+        """The entries that have a label."""
+        return [entry for entry in self.entries if entry.label]
+
+    @property
+    def disputed(self) -> list[str]:
+        return [name for name, row in self.rows.items() if row.label == DISPUTED]
+
+    def add(self, entry: Entry) -> None:
+        name = entry.queue_id
+        if not entry.is_repeat:
+            self.shown.setdefault(name, []).append(entry.shown)
+        if entry.label:
+            row = self.rows.setdefault(name, RowLabels(entry, entry))
+            row.add(entry)
+            row.position = self.position
+        elif not entry.is_repeat:
+            self.draws[name] = entry
+        if entry.use == "audit" and not entry.label:
+            self.requests.pop((entry.arrival, name), None)  # A request counts once, at its last draw.
+            self.requests[entry.arrival, name] = entry
+        self.entries.append(entry)
+
+    def draw(self, offers: Iterable[Entry]) -> None:
+        """Note that these rows are handed out, unless one was last handed out just so."""
+        for offer in offers:
+            last = self.draws.get(offer.queue_id)
+            if last is None or last._replace(at="", checksum=None) != offer:
+                self.add(offer)
+
+    def give(self, queue_id: str, label: str, by: str, settles: bool = False, **details: Any) -> None:
+        """Label a row that has been drawn. Its use is that of its draw, and nobody who labels can choose another."""
+        row = self.rows.get(queue_id)
+        drawn = row.first if row else self.draws[queue_id]
+        own = row.opinions.get(by) if row else None
+        corrects = self.of(queue_id) if settles else own.label if own else None
+        entry = Entry(queue_id, drawn.use, self.shown[queue_id][-1], drawn.queue, drawn.ends_training)
+        self.add(entry._replace(label=label, by=by, settles=settles, corrects=corrects, **details))
+
+    def of(self, queue_id: str) -> str | None:
+        """Returns the label that stands for a row."""
+        return self.rows[queue_id].label if queue_id in self.rows else None
+
+    def of_audited(self, queue_id: str) -> str | None:
+        """Returns an audited row's own label, or else the one that the queue has for the same text and answer."""
+        return self.of(queue_id) or self.of(QUEUE + queue_id[1:])
+
+    def standing(self) -> dict[str, RowLabels]:
+        """Returns the rows that have a label."""
+        return {name: row for name, row in self.rows.items() if row.opinions}
+
+    def audited(self) -> list[Audited]:
+        """Returns the audited requests in the order of their draw, whichever record served them.
+
+        A request whose text has a label counts once the row that it `waits_for` has one. Otherwise a sheet that nobody
+        fills in would leave an audit of the common texts alone.
+        """
+        return [
+            Audited(label != RIGHT, draw.at, draw.arrival, draw.record)
+            for draw in self.requests.values()
+            if (label := self.of_audited(draw.queue_id)) and (not draw.waits_for or self.of_audited(draw.waits_for))
+        ]
+
+
+def row_id_of(queue_id: str) -> str:
+    return queue_id[1:].partition("-")[0]
