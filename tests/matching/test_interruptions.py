@@ -7,8 +7,7 @@ import pytest
 import gatecal
 from benchmarks import people
 from gatecal import GatecalError, Project
-from gatecal.api import deduplicating
-from gatecal.api.labelling import Labeller
+from gatecal.api import deduplicating, labelling
 from gatecal.labelling.dispatcher import Dispatcher
 from gatecal.matching.teaching import PairTeaching
 
@@ -129,7 +128,7 @@ def test_an_error_of_a_projects_labeller_says_what_is_stored(project):
 
 @pytest.mark.parametrize("after", [False, True])
 def test_ctrl_c_just_after_a_key_keeps_its_label(project, monkeypatch, tmp_path, after):
-    fail_once(monkeypatch, Labeller, "_give", after)
+    fail_once(monkeypatch, labelling.Labeller, "_give", after)
     with pytest.raises(KeyboardInterrupt):
         project.label("g", ask=lambda *_: "right")
     assert project.label("g", export=tmp_path / "labels.csv").rows == 1
