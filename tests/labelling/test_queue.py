@@ -239,6 +239,21 @@ def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_clears_
     assert logged.calibrate()["verdict"] == "provisional" and logged.status()["code"] == 0
 
 
+@pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
+@pytest.mark.parametrize("hard", ["skip", ""], ids=["skipped", "left blank"])
+def test_an_audit_fails_although_its_wrong_rows_are_passed_over(logged, hard):
+    project = Project(logged.file)
+    answer(project, 300), logged.calibrate()
+    gate = Gate.open(logged.file, "g", log=logged.path / "log")
+    gate.decide_many(np.linspace(8, 9, 60), about={"truth": [0, 1] * 30}), gate.flush()
+    rows = project.label("g", audit=True, count=40)
+    project.label("g", take=rows.assign(label=np.where(rows["truth"] == "1", "1", hard)))
+    assert not logged.status()["checks"]["audit"]["passed"]
+    assert gate.decide(9).action == "escalate"
+    project.label("g", take=rows.assign(label=1))
+    assert logged.status()["checks"]["audit"]["passed"]
+
+
 @pytest.mark.xdist_group("public data")
 def test_clinc150_from_a_log_to_a_caught_drift(clinc_project, public_data):
     folder, queries = clinc_project, public_data.clinc("test", "oos_test")
