@@ -85,7 +85,7 @@ def labelling(scored, right, settings, labels, batch=50):
             return
         is_asked = np.isin(texts, asked)
         known[is_asked] = np.where(right[is_asked], RIGHT, WRONG)
-        certifies[is_asked] = not test.is_teaching
+        certifies[is_asked] = not test.is_training
         given += len(asked)
 
 

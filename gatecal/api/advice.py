@@ -51,7 +51,7 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
 
 def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
     """For a queue. Its labels were picked by one score and cannot grade another, but the pool's own items can."""
-    from gatecal.calibration.lessons import Lesson
+    from gatecal.calibration.prior import Prior
     from gatecal.stages.scores import model_in
 
     inputs = workspace.inputs(gate)
@@ -69,7 +69,7 @@ def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
         found = inputs.using(replace(settings, statistic=LEARNED)).artifact("lesson")
     if not found.meta["rows"]:
         return None
-    lesson = Lesson(model_in(found), found.meta["coverages"])
+    lesson = Prior(model_in(found), found.meta["coverages"])
     rate = settings.target.rates["error"]
     plain = [name for name in lesson.coverages if name != LEARNED]
     own = lesson.best_of(plain, rate) if settings.statistic == "auto" else settings.statistic

@@ -62,7 +62,7 @@ class Labeller:
     def teach(self) -> None:
         self._require_a_queue()
         workspace = self.dispatcher.workspace
-        if not workspace.project.settings(self.gate).is_taught:
+        if not workspace.project.settings(self.gate).is_trained:
             raise InputError(f"Labels cannot teach the plain score of gate '{self.gate}'. Set statistic = \"learned\".")
         if (record := workspace.records(self.gate).current()) and audit_failure(workspace, self.gate, record):
             raise InputError("An audit shows that the labels no longer describe the traffic. Use --restart.")
@@ -202,7 +202,7 @@ class Labeller:
         workspace = self.dispatcher.workspace
         if not self.dispatcher.judgements().training_is_done:
             return "These rows were picked by their scores, so they teach and do not certify."
-        first = "" if workspace.project.settings(self.gate).is_taught else 'you set statistic = "learned" and '
+        first = "" if workspace.project.settings(self.gate).is_trained else 'you set statistic = "learned" and '
         return (
             f"These rows were picked by their scores, so they certify nothing. They teach the score once {first}"
             f"you run `gatecal label {self.gate} --teach`."
@@ -230,7 +230,7 @@ class Labeller:
             warnings.warn(message, GatecalWarning, stacklevel=6)
         self._has_begun = True
         offers = dispatcher.lease(count, self.person, seconds, self._goals)
-        has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.rows().is_teaching
+        has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.rows().is_training
         return dispatcher.lease(count, self.person, seconds) if has_run_out and dispatcher.extend() else offers
 
     @cached_property

@@ -7,9 +7,10 @@ from gatecal.base.digests import Json
 from gatecal.calibration import breakdown
 from gatecal.calibration.certifier import Certification, Certifier
 from gatecal.calibration.certify import Certificate, certify, needs_guards
-from gatecal.calibration.plan import Plan, make_plan, prevalence_of
+from gatecal.calibration.plan import Plan, prevalence_of
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
+from gatecal.calibration.split_scorer import make_plan
 from gatecal.errors import FindingError
 from gatecal.record.learned import Learned
 from gatecal.record.policy import Policy

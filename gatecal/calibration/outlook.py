@@ -26,7 +26,7 @@ class Outlook:
         self._test = test
         self.error_target = test.settings.target.rates["error"]
         self.coverage = test.coverage
-        self.training_labels_left = test.labels_left_to_teach
+        self.training_labels_left = test.training_labels_left
 
     @property
     def progress(self) -> QueueProgress:
@@ -83,7 +83,7 @@ class Outlook:
         for queue in (part.accepting for part in self._test.parts):
             for run in queue.runs_ahead:
                 rows = queue.above(run.cuts[0])
-                is_good = not len(rows) or queue.chances.of_an_error[rows].mean() < queue.rate * 0.7
+                is_good = not len(rows) or queue.error_probabilities.mean[rows].mean() < queue.rate * 0.7
                 if is_good and len(queue.rows.unlabelled(rows)) < _BUDGETS[-1]:
                     return True
         return False

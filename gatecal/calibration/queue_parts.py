@@ -16,7 +16,7 @@ from gatecal.stats.queue import Queue, Step
 from gatecal.stats.rejecting import Rejecting
 
 _MOST_SLICES = 8
-_LEAST_SCOUTS = 10
+_LEAST_PILOT_ROWS = 10
 _LEAST_ROWS = 4  # times the fewest that certify a cut
 
 
@@ -59,9 +59,9 @@ def _groups(ranking: Ranking, labelled: LabelledRows, least: int | None) -> dict
     if least is None or "slice" not in frame:
         return {None: np.ones(len(frame), dtype=bool)}
     slices = frame["slice"].to_numpy()
-    counts = frame["slice"][: labelled.scouts].value_counts().drop("", errors="ignore").sort_index()
-    least_scouts = max(_LEAST_SCOUTS, least * labelled.scouts / labelled.first_length)
-    names = sorted(counts[counts >= least_scouts].nlargest(_MOST_SLICES).index)
+    counts = frame["slice"][: labelled.pilot_size].value_counts().drop("", errors="ignore").sort_index()
+    least_in_pilot = max(_LEAST_PILOT_ROWS, least * labelled.pilot_size / labelled.first_length)
+    names = sorted(counts[counts >= least_in_pilot].nlargest(_MOST_SLICES).index)
     others = ~np.isin(slices, names)
-    has_others = others[: labelled.scouts].sum() >= least_scouts or not names
+    has_others = others[: labelled.pilot_size].sum() >= least_in_pilot or not names
     return {name: slices == name for name in names} | ({None: others} if has_others else {})

@@ -98,6 +98,16 @@ class ScoredRows:
     def second_scores(self) -> Floats | None:
         return self.rows["second_score"].to_numpy() if "second_score" in self.rows else None
 
+    def within(self, band: tuple[float, float]) -> Mask:
+        """Return which rows have a first score in a second stage's band, whose ends rise with better scores."""
+        scores = self.turned(self.scores)
+        return np.asarray((scores >= band[0]) & (scores < band[1]))
+
+    def acceptable_scores(self, guards: Guards) -> Floats:
+        """Higher is better, and a row that is never accepted has minus infinity."""
+        fitting = self.for_fitting(guards, two_stages=False)
+        return np.where(fitting.never_accepted | np.isnan(fitting.scores), -np.inf, fitting.scores)
+
     def every_score(self, column: str | None = None) -> Floats:
         """The scores of all labelled rows, also of those that are left out."""
         in_sample = f"as_served:{self.statistic}"

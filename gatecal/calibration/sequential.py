@@ -14,19 +14,17 @@ import numpy as np
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.calibration.certifier import Certification, Certifier
+from gatecal.calibration.pilot import PilotSample
 from gatecal.calibration.queue_parts import QueuePart, cheapest_first, parts_of
-from gatecal.calibration.ranking import Ranking, TwoStageRanking, asked_only, with_a_second_stage
-from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.taught_scores import with_model
-from gatecal.calibration.teaching import Teaching
+from gatecal.calibration.ranking import Ranking, TwoStageRanking, ranking_by
+from gatecal.calibration.row_scorer import served_as
 from gatecal.labels.queues import FIRST_PART, PILOT, SECOND_PART
-from gatecal.record.policy import Cuts, Guards, Policy
+from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import LabelsNeeded, OperatingPoint, QueueProgress, Record, SecondStage, SliceCuts
-from gatecal.record.settings import LEARNED
 from gatecal.stats import binomial
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows
-from gatecal.stats.queue import BAD_LUCK, GOOD_LUCK, Step
+from gatecal.stats.queue import OPTIMISTIC, PESSIMISTIC, Step
 
 _LIKELY_FOR_A_FIRST_CUT = 1.5  # times the fewest labels
 
@@ -38,7 +36,7 @@ class SequentialTest(Certifier):
 
     def certify(self) -> Certification:
         rows = self.ranking.rows
-        labels = self.labelled.known
+        labels = self.labelled.labels
         needed = 0 if self.coverage else self.progress.next_needs
         with_labels = replace(rows, rows=rows.rows.assign(label=labels == RIGHT))
         return Certification(
@@ -55,25 +53,25 @@ class SequentialTest(Certifier):
 
     def refutes(self, record: Record, successor: Record) -> bool:
         target = record.settings.target
-        labels = self._every_row.known[self._accepted_by(record, ends_at_a_gap=False)]
+        labels = self._every_row.labels[self._accepted_by(record, ends_at_a_gap=False)]
         errors = int((labels == WRONG).sum())
         return binomial.excess_p_value(errors, len(labels), target.rates["error"]) < 1 - target.confidence
 
     def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
         rows = self._accepted_by(record, ends_at_a_gap=True)
-        return rows, self._every_row.known[rows] != RIGHT
+        return rows, self._every_row.labels[rows] != RIGHT
 
     @cached_property
-    def teaching(self) -> Teaching:
-        return Teaching(self.scored.where(slice(self._every_row.scouts)), self._picked, self.settings)
+    def pilot(self) -> PilotSample:
+        return PilotSample(self.scored.where(slice(self._every_row.pilot_size)), self._picked, self.settings)
 
     @property
-    def is_teaching(self) -> bool:
-        return bool(self.labels_left_to_teach)
+    def is_training(self) -> bool:
+        return bool(self.training_labels_left)
 
     @property
-    def labels_left_to_teach(self) -> int:
-        return self.teaching.labels_left if self.asks_for_labels and len(self.teaching.wanted) else 0
+    def training_labels_left(self) -> int:
+        return self.pilot.labels_left if self.asks_for_labels and len(self.pilot.wanted) else 0
 
     @property
     def rows_to_review(self) -> int | None:
@@ -90,14 +88,8 @@ class SequentialTest(Certifier):
 
     @cached_property
     def ranking(self) -> Ranking:
-        """Of the log's rows, without those that were picked to teach."""
-        score = self.teaching.score
-        rows = score.of(self.scored)
-        ranking = Ranking(rows, score.log_odds(rows), Guards.of(self.settings, rows.statistic))
-        if self.settings.second_stage:
-            rate = self.settings.target.rates["error"]
-            ranking = with_a_second_stage(ranking, self._every_row.scouts, self.teaching.labelled, rate)
-        return ranking.from_row(self._picked)
+        """It ranks the log's rows, without those that were picked for training."""
+        return ranking_by(self.pilot.scorer, self.scored.where(slice(self._picked, None)))
 
     @cached_property
     def labelled(self) -> LabelledRows:
@@ -105,12 +97,14 @@ class SequentialTest(Certifier):
         every = self._every_row
         assert every.shares_label is not None
         start = self._picked
-        return LabelledRows(every.known[start:], every.scouts - start, every.first_length, every.shares_label[start:])
+        return LabelledRows(
+            every.labels[start:], every.pilot_size - start, every.first_length, every.shares_label[start:]
+        )
 
     @cached_property
     def parts(self) -> list[QueuePart]:
         """None until the teaching is over."""
-        if self.is_teaching or not self.labelled.scouts:
+        if self.is_training or not self.labelled.pilot_size:
             return []
         return parts_of(self.ranking, self.labelled, self.settings)
 
@@ -132,8 +126,8 @@ class SequentialTest(Certifier):
 
     def offers(self) -> Iterator[int]:
         """The rows to label, the most useful first. A text may come twice."""
-        if self.is_teaching:
-            yield from self.teaching.wanted
+        if self.is_training:
+            yield from self.pilot.wanted
             return
         for _, step in self.steps():
             yield from step.rows
@@ -142,10 +136,10 @@ class SequentialTest(Certifier):
 
     def offers_meanwhile(self) -> Ints:
         """While others have the rows that teach: the queue's best ones, which nearly any first cut is tested on."""
-        if not self.is_teaching:
+        if not self.is_training:
             return np.empty(0, dtype=int)
-        is_good = self.teaching.best_rows(self.scored.where(slice(self._every_row.scouts, None)))
-        return self.labelled.unlabelled(self.labelled.scouts + np.flatnonzero(is_good))
+        is_good = self.pilot.best_rows(self.scored.where(slice(self._every_row.pilot_size, None)))
+        return self.labelled.unlabelled(self.labelled.pilot_size + np.flatnonzero(is_good))
 
     def rows_to_reach(self, coverages: Sequence[float]) -> tuple[float, Ints] | None:
         """The first of these shares that is within reach, with the rows to label for it.
@@ -164,23 +158,23 @@ class SequentialTest(Certifier):
         labelled = self.labelled
         coverage, needs = self._next_cut()
         return QueueProgress(
-            rows=len(labelled.known),
+            rows=len(labelled.labels),
             labelled=self._labels_given,
-            outdated=len(labelled.distinct(np.flatnonzero(labelled.known == OUTDATED))),
+            outdated=len(labelled.distinct(np.flatnonzero(labelled.labels == OUTDATED))),
             read=len(self._read),
             next_coverage=coverage,
             next_needs=needs,
-            teaching=self._labels_that_teach,
+            teaching=self._training_labels,
             epoch=self.scored.meta["epoch"],
         )
 
     @property
     def _labels_given(self) -> int:
-        return len(self._every_row.distinct(np.flatnonzero(self._every_row.known <= UNSURE)))
+        return len(self._every_row.distinct(np.flatnonzero(self._every_row.labels <= UNSURE)))
 
     @property
-    def _labels_that_teach(self) -> int:
-        return len(self.teaching.labelled)
+    def _training_labels(self) -> int:
+        return len(self.pilot.labelled)
 
     @cached_property
     def _picked(self) -> int:
@@ -189,9 +183,9 @@ class SequentialTest(Certifier):
     @cached_property
     def _every_row(self) -> LabelledRows:
         rows = self.scored.rows
-        scouts, first = (bisect_left(rows["place"].array, start) for start in (FIRST_PART, SECOND_PART))
-        length = max(first - scouts, 1) if self.asks_for_labels else math.inf
-        return LabelledRows(rows["known"].to_numpy(), scouts, length, rows["queue_id"].factorize()[0])
+        pilot_size, first = (bisect_left(rows["place"].array, start) for start in (FIRST_PART, SECOND_PART))
+        length = max(first - pilot_size, 1) if self.asks_for_labels else math.inf
+        return LabelledRows(rows["known"].to_numpy(), pilot_size, length, rows["queue_id"].factorize()[0])
 
     @cached_property
     def _read(self) -> Ints:
@@ -201,36 +195,36 @@ class SequentialTest(Certifier):
     def _error_rate(self) -> float:
         """Each part counts by its share of the accepted rows."""
         certified = [part.accepting for part in self.parts if part.accepting.cut is not None]
-        errors = sum(one.coverage * (self.labelled.known[one.read()] != RIGHT).mean() for one in certified)
+        errors = sum(one.coverage * (self.labelled.labels[one.read()] != RIGHT).mean() for one in certified)
         return float(errors / self.coverage) if certified else 0.0
 
     @property
     def _likely_frr(self) -> float:
         """An estimate, since rows were not labelled at random."""
-        right = np.zeros(len(self.labelled.known))
+        right = np.zeros(len(self.labelled.labels))
         for part in self.parts:
-            right[part.rows] = 1 - part.accepting.chances.of_an_error[part.rows]
+            right[part.rows] = 1 - part.accepting.error_probabilities.mean[part.rows]
         return round(float(right[self.ranking.rows.decisions(self.policy)[1]].sum() / right.sum()), 4)
 
     def _next_cut(self) -> tuple[float | None, int | None]:
         """What the next accept cut accepts, and the labels that it is likely to take."""
-        if self.is_teaching or not self.parts:
+        if self.is_training or not self.parts:
             target = self.settings.target
             first_cut = _LIKELY_FOR_A_FIRST_CUT * least_rows(target.rates["error"], 1 - target.confidence)
-            return None, self.labels_left_to_teach + round(first_cut)
-        for luck in (BAD_LUCK, GOOD_LUCK):
+            return None, self.training_labels_left + round(first_cut)
+        for error_factor in (PESSIMISTIC, OPTIMISTIC):
             coverage = self.coverage
-            for _, step in cheapest_first(part.accepting.steps(luck) for part in self.parts):
+            for _, step in cheapest_first(part.accepting.steps(error_factor) for part in self.parts):
                 coverage += step.gain
                 if len(step.rows):
                     return min(float(coverage), 1), len(step.rows)
         return None, None if any(part.accepting.runs_ahead or not part.accepting.coverage for part in self.parts) else 0
 
     def _rows_to_reach(self, goal: float) -> Ints | None:
-        for luck in (BAD_LUCK, GOOD_LUCK, 0):
+        for error_factor in (PESSIMISTIC, OPTIMISTIC, 0):
             coverage = self.coverage
             rows = [np.empty(0, dtype=int)]
-            steps = cheapest_first(part.accepting.steps(luck) for part in self.parts)
+            steps = cheapest_first(part.accepting.steps(error_factor) for part in self.parts)
             while coverage < goal and (found := next(steps, None)):
                 coverage += found[1].gain
                 rows.append(found[1].rows)
@@ -269,7 +263,7 @@ class SequentialTest(Certifier):
         """The figures about what the teaching labels chose."""
         rows = self.ranking.rows
         slices = {part.slice: self._slice_of(part) for part in self.parts if part.slice is not None}
-        found: Json = {"learned": self.teaching.score.learned, "slices": slices}
+        found: Json = {"learned": self.pilot.scorer.learned, "slices": slices}
         if self.settings.second_stage:
             is_used = isinstance(self.ranking, TwoStageRanking)
             sent = float(self.policy.cuts.sends(rows.scores).mean()) if is_used else 0.0
@@ -279,7 +273,7 @@ class SequentialTest(Certifier):
 
     def _slice_of(self, part: QueuePart) -> SliceCuts:
         cuts = self._cuts_of(part)
-        labels = self.labelled.known[self.labelled.distinct(np.flatnonzero(part.rows))]
+        labels = self.labelled.labels[self.labelled.distinct(np.flatnonzero(part.rows))]
         return SliceCuts(
             positives=int((labels == RIGHT).sum()),
             negatives=int((labels == WRONG).sum()),
@@ -298,7 +292,7 @@ class SequentialTest(Certifier):
         """In each slice that has its own cuts, and in the rest, the first rows after the scout that it accepts."""
         every = self._every_row
         rows = served_as(self.scored, record)
-        accepted = every.scouts + np.flatnonzero(rows.decisions(Policy.of(record))[0][every.scouts :])
+        accepted = every.pilot_size + np.flatnonzero(rows.decisions(Policy.of(record))[0][every.pilot_size :])
         names = list(record.served_slices)
         slices = rows.rows["slice"].to_numpy()[accepted] if names else np.zeros(len(accepted))
         groups = [*(accepted[slices == name] for name in names), accepted[~np.isin(slices, names)]]
@@ -312,11 +306,3 @@ class FallbackTest(SequentialTest):
     """The fallback's answers are the labels, so nobody is asked for one."""
 
     asks_for_labels = False
-
-
-def served_as(rows: ScoredRows, record: Record) -> ScoredRows:
-    """A queue's rows with the record's own score."""
-    if LEARNED not in rows.rows and record.learned and record.learned.model:
-        rows = with_model(rows, record.learned.model)
-    rows = rows.as_served(record)
-    return asked_only(rows, Cuts.of(record).sends(rows.scores)) if "second_score" in rows.rows else rows

@@ -23,7 +23,7 @@ from gatecal.stats.queue import TableQueue
 
 class TableTest(SequentialTest):
     @property
-    def labels_left_to_teach(self) -> int:
+    def training_labels_left(self) -> int:
         return int(self.scored.meta["labels_left"])
 
     @cached_property
@@ -56,7 +56,7 @@ class TableTest(SequentialTest):
 
     def pairs_to_label(self, for_slack: bool = True) -> Iterator[str]:
         """Those that teach, that certify, and that settle a row. Any further ones leave room for new rows."""
-        if self.is_teaching:
+        if self.is_training:
             yield from self.scored.meta["wanted"]
             return
         names = self.scored.rows["queue_id"].to_numpy()
@@ -82,11 +82,11 @@ class TableTest(SequentialTest):
         return len(self.scored.meta["right"])
 
     @property
-    def _labels_that_teach(self) -> int:
+    def _training_labels(self) -> int:
         return int(self.scored.meta["teaching"])
 
     def _next_cut(self) -> tuple[float | None, int | None]:
-        return super()._next_cut() if self.parts or self.is_teaching else (None, 0)
+        return super()._next_cut() if self.parts or self.is_training else (None, 0)
 
     def _choices(self) -> Json:
         meta = self.scored.meta

@@ -115,7 +115,7 @@ class Dispatcher:
         chosen = next(filter(None, (_first_texts(rows, names, count) for rows in free)), [])
         queue = self.labelling.queue()
         return [
-            Entry(name, "train" if row < test.labelled.scouts else "certify", shown, queue, not test.is_teaching)
+            Entry(name, "train" if row < test.labelled.pilot_size else "certify", shown, queue, not test.is_training)
             for row, name, shown in zip(chosen, names[chosen], self._cells_of(chosen), strict=True)
         ]
 

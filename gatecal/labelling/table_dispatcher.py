@@ -85,7 +85,7 @@ class TableDispatcher(Dispatcher):
             chosen[name] = None
             if len(chosen) == count:
                 break
-        return self._offers_of(list(chosen), trains=test.is_teaching)
+        return self._offers_of(list(chosen), trains=test.is_training)
 
     @cached_property
     def _places(self) -> pd.Index:

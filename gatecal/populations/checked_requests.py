@@ -180,7 +180,7 @@ class CheckedRequests(LoggedRequests):
     def _should_teach_again(self) -> bool:
         """The new score takes a while to certify, so this waits for a pool that stands still."""
         record = self._current
-        if not (record and record.queue and record.settings.is_taught and record.queue.epoch == self.labelling.epoch):
+        if not (record and record.queue and record.settings.is_trained and record.queue.epoch == self.labelling.epoch):
             return False
         teaching = sum(place < FIRST_PART for place in self._places.values())
         pool = self.tables.pool_of(self.gate)

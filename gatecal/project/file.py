@@ -261,7 +261,7 @@ class ProjectFile:
             raise InputError(
                 f"gates.{gate}: labels_from needs a model that embeds texts, since drawn requests are scored again."
             )
-        if settings.turnover and settings.is_taught and KINDS[settings.kind].searches_pool:
+        if settings.turnover and settings.is_trained and KINDS[settings.kind].searches_pool:
             raise InputError(
                 f"gates.{gate}: with turnover, feedback is about the score that a request was logged with, which "
                 "labels cannot teach afterwards. Name a plain statistic, with no per_answer and no second stage."

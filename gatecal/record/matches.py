@@ -46,4 +46,4 @@ def mark_of(record: Record) -> str:
 
 def keeps_its_matches(settings: Settings) -> bool:
     """A score that labels teach is another one by the time that a logged request is labelled."""
-    return settings.turnover and not settings.is_taught
+    return settings.turnover and not settings.is_trained

@@ -84,7 +84,7 @@ class Settings(Part):
         return self.beta == "auto" and self.statistic != "top1"
 
     @property
-    def is_taught(self) -> bool:
+    def is_trained(self) -> bool:
         """Whether labels shape the score, and not only the cuts."""
         return bool(self.statistic in ("auto", LEARNED) or self.per_answer or self.second_stage)
 

@@ -32,7 +32,7 @@ class Log(NamedTuple):
     right: Floats
     wrong: Floats
     names: tuple[str, str, str]
-    in_log_odds: bool = False  # for chances, which crowd near 1
+    in_log_odds: bool = False  # for probabilities, which crowd near 1
 
 
 def class_names(record: Record) -> tuple[str, str]:
@@ -120,7 +120,7 @@ class _Plot:
 
     def axis(self) -> list[str]:
         parts = [f'<path d="M{self.left} {self.bottom}H{self.right}" stroke="#888"/>']
-        steps = 3 if self.in_log_odds else 5  # chances near 1 take many digits
+        steps = 3 if self.in_log_odds else 5  # probabilities near 1 take many digits
         for i, anchor in enumerate(["start", *["middle"] * (steps - 1), "end"]):
             tick = self.low + (self.high - self.low) * i / steps
             digits = 2 + max(int(tick / np.log(10)), 0)
@@ -139,8 +139,8 @@ class _Plot:
         return np.asarray(self.left + (self.right - self.left) * shares.clip(0, 1))
 
     def _stretched(self, scores: Floats) -> Floats:
-        chances = scores.clip(_SUREST, 1 - _SUREST)
-        return np.asarray(np.log(chances / (1 - chances))) if self.in_log_odds else scores
+        probabilities = scores.clip(_SUREST, 1 - _SUREST)
+        return np.asarray(np.log(probabilities / (1 - probabilities))) if self.in_log_odds else scores
 
 
 def _text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "#444") -> str:

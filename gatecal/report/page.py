@@ -10,8 +10,9 @@ from markupsafe import Markup
 
 from gatecal.base.digests import Json
 from gatecal.calibration.grading import gradable, grade
-from gatecal.calibration.plan import Plan, make_plan
+from gatecal.calibration.plan import Plan
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.split_scorer import make_plan
 from gatecal.errors import Check, InputError
 from gatecal.labels.queues import Labelling
 from gatecal.lineage.trace import lineage, tree_text

@@ -8,9 +8,9 @@ import numpy as np
 from gatecal.base.digests import Json
 from gatecal.calibration.certify import certify
 from gatecal.calibration.grading import score_name, shares_of
-from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
+from gatecal.calibration.split_scorer import make_plan
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.settings import Settings
 from gatecal.report.cuts import readable_decimals

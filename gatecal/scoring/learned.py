@@ -80,10 +80,10 @@ class LearnedScore:
     def score(self, signals: Signals) -> Floats:
         """NaN for a row that has no signal at all."""
         values = self.matrix(signals)
-        chances = 1 / (1 + np.exp(-self._log_odds(values).clip(-_SUREST, _SUREST)))
+        probabilities = 1 / (1 + np.exp(-self._log_odds(values).clip(-_SUREST, _SUREST)))
         if self.model.accepts_equal_texts:  # few labelled sets hold such pairs, so a fit cannot know
-            chances[signals["equal_texts"] == 1] = 1
-        return np.where(np.isfinite(list(signals.values())).any(axis=0), chances, np.nan)
+            probabilities[signals["equal_texts"] == 1] = 1
+        return np.where(np.isfinite(list(signals.values())).any(axis=0), probabilities, np.nan)
 
     def effects(self, signals: Signals) -> Signals:
         """How far each row's log-odds would fall if one signal had its mean value."""

@@ -10,8 +10,8 @@ import pandas as pd
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
+from gatecal.calibration.row_scorer import served_as
 from gatecal.calibration.scored_rows import ScoredRows, score_column
-from gatecal.calibration.sequential import served_as
 from gatecal.labels.entries import QUEUE, row_id_of
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.queues import FIRST_PART, PILOT

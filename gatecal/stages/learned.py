@@ -10,8 +10,8 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration import learning
-from gatecal.calibration.lessons import Lesson
+from gatecal.calibration import training
+from gatecal.calibration.prior import Prior
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
@@ -38,13 +38,13 @@ def learn(gate: GateInputs, folder: Path) -> Json:
     folds = every.rows["fold"].to_numpy()
     usable = (folds >= 0) & ~every.mask("unreadable") & rows.filter(regex=f"^{SIGNAL}").notna().any(axis=1).to_numpy()
     fitting = seeded(gate.settings.seed, "fitting").permutation(np.flatnonzero(usable))[:_MOST_ROWS]
-    lesson: Lesson | None = kept.meta.get("lesson")
+    prior: Prior | None = kept.meta.get("prior")
     fitted = None
-    if not lesson or len(fitting) >= _LEAST_TO_ADJUST:
-        fitted = _fit(every.where(fitting), rows.iloc[fitting], gate.settings.seed, lesson)
-    if fitted is None and lesson:  # no label is spent on it, so all of them certify
+    if not prior or len(fitting) >= _LEAST_TO_ADJUST:
+        fitted = _fit(every.where(fitting), rows.iloc[fitting], gate.settings.seed, prior)
+    if fitted is None and prior:  # no label is spent on it, so all of them certify
         fitting = fitting[:0]
-        fitted = learning.Fitted(lesson.model, np.empty(0), is_from_the_pool=True)
+        fitted = training.Fitted(prior.model, np.empty(0), is_from_the_pool=True)
     if fitted is None:
         return {"rows": 0}
     scorer = Scorer(KINDS[gate.settings.kind], str(gate.settings.metric), learned=LearnedScore(fitted.model))
@@ -61,7 +61,7 @@ def learn(gate: GateInputs, folder: Path) -> Json:
     return {"rows": len(fitting), "shares": LearnedScore(fitted.model).shares(sample), **origin}
 
 
-def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, lesson: Lesson | None) -> learning.Fitted | None:
+def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, prior: Prior | None) -> training.Fitted | None:
     """None where the labels are too few."""
     right = scored.is_right
     folds = scored.rows["fold"].to_numpy()
@@ -75,13 +75,13 @@ def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, lesson: Lesson | Non
     known = row_signals(rows, words)
     if not (signals := _varying(known, scored.mask("design"))):
         return None
-    fitted = learning.fit_model(signals, right, folds, seed, words)
+    fitted = training.fit_model(signals, right, folds, seed, words)
     if any(name.startswith(FIELD) for name in signals):
         fitted.model.fields = max(field_numbers(rows), default=0)
     if words is not None and right[is_equal := known["equal_texts"] == 1].all():
         fitted.model.accepts_equal_texts = True
         fitted.held_out[is_equal] = 1
-    return learning.better_of(fitted, lesson.model, known, right, folds) if lesson else fitted
+    return training.better_of(fitted, prior.model, known, right, folds) if prior else fitted
 
 
 def scored_as(gate: GateInputs, record: Record) -> ScoredRows:

@@ -14,7 +14,7 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration.lessons import RATES
+from gatecal.calibration.prior import RATES
 from gatecal.record.settings import LEARNED, PER_QUERY
 from gatecal.scoring.adjusting import fitted_anew
 from gatecal.scoring.kinds import KINDS

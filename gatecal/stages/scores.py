@@ -13,7 +13,7 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SIGNAL
 from gatecal.base.versions import versioned
 from gatecal.calibration import exclusions
-from gatecal.calibration.lessons import Lesson
+from gatecal.calibration.prior import Prior
 from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.errors import InputError
 from gatecal.record.learned import LearnedModel
@@ -105,8 +105,8 @@ def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> Score
         left_out = left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))
         fitted = {**learned.meta, "model": model_in(learned)}
         meta = {**meta, "statistics": [*meta["statistics"], LEARNED], LEARNED: fitted}
-    if (lesson := found.get("lesson")) and lesson.meta["rows"]:
-        meta = {**meta, "lesson": Lesson(model_in(lesson), lesson.meta["coverages"])}
+    if (prior := found.get("lesson")) and prior.meta["rows"]:
+        meta = {**meta, "prior": Prior(model_in(prior), prior.meta["coverages"])}
     if (signals := found.get("signals")) and signals.meta["rows"]:
         rows = rows.join(load_rows(signals))
         weights = json.loads((signals.folder / WORDS_FILE).read_bytes())

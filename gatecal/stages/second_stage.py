@@ -7,8 +7,8 @@ import pandas as pd
 
 from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
-from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.split_scorer import make_plan
 from gatecal.errors import InputError
 from gatecal.labels.queues import PICKED, PILOT
 from gatecal.scoring.texts import second_opinions
@@ -16,7 +16,7 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import first_scores, rows_behind
 from gatecal.stages.snapshots import save_rows
 
-_MOST_SCOUTS = 500
+_MOST_PILOT_ROWS = 500
 _MOST_OF_A_PART = 2500
 
 
@@ -35,7 +35,7 @@ def has_a_second_score(places: pd.Series) -> Mask:
     """A second model is slow or costs money, so a queue keeps only the first rows of each of its parts."""
     numbers = places.str[-8:].astype(int)
     first = numbers.groupby(places.str[:4]).transform("min")
-    most = np.where(places.str.startswith(PILOT), _MOST_SCOUTS, _MOST_OF_A_PART)
+    most = np.where(places.str.startswith(PILOT), _MOST_PILOT_ROWS, _MOST_OF_A_PART)
     return np.asarray((numbers - first < most) | places.str.startswith(PICKED))
 
 

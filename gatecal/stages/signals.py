@@ -20,8 +20,8 @@ from gatecal.stages.snapshots import save_rows
 def compare_words(gate: GateInputs, folder: Path) -> Json:
     rows = with_signals(gate, load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}))
     texts = compared_texts(rows)
-    has_a_lesson = STAGES["lesson"].applies(gate) and gate.artifact("lesson").meta["rows"]
-    if has_a_lesson or not (texts and len(rows)) or f"{SIGNAL}served_cosine" in rows:
+    has_a_prior = STAGES["lesson"].applies(gate) and gate.artifact("lesson").meta["rows"]
+    if has_a_prior or not (texts and len(rows)) or f"{SIGNAL}served_cosine" in rows:
         return {"rows": 0}
     weights = word_weights(rows.loc[rows["place"].str.startswith(PILOT), texts].to_numpy().ravel())
     from_vectors = row_signals(rows[:1], None)

@@ -32,8 +32,10 @@ def _costs(queue: Queue, run: Run, budget: int) -> Floats:
         rows if labelled.shares_label is None else labelled.shares_label[rows], return_index=True, return_inverse=True
     )
     is_open = labelled.is_open[rows[first]]
-    is_wrong = seeded(0, "forecast").random_sample((DRAWS, len(first))) < queue.chances.drawn(rows[first], DRAWS)
-    is_wrong[:, ~is_open] = labelled.known[rows[first][~is_open]] != RIGHT
+    is_wrong = seeded(0, "forecast").random_sample((DRAWS, len(first))) < queue.error_probabilities.drawn(
+        rows[first], DRAWS
+    )
+    is_wrong[:, ~is_open] = labelled.labels[rows[first][~is_open]] != RIGHT
     is_asked = np.zeros_like(is_wrong)
     costs = np.full((len(run.cuts), DRAWS), np.inf)
     goes_on = np.ones(DRAWS, dtype=bool)

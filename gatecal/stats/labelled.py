@@ -1,4 +1,4 @@
-"""A log's rows with their scores, and what is known of each."""
+"""A log's rows with their scores, and each one's label."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,15 +16,15 @@ RIGHT, WRONG, UNSURE, OUTDATED, UNLABELLED = range(5)
 class LabelledRows:
     """The scout's rows, whose labels teach, and then the queue's in their order, whose labels certify."""
 
-    known: Ints
-    scouts: int
+    labels: Ints
+    pilot_size: int
     first_length: float  # of the queue, since later traffic must not move the cuts; infinite if it is fed as it goes
     shares_label: Ints | None = None  # a number that is equal for the requests of one text and answer
 
     @cached_property
     def is_open(self) -> Mask:
         """The rows that a label can still be asked for."""
-        return np.asarray(self.known >= OUTDATED)
+        return np.asarray(self.labels >= OUTDATED)
 
     def distinct(self, rows: Ints) -> Ints:
         """The first of these rows for each label that they take."""
@@ -37,7 +37,7 @@ class LabelledRows:
 
     def up_to_the_first_gap(self, rows: Ints) -> Ints:
         """Those of these rows that a test may read."""
-        return rows[: np.append(self.known[rows], UNLABELLED).argmax()]
+        return rows[: np.append(self.labels[rows], UNLABELLED).argmax()]
 
 
 def cuts_below(scores: Floats, counts: Ints) -> Floats:

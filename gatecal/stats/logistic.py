@@ -24,9 +24,9 @@ def fit_with_ridges(design: Floats, right: Mask, ridges: Floats, start: Floats |
     """A weight for each column, which its ridge draws toward 0. `start` has log-odds that the columns add to."""
     weights = np.zeros(design.shape[1])
     for _ in range(_STEPS):
-        chances = expit(design @ weights + (0 if start is None else start))
-        curvature = design.T * (chances * (1 - chances)) @ design + np.diag(ridges)
-        step = np.linalg.solve(curvature, design.T @ (right - chances) - ridges * weights)
+        probabilities = expit(design @ weights + (0 if start is None else start))
+        curvature = design.T * (probabilities * (1 - probabilities)) @ design + np.diag(ridges)
+        step = np.linalg.solve(curvature, design.T @ (right - probabilities) - ridges * weights)
         # From a start that is sure and wrong, a full step would overshoot.
         weights += step if start is None else step / max(np.abs(step).max(), 1)
     return weights
@@ -65,14 +65,14 @@ def _fit_groups(
     design = np.column_stack([centred, np.ones(len(scores))])
     prior = 0.1 * np.array([centred.var() or 1, 1])
     for _ in range(2 * _STEPS if np.isfinite(ridge) else 0):
-        chances = expit(slope * centred + level + own[groups])
-        step = (np.bincount(groups, right - chances, count) - ridge * own) / (
-            np.bincount(groups, chances * (1 - chances), count) + ridge
+        probabilities = expit(slope * centred + level + own[groups])
+        step = (np.bincount(groups, right - probabilities, count) - ridge * own) / (
+            np.bincount(groups, probabilities * (1 - probabilities), count) + ridge
         )
         own += step.clip(-1, 1)
-        chances = expit(slope * centred + level + own[groups])
-        curvature = design.T * (chances * (1 - chances)) @ design + np.diag(prior)
-        common_step = np.linalg.solve(curvature, design.T @ (right - chances) - prior * [slope, level])
+        probabilities = expit(slope * centred + level + own[groups])
+        curvature = design.T * (probabilities * (1 - probabilities)) @ design + np.diag(prior)
+        common_step = np.linalg.solve(curvature, design.T @ (right - probabilities) - prior * [slope, level])
         slope, level = np.add([slope, level], common_step)
         if max(abs(step).max(), abs(common_step).max()) < close_enough:
             break

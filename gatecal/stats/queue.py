@@ -16,7 +16,7 @@ from scipy.special import expit
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.stats import evidence
-from gatecal.stats.chances import Chances
+from gatecal.stats.error_probabilities import ErrorProbabilities
 from gatecal.stats.labelled import RIGHT, LabelledRows, cuts_below
 
 _STEP = 1.02
@@ -26,8 +26,8 @@ _STARTS_OF_A_TABLE = (0.2, 0.65)  # of the reach; its rows have a survivor only 
 _STRICTER_START = 0.4  # of the main run's first coverage
 _SHARE_WITHOUT_A_GUESS = 0.1  # to start at
 _SPARE_ROWS = 1.4  # times those that a first cut takes if none is wrong
-BAD_LUCK = 1.2  # times the likely errors, when rows are handed out
-GOOD_LUCK = 0.5
+PESSIMISTIC = 1.2  # times the likely errors, when rows are handed out
+OPTIMISTIC = 0.5
 _ROWS_TO_EXPLORE = 40
 _MOST_ROWS_AHEAD = 4096
 
@@ -77,9 +77,9 @@ class Queue:
         return float(self.coverages[self._passed]) if self._passed >= 0 else 0.0
 
     @cached_property
-    def chances(self) -> Chances:
+    def error_probabilities(self) -> ErrorProbabilities:
         labelled = self.rows.distinct(np.flatnonzero(~self.rows.is_open & np.isfinite(self.scores)))
-        return Chances(self.log_odds, self.rows.known, labelled)
+        return ErrorProbabilities(self.log_odds, self.rows.labels, labelled)
 
     def read(self) -> Ints:
         """The rows that the certified cut was tested on."""
@@ -87,7 +87,7 @@ class Queue:
 
     def above(self, number: int) -> Ints:
         """The queue's rows that this cut accepts."""
-        return self.rows.scouts + np.flatnonzero(self._level[self.rows.scouts :] <= number)
+        return self.rows.pilot_size + np.flatnonzero(self._level[self.rows.pilot_size :] <= number)
 
     @cached_property
     def runs_ahead(self) -> list[Run]:
@@ -95,9 +95,9 @@ class Queue:
         main, *others = (Run(run.cuts[self._passes_in(run) :], run.risk) for run in self._runs)
         return [run for run in (main, *(others if main == self._runs[0] else ())) if run.cuts]
 
-    def steps(self, luck: float = BAD_LUCK) -> Iterator[Step]:
+    def steps(self, error_factor: float = PESSIMISTIC) -> Iterator[Step]:
         """The likely way ahead, for as long as the queue has the rows for it."""
-        errors = self._errors(luck)
+        errors = self._errors(error_factor)
         is_open = self.rows.is_open.copy()
         coverage = self.coverage
         for run in self._way(errors):
@@ -113,13 +113,13 @@ class Queue:
         """Where a first cut is unlikely and could still pass, a few labels tell more. They are worth their share."""
         if self.cut is not None or next(self.steps(), None):
             yield from self.steps()
-        elif hope := next(self.steps(GOOD_LUCK), None):
+        elif hope := next(self.steps(OPTIMISTIC), None):
             rows = hope.rows[:_ROWS_TO_EXPLORE]
             yield Step(rows, hope.gain * len(rows) / max(2 * len(hope.rows), 1), hope.cut)
 
     def long_shots(self) -> Ints:
         """The unlabelled rows above the next cuts, for someone who goes on although those are unlikely to pass."""
-        numbers = [run.cuts[min(len(run.cuts) - 1, 3)] for run in self._way(self._errors(GOOD_LUCK))[:1]]
+        numbers = [run.cuts[min(len(run.cuts) - 1, 3)] for run in self._way(self._errors(OPTIMISTIC))[:1]]
         return self.rows.unlabelled(self.above(max(numbers, default=-1)))
 
     def ahead(self, number: int) -> Ints:
@@ -131,8 +131,8 @@ class Queue:
         """After each of the first rows above a cut."""
         return evidence.is_enough(errors, self.rate, risk)
 
-    def _errors(self, luck: float) -> Floats:
-        return np.where(self.rows.is_open, luck * self.chances.of_an_error, self.rows.known != RIGHT)
+    def _errors(self, error_factor: float) -> Floats:
+        return np.where(self.rows.is_open, error_factor * self.error_probabilities.mean, self.rows.labels != RIGHT)
 
     def _way(self, errors: Floats) -> list[Run]:
         """The main run; and before it the stricter one, if that is much nearer to a cut."""
@@ -165,13 +165,13 @@ class Queue:
 
     @property
     def _placing_rows(self) -> int:
-        return self.rows.scouts
+        return self.rows.pilot_size
 
     def _starts(self, reach: int) -> tuple[float, float]:
         """How many of the placing rows the first cut of each run accepts, if so many are likely to meet the target."""
-        scouts = self.rows.scouts
-        least = scouts * _SPARE_ROWS * evidence.least_rows(self.rate, self.risk) / self.rows.first_length
-        guess = _FIRST_SHARE_OF_REACH * reach if reach or least else _SHARE_WITHOUT_A_GUESS * scouts
+        pilot_size = self.rows.pilot_size
+        least = pilot_size * _SPARE_ROWS * evidence.least_rows(self.rate, self.risk) / self.rows.first_length
+        guess = _FIRST_SHARE_OF_REACH * reach if reach or least else _SHARE_WITHOUT_A_GUESS * pilot_size
         main = max(guess, 1.5 * least, 1)
         return max(_STRICTER_START * main, least, 1), main
 
@@ -204,7 +204,7 @@ class Queue:
 
     def _has_passed(self, number: int, risk: float) -> bool:
         rows = self.rows.up_to_the_first_gap(self.above(number))
-        return bool(self.is_enough(self.rows.known[rows] != RIGHT, number, risk).any())
+        return bool(self.is_enough(self.rows.labels[rows] != RIGHT, number, risk).any())
 
 
 @dataclass(frozen=True)
@@ -226,4 +226,4 @@ class TableQueue(Queue):
 
     def _has_passed(self, number: int, risk: float) -> bool:
         """A new row may come to stand between labelled ones. It counts as wrong, and the test reads on."""
-        return bool(self.is_enough(self.rows.known[self.ahead(number)] != RIGHT, number, risk).any())
+        return bool(self.is_enough(self.rows.labels[self.ahead(number)] != RIGHT, number, risk).any())

@@ -33,12 +33,12 @@ class Rejecting:
     @cached_property
     def cuts(self) -> Floats:
         """Strictest first, which here is lowest first. All lie below the accept cut."""
-        scouts = self.scores[: self.accepting.rows.scouts]
-        scouts = scouts[np.isfinite(scouts)]
-        if self.accepting.cut is None or not len(scouts):
+        pilot = self.scores[: self.accepting.rows.pilot_size]
+        pilot = pilot[np.isfinite(pilot)]
+        if self.accepting.cut is None or not len(pilot):
             return np.empty(0)
         shares = _FIRST_SHARE * _STEP ** np.arange(-math.log(_FIRST_SHARE, _STEP))
-        cuts = -cuts_below(-scouts, np.ceil(shares * len(scouts)).astype(int))
+        cuts = -cuts_below(-pilot, np.ceil(shares * len(pilot)).astype(int))
         return np.asarray(cuts[cuts <= self.accepting.cut])
 
     @cached_property
@@ -50,7 +50,7 @@ class Rejecting:
         """The likely way ahead."""
         labelled = self.accepting.rows
         is_open = labelled.is_open.copy()
-        rightness = np.where(is_open, 1 - self.accepting.chances.of_an_error, labelled.known != WRONG)
+        rightness = np.where(is_open, 1 - self.accepting.error_probabilities.mean, labelled.labels != WRONG)
         share = 0.0 if self.cut is None else float((self.scores < self.cut).mean())
         for cut in self.cuts[self._passes :].tolist():
             if (rows := self._needed(cut, self._below(cut), rightness)) is None:
@@ -64,15 +64,15 @@ class Rejecting:
     @cached_property
     def _passes(self) -> int:
         labelled = self.accepting.rows
-        may_be_right = (labelled.known != WRONG).astype(float)
+        may_be_right = (labelled.labels != WRONG).astype(float)
         for number, cut in enumerate(self.cuts):
             if self._needed(cut, labelled.up_to_the_first_gap(self._below(cut)), may_be_right) is None:
                 return number
         return len(self.cuts)
 
     def _below(self, cut: float) -> Ints:
-        scouts = self.accepting.rows.scouts
-        return scouts + np.flatnonzero(self.scores[scouts:] < cut)[:_MOST_ROWS]
+        pilot_size = self.accepting.rows.pilot_size
+        return pilot_size + np.flatnonzero(self.scores[pilot_size:] < cut)[:_MOST_ROWS]
 
     def _needed(self, cut: float, rows: Ints, rightness: Floats) -> Ints | None:
         """The first of these rows that are enough. None if all of them are not."""
@@ -88,11 +88,11 @@ class Rejecting:
         """The share of right rows below this cut that the target allows."""
         accepting = self.accepting
         assert accepting.cut is not None
-        scouts = accepting.rows.scouts
-        count = len(self.scores) - scouts
+        pilot_size = accepting.rows.pilot_size
+        count = len(self.scores) - pilot_size
         confidence = 1 - _RISK_OF_A_SHARE * accepting.risk
-        rejected = binomial.upper_bound(int((self.scores[scouts:] < cut).sum()), count, confidence)
-        accepted = binomial.lower_bound(int((accepting.scores[scouts:] >= accepting.cut).sum()), count, confidence)
+        rejected = binomial.upper_bound(int((self.scores[pilot_size:] < cut).sum()), count, confidence)
+        accepted = binomial.lower_bound(int((accepting.scores[pilot_size:] >= accepting.cut).sum()), count, confidence)
         # A cut with twice the error rate passes with a chance of about the risk squared.
         right = accepted * (1 - 2 * accepting.rate)
         return self.frr / (1 - self.frr) * right / rejected

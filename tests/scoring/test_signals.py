@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 
-from gatecal.calibration import learning
+from gatecal.calibration import training
 from gatecal.scoring.field_signals import field_signals
 from gatecal.scoring.learned import LearnedScore
 from gatecal.scoring.word_signals import word_signals, word_weights
@@ -74,12 +74,12 @@ def test_the_model_as_data_predicts_what_scikit_learn_does(monkeypatch):
     random = np.random.default_rng(0)
     values = random.integers(-5, 6, (600, 3)) * [1, 100, 0.01]
     right = random.random(600) < expit(values[:, 0] * values[:, 2] * 20 + values[:, 1] / 200)
-    monkeypatch.setattr(learning, "_TREE_SHARES", (0.5,)), monkeypatch.setattr(learning, "_RIDGES", (1.0,))
+    monkeypatch.setattr(training, "_TREE_SHARES", (0.5,)), monkeypatch.setattr(training, "_RIDGES", (1.0,))
     signals = dict(zip("abc", values.T, strict=True))
-    learned = LearnedScore(learning.fit_model(signals, right, np.arange(600) % 4, 0, None).model)
+    learned = LearnedScore(training.fit_model(signals, right, np.arange(600) % 4, 0, None).model)
     standard = (values - values.mean(axis=0)) / values.std(axis=0)
     theirs = [
-        model.fit(standard, right).decision_function(standard) for model in (learning._line(1), learning._forest(0))
+        model.fit(standard, right).decision_function(standard) for model in (training._line(1), training._forest(0))
     ]
     assert np.median(abs(learned.score(signals) - expit(np.mean(theirs, axis=0)))) < 1e-5
     assert learned.score(signals) == pytest.approx(expit(np.mean(theirs, axis=0)), abs=0.03)  # a value on a threshold

@@ -8,8 +8,8 @@ import pytest
 from scipy.special import ndtr
 
 from gatecal.calibration.certify import certify
-from gatecal.calibration.plan import make_plan
 from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.calibration.split_scorer import make_plan
 from gatecal.record.settings import Settings, Target
 from gatecal.stats.cuts import Goal, Rows, Sample, fit_band
 from gatecal.stats.decision_counts import DecisionCounts

@@ -104,6 +104,6 @@ def test_labelling_only_the_right_rows_certifies_nothing_and_later_traffic_moves
 
 def test_a_skipped_row_counts_against_a_reject_cut_too():
     queue = labelled_whole(LOGS["router"], 0, 0.05)
-    known = np.where(queue.scores < 1.5, UNSURE, queue.rows.known)
+    known = np.where(queue.scores < 1.5, UNSURE, queue.rows.labels)
     skipped = Queue(LabelledRows(known, 400, 3600), queue.scores, queue.log_odds, 0.05, 0.05)
     assert Rejecting(skipped, queue.scores, 0.05).cut < Rejecting(queue, queue.scores, 0.05).cut - 1

@@ -9,7 +9,7 @@ from gatecal.record.learned import LearnedModel
 RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
-class Lesson(NamedTuple):
+class Prior(NamedTuple):
     model: LearnedModel
     coverages: dict[str, list[float]]  # for each statistic, the most that a cut accepts at each of RATES
 

@@ -31,17 +31,17 @@ def _grid() -> tuple[Floats, Floats]:
 _CURVES, _PRIOR = _grid()
 
 
-class Chances:
+class ErrorProbabilities:
     """`log_odds` are those of being right."""
 
-    def __init__(self, log_odds: Floats, known: Ints, labelled: Ints) -> None:
+    def __init__(self, log_odds: Floats, labels: Ints, labelled: Ints) -> None:
         """`labelled` has one row for each label."""
         self._bins = _BINS.searchsorted(np.nan_to_num(log_odds) - (_BINS[1] - _BINS[0]) / 2).clip(max=len(_BINS) - 1)
-        self._rows = labelled[(known[labelled] < OUTDATED) & np.isfinite(log_odds[labelled])]
-        self._is_right = known[self._rows] == RIGHT
+        self._rows = labelled[(labels[labelled] < OUTDATED) & np.isfinite(log_odds[labelled])]
+        self._is_right = labels[self._rows] == RIGHT
 
     @cached_property
-    def of_an_error(self) -> Floats:
+    def mean(self) -> Floats:
         """For each row."""
         return np.asarray((self._posterior @ _CURVES)[self._bins])
 

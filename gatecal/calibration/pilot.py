@@ -7,44 +7,44 @@ import numpy as np
 from scipy.special import logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.calibration.pilot_scorer import PilotScorer
 from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.taught_scores import TaughtScore
 from gatecal.record.policy import Guards
 from gatecal.record.settings import LEARNED, Settings
-from gatecal.stats import scout
 from gatecal.stats.labelled import OUTDATED, UNSURE, WRONG, LabelledRows
+from gatecal.stats.pilot import best_first, evenly_spread, stretches
 
 _MOST_OUTDATED = 0.25  # of the labels that found a plain score's range
-_TO_ADJUST_A_LESSON = 30
+_TO_ADJUST_A_PRIOR = 30
 _IN_DOUBT = 0.8  # rows with about this chance decide where a cut can lie, so the fit must be sure of them
 _ROUND = 20
 _ROUNDS_TO_LEARN = 3
 _ROUNDS_FOR_MORE = 2  # for cuts for each answer or slice, or a second stage
 
 
-class Teaching:
-    """`scouts` has the rows that were labelled for some other purpose, which number `picked`, and then the scout's."""
+class PilotSample:
+    """`pilot` has the rows that were labelled for some other purpose, which number `picked`, and then the scout's."""
 
-    def __init__(self, scouts: ScoredRows, picked: int, settings: Settings) -> None:
-        self._scouts = scouts
+    def __init__(self, pilot: ScoredRows, picked: int, settings: Settings) -> None:
+        self._pilot = pilot
         self._picked = picked
         self._settings = settings
-        self._is_done: bool = scouts.meta["scout_is_done"]
-        self._known = scouts.rows["known"].to_numpy()
-        self._rows = LabelledRows(self._known, len(scouts), 0, scouts.rows["queue_id"].factorize()[0])
+        self._is_done: bool = pilot.meta["scout_is_done"]
+        self._labels = pilot.rows["known"].to_numpy()
+        self._rows = LabelledRows(self._labels, len(pilot), 0, pilot.rows["queue_id"].factorize()[0])
         # A text may stand in the scout and in the queue. Its label must not teach just because the queue has asked.
-        self._certifies = scouts.mask("after_the_scout")
+        self._certifies = pilot.mask("after_the_scout")
 
     @cached_property
-    def score(self) -> TaughtScore:
-        return TaughtScore(self._scouts, self.labelled, self._settings)
+    def scorer(self) -> PilotScorer:
+        return PilotScorer(self._settings, self._pilot).fit(self._pilot.where(self.labelled))
 
     @cached_property
     def labelled(self) -> Ints:
         """The rows that teach."""
-        if self._settings.statistic == LEARNED or self._scouts.meta["epoch"]:
-            return self._rows.distinct(np.flatnonzero((self._known <= WRONG) & ~self._certifies))
-        picked = np.flatnonzero(self._known[: self._picked] <= WRONG)
+        if self._settings.statistic == LEARNED or self._pilot.meta["epoch"]:
+            return self._rows.distinct(np.flatnonzero((self._labels <= WRONG) & ~self._certifies))
+        picked = np.flatnonzero(self._labels[: self._picked] <= WRONG)
         return self._rows.distinct(np.concatenate([picked[~self._certifies[picked]], *self._in_each_stretch]))
 
     @property
@@ -58,10 +58,10 @@ class Teaching:
 
     def best_rows(self, rows: ScoredRows) -> Mask:
         """Those as good as the scout's best tenth, by what is known so far."""
-        score = self.score if self._scouts.meta.get("lesson") else None
-        scouts, others = (self._acceptable(score.of(some) if score else some) for some in (self._scouts, rows))
-        ranked = scout.best_first(scouts)
-        return np.asarray(others >= (scouts[ranked[len(ranked) // 10]] if len(ranked) else np.inf))
+        scorer = self.scorer if self._pilot.meta.get("prior") else None
+        pilot, others = (self._acceptable(scorer.score(some) if scorer else some) for some in (self._pilot, rows))
+        ranked = best_first(pilot)
+        return np.asarray(others >= (pilot[ranked[len(ranked) // 10]] if len(ranked) else np.inf))
 
     @cached_property
     def _asking(self) -> tuple[Ints, int]:
@@ -73,10 +73,10 @@ class Teaching:
             asked = np.concatenate([none, *(rows[:1] for rows in self._stretches[1:])])
             if len(wanted := self._stretches_wanted):
                 return wanted, len(wanted) + rounds * _ROUND
-        elif self._scouts.meta.get("lesson"):
-            asked = self._in_doubt(none, _TO_ADJUST_A_LESSON)
+        elif self._pilot.meta.get("prior"):
+            asked = self._in_doubt(none, _TO_ADJUST_A_PRIOR)
         else:
-            spread = self._picked + scout.evenly_spread(self._acceptable(self._scouts)[self._picked :], _ROUND)
+            spread = self._picked + evenly_spread(self._acceptable(self._pilot)[self._picked :], _ROUND)
             asked = self._rows.distinct(spread)
             rounds += _ROUNDS_TO_LEARN
         if self._is_done or (self.labelled < self._picked).sum() >= len(asked) + rounds * _ROUND:
@@ -91,35 +91,38 @@ class Teaching:
     def _in_doubt(self, asked: Ints, count: int) -> Ints:
         """The rows that a fit on those asked so far leaves most in doubt."""
         seen = np.append(np.arange(self._picked), asked)
-        teaching = seen[(self._known[seen] <= WRONG) & ~self._certifies[seen]]
-        score = TaughtScore(self._scouts, self._rows.distinct(teaching), replace(self._settings, per_answer=False))
-        distance = np.abs(score.log_odds(score.of(self._scouts)) - logit(_IN_DOUBT))
-        names = self._scouts.rows["queue_id"]
-        is_free = np.isfinite(self._acceptable(self._scouts)) & ~self._certifies & ~names.isin(names.iloc[seen])
+        training = seen[(self._labels[seen] <= WRONG) & ~self._certifies[seen]]
+        scorer = self._first_stage(self._rows.distinct(training))
+        distance = np.abs(scorer.log_odds(scorer.score(self._pilot)) - logit(_IN_DOUBT))
+        names = self._pilot.rows["queue_id"]
+        is_free = np.isfinite(self._acceptable(self._pilot)) & ~self._certifies & ~names.isin(names.iloc[seen])
         order = np.argsort(distance, kind="stable")
         return self._rows.distinct(order[is_free.to_numpy()[order]])[:count]
 
     def _acceptable(self, rows: ScoredRows) -> Floats:
-        """The scores, higher being better, and minus infinity for a row that is never accepted."""
-        fitting = rows.for_fitting(Guards.of(self._settings), two_stages=False)
-        return np.where(fitting.never_accepted | np.isnan(fitting.scores), -np.inf, fitting.scores)
+        return rows.acceptable_scores(Guards.of(self._settings))
+
+    def _first_stage(self, training: Ints) -> PilotScorer:
+        """Return a scorer that is fitted on these rows, with no offsets and no second stage."""
+        settings = replace(self._settings, per_answer=False, second_stage=None)
+        return PilotScorer(settings, self._pilot).fit(self._pilot.where(training))
 
     @cached_property
     def _stretches(self) -> list[Ints]:
-        plain = TaughtScore(self._scouts, np.empty(0, dtype=int), self._settings).of(self._scouts)
-        found = scout.stretches(self._acceptable(plain)[self._picked :], self._settings.target.rates["error"])
+        plain = self._first_stage(np.empty(0, dtype=int)).score(self._pilot)
+        found = stretches(self._acceptable(plain)[self._picked :], self._settings.target.rates["error"])
         return [self._picked + rows for rows in found]
 
     @cached_property
     def _keeps_its_labels(self) -> bool:
         """On another pool or model, a few outdated labels count as wrong, as most of them were."""
-        outdated = self._rows.distinct(np.flatnonzero((self._known == OUTDATED) & ~self._certifies))
+        outdated = self._rows.distinct(np.flatnonzero((self._labels == OUTDATED) & ~self._certifies))
         return self._is_done and len(outdated) <= _MOST_OUTDATED * len(self._stretches)
 
     @cached_property
     def _in_each_stretch(self) -> list[Ints]:
         """The first row of a stretch teaches whoever asked about it, since the scout would have done so anyway."""
-        is_labelled = self._known <= (OUTDATED if self._keeps_its_labels else UNSURE)
+        is_labelled = self._labels <= (OUTDATED if self._keeps_its_labels else UNSURE)
         found = [rows[is_labelled[rows] & ~self._certifies[rows]] for rows in self._stretches]
         firsts = [rows[:1][is_labelled[rows[:1]]] for rows in self._stretches]
         return [found[0], *(rows if len(rows) else first for rows, first in zip(found[1:], firsts[1:], strict=True))]
