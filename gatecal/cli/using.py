@@ -71,7 +71,7 @@ def apply(
     if done.truncated:
         terminal.warn(f"The model truncated a text in {done.truncated:,} {what}.")
     if done.unreadable:
-        terminal.warn(f"{done.unreadable:,} {what} are escalated as unreadable: a text is mostly unknown tokens.")
+        terminal.warn(f"{done.unreadable:,} {what} are escalated as unreadable: the model lacks a text's words.")
 
 
 @command

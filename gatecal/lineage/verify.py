@@ -22,7 +22,7 @@ from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
 from gatecal.stages.engine import Engine
-from gatecal.stages.graph import FOLDERS, stored
+from gatecal.stages.graph import FOLDERS, SCRIPTS_RULE, STAGES, stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.learned import scored_as
@@ -170,7 +170,7 @@ class Verifier:
 
     def _scores_repeat(self, record: Record) -> bool:
         """Build the scores again from the snapshots, in an empty store."""
-        inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record).using(engine=self._fresh_engine)
+        inputs = self._inputs_of(record).using(engine=self._fresh_engine)
         if inputs.has("model") and self._is_gone(inputs.model, record):
             self._use_stored(record, ("model", "label_embeddings", "pool_embeddings", "readability"))
         if record.store_index:
@@ -201,8 +201,16 @@ class Verifier:
             for name in numbers
         )
 
-    def _model_gives_its_scores(self, record: Record) -> bool:
+    def _inputs_of(self, record: Record) -> GateInputs:
+        """A record that was made when spelled-out texts counted as readable keeps what it found then."""
         inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record)
+        names = [name for name in ("readability", "second_scores") if name in record.inputs]
+        found = {name: stored(self.store, name, record.inputs[name]) for name in names if STAGES[name].extra(inputs)}
+        earlier = {name: one for name, one in found.items() if SCRIPTS_RULE not in one.manifest["params"]}
+        return inputs.using(None, **earlier)
+
+    def _model_gives_its_scores(self, record: Record) -> bool:
+        inputs = self._inputs_of(record)
         kept = rows_of_record(self.store, record).certified_by(record)
         again = scored_as(inputs, record)
         scores = pd.Series(again.scores, again.rows["position"])[kept.rows["position"]]

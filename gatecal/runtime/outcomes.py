@@ -33,7 +33,7 @@ def why_held_back(
 ) -> str | None:
     """Why a row was escalated, where it was not for its score's place between the cuts."""
     if unreadable:
-        return "unreadable: a text is mostly unknown tokens to the model, so its score means nothing"
+        return "unreadable: a text is mostly unknown tokens or single letters to the model, so its score means nothing"
     if not is_score(score):
         return "there is no score: NaN, a zero vector or a missing neighbour"
     if policy.guards.is_impossible(score):

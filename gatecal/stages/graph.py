@@ -14,6 +14,8 @@ from gatecal.sources.stores.database import StoreIndex
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.layout import artifact_key
 
+SCRIPTS_RULE = "scripts"
+
 
 class GateFacts(Protocol):
     """What decides whether a stage applies to a gate, and its key."""
@@ -23,6 +25,9 @@ class GateFacts(Protocol):
 
     @property
     def checks_readability(self) -> bool: ...
+
+    @property
+    def has_other_scripts(self) -> bool: ...
 
     @property
     def model(self) -> EmbeddingModel: ...
@@ -64,6 +69,11 @@ def _starts_from_its_pool(gate: GateFacts) -> bool:
     """A labelled file can choose among the plain statistics by itself."""
     chooses = gate.settings.statistic == "auto" and not gate.settings.has_random_sample
     return _searches(gate) and (_learns(gate) or chooses)
+
+
+def _scripts_rule(gate: GateFacts) -> Json:
+    """The version of the rule for texts that are spelled out. Rows in Latin script keep their keys."""
+    return {SCRIPTS_RULE: 1} if gate.has_other_scripts else {}
 
 
 def _named(*stages: str) -> dict[str, str]:
@@ -113,6 +123,7 @@ STAGES = {
         "gates/embeddings",
         applies=lambda gate: gate.checks_readability,
         inputs={"snapshot": "labels", "model": "model"},
+        extra=_scripts_rule,
         build="gatecal.stages.embeddings:find_unreadable",
     ),
     "pool": Stage(
@@ -238,6 +249,7 @@ STAGES = {
             "allow_truncated",
             "sampling",
         ),
+        extra=lambda gate: _scripts_rule(gate) if gate.has("second_model") else {},
         build="gatecal.stages.second_stage:score_band",
     ),
 }

@@ -8,6 +8,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from gatecal.base.digests import Json, digest
+from gatecal.base.roles import TEXT_ROLES
+from gatecal.base.scripts import other_scripts
 from gatecal.base.versions import versioned
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
@@ -17,6 +19,7 @@ from gatecal.record.settings import PER_QUERY, STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.stores.database import StoreIndex
 from gatecal.stages.graph import STAGES, stored
+from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Artifact
 
 if TYPE_CHECKING:
@@ -79,6 +82,17 @@ class GateInputs:
         return self.model.prefix(KINDS[self.settings.kind].task)
 
     @property
+    def has_other_scripts(self) -> bool:
+        """Whether any of the gate's own rows has letters that are not Latin."""
+        labels = self.artifact("labels")
+
+        def look() -> Json:
+            rows = load_rows(labels, *TEXT_ROLES)
+            return {"found": any(other_scripts(text) for role in rows for text in rows[role].dropna())}
+
+        return bool(self.engine.store.memo(["other scripts", labels.key], look)["found"])
+
+    @property
     def second_model(self) -> EmbeddingModel | None:
         return self.given["second_model"]() if self.has("second_model") else None
 
@@ -116,7 +130,7 @@ class GateInputs:
         """The stage's result, built with all that it needs unless it is stored."""
         stage = STAGES[name]
         engine = self.engine
-        if not stage.build:
+        if not stage.build or self.has(name):
             given = self.given[name]()
             return engine.store_model(given) if isinstance(given, EmbeddingModel) else cast(Artifact, given)
         keys = {label: self.artifact(other).key for label, other in self.inputs_of(name).items()}

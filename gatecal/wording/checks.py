@@ -145,8 +145,8 @@ def _flagged(record: Record, flag: str) -> str | None:
 def _unreadable(record: Record) -> str | None:
     rows = _flagged(record, "unreadable")
     return rows and (
-        f"{rows} are unreadable: a text is mostly unknown tokens to the model. Such rows are always escalated. "
-        "For other scripts, use a multilingual model."
+        f"{rows} are unreadable: a text is mostly unknown tokens or single letters to the model. "
+        "Such rows are always escalated. For other scripts, use a multilingual model."
     )
 
 

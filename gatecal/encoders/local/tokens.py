@@ -1,8 +1,7 @@
-"""Turning texts into token ids, and telling which texts a model's vocabulary cannot spell."""
+"""Turning texts into token ids."""
 
 import json
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ from gatecal.base.digests import Json
 from gatecal.encoders.local.hub import loading
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.traits import token_limit
+from gatecal.encoders.local.vocabulary import Vocabulary
 
-_LEAST_LETTERS_READ = 0.75
 _ASSUMED_LIMIT = 512  # for a record of the first release, which did not ask
 
 
@@ -35,7 +34,9 @@ class Tokenizer:
         self._truncating = _compiled({**settings, "truncation": truncation}) if limit else self._whole
         self._special = {token["id"] for token in settings.get("added_tokens") or () if token["special"]}
         name = settings["model"].get("unk_token")
-        self._unknown = self._whole.token_to_id(name) if name else settings["model"].get("unk_id")
+        unknown = self._whole.token_to_id(name) if name else settings["model"].get("unk_id")
+        size = len(settings["model"]["vocab"])
+        self._vocabulary = Vocabulary(size, unknown, self._whole.id_to_token, self._whole.decode)
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], Mask]:
         """Each text's ids, cut to the limit, and which texts were cut."""
@@ -52,7 +53,7 @@ class Tokenizer:
 
     def unreadable(self, texts: Sequence[str]) -> list[bool]:
         encodings = self._whole.encode_batch(list(texts), add_special_tokens=False)
-        return unreadable(texts, [encoding.ids for encoding in encodings], self._unknown, self._whole.id_to_token)
+        return self._vocabulary.unreadable(texts, [encoding.ids for encoding in encodings])
 
 
 def tokenizer_in(folder: Path, model: LocalSettings, cuts_start: bool = False) -> Tokenizer | None:
@@ -62,27 +63,6 @@ def tokenizer_in(folder: Path, model: LocalSettings, cuts_start: bool = False) -
         return Tokenizer(
             (folder / "tokenizer.json").read_bytes(), token_limit(model, folder) or _ASSUMED_LIMIT, cuts_start
         )
-
-
-def unreadable(
-    texts: Sequence[str], ids: list[list[int]], unknown: int | None, token_of: Callable[[int], str]
-) -> list[bool]:
-    """Which texts give no token, no more known words than unknown ones, or lose over a quarter of their letters.
-
-    Letters count as well as tokens, since one unknown token can stand for a whole sentence of Thai.
-    """
-
-    def is_lost(text: str, row: list[int]) -> bool:
-        if unknown not in row:
-            return not row
-        words = [size for token in row if token != unknown and (size := _letters(token_of(token)))]
-        return row.count(unknown) >= len(words) or sum(words) < _LEAST_LETTERS_READ * _letters(text)
-
-    return list(map(is_lost, texts, ids))
-
-
-def _letters(text: str) -> int:
-    return sum(map(str.isalnum, unicodedata.normalize("NFD", text)))
 
 
 def _compiled(settings: Json) -> Any:

@@ -1,7 +1,8 @@
 """Encoders and cross-encoders run by sentence-transformers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from gatecal.base.sections import suggest
 from gatecal.encoders.base import PAIR, QUERY, Encoded, Encoder, unmarked
 from gatecal.encoders.local.hub import loading, read_setting
 from gatecal.encoders.local.settings import LocalSettings
-from gatecal.encoders.local.tokens import Tokenizer, unreadable
+from gatecal.encoders.local.tokens import Tokenizer
 from gatecal.encoders.local.traits import OWN_ACTIVATION, token_limit
+from gatecal.encoders.local.vocabulary import Vocabulary
 from gatecal.errors import InputError
+
+_Check = Callable[[Sequence[str]], list[bool]]
 
 _LOG = transformers.logging
 _ONLY_ERRORS = Borrowed(_LOG.get_verbosity, _LOG.set_verbosity, _LOG.ERROR)
@@ -69,7 +73,11 @@ class TransformerEncoder(Encoder):
         ][0]
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
-        return _unreadable(self._reader(QUERY).tokenizer, texts)
+        return self._unreadable(texts)
+
+    @cached_property
+    def _unreadable(self) -> _Check:
+        return _readability_check(self._reader(QUERY).tokenizer)
 
 
 class PairScorer(Encoder):
@@ -99,7 +107,11 @@ class PairScorer(Encoder):
         return Encoded(np.asarray(scores, dtype=np.float32).reshape(len(pairs), -1)[:, [self.output]], truncated)
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
-        return _unreadable(self.network.tokenizer, texts)
+        return self._unreadable(texts)
+
+    @cached_property
+    def _unreadable(self) -> _Check:
+        return _readability_check(self.network.tokenizer)
 
 
 def _load(network: Any, model: LocalSettings, folder: Path, **options: Any) -> Any:
@@ -119,11 +131,13 @@ def _routed_classes(config: Any) -> list[str]:
     return list(config["types"].values()) if isinstance(config, dict) and {"types", "structure"} <= set(config) else []
 
 
-def _unreadable(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
+def _readability_check(tokenizer: Any) -> _Check:
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):  # that of static embeddings
-        return Tokenizer(tokenizer.to_str()).unreadable(texts)
-    ids = tokenizer(list(texts), add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
-    return unreadable(texts, ids, tokenizer.unk_token_id, tokenizer.convert_ids_to_tokens)
+        return Tokenizer(tokenizer.to_str()).unreadable
+    vocabulary = Vocabulary(len(tokenizer), tokenizer.unk_token_id, tokenizer.convert_ids_to_tokens, tokenizer.decode)
+    return lambda texts: vocabulary.unreadable(
+        texts, tokenizer(list(texts), add_special_tokens=False, truncation=False, verbose=False)["input_ids"]
+    )
 
 
 def _too_long(tokenizer: Any, limit: int, *texts: list[str]) -> Mask:
