@@ -39,6 +39,19 @@ def banking_gate():
     return pool[pool["answer"].isin(known)], queries.assign(label=queries["answer"].isin(known).astype(int))
 
 
+def squad():
+    """The passages, and the questions with the passage that each was asked of. Those with label 0 have no answer."""
+    articles = json.loads((data_folder() / "squad" / "dev-v2.0.json").read_text())["data"]
+    rows = [
+        (question["question"], paragraph["context"], int(not question["is_impossible"]))
+        for article in articles
+        for paragraph in article["paragraphs"]
+        for question in paragraph["qas"]
+    ]
+    questions = pd.DataFrame(rows, columns=["text", "passage", "label"])
+    return pd.DataFrame({"text": questions["passage"].unique()}), questions.drop_duplicates("text")
+
+
 def sick(part="test_annotated"):
     """Entailments against contradictions."""
     rows = _tsv(f"sick/SICK_{part}.txt").query("entailment_judgment != 'NEUTRAL'")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from gatecal.record.policy import ACCEPT
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
 from gatecal.runtime.outcomes import Outcome
+from gatecal.runtime.reuse import Prompt, ReuseTerms, ignores_literals
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.scorer import judges_each_document
 
@@ -28,6 +30,7 @@ _NO_TEXT = "(a prompt that is only ever repeated exactly)"
 _MOST_SEARCHED = 1000
 _CLEARED_AT_ONCE = 500
 _MOST_WAITING = 1000
+_PLAIN_KEYS = {"type", "text", "id", "cache_control"}  # of a text block; any other key may change the reply
 
 
 class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
@@ -57,7 +60,11 @@ class GateCache(BaseCache):  # type: ignore[misc]
     earlier messages, any tool's result and the LLM's settings. `question` picks the part of a text that is compared,
     and the rest of it must be the same too.
 
+    Whatever the gate says, a hit needs the same numbers, codes, dates and signs, and each rare word that the reply
+    repeats from its own prompt.
+
     A gate that its fallback labels needs `same_answer`. After a miss, that is given the cached answer and the new one.
+    `operator.eq` there says that the answers are names, such as intents.
     """
 
     def __init__(
@@ -136,14 +143,26 @@ class GateCache(BaseCache):  # type: ignore[misc]
         near = self._near(entry)
         if same := [found for found in near if found.page_content == entry.text]:
             return same[0]
-        if not near or not (parts := differing_parts(entry.text, near[0].page_content)):
+        cached = self._first_allowed(entry.text, near)
+        if not cached or not (parts := differing_parts(entry.text, cached.page_content)):
             return None
-        if self._asked(entry, *parts, near[0]).action != ACCEPT:
+        if self._asked(entry, *parts, cached).action != ACCEPT:
             return None
-        if parts == (entry.text.strip(), near[0].page_content.strip()):
-            return near[0]
-        whole = self._asked(entry, entry.text, near[0].page_content, near[0])
-        return near[0] if whole.action == ACCEPT or whole.reason == "truncated" else None
+        if parts == (entry.text.strip(), cached.page_content.strip()):
+            return cached
+        whole = self._asked(entry, entry.text, cached.page_content, cached)
+        return cached if whole.action == ACCEPT or whole.reason == "truncated" else None
+
+    def _first_allowed(self, text: str, near: list[Document]) -> Document | None:
+        """The nearest entry whose reply the guards allow for this prompt."""
+        prompt = Prompt.of(text)
+        answers_are_names = self.same_answer in (operator.eq, str.__eq__)
+        replies = [(found, _as_text(_generations(found))) for found in near]
+        for found, reply in replies:
+            given_to = (ReuseTerms.of(other.page_content, reply) for other, its in replies if its == reply)
+            if ReuseTerms.of(found.page_content, reply).allow(prompt, answers_are_names and ignores_literals(given_to)):
+                return found
+        return None
 
     def _asked(self, entry: "_Entry", text: str, other: str, cached: Document) -> Outcome:
         (outcome,) = self.gate.ask_about(text, [other])
@@ -199,7 +218,8 @@ def _generations(document: Document) -> list[Generation]:
 def _as_text(answer: Sequence[Generation]) -> str:
     """Two replies that only call tools have no text, and must not look alike for that."""
     calls = (call for one in answer for call in getattr(getattr(one, "message", None), "tool_calls", ()))
-    return "\n".join([*(one.text for one in answer), *(json.dumps([c["name"], c["args"]], default=str) for c in calls)])
+    written = (json.dumps([call["name"], call["args"]], default=str, ensure_ascii=False) for call in calls)
+    return "\n".join([*(one.text for one in answer), *written])
 
 
 def _entry_of(document: Document) -> _Entry | None:
@@ -215,6 +235,15 @@ def _text_and_rest(prompt: str) -> tuple[str, list[object]]:
         fields = {name: value for name, value in last["kwargs"].items() if name != "id"}
     except (ValueError, LookupError, TypeError, AttributeError):
         return prompt, []
-    text = fields.pop("content", "")
+    text = _text_of(fields.pop("content", ""))
     is_a_users = kind == "HumanMessage" or (kind == "ChatMessage" and fields.get("role") in ("user", "human"))
-    return text if is_a_users and isinstance(text, str) else "", [earlier, fields]
+    return text if is_a_users else "", [earlier, fields]
+
+
+def _text_of(content: object) -> str:
+    """A message's text, as a string or in blocks. It is empty if the message holds anything else, such as an image."""
+    texts = []
+    for block in content if isinstance(content, list) else [content]:
+        is_plain = isinstance(block, dict) and block.get("type") == "text" and set(block) <= _PLAIN_KEYS
+        texts.append(block.get("text") if is_plain else block)
+    return "\n".join(texts) if all(isinstance(text, str) for text in texts) else ""

@@ -11,16 +11,13 @@ _WORDS_OF_A_TEMPLATE = 12  # so many in a row are seldom shared by chance
 def differing_parts(one: str, other: str) -> tuple[str, str] | None:
     """The prompts without the lines, sentences and long runs of words that they share at both ends.
 
-    None if they fill a template in ways that must not share an answer: in two places, or with other numbers.
+    None if they fill a template differently in two places, since the text between those would hide both.
     """
     sides = _trimmed([_AFTER_A_BREAK.split(text) for text in (one, other)], 1)
     shared_inside = {piece.strip() for piece in sides[0][1:-1]} & {piece.strip() for piece in sides[1][1:-1]}
     words = _trimmed([_WORD.findall("".join(side)) for side in sides], _WORDS_OF_A_TEMPLATE)
     first, second = ("".join(side).strip() for side in words)
-    if shared_inside - {""} or _runs(first) & _runs(second):
-        return None
-    has_template = (first, second) != (one.strip(), other.strip())
-    return None if has_template and _numbers(first) != _numbers(second) else (first, second)
+    return None if shared_inside - {""} or _runs(first) & _runs(second) else (first, second)
 
 
 def _trimmed(sides: list[list[str]], least: int) -> list[list[str]]:
@@ -34,7 +31,3 @@ def _trimmed(sides: list[list[str]], least: int) -> list[list[str]]:
 def _runs(text: str) -> set[tuple[str, ...]]:
     words = text.split()
     return {tuple(words[i : i + _WORDS_OF_A_TEMPLATE]) for i in range(len(words) - _WORDS_OF_A_TEMPLATE + 1)}
-
-
-def _numbers(text: str) -> list[str]:
-    return sorted(re.findall(r"\w*\d\w*", text.casefold()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NoReturn, cast
@@ -81,7 +81,7 @@ class GateInputs:
         """What goes before the texts of the gate's own rows."""
         return self.model.prefix(KINDS[self.settings.kind].task)
 
-    @property
+    @cached_property
     def has_other_scripts(self) -> bool:
         """Whether any of the gate's own rows has letters that are not Latin."""
         labels = self.artifact("labels")

@@ -5,7 +5,7 @@ from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_core.outputs import Generation
+from langchain_core.outputs import ChatGeneration, Generation
 from langchain_core.vectorstores import InMemoryVectorStore
 
 import gatecal
@@ -81,6 +81,75 @@ def test_the_compared_part_can_be_named(gate):
     assert hits("Alice", "Alice") and not hits("Alice", "Alicia")
 
 
+def block(text, **more):
+    return {"type": "text", "text": text, **more}
+
+
+def image(name):
+    return {"type": "image_url", "image_url": {"url": f"https://example.com/{name}.png"}}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lambda text: [block(text)],
+        lambda text: [text],
+        lambda text: [block(text, id=text)],
+        lambda text: [block(RULES, cache_control={"type": "ephemeral"}), block(text)],
+    ],
+)
+def test_text_blocks_are_compared_as_their_text(gate, content):
+    chats = [[[HumanMessage(content(text))] for text in pair] for pair in (SAME[1], DIFFERENT[1])]
+    assert [shares_the_answer(cache_of(gate), *pair) for pair in chats] == [True, False]
+
+
+def test_a_string_and_a_text_block_share_an_answer(gate):
+    assert shares_the_answer(cache_of(gate), [HumanMessage(SAME[1][0])], [HumanMessage([block(SAME[1][1])])])
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=range(len(TEMPLATES)))
+def test_a_hit_needs_the_same_numbers_in_the_same_order(gate, template):
+    first, reworded, swapped = (
+        template.format(f"How {verb} I move the money from account {source} to account {target}?")
+        for verb, source, target in [("do", 1041, 1042), ("can", 1041, 1042), ("do", 1042, 1041)]
+    )
+    assert gate.ask(first.replace(RULES, ""), swapped.replace(RULES, "")).action == "accept"
+    assert [shares_the_answer(cache_of(gate), first, other) for other in (reworded, swapped)] == [True, False]
+
+
+def test_an_entry_with_other_numbers_hides_none_that_fits(gate):
+    cache = cache_of(gate)
+    for number in range(10):
+        cache.update(f"How do I pay invoice {number}?", "model", [Generation(text=f"reply {number}")])
+    found = [cache.lookup(f"How can I pay invoice {number}?", "model")[0].text for number in range(10)]
+    assert found == [f"reply {number}" for number in range(10)]
+
+
+def test_an_equal_free_text_for_two_numbers_is_not_served_for_a_third(gate):
+    cache = cache_of(gate)
+    for number in (1009, 1013):
+        cache.update(f"Please tell me whether {number} is a prime number.", "model", [Generation(text="Yes.")])
+    assert cache.lookup("Please tell me whether 1011 is a prime number.", "model") is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_shared"),
+    [
+        (AIMessage("Of course. Use the pump by the door."), True),
+        (AIMessage("Of course, Zoë. Use the pump by the door."), False),
+        (AIMessage([block("Of course, Zoë.")]), False),
+        (AIMessage("", tool_calls=[{"name": "lend", "args": {"to": "Zoë"}, "id": "1"}]), False),
+    ],
+)
+def test_a_reply_with_a_name_is_served_only_to_that_name(gate, reply, is_shared):
+    prompt = "How do I pump up a flat bicycle tyre for {}?"
+    cache = cache_of(gate)
+    cache.update(prompt.format("Zoë"), "model", [ChatGeneration(message=reply)])
+    other = prompt.format("Zoey").replace(" do ", " can ")
+    assert (cache.lookup(other, "model") is not None) == is_shared
+    assert cache.lookup(other.replace("Zoey", "Zoë"), "model") is not None
+
+
 def test_all_of_a_chat_but_a_users_last_words_must_be_equal(gate):
     start = [HumanMessage("What do I owe?"), AIMessage("", tool_calls=[{"name": "fees", "args": {}, "id": "1"}])]
     a, b = SAME[0]
@@ -89,7 +158,9 @@ def test_all_of_a_chat_but_a_users_last_words_must_be_equal(gate):
         ([HumanMessage(a, name="first")], [HumanMessage(a, name="second")]),
         ([HumanMessage(a, additional_kwargs={"user": 1})], [HumanMessage(a, additional_kwargs={"user": 2})]),
         ([SystemMessage(a)], [SystemMessage(b)]),
-        ([HumanMessage([{"type": "text", "text": a}])], [HumanMessage([{"type": "text", "text": b}])]),
+        ([HumanMessage([block(a), image("cat")])], [HumanMessage([block(a), image("dog")])]),
+        ([HumanMessage([block(a), image("cat")])], [HumanMessage(a)]),
+        ([HumanMessage([block(a, extras={"user": 1})])], [HumanMessage([block(a, extras={"user": 2})])]),
     ]
     assert not any(shares_the_answer(cache_of(gate), *chats) for chats in different)
     assert shares_the_answer(cache_of(gate), [HumanMessage(a, name="first")], [HumanMessage(b, name="first")])
