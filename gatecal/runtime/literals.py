@@ -9,7 +9,7 @@ from gatecal.runtime.words import is_common, is_unspaced, starts_a_sentence
 _TOKEN = re.compile(r"(?:(?<![\w.])\.(?=\d)|(?<!\S)--?(?=[a-zA-Z]))?\w+(?:(?:[-.@/\\]|(?<=\d)[,:](?=\d))\w+)*|\S")
 _APOSTROPHE = re.compile(r"(?<=[^\W\d])['\u2019](?:s|t|d|m|ll|re|ve)\b", re.IGNORECASE)
 _CODE = re.compile(r"^-|\w[_.@\\]\w|/.+/|^\w[-/]\w$")
-_NUMBER_WITH_A_UNIT = re.compile(r"([\d.,:]+)([^\W\d_]+)")
+_NUMBER_WITH_A_UNIT = re.compile(r"([\d.,:]+)-?([^\W\d_]+)")
 _OPERATORS = frozenset("+-*/^=<>")
 _DASHES = "-\u2010\u2011\u2012\u2013"
 
@@ -45,6 +45,7 @@ _BESIDE_A_NUMBER = _forms(
     "$/dollar/dollars cent/cents €/euro/euros usd eur gbp"
 )
 _PERIODS = {"week", "weekend", "month", "quarter", "year", "night", *_DATES}
+_DURATIONS = {"minute", "hour", "day", "week", "month", "year"}
 _WHICH = _forms("this next last/previous")
 _BEFORE_A_MONTH = {"in", "of", "for", "since", "until", "till", "from", "during", "by", *_WHICH}
 
@@ -82,6 +83,8 @@ def _of_a_word(token: str, before: str, after: str, is_marked: bool) -> list[str
         return [_BESIDE_A_NUMBER[word]]
     if (word in _WHICH and after in _PERIODS) or (word in _PERIODS and before in _WHICH):
         return [_WHICH.get(word, word)]
+    if word in _DURATIONS and before in ("a", "an"):
+        return ["1", word]
     if word == "one" and after in _BESIDE_A_NUMBER:
         return ["1"]
     is_may = word == "may" and (is_marked or before in _BEFORE_A_MONTH)
