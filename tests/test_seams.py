@@ -2,9 +2,11 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +17,10 @@ from gatecal.calibration.fixed_sample import FixedSample
 from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.populations.labelled_file import LabelledFile
 from gatecal.project.settings import GateTable
+from gatecal.scoring.kinds import KINDS
+from gatecal.stages.engine import Engine
+from gatecal.stages.graph import STAGES
+from gatecal.store.artifacts import Store
 from gatecal.wording.promise import WORDINGS
 from gatecal.workspace import POPULATIONS
 from tests.helpers import ROOT, VECTOR_PAIR_GATE, score_rows, vector_pairs
@@ -105,3 +111,22 @@ def test_no_line_assigns_several_unrelated_names():
     assert not [
         (path, node.lineno) for path in files for node in ast.walk(ast.parse(path.read_text())) if is_packed(node)
     ]
+
+
+def test_only_a_users_function_and_the_lazy_api_are_imported_by_a_string():
+    calls = re.compile(r"resolve_name\(|import_module\((?!\"concurrent)")
+    found = {
+        path.relative_to(ROOT).as_posix() for path in (ROOT / "gatecal").rglob("*.py") if calls.search(path.read_text())
+    }
+    assert found - {"gatecal/runtime/places.py"} == {"gatecal/__init__.py", "gatecal/encoders/function/settings.py"}
+
+
+def test_every_built_stage_has_a_builder():
+    engine = Engine(Store.temporary(), ExitStack())
+    builders = [engine.builder(name, KINDS["pool"]) for name, stage in STAGES.items() if stage.is_built]
+    assert len(set(builders)) == len(builders) > 10
+
+
+def test_a_promise_is_worded_without_numpy():
+    program = "import sys, gatecal.wording.promise; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)

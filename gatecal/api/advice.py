@@ -20,7 +20,7 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     """What a learned score would decide in its place."""
     settings = record.settings
     escalated = record.escalated
-    if not settings.has_random_sample:
+    if record.queue:
         return what_learning_would_gain(workspace, gate)
     if escalated <= _MUCH or not _could_learn(settings):
         return None

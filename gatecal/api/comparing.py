@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gatecal.base.digests import Json
 from gatecal.base.sections import suggest
+from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.figures import calibrate
 from gatecal.encoders.backends import model_settings
 from gatecal.errors import InputError
@@ -30,7 +31,7 @@ def compare(
     """A row for each model and statistic, with the first stage alone."""
     today = workspace.inputs(gate)
     rows = []
-    if not today.settings.has_random_sample:
+    if not can_grade_other_scores(today.settings):
         raise InputError(
             f"The labels of gate '{gate}' were picked by one score, so they cannot compare it with others."
         )

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json
+from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.errors import InputError, StaleGateWarning
 from gatecal.record.schema import Record
 from gatecal.runtime.asking import as_columns
@@ -41,7 +42,7 @@ def explain_score(
     with warnings.catch_warnings(action="ignore", category=StaleGateWarning):  # those are for a service's author
         decision = Gate(record).decide(score, slice=slice_name, second=second, **stated)
     shares: list[float | None] = [None, None]  # a queue's labelled rows are no sample of either class
-    if record.settings.has_random_sample:
+    if can_grade_other_scores(record.settings):
         scored = replace(record_rows(store, record).certified_by(record), per_answer=None)
         far, frr = scored.classes.rates(scored.turned(score))
         shares = [float(1 - frr), float(far)]

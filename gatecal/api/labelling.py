@@ -33,7 +33,7 @@ from gatecal.project.outputs import Output, claim, storing_labels
 from gatecal.record.news import AUDIT
 from gatecal.record.parts import known
 from gatecal.sources.columns.header import lacks_columns
-from gatecal.sources.spec import TableSettings
+from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed

@@ -66,7 +66,7 @@ def link(decider: Decider, specs: list[TableSpec], neighbours: int | None) -> St
 
 def _warn_of_other_pairs(record: Record, neighbours: int) -> None:
     """A record that was certified on a table's near pairs is about just so many neighbours."""
-    certified_for = record.neighbours if record.settings.has_random_sample else NEIGHBOURS
+    certified_for = NEIGHBOURS if record.queue else record.neighbours
     if MINED in record.settings.certify_on and certified_for is None:
         pairs = "each text with its one nearest neighbour. To mend that, label a new `gatecal mine` sheet"
     elif certified_for not in (None, neighbours):

@@ -5,7 +5,7 @@ It alone knows how its rows were drawn. A new one is a subclass and a line in ce
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
@@ -31,6 +31,9 @@ class Certification:
 
 
 class Certifier(ABC):
+    # Only then can its labelled rows grade another threshold, score or model.
+    labels_stand_for_all_rows: ClassVar[bool] = False
+
     def __init__(self, scored: ScoredRows, settings: Settings) -> None:
         self.scored = scored
         self.settings = settings

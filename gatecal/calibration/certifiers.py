@@ -20,6 +20,10 @@ def certifier_for(rows: ScoredRows, settings: Settings) -> Certifier:
     return CERTIFIERS[settings.sampling](rows, settings)
 
 
+def can_grade_other_scores(settings: Settings) -> bool:
+    return CERTIFIERS[settings.sampling].labels_stand_for_all_rows
+
+
 def sequential_test(rows: ScoredRows, settings: Settings) -> SequentialTest:
     """Return the certifier of a gate that is labelled a few rows at a time."""
     test = certifier_for(rows, settings)

@@ -21,6 +21,8 @@ from gatecal.stats.error_rate import negative_weight, sample_rate
 
 
 class FixedSample(Certifier):
+    labels_stand_for_all_rows = True
+
     def certify(self) -> Certification:
         plan, everything = make_plan(self.scored, self.settings)
         sample = everything.where(~everything.mask("design")) if plan.selection else everything

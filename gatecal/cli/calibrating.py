@@ -137,13 +137,13 @@ def calibrate(
     from gatecal.api.calibration import calibrate
     from gatecal.project.file import ProjectFile
     from gatecal.project.outputs import claim
-    from gatecal.sources.spec import TableSpec
+    from gatecal.sources.settings import spec_of_files
     from gatecal.wording.figures import grade_in_words
 
     if current is not None and not math.isfinite(current):
         raise InputError("--current must be a finite number, such as 0.8.")
     if report:  # before the work, not after it
-        claim([report], ProjectFile.nearby(project_path()), TableSpec.of_files(file).files())
+        claim([report], ProjectFile.nearby(project_path()), spec_of_files(file).files())
     chosen: Json = {"model": model, "backend": backend, "lower_is_better": lower_is_better}
     chosen |= {"pooling": pooling, "max_tokens": max_tokens, "table": table, "join": assignments(join, "--join")}
     result = calibrate(

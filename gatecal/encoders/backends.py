@@ -1,22 +1,24 @@
 """Every backend that a project file can name."""
 
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated
 
 from gatecal.base.digests import Json
 from gatecal.base.sections import one_of
 from gatecal.encoders import base
+from gatecal.encoders.endpoint.settings import EndpointSettings
+from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.judge.settings import JudgeSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
+from gatecal.encoders.transformer.settings import TransformerSettings
 
-_REGISTERED = [
-    "gatecal.encoders.onnx.settings:OnnxSettings",
-    "gatecal.encoders.transformer.settings:TransformerSettings",
-    "gatecal.encoders.endpoint.settings:EndpointSettings",
-    "gatecal.encoders.function.settings:FunctionSettings",
-    "gatecal.encoders.base:ModelSettings",
+BACKENDS: list[type[base.ModelSettings]] = [
+    OnnxSettings,
+    TransformerSettings,
+    EndpointSettings,
+    FunctionSettings,
+    base.ModelSettings,
 ]
-BACKENDS: list[type[base.ModelSettings]] = list(map(resolve_name, _REGISTERED))
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 AnyModel = Annotated[base.ModelSettings, one_of(BACKENDS, "backend", default="onnx")]

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
@@ -69,7 +68,6 @@ class ModelSettings(Section):
     revision: Text | None = None
     normalize: bool | None = None
 
-    encoder: ClassVar[str]  # "module:class" that `load` makes from these settings and the model
     embeds_texts: ClassVar[bool] = False
     has_files: ClassVar[bool] = False  # then gatecal can run it again, publish it, and send it to a cluster
     shows_tokens: ClassVar[bool] = False  # then gatecal can tell what it cannot read
@@ -96,8 +94,7 @@ class ModelSettings(Section):
         return {}
 
     def load(self, model: "EmbeddingModel", threads: int | None = None) -> Encoder:
-        loaded: Encoder = resolve_name(self.encoder)(self, model)
-        return loaded
+        raise NotImplementedError
 
     def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
         """The pieces in which texts are embedded and cached."""

@@ -18,7 +18,8 @@ from gatecal.labels.entries import DISPUTED, RIGHT, SKIPPED, WRONG, Entry, RowLa
 from gatecal.project.outputs import Output
 from gatecal.sources.columns.cells import label_key
 from gatecal.sources.read import read_batches
-from gatecal.sources.spec import CARRIED, TableSettings, TableSpec
+from gatecal.sources.settings import TableSettings
+from gatecal.sources.spec import CARRIED, TableSpec
 from gatecal.sources.writing.tables import write_table
 
 _WORDS = {

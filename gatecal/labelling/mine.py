@@ -15,8 +15,9 @@ from gatecal.errors import InputError
 from gatecal.record.settings import NEIGHBOURS
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_batches, read_table
+from gatecal.sources.settings import TableSettings
 from gatecal.sources.sheets import DRAWN_FROM_NEIGHBOURS, DRAWN_FROM_TRAFFIC, mined_among, most_neighbours
-from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.sources.spec import TableSpec
 from gatecal.sources.writing.review_sheet import review_sheet
 from gatecal.stages.candidates import near_pairs, side_of_texts
 from gatecal.stages.pools import open_pool

@@ -16,7 +16,8 @@ from gatecal.populations.base import Population
 from gatecal.populations.log_rows import LogRows, for_a_queue, identified, read_requests
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_batches
-from gatecal.sources.spec import CARRIED, TableSettings
+from gatecal.sources.settings import TableSettings
+from gatecal.sources.spec import CARRIED
 from gatecal.stages.labels import queue_ids
 
 _SERVED = ("served_answer", "nearest", "nearest_id")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.roles import TEXT_ROLES
+from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.errors import DamagedError
 from gatecal.record.parts import known
 from gatecal.record.policy import Policy
@@ -35,7 +36,7 @@ class Change(NamedTuple):
 
 def changes(store: Store | None, old: Record, new: Record) -> dict[str, Change]:
     """For "auc", "coverage" and "escalated". A queue's labels give no AUC of its log."""
-    if not (old.settings.has_random_sample and new.settings.has_random_sample):
+    if not (can_grade_other_scores(old.settings) and can_grade_other_scores(new.settings)):
         return _of_logs(old, new)
     with suppress(DamagedError):  # a record from elsewhere, or one whose scores were pruned
         if store and (rows := _same_rows(store, old, new)) is not None:

@@ -21,7 +21,8 @@ from gatecal.record.matches import MATCH
 from gatecal.record.settings import LEARNED, STORE, Settings
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
-from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.sources.settings import TableSettings
+from gatecal.sources.spec import TableSpec
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import check_name, default_project, place_named, read_project_file
 

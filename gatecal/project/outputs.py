@@ -13,7 +13,8 @@ from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.formats.suffixes import SUFFIXES, format_of
-from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.sources.settings import TableSettings
+from gatecal.sources.spec import TableSpec
 from gatecal.store import files
 
 

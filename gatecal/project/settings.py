@@ -20,7 +20,8 @@ from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.gate_kind import GateKind
 from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS
-from gatecal.sources.spec import Limits, RowSource, Source, TableSettings
+from gatecal.sources.settings import Source, TableSettings
+from gatecal.sources.spec import Limits, RowSource
 from gatecal.store.layout import DEFAULT_STORE
 
 _JUDGE_KEYS = {"base_url", "api_key_env", "api_version", "prompt", "max_calls"}

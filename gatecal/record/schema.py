@@ -390,8 +390,8 @@ class Record(Figures, Conditions):
         return hash(self.id)
 
     def observed(self, rate: str) -> float | None:
-        """The FAR or the FRR. Labelled rows that were picked by their scores give neither."""
-        return getattr(self.operating_point, rate) if self.settings.has_random_sample else None
+        """Return the FAR or the FRR. Labelled rows that were picked by their scores give neither."""
+        return None if self.queue else getattr(self.operating_point, rate)
 
     @classmethod
     def of(cls, document: Json) -> Self:

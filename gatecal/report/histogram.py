@@ -37,7 +37,7 @@ class Log(NamedTuple):
 
 def class_names(record: Record) -> tuple[str, str]:
     """A queue's labelled rows were picked by their scores, and must not be taken for its traffic."""
-    return ("positives", "negatives") if record.settings.has_random_sample else ("labelled right", "labelled wrong")
+    return ("labelled right", "labelled wrong") if record.queue else ("positives", "negatives")
 
 
 def bins(record: Record) -> Bins:

@@ -9,6 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from gatecal.base.digests import Json
+from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan
 from gatecal.calibration.scored_rows import ScoredRows
@@ -63,7 +64,7 @@ def write_report(
     gate: InProject | None = None,
 ) -> Json | None:
     """Returns the grade of the `current` threshold."""
-    is_random_sample = record.settings.has_random_sample
+    is_random_sample = can_grade_other_scores(record.settings)
     if current is not None and not is_random_sample:
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
     everything = record_rows(engine.store, record) if is_random_sample else None

@@ -83,7 +83,8 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
         found = _listed(decider, columns)
     else:
         decided = decider.decide(as_columns(decider, [query]), {})
-        columns, found = decided.columns, _only_the_match(decider, decided, texts)
+        columns = decided.columns
+        found = _only_the_match(decider, decided, texts)
     return _unless_unread(decider, found, truncated | columns["truncated"], unreadable)
 
 

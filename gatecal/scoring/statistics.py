@@ -1,6 +1,5 @@
-"""The pool statistics: each turns a query's nearest items into one number. A new one is a function and a line here."""
+"""The pool statistics: each turns a query's nearest items into one number."""
 
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # the runtime knows the statistics without loading NumPy
@@ -9,7 +8,7 @@ if TYPE_CHECKING:  # the runtime knows the statistics without loading NumPy
 
 
 class Statistic(NamedTuple):
-    function: str  # "module:name" of a function from a `Neighbourhood` and β to a value for each query
+    formula: str  # This is its key in the FORMULAS of stats/attention.py.
     uses_beta: bool = False
     uses_vectors: bool = False
     uses_answers: bool = False  # where the pool has them
@@ -21,19 +20,20 @@ class Statistic(NamedTuple):
         """NaN for a query that has no neighbour."""
         import numpy as np
 
+        from gatecal.stats.attention import FORMULAS
+
         with np.errstate(invalid="ignore", divide="ignore"):
-            return np.where(np.isfinite(near.similarities[:, 0]), resolve_name(self.function)(near, beta), np.nan)
+            return np.where(np.isfinite(near.similarities[:, 0]), FORMULAS[self.formula](near, beta), np.nan)
 
 
-_IN = "gatecal.stats.attention:"
 STATISTICS = {
-    "top1": Statistic(_IN + "top1", reads="first", automatic=True),
-    "first_contact": Statistic(_IN + "first_contact", uses_beta=True, uses_vectors=True, automatic=True),
-    "entropy": Statistic(_IN + "entropy", uses_beta=True, automatic=True),
-    "ratio": Statistic(_IN + "ratio", uses_answers=True, reads="to the rival", automatic=True),
-    "support": Statistic(_IN + "support", uses_beta=True, uses_answers=True, needs_answers=True, automatic=True),
-    "settled": Statistic(_IN + "settled", uses_beta=True, uses_vectors=True),
-    # It has no function: it is fitted on labels, and scoring/learned.py applies it.
+    "top1": Statistic("top1", reads="first", automatic=True),
+    "first_contact": Statistic("first_contact", uses_beta=True, uses_vectors=True, automatic=True),
+    "entropy": Statistic("entropy", uses_beta=True, automatic=True),
+    "ratio": Statistic("ratio", uses_answers=True, reads="to the rival", automatic=True),
+    "support": Statistic("support", uses_beta=True, uses_answers=True, needs_answers=True, automatic=True),
+    "settled": Statistic("settled", uses_beta=True, uses_vectors=True),
+    # It has no formula: it is fitted on labels, and scoring/learned.py applies it.
     "learned": Statistic("", uses_beta=True, uses_vectors=True, uses_answers=True),
 }
 

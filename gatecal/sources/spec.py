@@ -1,27 +1,19 @@
-"""The source seam, and how a table is read. A kind of source is a subclass of `RowSource`, listed here."""
+"""The source seam, and how a table is read. A kind of source is a subclass of `RowSource`, listed in settings.py."""
 
-from collections.abc import Callable, Iterable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from pydantic import BeforeValidator, GetPydanticSchema, field_validator, model_validator
+from pydantic import field_validator
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES, field_role
-from gatecal.base.sections import Column, Count, Section, one_of
+from gatecal.base.sections import Column, Count, Section
 from gatecal.base.versions import versioned
 from gatecal.errors import InputError
 
-_REGISTERED = [
-    "gatecal.sources.files:Files",
-    "gatecal.sources.frame:Frame",
-    "gatecal.sources.stores.sql:Sql",
-    "gatecal.sources.stores.qdrant:Qdrant",
-    "gatecal.sources.stores.chroma:Chroma",
-]
-_JOINED_PARTS = "gatecal.sources.joins:joined_parts"
 CARRIED = "carried:"
 TWIN = "\0"  # after a carried name, once for each earlier column of that name
 
@@ -82,36 +74,21 @@ class RowSource(Section):
         return 0
 
 
-def sources() -> list[type[RowSource]]:
-    return list(map(resolve_name, _REGISTERED))
+class TableKeys(Section):
+    """A `data` key with the keys beside it. `TableSettings` adds the kinds of source, which import this module."""
 
-
-Source = Annotated[
-    RowSource,
-    # The kinds of source import this module, so they are looked up when the first table is read.
-    GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[RowSource, one_of(sources(), "source")])),
-    BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
-]
-
-
-class TableSettings(Section):
-    """A `data` key with the keys beside it. A string names files."""
-
-    data: Source
+    data: RowSource
     columns: dict[str, Column | list[Column]] = {}
     header: bool | None = None  # by default there is one, unless the first row is plainly data
     encoding: str | None = None
     table: str | None = None  # the key of a JSON object, or a workbook's sheet
-    join: dict[str, "str | TableSettings"] = {}  # for a role whose column holds ids, the table with their texts
+    join: Json = {}  # For a role whose column holds ids, this names the table with their texts.
 
-    @model_validator(mode="before")
-    @classmethod
-    def _a_bare_source_is_its_data(cls, values: Any) -> Any:
-        """So that `traffic` and `audit` take a database as `data` does."""
-        if not (cls is TableSettings and isinstance(values, dict) and "source" in values):
-            return values
-        own = {key: value for key, value in values.items() if key in cls.model_fields and key != "table"}
-        return {**own, "data": {key: value for key, value in values.items() if key not in own}}
+    @abstractmethod
+    def parts(self, spec: "TableSpec") -> Iterable[Part]: ...
+
+    @abstractmethod
+    def joined_tables(self) -> Mapping[str, "TableKeys"]: ...
 
     @field_validator("columns")
     @classmethod
@@ -143,7 +120,7 @@ class Limits(Section):
 @dataclass(frozen=True)
 class TableSpec:
     base: Path
-    source: TableSettings
+    source: TableKeys
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
     positive: tuple[str, ...] = ()
@@ -194,10 +171,6 @@ class TableSpec:
         """The texts that a row cannot be scored without."""
         return [role for role in self.required if role in TEXT_ROLES]
 
-    @classmethod
-    def of_files(cls, path: str, *required: str, base: Path = Path(), limits: Limits | None = None) -> "TableSpec":
-        return cls(base, TableSettings.model_validate({"data": path}), required, limits=limits or Limits())
-
     @property
     def is_live(self) -> bool:
         return self.source.data.is_live
@@ -207,10 +180,7 @@ class TableSpec:
         return bool(set(VECTOR_ROLES) & set(self.required))
 
     def parts(self) -> Iterable[Part]:
-        if self.log or not self.source.join:
-            return self.log or self.source.data.parts(self)
-        joined: Iterable[Part] = resolve_name(_JOINED_PARTS)(self)
-        return joined
+        return self.log or self.source.parts(self)
 
     def part_names(self) -> list[str]:
         """What a row's `file` number stands for."""
@@ -225,10 +195,7 @@ class TableSpec:
 
     @property
     def joined(self) -> dict[str, "TableSpec"]:
-        tables = {
-            role: TableSettings.model_validate({"data": one}) if isinstance(one, str) else one
-            for role, one in self.source.join.items()
-        }
+        tables = self.source.joined_tables()
         return {
             role: TableSpec(self.base, tables[role], ("id", "text"), limits=self.limits, secondary=True)
             for role in tables

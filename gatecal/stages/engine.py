@@ -1,140 +1,81 @@
-"""What the stages compute with: the store, the loaded models, and one machine or a cluster."""
+"""The engine knows which function builds each stage of graph.py."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from gatecal.base.digests import Json
-from gatecal.encoders.base import PAIR, QUERY, EmbeddingModel, Encoded, Encoder
-from gatecal.encoders.cache import Cache, cache_in
-from gatecal.encoders.probed import probed
+from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.errors import TooMuchForATick
-from gatecal.record import probes
-from gatecal.store.artifacts import Artifact, Store
+from gatecal.scoring.gate_kind import GateKind
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.resources import Resources
+from gatecal.store.artifacts import Artifact
 
-if TYPE_CHECKING:
-    from gatecal.stages.cluster import Cluster
-    from gatecal.stages.segments import Items
+Builder = Callable[[GateInputs, Path], Json]
 
 
-class Engine:
-    def __init__(self, store: Store, cleanup: ExitStack, dask: str | None = None) -> None:
-        self.store = store
-        self._cleanup = cleanup
-        self._dask = dask
-        self.embedded = 0
-        self.cache_for: Callable[[EmbeddingModel], Cache] = partial(cache_in, store)
-        self._encoders = dict[str, Encoder]()
-        self._artifacts = dict[str, Artifact]()
-        self._items: dict[str, Items] = {}
-        self._caches = dict[str, Cache]()
+class Engine(Resources):
+    def builder(self, stage: str, kind: GateKind) -> Builder:
+        """Each is imported once it has to run, since between them they load pandas, SciPy, FAISS and RapidFuzz."""
+        match stage:
+            case "label_embeddings":
+                from gatecal.stages.embeddings import embed_labels
 
-    @cached_property
-    def cluster(self) -> "Cluster | None":
-        if self._dask is None:
-            return None
-        from gatecal.stages.cluster import Cluster
+                return embed_labels
+            case "readability":
+                from gatecal.stages.embeddings import find_unreadable
 
-        return self._cleanup.enter_context(Cluster(self._dask))
+                return find_unreadable
+            case "scores" if kind.merges_rows:
+                from gatecal.stages.merges import score_table
 
-    def put(self, kind: str, key: str, build: Callable[[Path], Json], origin: Json | None = None) -> Artifact:
-        """As `Store.put`, checking a stored artifact's files only once."""
-        if key not in self._artifacts:
-            self._artifacts[key] = self.store.put(kind, key, build, origin)
-        return self._artifacts[key]
+                return score_table
+            case "scores":
+                from gatecal.stages.scores import score_rows
 
-    def adopt(self, artifact: Artifact) -> None:
-        """Use an artifact of another store, in place of building it."""
-        self._artifacts[artifact.key] = artifact
+                return score_rows
+            case "learned":
+                from gatecal.stages.learned import learn
 
-    def items(self, version: Artifact) -> "Items":
-        from gatecal.stages.segments import Items
+                return learn
+            case "signals":
+                from gatecal.stages.signals import compare_words
 
-        if version.key not in self._items:
-            self._items[version.key] = Items.of(version)
-        return self._items[version.key]
+                return compare_words
+            case "second_scores":
+                from gatecal.stages.second_stage import score_band
 
-    def loaded(self, model: EmbeddingModel) -> Encoder:
-        if model.key not in self._encoders:
-            self._encoders[model.key] = model.load()
-        return self._encoders[model.key]
+                return score_band
+        return _pool_builder(stage)
 
-    def encoder(self, model: EmbeddingModel, cached: bool = True) -> Encoder:
-        """An encoder that embeds each distinct text once, on the cluster if there is one."""
-        return _EngineEncoder(self, model, cached)
 
-    def describe(self, model: EmbeddingModel) -> Json:
-        """What the store keeps about a model. Unless it is stored, this proves that the model loads and runs."""
-        if stored := self.store.find("models", model.key):
-            return stored.meta
-        found = model.probes
-        of_queries = None
-        if model.settings.embeds_texts and found is None:
-            encoder = self.loaded(model)
-            found = probed(encoder, model.prefix(PAIR)) if model.output is None else None
-        if found and model.prefix(QUERY) != model.prefix(PAIR):
-            of_queries = {**found, **probed(self.loaded(model), model.prefix(QUERY))}
-        return {
-            "version": model.version,
-            "model": model.declared,
-            "revision": model.revision,
-            "folder": str(model.folder) if model.folder else None,
-            "output": model.output,
-            "dimensions": probes.unpack(found).shape[1] if found else None,
-            "probes": found,
-            "query_probes": of_queries,
-            "traits": model.traits,
-        }
+def _pool_builder(stage: str) -> Builder:
+    match stage:
+        case "pool_embeddings":
+            from gatecal.stages.embeddings import embed_pool
 
-    def store_model(self, model: EmbeddingModel) -> Artifact:
-        description = {} if model.key in self._artifacts else self.describe(model)
-        return self.put("models", model.key, lambda _: description)
+            return embed_pool
+        case "index":
+            from gatecal.stages.pools import build_index
 
-    def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
-        """The vectors of distinct texts, in pieces with their positions. What is not cached is embedded and cached."""
-        cache = self._caches.setdefault(model.key, self.cache_for(model))
-        missing = np.ones(len(texts), dtype=bool)
-        for positions, found in cache.lookup(texts):
-            missing[positions] = False
-            yield positions, found
-        # Texts of like length in one chunk make fuller batches.
-        todo = sorted(np.flatnonzero(missing).tolist(), key=lambda position: (len(texts[position]), texts[position]))
-        if not todo:
-            return
-        if not model.settings.has_files:  # `prune` keeps what was paid for only if it can tell whose it is
-            self.store_model(model)
-        ordered = [texts[position] for position in todo]
-        columns = ("Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        console = Console(stderr=True)
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("", total=len(todo))
-            for part, encoded in self.encode(model, ordered):
-                if (answered := np.flatnonzero(~np.isnan(encoded.vectors[:, 0]) & ~encoded.refused)).size:
-                    cache.add(
-                        [ordered[part.start + i] for i in answered],
-                        Encoded(encoded.vectors[answered], encoded.truncated[answered]),
-                    )
-                self.embedded += len(answered)
-                progress.advance(task, len(encoded.vectors))
-                yield todo[part], encoded
+            return build_index
+        case "temperature":
+            from gatecal.stages.temperature import derive_temperature
 
-    def encode(self, model: EmbeddingModel, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
-        parts = list(model.settings.chunks(texts))
-        cluster = self.cluster if model.settings.has_files else None
-        chunks = (texts[part] for part in parts)
-        results = cluster.encode(model, chunks) if cluster else map(self.loaded(model).encode, chunks)
-        return zip(parts, results, strict=True)
+            return derive_temperature
+        case "answer_space":
+            from gatecal.stages.answer_space import fit_answer_space
+
+            return fit_answer_space
+        case "lesson":
+            from gatecal.stages.lesson import teach_from_the_pool
+
+            return teach_from_the_pool
+    raise KeyError(stage)
 
 
 class TickEngine(Engine):
-    """It has what is stored, and makes nothing."""
+    """A sensor's tick reads what is stored, and builds nothing."""
 
     def put(self, kind: str, key: str, build: Callable[[Path], Json], origin: Json | None = None) -> Artifact:
         if key not in self._artifacts and not self.store.find(kind, key):
@@ -146,27 +87,3 @@ class TickEngine(Engine):
 
     def encode(self, model: EmbeddingModel, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
         raise TooMuchForATick("texts have to be embedded")
-
-
-@dataclass(frozen=True)
-class _EngineEncoder(Encoder):
-    engine: Engine
-    model: EmbeddingModel
-    cached: bool
-
-    @property
-    def problem(self) -> str | None:  # type: ignore[override]
-        return self.engine.loaded(self.model).problem if self.model.settings.charges else None
-
-    def encode(self, texts: Sequence[str]) -> Encoded:
-        slots: dict[str, int] = {}
-        rows = [slots.setdefault(text, len(slots)) for text in texts]
-        if self.cached:
-            positions, pieces = zip(*self.engine.embed(self.model, list(slots)), strict=True)
-            rows = np.argsort(np.concatenate(positions))[rows].tolist()
-        else:
-            pieces = tuple(encoded for _, encoded in self.engine.encode(self.model, list(slots)))
-        return Encoded(*(np.concatenate(arrays)[rows] for arrays in zip(*pieces, strict=True)))
-
-    def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
-        return (self.engine.loaded(self.model) if self.model.settings.shows_tokens else Encoder()).unreadable(texts)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from gatecal.base.digests import Json
 from gatecal.encoders.base import DOCUMENT, EmbeddingModel
 from gatecal.errors import DamagedError
+from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
@@ -50,10 +51,9 @@ class Stage(NamedTuple):
     description: str = ""
     applies: Callable[[GateFacts], object] = lambda _: True
     inputs: Mapping[str, str] = {}  # the stages that it reads, under the names that its manifest gives them
-    settings: tuple[str, ...] = ()  # `build` sees these and its inputs' settings; all others have their defaults
+    settings: tuple[str, ...] = ()  # its builder sees these and its inputs' settings; all others have their defaults
     extra: Callable[[GateFacts], Json] = lambda _: {}  # further parameters
-    build: str = ""  # "module:function" that fills a folder and returns metadata; none for what a project gives
-    build_for_a_table: str = ""  # where that is another function
+    is_built: bool = True  # The engine builds it. Otherwise the project gives it.
     version: str = ""  # its entry in VERSIONS, where that is not its own name
 
 
@@ -65,9 +65,14 @@ def _learns(gate: GateFacts) -> bool:
     return gate.settings.statistic == LEARNED and not KINDS[gate.settings.kind].merges_rows
 
 
+def _comes_with_labels(gate: GateFacts) -> bool:
+    """Only then can a stage train on them. Labels that are given later are no input of any stage."""
+    return gate.settings.sampling is FIXED_SAMPLE
+
+
 def _starts_from_its_pool(gate: GateFacts) -> bool:
     """A labelled file can choose among the plain statistics by itself."""
-    chooses = gate.settings.statistic == "auto" and not gate.settings.has_random_sample
+    chooses = gate.settings.statistic == "auto" and not _comes_with_labels(gate)
     return _searches(gate) and (_learns(gate) or chooses)
 
 
@@ -85,6 +90,7 @@ STAGES = {
         "snapshots",
         "gates/labels",
         "A validated copy of the gate's labelled rows, or of its queue, keyed by their content.",
+        is_built=False,
     ),
     "judgements": Stage(
         "judgements",
@@ -92,21 +98,24 @@ STAGES = {
         "The labels that the queue's rows have been given so far.",
         applies=lambda gate: gate.has("judgements"),
         inputs=_named("labels"),
+        is_built=False,
     ),
-    "against": Stage("snapshots", "gates/rows", applies=lambda gate: gate.has("against")),
+    "against": Stage("snapshots", "gates/rows", applies=lambda gate: gate.has("against"), is_built=False),
     "candidates": Stage(
         "candidates",
         "gates/candidates",
         "The pairs of rows that may be the same thing, with their signals. Only new and edited rows are scored.",
         applies=lambda gate: gate.has("candidates"),
         inputs=_named("labels", "against"),
+        is_built=False,
     ),
-    "teaching": Stage("judgements", "gates/labels", applies=lambda gate: gate.has("teaching")),
+    "teaching": Stage("judgements", "gates/labels", applies=lambda gate: gate.has("teaching"), is_built=False),
     "model": Stage(
         "models",
         "models/",
         "The embedding model at its resolved revision, with all that shapes its vectors.",
         applies=lambda gate: gate.has("model"),
+        is_built=False,
     ),
     "label_embeddings": Stage(
         "embeddings",
@@ -115,7 +124,6 @@ STAGES = {
         applies=lambda gate: gate.has("model"),
         inputs={"snapshot": "labels", "model": "model"},
         extra=lambda gate: {"prefix": gate.prefix},
-        build="gatecal.stages.embeddings:embed_labels",
         version="embeddings",
     ),
     "readability": Stage(
@@ -124,13 +132,13 @@ STAGES = {
         applies=lambda gate: gate.checks_readability,
         inputs={"snapshot": "labels", "model": "model"},
         extra=_scripts_rule,
-        build="gatecal.stages.embeddings:find_unreadable",
     ),
     "pool": Stage(
         "snapshots",
         "pools/snapshot",
         "A validated copy of the pool's items, keyed by their content. It stores only the rows that are new.",
         applies=_searches,
+        is_built=False,
     ),
     "pool_embeddings": Stage(
         "embeddings",
@@ -139,7 +147,6 @@ STAGES = {
         applies=_searches,
         inputs={"snapshot": "pool", "model": "model"},
         extra=lambda gate: {"prefix": gate.model.prefix(DOCUMENT)},
-        build="gatecal.stages.embeddings:embed_pool",
         version="embeddings",
     ),
     "index": Stage(
@@ -152,7 +159,6 @@ STAGES = {
         extra=lambda gate: (
             {"store": [gate.store_index.settings, gate.store_index.answers]} if gate.asks_the_store else {}
         ),
-        build="gatecal.stages.pools:build_index",
     ),
     "temperature": Stage(
         "temperatures",
@@ -161,7 +167,6 @@ STAGES = {
         applies=lambda gate: _searches(gate) and gate.settings.derives_a_temperature,
         inputs=_named("pool_embeddings"),
         settings=("k",),
-        build="gatecal.stages.temperature:derive_temperature",
     ),
     "answer_space": Stage(
         "answer_spaces",
@@ -170,7 +175,6 @@ STAGES = {
         # A masked query's own item would be among what this is fitted on, and give its answer away.
         applies=lambda gate: _searches(gate) and _learns(gate) and gate.settings.in_pool != "mask",
         inputs=_named("pool_embeddings"),
-        build="gatecal.stages.answer_space:fit_answer_space",
     ),
     "lesson": Stage(
         "lessons",
@@ -179,7 +183,6 @@ STAGES = {
         applies=_starts_from_its_pool,
         inputs=_named("pool_embeddings", "temperature"),
         settings=("k", "beta", "in_pool"),
-        build="gatecal.stages.lesson:teach_from_the_pool",
     ),
     "scores": Stage(
         "scores",
@@ -213,26 +216,24 @@ STAGES = {
             "per_answer",
             "matching",
         ),
-        build="gatecal.stages.scores:score_rows",
-        build_for_a_table="gatecal.stages.merges:score_table",
     ),
     "learned": Stage(
         "learned",
         "gates/learned",
         "A score that is fitted on the signals of the rows that do not certify.",
-        applies=lambda gate: _learns(gate) and gate.settings.has_random_sample,
+        applies=lambda gate: _learns(gate) and _comes_with_labels(gate),
         inputs=_named("scores", "lesson"),
-        build="gatecal.stages.learned:learn",
     ),
     "signals": Stage(
         "signals",
         "gates/signals",
         "What the words of each row of the queue tell a learned score.",
-        applies=lambda gate: _learns(gate) and not gate.settings.has_random_sample,
+        applies=lambda gate: _learns(gate) and not _comes_with_labels(gate),
         inputs=_named("scores", "lesson"),
-        build="gatecal.stages.signals:compare_words",
     ),
-    "second_model": Stage("models", "gates/second_stage", applies=lambda gate: gate.has("second_model")),
+    "second_model": Stage(
+        "models", "gates/second_stage", applies=lambda gate: gate.has("second_model"), is_built=False
+    ),
     "second_scores": Stage(
         "scores",
         "gates/second_stage",
@@ -250,7 +251,6 @@ STAGES = {
             "sampling",
         ),
         extra=lambda gate: _scripts_rule(gate) if gate.has("second_model") else {},
-        build="gatecal.stages.second_stage:score_band",
     ),
 }
 

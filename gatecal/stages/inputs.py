@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from gatecal.base.digests import Json, digest
@@ -23,7 +22,7 @@ from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Artifact
 
 if TYPE_CHECKING:
-    from gatecal.stages.engine import Engine
+    from gatecal.stages.resources import Resources
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,10 @@ class GateInputs:
     checks_readability: bool
 
     @classmethod
-    def of_record(cls, engine: "Engine", record: Record) -> "GateInputs":
+    def of_record(cls, engine: "Resources", record: Record) -> "GateInputs":
         """What made a record, from the store alone."""
         # A service needs no labelled row, and may not be allowed to read one.
-        names = [name for name in record.inputs if not STAGES[name].build and STAGES[name].folder != "models"]
+        names = [name for name in record.inputs if not STAGES[name].is_built and STAGES[name].folder != "models"]
         given: Json = {name: cache(partial(stored, engine.store, name, record.inputs[name])) for name in names}
         models = [name for name in ("model", "second_model") if name in record.inputs]
         found: Json = {name: stored_model(stored(engine.store, name, record.inputs[name]).meta) for name in models}
@@ -69,8 +68,8 @@ class GateInputs:
         return name in self.given
 
     @property
-    def engine(self) -> "Engine":
-        return cast("Engine", self.given["engine"]())
+    def engine(self) -> "Resources":
+        return cast("Resources", self.given["engine"]())
 
     @property
     def model(self) -> EmbeddingModel:
@@ -130,7 +129,7 @@ class GateInputs:
         """The stage's result, built with all that it needs unless it is stored."""
         stage = STAGES[name]
         engine = self.engine
-        if not stage.build or self.has(name):
+        if not stage.is_built or self.has(name):
             given = self.given[name]()
             return engine.store_model(given) if isinstance(given, EmbeddingModel) else cast(Artifact, given)
         keys = {label: self.artifact(other).key for label, other in self.inputs_of(name).items()}
@@ -139,8 +138,7 @@ class GateInputs:
         def build(folder: Path) -> Json:
             # A setting that is not in the key must not reach the result.
             visible = Settings.of(self.settings.only({"kind", "sampling", *self._settings_behind(name)}))
-            function = stage.build_for_a_table if KINDS[self.settings.kind].merges_rows else stage.build
-            return cast(Json, resolve_name(function)(replace(self, settings=visible), folder))
+            return engine.builder(name, KINDS[self.settings.kind])(replace(self, settings=visible), folder)
 
         return engine.put(stage.folder, digest(stage.folder, keys, params), build, {"inputs": keys, "params": params})
 

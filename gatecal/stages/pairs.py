@@ -22,7 +22,7 @@ from gatecal.matching.encoding import Encoded, Weights, encode, fields_of
 from gatecal.matching.rows import columns_of, identified, texts_of
 from gatecal.matching.teaching import ranking_signals
 from gatecal.scoring.learned import Signals
-from gatecal.stages.engine import Engine
+from gatecal.stages.resources import Resources
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stats.similarity import unit
 from gatecal.store.artifacts import SEGMENTS, Artifact
@@ -93,7 +93,7 @@ class TableVersion(NamedTuple):
 
 
 def store_version(
-    engine: Engine,
+    engine: Resources,
     table: TableVersion,
     rows: pd.DataFrame,
     model: EmbeddingModel | None,
@@ -137,7 +137,7 @@ def _kinds_of(rows: pd.DataFrame, fields: int) -> list[str]:
 
 
 class _Layer(NamedTuple):
-    engine: Engine
+    engine: Resources
     old: Layers
     rows: pd.DataFrame  # all of today's, each with its `place` and whether it `is_new`
     kinds: list[str]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.base.roles import TEXT_ROLES
+from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
 from gatecal.errors import Check, FindingError, InputError
@@ -88,7 +89,7 @@ def figures_from(settings: Settings, found: Mapping[str, Artifact]) -> Figures:
 def _flagged_rows(settings: Settings, found: Mapping[str, Artifact], figures: Figures, source: Artifact) -> Json:
     """Where the rows stand that a guard holds back. A queue's own files would mean nothing to their reader."""
     tallies = figures.tallies
-    if not (settings.has_random_sample and (tallies.truncated or tallies.unreadable or tallies.out_of_range)):
+    if not (can_grade_other_scores(settings) and (tallies.truncated or tallies.unreadable or tallies.out_of_range)):
         return {}
     scored = replace(load_scored_rows(settings, found), statistic=figures.statistic)
     flags = held_back(scored, Guards.of(settings)).items()

@@ -22,7 +22,7 @@ _MOST_OF_A_PART = 2500
 
 def score_band(gate: GateInputs, folder: Path) -> Json:
     scored = first_scores(gate)
-    if gate.settings.has_random_sample:
+    if "label" in scored.rows:
         plan, scored = make_plan(scored, gate.settings)
         sent = plan.sends(scored)
     else:  # a queue's band is not known until its first labels are

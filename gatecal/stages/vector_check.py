@@ -12,7 +12,7 @@ from gatecal.sources.rules.built_in import MOST_LEFT_OUT
 from gatecal.stats.similarity import closeness
 
 if TYPE_CHECKING:
-    from gatecal.stages.engine import Engine
+    from gatecal.stages.resources import Resources
     from gatecal.stages.segments import Items
 
 SAMPLE_ROWS = 200
@@ -39,7 +39,7 @@ def samples_of(items: "Items") -> Iterator[Sample]:
 
 
 def check(
-    engine: "Engine", model: EmbeddingModel, prefix: str, samples: Callable[[], Iterable[Sample]], about: str
+    engine: "Resources", model: EmbeddingModel, prefix: str, samples: Callable[[], Iterable[Sample]], about: str
 ) -> Json:
     """The `share` of rows whose vectors are not the model's, a `message`, and whether that `blocks` the gate.
 

@@ -79,6 +79,9 @@ def settled(near: Neighbourhood, beta: Beta) -> Floats:
     return closeness(previous, state, "cosine")
 
 
+FORMULAS = {formula.__name__: formula for formula in (top1, first_contact, entropy, ratio, support, settled)}
+
+
 def own_betas(near: Neighbourhood) -> Floats:
     """For each query, the β under which each of its neighbours is likeliest, given the others."""
     assert near.vectors is not None

@@ -7,6 +7,7 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.errors import Check
 from gatecal.record.parts import known
+from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.record.schema import Record, Slice
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.kinds import KINDS
@@ -84,7 +85,7 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
             "negatives_are_hard",
             "The negatives are harder than random pairs.",
             _easy_negatives,
-            pairs and settings.has_random_sample,
+            pairs and settings.sampling is FIXED_SAMPLE,
         ),
         RecordCheck("slices_meet_target", "No slice significantly breaks the target.", _broken_slices),
         RecordCheck("slices_are_distinct", "No two slices differ in letter case alone.", _twin_slices),
@@ -127,7 +128,7 @@ def _provisional(record: Record) -> str | None:
 
 
 def _accepts_nothing(record: Record) -> str | None:
-    if record.coverage or record.verdict == "uninformative" or not record.settings.has_random_sample:
+    if record.coverage or record.verdict == "uninformative" or record.queue:
         return None
     return (
         "The gate accepts nothing: no labelled row passes its accept cut, since errors score as well as the best "

@@ -16,7 +16,8 @@ from gatecal.errors import InputError
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.read import read_table
 from gatecal.sources.rules.built_in import validate
-from gatecal.sources.spec import Limits, TableSettings, TableSpec
+from gatecal.sources.settings import TableSettings
+from gatecal.sources.spec import Limits, TableSpec
 
 HEADER = ["text_a", "text_b", "label"]
 ROWS = [["NA", "null", 1], ["None", "007", 0], ['say "hi", then; go', "two\nlines", 1], ["café", "1.50", 0]]

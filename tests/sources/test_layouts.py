@@ -12,7 +12,8 @@ from gatecal import calibrate
 from gatecal.errors import InputError
 from gatecal.sources.formats import json_rows
 from gatecal.sources.read import read_table
-from gatecal.sources.spec import TableSettings, TableSpec
+from gatecal.sources.settings import TableSettings
+from gatecal.sources.spec import TableSpec
 from tests.helpers import cli, example, left_out, letters, score_rows
 from tests.sources.test_files import ROWS, rows_of, spec_of, workbook
 

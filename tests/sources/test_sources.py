@@ -8,7 +8,8 @@ import pytest
 
 from gatecal.errors import InputError
 from gatecal.sources.read import read_table
-from gatecal.sources.spec import Limits, TableSettings, TableSpec, sources
+from gatecal.sources.settings import SOURCES, TableSettings, spec_of_files
+from gatecal.sources.spec import Limits, TableSpec
 from tests import stores
 
 ROWS = pd.DataFrame({"Question": [" café ", "two\nlines", "NA"], "label": [1, 0, 1], "other": [1.5, 2.5, 3.5]})
@@ -39,7 +40,7 @@ DATA = {
 }
 
 
-@pytest.fixture(params=[source.model_fields["source"].default for source in sources()])
+@pytest.fixture(params=[source.model_fields["source"].default for source in SOURCES])
 def spec_of(request, tmp_path):
     def spec(frame, **limits):
         settings = TableSettings(data=DATA[request.param](frame, tmp_path), columns={"text": "question"})
@@ -52,7 +53,7 @@ def test_the_same_rows_give_the_same_key_in_any_order(spec_of, tmp_path):
     table = read_table(spec_of(ROWS))
     assert table.frame.sort_values("row")["text"].tolist() == ["café", "two\nlines", "NA"]
     ROWS[::-1].rename(columns={"Question": "text"}).to_parquet(tmp_path / "clean.parquet")
-    assert table.key == read_table(TableSpec.of_files("clean.parquet", "text", "label", base=tmp_path)).key
+    assert table.key == read_table(spec_of_files("clean.parquet", "text", "label", base=tmp_path)).key
 
 
 def test_the_fingerprint_changes_with_the_rows_and_not_by_itself(spec_of):

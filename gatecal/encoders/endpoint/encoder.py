@@ -11,7 +11,7 @@ from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.encoders.base import DOCUMENT, PAIR, EmbeddingModel, Encoded, Encoder, unmarked
 from gatecal.encoders.endpoint.connection import Endpoint, RefusedError, TooMuchError
-from gatecal.encoders.endpoint.settings import EndpointSettings, InputTypes
+from gatecal.encoders.endpoint.options import EndpointOptions, InputTypes
 from gatecal.errors import InputError
 from gatecal.record import probes
 from gatecal.stats.similarity import unit
@@ -20,7 +20,7 @@ from gatecal.stats.similarity import unit
 class EndpointEncoder(Encoder):
     """A text that the endpoint refuses as too long gets a vector of zeros, and counts as truncated."""
 
-    def __init__(self, settings: EndpointSettings, model: EmbeddingModel) -> None:
+    def __init__(self, settings: EndpointOptions, model: EmbeddingModel) -> None:
         self.model = model
         self.settings = settings
         self._endpoint = Endpoint(settings, model.patience)

@@ -12,8 +12,8 @@ import numpy as np
 
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.encoders.endpoint.connection import Endpoint, RefusedError
+from gatecal.encoders.judge.options import CALLS_AT_ONCE, JudgeOptions
 from gatecal.encoders.judge.replies import final_text, score_in
-from gatecal.encoders.judge.settings import CALLS_AT_ONCE, JudgeSettings
 from gatecal.errors import InputError
 
 _RULES = (
@@ -27,7 +27,7 @@ _PAUSE = 30
 class Judge(Encoder):
     """A pair that could not be asked about gets NaN, and `problem` says why. One with no verdict gets infinity."""
 
-    def __init__(self, settings: JudgeSettings, model: EmbeddingModel) -> None:
+    def __init__(self, settings: JudgeOptions, model: EmbeddingModel) -> None:
         self.settings = settings
         self._endpoint = Endpoint(settings, model.patience)
         self._lock = threading.Lock()

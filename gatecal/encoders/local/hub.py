@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from gatecal.base.digests import Json
@@ -109,13 +108,15 @@ def _cached_revision(model: ModelSettings, patterns: list[str]) -> str | None:
         return None
 
 
-def _bars(function: str) -> Any:
-    return resolve_name(f"huggingface_hub.utils:{function}")()
+def _hub_utils() -> Any:
+    from huggingface_hub import utils
+
+    return utils
 
 
 _NO_PROGRESS_BARS = Borrowed(
-    lambda: _bars("are_progress_bars_disabled"),
-    lambda off: _bars("disable_progress_bars" if off else "enable_progress_bars"),
+    lambda: _hub_utils().are_progress_bars_disabled(),
+    lambda off: _hub_utils().disable_progress_bars() if off else _hub_utils().enable_progress_bars(),
     True,
 )
 
