@@ -58,7 +58,7 @@ def negative_types(scored: ScoredRows, policy: Policy, confidence: float) -> dic
 
 
 def negatives_hardness(scored: ScoredRows) -> Hardness | None:
-    """How often a labelled negative scores better than a randomly re-paired text: 0.5 is no harder at all."""
+    """Return how often a labelled negative beats a randomly re-paired text. At 0.5 it is no harder at all."""
     if "re_paired" not in scored.rows:
         return None
     scored = replace(scored, statistic=None)
@@ -67,7 +67,7 @@ def negatives_hardness(scored: ScoredRows) -> Hardness | None:
 
 
 def load_curve(scored: ScoredRows, policy: Policy) -> list[LoadPoint]:
-    """What the first stage's accept cut would let through at smaller sizes of the pool."""
+    """Return what the first stage's accept cut would let through at smaller sizes of the pool."""
     sizes = [] if scored.per_answer else scored.meta.get("pool_sizes", [])
     points = []
     for size in sizes:

@@ -44,7 +44,7 @@ def certify(scored: ScoredRows, plan: Plan, per_slice: bool = False) -> Certific
 
 
 def needs_guards(scored: ScoredRows, plan: Plan, certificate: Certificate) -> bool:
-    """Whether a target is met only because truncated and unreadable rows are held back."""
+    """Return whether a target is met only because truncated and unreadable rows are held back."""
     flags = [name for name in ("truncated", "second_truncated", "unreadable") if scored.mask(name).any()]
     if not (flags and certificate.meets_goal):
         return False
@@ -53,7 +53,7 @@ def needs_guards(scored: ScoredRows, plan: Plan, certificate: Certificate) -> bo
 
 
 def _slices_own_cuts(scored: ScoredRows, plan: Plan) -> dict[str, Cuts]:
-    """The cuts of each slice that has rows enough to certify them."""
+    """Return the cuts of each slice that has rows enough to certify them."""
     goal = plan.goal
     found = {}
     for name, rows in scored.groups("slice").items():

@@ -95,7 +95,7 @@ def one_for_each_group(usable: UsableRows, is_positive: Mask, seed: int) -> tupl
 
 
 def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_pool: ExcludedItems | None) -> Ints:
-    """For each row that a learned score may be fitted on, its fold; for the others, -1.
+    """Return the fold of each row that a learned score may be fitted on, and -1 for the others.
 
     Those are the design rows, and the rows of review sheets that share no text or group with a row that was drawn.
     """
@@ -117,7 +117,7 @@ def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_poo
 
 
 def describe(rows: pd.DataFrame, kind: GateKind) -> Json:
-    """What the promise must say about the rows that certify."""
+    """Return what the promise must say about the rows that certify."""
     origins = rows[SHEET_MARK].tolist() if SHEET_MARK in rows else []
     if neighbours := most_neighbours(origins):
         # Each was drawn by itself from the table's pairs, so a text that two of them share makes neither likelier.
@@ -127,7 +127,7 @@ def describe(rows: pd.DataFrame, kind: GateKind) -> Json:
 
 
 def _sides(rows: pd.DataFrame, pairs: bool) -> list[Ints]:
-    """A number for each distinct text, or each distinct vector where texts are lacking; an array for each side."""
+    """Number each side's distinct texts, or its distinct vectors where texts are lacking."""
     texts = [role for role in TEXT_ROLES if role in rows]
     complete = len(texts) == 1 + pairs and (rows[texts] != "").all(axis=None)
     roles = texts if complete else [role for role in VECTOR_ROLES if role in rows]
@@ -135,7 +135,7 @@ def _sides(rows: pd.DataFrame, pairs: bool) -> list[Ints]:
 
 
 def _identities(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, Ints]:
-    """A number for each distinct row; and one that a pair shares with its mirror, if the two score alike."""
+    """Number the distinct rows twice. In the second numbering a pair equals its mirror, if the two score alike."""
     sides = _sides(rows, KINDS[settings.kind].has_pairs)
     a = sides[0]
     b = sides[-1]
@@ -144,7 +144,7 @@ def _identities(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, Ints]:
 
 
 def _with_new_labels(rows: pd.DataFrame, drawn: Mask, *identities: Ints) -> tuple[Any, Mask, Mask]:
-    """A review sheet's label replaces that of the same row. Also says for which rows, and where sheets disagree."""
+    """Give each row its label from a review sheet. Also return which rows got one, and where sheets disagree."""
     labels = rows["label"].to_numpy().copy()
     rechecked = np.zeros(len(rows), dtype=bool)
     disputed = np.zeros(len(rows), dtype=bool)
@@ -161,13 +161,13 @@ def _with_new_labels(rows: pd.DataFrame, drawn: Mask, *identities: Ints) -> tupl
 
 
 def _groups(rows: pd.DataFrame) -> Ints:
-    """A number for each group. A row without one is a group by itself."""
+    """Number the groups. A row without one is a group by itself."""
     own = np.arange(len(rows))
     return np.where(rows["group"] == "", len(rows) + own, pd.factorize(rows["group"])[0]) if "group" in rows else own
 
 
 def _split(rows: pd.DataFrame, drawn: Mask, seed: int) -> Mask:
-    """Drawn for whole groups, and before any row is left out, so that it stays the same when the pool changes."""
+    """Draw the training split by whole groups, before any row is left out, so that no change of pool moves it."""
     design = np.zeros(len(rows), dtype=bool)
     groups = _groups(rows)[drawn]
     draws = seeded(seed, "split").random_sample(len(groups))
@@ -176,7 +176,7 @@ def _split(rows: pd.DataFrame, drawn: Mask, seed: int) -> Mask:
 
 
 def _effective_share(pairs: pd.DataFrame) -> float:
-    """The share of the worse class that is left if the pairs that share a text count as one row between them."""
+    """Return the share of the worse class that is left if the pairs that share a text count as one row."""
     a, b = _sides(pairs, pairs=True)
     distinct = pd.DataFrame({"a": a, "b": b, "label": pairs["label"].to_numpy()}).drop_duplicates()
     shares = [1.0]

@@ -70,7 +70,7 @@ def _separation(labelled: ScoredRows, seed: int) -> Json:
 
 
 def held_back(scored: ScoredRows, guards: Guards) -> dict[str, Mask]:
-    """The rows that each guard applies to."""
+    """Return the rows that each guard applies to."""
     flags = {name: scored.mask(name) for name in ("truncated", "unreadable")}
     return {**flags, "out_of_range": guards.is_impossible(scored.own_scores)}
 
@@ -88,7 +88,7 @@ def _distribution(labelled: ScoredRows, positives: bool) -> Json:
 
 
 def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.SliceCuts]) -> int | None:
-    """How many it takes for every cut that is printed to decide each labelled row as the exact one does."""
+    """Return how many decimals a printed cut needs to decide each labelled row as the exact one does."""
     every_cut = [*cuts[:2], *(cut for entry in slices for cut in (entry.t_low, entry.t_high))]
     first = [cut for cut in every_cut if abs(cut) != schema.NEVER]
     second = cuts.second
@@ -105,7 +105,7 @@ def _decimals(everything: ScoredRows, cuts: Cuts, slices: list[schema.SliceCuts]
 
 
 def _top1_accuracy(scored: ScoredRows, policy: Policy) -> float | None:
-    """Among the accepted positives whose answer is known, the share whose nearest item has it."""
+    """Return the share of the accepted positives with a known answer whose nearest item has that answer."""
     if "has_answer" not in scored.rows:
         return None
     judged = scored.decisions(policy)[0] & scored.is_positive & scored.mask("has_answer")

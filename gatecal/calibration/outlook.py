@@ -13,8 +13,8 @@ from gatecal.wording.outlook import Forecast
 
 _BUDGETS = (50, 200)
 _PATIENCE = 6  # times the fewest labels that certify a cut
-_FAIR_CHANCE = 0.3
-_GOOD_CHANCE = 0.75
+_FAIR_PROBABILITY = 0.3
+_GOOD_PROBABILITY = 0.75
 _RANGE = (0.04, 0.95)  # of the draws
 _WASTED_IN_SHEETS = 0.15  # of the labels, as against one row at a time
 _LEAST_GAIN = 0.01  # in coverage, for the larger budget
@@ -38,11 +38,13 @@ class Outlook:
 
     @cached_property
     def is_a_cut_in_reach(self) -> bool:
-        return bool(self.coverage or self.training_labels_left) or _chance_of_a_cut(self._test) >= _FAIR_CHANCE
+        return (
+            bool(self.coverage or self.training_labels_left) or _probability_of_a_cut(self._test) >= _FAIR_PROBABILITY
+        )
 
     @cached_property
     def forecasts(self) -> list[Forecast]:
-        """None until the teaching is over."""
+        """There is one for each budget of labels, and none until the training is over."""
         parts = self._test.parts
         if not parts:
             return []
@@ -68,18 +70,18 @@ class Outlook:
 
     @cached_property
     def target_in_reach(self) -> float | None:
-        """Where no cut is in reach, the strictest error target at which one would be."""
+        """If no cut is in reach, return the strictest error target at which one would be."""
         if self.is_a_cut_in_reach:
             return None
         for rate in (rate for rate in _LOOSER_TARGETS if rate > self.error_target):
             looser = self._test.at_target(rate)
-            if looser.coverage or _chance_of_a_cut(looser) >= _GOOD_CHANCE:
+            if looser.coverage or _probability_of_a_cut(looser) >= _GOOD_PROBABILITY:
                 return rate
         return None
 
     @property
     def lacks_rows(self) -> bool:
-        """Whether the rows above a next cut run out, although few enough of them are likely to be wrong."""
+        """Return whether the rows above a next cut run out, although few enough of them are likely to be wrong."""
         for queue in (part.accepting for part in self._test.parts):
             for run in queue.runs_ahead:
                 rows = queue.above(run.cuts[0])
@@ -89,7 +91,7 @@ class Outlook:
         return False
 
     def _shares_of_the_labels(self) -> Floats:
-        """For each budget, how it is shared among the parts' accept cuts."""
+        """Return how each budget is shared among the parts' accept cuts."""
         test = self._test
         count = len(test.parts)
         if count == 1 and not test.settings.rejects:
@@ -103,8 +105,8 @@ class Outlook:
         return np.array([np.bincount(owners[:labels], minlength=count)[:count] / labels for labels in _BUDGETS])
 
 
-def _chance_of_a_cut(test: SequentialTest) -> float:
-    """For someone with patience."""
+def _probability_of_a_cut(test: SequentialTest) -> float:
+    """Return the probability that a cut passes, given several times the fewest labels that one can take."""
     queues = (part.accepting for part in test.parts)
     found = (coverages_after(queue, [_PATIENCE * least_rows(queue.rate, queue.risk)]) for queue in queues)
     return max((float((coverages > 0).mean()) for coverages in found), default=0)

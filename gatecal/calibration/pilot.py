@@ -1,4 +1,4 @@
-"""Which labels of a queue teach, and which of the scout's rows are still to be asked about. They never certify."""
+"""Which rows of a queue's pilot sample train its score, and which are still to be labelled. They never certify."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -16,14 +16,14 @@ from gatecal.stats.pilot import best_first, evenly_spread, stretches
 
 _MOST_OUTDATED = 0.25  # of the labels that found a plain score's range
 _TO_ADJUST_A_PRIOR = 30
-_IN_DOUBT = 0.8  # rows with about this chance decide where a cut can lie, so the fit must be sure of them
+_IN_DOUBT = 0.8  # rows with about this probability decide where a cut can lie, so the fit must be sure of them
 _ROUND = 20
 _ROUNDS_TO_LEARN = 3
 _ROUNDS_FOR_MORE = 2  # for cuts for each answer or slice, or a second stage
 
 
 class PilotSample:
-    """`pilot` has the rows that were labelled for some other purpose, which number `picked`, and then the scout's."""
+    """`pilot` has `picked` rows that were labelled for some other purpose, and then those of the pilot sample."""
 
     def __init__(self, pilot: ScoredRows, picked: int, settings: Settings) -> None:
         self._pilot = pilot
@@ -32,7 +32,7 @@ class PilotSample:
         self._is_done: bool = pilot.meta["scout_is_done"]
         self._labels = pilot.rows["known"].to_numpy()
         self._rows = LabelledRows(self._labels, len(pilot), 0, pilot.rows["queue_id"].factorize()[0])
-        # A text may stand in the scout and in the queue. Its label must not teach just because the queue has asked.
+        # A text may stand in both the pilot sample and the queue. A label that the queue asked for must not train.
         self._certifies = pilot.mask("after_the_scout")
 
     @cached_property
@@ -41,7 +41,7 @@ class PilotSample:
 
     @cached_property
     def labelled(self) -> Ints:
-        """The rows that teach."""
+        """Return the positions of the training rows."""
         if self._settings.statistic == LEARNED or self._pilot.meta["epoch"]:
             return self._rows.distinct(np.flatnonzero((self._labels <= WRONG) & ~self._certifies))
         picked = np.flatnonzero(self._labels[: self._picked] <= WRONG)
@@ -49,7 +49,7 @@ class PilotSample:
 
     @property
     def wanted(self) -> Ints:
-        """The rows to label next. They are in their shuffled order, which does not give their scores away."""
+        """Return the rows to label next. They are in their shuffled order, which does not give their scores away."""
         return np.sort(self._asking[0]) - self._picked
 
     @property
@@ -57,7 +57,7 @@ class PilotSample:
         return self._asking[1]
 
     def best_rows(self, rows: ScoredRows) -> Mask:
-        """Those as good as the scout's best tenth, by what is known so far."""
+        """Return which rows score as well as the pilot sample's best tenth, by the labels so far."""
         scorer = self.scorer if self._pilot.meta.get("prior") else None
         pilot, others = (self._acceptable(scorer.score(some) if scorer else some) for some in (self._pilot, rows))
         ranked = best_first(pilot)
@@ -89,7 +89,7 @@ class PilotSample:
         return wanted, len(wanted) + rounds * _ROUND
 
     def _in_doubt(self, asked: Ints, count: int) -> Ints:
-        """The rows that a fit on those asked so far leaves most in doubt."""
+        """Return the rows that a fit on those asked so far leaves most in doubt."""
         seen = np.append(np.arange(self._picked), asked)
         training = seen[(self._labels[seen] <= WRONG) & ~self._certifies[seen]]
         scorer = self._first_stage(self._rows.distinct(training))
@@ -121,7 +121,7 @@ class PilotSample:
 
     @cached_property
     def _in_each_stretch(self) -> list[Ints]:
-        """The first row of a stretch teaches whoever asked about it, since the scout would have done so anyway."""
+        """A stretch's first row trains whoever asked about it, since the pilot sample would have asked anyway."""
         is_labelled = self._labels <= (OUTDATED if self._keeps_its_labels else UNSURE)
         found = [rows[is_labelled[rows] & ~self._certifies[rows]] for rows in self._stretches]
         firsts = [rows[:1][is_labelled[rows[:1]]] for rows in self._stretches]
@@ -129,7 +129,7 @@ class PilotSample:
 
     @cached_property
     def _stretches_wanted(self) -> Ints:
-        """One row of each stretch that has no label yet."""
+        """Return one row of each stretch that has no label yet."""
         if self._keeps_its_labels and any(map(len, self._in_each_stretch)):
             return np.empty(0, dtype=int)
         pairs = zip(self._stretches[1:], self._in_each_stretch[1:], strict=True)

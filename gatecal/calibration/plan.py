@@ -35,7 +35,7 @@ class Plan:
         return scored.within(self.band[:2]) if self.band else np.zeros(len(scored), bool)
 
     def fit(self, scored: ScoredRows) -> tuple[Cuts, float]:
-        """The cuts in the user's units, and the least bound on the error rate that can be claimed for them."""
+        """Return the cuts in the user's units, and the least bound on the error rate that can be claimed for them."""
         rows = self.fitting_rows(scored)
         second = None
         if self.band is None or scored.second_scores is None:
@@ -49,11 +49,11 @@ class Plan:
         return Cuts(t_low, t_high, scored.is_distance, second), band.error_bound
 
     def outcome(self, scored: ScoredRows, cuts: Cuts) -> DecisionCounts:
-        """What one pair of cuts, behind the guards, does to these rows."""
+        """Return what one pair of cuts, behind the guards, does to these rows."""
         return scored.outcome(Policy(cuts, self.guards, per_answer=scored.per_answer))
 
     def merit(self, training: ScoredRows) -> float:
-        """How much the plan decides on the training rows at their observed rates; for an error target, accepts."""
+        """Return the share of the training rows that the plan decides, or for an error target, that it accepts."""
 
         def outcome_at(error: float | None) -> DecisionCounts:
             goal = self.goal._replace(empirical=True, error=error)
@@ -67,7 +67,7 @@ class Plan:
 
 
 def prevalence_of(scored: ScoredRows, settings: Settings) -> float | None:
-    """The share of positives at which the error rate is bounded, where that is not the certifying rows' own."""
+    """Return the share of positives at which the error rate is bounded, unless it is the certifying rows' own."""
     return settings.prevalence or settings.traffic_prevalence or scored.meta.get("prevalence")
 
 

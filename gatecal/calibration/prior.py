@@ -1,4 +1,4 @@
-"""What a pool's held-out items have shown about each score."""
+"""The prior is what a pool's held-out items show about each score, before any row is labelled."""
 
 from typing import NamedTuple
 

@@ -32,7 +32,7 @@ class QueuePart(NamedTuple):
 
 
 def parts_of(ranking: Ranking, labelled: LabelledRows, settings: Settings) -> list[QueuePart]:
-    """They share the risk, so that all of their cuts hold together."""
+    """Return a queue's tests. They share the risk, so that all of their cuts hold together."""
     rate = settings.target.rates["error"]
     risk = 1 - settings.target.confidence
     groups = _groups(ranking, labelled, _LEAST_ROWS * least_rows(rate, risk) if settings.per_slice else None)
@@ -48,13 +48,13 @@ def parts_of(ranking: Ranking, labelled: LabelledRows, settings: Settings) -> li
 
 
 def cheapest_first(ways: Iterable[Iterator[Step]]) -> Iterator[tuple[int, Step]]:
-    """The steps of several tests, each with its test's number. The next is always the cheapest for its gain."""
+    """Merge the steps of several tests, the cheapest for its gain first. Each comes with its test's number."""
     numbered = [zip(repeat(number), way) for number, way in enumerate(ways)]
     return heapq.merge(*numbered, key=lambda one: len(one[1].rows) / max(one[1].gain, 1e-9))
 
 
 def _groups(ranking: Ranking, labelled: LabelledRows, least: int | None) -> dict[str | None, Mask]:
-    """A slice has cuts of its own if the scout shows it to have so many rows. So have the others together."""
+    """A slice has cuts of its own if the pilot sample shows it to have `least` rows. So have the others together."""
     frame = ranking.rows.rows
     if least is None or "slice" not in frame:
         return {None: np.ones(len(frame), dtype=bool)}

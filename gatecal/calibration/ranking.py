@@ -29,7 +29,7 @@ class Ranking:
 
     @property
     def to_reject(self) -> Floats:
-        """Likewise, but infinity is never rejected."""
+        """Higher is better, and infinity is never rejected."""
         scores = self.rows.turned(self.rows.scores)
         return np.where(self.rows.mask("unreadable") | np.isnan(scores), np.inf, scores)
 

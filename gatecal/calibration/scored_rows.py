@@ -44,7 +44,7 @@ class ScoredRows:
         return replace(self, statistic=record.statistic, per_answer=record.per_answer)
 
     def in_sample(self) -> "ScoredRows":
-        """Every row, also those left out, with the score that the gate gives it although it was fitted on some."""
+        """Return every row, also those left out, with the served score, even where it was fitted on that row."""
         rows = pd.concat([self.rows, self.left_out], ignore_index=True).infer_objects()
         served = {score_column(self.statistic): rows[name] for name in [f"as_served:{self.statistic}"] if name in rows}
         return replace(self, rows=rows.assign(**served), left_out=None)
@@ -60,11 +60,11 @@ class ScoredRows:
         return {name: self.where(rows) for name, rows in sorted(found.items()) if name}
 
     def certified_by(self, record: Record) -> "ScoredRows":
-        """The rows that a record's figures count: all but those that its choices were made on."""
+        """Return the rows that a record's figures count: all but those that its choices were made on."""
         return self.where(~self.mask("design")) if record.selection else self
 
     def mask(self, column: str) -> Mask:
-        """A column of flags. One that was never stored flags nothing."""
+        """Return a column of flags. One that was never stored flags nothing."""
         values = self.column(column)
         return np.zeros(len(self), bool) if values is None else np.asarray(values, bool)
 
@@ -79,19 +79,19 @@ class ScoredRows:
 
     @property
     def own_scores(self) -> Floats:
-        """In the user's own units."""
+        """These are the scores in the user's own units."""
         return np.asarray(self.rows[score_column(self.statistic)].to_numpy())
 
     @cached_property
     def scores(self) -> Floats:
-        """Those that the cuts are applied to: less the served answer's offset, where there is one."""
+        """The cuts are applied to these: the user's scores, less the served answer's offset if it has one."""
         if self.per_answer is None:
             return self.own_scores
         return np.asarray(self.per_answer.shifted(self.own_scores, self.per_answer.of_answers(self.column("served"))))
 
     @cached_property
     def is_right(self) -> Mask:
-        """Whether accepting the row is right."""
+        """Return whether accepting the row is right."""
         return self.is_positive & ~self.mask("wrong_answer")
 
     @property
@@ -109,19 +109,19 @@ class ScoredRows:
         return np.where(fitting.never_accepted | np.isnan(fitting.scores), -np.inf, fitting.scores)
 
     def every_score(self, column: str | None = None) -> Floats:
-        """The scores of all labelled rows, also of those that are left out."""
+        """Return the scores of all labelled rows, also of those that are left out."""
         in_sample = f"as_served:{self.statistic}"
         column = column or (in_sample if in_sample in self.rows else score_column(self.statistic))
         frames = [rows for rows in (self.rows, self.left_out) if rows is not None and column in rows]
         return np.concatenate([rows[column].to_numpy() for rows in frames])
 
     def turned(self, values: Any) -> Any:
-        """Turns the user's units into ones where higher is better, and those back again."""
+        """Turn the user's units into ones where higher is better, or turn those back."""
         return -values if self.is_distance else values
 
     @cached_property
     def classes(self) -> Separation:
-        """The two classes without their unreadable rows, higher being better."""
+        """Return the two classes without their unreadable rows, higher being better."""
         unreadable = self.mask("unreadable")
         scores = np.where(unreadable, np.nan, self.scores) if unreadable.any() else self.scores
         return Separation.of(self.turned(scores), self.is_positive)
@@ -132,7 +132,7 @@ class ScoredRows:
         return Rows(self.turned(self.scores), self.is_positive, self.mask("wrong_answer"), held_back, unreadable)
 
     def decisions(self, policy: Policy) -> tuple[Mask, Mask]:
-        """Which rows the policy accepts, and which it rejects."""
+        """Return which rows the policy accepts, and which it rejects."""
         slices = self.rows["slice"].to_numpy() if policy.slices and "slice" in self.rows else None
         truncated = self._truncated(policy.cuts.second is not None)
         return policy.decide(

@@ -75,11 +75,11 @@ class SequentialTest(Certifier):
 
     @property
     def rows_to_review(self) -> int | None:
-        """The number of rows that a label would decide by itself. It is None where labels decide no row."""
+        """Return the number of rows that a label would decide by itself. It is None where labels decide no row."""
         return None
 
     def at_target(self, rate: float) -> Self:
-        """The same rows and score, with another error target."""
+        """Return this test with another error target, on the same rows and score."""
         other = copy(self)
         other.settings = replace(self.settings, target=replace(self.settings.target, error=rate))
         for name in ("parts", "policy", "progress", "_read"):
@@ -93,7 +93,7 @@ class SequentialTest(Certifier):
 
     @cached_property
     def labelled(self) -> LabelledRows:
-        """The same rows."""
+        """These are the labels of the rows that `ranking` ranks."""
         every = self._every_row
         assert every.shares_label is not None
         start = self._picked
@@ -103,7 +103,7 @@ class SequentialTest(Certifier):
 
     @cached_property
     def parts(self) -> list[QueuePart]:
-        """None until the teaching is over."""
+        """There are none until the training is over."""
         if self.is_training or not self.labelled.pilot_size:
             return []
         return parts_of(self.ranking, self.labelled, self.settings)
@@ -120,12 +120,12 @@ class SequentialTest(Certifier):
         return sum(part.accepting.coverage for part in self.parts)
 
     def steps(self) -> Iterator[tuple[int, Step]]:
-        """The likely way ahead. Each step has the number of its part, or a higher one if it is for a reject cut."""
+        """Yield the likely next steps. Each has the number of its part, or a higher one if it is for a reject cut."""
         rejecting = (part.rejecting.steps() for part in self.parts if part.rejecting)
         return cheapest_first([*(part.accepting.steps_or_a_try() for part in self.parts), *rejecting])
 
     def offers(self) -> Iterator[int]:
-        """The rows to label, the most useful first. A text may come twice."""
+        """Yield the rows to label, the most useful first. A text may come twice."""
         if self.is_training:
             yield from self.pilot.wanted
             return
@@ -135,14 +135,14 @@ class SequentialTest(Certifier):
         yield from (row for rows in long_shots for row in rows if row is not None)
 
     def offers_meanwhile(self) -> Ints:
-        """While others have the rows that teach: the queue's best ones, which nearly any first cut is tested on."""
+        """While others label the training rows, return the queue's best ones, which nearly any first cut needs."""
         if not self.is_training:
             return np.empty(0, dtype=int)
         is_good = self.pilot.best_rows(self.scored.where(slice(self._every_row.pilot_size, None)))
         return self.labelled.unlabelled(self.labelled.pilot_size + np.flatnonzero(is_good))
 
     def rows_to_reach(self, coverages: Sequence[float]) -> tuple[float, Ints] | None:
-        """The first of these shares that is within reach, with the rows to label for it.
+        """Return the first of these shares that is within reach, with the rows to label for it.
 
         Any but the last must take no more labels than have been given so far.
         """
@@ -200,14 +200,14 @@ class SequentialTest(Certifier):
 
     @property
     def _likely_frr(self) -> float:
-        """An estimate, since rows were not labelled at random."""
+        """Estimate the FRR, which cannot be counted since the rows were not labelled at random."""
         right = np.zeros(len(self.labelled.labels))
         for part in self.parts:
             right[part.rows] = 1 - part.accepting.error_probabilities.mean[part.rows]
         return round(float(right[self.ranking.rows.decisions(self.policy)[1]].sum() / right.sum()), 4)
 
     def _next_cut(self) -> tuple[float | None, int | None]:
-        """What the next accept cut accepts, and the labels that it is likely to take."""
+        """Return the next accept cut's coverage, and the labels that it is likely to take."""
         if self.is_training or not self.parts:
             target = self.settings.target
             first_cut = _LIKELY_FOR_A_FIRST_CUT * least_rows(target.rates["error"], 1 - target.confidence)
@@ -260,7 +260,7 @@ class SequentialTest(Certifier):
         return self.ranking.cuts(part.accepting.cut, part.reject_cut)
 
     def _choices(self) -> Json:
-        """The figures about what the teaching labels chose."""
+        """Return the record's figures about what the training labels chose."""
         rows = self.ranking.rows
         slices = {part.slice: self._slice_of(part) for part in self.parts if part.slice is not None}
         found: Json = {"learned": self.pilot.scorer.learned, "slices": slices}
@@ -289,7 +289,7 @@ class SequentialTest(Certifier):
         )
 
     def _accepted_by(self, record: Record, ends_at_a_gap: bool) -> Ints:
-        """In each slice that has its own cuts, and in the rest, the first rows after the scout that it accepts."""
+        """Return the first certifying rows that the record accepts, in each slice with its own cuts and in the rest."""
         every = self._every_row
         rows = served_as(self.scored, record)
         accepted = every.pilot_size + np.flatnonzero(rows.decisions(Policy.of(record))[0][every.pilot_size :])

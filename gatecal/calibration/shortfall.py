@@ -14,7 +14,9 @@ from gatecal.stats.error_rate import FIRST_SHARE, sample_rate
 
 
 def labels_needed(scored: ScoredRows, plan: Plan, certificate: Certificate) -> LabelsNeeded:
-    """The least suffices if no further row is an error. The advised number would nine times in ten certify a cut
+    """Return the least and the advised number of further labels. The least suffices if no further row is an error.
+
+    The advised number would nine times in ten certify a cut
     whose true rate is half its target. It is None where no cut comes near an error target."""
     goal = plan.goal
     outcome = certificate.outcome
@@ -39,7 +41,7 @@ def labels_needed(scored: ScoredRows, plan: Plan, certificate: Certificate) -> L
 
 
 def _growth_for_error(scored: ScoredRows, plan: Plan, target: float) -> tuple[float, float | None]:
-    """By what share the sample must grow, judged from the most top rows whose error rate is half the target."""
+    """Return by what share the sample must grow, judged from the best rows that err at half the target."""
     rows = plan.fitting_rows(scored)
     goal = plan.goal
     order = np.argsort(-rows.scores, kind="stable")

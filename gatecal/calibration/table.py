@@ -55,7 +55,7 @@ class TableTest(SequentialTest):
         return len(self.settled.review)
 
     def pairs_to_label(self, for_slack: bool = True) -> Iterator[str]:
-        """Those that teach, that certify, and that settle a row. Any further ones leave room for new rows."""
+        """Yield the pairs that train, that certify, and that settle a row. Further ones leave room for new rows."""
         if self.is_training:
             yield from self.scored.meta["wanted"]
             return

@@ -1,4 +1,4 @@
-"""Fitting a learned score: a logistic regression, shallow boosted trees or their mean, whichever predicts best."""
+"""Training a learned score: a logistic regression, shallow boosted trees or their mean, whichever predicts best."""
 
 import warnings
 from collections.abc import Mapping
@@ -68,11 +68,11 @@ def fit_model(signals: Signals, right: Mask, folds: Ints, seed: int, words: Mapp
     return Fitted(model, expit(blends[share]))
 
 
-def better_of(fitted: Fitted, taught: LearnedModel, signals: Signals, right: Mask, folds: Ints) -> Fitted:
-    """The fit on these labels alone, or the pool's own score as they adjust it."""
+def better_of(fitted: Fitted, prior: LearnedModel, signals: Signals, right: Mask, folds: Ints) -> Fitted:
+    """Return the better of the fit on these labels alone and the pool's prior as they adjust it."""
 
     def adjusted_on(rows: Mask) -> LearnedModel:
-        return adjusted(taught, signals, {name: values[rows] for name, values in signals.items()}, right[rows])
+        return adjusted(prior, signals, {name: values[rows] for name, values in signals.items()}, right[rows])
 
     held_out = np.empty(len(right))
     for fold in np.unique(folds):

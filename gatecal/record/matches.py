@@ -35,7 +35,7 @@ class Match(NamedTuple):
 
 
 def scorer_mark(space_version: str | None, settings: Settings, beta: float | None) -> str:
-    """Equal for two records whose scores mean the same."""
+    """Return a digest that is equal for two records whose scores mean the same."""
     weighting = [settings.k, PER_QUERY if settings.beta == PER_QUERY else beta] if settings.statistic != "top1" else []
     return digest(space_version, settings.metric, settings.statistic, weighting)[:16]
 

@@ -35,7 +35,7 @@ class Part:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def __getitem__(self, name: str) -> Any:
-        """A field as the JSON has it."""
+        """Return a field as the JSON has it."""
         return self.to_json()[name]
 
     def to_json(self) -> Json:
@@ -61,7 +61,7 @@ Interval = Annotated[list[float], Within(min_length=2, max_length=2)]
 
 
 def known(figure: Value | None) -> Value:
-    """A figure that this kind of record always has, although others lack it."""
+    """Return a figure that this kind of record always has, although others lack it."""
     assert figure is not None
     return figure
 

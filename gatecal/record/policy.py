@@ -26,7 +26,7 @@ _ROUNDING = 2e-3  # two steps of half precision
 
 
 def is_score(score: Any) -> Any:
-    """False for NaN, the infinities and a missing neighbour."""
+    """Return whether this is a score. NaN, the infinities and a missing neighbour are not."""
     return abs(score) < _LARGEST_SCORE
 
 
@@ -36,7 +36,7 @@ def without_ids(index: str) -> str:
 
 
 def keeps_vectors(index: str) -> bool:
-    """Whether a FAISS index of this factory string scores the vectors as they are, and not compressed ones."""
+    """Return whether a FAISS index of this factory string scores the vectors as they are, and not compressed ones."""
     return bool(re.fullmatch(r"Flat|IVF\w+,Flat|HNSW\d*(,Flat)?", without_ids(index)))
 
 
@@ -48,12 +48,12 @@ class Cuts(NamedTuple):
 
     @classmethod
     def of(cls, record: Record, point: CutsAndRates | None = None) -> "Cuts":
-        """A record's global cuts, or those in one of its slices."""
+        """Return a record's global cuts, or those in one of its slices."""
         point = point or record.operating_point
         return cls(point.t_low, point.t_high, record.lower_is_better, point.second_cuts)
 
     def sends(self, score: Any) -> Any:
-        """Whether the second stage is asked about this score."""
+        """Return whether the second stage is asked about this score."""
         if self.second is None:
             return is_score(score) & False
         if self.lower_is_better:
@@ -61,7 +61,7 @@ class Cuts(NamedTuple):
         return (score >= self.second.band_low) & (score < self.second.band_high)
 
     def decide(self, score: Any, second_score: Any = None) -> tuple[Any, Any]:
-        """Whether the score is accepted, and whether it is rejected. Neither means escalate."""
+        """Return whether the score is accepted, and whether it is rejected. Neither means escalate."""
         if self.lower_is_better:
             accepted = score <= self.t_low
             rejected = score > self.t_high
@@ -80,7 +80,7 @@ class Cuts(NamedTuple):
         return accepted & valid, rejected & valid
 
     def and_also(self, other: "Cuts") -> "Cuts":
-        """Cuts that decide a row only where both of these do. The two share a second stage's band."""
+        """Return cuts that decide a row only where both of these do. The two share a second stage's band."""
         second = self.second
         if second and other.second:
             lows = (second.t_low, other.second.t_low)
@@ -115,7 +115,7 @@ class Guards(NamedTuple):
         return cls(settings.allow_truncated, least, most)
 
     def is_impossible(self, score: Any) -> Any:
-        """Whether the score is better than any that the metric can give."""
+        """Return whether the score is better than any that the metric can give."""
         return is_score(score) & ((score < self.least) | (score > self.most))
 
     def hold_back(self, score: Any, truncated: Any, unreadable: Any) -> Any:
@@ -144,7 +144,10 @@ class Policy(NamedTuple):
         unreadable: Any = False,
         answers: Any = None,
     ) -> tuple[Any, Any]:
-        """Whether each row is accepted, and whether it is rejected. `slices` and `answers` are a name or an array."""
+        """Return whether each row is accepted, and whether it is rejected.
+
+        `slices` and `answers` are a name or an array.
+        """
         if self.per_answer and answers is None:  # only what every answer's cuts agree on
             offsets = [0.0, *self.per_answer.offsets.values()]
             ends = [self._cut(self.per_answer.shifted(score, end(offsets)), second_score, slices) for end in (min, max)]
@@ -155,7 +158,7 @@ class Policy(NamedTuple):
         return accepted & (self.guards.hold_back(score, truncated, unreadable) ^ True), rejected & (unreadable ^ True)
 
     def shifted(self, score: Any, answers: Any) -> Any:
-        """The score that the cuts are applied to."""
+        """Return the score that the cuts are applied to."""
         if self.per_answer is None or answers is None:
             return score
         return self.per_answer.shifted(score, self.per_answer.of_answers(answers))
@@ -163,7 +166,7 @@ class Policy(NamedTuple):
     def actions(
         self, scores: Any, second_scores: Any, slices: Any, truncated: Any, unreadable: Any, answers: Any = None
     ) -> Any:
-        """The name of each row's action. `slices` and `answers` may hold any values that `slice_named` takes."""
+        """Return the name of each row's action. `slices` and `answers` may hold any values that `slice_named` takes."""
         import numpy as np
 
         names = _named(slices, self.known_slices) if self.slices else None
@@ -190,7 +193,7 @@ class Policy(NamedTuple):
 
 
 def slice_named(value: object, names: Collection[str]) -> str | None:
-    """The name that the labelled file would have given this value: 3 and 3.0 find "3", and True finds "true"."""
+    """Return the name that the labelled file would have given this value: 3 and 3.0 find "3", and True finds "true"."""
     value = value.value if isinstance(value, Enum) else value
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None

@@ -41,7 +41,7 @@ def unpack(probes: Json) -> Any:
 
 
 def distance(expected: Any, found: Any, compare_lengths: bool = True) -> float:
-    """The largest 1 - cosine between a probe's two vectors. Infinite for another dimension or length."""
+    """Return the largest 1 - cosine between a probe's two vectors. It is infinite for another dimension or length."""
     expected = np.asarray(expected, dtype=np.float64)
     found = np.asarray(found, dtype=np.float64)
     if expected.shape != found.shape:

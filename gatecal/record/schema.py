@@ -89,7 +89,7 @@ class OperatingPoint(CutsAndRates):
 
     @property
     def accepts_nothing(self) -> bool:
-        """True of a queue's record until a cut is certified."""
+        """This is true of a queue's record until a cut is certified."""
         return abs(self.t_low) == abs(self.t_high) == NEVER and self.error_bound == 1
 
 
@@ -332,7 +332,7 @@ class Figures(Part):
 
     @property
     def escalated(self) -> float:
-        """The share of rows that every stage leaves undecided."""
+        """Return the share of rows that every stage leaves undecided."""
         return (self.second_stage or self).ambiguity_fraction
 
     @property
@@ -343,12 +343,12 @@ class Figures(Part):
 
     @property
     def bounded_at(self) -> float:
-        """The share of positives at which the error rate is bounded."""
+        """Return the share of positives at which the error rate is bounded."""
         return self.operating_point.prevalence or self.positive_set.n / (self.positive_set.n + self.negative_set.n)
 
     @property
     def in_traffic(self) -> Shares:
-        """At the share of positives that the error rate is bounded at. For a table, shares of all its rows."""
+        """Return the shares where the error rate is bounded. For a table, they are shares of all its rows."""
         point = self.operating_point
         if self.table:
             rows = self.table.rows or 1
@@ -401,11 +401,11 @@ class Record(Figures, Conditions):
 
     @property
     def json(self) -> Json:
-        """The record exactly as it was read, with the fields of whichever release wrote it."""
+        """Return the record exactly as it was read, with the fields of whichever release wrote it."""
         return self._document
 
     def sealed(self) -> "Record":
-        """This record with the id and the checksum of its content."""
+        """Return this record with the id and the checksum of its content."""
         document = self.to_json()
         document = seal({**document, "id": record_id(document)})
         _validator().validate_python(document)
@@ -413,7 +413,7 @@ class Record(Figures, Conditions):
 
 
 def record_id(document: Json) -> str:
-    """A digest of all that follows from the rows and the settings: no name, date, path or row number."""
+    """Return a digest of all that follows from the rows and the settings: no name, date, path or row number."""
     outside = ("id", "gate", "created_at", "code_hash", "checksum", "provenance", "probes")
     content = {name: value for name, value in document.items() if name not in outside}
     content["corpus_snapshot"] = document["corpus_snapshot"]["id"]
@@ -422,7 +422,7 @@ def record_id(document: Json) -> str:
 
 
 def printed_cut(value: float, decimals: int | None) -> str:
-    """A cut to copy. With the record's `decimals`, it decides every labelled row as the exact cut does."""
+    """Return a cut to copy. With the record's `decimals`, it decides every labelled row as the exact cut does."""
     if abs(value) == NEVER:
         return "never"
     return repr(float(value)) if decimals is None else f"{value:.{decimals}f}"

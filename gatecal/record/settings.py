@@ -24,7 +24,7 @@ class Target(Part):
 
     @property
     def rates(self) -> dict[str, float]:
-        """The targets that are in force."""
+        """Return the targets that are in force."""
         return {name: rate for name in ("far", "frr", "error") if (rate := getattr(self, name))}
 
 
@@ -80,16 +80,16 @@ class Settings(Part):
 
     @property
     def derives_a_temperature(self) -> bool:
-        """The nearest item alone needs none."""
+        """The nearest item alone needs no temperature."""
         return self.beta == "auto" and self.statistic != "top1"
 
     @property
     def is_trained(self) -> bool:
-        """Whether labels shape the score, and not only the cuts."""
+        """Return whether labels shape the score, and not only the cuts."""
         return bool(self.statistic in ("auto", LEARNED) or self.per_answer or self.second_stage)
 
     def every(self) -> Json:
-        """Also those that the JSON leaves out."""
+        """Return every setting, also those that the JSON leaves out."""
         return {**vars(self), **self.to_json()}
 
     def only(self, names: Collection[str]) -> Json:

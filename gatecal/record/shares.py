@@ -16,7 +16,7 @@ class Shares(NamedTuple):
     def at(
         cls, prevalence: float, accepted: tuple[float, float], rejected: tuple[float, float], wrong_answers: float
     ) -> Self:
-        """From the shares of the positives and of the negatives. `wrong_answers` is a share of the positives."""
+        """Mix the shares of the positives and of the negatives. `wrong_answers` is a share of the positives."""
 
         def of_all(positives: float, negatives: float) -> float:
             return prevalence * positives + (1 - prevalence) * negatives

@@ -19,7 +19,7 @@ _RIDGE_AROUND_A_GUESS = 1.0
 _LEAST_SPREAD_OF_A_LIKENESS = 0.05  # or the ridge would not hold one that is nearly always 0
 _ROUNDS = 4
 _SMALL_WEIGHT = 0.1
-# For a score that the pool has taught: its level may be far off, its slope less so, and a single weight hardly.
+# For a score that the pool has prior: its level may be far off, its slope less so, and a single weight hardly.
 _RIDGE_OF_THE_LEVEL = 1.0
 _RIDGE_OF_THE_SLOPE = 10.0
 _RIDGE_OF_A_WEIGHT = 30.0
@@ -57,7 +57,7 @@ def fitted_from_a_guess(everything: Signals, labelled: Signals, right: Mask, gue
 
 
 def adjusted(start: LearnedModel, everything: Signals, labelled: Signals, right: Mask) -> LearnedModel:
-    """A linear model, moved as far as these labels call for."""
+    """Return the linear model `start`, moved as far as these labels call for."""
     if not len(right):
         return start
     design, spread = _standardised(start, everything, labelled)
@@ -85,7 +85,7 @@ def _described(name: str, values: Floats, outliers: float) -> Signal:
 def _standardised(
     model: LearnedModel, everything: Signals, labelled: Signals, least_spread: float = 0
 ) -> tuple[Floats, Floats]:
-    """The labelled rows' values with a column of ones after them, and each signal's spread."""
+    """Return the labelled rows' values with a column of ones after them, and each signal's spread."""
     score = LearnedScore(model)
     spread = score.matrix(everything).std(axis=0).clip(least_spread)
     spread = np.where(spread > 1e-9, spread, 1)

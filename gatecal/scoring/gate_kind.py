@@ -32,11 +32,11 @@ class GateKind:
 
     @property
     def task(self) -> str:
-        """What its texts are embedded as."""
+        """Return what its texts are embedded as."""
         return "query" if self.searches_pool else "pair"
 
     def roles(self, given_vectors: bool, labelled: bool = False) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The required and the optional columns of its rows."""
+        """Return the required and the optional columns of its rows."""
         required, optional = required_and_optional(self.texts, given_vectors) if self.texts else (("score",), ())
         about = ("negative_type", "group", SHEET_MARK, *["answer"] * self.searches_pool)
         return ((*required, "label"), (*optional, "slice", *about)) if labelled else (required, (*optional, "slice"))

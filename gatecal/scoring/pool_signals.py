@@ -18,7 +18,7 @@ _SHARPNESS = 20.0  # turns whitened cosines into votes
 
 
 class AnswerSpace(NamedTuple):
-    """What a pool's own answers teach. Items of one answer lie close together after `whitened`."""
+    """What a pool's own answers show. Items of one answer lie close together after `whitened`."""
 
     names: Any  # of the answers, sorted
     mean: Floats
@@ -61,7 +61,7 @@ def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
 
 
 def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple[Signals, Ints]:
-    """The neighbours, the centres and the probe vote among the neighbours' answers. Also gives the winner's rank."""
+    """The neighbours, the centres and the probe vote on the answer. Return the signals and the winner's rank."""
     assert near.queries is not None and near.vectors is not None
     known = space.names
     rows = np.arange(len(near.queries))
@@ -85,8 +85,8 @@ def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple
         * same.sum(axis=2),
     }
     if len(space.probe):
-        chances = attention.weights(_product(queries, space.probe[:-1]) + space.probe[-1], 1.0)
-        votes["probe"] = np.take_along_axis(chances, answers, axis=1)
+        probabilities = attention.weights(_product(queries, space.probe[:-1]) + space.probe[-1], 1.0)
+        votes["probe"] = np.take_along_axis(probabilities, answers, axis=1)
     total = among_valid(np.mean(list(votes.values()), axis=0))
     served = (same[rows, total.argmax(axis=1)]).argmax(axis=1)  # the nearest item that has the answer
     is_rival = valid & ~same[rows, served]

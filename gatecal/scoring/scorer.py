@@ -39,7 +39,7 @@ class Scorer(NamedTuple):
 
     @classmethod
     def of(cls, record: Record) -> "Scorer":
-        """The scorer whose scores the record's cuts are for."""
+        """Return the scorer whose scores the record's cuts are for."""
         derived = record.attention.beta if record.attention else None
         beta = None if record.settings.beta == PER_QUERY else derived or 0.0
         statistic = STATISTICS.get(str(record.statistic), STATISTICS["top1"])
@@ -61,7 +61,7 @@ class Scorer(NamedTuple):
         return 1 if self.statistic.reads == "first" and settings.index == "Flat" else settings.k
 
     def score(self, rows: ScorerInput) -> Floats:
-        """A plain score for each row, in the metric's own units. NaN where there is none."""
+        """Return each row's plain score in the metric's own units, or NaN where it has none."""
         return self.kind.score(rows, self.metric, lambda near: self.statistic.compute(near, self.beta_for(near)))
 
     def compare(self, sides: Sequence[Floats], found: tuple[Pool, Neighbours] | None = None) -> Comparison:
@@ -81,7 +81,7 @@ class Scorer(NamedTuple):
         return Comparison({SCORE: scores}, near.ids[:, 0])
 
     def learned_scores(self, rows: Any) -> tuple[Floats, Signals]:
-        """With all the signals that were read. `rows` has the texts, and the columns that `compare` gave."""
+        """Return the scores and the signals behind them. `rows` has the texts, and the columns that `compare` gave."""
         assert self.learned
         if self.learned.model.fields and not field_numbers(rows):
             raise InputError(f"This gate compares {self.learned.model.fields} fields of each side. Give each of them.")
@@ -106,6 +106,9 @@ class Scorer(NamedTuple):
 
 
 def judges_each_document(record: Record) -> bool:
-    """Whether the record's cuts apply to a query with any one document. Other scores are about the whole pool."""
+    """Return whether the record's cuts apply to a query with any one document.
+
+    Other scores are about the whole pool.
+    """
     scorer = Scorer.of(record)
     return scorer.kind.has_pairs or (scorer.statistic.reads == "first" and not record.per_answer)

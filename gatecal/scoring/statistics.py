@@ -17,7 +17,7 @@ class Statistic(NamedTuple):
     automatic: bool = False  # whether "auto" may pick it; changing this takes a new version of the scores stage
 
     def compute(self, near: "Neighbourhood", beta: "float | Floats") -> "Floats":
-        """NaN for a query that has no neighbour."""
+        """Return the statistic of each query, or NaN for one that has no neighbour."""
         import numpy as np
 
         from gatecal.stats.attention import FORMULAS

@@ -15,7 +15,7 @@ from gatecal.scoring.learned import compared_texts
 
 
 def unreadable_rows(encoder: Encoder, rows: Any) -> Mask:
-    """Which rows hold a text that the model cannot read."""
+    """Return which rows hold a text that the model cannot read."""
     sides = [rows[role].tolist() for role in TEXT_ROLES if role in rows]
     distinct = list({text: None for side in sides for text in side})
     lost = set[str]()
@@ -26,7 +26,7 @@ def unreadable_rows(encoder: Encoder, rows: Any) -> Mask:
 
 
 def second_opinions(cross_encoder: Encoder | None, rows: Any, sent: Mask) -> tuple[Floats, Mask]:
-    """The second score of each row that is sent, and whether the cross-encoder truncated it.
+    """Return the second score of each row that is sent, and whether the cross-encoder truncated it.
 
     The score is NaN for the other rows, and where the cross-encoder cannot read a text.
     """

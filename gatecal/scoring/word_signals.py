@@ -59,7 +59,7 @@ def _as_a_number(sign: re.Match[str]) -> str:
 
 
 def word_weights(texts: Iterable[str]) -> dict[str, float]:
-    """The inverse document frequency of the common words, as a share of a rare word's, which is 1."""
+    """Return the inverse document frequency of the common words, as a share of a rare word's, which is 1."""
     distinct = set(texts)
     counts = Counter(word for text in distinct for word in set(prepared(text).words))
     common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:_COMMON_WORDS]
@@ -78,13 +78,13 @@ def word_signals(one: str, other: str, weights: Mapping[str, float], reads_signs
 
 
 def _signs_disagree(*texts: str) -> bool:
-    """Whether one number is negative in one text and not in the other. Any other sign may stand for a word."""
+    """Return whether one number is negative in one text and not in the other. Any other sign may stand for a word."""
     one, other = (set(_SIGNED.findall(text[:_LONGEST].replace(_MINUS, "-"))) for text in texts)
     return any((("" if sign else "-"), number) in other - one for sign, number in one - other)
 
 
 def overlap(a: Collection[object], b: Collection[object]) -> float:
-    """The cosine of two sets."""
+    """Return the cosine of two sets."""
     return len(set(a) & set(b)) / math.sqrt(len(set(a)) * len(set(b))) if a and b else 0.0
 
 
@@ -142,7 +142,7 @@ def _order(a: tuple[str, ...], b: tuple[str, ...]) -> dict[str, float]:
 
 
 def _beside(words: tuple[str, ...], shift: int) -> Iterable[tuple[str, str]]:
-    """Each word with the one after or before it."""
+    """Pair each word with the one after or before it."""
     padded = ("", *words, "")
     return ((word, padded[i + 1 + shift]) for i, word in enumerate(words))
 

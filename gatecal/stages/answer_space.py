@@ -1,4 +1,4 @@
-"""What a pool's own answers teach, at no cost in labels."""
+"""A whitening, centres and a probe that are fitted on a pool's own answers, at no cost in labels."""
 
 import warnings
 from pathlib import Path
@@ -38,7 +38,7 @@ def fit_answer_space(gate: GateInputs, folder: Path) -> Json:
 
 
 def fit(vectors: Vectors, names: Any) -> AnswerSpace | None:
-    """None where too few items share an answer to learn anything from."""
+    """Return the answers' space, or None where too few items share an answer to learn anything from."""
     items = np.flatnonzero(names != "")
     known, answers, counts = np.unique(names[items], return_inverse=True, return_counts=True)
     if len(known) < 2 or len(items) - len(known) < _LEAST_SPARE_ITEMS:

@@ -33,7 +33,7 @@ class Embeddings(NamedTuple):
 
 
 def is_blank_row(snapshot: Artifact, frame: pd.DataFrame) -> Mask:
-    """Which rows lack a text to embed. Beside given vectors, a text is optional."""
+    """Return which rows lack a text to embed. Beside given vectors, a text is optional."""
     return is_blank(frame, [role for role in TEXT_ROLES if role in frame and not has_vectors(snapshot)])
 
 
@@ -42,7 +42,7 @@ def has_vectors(snapshot: Artifact) -> bool:
 
 
 def usable_rows(snapshot: Artifact, *columns: str) -> pd.DataFrame:
-    """The rows that are scored: those with a known label and their texts. The index is the position in the snapshot."""
+    """Return the rows that have a known label and their texts. The index is the position in the snapshot."""
     frame = load_rows(snapshot, *columns, "label") if columns else load_rows(snapshot)
     return frame[(frame["label"] >= 0) & ~is_blank_row(snapshot, frame)] if "label" in frame else frame
 

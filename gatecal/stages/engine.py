@@ -68,9 +68,9 @@ def _pool_builder(stage: str) -> Builder:
 
             return fit_answer_space
         case "lesson":
-            from gatecal.stages.lesson import teach_from_the_pool
+            from gatecal.stages.prior import train_the_prior
 
-            return teach_from_the_pool
+            return train_the_prior
     raise KeyError(stage)
 
 

@@ -77,7 +77,7 @@ def _starts_from_its_pool(gate: GateFacts) -> bool:
 
 
 def _scripts_rule(gate: GateFacts) -> Json:
-    """The version of the rule for texts that are spelled out. Rows in Latin script keep their keys."""
+    """Return the version of the rule for texts that are spelled out. Rows in Latin script keep their keys."""
     return {SCRIPTS_RULE: 1} if gate.has_other_scripts else {}
 
 
@@ -260,7 +260,7 @@ FOLDERS = {name: stage.folder for name, stage in STAGES.items()} | _OTHER_FOLDER
 
 
 def stored(store: Store, name: str, key: str) -> Artifact:
-    """An artifact that a record names, and that cannot be done without."""
+    """Return an artifact that a record names, and that cannot be done without."""
     if artifact := store.find(FOLDERS[name], key):
         return artifact
     raise DamagedError(
@@ -270,6 +270,6 @@ def stored(store: Store, name: str, key: str) -> Artifact:
 
 
 def queue_folder_of(store: Store, record: Record) -> str:
-    """The name of the folder with the queue that a record was made from."""
+    """Return the name of the folder with the queue that a record was made from."""
     source = stored(store, "labels_source", record.provenance.labels_source)
     return PurePosixPath(source.meta["files"][0]["path"]).parent.name

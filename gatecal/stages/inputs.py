@@ -35,7 +35,7 @@ class GateInputs:
 
     @classmethod
     def of_record(cls, engine: "Resources", record: Record) -> "GateInputs":
-        """What made a record, from the store alone."""
+        """Return the inputs that made a record, from the store alone."""
         # A service needs no labelled row, and may not be allowed to read one.
         names = [name for name in record.inputs if not STAGES[name].is_built and STAGES[name].folder != "models"]
         given: Json = {name: cache(partial(stored, engine.store, name, record.inputs[name])) for name in names}
@@ -49,14 +49,14 @@ class GateInputs:
         return replace(inputs, checks_readability="readability" in record.inputs)
 
     def using(self, settings: Settings | None = None, **others: object) -> "GateInputs":
-        """These inputs with some replaced. None takes one away."""
+        """Return these inputs with some replaced. None takes one away."""
         given = {**self.given, **{name: _constant(value) for name, value in others.items()}}
         given = {name: fetch for name, fetch in given.items() if others.get(name, fetch) is not None}
         reads = model.settings.shows_tokens if isinstance(model := others.get("model"), EmbeddingModel) else None
         return GateInputs(settings or self.settings, given, self.checks_readability if reads is None else reads)
 
     def as_served(self, record: Record) -> "GateInputs":
-        """With what calibration chose filled in, so that they give the score that the record's cuts are for."""
+        """Fill in what calibration chose, so that these inputs give the score that the record's cuts are for."""
         settings = record.settings
         if not settings.signals:
             settings = replace(settings, statistic=record.statistic or "top1")
@@ -77,12 +77,12 @@ class GateInputs:
 
     @property
     def prefix(self) -> str:
-        """What goes before the texts of the gate's own rows."""
+        """Return what goes before the texts of the gate's own rows."""
         return self.model.prefix(KINDS[self.settings.kind].task)
 
     @cached_property
     def has_other_scripts(self) -> bool:
-        """Whether any of the gate's own rows has letters that are not Latin."""
+        """Return whether any of the gate's own rows has letters that are not Latin."""
         labels = self.artifact("labels")
 
         def look() -> Json:
@@ -107,7 +107,7 @@ class GateInputs:
         return cast(StoreIndex, self.given["store_index"]())
 
     def place_in_pool(self, text: str) -> str:
-        """The file and the row of an item, for a message."""
+        """Return the file and the row of an item, for a message."""
         from gatecal.sources.read import place_of
 
         return (place_of(self.given["pool_table"](), text) if self.has("pool_table") else None) or f"{text[:40]!r}"
@@ -116,17 +116,20 @@ class GateInputs:
         return {name: other for name, other in STAGES[stage].inputs.items() if STAGES[other].applies(self)}
 
     def record_artifacts(self) -> dict[str, Artifact]:
-        """Every artifact that the record comes from, built where it is missing."""
+        """Return every artifact that the record comes from, built where it is missing."""
         return {name: self.artifact(name) for name in self.record_stages()}
 
     def record_stages(self) -> list[str]:
-        """The stages that a record names. A pair gate is bound to its pool, although no score depends on that."""
+        """Return the stages that a record names.
+
+        A pair gate is bound to its pool, although no score depends on that.
+        """
         optional = ("against", "judgements", "lesson", "learned", "signals", "second_model", "second_scores")
         later = ["pool"] * self.has("pool") + [name for name in optional if STAGES[name].applies(self)]
         return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))
 
     def artifact(self, name: str) -> Artifact:
-        """The stage's result, built with all that it needs unless it is stored."""
+        """Return the stage's result, built with all that it needs unless it is stored."""
         stage = STAGES[name]
         engine = self.engine
         if not stage.is_built or self.has(name):

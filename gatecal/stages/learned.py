@@ -62,14 +62,14 @@ def learn(gate: GateInputs, folder: Path) -> Json:
 
 
 def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, prior: Prior | None) -> training.Fitted | None:
-    """None where the labels are too few."""
+    """Fit the model, or return None where the labels are too few."""
     right = scored.is_right
     folds = scored.rows["fold"].to_numpy()
     outcomes = [(right[folds != fold] == outcome).any() for fold in set(folds) for outcome in (True, False)]
     if min(right.sum(), (~right).sum()) < _LEAST_OF_EACH_OUTCOME or not all(outcomes):
         return None
     texts = compared_texts(rows)
-    # Beside what a pool's answers teach, the words of its nearest item add nothing.
+    # Beside the signals from a pool's answers, the words of its nearest item add nothing.
     compares_words = texts and f"{SIGNAL}served_cosine" not in rows
     words = word_weights(rows[texts].to_numpy().ravel()) if compares_words else None
     known = row_signals(rows, words)
@@ -85,7 +85,7 @@ def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, prior: Prior | None)
 
 
 def scored_as(gate: GateInputs, record: Record) -> ScoredRows:
-    """The gate's rows with the record's own first score. Nothing is fitted."""
+    """Return the gate's rows with the record's own first score. Nothing is fitted."""
     scored = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}).as_served(record)
     if (scorer := Scorer.of(record)).learned:
         scored.rows[LEARNED] = _scores(scorer, with_signals(gate, scored))
@@ -93,7 +93,7 @@ def scored_as(gate: GateInputs, record: Record) -> ScoredRows:
 
 
 def with_signals(gate: GateInputs, scored: ScoredRows) -> pd.DataFrame:
-    """The rows' texts and fields, with the signals that the scores stage has stored."""
+    """Return the rows' texts and fields, with the signals that the scores stage has stored."""
     return rows_behind(gate, scored).assign(**scored.rows.filter(regex=f"^{SIGNAL}").reset_index(drop=True))
 
 

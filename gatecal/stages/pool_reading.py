@@ -96,7 +96,7 @@ class PoolReading:
         return table_key(self.roles, self.hashes)
 
     def for_rules(self) -> Table:
-        """The rows that may break a rule: the blank ones, and those that share an id."""
+        """Return the rows that may break a rule: the blank ones, and those that share an id."""
         ids = np.sort(np.concatenate([index.ids for index in self.parts]))
         repeated = ids[1:][ids[1:] == ids[:-1]]
         blank = [pd.DataFrame({"file": self._file(i), "row": index.blank_rows}) for i, index in enumerate(self.parts)]
@@ -109,7 +109,7 @@ class PoolReading:
         )
 
     def unstored_sample(self) -> Sample:
-        """A random few of the rows that no segment holds."""
+        """Return a random few of the rows that no segment holds."""
         drawn = np.concatenate([index.sample_hashes for index in self.parts])
         chosen = (rows := np.argsort(drawn))[self.segments.lack(drawn[rows])][:SAMPLE_ROWS]
         texts = [text for index in self.parts for text in json.loads(index.sample_texts.item())]
@@ -117,7 +117,7 @@ class PoolReading:
         return Sample(int(self.segments.lack(self.hashes).sum()), [texts[i] for i in chosen], vectors)
 
     def remember(self) -> None:
-        """Only a speed-up: a store that is read-only, full or not there yet does without."""
+        """This only saves time, so a store that is read-only, full or not there yet does without."""
         if not self.store.exists:
             return
         with suppress(OSError):
@@ -181,7 +181,7 @@ class PoolReading:
         )
 
     def _batches(self, part: Part, blank_rows: list[Ints]) -> Iterator[tuple[Any, Floats | None]]:
-        """The items, with their vectors. In a database, a row may still be waiting for its vector."""
+        """Read the items with their vectors. In a database, a row may still be waiting for its vector."""
         before = sum(len(index.hashes) for index in self.parts)
         spec = self.spec
         for frame, vectors in read_part(
@@ -228,7 +228,7 @@ def _as_table(frame: pd.DataFrame, roles: list[str], own: Ints) -> Any:
 
 
 def _lowest(sample: tuple[Any, Any, Any], more: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-    """The rows with the lowest hashes, which are a random draw."""
+    """Return the rows with the lowest hashes, which are a random draw."""
     joined = more if sample[2] is None else [np.concatenate(pair) for pair in zip(sample, more, strict=True)]
     kept = np.argsort(joined[0])[:SAMPLE_ROWS]
     return joined[0][kept], joined[1][kept], joined[2][kept]

@@ -18,7 +18,7 @@ class LivePool(LiveTable):
     _reading: "PoolReading | None" = None
 
     def rows_lost_since(self, earlier: str) -> int:
-        """How many rows of an earlier snapshot have been edited or removed."""
+        """Return how many rows of an earlier snapshot have been edited or removed."""
         key = self.summary["key"]
         if known := {"rows": 0} if key == earlier else self.store.recall(["lost", earlier, key]):
             return int(known["rows"])
@@ -34,7 +34,7 @@ class LivePool(LiveTable):
         )
 
     def samples(self) -> Iterator["Sample"]:
-        """Texts with their given vectors, from old rows and from new ones."""
+        """Return texts with their given vectors, from old rows and from new ones."""
         from gatecal.stages.segments import Items
         from gatecal.stages.vector_check import samples_of
 

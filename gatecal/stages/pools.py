@@ -36,7 +36,7 @@ def build_index(gate: GateInputs, folder: Path) -> Json:
 
 
 def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
-    """The pool as the gate's index searches it; or, if not `indexed`, searched exactly."""
+    """Return the pool and a searcher, which uses the gate's index if `indexed` and is otherwise exact."""
     items = gate.engine.items(gate.artifact("pool"))
     exact = _exact(gate)
     answers = None

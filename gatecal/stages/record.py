@@ -32,7 +32,7 @@ _MOST_ROWS = 0.9
 
 
 def check_rows(gate: GateInputs, source: Artifact) -> list[Check]:
-    """The checks on left-out rows. A blocking failure raises, so that no later stage can go on without them."""
+    """Check the left-out rows. A blocking failure raises, so that no later stage can go on without them."""
     scores = gate.artifact("scores")
     if gate.settings.per_slice and "attention" in scores.meta:
         _refuse_answers_as_slices(gate)
@@ -87,7 +87,7 @@ def figures_from(settings: Settings, found: Mapping[str, Artifact]) -> Figures:
 
 
 def _flagged_rows(settings: Settings, found: Mapping[str, Artifact], figures: Figures, source: Artifact) -> Json:
-    """Where the rows stand that a guard holds back. A queue's own files would mean nothing to their reader."""
+    """Return where the rows stand that a guard holds back. A queue's own files would mean nothing to their reader."""
     tallies = figures.tallies
     if not (can_grade_other_scores(settings) and (tallies.truncated or tallies.unreadable or tallies.out_of_range)):
         return {}

@@ -50,7 +50,7 @@ class Resources(ABC):
         return self._cleanup.enter_context(Cluster(self._dask))
 
     def put(self, kind: str, key: str, build: Callable[[Path], Json], origin: Json | None = None) -> Artifact:
-        """As `Store.put`, checking a stored artifact's files only once."""
+        """Do as `Store.put` does, but check a stored artifact's files only once."""
         if key not in self._artifacts:
             self._artifacts[key] = self.store.put(kind, key, build, origin)
         return self._artifacts[key]
@@ -72,11 +72,11 @@ class Resources(ABC):
         return self._encoders[model.key]
 
     def encoder(self, model: EmbeddingModel, cached: bool = True) -> Encoder:
-        """An encoder that embeds each distinct text once, on the cluster if there is one."""
+        """Return an encoder that embeds each distinct text once, on the cluster if there is one."""
         return _SharedEncoder(self, model, cached)
 
     def describe(self, model: EmbeddingModel) -> Json:
-        """What the store keeps about a model. Unless it is stored, this proves that the model loads and runs."""
+        """Return what the store keeps about a model. Unless it is stored, this proves that the model loads and runs."""
         if stored := self.store.find("models", model.key):
             return stored.meta
         found = model.probes
@@ -103,7 +103,7 @@ class Resources(ABC):
         return self.put("models", model.key, lambda _: description)
 
     def embed(self, model: EmbeddingModel, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
-        """The vectors of distinct texts, in pieces with their positions. What is not cached is embedded and cached."""
+        """Yield the vectors of distinct texts in pieces, with their positions. New ones are embedded and cached."""
         cache = self._caches.setdefault(model.key, self.cache_for(model))
         missing = np.ones(len(texts), dtype=bool)
         for positions, found in cache.lookup(texts):

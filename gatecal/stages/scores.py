@@ -95,7 +95,7 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
 
 
 def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
-    """From `scores`, with whatever the later stages among the artifacts add."""
+    """Load the rows of `scores`, with whatever the later stages among the artifacts add."""
     scores = found["scores"]
     meta = found["scores"].meta
     rows = load_rows(scores)
@@ -120,14 +120,14 @@ def model_in(artifact: Artifact) -> LearnedModel:
 
 
 def first_scores(gate: GateInputs) -> ScoredRows:
-    """The gate's rows with every score but a second stage's."""
+    """Return the gate's rows with every score but a second stage's."""
     return load_scored_rows(
         gate.settings, {name: gate.artifact(name) for name in ("scores", LEARNED) if STAGES[name].applies(gate)}
     )
 
 
 def record_rows(store: Store, record: Record) -> ScoredRows:
-    """The scored rows that a record was computed from."""
+    """Return the scored rows that a record was computed from."""
     names = {"scores", LEARNED, "second_scores"} & set(record.inputs)
     return load_scored_rows(
         record.settings, {name: stored(store, name, record.inputs[name]) for name in names}
@@ -135,7 +135,7 @@ def record_rows(store: Store, record: Record) -> ScoredRows:
 
 
 def rows_behind(gate: GateInputs, scored: ScoredRows) -> pd.DataFrame:
-    """The snapshot's row for each scored row, with the text of a query's nearest item."""
+    """Return the snapshot's row for each scored row, with the text of a query's nearest item."""
     rows = load_rows(gate.artifact("labels")).take(scored.rows["position"]).reset_index(drop=True)
     if "nearest" in scored.rows and "text" in (pool := gate.artifact("pool")).meta["roles"]:
         nearest = scored.rows["nearest"].to_numpy()
@@ -231,7 +231,7 @@ def _temperature(gate: GateInputs, pool: Pool, queries: Floats, near: Neighbours
 
 
 def _statistics(settings: Settings, has_answers: bool) -> list[str]:
-    """The plain statistics to compute."""
+    """Return the plain statistics to compute."""
     wanted = settings.statistic
     if settings.per_answer and not has_answers:
         raise InputError("per_answer needs an `answer` column in the pool. Add one, or remove per_answer.")
@@ -267,7 +267,7 @@ def _judge_answers(items: Items, rows: pd.DataFrame, scored: pd.DataFrame, name_
 
 
 def _random_directions(like: Floats, seed: int) -> Floats:
-    """Vectors with no meaning, as long as the real ones."""
+    """Return vectors with no meaning, as long as the real ones."""
     directions = unit(seeded(seed, "directions").standard_normal((_RANDOM_DIRECTIONS, like.shape[1])))
     length = np.linalg.norm(like.astype(np.float64), axis=1).mean() if len(like) else 1
     return np.asarray(directions * length, dtype=np.float32)

@@ -30,7 +30,7 @@ _COUNTS_FILE = "counts.npz"
 
 
 def _column(segment: Artifact, name: str) -> Any:
-    """Mapped from the disk for as long as it is referred to. Format 1 has a whole pool in one Parquet file."""
+    """The column is mapped from disk while it is referred to. Format 1 has a whole pool in one Parquet file."""
     if _TABLE_FILE not in segment.manifest["files"]:
         return pq.read_table(segment.folder / "rows.parquet", columns=[name])[name]
     with pa.memory_map(str(segment.file(_TABLE_FILE))) as file:
@@ -84,11 +84,14 @@ class Items:
         return Vectors.open([segment.folder for segment in self.segments], first.meta["dimensions"], slots, normalize)
 
     def in_segments(self) -> Iterator[Ints]:
-        """The positions of each segment's items, in order."""
+        """Return the positions of each segment's items, in order."""
         return (places for _, places, _ in by_segment(self.slots, self.starts))
 
     def described(self, positions: Ints | range, *roles: str) -> Any:
-        """A DataFrame of these items, with those of the roles that the pool has. A missing item's cells are NaN."""
+        """Return a DataFrame of these items, with those of the roles that the pool has.
+
+        A missing item's cells are NaN.
+        """
         import pandas as pd
 
         positions = np.asarray(positions)
@@ -110,17 +113,17 @@ class Column(NamedTuple):
         return found
 
     def map(self, function: Callable[[Any], Any]) -> Any:
-        """A number for each item, from a function that is given one segment's cells at a time."""
+        """Return a number for each item, from a function that is given one segment's cells at a time."""
         parts = [np.asarray(function(_column(segment, self.name).to_numpy())) for segment in self.items.segments]
         return np.concatenate(parts or [self.items.slots])[self.items.slots]
 
     def codes(self) -> Ints:
-        """A number for each distinct text, and -1 for an empty one."""
+        """Return a number for each distinct text, and -1 for an empty one."""
         return np.asarray(self.map(text_codes))
 
 
 def text_codes(texts: Any) -> Ints:
-    """For use within one process only."""
+    """Return a number for each text, which is valid within this process only."""
     from pandas.util import hash_array
 
     texts = np.asarray(texts, dtype=object)
@@ -209,7 +212,7 @@ class Segments:
             self._draft = None
 
     def covering(self, hashes: Ints, roles: Sequence[str]) -> Items:
-        """Those of these rows that are stored."""
+        """Return those of these rows that are stored."""
         return Items(*_chosen(self.stored, hashes), roles)
 
     def version(self, hashes: Ints, folder: Path) -> Json:
@@ -248,7 +251,7 @@ class Segments:
 
 
 def _chosen(segments: list[Artifact], hashes: Ints) -> tuple[list[Artifact], Ints]:
-    """The segments that hold these sorted hashes, and how often each of their rows is used.
+    """Return the segments that hold these sorted hashes, and how often each of their rows is used.
 
     A row that is in several comes from the one that has most to offer.
     """
@@ -271,7 +274,7 @@ def _chosen(segments: list[Artifact], hashes: Ints) -> tuple[list[Artifact], Int
 
 
 def _to_rewrite(segments: list[Artifact], counts: Ints) -> set[int]:
-    """The segments to write again: those that are mostly unused, and the small ones once there are many."""
+    """Return the segments to write again: those that are mostly unused, and the small ones once there are many."""
     sizes = np.array([segment.meta["rows"] for segment in segments])
     used = np.add.reduceat((counts > 0).astype(np.int64), np.cumsum(sizes) - sizes)
     text_bytes = np.array([segment.file(_TABLE_FILE).stat().st_size for segment in segments])

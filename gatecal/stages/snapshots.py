@@ -43,7 +43,7 @@ class Patience(NamedTuple):
 
 
 def load_rows(artifact: Artifact, *columns: str) -> Any:
-    """The artifact's table as a DataFrame: those of the named columns that it has, or all."""
+    """Return the artifact's table as a DataFrame: those of the named columns that it has, or all."""
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(artifact.folder / ROWS_FILE) as file:
@@ -73,7 +73,7 @@ class LiveTable:
 
     @cached_property
     def summary(self) -> Json:
-        """The snapshot's key, row count and roles, with nothing stored."""
+        """Return the snapshot's key, row count and roles, with nothing stored."""
         if self._stored:
             return {"key": self._stored.rows.key, **{name: self._stored.rows.meta[name] for name in ("rows", "roles")}}
         if known := self.store.recall(self._question("table")):
@@ -87,11 +87,11 @@ class LiveTable:
 
     @property
     def is_stored(self) -> bool:
-        """Whether these very files have been snapshotted, which is known without reading them."""
+        """Return whether these very files have been snapshotted, which is known without reading them."""
         return self._stored is not None
 
     def validate(self) -> int | None:
-        """Read and check the table, storing nothing. Returns the dimension of its vectors, if it has any."""
+        """Read and check the table, storing nothing. Return the dimension of its vectors, if it has any."""
         if self._stored:
             return self._stored.rows.meta.get("dimensions")
         with self._blamed():
@@ -135,7 +135,7 @@ class LiveTable:
         return self._stored
 
     def _read(self, keeping: bool = False) -> None:
-        """With `keeping`, all that a snapshot needs is kept."""
+        """Read the table. With `keeping`, all that a snapshot needs is kept."""
         from gatecal.search.vectors import VectorWriter
         from gatecal.sources.read import read_table
 
@@ -156,7 +156,7 @@ class LiveTable:
         return {"key": table.key, "rows": len(table.frame), "roles": table.roles}
 
     def _checked_rows(self) -> "Table":
-        """The rows that the rules are applied to."""
+        """Return the rows that the rules are applied to."""
         self._read()
         assert self._table
         return self._table
@@ -239,7 +239,7 @@ class LiveTable:
         return list(found["fingerprints"])
 
     def _remember_look(self, **changes: object) -> None:
-        """So that no sensor goes on from a look that is older than a record."""
+        """Note the look, so that no sensor goes on from one that is older than a record."""
         self._last_look = {**self._last_look, "fingerprints": self.fingerprints, **changes}
         self.store.remember(["look", self.spec.identity()], self._last_look)
 

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 
 
 def samples_of(items: "Items") -> Iterator[Sample]:
-    """One from each segment, so that a few new rows are looked at as closely as many old ones."""
+    """Take a sample from each segment, so that a few new rows are looked at as closely as many old ones."""
     vectors = items.vectors() if len(items) else None
     for positions in items.in_segments() if vectors else ():
         assert vectors
@@ -41,7 +41,7 @@ def samples_of(items: "Items") -> Iterator[Sample]:
 def check(
     engine: "Resources", model: EmbeddingModel, prefix: str, samples: Callable[[], Iterable[Sample]], about: str
 ) -> Json:
-    """The `share` of rows whose vectors are not the model's, a `message`, and whether that `blocks` the gate.
+    """Return the `share` of rows whose vectors are not the model's, a `message`, and whether that `blocks` the gate.
 
     `about` is the table's key, under which the answer is remembered.
     """

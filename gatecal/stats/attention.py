@@ -83,7 +83,7 @@ FORMULAS = {formula.__name__: formula for formula in (top1, first_contact, entro
 
 
 def own_betas(near: Neighbourhood) -> Floats:
-    """For each query, the β under which each of its neighbours is likeliest, given the others."""
+    """Return each query's β, under which each of its neighbours is likeliest given the others."""
     assert near.vectors is not None
     vectors = np.nan_to_num(unit(near.vectors))
     found = np.isfinite(near.similarities)
@@ -105,13 +105,13 @@ def own_betas(near: Neighbourhood) -> Floats:
 
 
 def answer_lengths(similarities: Floats, own_answer: Floats) -> Floats:
-    """For each β of the grid, the nats needed to name the items' answers from their neighbours."""
+    """Return the nats needed to name the items' answers from their neighbours, at each β of the grid."""
     shares = [(weights(similarities, beta) * own_answer).sum(axis=1) for beta in BETA_GRID]
     return np.asarray(-np.log(np.maximum(shares, _TINY)).sum(axis=1))
 
 
 def residual_lengths(similarities: Floats, neighbours: Floats) -> Floats:
-    """For each β of the grid, the nats needed to rebuild the items' unit vectors from their neighbours."""
+    """Return the nats needed to rebuild the items' unit vectors from their neighbours, at each β of the grid."""
     vectors = unit(neighbours)
     dimensions = vectors.shape[-1]
     w = np.stack([weights(similarities, beta) for beta in BETA_GRID], axis=1)

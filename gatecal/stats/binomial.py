@@ -8,12 +8,12 @@ from scipy import special
 
 
 def cdf(errors: int, rows: int, rate: float) -> float:
-    """The chance of at most this many errors."""
+    """Return the probability of at most this many errors."""
     return 1.0 if errors >= rows else float(special.betaincc(errors + 1, rows - errors, rate))
 
 
 def upper_bound(errors: int, rows: int, confidence: float) -> float:
-    """The one-sided Clopper-Pearson bound."""
+    """Return the one-sided Clopper-Pearson bound."""
     return 1.0 if errors >= rows else float(special.betaincinv(errors + 1, rows - errors, confidence))
 
 
@@ -23,7 +23,7 @@ def certifies(errors: int, rows: int, rate: float, confidence: float) -> bool:
 
 @lru_cache(256)
 def allowed_errors(rows: int, rate: float, confidence: float, empirical: bool = False) -> int:
-    """The most errors that still certify the rate; 0 where even none would not."""
+    """Return the most errors that still certify the rate, or 0 where even none would not."""
     if empirical:
         return min(math.floor(rate * rows + 1e-9), rows - 1)  # 0.29 * 100 is 28.999...
     return max(bisect_left(range(rows), True, key=lambda errors: not certifies(errors, rows, rate, confidence)) - 1, 0)
@@ -31,12 +31,12 @@ def allowed_errors(rows: int, rate: float, confidence: float, empirical: bool = 
 
 @lru_cache(256)
 def rows_needed(errors: int, rate: float, confidence: float) -> int:
-    """The fewest rows among which this many errors certify the rate."""
+    """Return the fewest rows among which this many errors certify the rate."""
     return bisect_left(range(2**53), True, key=lambda rows: certifies(errors, rows, rate, confidence))
 
 
 def rows_for_power(expected: float, rate: float, confidence: float, power: float = 0.9) -> int:
-    """A number of rows that certifies the rate with this chance, if the true rate is `expected`, which is lower."""
+    """Return how many rows certify the rate with this power, if the true rate is the lower `expected`."""
 
     def suffices(errors: int) -> bool:
         return cdf(errors, rows_needed(errors, rate, confidence), expected) >= power
@@ -45,7 +45,7 @@ def rows_for_power(expected: float, rate: float, confidence: float, power: float
 
 
 def excess_p_value(errors: int, rows: int, rate: float) -> float:
-    """The chance of at least this many errors if the rate is met."""
+    """Return the probability of at least this many errors if the rate is met."""
     return 1.0 if errors == 0 else float(special.betainc(errors, rows - errors + 1, rate))
 
 

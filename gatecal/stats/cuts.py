@@ -112,7 +112,7 @@ def cut_below(classes: Separation, score: float) -> float:
 
 
 def _cuts_below(classes: Separation, scores: Floats) -> list[float]:
-    """For each of these observed scores, a cut between it and the next lower one."""
+    """Return a cut between each of these observed scores and the next lower one."""
     lower = classes.next_below(scores)
     middle = lower / 2 + scores / 2
     between = np.where(middle > lower, middle, scores)
@@ -121,7 +121,7 @@ def _cuts_below(classes: Separation, scores: Floats) -> list[float]:
 
 
 def _resolve(classes: Separation, t_low: float, t_high: float) -> tuple[float, float]:
-    """One cut where the classes do not overlap or the cuts cross."""
+    """Return a single cut where the classes do not overlap or the cuts cross."""
     if classes.gap:
         cut = cut_above(classes, classes.gap[0])
     elif t_low > t_high:
@@ -152,7 +152,7 @@ class _ErrorTarget:
         return self._bound(cut, 1) <= self.rate
 
     def certified_cut(self) -> tuple[float, float]:
-        """Wiens's fallback procedure: a cut that passes hands its share of the risk on, and one that fails loses it."""
+        """In Wiens's fallback procedure, a passed cut hands on its share of the risk, and a failed one loses it."""
         held = 0.0
         passed = None
         for cut, share in self.steps:
@@ -169,7 +169,10 @@ class _ErrorTarget:
         return cut, clean if clean > self.rate else self._bound(first, share)
 
     def observed_cut(self) -> tuple[float, float]:
-        """The loosest cut whose observed rate is within the target. Its bound pays for every cut that was tried."""
+        """Return the loosest cut whose observed rate is within the target.
+
+        Its bound pays for every cut that was tried.
+        """
         cut = min((cut for cut, _ in self.steps if self.holds_at(cut)), default=self._above_every_error())
         return cut, self._bound(cut, 1 / (len(self.steps) + 1))
 

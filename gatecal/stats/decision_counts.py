@@ -36,7 +36,7 @@ class DecisionCounts(NamedTuple):
         return (self.rows - self.accepted - self.rejected) / self.rows
 
     def counts(self, rate: str) -> tuple[int, int]:
-        """The errors and the rows behind "far", "frr" or "error"."""
+        """Return the errors and the rows behind "far", "frr" or "error"."""
         return {
             "far": (self.false_accepts, self.negatives),
             "frr": (self.false_rejects, self.positives),
@@ -52,7 +52,7 @@ class DecisionCounts(NamedTuple):
         return Accepted(right, self.false_accepts, self.wrong_answers, negative_weight)
 
     def bounds(self, goal: Goal, least_error_bound: float = 0.0, parts: int = 1) -> dict[str, float]:
-        """The upper bound of each rate, where the rows fall into so many parts with cuts of their own.
+        """Return the upper bound of each rate, where the rows fall into so many parts with cuts of their own.
 
         A fitted cut stops just short of one more error. The binomial bound allows for one such cut, so each further
         part adds an error to the count.
@@ -68,5 +68,5 @@ class DecisionCounts(NamedTuple):
 
 
 def meets(bounds: dict[str, float], goal: Goal) -> bool:
-    """Whether the bound of every target in force is within it."""
+    """Return whether the bound of every target in force is within it."""
     return all(bounds[name] <= rate * (1 + 1e-12) for name in RATES if (rate := getattr(goal, name)))

@@ -1,6 +1,6 @@
 """How likely each row is to be wrong, given the labels so far. This steers the labelling, and certifies nothing.
 
-The taught log-odds may be off in their level and their slope, and some rows are wrong whatever their score. The
+The trained log-odds may be off in their level and their slope, and some rows are wrong whatever their score. The
 posterior over these three is kept on a grid.
 """
 
@@ -21,7 +21,7 @@ _BINS = np.linspace(-8, 12, 101)
 
 
 def _grid() -> tuple[Floats, Floats]:
-    """For each point of the grid, the chance of an error in each bin, and the log of its prior."""
+    """Return, for each point of the grid, the probability of an error in each bin and the log of its prior."""
     level, slope, floor = (axis.reshape(-1, 1) for axis in np.meshgrid(_STEPS, _STEPS, _FLOORS))
     curves = floor + (1 - floor) * expit(-np.exp(_SLOPE_SPREAD * slope) * _BINS - _LEVEL_SPREAD * level)
     prior = np.log(_PRIOR_OF_FLOORS[_FLOORS.searchsorted(floor.ravel())]) - (level**2 + slope**2).ravel() / 2
@@ -42,11 +42,11 @@ class ErrorProbabilities:
 
     @cached_property
     def mean(self) -> Floats:
-        """For each row."""
+        """Return the posterior mean of each row's probability of an error."""
         return np.asarray((self._posterior @ _CURVES)[self._bins])
 
     def drawn(self, rows: Ints, count: int) -> Floats:
-        """These rows' chances of an error under so many draws from the posterior, one to a row."""
+        """Return these rows' probabilities of an error under `count` draws from the posterior, one draw to a row."""
         points = seeded(0, "curves").choice(len(_CURVES), count, p=self._posterior)
         return np.asarray(_CURVES[points][:, self._bins[rows]])
 

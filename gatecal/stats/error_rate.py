@@ -35,7 +35,10 @@ class Accepted(NamedTuple):
         return errors / (errors + self.right) if errors else 0.0
 
     def bound(self, confidence: float) -> float:
-        """Clopper-Pearson on the odds of an error. Errors are scaled so that none counts for more than one row."""
+        """Apply Clopper-Pearson to the odds of an error.
+
+        Errors are scaled so that none counts for more than one row.
+        """
         if not self.right:
             return 1.0
         scale = max(self.weight, 1.0)
@@ -51,13 +54,13 @@ def negative_weight(positives: int, negatives: int, prevalence: float | None) ->
 
 
 def sample_rate(rate: float, weight: float) -> float:
-    """The error rate among the sample's accepted rows that proves `rate` in traffic."""
+    """Return the error rate among the sample's accepted rows that proves `rate` in traffic."""
     return rate if weight <= 1 else rate / (rate + weight * (1 - rate))
 
 
 @lru_cache(64)
 def sequence(rows: int, rate: float, confidence: float) -> list[tuple[int, float]]:
-    """The cuts to test, strictest first: how many rows each accepts, and its own share of the allowed risk.
+    """Return the cuts to test, strictest first: how many rows each accepts, and its own share of the allowed risk.
 
     No label goes into this. The first cut is the first that could pass, which rare positives need. One early error
     would end a plain sequence there, so most of the risk is kept for fresh starts: at a fifth of the rows, where common

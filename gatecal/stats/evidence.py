@@ -1,7 +1,7 @@
 """Evidence that a rate is below a target, from rows in their order. It may be looked at after every row.
 
 The evidence is a mean of likelihood ratios, and a supermartingale while the rate is not below the target. So by Ville's
-inequality it ever reaches 1 / risk with a chance of at most that risk.
+inequality it ever reaches 1 / risk with a probability of at most that risk.
 
 Rows that are drawn from a table without replacement give evidence sooner, and the last of them settle the matter.
 """
@@ -31,7 +31,7 @@ def log_evidence(errors: Floats | Ints, rows: Floats | Ints, rate: float | Float
 
 
 def is_enough(errors: Mask | Floats, rate: float, risk: float, among: int | None = None) -> Mask:
-    """After each row. `errors` may be chances of an error, and may hold several streams, one to a row.
+    """Return whether the evidence suffices after each row. `errors` may be probabilities, with a stream to a row.
 
     `among` is the number of rows that they are drawn from, where the promise is about just those.
     """
@@ -44,13 +44,13 @@ def is_enough(errors: Mask | Floats, rate: float, risk: float, among: int | None
 
 
 def least_rows(rate: float, risk: float) -> int:
-    """How many rows give enough evidence if none is an error."""
+    """Return how many rows give enough evidence if none is an error."""
     return int(is_enough(np.zeros(math.ceil(-4 * math.log(risk) / rate) + 2), rate, risk).argmax()) + 1
 
 
 @lru_cache(64)
 def _allowed(size: int, rate: float, risk: float) -> Floats:
-    """After 1, 2, ... rows, how many errors still give enough evidence. It is negative where none would."""
+    """Return how many errors still give enough evidence after 1, 2, ... rows. It is negative where none would."""
     rows = np.arange(1.0, size + 1)
     low = np.full(size, -1.0)
     high = rows
@@ -70,18 +70,18 @@ def _allowed_among(population: int, size: int, rate: float, risk: float) -> Floa
     high = population - too_many + errors + 1  # with these, too few are left for the target to be missed
     while (high - low > 1).any():
         rows = (low + high + 1) // 2
-        bets = [_log_chance(errors, rows, math.floor(bet * too_many), population) for bet in _BETS_ON_A_TABLE]
+        bets = [_log_likelihood(errors, rows, math.floor(bet * too_many), population) for bet in _BETS_ON_A_TABLE]
         with np.errstate(invalid="ignore"):
             found = logsumexp(bets, axis=0, b=_STAKES_ON_A_TABLE[:, None])
-            found -= _log_chance(errors, rows, too_many, population)
+            found -= _log_likelihood(errors, rows, too_many, population)
         suffices = (found >= -math.log(risk)) | (rows == high)
         low = np.where(suffices, low, rows)
         high = np.where(suffices, rows, high)
     return np.interp(np.arange(1, size + 1), np.maximum.accumulate(high), errors, left=-1)
 
 
-def _log_chance(errors: Ints, rows: Ints, wrong: int, population: int) -> Floats:
-    """Of these draws, if so many of the population are wrong; but for a factor that does not depend on that."""
+def _log_likelihood(errors: Ints, rows: Ints, wrong: int, population: int) -> Floats:
+    """Return the hypergeometric log-likelihood of these draws, but for a term that does not depend on `wrong`."""
     right = population - wrong
     is_possible = (errors <= wrong) & (rows - errors <= right)
     ways = gammaln(wrong + 1) - gammaln(np.maximum(wrong - errors, 0) + 1)

@@ -9,7 +9,7 @@ _MOST_ROWS = 20_000
 
 
 def permuted_auc(scores: Floats, is_positive: Mask, seed: int) -> tuple[float, float]:
-    """The mean and the 97.5th percentile of the AUC over seeded shuffles of the labels."""
+    """Return the mean and the 97.5th percentile of the AUC over seeded shuffles of the labels."""
     random = seeded(seed, "permuted labels")
     if len(scores) > _MOST_ROWS:
         sample = random.randint(len(scores), size=_MOST_ROWS)

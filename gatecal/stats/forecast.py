@@ -1,4 +1,4 @@
-"""What further labels are likely to buy: the queue's test, played out on labels that are drawn at their chances."""
+"""What further labels are likely to buy: the queue's test, played out on simulated labels."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ _MOST_REPEATS = 2000
 
 
 def coverages_after(queue: Queue, budgets: Sequence[int]) -> Floats:
-    """For each budget of labels, the coverage in each draw."""
+    """Return the coverage in each draw, for each budget of labels."""
     found = np.full((len(budgets), DRAWS), queue.coverage)
     for run in queue.runs_ahead if max(budgets) else ():
         costs = _costs(queue, run, max(budgets))
@@ -24,7 +24,7 @@ def coverages_after(queue: Queue, budgets: Sequence[int]) -> Floats:
 
 
 def _costs(queue: Queue, run: Run, budget: int) -> Floats:
-    """For each cut and each draw, the labels that it takes to get so far."""
+    """Return the labels that it takes to pass each cut, in each draw."""
     labelled = queue.rows
     streams = [_within(queue, number, budget) for number in run.cuts]
     rows = np.unique(np.concatenate(streams))
@@ -53,7 +53,7 @@ def _costs(queue: Queue, run: Run, budget: int) -> Floats:
 
 
 def _within(queue: Queue, number: int, budget: int) -> Ints:
-    """The first rows above a cut that so many labels can cover."""
+    """Return the first rows above a cut that so many labels can cover."""
     rows = queue.ahead(number)
     asked = queue.rows.unlabelled(rows)
     rows = rows[rows < asked[budget]] if len(asked) > budget else rows

@@ -14,7 +14,7 @@ RIGHT, WRONG, UNSURE, OUTDATED, UNLABELLED = range(5)
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """The scout's rows, whose labels teach, and then the queue's in their order, whose labels certify."""
+    """The pilot sample's rows come first, and train. The queue's rows follow in their order, and certify."""
 
     labels: Ints
     pilot_size: int
@@ -23,11 +23,11 @@ class LabelledRows:
 
     @cached_property
     def is_open(self) -> Mask:
-        """The rows that a label can still be asked for."""
+        """Return the rows that a label can still be asked for."""
         return np.asarray(self.labels >= OUTDATED)
 
     def distinct(self, rows: Ints) -> Ints:
-        """The first of these rows for each label that they take."""
+        """Return the first of these rows for each label that they take."""
         if self.shares_label is None:
             return rows
         return rows[np.sort(np.unique(self.shares_label[rows], return_index=True)[1])]
@@ -36,12 +36,12 @@ class LabelledRows:
         return self.distinct(rows[self.is_open[rows]])
 
     def up_to_the_first_gap(self, rows: Ints) -> Ints:
-        """Those of these rows that a test may read."""
+        """Return those of these rows that a test may read."""
         return rows[: np.append(self.labels[rows], UNLABELLED).argmax()]
 
 
 def cuts_below(scores: Floats, counts: Ints) -> Floats:
-    """Cuts that let so many of these scores through, strictest first. Each lies between two of them."""
+    """Return cuts that let so many of these scores through, strictest first. Each lies between two of them."""
     distinct = np.unique(scores)
     lowest = np.unique(-np.sort(-scores)[counts.clip(1, len(scores)) - 1])[::-1]
     below = np.append(distinct[0] - 1e-6 * max(abs(distinct[0]), 1), distinct)[distinct.searchsorted(lowest)]

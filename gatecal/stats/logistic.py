@@ -12,7 +12,7 @@ _RIDGES = (np.inf, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
 
 
 def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
-    """A weight for each column and an intercept, by Newton's method with a light ridge."""
+    """Fit a logistic regression by Newton's method with a light ridge. Return the weights and the intercept."""
     mean = values.mean(axis=0)
     spread = np.where(values.std(axis=0) > 0, values.std(axis=0), 1)
     design = np.column_stack([(values - mean) / spread, np.ones(len(values))])
@@ -21,7 +21,7 @@ def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
 
 
 def fit_with_ridges(design: Floats, right: Mask, ridges: Floats, start: Floats | None = None) -> Floats:
-    """A weight for each column, which its ridge draws toward 0. `start` has log-odds that the columns add to."""
+    """Fit logistic weights, which their ridges draw toward 0. `start` has log-odds that the columns add to."""
     weights = np.zeros(design.shape[1])
     for _ in range(_STEPS):
         probabilities = expit(design @ weights + (0 if start is None else start))
@@ -37,7 +37,7 @@ def log_loss(log_odds: Floats, right: Mask) -> float:
 
 
 def group_offsets(scores: Floats, right: Mask, groups: Ints) -> Floats:
-    """How much higher each group must score for the same chance of being right.
+    """Return how much higher each group must score for the same probability of being right.
 
     A ridge draws the offsets toward 0. Its strength is cross-validated, and may leave all of them there.
     """
@@ -57,7 +57,7 @@ def group_offsets(scores: Floats, right: Mask, groups: Ints) -> Floats:
 def _fit_groups(
     scores: Floats, right: Mask, groups: Ints, count: int, ridge: float, close_enough: float = 0
 ) -> tuple[float, Floats]:
-    """The slope, and each group's level with the common one after them."""
+    """Return the slope, and each group's level with the common one after them."""
     (slope,), level = fit_line(scores[:, None], right)
     own = np.zeros(count)
     centred = scores - (mean := scores.mean())

@@ -20,7 +20,7 @@ class Interval(NamedTuple):
 
 
 def share_of_positives(positives: Floats, negatives: Floats, traffic: Floats, confidence: float) -> Interval:
-    """Each end holds at this confidence. Higher scores are better, and NaN is below every threshold."""
+    """Bound the share of positives. Each end holds at this confidence, and NaN is below every threshold."""
     each = 1 - (1 - confidence) / (3 * len(_POSITIVES_BELOW))
     lows = [0.0]
     highs = [1.0]

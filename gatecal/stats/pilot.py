@@ -1,4 +1,4 @@
-"""Which of the scout's rows to label, so as to find the range of a score about which nothing is known."""
+"""Which of the pilot sample's rows to label, so as to find the range of a score about which nothing is known."""
 
 import math
 
@@ -10,7 +10,7 @@ _FIRST_RANK = 10
 
 
 def stretches(scores: Floats, rate: float) -> list[Ints]:
-    """The rows that may be accepted: the few best ones, and then stretches of ranks that grow geometrically."""
+    """Split the acceptable rows into the few best ones, and then stretches of ranks that grow geometrically."""
     ranked = best_first(scores)
     count = round(np.interp(math.log(rate), np.log([0.01, 0.05]), [150, 60]))
     starts = np.geomspace(min(_FIRST_RANK, len(ranked) // 10 + 1), max(len(ranked), 1), count).round().astype(int)
@@ -18,7 +18,7 @@ def stretches(scores: Floats, rate: float) -> list[Ints]:
 
 
 def evenly_spread(scores: Floats, count: int) -> Ints:
-    """Half at even ranks, and half at ranks that grow geometrically, since the right rows may be few."""
+    """Pick half at even ranks, and half at ranks that grow geometrically, since the right rows may be few."""
     ranked = best_first(scores)
     if not len(ranked):
         return ranked

@@ -26,7 +26,7 @@ _STARTS_OF_A_TABLE = (0.2, 0.65)  # of the reach; its rows have a survivor only 
 _STRICTER_START = 0.4  # of the main run's first coverage
 _SHARE_WITHOUT_A_GUESS = 0.1  # to start at
 _SPARE_ROWS = 1.4  # times those that a first cut takes if none is wrong
-PESSIMISTIC = 1.2  # times the likely errors, when rows are handed out
+PESSIMISTIC = 1.2  # Rows are handed out for this many times the likely errors.
 OPTIMISTIC = 0.5
 _ROWS_TO_EXPLORE = 40
 _MOST_ROWS_AHEAD = 4096
@@ -51,7 +51,7 @@ class Queue:
 
     rows: LabelledRows
     scores: Floats
-    log_odds: Floats  # of being right, as taught; they place the cuts
+    log_odds: Floats  # These are the trained log-odds of being right, which place the cuts.
     rate: float
     risk: float
 
@@ -59,17 +59,17 @@ class Queue:
 
     @cached_property
     def cuts(self) -> Floats:
-        """Strictest first."""
+        """These are the cuts to test, the strictest first."""
         return self._ladder[0]
 
     @cached_property
     def cut(self) -> float | None:
-        """The loosest certified one."""
+        """This is the loosest certified cut."""
         return float(self.cuts[self._passed]) if self._passed >= 0 else None
 
     @cached_property
     def coverages(self) -> Floats:
-        """The share of the log above each cut."""
+        """Return the share of the log above each cut."""
         return np.asarray(np.cumsum(np.bincount(self._level, minlength=len(self.cuts) + 1))[:-1] / len(self.scores))
 
     @property
@@ -82,21 +82,21 @@ class Queue:
         return ErrorProbabilities(self.log_odds, self.rows.labels, labelled)
 
     def read(self) -> Ints:
-        """The rows that the certified cut was tested on."""
+        """Return the rows that the certified cut was tested on."""
         return self.rows.up_to_the_first_gap(self.above(self._passed))
 
     def above(self, number: int) -> Ints:
-        """The queue's rows that this cut accepts."""
+        """Return the queue's rows that this cut accepts."""
         return self.rows.pilot_size + np.flatnonzero(self._level[self.rows.pilot_size :] <= number)
 
     @cached_property
     def runs_ahead(self) -> list[Run]:
-        """What is left of each run that could still loosen the certified cut, the main one first."""
+        """Return what is left of each run that could still loosen the certified cut, the main one first."""
         main, *others = (Run(run.cuts[self._passes_in(run) :], run.risk) for run in self._runs)
         return [run for run in (main, *(others if main == self._runs[0] else ())) if run.cuts]
 
     def steps(self, error_factor: float = PESSIMISTIC) -> Iterator[Step]:
-        """The likely way ahead, for as long as the queue has the rows for it."""
+        """Yield the likely next steps, for as long as the queue has the rows for them."""
         errors = self._errors(error_factor)
         is_open = self.rows.is_open.copy()
         coverage = self.coverage
@@ -118,24 +118,24 @@ class Queue:
             yield Step(rows, hope.gain * len(rows) / max(2 * len(hope.rows), 1), hope.cut)
 
     def long_shots(self) -> Ints:
-        """The unlabelled rows above the next cuts, for someone who goes on although those are unlikely to pass."""
+        """Return the unlabelled rows above the next cuts, even though those are unlikely to pass."""
         numbers = [run.cuts[min(len(run.cuts) - 1, 3)] for run in self._way(self._errors(OPTIMISTIC))[:1]]
         return self.rows.unlabelled(self.above(max(numbers, default=-1)))
 
     def ahead(self, number: int) -> Ints:
-        """The first rows above a cut: the labelled ones, and more of the others than anyone would label."""
+        """Return the first rows above a cut: the labelled ones, and more of the others than anyone would label."""
         rows = self.above(number)
         return rows[: np.cumsum(self.rows.is_open[rows]).searchsorted(_MOST_ROWS_AHEAD)]
 
     def is_enough(self, errors: Mask | Floats, number: int, risk: float) -> Mask:
-        """After each of the first rows above a cut."""
+        """Return whether the evidence suffices after each of the first rows above a cut."""
         return evidence.is_enough(errors, self.rate, risk)
 
     def _errors(self, error_factor: float) -> Floats:
         return np.where(self.rows.is_open, error_factor * self.error_probabilities.mean, self.rows.labels != RIGHT)
 
     def _way(self, errors: Floats) -> list[Run]:
-        """The main run; and before it the stricter one, if that is much nearer to a cut."""
+        """Return the main run, and before it the stricter one if that is much nearer to a cut."""
         runs = self.runs_ahead
         if len(runs) < 2:
             return runs
@@ -150,7 +150,7 @@ class Queue:
 
     @cached_property
     def _ladder(self) -> tuple[Floats, int]:
-        """The cuts, and the number of the main run's first."""
+        """Return the cuts, and the number of the main run's first."""
         ranked = np.argsort(-self.scores[: self._placing_rows], kind="stable")
         ranked = ranked[np.isfinite(self.scores[ranked]) & ~np.isnan(self.log_odds[ranked])]
         if not len(ranked):
@@ -168,7 +168,7 @@ class Queue:
         return self.rows.pilot_size
 
     def _starts(self, reach: int) -> tuple[float, float]:
-        """How many of the placing rows the first cut of each run accepts, if so many are likely to meet the target."""
+        """Return how many placing rows each run's first cut accepts, if `reach` are likely to meet the target."""
         pilot_size = self.rows.pilot_size
         least = pilot_size * _SPARE_ROWS * evidence.least_rows(self.rate, self.risk) / self.rows.first_length
         guess = _FIRST_SHARE_OF_REACH * reach if reach or least else _SHARE_WITHOUT_A_GUESS * pilot_size
@@ -184,12 +184,12 @@ class Queue:
 
     @cached_property
     def _level(self) -> Ints:
-        """For each row, the number of the strictest cut that accepts it."""
+        """Return the number of the strictest cut that accepts each row."""
         return np.asarray((-self.cuts).searchsorted(-self.scores), dtype=np.int16)
 
     @cached_property
     def _passed(self) -> int:
-        """The number of the loosest certified cut, or -1."""
+        """Return the number of the loosest certified cut, or -1."""
         return next((run.cuts[count - 1] for run in self._runs if (count := self._passes_in(run))), -1)
 
     def _passes_in(self, run: Run) -> int:
@@ -209,7 +209,7 @@ class Queue:
 
 @dataclass(frozen=True)
 class TableQueue(Queue):
-    """Its rows are all that the promise is about, and it has no scout."""
+    """Its rows are all that the promise is about, and it has no pilot sample."""
 
     _patience = 3
 

@@ -32,7 +32,7 @@ class Rejecting:
 
     @cached_property
     def cuts(self) -> Floats:
-        """Strictest first, which here is lowest first. All lie below the accept cut."""
+        """These are the cuts to test, the lowest and so the strictest first. All lie below the accept cut."""
         pilot = self.scores[: self.accepting.rows.pilot_size]
         pilot = pilot[np.isfinite(pilot)]
         if self.accepting.cut is None or not len(pilot):
@@ -43,11 +43,11 @@ class Rejecting:
 
     @cached_property
     def cut(self) -> float | None:
-        """The loosest certified one."""
+        """This is the loosest certified cut."""
         return float(self.cuts[self._passes - 1]) if self._passes else None
 
     def steps(self) -> Iterator[Step]:
-        """The likely way ahead."""
+        """Yield the likely next steps."""
         labelled = self.accepting.rows
         is_open = labelled.is_open.copy()
         rightness = np.where(is_open, 1 - self.accepting.error_probabilities.mean, labelled.labels != WRONG)
@@ -75,7 +75,7 @@ class Rejecting:
         return pilot_size + np.flatnonzero(self.scores[pilot_size:] < cut)[:_MOST_ROWS]
 
     def _needed(self, cut: float, rows: Ints, rightness: Floats) -> Ints | None:
-        """The first of these rows that are enough. None if all of them are not."""
+        """Return the first of these rows that are enough, or None if all of them are not."""
         if (rate := self._rate(cut)) >= 1:
             return rows[:0]
         if rate <= 0:
@@ -85,7 +85,7 @@ class Rejecting:
         return rows[: suffices.argmax() + 1] if suffices.any() else None
 
     def _rate(self, cut: float) -> float:
-        """The share of right rows below this cut that the target allows."""
+        """Return the share of right rows below this cut that the target allows."""
         accepting = self.accepting
         assert accepting.cut is not None
         pilot_size = accepting.rows.pilot_size
@@ -93,6 +93,6 @@ class Rejecting:
         confidence = 1 - _RISK_OF_A_SHARE * accepting.risk
         rejected = binomial.upper_bound(int((self.scores[pilot_size:] < cut).sum()), count, confidence)
         accepted = binomial.lower_bound(int((accepting.scores[pilot_size:] >= accepting.cut).sum()), count, confidence)
-        # A cut with twice the error rate passes with a chance of about the risk squared.
+        # A cut with twice the error rate passes with a probability of about the risk squared.
         right = accepted * (1 - 2 * accepting.rate)
         return self.frr / (1 - self.frr) * right / rejected

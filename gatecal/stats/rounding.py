@@ -13,7 +13,7 @@ _MOST_DIGITS = 15
 
 
 def decimals_for(*scales: tuple[Sequence[float], Floats]) -> int | None:
-    """The fewest at which rounding moves no cut onto or past one of its scores; None if only exact numbers will do."""
+    """Return the fewest decimals that round no cut onto or past a score, or None if only exact numbers will do."""
     rooms = []
     for cuts, scores in scales:
         ordered = np.concatenate([[-np.inf], np.sort(scores[np.isfinite(scores)]), [np.inf]])

@@ -33,13 +33,13 @@ class Separation:
 
     @property
     def gap(self) -> tuple[float, float] | None:
-        """The highest negative and the lowest positive, where the classes do not overlap."""
+        """Return the highest negative and the lowest positive, where the classes do not overlap."""
         low = float(self.negatives[-1])
         high = float(self.positives[0])
         return (low, high) if low < high else None
 
     def rates(self, threshold: Any) -> tuple[Any, Any]:
-        """FAR and FRR of accepting at or above a threshold, or each of an array of them."""
+        """Return the FAR and FRR of accepting at or above a threshold, or each of an array of them."""
         accepted = len(self.negatives) - self.negatives.searchsorted(threshold)
         return accepted / len(self.negatives), self.positives.searchsorted(threshold) / len(self.positives)
 
@@ -48,7 +48,7 @@ class Separation:
         return float(min(found)) if found else None
 
     def next_below(self, scores: Floats) -> Floats:
-        """NaN where there is none."""
+        """Return the next lower score, or NaN where there is none."""
         found = np.full(len(scores), np.nan)
         for side in filter(len, self._sides):
             places = side.searchsorted(scores)
@@ -59,7 +59,7 @@ class Separation:
         return any(side.searchsorted(score) < side.searchsorted(score, "right") for side in self._sides)
 
     def auc(self) -> Auc:
-        """The AUC, a tie counting one half, with DeLong's 95% interval."""
+        """Return the AUC, a tie counting one half, with DeLong's 95% interval."""
         wins = _share_below(self.positives, self.negatives)
         losses = _share_below(self.negatives, self.positives)
         variance = sum(float(share.var(ddof=1)) / len(share) for share in (wins, losses) if len(share) > 1)
@@ -68,7 +68,7 @@ class Separation:
         return Auc(value, max(value - margin, 0.0), min(value + margin, 1.0))
 
     def equal_error(self) -> tuple[float, float]:
-        """The mean of FAR and FRR where they are closest, and the threshold there."""
+        """Return the mean of FAR and FRR where they are closest, and the threshold there."""
         if self.gap:
             return 0.0, sum(self.gap) / 2
 
@@ -84,7 +84,7 @@ class Separation:
         return float(sum(self.rates(best)) / 2), best
 
     def roc(self, points: int) -> tuple[Floats, Floats, Floats]:
-        """Thresholds from high to low at about this many quantiles, with FAR and FRR at each."""
+        """Return thresholds from high to low at about this many quantiles, with FAR and FRR at each."""
         picks = [side[np.linspace(0, len(side) - 1, points // 2).astype(int)] for side in self._sides]
         thresholds = np.unique(np.concatenate(picks))[::-1]
         return thresholds, *self.rates(thresholds)
@@ -95,7 +95,7 @@ class Separation:
 
 
 def auc_difference(before: Floats, after: Floats, is_positive: Mask) -> tuple[float, float]:
-    """By how much the AUC of the same rows changed, and DeLong's variance of that."""
+    """Return by how much the AUC of the same rows changed, and DeLong's variance of that."""
 
     def placements(scores: Floats, side: Mask) -> Floats:
         return _share_below(scores[side], np.sort(scores[~side]))

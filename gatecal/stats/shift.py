@@ -7,7 +7,7 @@ from scipy import stats
 
 from gatecal.base.arrays import Floats
 
-# The chance of a false alarm over all signals, and a year of hourly looks, together.
+# The probability of a false alarm over all signals, and a year of hourly looks, together.
 _FALSE_ALARMS = 0.05
 _LOOKS = 10_000
 _SAMPLES_IN_A_LOOK = 2  # the whole log, and its recent part
@@ -26,7 +26,7 @@ def traffic_shifts(before: dict[str, Floats], after: dict[str, Floats]) -> dict[
 
 
 def _shift(before: Floats, after: Floats, least_size: float, false_alarms: float) -> Shift:
-    """A Kolmogorov-Smirnov test, which ties only make more cautious. Large samples find any difference significant."""
+    """Run a Kolmogorov-Smirnov test, which ties make more cautious. Large samples find any difference significant."""
     before = before[~np.isnan(before)]
     after = after[~np.isnan(after)]
     if min(len(before), len(after)) < 2:

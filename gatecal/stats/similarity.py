@@ -12,7 +12,7 @@ def unit(vectors: Floats) -> Floats:
 
 
 def closeness(a: Floats, b: Floats, metric: str) -> Floats:
-    """Higher is closer: the cosine, the dot product, or minus the squared distance."""
+    """Return the cosine, the dot product, or minus the squared distance. Higher is closer."""
     a = np.asarray(a, dtype=np.float64)
     b = np.asarray(b, dtype=np.float64)
     if metric == "euclidean":
@@ -28,6 +28,6 @@ def in_metric_units(values: Floats, metric: str) -> Floats:
 
 
 def pair_scores(a: Floats, b: Floats, metric: str) -> Floats:
-    """The metric's value for each pair; NaN where a vector is zero, which no gate accepts."""
+    """Return the metric's value for each pair. It is NaN where a vector is zero, which no gate accepts."""
     real = np.any(a, axis=-1) & np.any(b, axis=-1)
     return np.where(real, in_metric_units(closeness(a, b, metric), metric), np.nan)

@@ -13,13 +13,13 @@ FIRST_STAGE_BUDGET = 0.2
 
 
 def first_band(sample: Sample, goal: Goal) -> Band:
-    """A band that spends a fraction of the error budget. It needs no guarantee of its own."""
+    """Return a band that spends a fraction of the error budget. It needs no guarantee of its own."""
     accept_budget = min(rate for rate in (goal.far, goal.error) if rate is not None)
     return fit_band(sample, Goal(accept_budget * FIRST_STAGE_BUDGET, goal.frr * FIRST_STAGE_BUDGET, empirical=True))
 
 
 def fit_two_stage(rows: Rows, second: Floats, band: Band, goal: Goal) -> tuple[Band, float | None, float | None]:
-    """The cuts on the first score, then the reject and accept cuts on the second (None for never)."""
+    """Return the cuts on the first score, then the reject and accept cuts on the second (None for never)."""
     first = rows.scores
     inside = (first >= band.t_low) & (first < band.t_high)
     seen = second[inside & np.isfinite(second)]

@@ -63,7 +63,7 @@ class RecordCheck(NamedTuple):
 
 
 def checks_for(settings: Settings) -> list[RecordCheck]:
-    """The checks that a record with these settings gets."""
+    """Return the checks that a record with these settings gets."""
     kind = KINDS[settings.kind]
     weighs = settings.statistic == "auto" or uses_beta(settings.statistic)
     texts = kind.texts
@@ -137,7 +137,7 @@ def _accepts_nothing(record: Record) -> str | None:
 
 
 def _flagged(record: Record, flag: str) -> str | None:
-    """Such as "2 rows (pairs.csv: rows 3, 9)"."""
+    """Name the flagged rows, as in "2 rows (pairs.csv: rows 3, 9)"."""
     count = getattr(record.tallies, flag)
     places = record.provenance.flagged_rows.get(flag)
     return f"{count:,} rows{f' ({name_places(places, count)})' if places else ''}" if count else None

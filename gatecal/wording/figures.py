@@ -11,7 +11,7 @@ from gatecal.wording.tables import answer_cuts, signal_table
 
 
 def grade_in_words(grade: Json, targets: Mapping[str, float]) -> str:
-    """What the user's own threshold does."""
+    """Say what the user's own threshold does."""
     rates = {"far": grade["far"], "frr": grade["frr"], "error": grade["error_rate"]}
     on = f" on {grade['score']}" if grade["score"] != "the score" else ""
     sentences = [
@@ -42,7 +42,7 @@ def disputes(count: int, gate: str) -> str | None:
 
 
 def left_out(record: Record) -> list[str]:
-    """A phrase for each kind of row that was not taken at face value."""
+    """Return a phrase for each kind of row that was not taken at face value."""
     excluded = vars(record.excluded)
     tallies = vars(record.tallies)
     places = record.provenance.excluded_rows
@@ -84,7 +84,7 @@ def score_used(record: Record) -> str:
 
 
 def weakest_negatives(record: Record) -> str | None:
-    """Points out the type of negative that is accepted most often."""
+    """Point out the type of negative that is accepted most often."""
     if len(record.negative_types) < 2:
         return None
     name, entry = max(record.negative_types.items(), key=lambda item: (item[1].far, item[1].escalated))
@@ -96,7 +96,7 @@ def weakest_negatives(record: Record) -> str | None:
 
 
 def choices(record: Record) -> dict[str, str | None]:
-    """What was chosen from labels before the cuts, by heading."""
+    """Say what was chosen from labels before the cuts, by heading."""
     return {"signals": _signals(record), "answers": _answers(record), "2nd stage": _second_stage(record)}
 
 

@@ -181,7 +181,7 @@ def _dependence(record: Record) -> str | None:
 
 
 def _growth(record: Record) -> str | None:
-    """A negative that passes against n items with chance p passes against g times n with at most 1 - (1 - p)^g."""
+    """A negative that passes against n items with probability p passes against g times n with at most 1 - (1 - p)^g."""
     point = record.operating_point
     factor = record.settings.growth_factor
     if not record.pool_size or KINDS[record.kind].has_pairs:

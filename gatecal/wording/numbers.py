@@ -6,7 +6,7 @@ RATE_NAMES = {"far": "FAR", "frr": "FRR", "error": "error rate"}
 
 
 def percent(rate: float) -> str:
-    """A target as its owner wrote it: 5%, 0.1%."""
+    """Write a target as its owner did, such as 5% or 0.1%."""
     return f"{100 * rate:.4g}%"
 
 
@@ -15,7 +15,7 @@ def share(value: float | None) -> str:
 
 
 def number(value: float) -> str:
-    """A score to read, not to copy."""
+    """Write a score to read, not to copy."""
     return f"{value:.5g}" if value and not 1e-3 <= abs(value) < 1e6 else f"{value:.4f}"
 
 

@@ -7,7 +7,7 @@ _SLICES_NAMED = 4
 
 
 def rules(record: Record) -> dict[str, str]:
-    """When each action is taken."""
+    """Say when each action is taken."""
     point = record.operating_point
     score = "learned score" if record.statistic == LEARNED else "score"
     score += " less its answer's offset" * bool(record.per_answer)
@@ -50,7 +50,7 @@ def _sides(record: Record, cuts: CutsAndRates) -> tuple[str, str]:
 
 
 def served_table(record: Record) -> tuple[list[str], list[list[str]]]:
-    """The cuts that each slice is served, where slices have their own."""
+    """Return the cuts that each slice is served, where slices have their own."""
     served: dict[str, CutsAndRates] = {**record.served_slices}
     rows = [*served.items(), ("any other", record.operating_point)] if served else []
     return ["slice", "accept", "reject"], [[name, *_sides(record, cuts)] for name, cuts in rows]

@@ -5,7 +5,7 @@ from gatecal.wording.numbers import share
 
 
 def answer_cuts(record: Record) -> dict[str, list[float]]:
-    """Each answer's own t_low and t_high."""
+    """Return each answer's own t_low and t_high."""
     own = record.per_answer
     point = record.operating_point
     return (

@@ -1,4 +1,4 @@
-"""The score that a pool with answers teaches, at no cost in labels.
+"""The prior is a score that is trained on a pool's own answers, at no cost in labels.
 
 A fifth of the items are held out as queries, and a fifth of the answers as ones that the pool does not have.
 """
@@ -38,7 +38,7 @@ _LEAST_OF_EACH_OUTCOME = 25
 _RIDGE = 3.0
 
 
-def teach_from_the_pool(gate: GateInputs, folder: Path) -> Json:
+def train_the_prior(gate: GateInputs, folder: Path) -> Json:
     rounds = list(_rounds(gate))
     rows = pd.concat(rounds, join="inner").dropna() if rounds else pd.DataFrame({"right": []}, dtype=bool)
     right = rows["right"].to_numpy()
@@ -85,6 +85,6 @@ def _asked(gate: GateInputs, vectors: Floats, names: Any, queries: Ints, kept: I
 
 
 def _coverages(scores: Floats, right: Mask) -> list[float]:
-    """The most that a cut accepts at each of RATES."""
+    """Return the most that a cut accepts at each of RATES."""
     errors = np.cumsum(~right[np.argsort(-scores, kind="stable")]) / np.arange(1, len(right) + 1)
     return [round(float(np.flatnonzero(errors <= rate).max(initial=-1) + 1) / len(right), 4) for rate in RATES]
