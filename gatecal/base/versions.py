@@ -15,10 +15,10 @@ VERSIONS = {
     "temperature": 1,
     "answer_space": 1,
     "lesson": 1,
-    "candidates": 1,
+    "candidates": 2,
     "scores": 2,
-    "learned": 2,
-    "signals": 1,
+    "learned": 3,
+    "signals": 2,
     "second_scores": 2,
     "record": 2,
 }

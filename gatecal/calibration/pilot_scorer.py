@@ -121,6 +121,7 @@ class PilotScorer(RowScorer):
             model,
             word_weights=meta.get("word_weights"),
             reads_signs="word_weights" in meta,
+            reads_values=meta.get("reads_values", False),
             accepts_equal_texts="equal_texts" in signals and bool(right[signals["equal_texts"] == 1].all()),
             fields=meta["fields"] if any(signal.name.startswith(FIELD) for signal in model.signals) else 0,
         )

@@ -34,6 +34,7 @@ def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
     rows[is_searched].assign(survivor=survivors).to_parquet(files[asking.ROWS], index=False)
     embedding = version.meta["embedding"]
     about = {"kinds": version.meta["kinds"], "model": embedding and {**embedding, "folder": None}}
+    about["harmless"] = found["scores"].meta.get("harmless", [])
     files[asking.ABOUT].write_text(json.dumps(about))
     if (vectors := layers.vectors()) is not None:
         np.save(path := scratch / "vectors.npy", vectors[places[is_searched]])

@@ -13,7 +13,9 @@ import pandas as pd
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.matching import candidates, signals
+from gatecal.matching.cells import stored_kinds
 from gatecal.matching.clustering import linkage
+from gatecal.matching.conflicts import Conflicts
 from gatecal.matching.encoding import Encoded, Weights, encode, fields_of
 from gatecal.matching.rows import columns_of, texts_of
 from gatecal.matching.settling import WORTH_A_LOOK
@@ -35,7 +37,9 @@ class SearchedTable:
     """The rows that a new one can match, each with its `survivor`."""
 
     def __init__(self, files: Mapping[str, Path]) -> None:
-        self.kinds: list[str] = json.loads(files[ABOUT].read_bytes())["kinds"]
+        about = json.loads(files[ABOUT].read_bytes())
+        self.kinds = stored_kinds(about["kinds"])
+        self.harmless: list[str] = about.get("harmless", [])
         self.rows = pd.read_parquet(files[ROWS])
         self.weights = Weights.load(files[WEIGHTS])
         self.encoded = self.encode(self.rows, np.load(files[VECTORS]) if VECTORS in files else None)
@@ -94,6 +98,7 @@ class TableDecider(Decider):
         chances: Floats = np.zeros(len(asked))
         if self.scorer.learned and self.scorer.learned.names and len(asked):
             chances = self.scorer.learned.score({name: values.astype(float) for name, values in found.items()})
+            chances = Conflicts(found).doubting(chances, table.harmless)
         pairs = pd.DataFrame({"row": asked, "survivor": table.survivors[near], "chance": chances})
         groups = pairs.groupby(["row", "survivor"], as_index=False)["chance"].agg(["sum", "size"])
         sizes = table.sizes[groups["survivor"]]

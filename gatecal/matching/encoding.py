@@ -2,25 +2,31 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.parallel import thread_map
-from gatecal.matching.cells import normalised
-from gatecal.matching.pieces import BITS, Pieces, mixed, pieces_of
+from gatecal.matching.cells import Kind, normalised
+from gatecal.matching.conflicts import details_in
+from gatecal.matching.pieces import BITS, Pieces, alphabets_of, mixed, pieces_of
 
 _CELLS_AT_ONCE = 20_000
+_BYTES_AT_ONCE = 2_000_000
 _LEAST_COUNT = 3  # of a value that is remembered; any other is as rare as a pair of duplicates
 
 
 class Field(NamedTuple):
     pieces: Pieces
     amounts: Floats
+    alphabets: Ints
+    details: Any  # None for a released kind
 
 
 class Weights(NamedTuple):
@@ -66,9 +72,11 @@ class Encoded(NamedTuple):
     letters: Any  # of the whole row
     words: Any
     codes: Any
-    values: Ints  # a column for each field, as in the next two
+    values: Ints  # a column for each field, as in the next three
     rarities: Floats
     amounts: Floats
+    alphabets: Ints
+    details: Any  # of all fields, side by side
     vectors: Floats | None = None  # of a model, for running text
 
     @property
@@ -80,14 +88,17 @@ class Encoded(NamedTuple):
         return Encoded([field[rows] for field in self.fields], *arrays)
 
 
-def fields_of(columns: Sequence[Any], kinds: Sequence[str]) -> list[Field]:
+def fields_of(columns: Sequence[Any], kinds: Sequence[Kind]) -> list[Field]:
     found = []
     for cells, kind in zip(columns, kinds, strict=True):
-        chunks = [cells[start : start + _CELLS_AT_ONCE] for start in range(0, max(len(cells), 1), _CELLS_AT_ONCE)]
+        chunks = _chunks(cells)
         parts = list((thread_map if len(chunks) > 1 else map)(partial(_field, kind), chunks))
         letters, words, codes = (sparse.vstack([part.pieces[i] for part in parts], format="csr") for i in range(3))
         values = np.concatenate([part.pieces.values for part in parts])
-        found.append(Field(Pieces(letters, words, codes, values), np.concatenate([part.amounts for part in parts])))
+        amounts = np.concatenate([part.amounts for part in parts])
+        alphabets = np.concatenate([part.alphabets for part in parts])
+        details = None if kind.is_released else sparse.vstack([part.details for part in parts], format="csr")
+        found.append(Field(Pieces(letters, words, codes, values), amounts, alphabets, details))
     return found
 
 
@@ -104,6 +115,8 @@ def encode(fields: list[Field], weights: Weights, vectors: Floats | None = None)
         np.column_stack([field.pieces.values for field in fields]),
         np.column_stack([weights.rarity(number, field) for number, field in enumerate(fields)]),
         np.column_stack([field.amounts for field in fields]),
+        np.column_stack([field.alphabets for field in fields]),
+        None if fields[0].details is None else sparse.hstack([field.details for field in fields], format="csr"),
         vectors,
     )
 
@@ -117,9 +130,17 @@ def row_sums(matrix: Any, values: Floats | None = None) -> Floats:
     return sums
 
 
-def _field(kind: str, cells: Any) -> Field:
-    letters, amounts = normalised(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells, kind)
-    return Field(pieces_of(letters), amounts)
+def _chunks(cells: Any) -> list[Any]:
+    """Cells are read whole, so long ones come fewer at a time."""
+    sizes = np.maximum(np.asarray(pc.binary_length(cells)), _BYTES_AT_ONCE // _CELLS_AT_ONCE)
+    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _BYTES_AT_ONCE)) + 1
+    return [cells[start:end] for start, end in pairwise([0, *starts.tolist(), len(cells)])]
+
+
+def _field(kind: Kind, cells: Any) -> Field:
+    found = normalised(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells, kind)
+    details = None if kind.is_released else details_in(found.spellings)
+    return Field(pieces_of(found.letters), found.amounts, alphabets_of(found.letters), details)
 
 
 def _salted(number: int, field: Field) -> Ints:

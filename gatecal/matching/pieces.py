@@ -41,11 +41,19 @@ def pieces_of(cells: Any) -> Pieces:
     values = np.zeros(count, np.uint64)
     values[row[letters][starts_a_cell]] = _hashes(text[letters], starts_a_cell) | np.uint64(1)
     return Pieces(
-        _matrix(row[:-2][in_one_cell], runs[in_one_cell], count),
-        _matrix(row[letters][is_start], _hashes(text[letters], is_start), count),
-        _matrix(row[1:-1][is_code[1:-1]], runs[is_code[1:-1]], count),
+        as_matrix(row[:-2][in_one_cell], runs[in_one_cell], count),
+        as_matrix(row[letters][is_start], _hashes(text[letters], is_start), count),
+        as_matrix(row[1:-1][is_code[1:-1]], runs[is_code[1:-1]], count),
         values,
     )
+
+
+def alphabets_of(cells: Any) -> Ints:
+    """A bit for each letter that a cell has. A slip of the pen changes at most two."""
+    lengths = pc.utf8_length(cells).to_numpy() + 1
+    text = np.frombuffer(" ".join([*cells.to_pylist(), ""]).encode("utf-32-le"), "<u4").astype(np.uint64)
+    bits = np.uint64(1) << text % np.uint64(48)  # which gives a to z their own
+    return np.asarray(np.bitwise_or.reduceat(bits, np.cumsum(lengths) - lengths))
 
 
 def mixed(numbers: Ints) -> Ints:
@@ -65,7 +73,8 @@ def _hashes(letters: Ints, is_start: Mask) -> Ints:
     return mixed(np.add.reduceat(mixed(letters | (positions.astype(np.uint64) << np.uint64(21))), starts))
 
 
-def _matrix(rows: Ints, hashes: Ints, count: int) -> Any:
+def as_matrix(rows: Ints, hashes: Ints, count: int) -> Any:
+    """A 1 for each hash, in its row. The rows are sorted."""
     starts = np.append(0, np.cumsum(np.bincount(rows, minlength=count))).astype(np.int32)
     columns = (hashes >> np.uint64(64 - BITS)).astype(np.int32)
     matrix = csr_array((np.ones(len(rows), np.float32), columns, starts), shape=(count, 2**BITS))

@@ -2,23 +2,30 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gatecal.base.arrays import Floats, Ints
+from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.parallel import thread_map
 from gatecal.matching.candidates import Mapper
-from gatecal.matching.cells import DATE, TEXT
+from gatecal.matching.cells import DATE, TEXT, Kind
+from gatecal.matching.conflicts import SUFFIX, Conflict, conflicts_between
 from gatecal.matching.encoding import Encoded, row_sums
 from gatecal.scoring.learned import Signals
 
 PLAIN = "plain"  # the score that needs no label
 RIVALLED = (PLAIN, "letters", "codes", "field_1_letters")  # for these, a pair is held against its rows' other pairs
 _PAIRS_AT_ONCE = 20_000
+_LITTLE = 0.3  # of a cell's or a row's letters
+_LETTERS_OF_A_NAME = 12  # distinct ones; any two long texts have the same
+_LETTERS_OF_A_SLIP = 2
+_PIECES_AT_ONCE = 4_000_000
 
 
-def compare(rows: Encoded, ends: Ints, kinds: Sequence[str], mapper: Mapper = thread_map) -> Signals:
-    parts = [ends[:, start : start + _PAIRS_AT_ONCE] for start in range(0, max(ends.shape[1], 1), _PAIRS_AT_ONCE)]
+def compare(rows: Encoded, ends: Ints, kinds: Sequence[Kind], mapper: Mapper = thread_map) -> Signals:
+    step = min(_PAIRS_AT_ONCE, _PIECES_AT_ONCE * rows.size // max(rows.letters.nnz, 1) + 1)
+    parts = [ends[:, start : start + step] for start in range(0, max(ends.shape[1], 1), step)]
     if mapper is thread_map:  # which can gather the rows too, as it shares their memory
         found = list(thread_map(lambda part: between(kinds, (rows.take(part[0]), rows.take(part[1]))), parts))
     else:
@@ -26,7 +33,7 @@ def compare(rows: Encoded, ends: Ints, kinds: Sequence[str], mapper: Mapper = th
     return {name: np.concatenate([part.pop(name) for part in found]) for name in list(found[0])}
 
 
-def between(kinds: Sequence[str], sides: tuple[Encoded, Encoded]) -> Signals:
+def between(kinds: Sequence[Kind], sides: tuple[Encoded, Encoded]) -> Signals:
     """Of each row on one side with the one beside it. A field that is empty on a side gives 0."""
     a, b = sides
     found = {
@@ -37,6 +44,13 @@ def between(kinds: Sequence[str], sides: tuple[Encoded, Encoded]) -> Signals:
         [row_sums(one.multiply(other).tocsr()) for one, other in zip(a.fields, b.fields, strict=True)]
     )
     equal = (a.values == b.values) * is_filled * a.rarities
+    if a.details is not None:
+        says_other_words = _say_other_words(a, b, is_filled & (cosines < _LITTLE), found["letters"] >= _LITTLE)
+        conflicts = conflicts_between(a.details, b.details, says_other_words) * is_filled
+        found |= {f"field_{number + 1}{SUFFIX}": bits for number, bits in enumerate(conflicts.T)}
+        numbers_differ = conflicts & (1 << Conflict.NUMBERS | 1 << Conflict.SIGN_REPLACED) > 0
+        found["details_differ"] = numbers_differ[:, [kind.name == TEXT for kind in kinds]].any(axis=1)
+        equal *= ~numbers_differ
     has_codes = (np.diff(a.codes.indptr) > 0) & (np.diff(b.codes.indptr) > 0)
     found["codes_differ"] = has_codes * (1 - found["codes"])
     found["fields"] = cosines.sum(axis=1) / np.maximum(is_filled.sum(axis=1), min(2, len(kinds)))
@@ -51,8 +65,8 @@ def between(kinds: Sequence[str], sides: tuple[Encoded, Encoded]) -> Signals:
         found[f"{name}_letters"] = cosines[:, number]
         found[f"{name}_equal"] = equal[:, number]
         found[f"{name}_differs"] = is_filled[:, number] * (1 - cosines[:, number])
-        if kind != TEXT:
-            found[f"{name}_near"] = _nearness(a.amounts[:, number], b.amounts[:, number], kind)
+        if kind.name != TEXT:
+            found[f"{name}_near"] = _nearness(a.amounts[:, number], b.amounts[:, number], kind.name)
     return {name: values.astype(np.float16) for name, values in found.items()}
 
 
@@ -84,6 +98,22 @@ def against_rivals(signals: Signals, bests: Sequence[Floats]) -> Signals:
         found[f"{name}_below_both_bests"] = np.minimum(one, other) - values
         found[f"{name}_lead"] = (values - np.maximum(next_of_one, next_of_other)).clip(0)
     return {name: values.astype(np.float16) for name, values in found.items()}
+
+
+def _say_other_words(a: Encoded, b: Encoded, differs: Mask, is_alike: Mask) -> Mask:
+    """Of the cells that differ, those with more than a slip, whose words have not just moved to another field."""
+    is_short = np.bitwise_count(a.alphabets | b.alphabets) <= _LETTERS_OF_A_NAME
+    found = differs & ~(is_short & (np.bitwise_count(a.alphabets ^ b.alphabets) <= _LETTERS_OF_A_SLIP))
+    for number in range(differs.shape[1]):
+        pairs = np.flatnonzero(found[:, number] & is_alike)
+        shares = [_share_in(one.fields[number][pairs], other.letters[pairs]) for one, other in ((a, b), (b, a))]
+        found[pairs, number] = np.maximum(*shares) < _LITTLE
+    return found
+
+
+def _share_in(cells: Any, rows: Any) -> Floats:
+    shared = cells.multiply(rows.sign()).tocsr()
+    return row_sums(shared, shared.data**2)
 
 
 def _nearness(one: Floats, other: Floats, kind: str) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from gatecal.base.arrays import Floats, Ints, seeded
+from gatecal.matching.conflicts import SUFFIX, Conflicts
 from gatecal.matching.signals import PLAIN
 from gatecal.record.learned import LearnedModel
 from gatecal.scoring.adjusting import fitted_from_a_guess, sharpened
@@ -19,6 +20,8 @@ _FIRST_ROUND = 20
 _ROUND = 20
 _ROUNDS = 4
 _SPOT_CHECKS = 3  # of a round
+_CONFLICTS_ASKED = 4  # of a round
+_TRIES = 2  # for a conflict to prove harmless
 _MEASURES = (PLAIN, "codes", "words", "letters")
 _SHARE_EXPLORED = 0.1  # about one pair for each row
 _IN_DOUBT = 0.5
@@ -52,7 +55,8 @@ class PairTeaching:
     """`signals` are those of some pairs, whose first `sampled` may be asked about. `known` says which are right."""
 
     def __init__(self, signals: Signals, sampled: int, known: Ints, is_done: bool, seed: int) -> None:
-        self._signals = signals
+        self._signals = {name: values for name, values in signals.items() if not name.endswith(SUFFIX)}
+        self._conflicts = Conflicts(signals)
         self._sampled = sampled
         self._known = known
         self._is_done = is_done
@@ -65,6 +69,11 @@ class PairTeaching:
     @cached_property
     def model(self) -> LearnedModel:
         return sharpened(self._fit(self.labelled), _SHARPENING)
+
+    @cached_property
+    def harmless(self) -> list[str]:
+        """The conflicts that a true duplicate has shown."""
+        return sorted(self._conflicts.by_name(np.flatnonzero(self._known == RIGHT)))
 
     @property
     def wanted(self) -> Ints:
@@ -102,10 +111,28 @@ class PairTeaching:
         doubted = self._in_doubt(distance)
         rejected = np.setdiff1d(np.flatnonzero(chances < _IN_DOUBT), np.append(asked, doubted))
         best_first = rejected[np.argsort(-self._signals[PLAIN][rejected], kind="stable")]
-        chosen = np.append(best_first[:_SPOT_CHECKS], doubted)[:_ROUND]
+        tests = self._with_untested_conflicts(chances, asked)
+        chosen = np.concatenate([tests, best_first[:_SPOT_CHECKS], doubted[~np.isin(doubted, tests)]])[:_ROUND]
         if (spare := _ROUND - len(chosen)) and len(asked) < _SHARE_EXPLORED * len(rejected):
             return np.union1d(chosen, self._by_other_measures(rejected, spare, len(asked)))
         return chosen
+
+    def _with_untested_conflicts(self, chances: Floats, asked: Ints) -> Ints:
+        """For the conflicts that hold back most pairs, the likeliest pair with each."""
+        harmless = self._conflicts.by_name(asked[self._known[asked] == RIGHT])
+        likely = np.flatnonzero(chances >= _IN_DOUBT)
+        likely = likely[np.argsort(-chances[likely], kind="stable")]
+        is_asked = np.isin(likely, asked)
+        untested = [
+            has_it & ~is_asked
+            for name, has_it in self._conflicts.by_name(likely).items()
+            if name not in harmless and has_it[is_asked].sum() < _TRIES
+        ]
+        chosen: list[int] = []
+        for has_it in sorted(untested, key=lambda has_it: -has_it.sum()):
+            if has_it.any() and not has_it[chosen].any() and len(chosen) < _CONFLICTS_ASKED:
+                chosen.append(int(has_it.argmax()))
+        return np.asarray(likely[chosen])
 
     def _by_other_measures(self, pairs: Ints, count: int, asked: int) -> Ints:
         """Look-alikes may outrank every duplicate by one measure, and not by another."""

@@ -125,7 +125,7 @@ class TableRows(LoggedRequests):
         return self._next_version(keeps_layers=True)
 
     def _next_version(self, keeps_layers: bool) -> Artifact:
-        from gatecal.stages.pairs import store_version
+        from gatecal.stages.pairs import is_read_as_today, store_version
 
         version = self.version
         if (rows := sum(snapshot.meta["rows"] for snapshot in version.snapshots)) > _MOST_ROWS:
@@ -141,6 +141,7 @@ class TableRows(LoggedRequests):
             if not self._has_begun():  # nothing has been merged yet, so there is nothing to keep
                 before = None
             keeps_layers = bool(before and keeps_layers and rows <= _OUTGROWN * before.segments[0].meta["rows"])
+            keeps_layers = keeps_layers and is_read_as_today(before)
             model = self._model(before if keeps_layers else None)
             found = store_version(self.models.engine, version, self.todays_rows, model, before, keeps_layers)
             with suppress(OSError):  # `status` works on a read-only store

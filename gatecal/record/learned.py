@@ -38,6 +38,8 @@ class LearnedModel(Part):
     """How many fields each side of a pair has, if the model compares them."""
     reads_signs: bool = field(default=False, metadata=IF_SET)
     """Whether its word signals tell 5 from -5, C++ from C#, and $ from a pound sign."""
+    reads_values: bool = field(default=False, metadata=IF_SET)
+    """Whether its field signals tell 2.5 mg from 25 mg, and rows that are half empty never count as equal texts."""
 
 
 class Learned(Part):

@@ -1,6 +1,7 @@
 """The learned score: the signals that rows give, and a fitted model applied to them. It needs no scikit-learn."""
 
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,9 @@ def field_numbers(rows: Any) -> list[int]:
     return sorted(sides[0] & sides[1])
 
 
-def row_signals(rows: Any, word_weights: Mapping[str, float] | None, reads_signs: bool = True) -> Signals:
+def row_signals(
+    rows: Any, word_weights: Mapping[str, float] | None, reads_signs: bool = True, reads_values: bool = True
+) -> Signals:
     """All signals of these rows, a DataFrame or a dict of arrays. Those from vectors are among its columns already."""
     signals = {
         name.removeprefix(SIGNAL): np.asarray(rows[name], dtype=float) for name in rows if name.startswith(SIGNAL)
@@ -47,9 +50,14 @@ def row_signals(rows: Any, word_weights: Mapping[str, float] | None, reads_signs
         signals |= _columns(
             word_signals(a, b, word_weights, reads_signs) for a, b in zip(*(rows[role] for role in roles), strict=True)
         )
+        missing = []
         for number in field_numbers(rows):
-            found = _columns(map(field_signals, *(rows[field_role(role, number)] for role in roles)))
+            cells = (rows[field_role(role, number)] for role in roles)
+            found = _columns(map(field_signals, *cells, repeat(reads_values)))
             signals |= {f"{FIELD}{number}_{name}": values for name, values in found.items()}
+            missing += [found["missing"]] if found else []
+        if missing and reads_values:  # rows that are half empty may be equal and still not the same thing
+            signals["equal_texts"] = signals["equal_texts"] * (np.mean(missing, axis=0) < 0.5)
     return {name: np.where(has_any, values, np.nan) for name, values in signals.items()}
 
 
@@ -75,7 +83,7 @@ class LearnedScore:
     def signals(self, rows: Any) -> Signals:
         if self.model.word_weights is not None and not compared_texts(rows):
             raise InputError("This gate's learned score compares words. Give the texts beside the vectors.")
-        return row_signals(rows, self.model.word_weights, self.model.reads_signs)
+        return row_signals(rows, self.model.word_weights, self.model.reads_signs, self.model.reads_values)
 
     def score(self, signals: Signals) -> Floats:
         """NaN for a row that has no signal at all."""

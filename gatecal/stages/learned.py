@@ -78,6 +78,7 @@ def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, prior: Prior | None)
     fitted = training.fit_model(signals, right, folds, seed, words)
     if any(name.startswith(FIELD) for name in signals):
         fitted.model.fields = max(field_numbers(rows), default=0)
+    fitted.model.reads_values = bool(field_numbers(rows))
     if words is not None and right[is_equal := known["equal_texts"] == 1].all():
         fitted.model.accepts_equal_texts = True
         fitted.held_out[is_equal] = 1

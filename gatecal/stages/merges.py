@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import Ints, seeded
+from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.base.digests import Json
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.scored_rows import ScoredRows
@@ -14,6 +14,7 @@ from gatecal.labels.judgements import JUDGEMENTS_FILE
 from gatecal.labels.queues import FIRST_PART
 from gatecal.matching import clustering
 from gatecal.matching.clustering import Merges, Pairs
+from gatecal.matching.conflicts import Conflicts
 from gatecal.matching.pieces import mixed
 from gatecal.matching.rows import keys_of_pairs, pair_ids, survivor_ranks
 from gatecal.matching.settling import Proposals
@@ -46,7 +47,7 @@ def score_table(gate: GateInputs, folder: Path) -> Json:
     merges = Merges(np.arange(len(rows)), np.full(len(rows), np.nan))
     doubts = pd.DataFrame({"a": merges.survivors[:0], "b": merges.survivors[:0], "score": merges.scores[:0]})
     if not len(teaching.wanted) and teaching.model.signals:
-        pairs = _scored(layers, LearnedScore(teaching.model), lesson)
+        pairs = _scored(layers, teaching, lesson)
         if version.meta["is_linked"]:
             pairs = pairs._replace(ends=np.where(rows["side"].to_numpy()[pairs.ends[0]], pairs.ends[::-1], pairs.ends))
             pairs = pairs.among(is_present)
@@ -68,6 +69,7 @@ def score_table(gate: GateInputs, folder: Path) -> Json:
         "wanted": pair_ids(*rows["key"].to_numpy()[lesson.ends[:, teaching.wanted]]),
         "labels_left": teaching.labels_left,
         "teaching": len(teaching.labelled),
+        "harmless": teaching.harmless,
         "shares": _shares(teaching, lesson.signals, version.meta["fields"]),
         **{name: version.meta[name] for name in ("fields", "is_linked")},
     }
@@ -117,7 +119,12 @@ class _Lesson:
         self.known = known.reindex(self.ends[0] * count + self.ends[1], fill_value=UNLABELLED).to_numpy()
 
 
-def _scored(layers: Layers, score: LearnedScore, lesson: _Lesson) -> Pairs:
+def _scored(layers: Layers, teaching: PairTeaching, lesson: _Lesson) -> Pairs:
+    score = LearnedScore(teaching.model)
+
+    def chances_of(signals: Signals) -> Floats:
+        return Conflicts(signals).doubting(score.score(signals), teaching.harmless)
+
     count = len(layers.rows)
     found = []
     is_known = lesson.known < UNSURE
@@ -126,7 +133,7 @@ def _scored(layers: Layers, score: LearnedScore, lesson: _Lesson) -> Pairs:
     for number in range(len(layers.layers)):
         ends = layers.ends(number)
         parts = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, ends.shape[1], _PAIRS_AT_ONCE))
-        chances = np.concatenate([[], *(score.score(layers.signals(number, part)) for part in parts)])
+        chances = np.concatenate([[], *(chances_of(layers.signals(number, part)) for part in parts)])
         labelled = np.flatnonzero(np.isin(ends[0] * count + ends[1], known.index))
         chances[labelled] = known[ends[0, labelled] * count + ends[1, labelled]]
         found.append(Pairs(ends, chances, np.full(len(chances), number, np.int32)))

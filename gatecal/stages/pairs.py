@@ -15,7 +15,7 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json, digest
 from gatecal.base.parallel import thread_map
 from gatecal.base.roles import field_roles
-from gatecal.base.versions import versioned
+from gatecal.base.versions import VERSIONS, versioned
 from gatecal.encoders.base import PAIR, EmbeddingModel
 from gatecal.matching import candidates, cells, signals
 from gatecal.matching.encoding import Encoded, Weights, encode, fields_of
@@ -115,7 +115,7 @@ def store_version(
         kinds = before.meta["kinds"] if before and keeps_layers else _kinds_of(rows, len(table.fields))
         layers = old.layers
         if is_new.any():
-            layer = _Layer(engine, old, rows.assign(place=places, is_new=is_new), kinds, model)
+            layer = _Layer(engine, old, rows.assign(place=places, is_new=is_new), cells.stored_kinds(kinds), model)
             layers = [*layers, engine.store.put(SEGMENTS, f"pairs-{key}", lambda into: layer.save(into, earlier))]
         np.save(folder / _PRESENT_FILE, places)
         return {
@@ -132,15 +132,20 @@ def store_version(
     return engine.put("candidates", key, build, {"inputs": inputs, "params": params})
 
 
-def _kinds_of(rows: pd.DataFrame, fields: int) -> list[str]:
-    return list(map(cells.kind_of, columns_of(rows, fields)))
+def is_read_as_today(version: Artifact | None) -> bool:
+    """If not, its layers stand until the table changes, and then every row is scored anew."""
+    return bool(version and version.manifest["params"].get("version") == VERSIONS["candidates"])
+
+
+def _kinds_of(rows: pd.DataFrame, fields: int) -> list[Json]:
+    return [cells.kind_of(column)._asdict() for column in columns_of(rows, fields)]
 
 
 class _Layer(NamedTuple):
     engine: Resources
     old: Layers
     rows: pd.DataFrame  # all of today's, each with its `place` and whether it `is_new`
-    kinds: list[str]
+    kinds: list[cells.Kind]
     model: EmbeddingModel | None
 
     def save(self, folder: Path, earlier: Layers | None) -> Json:

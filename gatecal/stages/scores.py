@@ -111,6 +111,7 @@ def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> Score
         rows = rows.join(load_rows(signals))
         weights = json.loads((signals.folder / WORDS_FILE).read_bytes())
         meta = {**meta, "word_weights": weights, "fields": signals.meta["fields"]}
+        meta["reads_values"] = signals.meta.get("reads_values", False)
     rows = rows.join(load_rows(found["second_scores"])) if "second_scores" in found else rows
     return ScoredRows(rows, meta, meta["statistics"][0], settings.is_distance, left_out)
 

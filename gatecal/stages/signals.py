@@ -28,4 +28,5 @@ def compare_words(gate: GateInputs, folder: Path) -> Json:
     found = {WORDS + name: values for name, values in row_signals(rows, weights).items() if name not in from_vectors}
     save_rows(pd.DataFrame(found), folder)
     (folder / WORDS_FILE).write_text(json.dumps(weights))
-    return {"rows": len(rows), "fields": max(field_numbers(rows), default=0)}
+    fields = max(field_numbers(rows), default=0)
+    return {"rows": len(rows), "fields": fields, "reads_values": bool(fields)}
