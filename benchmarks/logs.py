@@ -69,15 +69,15 @@ def queue_cuts(scores, right, labels, batch=50):
 
 def labelling(scored, right, settings, labels, batch=50):
     """Yields the labels given so far and the queue's test, before each batch and at the end. The rows are in order."""
-    scouts = pilot_size_for(len(right))
-    rows = scored.rows.assign(place=_places(len(right), scouts))
+    pilot_size = pilot_size_for(len(right))
+    rows = scored.rows.assign(place=_places(len(right), pilot_size))
     texts = rows["queue_id"].factorize()[0]
     known = np.full(len(right), UNLABELLED)
     certifies = np.zeros(len(right), dtype=bool)
     given = 0
     while True:
-        meta = {**scored.meta, "scout_is_done": certifies.any(), "epoch": None}
-        now = rows.assign(known=known.copy(), after_the_scout=certifies.copy())
+        meta = {**scored.meta, "training_is_done": certifies.any(), "epoch": None}
+        now = rows.assign(known=known.copy(), trains=(np.arange(len(right)) < pilot_size) & ~certifies)
         yield given, (test := SequentialTest(replace(scored, rows=now, meta=meta), settings))
         count = min(batch - given % batch, labels - given)
         asked = list(islice(unique_everseen(texts[row] for row in test.offers()), count))
@@ -95,5 +95,5 @@ def unique_everseen(values):
 
 
 @cache
-def _places(rows, scouts):
-    return pd.array([f"{PILOT if i < scouts else FIRST_PART}-{i:08}" for i in range(rows)], dtype="str")
+def _places(rows, pilot_size):
+    return pd.array([f"{PILOT if i < pilot_size else FIRST_PART}-{i:08}" for i in range(rows)], dtype="str")

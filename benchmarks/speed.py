@@ -120,7 +120,7 @@ def statistics_on_ten_million():
     random = np.random.default_rng(0)
     label = random.random(10_000_000) < 0.5
     score = random.normal(size=len(label)) + 2 * label
-    rows = pd.DataFrame({"score": score, "label": label, "design": False, "truncated": False, "wrong_answer": False})
+    rows = pd.DataFrame({"score": score, "label": label, "trains": False, "truncated": False, "wrong_answer": False})
     meta = {"statistics": [None], "random_directions": {}, "relabelled": 0, "masked": 0, "excluded": {}}
     ours = timed(calibrate, ScoredRows(rows, meta), Settings(kind="scores", metric=None))
     row(

@@ -61,7 +61,7 @@ class Result(WithoutProject):
         every = scored.in_sample()
         every.rows["second_truncated"] = every.rows.get("second_truncated", pd.Series(False, every.rows.index)).eq(True)
         accepted, rejected = every.decisions(Policy.of(self._record))
-        is_split = every.mask("design") & every.rows["reason"].isna() & bool(self._record.selection)
+        is_split = every.set_aside(self._record.selection) & every.rows["reason"].isna()
         found = every.rows.filter(["second_score"]).assign(
             score=every.rows[score_column(scored.statistic)],
             action=np.select([accepted, rejected], ["accept", "reject"], "escalate"),

@@ -16,7 +16,7 @@ from gatecal.scoring.kinds import KINDS
 from gatecal.search.neighbours import ExcludedItems
 from gatecal.sources.sheets import CLOSEST, MINED, RANDOM, mined_among, most_neighbours
 
-DESIGN_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
+_TRAINING_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
 _FOLDS = 4
 
 KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP = range(7)
@@ -33,7 +33,7 @@ REASON_NAMES = {
 class UsableRows(NamedTuple):
     rows: pd.DataFrame  # with the labels that were checked again
     reasons: Ints
-    design: Mask  # the split for whatever is chosen from labels
+    trains: Mask  # the split for whatever is chosen from labels
     rechecked: Mask
 
 
@@ -97,7 +97,7 @@ def one_for_each_group(usable: UsableRows, is_positive: Mask, seed: int) -> tupl
 def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_pool: ExcludedItems | None) -> Ints:
     """Return the fold of each row that a learned score may be fitted on, and -1 for the others.
 
-    Those are the design rows, and the rows of review sheets that share no text or group with a row that was drawn.
+    Those are the training split, and the rows of review sheets that share no text or group with a row that was drawn.
     """
     rows = usable.rows
     groups = _groups(usable.rows)
@@ -107,7 +107,7 @@ def training_folds(usable: UsableRows, reasons: Ints, settings: Settings, in_poo
         identity = rows.groupby([SIGNAL + name for name in settings.signals], dropna=False).ngroup().to_numpy()
     drawn = ~np.isin(reasons, (NOT_RANDOM, OTHER_POPULATION))
     apart = ~drawn & ~np.isin(identity, identity[drawn]) & ~np.isin(groups, groups[drawn])
-    trains = (usable.design & np.isin(reasons, (KEPT, SAME_GROUP))) | (
+    trains = (usable.trains & np.isin(reasons, (KEPT, SAME_GROUP))) | (
         apart & (in_pool.query_groups < 0 if in_pool else True)
     )
     folds = np.full(len(rows), -1)
@@ -168,11 +168,11 @@ def _groups(rows: pd.DataFrame) -> Ints:
 
 def _split(rows: pd.DataFrame, drawn: Mask, seed: int) -> Mask:
     """Draw the training split by whole groups, before any row is left out, so that no change of pool moves it."""
-    design = np.zeros(len(rows), dtype=bool)
+    trains = np.zeros(len(rows), dtype=bool)
     groups = _groups(rows)[drawn]
     draws = seeded(seed, "split").random_sample(len(groups))
-    design[drawn] = draws[pd.factorize(groups)[0] if "group" in rows else slice(None)] < DESIGN_SHARE
-    return design
+    trains[drawn] = draws[pd.factorize(groups)[0] if "group" in rows else slice(None)] < _TRAINING_SHARE
+    return trains
 
 
 def _effective_share(pairs: pd.DataFrame) -> float:

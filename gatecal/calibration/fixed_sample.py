@@ -25,7 +25,7 @@ class FixedSample(Certifier):
 
     def certify(self) -> Certification:
         plan, everything = make_plan(self.scored, self.settings)
-        sample = everything.where(~everything.mask("design")) if plan.selection else everything
+        sample = everything.certifying(plan.selection)
         if not sample.classes.has_both:
             lacking = "negative" if len(sample.classes.positives) else "positive"
             raise _no_rows_left(lacking, sample.meta, self.settings)
@@ -53,7 +53,7 @@ class FixedSample(Certifier):
 
     def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
         accepted, _ = self.scored.decisions(Policy.of(record))
-        rows = np.flatnonzero(accepted & ~(self.scored.mask("design") & bool(record.selection)))
+        rows = np.flatnonzero(accepted & ~self.scored.set_aside(record.selection))
         return rows, ~self.scored.is_right[rows]
 
     def _operating_point(self, sample: ScoredRows, plan: Plan, certificate: Certificate) -> OperatingPoint:

@@ -11,7 +11,7 @@ from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
 from gatecal.record.learned import AnswerOffsets
 from gatecal.record.policy import Guards, Policy
-from gatecal.record.schema import Record
+from gatecal.record.schema import Record, Selection
 from gatecal.record.settings import LEARNED
 from gatecal.stats.cuts import Rows
 from gatecal.stats.decision_counts import DecisionCounts
@@ -61,7 +61,19 @@ class ScoredRows:
 
     def certified_by(self, record: Record) -> "ScoredRows":
         """Return the rows that a record's figures count: all but those that its choices were made on."""
-        return self.where(~self.mask("design")) if record.selection else self
+        return self.certifying(record.selection)
+
+    @property
+    def trains(self) -> Mask:
+        """These rows' labels may train the score, whether they come from a file, a queue or the fallback."""
+        return np.asarray(self.rows["trains"], bool)
+
+    def set_aside(self, selection: Selection | None) -> Mask:
+        """Return the rows that a fixed sample has trained on. Where nothing was chosen from labels, there are none."""
+        return self.trains if selection else np.zeros(len(self), bool)
+
+    def certifying(self, selection: Selection | None) -> "ScoredRows":
+        return self.where(~self.trains) if selection else self
 
     def mask(self, column: str) -> Mask:
         """Return a column of flags. One that was never stored flags nothing."""

@@ -54,7 +54,8 @@ class SequentialTest(Certifier):
     def refutes(self, record: Record, successor: Record) -> bool:
         target = record.settings.target
         labels = self._every_row.labels[self._accepted_by(record, ends_at_a_gap=False)]
-        errors = int((labels == WRONG).sum())
+        # A skip counts as wrong. Feedback that has not come may only be late, and refutes nothing.
+        errors = int((labels != RIGHT if self.asks_for_labels else labels == WRONG).sum())
         return binomial.excess_p_value(errors, len(labels), target.rates["error"]) < 1 - target.confidence
 
     def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:

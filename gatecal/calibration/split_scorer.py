@@ -35,8 +35,7 @@ class SplitScorer(RowScorer):
         self.statistic = names[0]
         if not (len(names) > 1 or settings.second_stage or settings.per_answer):
             return self
-        is_training = rows.mask("design")
-        training, certifying = (self.score(rows.where(split)) for split in (is_training, ~is_training))
+        training, certifying = (self.score(rows.where(split)) for split in (rows.trains, ~rows.trains))
         classes = (training.classes, certifying.classes)
         if min(len(side) for split in classes for side in (split.positives, split.negatives)) < _LEAST_OF_EACH_CLASS:
             return self
@@ -57,7 +56,7 @@ class SplitScorer(RowScorer):
 
     def _has_rows_to_train(self, rows: ScoredRows) -> bool:
         """With few labels, the split is worth more to a plain score's bounds than to a fit."""
-        certifying = rows.is_positive[~rows.mask("design")]
+        certifying = rows.is_positive[~rows.trains]
         goal = goal_for(rows, self.settings)
         sizes = ((int(certifying.sum()), goal.frr), (int((~certifying).sum()), goal.far))
         can_certify = all(binomial.certifies(0, size, rate, goal.confidence) for size, rate in sizes if rate)
@@ -106,6 +105,6 @@ def make_plan(rows: ScoredRows, settings: Settings) -> tuple[Plan, ScoredRows]:
     """Fit the scorer, and return how cuts are fitted on its scores, together with the scored rows."""
     # The traffic's mix is measured on the chosen score, so it can have no say in that choice.
     scorer = SplitScorer(replace(settings, traffic_prevalence=None)).fit(rows)
-    goal = goal_for(rows.where(~rows.mask("design")) if scorer.selection else rows, settings)
+    goal = goal_for(rows.certifying(scorer.selection), settings)
     band = Band(*scorer.band) if scorer.band else None
     return Plan(goal, Guards.of(settings), band, scorer.selection, scorer.first_weight), scorer.score(rows)

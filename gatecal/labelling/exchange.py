@@ -37,7 +37,7 @@ _REVISION = re.compile(r"revision (\d+)")
 
 
 class Given(NamedTuple):
-    """A label in a sheet."""
+    """A sheet gives this label to one of its rows."""
 
     row: int
     queue_id: str
@@ -53,7 +53,7 @@ Cells = dict[str, str]  # of a sheet's row, by their columns' plain names
 
 
 class Vocabulary(NamedTuple):
-    """What a sheet's cells may say."""
+    """A sheet's cells may use these words."""
 
     labels: Mapping[str, str]  # the gate's own words for its labels
     answers: Callable[[], Collection[str]]  # those of its pool

@@ -25,7 +25,7 @@ from gatecal.workspace import Workspace
 
 
 class Corpus(NamedTuple):
-    """What to draw from, in place of a pair gate's own corpus or a pool gate's traffic."""
+    """Rows are drawn from this, in place of a pair gate's own corpus or a pool gate's traffic."""
 
     source: str | None = None
     fields: Sequence[str] = ()
@@ -34,7 +34,7 @@ class Corpus(NamedTuple):
 
 
 def mine(workspace: Workspace, gate: str, count: int, corpus: Corpus, seed: int | None, neighbours: int | None) -> Any:
-    """A review sheet."""
+    """Returns a review sheet of rows that are drawn at random."""
     config = workspace.project.gate(gate)
     model = workspace.models.of_gate(gate)
     if model is None or not model.settings.embeds_texts:

@@ -54,7 +54,7 @@ class Opinion(NamedTuple):
 
 
 class Audited(NamedTuple):
-    """An accepted request that was drawn for the audit, and has been judged."""
+    """This accepted request was drawn for the audit, and has been judged."""
 
     is_wrong: bool
     drawn_at: str
@@ -64,7 +64,7 @@ class Audited(NamedTuple):
 
 @dataclass
 class RowLabels:
-    """What people have said of one row."""
+    """It holds what people have said of one row."""
 
     first: Entry
     latest: Entry
@@ -76,7 +76,7 @@ class RowLabels:
 
     @property
     def label(self) -> str | None:
-        """The label that stands. A skip gives way to anyone's judgement, and two that differ are a dispute."""
+        """This label stands. A skip gives way to anyone's judgement, and two that differ are a dispute."""
         judged = {opinion.label for opinion in self.opinions.values()} - {SKIPPED}
         if len(judged) > 1:
             return DISPUTED
@@ -84,12 +84,12 @@ class RowLabels:
 
     @property
     def labels(self) -> list[tuple[str, str]]:
-        """Each person's name and label."""
+        """It pairs each person's name with their label."""
         return [(person, opinion.label) for person, opinion in self.opinions.items()]
 
     @property
     def right_answer(self) -> str | None:
-        """The answer that should be served, if all who have named one agree and nobody disputes the label."""
+        """This answer should be served, if all who have named one agree and nobody disputes the label."""
         named = {opinion.right_answer for opinion in self.opinions.values()} - {None}
         return named.pop() if len(named) == 1 and self.label != DISPUTED else None
 
@@ -108,7 +108,7 @@ class RowLabels:
 
 
 class Labels:
-    """What a ledger's entries add up to. Each mapping is keyed by queue_id."""
+    """A ledger's entries add up to this. Each mapping is keyed by queue_id."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.entries: list[Entry] = []
@@ -125,7 +125,7 @@ class Labels:
 
     @property
     def given(self) -> list[Entry]:
-        """The entries that have a label."""
+        """These are the entries that have a label."""
         return [entry for entry in self.entries if entry.label]
 
     @property

@@ -25,7 +25,7 @@ class Ledger:
 
     @property
     def version(self) -> list[object]:
-        """A cheap value that changes whenever the ledger does. It is empty until the first row is drawn."""
+        """This cheap value changes whenever the ledger does. It is empty until the first row is drawn."""
         end = self._storage.read(self._end_key)
         found = [end.hex() if end else end is not None, self.journal.version]
         return list(filter(None, [*found, old_formats.offers_of(self.journal).version]))

@@ -83,7 +83,7 @@ def _decided(store: Store, record: Record, by_position: bool) -> pd.DataFrame:
         score=np.where(scored.mask("unreadable"), np.nan, scored.turned(scored.scores)),
         coverage=accepted,
         escalated=~(accepted | rejected),
-        certifies=~(scored.mask("design") & bool(record.selection)),
+        certifies=~scored.set_aside(record.selection),
     )
 
 

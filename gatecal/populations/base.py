@@ -19,7 +19,7 @@ from gatecal.store.artifacts import Artifact, Store
 
 
 class Progress(NamedTuple):
-    """How far the labelling has come."""
+    """It says how far the labelling has come."""
 
     notes: list[str] = []
     labels_needed: int | None = None
@@ -47,18 +47,18 @@ class Population(ABC):
 
     @abstractmethod
     def rows(self) -> LiveTable:
-        """The rows to score. They have a `label` column unless `label_inputs` gives their labels."""
+        """Returns the rows to score. They have a `label` column unless `label_inputs` gives their labels."""
 
     @abstractmethod
     def labels_key(self) -> str:
-        """A digest that changes whenever the labels could give another record."""
+        """Returns a digest that changes whenever the labels could give another record."""
 
     def live_tables(self) -> list[LiveTable]:
-        """Those that must be valid for a run to start."""
+        """Returns the tables that must be valid for a run to start."""
         return [self.rows()]
 
     def data_keys(self) -> dict[str, str]:
-        """The snapshots that `labels_key` does not cover, by the name of their stage."""
+        """Returns the snapshots that `labels_key` does not cover, by the name of their stage."""
         return {}
 
     def refresh(self) -> None:
@@ -74,28 +74,28 @@ class Population(ABC):
         return []
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
-        """Labels that are kept apart from their rows, by the name of their stage."""
+        """Returns the labels that are kept apart from their rows, by the name of their stage."""
         return {}
 
     @property
     def labels_version(self) -> object:
-        """A cheap value that changes whenever those labels do."""
+        """This cheap value changes whenever those labels do."""
         return None
 
     def past_pool(self) -> Callable[[], Artifact] | None:
-        """The version of the pool that its rows are scored on, where that is not today's."""
+        """Returns the version of the pool that its rows are scored on, where that is not today's."""
         return None
 
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
-        """On today's model and pool. `inputs_key` is a digest of those. `goals` are coverages, the widest first."""
+        """Returns the progress on today's inputs, whose digest is `inputs_key`. `goals` are coverages, widest first."""
         return Progress()
 
     @property
     def has_traffic_to_show_its_mix(self) -> bool:
-        """Whether the share of positives at which the error rate is bounded can be checked against the traffic."""
+        """Says whether the share of positives at which the error rate is bounded can be checked against the traffic."""
         return False
 
     @property
     def takes_its_mix_from_traffic(self) -> bool:
-        """Whether the error rate is bounded at the traffic's share of positives."""
+        """Says whether the error rate is bounded at the traffic's share of positives."""
         return self.has_traffic_to_show_its_mix and not self.config.prevalence

@@ -27,7 +27,7 @@ _MOST_ROWS = 20_000  # of an epoch; later checks only audit
 # How much new feedback calls for a run: a count, and a share of the epoch's rows.
 _DUE_WITHOUT_A_CUT = (10, 0.02)
 _DUE_WITH_A_CUT = (50, 0.2)
-_TO_TEACH_AGAIN = 1000  # rows of the epoch, and pieces of other feedback
+_TO_TRAIN_AGAIN = 1000  # rows of the epoch, and pieces of other feedback
 _MOST_PICKED = 4000
 
 
@@ -51,8 +51,8 @@ class CheckedRequests(LoggedRequests):
             self._forget()
             if self._has_failed_its_audit or self._has_outgrown_its_pool:
                 self._begin_an_epoch(without=self._requests)
-            elif self._should_teach_again:
-                self._begin_an_epoch(teaching=True)
+            elif self._should_train_again:
+                self._begin_an_epoch(training=True)
             self._take_in()
             names_answers = sum(one.names_an_answer for one in self._requests[-100:]) > len(self._requests[-100:]) / 2
             self._note({"pool": pool, "names_answers": names_answers})
@@ -177,28 +177,28 @@ class CheckedRequests(LoggedRequests):
         return bool(before and before != self._pool_of_the_epoch and not self._noted["names_answers"])
 
     @property
-    def _should_teach_again(self) -> bool:
+    def _should_train_again(self) -> bool:
         """The new score takes a while to certify, so this waits for a pool that stands still."""
         record = self._current
         if not (record and record.queue and record.settings.is_trained and record.queue.epoch == self.labelling.epoch):
             return False
-        teaching = sum(place < FIRST_PART for place in self._places.values())
+        training = sum(place < FIRST_PART for place in self._places.values())
         pool = self.tables.pool_of(self.gate)
-        if record.queue.rows < _TO_TEACH_AGAIN or teaching > _TO_TEACH_AGAIN:
+        if record.queue.rows < _TO_TRAIN_AGAIN or training > _TO_TRAIN_AGAIN:
             return False
         if pool and pool.summary["key"] != record.inputs.get("pool"):
             return False
         if record.verdict != "certified":
-            return len(self._places) >= 4 * teaching and not (record.learned and record.learned.from_the_pool)
-        return count_other_feedback(self._log) >= _TO_TEACH_AGAIN
+            return len(self._places) >= 4 * training and not (record.learned and record.learned.from_the_pool)
+        return count_other_feedback(self._log) >= _TO_TRAIN_AGAIN
 
-    def _begin_an_epoch(self, without: Sequence[Request] = (), teaching: bool = False) -> None:
-        """With `teaching`, the rows so far teach it, and so does the feedback on requests that were not drawn."""
+    def _begin_an_epoch(self, without: Sequence[Request] = (), training: bool = False) -> None:
+        """With `training`, the rows so far train it, and so does the feedback on requests that were not drawn."""
         from gatecal.populations import parts
         from gatecal.populations.feedback_intake import as_labels, as_rows, can_be_scored
 
         tables = [parts.placed(as_rows(self, []), 1)]
-        if teaching:
+        if training:
             self._take_in()
             others = other_requests(self._log, set(self.store.gate(self.gate).ids()), _MOST_PICKED)
             others = [one for one in others if can_be_scored(self, one) and one.row_id not in self._places]
@@ -215,7 +215,7 @@ class CheckedRequests(LoggedRequests):
         self._forget()
 
     def _take_in(self) -> None:
-        """Feedback that comes after its row has been read must not teach any more."""
+        """Feedback that comes after its row has been read must not train any more."""
         from gatecal.populations import parts
         from gatecal.populations.feedback_intake import as_labels, as_rows
         from gatecal.populations.intake import shuffled

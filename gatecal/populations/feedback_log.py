@@ -35,7 +35,7 @@ class Request(NamedTuple):
 
     @property
     def right_answer(self) -> str | None:
-        """Empty where the fallback had none, and None where it is not known."""
+        """The answer is empty where the fallback had none, and None where it is not known."""
         if not self.feedback:
             return None
         if self.names_an_answer:
@@ -55,7 +55,7 @@ class Request(NamedTuple):
 
 
 def drawn_requests(log: str, gate: str) -> list[Request]:
-    """Oldest first."""
+    """Returns the gate's requests that were drawn for a check, oldest first."""
     lines = list(_lines(_newest(f"{log}/{CHECKS}")))
     feedback = _first_feedback(line for line in lines if "record" not in line)
     requests = {line["request"]: line for line in lines if line.get("gate") == gate}
@@ -69,7 +69,7 @@ def count_other_feedback(log: str) -> int:
 
 
 def other_requests(log: str, records: set[str], most: int) -> list[Request]:
-    """The latest of those that these records decided, that were not drawn, and that have feedback."""
+    """Returns the latest requests that these records decided, that were not drawn, and that have feedback."""
     feedback = _first_feedback(_lines(_newest(f"{log}/{FEEDBACK}")))
     lines = (line for line in _lines(_newest(log)) if line["request"] in feedback and line.get("record") in records)
     return [Request(line, feedback[line["request"]]) for line in sorted(lines, key=lambda line: line["time"])[-most:]]
@@ -81,7 +81,7 @@ def _first_feedback(lines: Iterable[Json]) -> dict[str, Json]:
 
 
 def _newest(folder: str) -> Iterator[bytes]:
-    """The contents of its files, oldest first."""
+    """Yields the contents of a folder's newest files, oldest first."""
     objects = Objects(folder)
     listed = {key: entry for key, entry in objects.under("").items() if key.endswith(".jsonl") and "/" not in key}
     found: list[str] = []
@@ -100,7 +100,7 @@ def _fetched(folder: str, key: str, _version: str) -> bytes:
 
 
 def _lines(contents: Iterable[bytes]) -> Iterator[Json]:
-    """Without a line that is still being written, or that a kill has torn."""
+    """Yields the lines, but for one that is still being written, or that a kill has torn."""
     for text in (text for content in contents for text in content.splitlines()):
         with suppress(ValueError):
             if isinstance(line := json.loads(text), dict) and is_request_id(line.get("request")) and "time" in line:

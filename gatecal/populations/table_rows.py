@@ -56,7 +56,7 @@ class TableRows(LoggedRequests):
 
     @cached_property
     def fields(self) -> list[str]:
-        """By default every column but the id; of two tables, those that both have."""
+        """By default, every column but the id is compared. Of two tables, those that both have are."""
         if self._table.fields:
             return self._table.fields
         own, *others = (self._columns_of(spec) for spec in self.project.own_tables(self.gate))
@@ -210,7 +210,7 @@ class TableRows(LoggedRequests):
 
 
 def _is_nameless(name: str, number: int) -> bool:
-    """As a frame's index is, once it has been saved."""
+    """Says whether a column has no name of its own, like a frame's index that has been saved."""
     return name == f"column_{number}" or name.startswith(("Unnamed: ", "__index_level_"))
 
 

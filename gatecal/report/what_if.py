@@ -70,7 +70,7 @@ class WhatIf:
         settings = replace(settings, target=replace(settings.target, **dict(zip(self.targets, pair, strict=True))))
         everything, unasked = self._as_a_run_would_score(settings)
         plan, chosen = make_plan(everything, settings)
-        scored = chosen.where(~chosen.mask("design")) if plan.selection else chosen
+        scored = chosen.certifying(plan.selection)
         if not (plan.selection or self.record.selection or settings.second_stage):
             scored = self.scored  # the same rows, whose scores are sorted already
         certificate = certify(scored, plan, settings.per_slice)

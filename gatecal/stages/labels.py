@@ -32,7 +32,7 @@ _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
 
 
 def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
-    """From a record's inputs. A file's labels came with its rows; those given later are in `judgements`."""
+    """Returns the rows of a record's inputs. A file's came with their labels, and the ledger's are in `judgements`."""
     if "judgements" not in found:
         return load_scored_rows(settings, found)
     judgements = Judgements.load(found["judgements"])
@@ -61,14 +61,14 @@ def labelled_rows_of(gate: GateInputs) -> ScoredRows:
 
 
 def rows_of_record(store: Store, record: Record) -> ScoredRows:
-    """The rows that a record was made from, scored as it serves them."""
+    """Returns the rows that a record was made from, scored as it serves them."""
     found = {name: stored(store, name, key) for name, key in record.inputs.items()}
     rows = labelled_rows(record.settings, found)
     return served_as(rows, record) if "judgements" in found else rows.as_served(record)
 
 
 def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
-    """In the queue's order, each with its `place`, `row_id` and `queue_id`, and with what it would be served."""
+    """Returns the rows in the queue's order, each with its `place`, `row_id`, `queue_id` and what it is served."""
     scored = load_scored_rows(settings, found)
     logged = load_rows(found["labels"], "place", "row_id", "text", "vector", MATCH)
     logged = logged.take(scored.rows["position"]).reset_index(drop=True)
@@ -109,7 +109,7 @@ def _with_logged_matches(
 
 
 def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
-    """Adds what is `known` of each row."""
+    """Returns the rows with what is `known` of each, and whether its label `trains`."""
     frame = queued.rows
     names = frame["queue_id"].astype(object)  # for which `isin` is many times faster
     right = names.map(judgements.right)
@@ -124,23 +124,24 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     )
     later = judgements.certifying
     was_tested = _labelled_once(queued, later) & ~names.isin(judgements.right) & judgements.training_is_done
-    # A picked row may be one of the log's own. It must not teach if it is to certify.
+    # A picked row may be one of the log's own. It must not train if it is to certify.
     row_ids = frame["row_id"].astype(object)
     is_to_certify = (frame["place"] < PILOT) & row_ids.isin(row_ids[frame["place"].str.startswith(FIRST_PART)])
     if judgements.epoch:  # nobody can be asked for feedback that has not come
         known = np.where(known > UNSURE, UNSURE, known)
-    rows = frame.assign(known=known, after_the_scout=names.isin(later) | was_tested | is_to_certify)
-    meta = {**queued.meta, "scout_is_done": judgements.training_is_done, "epoch": judgements.epoch}
+    trains = (frame["place"] < FIRST_PART) & ~(names.isin(later) | was_tested | is_to_certify)
+    rows = frame.assign(known=known, trains=trains)
+    meta = {**queued.meta, "training_is_done": judgements.training_is_done, "epoch": judgements.epoch}
     return replace(queued, rows=rows, meta=meta)
 
 
 def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
-    """The rows that are among these queue_ids, with today's answer or another."""
+    """Says which rows are among these queue_ids, with today's answer or another."""
     return np.asarray(queued.rows["row_id"].astype(object).isin(set(map(row_id_of, labelled))))
 
 
 def served_by(items: Items, serving: Ints) -> pd.DataFrame:
-    """What these items serve. `judged` is what a label is about: the answer, or else the item itself."""
+    """Returns what these items serve. `judged` is what a label is about: the answer, or else the item itself."""
     served = items.described(serving, "text", "id", "answer", "vector").fillna("")
     judged = np.full(len(served), "", dtype=object)
     for role in served.filter(["answer", "text", "id", "vector"]):

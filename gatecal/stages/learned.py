@@ -73,7 +73,7 @@ def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, prior: Prior | None)
     compares_words = texts and f"{SIGNAL}served_cosine" not in rows
     words = word_weights(rows[texts].to_numpy().ravel()) if compares_words else None
     known = row_signals(rows, words)
-    if not (signals := _varying(known, scored.mask("design"))):
+    if not (signals := _varying(known, scored.trains)):
         return None
     fitted = training.fit_model(signals, right, folds, seed, words)
     if any(name.startswith(FIELD) for name in signals):
@@ -103,8 +103,8 @@ def _scores(scorer: Scorer, rows: pd.DataFrame) -> Floats:
     return np.concatenate([[], *(scorer.learned_scores(part)[0] for part in parts)])
 
 
-def _varying(signals: Signals, design: Mask) -> Signals:
+def _varying(signals: Signals, trains: Mask) -> Signals:
     """A signal that only review sheets have, or that no row differs in, says nothing about the rows that certify."""
     return {
-        name: values for name, values in signals.items() if len(np.unique(values[design & np.isfinite(values)])) > 1
+        name: values for name, values in signals.items() if len(np.unique(values[trains & np.isfinite(values)])) > 1
     }

@@ -42,6 +42,7 @@ EXCLUDED_FILE = "excluded.parquet"
 MODEL_FILE = "model.json"
 WORDS_FILE = "word_weights.json"
 
+_STORED_AS = {"design": "trains"}
 _RANDOM_DIRECTIONS = 100
 _PAIRS_AT_ONCE = 4096
 
@@ -61,7 +62,7 @@ def score_rows(gate: GateInputs, folder: Path) -> Json:
     selection = exclusions.select(rows, settings, in_pool)
     relabelled = np.zeros(len(rows), dtype=bool)
     scored = selection.rows.filter(["label", "slice", "negative_type"])
-    scored = scored.assign(position=rows.index, design=selection.design, truncated=False, wrong_answer=False)
+    scored = scored.assign(position=rows.index, design=selection.trains, truncated=False, wrong_answer=False)
     meta: Json = {"statistics": [None], "random_directions": {}, "masked": 0}
     if pool:
         meta |= _score_queries(gate, scorer, pool, searcher, scored, in_pool if settings.in_pool == "mask" else None)
@@ -98,8 +99,8 @@ def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> Score
     """Load the rows of `scores`, with whatever the later stages among the artifacts add."""
     scores = found["scores"]
     meta = found["scores"].meta
-    rows = load_rows(scores)
-    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
+    rows = load_rows(scores).rename(columns=_STORED_AS)
+    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE).rename(columns=_STORED_AS)
     if (learned := found.get(LEARNED)) and "shares" in learned.meta:
         rows = rows.join(load_rows(learned))
         left_out = left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))

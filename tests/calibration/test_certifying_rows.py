@@ -87,7 +87,7 @@ def test_a_sheet_leaves_the_split_alone_and_a_split_parts_no_group(scores_projec
     (scores_project.path / "scores-1.csv").unlink()
     scores_project.write("scores.csv", rows.assign(group=np.arange(1200) % 300, slice=np.arange(1200) % 300))
     record = scores_project.gate().record
-    sides = record_rows(Store(scores_project.store), Record.of(record)).rows.groupby("slice")["design"]
+    sides = record_rows(Store(scores_project.store), Record.of(record)).rows.groupby("slice")["trains"]
     assert left_out(record) == {"same_group": 600} and (sides.size() == 2).all() and (sides.nunique() == 1).all()
 
 

@@ -57,7 +57,7 @@ def population(statistics, second_shift=None, separation=2.0):
     columns = {name or "score": quality + random.normal(size=size) for name in statistics}
     if second_shift is not None:
         columns["second_score"] = second_shift * label + random.normal(size=size)
-    rows = pd.DataFrame({**columns, "label": label, "wrong_answer": wrong, "design": random.random(size) < 1 / 3})
+    rows = pd.DataFrame({**columns, "label": label, "wrong_answer": wrong, "trains": random.random(size) < 1 / 3})
     return ScoredRows(rows, {"statistics": statistics})
 
 
@@ -68,7 +68,7 @@ def served(traffic, settings, rows, trials=SAMPLES):
     for _ in range(trials):
         sample = traffic.where(random.integers(len(traffic), size=rows))
         plan, sample = make_plan(sample, settings)
-        certificate = certify(sample.where(~sample.mask("design")), plan)
+        certificate = certify(sample.where(~sample.trains), plan)
         yield by_statistic[sample.statistic].outcome(certificate.policy), certificate.meets_goal
 
 
