@@ -32,6 +32,7 @@ from gatecal.populations.epochs import add_picked_rows
 from gatecal.project.outputs import Output, claim, storing_labels
 from gatecal.record.news import AUDIT
 from gatecal.record.parts import known
+from gatecal.scoring.kinds import KINDS
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
@@ -250,8 +251,7 @@ class Labeller:
         if not self.audits:
             return self._next_of_the_queue(count, seconds)
         record = workspace.records(self.gate).find()
-        if record.table:
-            raise InputError("A table needs no audit: each version of it is certified on its own rows.")
+        KINDS[record.kind].check_it_can("be audited", self.gate)
         if not (record.settings.target.error and record.coverage):
             raise InputError(
                 "--audit checks the error rate of accepted rows. It needs an error target, and a certified cut."

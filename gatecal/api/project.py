@@ -21,6 +21,7 @@ from gatecal.errors import (
     explained,
 )
 from gatecal.project.file import ProjectFile
+from gatecal.scoring.kinds import KINDS
 from gatecal.store.layout import default_project
 from gatecal.workspace import Workspace
 
@@ -204,7 +205,7 @@ class Project:
                 return results.Explanation.of(explain_signals(workspace.store, record, values[0], slice, second))
             if len(values) == 1 and isinstance(values[0], Real):
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
-            _refuse_a_table(workspace, gate, "explain texts")
+            KINDS[workspace.project.gate(gate).kind].check_it_can("explain texts", gate)
             self._check_usable(workspace, gate, allow_stale)
             with workspace.store.working():
                 decider = decider_for(workspace, gate, record, allow_stale)
@@ -226,7 +227,7 @@ class Project:
                 )
             audit_warning(workspace, gate, record, allow_stale=False)
             if to.lower() != "json":
-                _refuse_a_table(workspace, gate, "export a threshold")
+                KINDS[workspace.project.gate(gate).kind].check_it_can("export a threshold", gate)
             if record.operating_point.needs_guards:
                 message = "The cuts meet their target only if you escalate truncated and unreadable texts yourself."
                 warnings.warn(message, GatecalWarning, stacklevel=2)
@@ -290,7 +291,7 @@ class Project:
         if path.exists():  # even an empty sheet: someone may have it open
             raise InputError(f"{output} exists, and may hold labels. Name a new file.")
         with self._open() as workspace, workspace.store.working():
-            _refuse_a_table(workspace, gate, "be mined")
+            KINDS[workspace.project.gate(gate).kind].check_it_can("be mined", gate)
             own, other = (anchored(table, Path.cwd()) if table else None for table in (source, against))
             corpus = Corpus(own, _flat([fields]), other, _flat([against_fields]))
             sheet = mine(workspace, gate, count, corpus, seed, neighbours)
@@ -416,13 +417,6 @@ class Project:
 
 def _flat(names: Sequence[Names]) -> list[str]:
     return [name for given in names for name in ([given] if isinstance(given, str) else given)]
-
-
-def _refuse_a_table(workspace: Workspace, gate: str, doing: str) -> None:
-    if workspace.project.settings(gate).matching:
-        raise InputError(
-            f"Gate '{gate}' merges the rows of a table, and cannot {doing}. See `label`, `apply` and `report`."
-        )
 
 
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:

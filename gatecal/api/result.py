@@ -26,7 +26,7 @@ from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.wording.checks import record_checks
-from gatecal.wording.rules import rules
+from gatecal.wording.promise import rules
 from gatecal.workspace import Workspace
 
 GATE = "calibrate"

@@ -5,8 +5,7 @@ from itertools import groupby
 from gatecal.cli.terminal import paragraph, say, table
 from gatecal.record.schema import Record
 from gatecal.report.histogram import bins, class_names
-from gatecal.wording.promise import facts, promise
-from gatecal.wording.rules import rules
+from gatecal.wording.promise import facts, promise, rules
 from gatecal.wording.tables import answer_table, negative_table, slice_table
 
 _HEIGHT = 6

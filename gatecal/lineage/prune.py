@@ -11,6 +11,7 @@ from gatecal.encoders.cache import SHARED
 from gatecal.errors import FindingError, GatecalError
 from gatecal.lineage.trace import depends_on
 from gatecal.record.schema import Record
+from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import FOLDERS
 from gatecal.store.artifacts import SEGMENTS, Store
 from gatecal.store.folder import FolderStorage
@@ -78,8 +79,7 @@ def _after_release(workspace: Workspace, records: GateRecords) -> list[Record]:
 
 
 def _but_for_the_pool(record: Record) -> str:
-    names = ("judgements",) if record.table else ("labels", "judgements", "model", "second_model")
-    inputs = [record.inputs.get(name) for name in names]
+    inputs = [record.inputs.get(name) for name in KINDS[record.kind].lasting_inputs]
     return digest(inputs, record.settings.to_json() | {"snapshot": None, "traffic_prevalence": None})
 
 

@@ -21,6 +21,7 @@ from gatecal.record.parts import known
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
+from gatecal.scoring.kinds import KINDS
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import FOLDERS, SCRIPTS_RULE, STAGES, stored
 from gatecal.stages.inputs import GateInputs
@@ -182,7 +183,8 @@ class Verifier:
             self._use_stored(record, ("temperature",))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
         self._use_stored(record, ("answer_space", "learned"))
-        if record.statistic == LEARNED and not record.table and not self._model_gives_its_scores(record):
+        has_a_model = record.statistic == LEARNED and not KINDS[record.kind].trains_its_own_score
+        if has_a_model and not self._model_gives_its_scores(record):
             return False
         repeatable = record.settings.second_stage and not self._is_gone(inputs.second_model, record)
         second = {"second_scores": inputs.artifact("second_scores")} if repeatable else {}

@@ -16,8 +16,7 @@ from gatecal.report.queue import stored_log
 from gatecal.report.rendering import write_page
 from gatecal.store.artifacts import Store
 from gatecal.wording.checks import record_checks
-from gatecal.wording.promise import promise
-from gatecal.wording.rules import rules
+from gatecal.wording.promise import promise, rules
 
 
 def write_overview(

@@ -25,6 +25,7 @@ from gatecal.report.cuts import for_reading
 from gatecal.report.examples import mistakes
 from gatecal.report.health import health_of
 from gatecal.report.histogram import histogram_svg
+from gatecal.report.kinds import page_of
 from gatecal.report.picture import IMAGE_FORMATS, write_picture
 from gatecal.report.production import Production
 from gatecal.report.queue import labels_spent, log_of, wrong_rows
@@ -36,11 +37,10 @@ from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import record_rows
 from gatecal.store.records import GateRecords
 from gatecal.wording.checks import record_checks
-from gatecal.wording.figures import grade_in_words, weakest_negatives
+from gatecal.wording.figures import grade_in_words
 from gatecal.wording.numbers import percent
-from gatecal.wording.promise import facts, promise
-from gatecal.wording.rules import rules, served_table
-from gatecal.wording.tables import answer_table, negative_table, signal_table, slice_table
+from gatecal.wording.promise import WORDINGS, facts, promise, rules
+from gatecal.wording.rules import served_table
 
 _MOST_SLICES = 12
 
@@ -98,7 +98,8 @@ def write_report(
         sample=everything and _from_the_sample(engine, record, everything, current and float(current), is_past),
         queue=queue,
         production=gate and gate.production and _in_production(gate.production, record),
-        tables=_of_a_table(engine, record) if record.table else _tables(shown),
+        tables=page_of(record).tables(engine.store, record),
+        stacks_wide_tables=page_of(record).stacks_wide_tables,
         history=gate and _history(gate.records, record),
         drift=drift,
         lineage=tree_text(lineage(engine.store, record.gate, record)),
@@ -127,13 +128,14 @@ def _lifetime(record: Record) -> dict[str, str]:
 
 def _from_the_queue(engine: Engine, record: Record, gate: InProject | None) -> Json:
     scored = rows_of_record(engine.store, record)
+    inputs = GateInputs.of_record(engine, record)
     spent = labels_spent(engine.store, record, gate.labelling if gate else None)
-    subject = "likely duplicates" if record.table else "the log"
+    subject = WORDINGS[record.sampling].population
     has_a_course = len(spent) > 2  # its two ends alone would suggest that only the last label bought anything
     return {
         "log": log_of(record, scored),
         "spent": Markup(charts.coverage_by_labels(spent, subject)) if has_a_course else None,
-        "wrong": None if record.table else wrong_rows(record, GateInputs.of_record(engine, record), scored),
+        "wrong": wrong_rows(record, inputs, scored) if page_of(record).lists_wrong_rows else None,
     }
 
 
@@ -150,32 +152,6 @@ def _staleness(drift: Sequence[Check]) -> tuple[str, str] | None:
     if "binding" in failed:
         return "stale", "This record does not match the live system, so its promise may not hold today."
     return ("failing", "This record fails a check on today's data.") if failed else None
-
-
-def _of_a_table(engine: Engine, record: Record) -> dict[str, Table]:
-    from gatecal.report.merges import sections
-
-    _, shares = signal_table(record)
-    note = "How far each moves the score, among the pairs that taught it."
-    return {**sections(engine.store, record), "Which fields carry the score": Table(["field", "share"], shares, note)}
-
-
-def _tables(record: Record) -> dict[str, Table]:
-    spread = record.threshold_spread
-    return {
-        "What the learned score reads": Table(
-            *signal_table(record),
-            "How far each signal moves the score, on average. Signals that say the same thing split their share. "
-            "Those under 0.5% are left out.",
-        ),
-        "Each answer's cuts": Table(*answer_table(record)),
-        "Slices": Table(
-            *slice_table(record),
-            "The global rates are what one pair of cuts for all rows does in each slice."
-            + ("" if spread is None else f" The slices' equal-error thresholds spread over {spread:.3f}."),
-        ),
-        "Types of negative": Table(*negative_table(record), weakest_negatives(record) or ""),
-    }
 
 
 def _history(records: GateRecords, record: Record) -> Json:

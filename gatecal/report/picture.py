@@ -9,8 +9,7 @@ from gatecal.project.outputs import Output
 from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, class_names, histogram_svg
 from gatecal.wording.checks import record_checks
-from gatecal.wording.promise import facts, promise
-from gatecal.wording.rules import rules
+from gatecal.wording.promise import facts, promise, rules
 
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 

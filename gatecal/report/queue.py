@@ -12,10 +12,10 @@ from gatecal.labels.judgements import Judgements
 from gatecal.labels.queues import PILOT, Labelling
 from gatecal.record.parts import known
 from gatecal.record.policy import Policy
-from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.report.examples import MOST_ROWS, cut_short
 from gatecal.report.histogram import Log
+from gatecal.report.kinds import page_of
 from gatecal.report.rendering import Table
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
@@ -24,6 +24,7 @@ from gatecal.stages.scores import rows_behind
 from gatecal.stats.labelled import RIGHT, WRONG
 from gatecal.store.artifacts import Store
 from gatecal.wording.numbers import number
+from gatecal.wording.promise import WORDINGS
 
 _REPLAYS = 12
 _MOST_ROWS_TO_REPLAY = 50_000
@@ -35,18 +36,16 @@ class Spent(NamedTuple):
 
 
 def log_of(record: Record, scored: ScoredRows) -> Log:
-    """Rows that were picked to teach are no part of the log, but their labels are shown."""
+    """Rows that were picked for training are no part of the log, but their labels are shown."""
     labels = scored.rows["known"].to_numpy()
 
     def finite(scores: Floats) -> Floats:
         return np.asarray(scores[np.isfinite(scores)])
 
-    is_logged = (scored.rows["place"] >= PILOT).to_numpy() if not record.table else slice(None)
+    is_logged = (scored.rows["place"] >= PILOT).to_numpy()
     right, wrong = (finite(scored.scores[labels == label]) for label in (RIGHT, WRONG))
-    if record.table:
-        return Log(finite(scored.scores), right, wrong, ("likely duplicates", "the same", "not the same"), True)
-    names = ("drawn requests", "agree", "differ") if record.sampling == FALLBACK else ("requests", "right", "wrong")
-    return Log(finite(scored.scores[is_logged]), right, wrong, names)
+    names = WORDINGS[record.sampling].label_names
+    return Log(finite(scored.scores[is_logged]), right, wrong, names, page_of(record).in_log_odds)
 
 
 def stored_log(store: Store, record: Record) -> Log | None:
@@ -57,7 +56,7 @@ def wrong_rows(record: Record, inputs: GateInputs, scored: ScoredRows) -> Table:
     accepted, _ = scored.decisions(Policy.of(record))
     wrong = np.flatnonzero(accepted & (scored.rows["known"] == WRONG).to_numpy())
     wrong = wrong[~scored.rows["queue_id"].iloc[wrong].duplicated().to_numpy()]
-    fault = "differ from the fallback's answer" if record.sampling == FALLBACK else "are labelled wrong"
+    fault = WORDINGS[record.sampling].fault
     if not len(wrong):
         return Table([], [], f"No accepted rows {fault}.")
     worst = scored.where(wrong[np.argsort(-scored.turned(scored.scores[wrong]), kind="stable")][:MOST_ROWS])

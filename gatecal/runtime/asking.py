@@ -65,10 +65,7 @@ def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any
 
 def judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:
     """An outcome for each document, as if it were the query's only partner."""
-    if decider.record.table:
-        raise InputError(
-            f"Gate '{decider.record.gate}' matches a row with its own table, and judges no documents. Use ask."
-        )
+    decider.scorer.kind.check_it_can("judge documents", decider.record.gate)
     if not documents:
         return []
     if decider.scorer.kind.has_pairs:

@@ -1,9 +1,10 @@
 """The seam for kinds of gate: which columns one has, and how its rows become scores. Each is listed in kinds.py."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from gatecal.base.roles import SHEET_MARK, required_and_optional
+from gatecal.errors import InputError
 
 if TYPE_CHECKING:  # a project file is read without loading NumPy
     from gatecal.base.arrays import Floats
@@ -25,6 +26,14 @@ class GateKind:
     texts: ClassVar[tuple[str, ...]] = ()  # the roles of a row's texts; they also tell whether two rows are one
     searches_pool: ClassVar[bool] = False
     merges_rows: ClassVar[bool] = False
+    trains_its_own_score: ClassVar[bool] = False  # Then the stages of a learned score do not apply to it.
+    # Records that share these inputs are versions of one calibration, and only the pool or the table has changed.
+    lasting_inputs: ClassVar[tuple[str, ...]] = ("labels", "judgements", "model", "second_model")
+    refusals: ClassVar[Mapping[str, str]] = {}  # For each thing that it cannot do, this has a message about {gate}.
+
+    def check_it_can(self, action: str, gate: str) -> None:
+        if action in self.refusals:
+            raise InputError(self.refusals[action].format(gate=gate))
 
     @property
     def has_pairs(self) -> bool:

@@ -1,6 +1,7 @@
 """The kinds of gate."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
 from gatecal.scoring.gate_kind import GateKind, PoolStatistic, ScorerInput
 
@@ -44,6 +45,17 @@ class Tables(GateKind):
     """Which rows of a table are the same thing? The package `matching` scores them."""
 
     merges_rows = True
+    trains_its_own_score = True
+    lasting_inputs = ("judgements",)
+    refusals: ClassVar[Mapping[str, str]] = {
+        "be audited": "A table needs no audit: each version of it is certified on its own rows.",
+        "judge documents": "Gate '{gate}' matches a row with its own table, and judges no documents. Use ask.",
+        **{
+            action: f"Gate '{{gate}}' merges the rows of a table, and cannot {action}. "
+            "See `label`, `apply` and `report`."
+            for action in ("explain texts", "export a threshold", "be mined")
+        },
+    }
 
 
 PAIRS = Pairs()

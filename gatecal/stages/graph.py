@@ -62,7 +62,7 @@ def _searches(gate: GateFacts) -> bool:
 
 
 def _learns(gate: GateFacts) -> bool:
-    return gate.settings.statistic == LEARNED and not KINDS[gate.settings.kind].merges_rows
+    return gate.settings.statistic == LEARNED and not KINDS[gate.settings.kind].trains_its_own_score
 
 
 def _comes_with_labels(gate: GateFacts) -> bool:

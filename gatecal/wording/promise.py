@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.schema import Record
 from gatecal.wording import fixed_sample, queue, table
+from gatecal.wording.rules import rules_of_the_cuts
 
 
 class Wording(NamedTuple):
@@ -15,6 +16,9 @@ class Wording(NamedTuple):
     why_provisional: Callable[[Record], str]
     relabelling: str  # This is the remedy for a failed audit. It may hold {gate}.
     population: str = "the log"  # A coverage is a share of this.
+    label_names: tuple[str, str, str] = ("requests", "right", "wrong")  # A chart calls the rows and their labels so.
+    fault: str = "are labelled wrong"
+    rules: Callable[[Record], dict[str, str]] = rules_of_the_cuts
 
 
 _RESTART = "Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
@@ -25,7 +29,15 @@ WORDINGS: dict[str | None, Wording] = {
         fixed_sample.promise, fixed_sample.facts, fixed_sample.why_provisional, "Recalibrate on fresh labels"
     ),
     QUEUE: Wording(queue.promise, queue.facts, queue.why_provisional, _RESTART),
-    TABLE: Wording(table.promise, table.facts, table.why_provisional, _RESTART, "the likely duplicates"),
+    TABLE: Wording(
+        table.promise,
+        table.facts,
+        table.why_provisional,
+        _RESTART,
+        "the likely duplicates",
+        ("likely duplicates", "the same", "not the same"),
+        rules=table.rules,
+    ),
     FALLBACK: Wording(
         partial(queue.promise, fault=_DIFFER, when="however long feedback comes in"),
         partial(queue.facts, fault=f"{_DIFFER}, or have had no feedback", asks_for_labels=False),
@@ -34,6 +46,8 @@ WORDINGS: dict[str | None, Wording] = {
             "`Gate.feedback`. A first cut takes a few hundred."
         ),
         "Every request now goes to the fallback, and the next runs certify the gate anew from its feedback",
+        label_names=("drawn requests", "agree", "differ"),
+        fault=_DIFFER,
     ),
 }
 
@@ -46,6 +60,11 @@ def promise(record: Record) -> str:
 def facts(record: Record) -> dict[str, str]:
     """Say what was observed, and under which conditions, by heading."""
     return WORDINGS[record.sampling].facts(record)
+
+
+def rules(record: Record) -> dict[str, str]:
+    """Say when each action is taken."""
+    return WORDINGS[record.sampling].rules(record)
 
 
 def why_provisional(record: Record) -> str:

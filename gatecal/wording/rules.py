@@ -6,18 +6,12 @@ from gatecal.record.settings import LEARNED
 _SLICES_NAMED = 4
 
 
-def rules(record: Record) -> dict[str, str]:
+def rules_of_the_cuts(record: Record) -> dict[str, str]:
     """Say when each action is taken."""
     point = record.operating_point
     score = "learned score" if record.statistic == LEARNED else "score"
     score += " less its answer's offset" * bool(record.per_answer)
-    accept, reject = _sides(record, point)
-    if record.table:
-        return {
-            "accept": "where a label says so" if "never" in accept else f"{score} {accept}, or a label says so",
-            "reject": "a row that stays as it is",
-            "escalate": "a doubtful row, until it has a label",
-        }
+    accept, reject = sides_of(record, point)
     if "never" in reject and not (record.served_slices or point.second_cuts):
         return {
             "accept": "never" if "never" in accept else f"{score} {accept}",
@@ -26,7 +20,7 @@ def rules(record: Record) -> dict[str, str]:
         }
     between = "never: one cut meets both targets" if point.t_low == point.t_high else "in between"
     if served := record.served_slices:
-        own = {name: _sides(record, entry) for name, entry in list(served.items())[:_SLICES_NAMED]}
+        own = {name: sides_of(record, entry) for name, entry in list(served.items())[:_SLICES_NAMED]}
         more = [f"its own cut in {len(served) - len(own):,} more slices"] * (len(served) > len(own))
         accept, reject = (
             ", ".join([*(f"{own[name][side]} in {name}" for name in own), *more, f"{rule} in any other slice"])
@@ -41,7 +35,7 @@ def rules(record: Record) -> dict[str, str]:
     }
 
 
-def _sides(record: Record, cuts: CutsAndRates) -> tuple[str, str]:
+def sides_of(record: Record, cuts: CutsAndRates) -> tuple[str, str]:
     low = record.printed(cuts.t_low)
     high = record.printed(cuts.t_high)
     sides = (f"<= {low}", f"> {high}") if record.lower_is_better else (f">= {high}", f"< {low}")
@@ -53,4 +47,4 @@ def served_table(record: Record) -> tuple[list[str], list[list[str]]]:
     """Return the cuts that each slice is served, where slices have their own."""
     served: dict[str, CutsAndRates] = {**record.served_slices}
     rows = [*served.items(), ("any other", record.operating_point)] if served else []
-    return ["slice", "accept", "reject"], [[name, *_sides(record, cuts)] for name, cuts in rows]
+    return ["slice", "accept", "reject"], [[name, *sides_of(record, cuts)] for name, cuts in rows]

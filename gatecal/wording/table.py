@@ -4,6 +4,7 @@ from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.wording import queue as queue_wording
 from gatecal.wording.numbers import percent
+from gatecal.wording.rules import sides_of
 
 _FIELDS_NAMED = 5
 
@@ -38,6 +39,15 @@ def facts(record: Record) -> dict[str, str]:
         "fields": ", ".join(f"{name} {share:.0%}" for name, share in strongest) or ", ".join(table.fields),
     }
     return {heading: text for heading, text in found.items() if text}
+
+
+def rules(record: Record) -> dict[str, str]:
+    accept, _ = sides_of(record, record.operating_point)
+    return {
+        "accept": "where a label says so" if "never" in accept else f"learned score {accept}, or a label says so",
+        "reject": "a row that stays as it is",
+        "escalate": "a doubtful row, until it has a label",
+    }
 
 
 def why_provisional(record: Record) -> str:
