@@ -10,7 +10,7 @@ from gatecal.record.schema import EqualError, FittedSlice, Hardness, LoadPoint, 
 from gatecal.stats import binomial
 from gatecal.stats.separation import Separation
 
-_FALSE_ALARMS = 0.05  # over all slices and rates together
+_FALSE_ALARMS = 0.05  # This is the probability of any, over all slices and rates.
 
 
 def separability(scored: ScoredRows) -> Separability:

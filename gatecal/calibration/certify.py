@@ -18,7 +18,7 @@ class Certificate(NamedTuple):
     outcome: DecisionCounts
     bounds: dict[str, float]
     meets_goal: bool
-    parts: int = 1  # how many sets of cuts were fitted, each for rows of its own
+    parts: int = 1  # This many sets of cuts were fitted, each for rows of its own.
 
     @property
     def cuts_and_rates(self) -> CutsAndRates:

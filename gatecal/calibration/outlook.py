@@ -12,12 +12,12 @@ from gatecal.stats.forecast import DRAWS, coverages_after
 from gatecal.wording.outlook import Forecast
 
 _BUDGETS = (50, 200)
-_PATIENCE = 6  # times the fewest labels that certify a cut
+_PATIENCE = 6  # A cut is in reach within this many times the fewest labels that can certify one.
 _FAIR_PROBABILITY = 0.3
 _GOOD_PROBABILITY = 0.75
-_RANGE = (0.04, 0.95)  # of the draws
-_WASTED_IN_SHEETS = 0.15  # of the labels, as against one row at a time
-_LEAST_GAIN = 0.01  # in coverage, for the larger budget
+_RANGE = (0.04, 0.95)  # A forecast spans these quantiles of the simulated draws.
+_WASTED_IN_SHEETS = 0.15  # Sheets waste this share of the labels, compared with one row at a time.
+_LEAST_GAIN = 0.01  # The larger budget must add this much coverage to be worth it.
 _LOOSER_TARGETS = (0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4)
 
 

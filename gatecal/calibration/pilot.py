@@ -14,12 +14,12 @@ from gatecal.record.settings import LEARNED, Settings
 from gatecal.stats.labelled import OUTDATED, UNSURE, WRONG, LabelledRows
 from gatecal.stats.pilot import best_first, evenly_spread, stretches
 
-_MOST_OUTDATED = 0.25  # of the labels that found a plain score's range
+_MOST_OUTDATED = 0.25  # At most this share of the labels that found a plain score's range may be outdated.
 _TO_ADJUST_A_PRIOR = 30
-_IN_DOUBT = 0.8  # rows with about this probability decide where a cut can lie, so the fit must be sure of them
+_IN_DOUBT = 0.8  # Rows with about this probability decide where a cut can lie, so the fit must be sure of them.
 _ROUND = 20
 _ROUNDS_TO_LEARN = 3
-_ROUNDS_FOR_MORE = 2  # for cuts for each answer or slice, or a second stage
+_ROUNDS_FOR_MORE = 2  # Cuts for each answer or slice, or a second stage, take these further rounds.
 
 
 class PilotSample:

@@ -19,13 +19,13 @@ _SHARES_OF_TARGET = (0.25, 0.5, 0.75, 1.0)
 
 @dataclass(frozen=True)
 class Plan:
-    """How to fit cuts on any rows."""
+    """A plan fits cuts on any part of a sample, with the same goal, guards and band."""
 
     goal: Goal
     guards: Guards
-    band: Band | None = None  # the first scores that go to the second stage, higher being better
+    band: Band | None = None  # These first scores go to the second stage. Higher is better.
     selection: Selection | None = None
-    first_weight: float = 0.0  # of the first score, in the one that the second stage cuts
+    first_weight: float = 0.0  # The second stage cuts its own score plus this many times the first.
 
     def fitting_rows(self, scored: ScoredRows) -> Rows:
         return scored.for_fitting(self.guards, two_stages=self.band is not None)

@@ -11,7 +11,7 @@ RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 class Prior(NamedTuple):
     model: LearnedModel
-    coverages: dict[str, list[float]]  # for each statistic, the most that a cut accepts at each of RATES
+    coverages: dict[str, list[float]]  # A cut on each statistic accepts at most this much at each of RATES.
 
     def coverage(self, statistic: str, rate: float) -> float:
         return float(np.interp(rate, RATES, self.coverages[statistic]))

@@ -17,7 +17,7 @@ from gatecal.stats.rejecting import Rejecting
 
 _MOST_SLICES = 8
 _LEAST_PILOT_ROWS = 10
-_LEAST_ROWS = 4  # times the fewest that certify a cut
+_LEAST_ROWS = 4  # A slice needs this many times the fewest rows that can certify a cut.
 
 
 class QueuePart(NamedTuple):

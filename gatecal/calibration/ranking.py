@@ -16,10 +16,10 @@ _OUTSIDE = 2.0  # rows in the band are ranked by an angle, which stays below thi
 
 @dataclass(frozen=True)
 class Ranking:
-    """By the first score alone."""
+    """The rows are ranked by their first score alone."""
 
     rows: ScoredRows
-    log_odds: Floats  # of being right
+    log_odds: Floats  # These are the log-odds that accepting is right.
     guards: Guards
 
     @property
@@ -41,11 +41,11 @@ class Ranking:
 
 @dataclass(frozen=True)
 class TwoStageRanking(Ranking):
-    """The rows above the band by their first score, then those in it by both scores, and then the rest."""
+    """The rows above the band come first, then those in it, which are ranked by both scores, and then the rest."""
 
-    band: tuple[float, float]  # of first scores, higher being better
+    band: tuple[float, float]  # These first scores go to the second stage. Higher is better.
     first_weight: float
-    slope: float  # from the weighted sum of both scores to the log-odds
+    slope: float  # With `level`, it maps the weighted sum of both scores to the log-odds.
     level: float
 
     @property

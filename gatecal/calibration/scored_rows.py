@@ -29,8 +29,8 @@ class ScoredRows:
     rows: pd.DataFrame
     meta: Json
     statistic: str | None = None
-    in_distances: bool = False  # the gate's plain scores
-    left_out: pd.DataFrame | None = None  # the rows that were scored and do not count
+    in_distances: bool = False  # This says whether the gate's plain scores are distances.
+    left_out: pd.DataFrame | None = None  # These rows were scored, and do not count.
     per_answer: AnswerOffsets | None = None
 
     def __len__(self) -> int:

@@ -26,7 +26,7 @@ from gatecal.stats.evidence import least_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows
 from gatecal.stats.queue import OPTIMISTIC, PESSIMISTIC, Step
 
-_LIKELY_FOR_A_FIRST_CUT = 1.5  # times the fewest labels
+_LIKELY_FOR_A_FIRST_CUT = 1.5  # A first cut usually takes this many times the fewest labels.
 
 
 class SequentialTest(Certifier):

@@ -14,7 +14,7 @@ from gatecal.scoring.adjusting import OUTLIERS, adjusted
 from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.logistic import log_loss
 
-_RIDGES = (0.03, 0.2, 1.0)  # as scikit-learn's C
+_RIDGES = (0.03, 0.2, 1.0)  # These are values of scikit-learn's C.
 _TREES = 120
 _DEPTH = 3
 _RATE = 0.075
@@ -24,7 +24,7 @@ _CLEAR_GAIN = 0.97  # the mean of the two is the safest, so one alone must have 
 
 class Fitted(NamedTuple):
     model: LearnedModel
-    held_out: Floats  # each row's score from a model that did not see its fold
+    held_out: Floats  # Each row's score comes from a model that did not see its fold.
     is_from_the_pool: bool = False
 
 

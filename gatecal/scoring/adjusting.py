@@ -11,12 +11,12 @@ from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.logistic import fit_with_ridges
 
 OUTLIERS = 0.1  # the percent at each end that a signal is clipped at
-_DIGITS = 7  # the others differ from one processor to the next
+_DIGITS = 7  # Further digits differ from one processor to the next.
 _RIDGE_OF_A_NEW_LEVEL = 0.1
 _GUESSED_WEIGHT = 2.0
 _GUESSED_LEVEL = -3.0
 _RIDGE_AROUND_A_GUESS = 1.0
-_LEAST_SPREAD_OF_A_LIKENESS = 0.05  # or the ridge would not hold one that is nearly always 0
+_LEAST_SPREAD_OF_A_LIKENESS = 0.05  # Without it, the ridge would not hold a signal that is nearly always 0.
 _ROUNDS = 4
 _SMALL_WEIGHT = 0.1
 # For a score that the pool has prior: its level may be far off, its slope less so, and a single weight hardly.

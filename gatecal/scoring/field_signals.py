@@ -53,7 +53,7 @@ def _of_values(a: _Cell, b: _Cell) -> tuple[float, ...]:
         is_equal = a.letters == b.letters and not differ
     shorter, longer = sorted((a.letters, b.letters), key=len)
     containment = 1.0 if is_equal or (shorter in longer and not differ) else _shared_words(a.text, b.text)
-    return is_equal, overlap(a.text.runs, b.text.runs), containment, differ, gap
+    return is_equal, overlap(a.text.ngrams, b.text.ngrams), containment, differ, gap
 
 
 def _of_letters(one: str, other: str) -> tuple[float, ...]:
@@ -64,7 +64,7 @@ def _of_letters(one: str, other: str) -> tuple[float, ...]:
     gap = _gap(one, other)
     return (
         a.letters == b.letters if math.isnan(gap) else gap == 0,
-        overlap(a.runs, b.runs),
+        overlap(a.ngrams, b.ngrams),
         1.0 if shorter in longer else _shared_words(a, b),
         not (a.numbers <= b.numbers or b.numbers <= a.numbers) if math.isnan(gap) else gap > 0,
         gap,

@@ -15,17 +15,17 @@ from gatecal.record.policy import is_score
 Signals = dict[str, Floats]
 
 FIELD = "field_"
-_SUREST = 30  # in log-odds; beyond it, every chance would round to 1
+_SUREST = 30  # in log-odds; beyond it, every probability would round to 1
 _ROWS_AT_ONCE = 2048
 
 
 def compared_texts(rows: Any) -> list[str]:
-    """The two columns whose words can be compared: a pair's, or a query and its nearest item."""
+    """Return the two columns whose words can be compared: a pair's, or a query and its nearest item."""
     return next((roles for roles in (["text_a", "text_b"], ["text", "nearest"]) if set(roles) <= set(rows)), [])
 
 
 def field_numbers(rows: Any) -> list[int]:
-    """The fields that both sides have."""
+    """Return the fields that both sides have."""
     sides = [
         {int(role[7:]) for role in rows if is_field(role) and role.startswith(side)} for side in ("text_a.", "text_b.")
     ]
@@ -35,7 +35,7 @@ def field_numbers(rows: Any) -> list[int]:
 def row_signals(
     rows: Any, word_weights: Mapping[str, float] | None, reads_signs: bool = True, reads_values: bool = True
 ) -> Signals:
-    """All signals of these rows, a DataFrame or a dict of arrays. Those from vectors are among its columns already."""
+    """Return all signals of a DataFrame or a dict of arrays. Those from vectors are among its columns already."""
     signals = {
         name.removeprefix(SIGNAL): np.asarray(rows[name], dtype=float) for name in rows if name.startswith(SIGNAL)
     }
@@ -68,7 +68,7 @@ def _columns(rows: Iterable[dict[str, float]]) -> Signals:
 
 
 class LearnedScore:
-    """The estimated chance that accepting is right. Each row's score is the same in any batch."""
+    """This estimates the probability that accepting is right. Each row's score is the same in any batch."""
 
     def __init__(self, model: LearnedModel) -> None:
         self.model = model
@@ -86,7 +86,7 @@ class LearnedScore:
         return row_signals(rows, self.model.word_weights, self.model.reads_signs, self.model.reads_values)
 
     def score(self, signals: Signals) -> Floats:
-        """NaN for a row that has no signal at all."""
+        """Return each row's probability, or NaN for a row that has no signal at all."""
         values = self.matrix(signals)
         probabilities = 1 / (1 + np.exp(-self._log_odds(values).clip(-_SUREST, _SUREST)))
         if self.model.accepts_equal_texts:  # few labelled sets hold such pairs, so a fit cannot know
@@ -94,7 +94,7 @@ class LearnedScore:
         return np.where(np.isfinite(list(signals.values())).any(axis=0), probabilities, np.nan)
 
     def effects(self, signals: Signals) -> Signals:
-        """How far each row's log-odds would fall if one signal had its mean value."""
+        """Return how far each row's log-odds would fall if one signal had its mean value."""
         values = self.matrix(signals)
         whole = self._log_odds(values)
         positions = np.arange(len(self.names))
@@ -104,13 +104,13 @@ class LearnedScore:
         }
 
     def shares(self, signals: Signals) -> dict[str, float]:
-        """How much each signal moves the score on these rows, the strongest first."""
+        """Return how much each signal moves the score on these rows, the strongest first."""
         sizes = {name: float(np.abs(effect).mean()) for name, effect in self.effects(signals).items()}
         total = sum(sizes.values()) or 1
         return {name: round(sizes[name] / total, 4) for name in sorted(sizes, key=lambda name: -sizes[name])}
 
     def matrix(self, signals: Signals) -> Floats:
-        """The values as the model reads them, with a column for each of its signals."""
+        """Return the values as the model reads them, with a column for each of its signals."""
         # A field that is empty in every row of a table is not among its columns.
         if lacking := [name for name in self.names if name not in signals and not name.startswith(FIELD)]:
             raise InputError(f"The learned score needs the signal '{lacking[0]}', which these rows do not give.")
@@ -135,7 +135,7 @@ class LearnedScore:
 
 
 def strongest(signals: Signals, effects: Signals, row: int, count: int) -> list[dict[str, Any]]:
-    """The signals that moved one row's score most."""
+    """Return the signals that moved one row's score most."""
     names = sorted((name for name in effects if effects[name][row]), key=lambda name: -abs(effects[name][row]))
     values = {name: float(signals[name][row]) if name in signals else 1.0 for name in names[:count]}
     return [{"signal": name, "value": value, "effect": float(effects[name][row])} for name, value in values.items()]

@@ -14,13 +14,13 @@ from gatecal.stats.similarity import unit
 SPACE_FILE = "answer_space.npz"
 _MATRICES = ("whitening", "probe")
 _FEW_ROWS = 64
-_SHARPNESS = 20.0  # turns whitened cosines into votes
+_SHARPNESS = 20.0  # This inverse temperature turns whitened cosines into votes.
 
 
 class AnswerSpace(NamedTuple):
     """What a pool's own answers show. Items of one answer lie close together after `whitened`."""
 
-    names: Any  # of the answers, sorted
+    names: Any  # These are the answers, sorted.
     mean: Floats
     whitening: Floats
     centres: Floats

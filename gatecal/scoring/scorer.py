@@ -35,7 +35,7 @@ class Scorer(NamedTuple):
     metric: str
     statistic: Statistic = STATISTICS["top1"]
     beta: float | None = 0.0  # None for each query's own
-    learned: LearnedScore | None = None  # once it has been fitted
+    learned: LearnedScore | None = None  # It is None until it has been fitted.
 
     @classmethod
     def of(cls, record: Record) -> "Scorer":

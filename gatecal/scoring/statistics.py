@@ -11,7 +11,7 @@ class Statistic(NamedTuple):
     formula: str  # This is its key in the FORMULAS of stats/attention.py.
     uses_beta: bool = False
     uses_vectors: bool = False
-    uses_answers: bool = False  # where the pool has them
+    uses_answers: bool = False  # It does so only where the pool has them.
     needs_answers: bool = False
     reads: str = "all"  # of the k neighbours; or "first", or "to the rival": up to the first with another answer
     automatic: bool = False  # whether "auto" may pick it; changing this takes a new version of the scores stage

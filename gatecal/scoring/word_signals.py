@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Indel, JaroWinkler, LCSseq, Levenshtein
 
-_LONGEST = 4000  # letters; edit distances grow with the square
+_LONGEST = 4000  # Only this many letters are compared, since an edit distance takes quadratic time.
 _COMMON_WORDS = 1000
 _LEAST_TEXTS = 3
 # Chinese, Japanese and Thai have no spaces, so there a letter stands for a word. `\w` would cut at Hindi's vowels.
@@ -29,8 +29,8 @@ _ENGLISH_NEGATION = re.compile(r"\b(?:no|not|never|none|nobody|nothing|neither|n
 
 class Text(NamedTuple):
     words: tuple[str, ...]
-    letters: str  # without spaces and punctuation
-    runs: frozenset[str]  # of three and four letters
+    letters: str  # Spaces and punctuation are left out.
+    ngrams: frozenset[str]  # These are its character trigrams and 4-grams.
     numbers: frozenset[str]
     codes: frozenset[str]  # letters and digits in one word, such as a product's number
     negations: int
@@ -108,7 +108,7 @@ def _shared_words(a: Text, b: Text, weights: Mapping[str, float]) -> dict[str, f
         "word_tfidf": shared / math.sqrt(sizes[0] * sizes[1]),
         "word_overlap": overlap(left, right),
         "containment": shared / sizes[0],
-        "letter_overlap": overlap(a.runs, b.runs),
+        "letter_overlap": overlap(a.ngrams, b.ngrams),
         "words_replaced": math.log1p(own[0]),
         "words_added": math.log1p(own[1] - own[0]),
     }

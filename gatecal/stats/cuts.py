@@ -20,7 +20,7 @@ class Goal(NamedTuple):
     error: float | None = None
     confidence: float = 0.95
     empirical: bool = False
-    negative_weight: float = 1.0  # see `Accepted`
+    negative_weight: float = 1.0  # `Accepted` explains this weight.
 
 
 class Band(NamedTuple):
@@ -30,13 +30,13 @@ class Band(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Labelled rows, higher scores being better."""
+    """These are labelled rows. Higher scores are better."""
 
     scores: Floats
     is_positive: Mask
     wrong_answer: Mask
     never_accepted: Mask
-    never_decided: Mask  # always escalated; these are never accepted either
+    never_decided: Mask  # These rows are always escalated.
 
     def sample(self, classes: Separation | None = None) -> "Sample":
         """`classes` spares sorting the scores, where that has been done."""
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    """Sorted scores. A row that a guard holds back can be no error, and still counts as a row of its class."""
+    """The scores are sorted. A row that a guard holds back can be no error, and still counts as a row of its class."""
 
     classes: Separation
     past_the_guards: Separation | None = None  # the rows that may be accepted, where that is not all of them
@@ -133,7 +133,7 @@ def _resolve(classes: Separation, t_low: float, t_high: float) -> tuple[float, f
 
 
 class _ErrorTarget:
-    """Finds the accept cut for a target on the error rate, and the bound that this search leaves valid."""
+    """This finds the accept cut for a target on the error rate, and the bound that this search leaves valid."""
 
     def __init__(self, sample: Sample, goal: Goal, rate: float) -> None:
         self.sample = sample

@@ -13,10 +13,10 @@ from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.stats.labelled import OUTDATED, RIGHT
 
 _LEVEL_SPREAD = 0.8
-_SLOPE_SPREAD = 0.4  # of its logarithm
+_SLOPE_SPREAD = 0.4  # This is the prior's standard deviation of the slope's logarithm.
 _FLOORS = np.array([0, 0.003, 0.008, 0.015, 0.025, 0.04, 0.06, 0.09, 0.13, 0.19, 0.28])
 _PRIOR_OF_FLOORS = np.array([30, 22, 18, 11, 7, 4, 2.5, 2, 1.5, 1, 1])
-_STEPS = np.linspace(-2.5, 2.5, 15)  # in spreads
+_STEPS = np.linspace(-2.5, 2.5, 15)  # The grid's points lie so many standard deviations from the mean.
 _BINS = np.linspace(-8, 12, 101)
 
 
@@ -32,7 +32,7 @@ _CURVES, _PRIOR = _grid()
 
 
 class ErrorProbabilities:
-    """`log_odds` are those of being right."""
+    """This estimates each row's probability of an error, from its trained log-odds of being right."""
 
     def __init__(self, log_odds: Floats, labels: Ints, labelled: Ints) -> None:
         """`labelled` has one row for each label."""

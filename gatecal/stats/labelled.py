@@ -18,8 +18,8 @@ class LabelledRows:
 
     labels: Ints
     pilot_size: int
-    first_length: float  # of the queue, since later traffic must not move the cuts; infinite if it is fed as it goes
-    shares_label: Ints | None = None  # a number that is equal for the requests of one text and answer
+    first_length: float  # The queue began with this many rows. It is infinite if the queue is fed as it goes.
+    shares_label: Ints | None = None  # This number is equal for the requests of one text and answer.
 
     @cached_property
     def is_open(self) -> Mask:

@@ -20,12 +20,12 @@ from gatecal.stats.error_probabilities import ErrorProbabilities
 from gatecal.stats.labelled import RIGHT, LabelledRows, cuts_below
 
 _STEP = 1.02
-_RISK_OF_THE_MAIN_RUN = 0.85  # as a share of all
+_RISK_OF_THE_MAIN_RUN = 0.85  # The main run gets this share of the risk.
 _FIRST_SHARE_OF_REACH = 0.5
-_STARTS_OF_A_TABLE = (0.2, 0.65)  # of the reach; its rows have a survivor only if that is likely right
-_STRICTER_START = 0.4  # of the main run's first coverage
-_SHARE_WITHOUT_A_GUESS = 0.1  # to start at
-_SPARE_ROWS = 1.4  # times those that a first cut takes if none is wrong
+_STARTS_OF_A_TABLE = (0.2, 0.65)  # A table's two runs start at these shares of the reach.
+_STRICTER_START = 0.4  # The stricter run starts at this share of the main run's first coverage.
+_SHARE_WITHOUT_A_GUESS = 0.1  # With nothing to go by, the main run starts at this coverage.
+_SPARE_ROWS = 1.4  # A first cut has this many times the rows that it takes if none is wrong.
 PESSIMISTIC = 1.2  # Rows are handed out for this many times the likely errors.
 OPTIMISTIC = 0.5
 _ROWS_TO_EXPLORE = 40
@@ -33,15 +33,15 @@ _MOST_ROWS_AHEAD = 4096
 
 
 class Step(NamedTuple):
-    """What the next cut is likely to take, beyond the steps before it."""
+    """A step is what the next cut is likely to take, beyond the steps before it."""
 
-    rows: Ints  # to label
-    gain: float  # in the share of the log that is decided
+    rows: Ints  # These are to be labelled.
+    gain: float  # This further share of the log is then decided.
     cut: float
 
 
 class Run(NamedTuple):
-    cuts: range  # their numbers
+    cuts: range  # These are positions in `Queue.cuts`.
     risk: float
 
 
@@ -55,7 +55,7 @@ class Queue:
     rate: float
     risk: float
 
-    _patience = 2  # how many times the stricter start's labels the main one may take
+    _patience = 2  # The main run may take this many times the labels of the stricter one.
 
     @cached_property
     def cuts(self) -> Floats:

@@ -19,7 +19,7 @@ from gatecal.stats.queue import Queue, Step
 
 _FIRST_SHARE = 0.01
 _STEP = 1.1
-_RISK_OF_THE_TEST = 0.8  # as a share of all. The rest is for the two shares of the log, and for the accept cut.
+_RISK_OF_THE_TEST = 0.8  # The rest of the risk is for the two shares of the log, and for the accept cut.
 _RISK_OF_A_SHARE = 0.03
 _MOST_ROWS = 2048
 
@@ -27,7 +27,7 @@ _MOST_ROWS = 2048
 @dataclass(frozen=True)
 class Rejecting:
     accepting: Queue
-    scores: Floats  # as the accept cut's, but infinite for a row that is never rejected
+    scores: Floats  # A row that is never rejected has infinity.
     frr: float
 
     @cached_property

@@ -10,7 +10,7 @@ from gatecal.base.arrays import Floats
 # The probability of a false alarm over all signals, and a year of hourly looks, together.
 _FALSE_ALARMS = 0.05
 _LOOKS = 10_000
-_SAMPLES_IN_A_LOOK = 2  # the whole log, and its recent part
+_SAMPLES_IN_A_LOOK = 2  # A look tests the whole log, and its recent part.
 _LEAST_SIZE = {"scores": 0.1, "share escalated": 0.05, "text length": 0.1}
 
 
