@@ -1,40 +1,60 @@
-"""The current record held against today's system."""
+"""The gate's verdict: its current record held against today's system."""
 
 from gatecal.assets.keys import gate_key
+from gatecal.assets.metadata import in_full
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
-from gatecal.base.digests import Json
+from gatecal.base.digests import Json, digest
+from gatecal.errors import Check
 from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs
-from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs, with_the_verdict
+from gatecal.lifecycle.inspection import looked_at
+from gatecal.lifecycle.looking import Look, look_at
 from gatecal.project.file import ProjectFile
+from gatecal.workspace import Workspace
 
+DRIFT = "drift"
 _PUBLISHED = {"published": "The current record is where services open it."}
 
 
 def drift(project: ProjectFile, gate: str) -> Node:
     def build(session: Session) -> Built:
         workspace = session.workspace
-        inspection = inspect_gate(workspace, gate)
-        checks = drift_checks(workspace, gate, inspection, thorough=True)
-        checks += tell_services(workspace, gate, inspection, recheck=True)
-        announce_failures(workspace, gate, inspection, checks)
-        metadata: Json = {
-            "state": inspection.state,
-            "record": inspection.record.id if inspection.record else None,
-            "looked_at": inspection.looked_at,
-            "failed": ", ".join(check.name for check in checks if not check.passed) or "none",
-        }
-        metadata |= (checks[0].figures or {}) if inspection.state == "holding" else {}
-        return Built(drift_inputs(workspace, gate, inspection), metadata, checks)
+        look = look_at(workspace, gate)
+        measured = [] if look.error else drift_checks(workspace, look, thorough=True)
+        look, published = tell_services(workspace, gate, recheck=True, checks=measured)
+        if look.error:
+            raise look.error
+        session.looks[gate] = look
+        checks = with_the_verdict(look, measured) + published
+        announce_failures(workspace, look, checks)
+        return shown(workspace, look, checks)
 
     return Node(
-        gate_key(gate, "drift"),
-        "Whether the current record still holds: against the live system, today's pool, traffic and audits.",
+        gate_key(gate, DRIFT),
+        "The gate's health: its current record held against the live system, today's pool, traffic and audits.",
         build,
         gates=[],
         deps=[gate_key(gate, "record")],
         checks=checks_for(project.gates[gate]) | (_PUBLISHED if project.options.publish else {}),
         blocking=False,
     )
+
+
+def shown(workspace: Workspace, look: Look, checks: list[Check]) -> Built:
+    """Return the asset as it shows a look's verdict. The first check is `binding`."""
+    verdict = look.verdict
+    metadata: Json = {
+        "health": verdict.health,
+        "summary": in_full(verdict.summary),
+        "next_step": in_full(verdict.next_step),
+        "state": verdict.state,
+        "record": verdict.record,
+        "failed": ", ".join(check.name for check in checks if not check.passed) or "none",
+        **(checks[0].figures or {}),
+    }
+    if look.error:
+        return Built(verdict.mark, metadata, checks)
+    metadata["looked_at"] = looked_at(workspace, look.gate)
+    return Built(digest(drift_inputs(workspace, look), verdict.mark), metadata, checks)

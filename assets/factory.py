@@ -12,8 +12,8 @@ from gatecal.assets.session import RESOURCE, Session
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError
+from gatecal.lifecycle.facts_store import note_upkeep
 from gatecal.lifecycle.promotion import record_failure
-from gatecal.store.records import FAILED_ASSETS
 
 _UNMEASURED = "It was not measured: see binding."
 
@@ -87,9 +87,8 @@ class _Step:
         yield dg.MaterializeResult(node.key, built.metadata, checked, dg.DataVersion(built.version), tags)
         if node.standing and self._has_failed(node):  # all above it have been reported anew
             for gate in node.gates:
-                self.session.workspace.store.gate(gate).keep_note(FAILED_ASSETS, {"any": False})
-        if node.follower and node.follower not in self.selected:
-            follower = self.nodes[node.follower]
+                note_upkeep(self.session.workspace.store, gate, has_failed_assets=False)
+        for follower in (self.nodes[key] for key in node.followers if key not in self.selected):
             yield from self._unplanned(follower, self._build(follower))
 
     def _catch_up(self, node: Node) -> Iterator[Any]:
@@ -120,7 +119,7 @@ class _Step:
         yield from evaluations(node, built.checks) if built.checks else ()
 
     def _has_failed(self, node: Node) -> bool:
-        return any(self.session.workspace.store.gate(gate).has_failed_assets() for gate in node.gates)
+        return any(self.session.workspace.store.gate(gate).facts().upkeep.has_failed_assets for gate in node.gates)
 
     def _fail_gates(self, node: Node, error: Exception) -> None:
         session = self.session
@@ -129,7 +128,7 @@ class _Step:
         ):  # then no run of a gate has failed
             for gate in node.gates:
                 with suppress(OSError):  # the disk may be what failed
-                    session.workspace.store.gate(gate).keep_note(FAILED_ASSETS, {"any": True})
+                    note_upkeep(session.workspace.store, gate, has_failed_assets=True)
         for gate in node.gates:
             if gate not in session.errors and gate_key(gate, "record") in self.selected:
                 session.errors[gate] = error

@@ -29,11 +29,9 @@ class AssetGraph:
                 users[key].append((gate, name))
                 deps[key] |= {keys[other] for other in inputs.inputs_of(name).values()} - {key}
             last = set(keys.values()).difference(*(deps[key] for key in keys.values()))
-            nodes += [
-                record.record(project, gate, {key: name for name, key in keys.items() if key in last}),
-                drift.drift(project, gate),
-                *([merged.merged(gate)] if KINDS[config.kind].merges_rows else []),
-            ]
+            followers = [drift.drift(project, gate), *([merged.merged(gate)] if KINDS[config.kind].merges_rows else [])]
+            made_from = {key: name for name, key in keys.items() if key in last}
+            nodes += [record.record(project, gate, made_from, [node.key for node in followers]), *followers]
             for name, table in (("labels", config), ("pool", project.pool_of(gate))):
                 if table:
                     deps[keys[name]] |= _writers(project, table)
@@ -53,11 +51,15 @@ class AssetGraph:
     def keys_for(self, gate: str) -> list[AssetKey]:
         """The gate's assets, without the user's own."""
         found = set()
-        waiting = [key for name in ("drift", merged.MERGED) if (key := gate_key(gate, name)) in self.nodes]
+        waiting = self.following(gate)
         while waiting:
             found.add(key := waiting.pop())
             waiting += set(self.nodes[key].deps) & set(self.nodes)
         return sorted(found)
+
+    def following(self, gate: str) -> list[AssetKey]:
+        """Return the assets that show the gate's current record."""
+        return list(self.nodes[gate_key(gate, "record")].followers) if gate_key(gate, "record") in self.nodes else []
 
     def can_run(self, gate: str, newer: "AssetGraph") -> bool:
         """Whether this graph gives the gate the same assets and checks as one from a later project file."""

@@ -27,5 +27,5 @@ class Node(NamedTuple):
     kind: str = "python"
     # For an asset that is made only when it is asked for: how it stands now, if it exists.
     standing: Callable[[Session], Built | None] | None = None
-    follower: AssetKey | None = None  # an asset that must never lag behind this one
+    followers: Sequence[AssetKey] = ()  # the assets that must never lag behind this one
     io_manager: str | None = None

@@ -12,7 +12,8 @@ from gatecal.assets.session import GATE_LOADER, Session
 from gatecal.base.digests import Json
 from gatecal.errors import FindingError
 from gatecal.lifecycle import regression
-from gatecal.lifecycle.promotion import build_record, offer
+from gatecal.lifecycle.building import build_record
+from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
 from gatecal.report.histogram import histogram_markdown
@@ -24,7 +25,7 @@ _FIGURES = ("verdict", "auc", "ambiguity_fraction", "coverage", "error_rate", "p
 _OF_THE_CUTS = ("t_low", "t_high", "far", "frr", "far_bound", "frr_bound")
 
 
-def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Node:
+def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str], followers: list[AssetKey]) -> Node:
     """`deps` has the stage behind each asset that the record is made from."""
 
     def described(session: Session, made: Record, **more: str) -> Built:
@@ -51,13 +52,13 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
     def build(session: Session) -> Built:
         made = build_record(session.workspace, gate, session.run)
         offered = session.offers[gate] = offer(session.workspace, gate, made, session.run)
-        if offered.refusal:
-            raise FindingError(offered.refusal, offered.checks)
-        waits = offered.result in ("candidate", "held")
+        if offered.run.message:
+            raise FindingError(offered.run.message, offered.checks)
+        waits = offered.run.result in ("candidate", "held")
         current = (session.workspace.store.gate(gate).current() if waits else None) or made
         more = {"not_promoted": made.id} if waits else {}
-        more |= {"why": offered.why_waiting} if offered.why_waiting else {}
-        return described(session, current, result=offered.result, **more)._replace(checks=offered.checks)
+        more |= {"why": offered.run.why_waiting} if offered.run.why_waiting else {}
+        return described(session, current, result=offered.run.result, **more)._replace(checks=offered.checks)
 
     own = {check.name: check.statement for check in checks_for(project.settings(gate))}
     return Node(
@@ -69,7 +70,7 @@ def record(project: ProjectFile, gate: str, deps: Mapping[AssetKey, str]) -> Nod
         checks=own | regression.checks_for(project.gates[gate]),
         kind="json",
         standing=standing,
-        follower=gate_key(gate, "drift"),
+        followers=followers,
         io_manager=GATE_LOADER,
     )
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from dagster import AssetKey
 
 from gatecal.errors import Check
-from gatecal.lifecycle.promotion import PromotionResult, Run
+from gatecal.lifecycle.building import Run
+from gatecal.lifecycle.looking import Look
+from gatecal.lifecycle.promotion import PromotionResult
 from gatecal.workspace import Workspace
 
 RESOURCE = "gatecal"
@@ -17,6 +19,7 @@ class Session:
     workspace: Workspace
     run: Run
     offers: dict[str, PromotionResult] = field(default_factory=dict)
+    looks: dict[str, Look] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)
     checks: dict[str, dict[AssetKey, list[Check]]] = field(default_factory=dict)  # by gate and asset
     versions: dict[AssetKey, str] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from benchmarks import datasets
 from benchmarks.projects import calibrate, scratch
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
 from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
 from gatecal.stats.rise import rate_has_risen
 from gatecal.store.artifacts import Store
@@ -120,12 +120,11 @@ class Month:
         """What the daemon does, and then what a service does with the requests."""
         self.write_pool()
         with Workspace(ProjectFile.load(self.folder)) as workspace:
-            is_due = inspect_gate(workspace, "gate").state != "fresh"
+            is_due = look_at(workspace, "gate").verdict.state != "fresh"
         if is_due:
             calibrate(self.folder)
         with Workspace(ProjectFile.load(self.folder)) as workspace:
-            found = inspect_gate(workspace, "gate")
-            tell_services(workspace, "gate", found, recheck=False)
+            found = tell_services(workspace, "gate", recheck=False)[0]
         encoder = second if ":second" in found.record.space_version else first
         outcomes = pd.DataFrame(
             gatecal.Gate.open(self.folder / "out" / "gate", encoder=encoder).ask_many(self.requests["text"])
@@ -137,7 +136,7 @@ class Month:
             "coverage": accepted.mean(),
             "error": (served.to_numpy() != self.requests["answer"].to_numpy()[accepted]).sum() / max(accepted.sum(), 1),
             "deleted": (~gone.isin(self.pool["text" if self.is_cache else "answer"])).sum(),
-            "holding": found.state == "holding",
+            "holding": found.verdict.state == "holding",
         }
 
 

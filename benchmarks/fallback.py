@@ -15,7 +15,7 @@ from benchmarks import datasets
 from benchmarks.projects import calibrate, scratch
 from gatecal import Gate
 from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.inspection import inspect_gate, reasons_against
+from gatecal.lifecycle.inspection import reasons_against
 from gatecal.project.file import ProjectFile
 from gatecal.runtime import checking
 from gatecal.workspace import Workspace
@@ -49,12 +49,12 @@ def look(folder):
     """Returns whether it ran the gate."""
     with Workspace(ProjectFile.load(folder)) as workspace:
         records = workspace.records("gate")
-        last = records.note("last_run")
-        is_due = not last or bool(reasons_against(workspace, "gate", records.load(last["record"])))
+        last = records.facts().last_run
+        is_due = not last or bool(reasons_against(workspace, "gate", records.load(last.record)))
     if is_due:
         calibrate(folder)
     with Workspace(ProjectFile.load(folder)) as workspace:
-        tell_services(workspace, "gate", inspect_gate(workspace, "gate"), recheck=False)
+        tell_services(workspace, "gate", recheck=False)
     return is_due
 
 

@@ -12,7 +12,7 @@ from benchmarks import datasets
 from benchmarks.projects import GIVEN_VECTORS, calibrate, scratch, vector_table
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.onnx.settings import OnnxSettings
-from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
 from gatecal.store.artifacts import Store
 from gatecal.workspace import Workspace
@@ -38,7 +38,7 @@ def grow(seed, items, positives, negatives):
             if size == SIZES[0]:
                 frozen = calibrate(folder, "frozen")
             with Workspace(ProjectFile.load(folder)) as workspace:  # the sensors' own question
-                if inspect_gate(workspace, "gate").state != "fresh":
+                if look_at(workspace, "gate").verdict.state != "fresh":
                     managed = calibrate(folder)
             rates.append(
                 [

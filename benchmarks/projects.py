@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.measure import GATECAL
-from gatecal.lifecycle.promotion import Run, build_record, offer
+from gatecal.lifecycle.building import Run, build_record
+from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 

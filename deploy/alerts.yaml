@@ -1,12 +1,12 @@
 groups:
   - name: gatecal
     rules:
-      - alert: GateEscalatesEverything
-        expr: gatecal_gate_state{state=~"stale|missing"} == 1
+      - alert: GateIsBroken
+        expr: gatecal_gate_health{health="broken"} == 1 or gatecal_gate_state{state="missing"} == 1
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "Gate {{ $labels.gate }} is {{ $labels.state }}. Run gatecal status."
+          summary: "Gate {{ $labels.gate }} is {{ $labels.health }}{{ $labels.state }}. Run gatecal status."
       - alert: GateHoldsForLong
         expr: gatecal_gate_state{state="holding"} == 1
         for: 3d

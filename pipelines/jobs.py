@@ -1,16 +1,18 @@
 """The job that recalibrates gates, and the resources of its assets."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
 from gatecal.assets.merged import MERGED
 from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
-from gatecal.pipelines.runs import JOB, TRIGGER_TAG, alive, its_turn, project_tags
+from gatecal.pipelines.runs import GATE_TAG, JOB, TRIGGER_TAG, alive, its_turn, project_tags
 
-from gatecal.lifecycle.promotion import Run
+from gatecal.errors import GatecalError
+from gatecal.lifecycle.building import Run
+from gatecal.lifecycle.mending import mend
 from gatecal.lineage.prune import tidy
 from gatecal.project.file import ProjectFile
 from gatecal.runtime.gate import Gate
@@ -66,6 +68,9 @@ def resources(project: ProjectFile, given: Session | None = None) -> dict[str, A
                 if not given:
                     stack.enter_context(its_turn(store, project.options.max_runs))
             with store.working():
+                for gate in project.gates.keys() & context.run.tags.get(GATE_TAG, "").split(",") if not given else ():
+                    with suppress(GatecalError):  # the asset that needs the same inputs reports it
+                        mend(current.workspace, gate)
                 yield current
             if not given:
                 tidy(current.workspace, at_most_every=_SECONDS_BETWEEN_TIDYING)

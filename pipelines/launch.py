@@ -18,10 +18,13 @@ from sqlalchemy.exc import DBAPIError
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError, InputError
+from gatecal.lifecycle.building import Run, mix_version
 from gatecal.lifecycle.expectations import suites_version
 from gatecal.lifecycle.inspection import inputs_digest
+from gatecal.lifecycle.looking import look_at
+from gatecal.lifecycle.mending import mend
 from gatecal.lifecycle.notify import notify
-from gatecal.lifecycle.promotion import Run, mix_version, offer
+from gatecal.lifecycle.promotion import offer
 from gatecal.stages.graph import FOLDERS
 from gatecal.workspace import Workspace
 
@@ -35,6 +38,7 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
     settled = dict[str, Json]()
     for gate in gates:
         try:
+            mend(workspace, gate)
             workspace.population(gate).refresh()
             if known := _settled(workspace, gate):
                 settled[gate] = known
@@ -42,7 +46,14 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
                 workspace.preflight(gate)
         except GatecalError as error:
             session.errors[gate] = error
-            notify(workspace.project, "run_failed", gate, f"the run failed: {error}", run_id=None)
+            notify(
+                workspace.project,
+                "run_failed",
+                gate,
+                f"the run failed: {error}",
+                look_at(workspace, gate).verdict,
+                run_id=None,
+            )
     if ready := [gate for gate in gates if gate not in session.errors]:
         try:
             with passing_on_signals():
@@ -82,7 +93,7 @@ def _settled(workspace: Workspace, gate: str) -> Json | None:
     records = workspace.store.gate(gate)
     if known is None or [entry["record"] for entry in records.history()[-1:]] != [known["record"]]:
         return None
-    if (records.note("last_run") or {}).get("message") or not records.has(known["record"]):
+    if ((last := records.facts().last_run) and last.message) or not records.has(known["record"]):
         return None
     inputs = records.load(known["record"]).inputs
     return known if all(workspace.store.find(FOLDERS[name], key) for name, key in inputs.items()) else None

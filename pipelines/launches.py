@@ -4,17 +4,17 @@ import time
 from datetime import UTC, datetime
 
 from dagster import DagsterInstance, RunsFilter
+from gatecal.pipelines.needs import LOOK, VERDICT, Need
 from gatecal.pipelines.runs import GATE_TAG, REQUESTED_TAG, working_runs
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
-from gatecal.lifecycle.needs import Need
-from gatecal.lifecycle.promotion import Run, record_failure
+from gatecal.lifecycle.building import Run
+from gatecal.lifecycle.promotion import record_failure
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
 
 ATTEMPTS = 4
-LOOK = "look"  # the reason for a run that only looks
 
 _SECONDS_TO_APPEAR = 30  # for a requested run to show in Dagster's database
 
@@ -34,7 +34,7 @@ class Launches:
         """The moment of the request, which its run is known by; or else the reason to wait."""
         store = self.workspace.store
         records = store.gate(gate)
-        purpose = LOOK if need.reasons == [LOOK] else ""
+        purpose = need.reasons[0] if need.reasons[0] in (LOOK, VERDICT) else ""
         with store.claim(f"launch-{gate}"):
             working = [record.dagster_run for record in working_runs(self.instance, store)]
             for run in working:
@@ -42,7 +42,7 @@ class Launches:
                     return None, f"run {run.run_id[:8]} is under way"
             if (count := len(working) + self._requested) >= self.workspace.project.options.max_runs:
                 return None, f"waiting for one of {count} runs to end"
-            if any(self._is_about_to_appear(gate, last_launch(records, one)) for one in ("", LOOK)):
+            if any(self._is_about_to_appear(gate, last_launch(records, one)) for one in ("", LOOK, VERDICT)):
                 return None, "a run has just been requested"
             failures, wait = self._after(gate, last_launch(records, purpose), need, gives_up=not purpose)
             if wait:
@@ -66,9 +66,9 @@ class Launches:
             return launch["failures"], None
         run = found[0].dagster_run
         if run.is_success:
-            return 0, None
-        last_run = self.workspace.store.gate(gate).note("last_run") or {}
-        if gives_up and last_run.get("run_id") != run.run_id and last_run.get("at", "") < _iso(launch["at"]):
+            return 0, "its verdict has just been shown" if need.reasons == [VERDICT] else None
+        last = self.workspace.store.gate(gate).facts().last_run
+        if gives_up and not (last and (last.run_id == run.run_id or last.at >= _iso(launch["at"]))):
             record_failure(self.workspace, gate, InputError("its process ended early."), Run(run.run_id, "sensor"))
         failures = min(launch["failures"] + 1, ATTEMPTS)
         if gives_up and failures == ATTEMPTS:

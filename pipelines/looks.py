@@ -4,13 +4,13 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.session import RESOURCE, Session
-from gatecal.pipelines.launches import LOOK, last_launch
+from gatecal.pipelines.launches import last_launch
+from gatecal.pipelines.needs import LOOK, VERDICT, Need, need_of
 from gatecal.pipelines.runs import GATE_TAG, LOOK_JOB, project_tags
 
 from gatecal.base.digests import digest
 from gatecal.errors import GatecalError, SourceError
-from gatecal.lifecycle.announcing import is_published, show_life
-from gatecal.lifecycle.needs import Need, need_of
+from gatecal.lifecycle.announcing import show_life
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
@@ -58,12 +58,13 @@ def _look(workspace: Workspace, gate: str) -> Need:
     after = _runs_so_far(workspace, gate)
     state = (last_launch(records, LOOK) or {"for": [None]})["for"][0]
     try:
-        need = need_of(workspace, gate)
+        need, is_published = need_of(workspace, gate)
     except SourceError:
         raise
     except GatecalError as error:
         need = Need(["unreadable"], [digest(str(error))], str(error))
-    is_done = bool(need.reasons) or is_published(workspace, gate)
+        is_published = False
+    is_done = bool(need.reasons) or is_published
     records.keep_note(_NOTE, {"need": list(need), "state": state if is_done else None, "after": after})
     if not is_done:
         raise SourceError(need.why)
@@ -72,4 +73,5 @@ def _look(workspace: Workspace, gate: str) -> Need:
 
 def _runs_so_far(workspace: Workspace, gate: str) -> str:
     records = workspace.store.gate(gate)
-    return digest(last_launch(records), records.note("last_run"), records.promotions.version)
+    launches = [last_launch(records, purpose) for purpose in ("", VERDICT)]
+    return digest(launches, records.facts().for_services()["last_run"], records.promotions.version)

@@ -4,41 +4,68 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import dagster as dg
-from gatecal.assets import history
+from gatecal.assets import drift, history
 from gatecal.assets.factory import evaluations
 from gatecal.assets.graph import AssetGraph
 from gatecal.assets.keys import gate_key
+from gatecal.assets.node import Node
 from gatecal.assets.session import Session
 
 from gatecal.errors import Check, GatecalError, TooMuchForATick
-from gatecal.lifecycle.drift import binding_check, drift_checks
-from gatecal.lifecycle.inspection import inspect_gate
-from gatecal.lifecycle.promotion import Run
+from gatecal.lifecycle.drift import drift_checks, with_the_verdict
+from gatecal.lifecycle.facts_store import note_upkeep
+from gatecal.lifecycle.looking import look_at, stored_look
+from gatecal.lifecycle.promotion import BY_HAND
 from gatecal.lifecycle.regression import regression_checks
 from gatecal.wording.checks import record_checks
 from gatecal.workspace import Workspace
+
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 _LATER = "It has not been measured since this record was promoted by hand. The hourly drift check does that."
 
 
 def unreported_promotions(
     instance: dg.DagsterInstance, workspace: Workspace, graph: AssetGraph, gates: Iterable[str]
-) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
-    """For each such record that Dagster does not show yet, an event and the checks that describe it."""
+) -> Iterator[Event]:
+    """For each such record that Dagster does not show yet, yield the events of its asset and of those that follow."""
+    session = Session(workspace, BY_HAND)
     for gate in gates:
         node = graph.nodes.get(gate_key(gate, "record"))
         with suppress(GatecalError):  # a damaged gate gets a run
             last = (workspace.store.gate(gate).history() or [{}])[-1]
-            if not (node and node.standing and last.get("trigger") == "promote"):
+            if not (node and node.standing and last.get("trigger") == BY_HAND.trigger):
                 continue
             is_shown = history.latest_versions(instance, [node.key]).get(node.key) == last["record"]
-            if not is_shown and (built := node.standing(Session(workspace, Run(None, "promote")))):
-                yield history.materialization(instance, node.key, built, built.inputs)
-                yield from evaluations(node, _own_checks(workspace, gate), _LATER)
-                drift = graph.nodes[gate_key(gate, "drift")]
-                # Whoever promotes a record publishes it, and is told if that fails.
-                measured = drift._replace(checks={name: "" for name in drift.checks if name != "published"})
-                yield from evaluations(measured, _drift_checks(workspace, gate), _LATER)
+            if is_shown or not (built := node.standing(session)):
+                continue
+            yield history.materialization(instance, node.key, built, built.inputs)
+            yield from evaluations(node, _own_checks(workspace, gate), _LATER)
+            for follower in (graph.nodes[key] for key in node.followers):
+                with suppress(GatecalError, TooMuchForATick):  # a rollback must work when today's files do not
+                    yield from _following(instance, session, gate, follower, {node.key: built.version})
+
+
+def _following(
+    instance: dg.DagsterInstance, session: Session, gate: str, node: Node, inputs: dict[dg.AssetKey, str]
+) -> Iterator[Event]:
+    workspace = session.workspace
+    if node.key != gate_key(gate, drift.DRIFT):
+        yield history.materialization(instance, node.key, node.build(session), inputs)
+        return
+    try:
+        look = look_at(workspace, gate)
+    except TooMuchForATick:  # the promotion has stored its own look
+        look = stored_look(workspace, gate)
+    measured = []
+    with suppress(GatecalError, TooMuchForATick):
+        measured = [] if look.error else drift_checks(workspace, look, thorough=False)
+    checks = with_the_verdict(look, measured)
+    # Whoever promotes a record publishes it, and is told if that fails.
+    without_publishing = node._replace(checks={name: "" for name in node.checks if name != "published"})
+    yield from evaluations(without_publishing, checks, _LATER)
+    yield history.materialization(instance, node.key, drift.shown(workspace, look, checks), inputs)
+    note_upkeep(workspace.store, gate, shown=look.verdict.mark)
 
 
 def _own_checks(workspace: Workspace, gate: str) -> list[Check]:
@@ -47,16 +74,3 @@ def _own_checks(workspace: Workspace, gate: str) -> list[Check]:
     with suppress(GatecalError, TooMuchForATick):
         checks += regression_checks(workspace, gate, record)
     return checks
-
-
-def _drift_checks(workspace: Workspace, gate: str) -> list[Check]:
-    """A rollback must be quick, and must work when today's files do not."""
-    checks = []
-    try:
-        inspection = inspect_gate(workspace, gate)
-        checks = [binding_check(workspace, gate, inspection)]
-        return drift_checks(workspace, gate, inspection, thorough=False)
-    except TooMuchForATick:
-        return checks
-    except GatecalError as error:
-        return checks or [Check("binding", False, f"It could not be checked. {error}", blocking=True)]

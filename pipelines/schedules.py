@@ -10,7 +10,7 @@ from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 
 from gatecal.errors import GatecalError, InputError, TooMuchForATick
 from gatecal.lifecycle.drift import drift_inputs
-from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
@@ -60,10 +60,11 @@ def check_schedule(project: ProjectFile) -> None:
 
 def _drift_is_due(workspace: Workspace, gate: str) -> bool:
     try:
-        inspection = inspect_gate(workspace, gate)
-        last = workspace.store.gate(gate).note("last_drift") or {}
-        standing = inspection.state in ("fresh", "holding") or inspection.held
-        return standing and last.get("inputs") != drift_inputs(workspace, gate, inspection)
+        look = look_at(workspace, gate)
+        stands = look.verdict.state == "holding" or look.facts.is_pinned or not look.verdict.changes
+        if look.error or not (look.record and stands):  # the sensors deal with such a gate
+            return False
+        return look.facts.upkeep.drift_inputs != drift_inputs(workspace, look)
     except TooMuchForATick:
         return workspace.store.gate(gate).promotions.version is not None
     except GatecalError:  # the sensors deal with a gate that cannot be read

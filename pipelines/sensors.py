@@ -6,7 +6,8 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
-from gatecal.pipelines.launches import LOOK, Launches
+from gatecal.pipelines.launches import Launches
+from gatecal.pipelines.needs import LOOK, VERDICT
 from gatecal.pipelines.rollbacks import unreported_promotions
 from gatecal.pipelines.runs import DETAILS_TAG, JOB, LOOK_JOB, REASONS_TAG, REQUESTED_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.watch import Watch
@@ -19,9 +20,21 @@ _LONGEST_TAG = 500
 _SENSORS = {
     "model_version": ({"model"}, "Recalibrates a gate when anything that shapes its vectors has changed."),
     "corpus_snapshot": (
-        {"corpus", "withdrawn", "labels", "settings", "promise", "missing", "unreadable", "recovery", LOOK},
+        {
+            "corpus",
+            "withdrawn",
+            "labels",
+            "settings",
+            "promise",
+            "missing",
+            "unreadable",
+            "damaged",
+            "recovery",
+            LOOK,
+            VERDICT,
+        },
         "Recalibrates a gate whose corpus, labels or settings have changed, whose promise is broken, that has no "
-        "record, or whose run failed.",
+        "record, or whose run failed. It also brings the verdict that is shown up to date.",
     ),
     "pool_growth": (
         {"growth"},
@@ -83,4 +96,5 @@ def _tick(watch: Watch, launches: Launches, loaded: AssetGraph, sensor: str) -> 
         if need.reasons == [LOOK]:
             yield dg.RunRequest(job_name=LOOK_JOB, tags=tags)
         else:
-            yield dg.RunRequest(job_name=JOB, asset_selection=loaded.keys_for(gate), tags=tags)
+            assets = loaded.following(gate) if need.reasons == [VERDICT] else loaded.keys_for(gate)
+            yield dg.RunRequest(job_name=JOB, asset_selection=assets, tags=tags)

@@ -23,6 +23,7 @@ from gql.transport.requests import RequestsHTTPTransport
 from gatecal.base.digests import Json
 from gatecal.errors import GatecalError, InputError
 from gatecal.project.file import ProjectFile
+from gatecal.record.facts import LastRun
 from gatecal.store.artifacts import Store
 
 HOST = "127.0.0.1"
@@ -76,13 +77,13 @@ def _set_by_signals(stop: threading.Event) -> Iterator[None]:
                 signal.raise_signal(number)
 
 
-def _last_runs(store: Store) -> Json:
-    return {gate: note for gate in store.gate_names() if (note := store.gate(gate).note("last_run"))}
+def _last_runs(store: Store) -> dict[str, LastRun]:
+    return {gate: run for gate in store.gate_names() if (run := store.gate(gate).facts().last_run)}
 
 
-def _outcome(run: Json) -> str:
-    what = f"record {run['record']}" if run["record"] else "run"
-    return f"{what} {run['result']}. {run['message'] or ''}".strip()
+def _outcome(run: LastRun) -> str:
+    what = f"record {run.record}" if run.record else "run"
+    return f"{what} {run.result}. {run.message or ''}".strip()
 
 
 def _check_free(store: Store, port: int) -> None:

@@ -6,11 +6,14 @@ from contextlib import suppress
 from functools import partial
 
 from gatecal.pipelines.looks import need_from_a_look
+from gatecal.pipelines.needs import Need, need_of
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import GatecalError, SourceError, TooMuchForATick
-from gatecal.lifecycle.needs import Need, need_of
+from gatecal.lifecycle.facts_store import note_upkeep
+from gatecal.lifecycle.looking import stored_look
 from gatecal.lifecycle.notify import notify
+from gatecal.record.facts import AUDIT
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.files import signature
 from gatecal.workspace import Workspace
@@ -32,7 +35,7 @@ class Watch:
             files = self._files_digest(gate)
             if not self._has_settled(gate, files):
                 return Need([], [], "waiting until its files have stopped changing")
-            need = need_of(self.workspace, gate)
+            need, _ = need_of(self.workspace, gate)
             self._report(gate, None)
             return need
         except TooMuchForATick as work:
@@ -49,7 +52,8 @@ class Watch:
         workspace = self.workspace
         records = workspace.store.gate(gate)
         found: list[object] = [files, self._settings_digest(gate), records.promotions.version]
-        found += [records.note(name) for name in ("last_run", "findings")]
+        facts, _, damage = records.read()
+        found += [facts.for_services()["last_run"], facts.promise_failed_at, facts.stale.get(AUDIT), damage]
         try:
             found.append((pool := workspace.tables.pool_of(gate)) and pool.fingerprints)
             found += [getattr(workspace.models.of_gate(gate, role), "key", None) for role in ("model", "second_model")]
@@ -65,12 +69,9 @@ class Watch:
 
     def _report(self, gate: str, problem: str | None) -> None:
         """The webhook hears once of each outage."""
-        records = self.workspace.store.gate(gate)
-        with self.workspace.store.claim(f"launch-{gate}"):
-            if (records.note("source") or {}).get("is_down", False) != bool(problem):
-                records.keep_note("source", {"is_down": bool(problem)})
-                if problem:
-                    notify(self.workspace.project, "source_failed", gate, problem)
+        workspace = self.workspace
+        if note_upkeep(workspace.store, gate, source_is_down=bool(problem)) and problem:
+            notify(workspace.project, "source_failed", gate, problem, stored_look(workspace, gate).verdict)
 
     def _files_digest(self, gate: str) -> str:
         project = self.workspace.project

@@ -21,7 +21,9 @@ from typer.testing import CliRunner
 from benchmarks.postgres import free_port  # noqa: F401
 from gatecal import Gate
 from gatecal.cli import app
-from gatecal.lifecycle.promotion import Run, build_record, offer
+from gatecal.lifecycle.announcing import tell_services
+from gatecal.lifecycle.building import Run, build_record
+from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 
@@ -118,11 +120,8 @@ class Folder:
 
     def look(self, gate="g"):
         """What a sensor's tick tells services."""
-        from gatecal.lifecycle.announcing import tell_services
-        from gatecal.lifecycle.inspection import inspect_gate
-
         with self.workspace() as workspace:
-            return tell_services(workspace, gate, inspect_gate(workspace, gate), recheck=False)
+            return tell_services(workspace, gate, recheck=False)[1]
 
     def publishing_to(self, place):
         return self.configure(f'[project]\npublish = "{place}"\n{self.file.read_text()}')

@@ -14,7 +14,7 @@ import pytest
 
 from gatecal.calibration.certifiers import CERTIFIERS
 from gatecal.calibration.fixed_sample import FixedSample
-from gatecal.lifecycle.promotion import Run, build_record
+from gatecal.lifecycle.building import Run, build_record
 from gatecal.populations.labelled_file import LabelledFile
 from gatecal.project.settings import GateTable
 from gatecal.scoring.kinds import KINDS
@@ -42,7 +42,8 @@ import sys
 from pathlib import Path
 
 import gatecal
-from gatecal.lifecycle.promotion import Run, build_record, offer
+from gatecal.lifecycle.building import Run, build_record
+from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
 from gatecal.workspace import Workspace
 

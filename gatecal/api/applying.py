@@ -21,9 +21,10 @@ from gatecal.base.paths import anchored
 from gatecal.base.roles import SIGNAL
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
+from gatecal.lifecycle.looking import Look
 from gatecal.project.outputs import claim
+from gatecal.record.parts import known
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
-from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import TWIN, TableSpec
@@ -47,8 +48,7 @@ _RESULTS = (
 
 def apply(
     workspace: Workspace,
-    gate: str,
-    record: Record,
+    look: Look,
     data: Any,
     *,
     output: str | Path | None,
@@ -60,6 +60,8 @@ def apply(
     reading: Json,
 ) -> pd.DataFrame | Applied:
     project = workspace.project
+    gate = look.gate
+    record = known(look.record)
     links = within or against is not None
     if within and against is not None:
         raise InputError("Give --within or --against, not both.")
@@ -76,7 +78,7 @@ def apply(
     for path in named:
         check_format(path)
     outputs = claim(named, project, [path for spec in specs for path in spec.files()])
-    decider = decider_for(workspace, gate, record, allow_stale)
+    decider = decider_for(workspace, look, allow_stale)
     sheets = list[Path]()
     counts = Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
     own = data if isinstance(data, pd.DataFrame) else None

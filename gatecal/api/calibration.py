@@ -19,8 +19,8 @@ from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.cache import MemoryCache, VectorCache
 from gatecal.errors import GatecalWarning, InputError
+from gatecal.lifecycle.building import Run, build_record
 from gatecal.lifecycle.expectations import require_expectations
-from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.lifecycle.regression import broken_requirements
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GATES, ProjectTables, TargetTable

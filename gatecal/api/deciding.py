@@ -5,46 +5,55 @@ from typing import Any
 
 from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
 from gatecal.errors import StaleGateError
-from gatecal.lifecycle.findings import audit_failure
-from gatecal.lifecycle.holding import described, hold_for
-from gatecal.lifecycle.inspection import reasons_against
+from gatecal.lifecycle.looking import Look, look_at
 from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
-from gatecal.lifecycle.withdrawals import withdrawn
-from gatecal.record.schema import Record
+from gatecal.record.parts import known
+from gatecal.runtime.verdict import Verdict
 from gatecal.scoring.decider import Decided, Decider
 from gatecal.stages.deciders import decider_of
+from gatecal.wording.verdict import what_holds
 from gatecal.workspace import Workspace
 
 
-def staleness_warning(workspace: Workspace, gate: str, record: Record, allow_stale: bool) -> str | None:
-    """Refuse a record whose scores or pool are no longer today's, unless it can hold. New labels leave it usable."""
-    reasons = reasons_against(workspace, gate, record)
-    message = f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}`"
+def look_at_its_record(workspace: Workspace, gate: str) -> Look:
+    """Return a look at a gate that has a record, and whose inputs and state can be read."""
+    workspace.project.gate(gate)
+    look = look_at(workspace, gate)
+    if look.error:
+        raise look.error
+    record = look.record or workspace.records(gate).find()  # which says why there is none
     if record.kind != workspace.project.gates[gate].kind:
-        raise StaleGateError(f"{message}.")
-    hold = hold_for(workspace, gate, record, reasons)
-    if hold and not allow_stale and on_its_own_pool(workspace, gate, record):
-        return f"{described(record, hold, reasons)} `gatecal status {gate}` says what lets the change take over."
-    if set(reasons) - {"labels", "settings"} and not allow_stale:
-        raise StaleGateError(f"{message}, or go on without the guarantee with --allow-stale.")
-    return f"{message}." if reasons else None
+        raise StaleGateError(in_words(gate, look.verdict))
+    return look
 
 
-def audit_warning(workspace: Workspace, gate: str, record: Record, allow_stale: bool) -> str | None:
-    """Refuse a record that an audit has shown to be broken."""
-    if not (failure := audit_failure(workspace, gate, record)):
-        return None
-    message = f"Gate '{gate}' is broken: {failure}. `gatecal status {gate}` says how to mend it"
-    if not allow_stale:
-        raise StaleGateError(f"{message}.")
-    return f"{message}."
+def warning_or_refusal(look: Look, allow_stale: bool) -> str | None:
+    """Refuse a gate that accepts nothing. Return what its user should know about one that serves."""
+    verdict = look.verdict
+    message = in_words(look.gate, verdict)
+    if verdict.stops and not allow_stale:
+        raise StaleGateError(f"{message} To go on without the guarantee, pass --allow-stale.")
+    if look.facts.hold and not allow_stale:
+        return f"{what_holds(known(look.record), look.facts, look.facts.hold)} {verdict.next_step}"
+    return message if verdict.reasons or verdict.health == "broken" else None
 
 
-def decider_for(workspace: Workspace, gate: str, record: Record, allow_stale: bool = False) -> Decider:
-    """The record on its own models and pool while it holds. Otherwise, or with `allow_stale`, on today's."""
-    hold = None if allow_stale else hold_for(workspace, gate, record, reasons_against(workspace, gate, record))
-    if own := hold and on_its_own_pool(workspace, gate, record):
-        return replace(decider_of(own, record), withdrawn=frozenset(withdrawn(workspace, gate, record).marks or ()))
+def in_words(gate: str, verdict: Verdict) -> str:
+    word = "stale" if verdict.changes else "broken" if verdict.health == "broken" else verdict.state
+    return f"Gate '{gate}' is {word}. {verdict.summary} {verdict.next_step}"
+
+
+def decider_for(workspace: Workspace, look: Look, allow_stale: bool = False) -> Decider:
+    """Return the record on the pool and models that `ask` uses. With `allow_stale`, it runs on today's."""
+    gate = look.gate
+    record = known(look.record)
+    has_its_pool = "index" in record.inputs and not (record.store_index or record.settings.turnover)
+    if (look.facts.holds or has_its_pool) and not allow_stale:
+        if (own := on_its_own_pool(workspace, gate, record)) is None:
+            raise StaleGateError(
+                f"Gate '{gate}' holds on a model that only its published place still has. {look.verdict.next_step}"
+            )
+        return replace(decider_of(own, record), withdrawn=look.verdict.withdrawn)
     today = workspace.inputs(gate).as_served(record)
     if today.has("pool_is_past"):
         today = on_todays_pool(workspace, gate, record)

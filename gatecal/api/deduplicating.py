@@ -19,8 +19,8 @@ from gatecal.labelling import exchange
 from gatecal.labelling.table_dispatcher import TableDispatcher
 from gatecal.labels.entries import RIGHT, SKIPPED, WRONG, Entry
 from gatecal.labels.queues import Labelling
+from gatecal.lifecycle.building import Run, build_record
 from gatecal.lifecycle.merged import AsItCame, as_they_came, merged_table
-from gatecal.lifecycle.promotion import Run, build_record
 from gatecal.matching.rows import keys_of_pairs
 from gatecal.populations.table_rows import TableRows
 from gatecal.project.file import ProjectFile

@@ -13,29 +13,29 @@ import numpy as np
 from gatecal.api import results
 from gatecal.api.advice import what_learning_would_gain
 from gatecal.api.arguments import as_source, is_path
-from gatecal.api.deciding import decider_for, staleness_warning
+from gatecal.api.deciding import decider_for, in_words, look_at_its_record
 from gatecal.base.digests import Json
 from gatecal.base.paths import is_url
 from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult
+from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult, StaleGateError
 from gatecal.labelling import audit, exchange
 from gatecal.labelling.review import read_review
 from gatecal.labelling.table_dispatcher import dispatcher_for
 from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, Entry
 from gatecal.labels.leases import Leases
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.findings import audit_failure, audited_requests
-from gatecal.lifecycle.holding import coverage_goals, hold_for
-from gatecal.lifecycle.inspection import reasons_against
+from gatecal.lifecycle.announcing import tell_of_evidence
+from gatecal.lifecycle.evidence import audit_of
+from gatecal.lifecycle.holding import coverage_goals
+from gatecal.lifecycle.looking import look_at, stored_look
 from gatecal.populations.epochs import add_picked_rows
 from gatecal.project.outputs import Output, claim, storing_labels
-from gatecal.record.news import AUDIT
-from gatecal.record.parts import known
+from gatecal.record.facts import AUDIT
 from gatecal.scoring.kinds import KINDS
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
+from gatecal.stages.graph import queue_folder_of
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
@@ -65,7 +65,7 @@ class Labeller:
         workspace = self.dispatcher.workspace
         if not workspace.project.settings(self.gate).is_trained:
             raise InputError(f"Labels cannot teach the plain score of gate '{self.gate}'. Set statistic = \"learned\".")
-        if (record := workspace.records(self.gate).current()) and audit_failure(workspace, self.gate, record):
+        if AUDIT in look_at(workspace, self.gate).verdict.stops:
             raise InputError("An audit shows that the labels no longer describe the traffic. Use --restart.")
         self.dispatcher.train_again()
 
@@ -74,9 +74,8 @@ class Labeller:
         workspace = self.dispatcher.workspace
         record = workspace.records(self.gate).current()
         too_old = []
-        if record and audit_failure(workspace, self.gate, record):
-            requests = audited_requests(workspace, self.gate, record)
-            too_old = audit.before_the_rise(self.dispatcher, requests, known(record.settings.target.error))
+        if record and (drawn := audit_of(workspace, self.gate, record)).has_failed:
+            too_old = audit.before_the_rise(self.dispatcher, drawn.requests, drawn.target)
         self.dispatcher.restart(too_old)
 
     def hand_out(self, output: str | Path | None, count: int, hours: float) -> Any:
@@ -174,9 +173,10 @@ class Labeller:
     def audit_so_far(self) -> str:
         workspace = self.dispatcher.workspace
         record = workspace.records(self.gate).find()
-        requests = audited_requests(workspace, self.gate, record)
+        drawn = audit_of(workspace, self.gate, record)
+        requests = drawn.requests
         counts = f"Of {len(requests):,} audited requests, {sum(one.is_wrong for one in requests):,} were wrong."
-        return f"{counts} The audit has failed." if audit_failure(workspace, self.gate, record) else counts
+        return f"{counts} The audit has failed." if drawn.has_failed else counts
 
     def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
         """Returns a sheet's labels, and whether it is a review sheet, whose rows the queue did not hand out."""
@@ -239,10 +239,9 @@ class Labeller:
         """While the gate holds, today's pool and model take over at these coverages."""
         workspace = self.dispatcher.workspace
         with suppress(GatecalError):  # the queue is labelled whatever has become of the record
-            record = workspace.records(self.gate).current()
-            if record and record.verdict == "certified":
-                hold = hold_for(workspace, self.gate, record, reasons_against(workspace, self.gate, record))
-                return coverage_goals(workspace, self.gate, record, hold) if hold else []
+            look = look_at(workspace, self.gate)
+            if look.record and look.facts.hold and not look.error:
+                return coverage_goals(workspace, self.gate, look.record, look.facts.hold)
         return []
 
     def next_offers(self, count: int, seconds: float) -> list[Entry]:
@@ -256,8 +255,10 @@ class Labeller:
             raise InputError(
                 "--audit checks the error rate of accepted rows. It needs an error target, and a certified cut."
             )
-        staleness_warning(workspace, self.gate, record, allow_stale=False)
-        decider = decider_for(workspace, self.gate, record)
+        look = look_at_its_record(workspace, self.gate)
+        if look.verdict.stops.keys() - {AUDIT}:  # a failed audit may go on, since newer labels can outweigh it
+            raise StaleGateError(in_words(self.gate, look.verdict))
+        decider = decider_for(workspace, look)
         offers = audit.draw(self.dispatcher, decider, count, self.person, seconds)
         self.tell_of_the_audit()  # requests for texts that have a label count at once
         return offers
@@ -265,14 +266,11 @@ class Labeller:
     def tell_of_the_audit(self) -> None:
         """Services must not go on accepting until a daemon looks, and there may be none."""
         workspace = self.dispatcher.workspace
-        records = workspace.records(self.gate)
         with suppress(GatecalError):  # the labels are stored, and `status` says what is wrong with the record
-            record = records.find()
-            failure = audit_failure(workspace, self.gate, record)
-            if bool(failure) == (AUDIT in records.news(records.history())["stale"]):
+            if (unpublished := tell_of_evidence(workspace, self.gate)) is None:
                 return
-            problems = [check.message for check in tell_services(workspace, self.gate, None, True) if not check.passed]
-            if failure:
+            problems = [check.message for check in unpublished]
+            if failure := workspace.records(self.gate).facts().stale.get(AUDIT):
                 problems.insert(0, f"Gate '{self.gate}' accepts nothing from now on: {failure}.")
             for problem in problems:
                 warnings.warn(problem, GatecalWarning, stacklevel=4)
@@ -291,7 +289,7 @@ class Labeller:
             found |= {
                 "certified": bool(rows.coverage),
                 "coverage": rows.coverage,
-                "next_needs": rows.progress.next_needs,
+                "next_needs": len(reach[1]) if (reach := rows.rows_to_reach(self._goals)) else rows.progress.next_needs,
                 "forecasts": [results.Forecast(**forecast._asdict()) for forecast in outlook.forecasts],
                 "worth_more": outlook.is_worth_more,
                 "target_in_reach": outlook.target_in_reach,
@@ -303,6 +301,9 @@ class Labeller:
             record = self.dispatcher.workspace.records(self.gate).find()
             found |= {"certified": record.verdict == "certified", "coverage": record.coverage, "next_needs": None}
             progress = f"{found['labelled']:,} rows are audited."
+        if (verdict := stored_look(self.dispatcher.workspace, self.gate).verdict).is_refuted and self._is_refuted:
+            found["certified"] = False
+            progress = in_words(self.gate, verdict)
         sentences = [
             *notes,
             progress,
@@ -310,6 +311,14 @@ class Labeller:
             Leases(self.dispatcher.labelling).of_others(self.person),
         ]
         return results.Labelled(**found, message=" ".join(filter(None, sentences)))
+
+    @property
+    def _is_refuted(self) -> bool:
+        """Whether today's labels are those of the current record, and so share the evidence against it."""
+        record = self.dispatcher.workspace.records(self.gate).find()
+        store = self.dispatcher.workspace.store
+        has_todays_labels = not record.queue or queue_folder_of(store, record) == self.dispatcher.labelling.queue()
+        return has_todays_labels and record.verdict == "certified"
 
     @cached_property
     def _advice(self) -> str | None:

@@ -21,12 +21,14 @@ from gatecal.errors import (
     explained,
 )
 from gatecal.project.file import ProjectFile
+from gatecal.record.parts import known
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.layout import default_project
 from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.assets.session import Session
+    from gatecal.lifecycle.looking import Look
     from gatecal.runtime.gate import Gate
 
 Names = str | Iterable[str]
@@ -70,7 +72,7 @@ class Project:
 
             session = run_gates(workspace, chosen)
             reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
-        if any(offer.result != "unchanged" for offer in session.offers.values()):
+        if any(offer.run.result != "unchanged" for offer in session.offers.values()):
             from gatecal.lineage.prune import tidy
 
             tidy(workspace)
@@ -101,10 +103,9 @@ class Project:
         from gatecal.lifecycle.status import gate_status
 
         with self._open() as workspace:
-            reports, statuses = zip(
-                *(gate_status(workspace, gate) for gate in workspace.project.select(_flat(gates))), strict=True
-            )
-        return results.Status.of({"gates": reports, "exit_status": max(statuses)})
+            found = [gate_status(workspace, gate) for gate in workspace.project.select(_flat(gates))]
+        exit_status = max(status.exit_status for status in found)
+        return results.Status.of({"gates": [status.report for status in found], "exit_status": exit_status})
 
     def show(self, gate: str, record: str | None = None) -> Json:
         """The record."""
@@ -131,11 +132,13 @@ class Project:
 
         with self._open() as workspace:
             found = workspace.records(gate).find(record)
-            if promoted := promote(workspace, gate, found):
+            promoted = promote(workspace, gate, found)
+            _, published = tell_services(workspace, gate, recheck=True)
+            if promoted:
                 from gatecal.pipelines.launch import report_promotion
 
                 report_promotion(workspace, gate)
-            for check in tell_services(workspace, gate, None, recheck=True):
+            for check in published:
                 if not check.passed:
                     raise InputError(f"{check.message} It is current in the store. Promote it again to publish it.")
         return results.Promotion(gate=gate, record=found.id, promoted=promoted)
@@ -162,8 +165,8 @@ class Project:
         from gatecal.api.applying import apply
 
         with self._open() as workspace:
-            record = workspace.records(gate).find()
-            self._check_usable(workspace, gate, allow_stale)
+            look = _usable(workspace, gate, allow_stale)
+            record = known(look.record)
             if record.table and (data is not None or within or against is not None or reading):
                 raise InputError(f"Gate '{gate}' merges its own table. Name no other rows; `ask` takes a new one.")
             if not record.table and data is None:
@@ -175,8 +178,7 @@ class Project:
                     return apply_to_its_table(workspace, gate, record, output, review)
                 return apply(
                     workspace,
-                    gate,
-                    record,
+                    look,
                     data,
                     output=output,
                     review=review,
@@ -206,9 +208,9 @@ class Project:
             if len(values) == 1 and isinstance(values[0], Real):
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
             KINDS[workspace.project.gate(gate).kind].check_it_can("explain texts", gate)
-            self._check_usable(workspace, gate, allow_stale)
+            look = _usable(workspace, gate, allow_stale)
             with workspace.store.working():
-                decider = decider_for(workspace, gate, record, allow_stale)
+                decider = decider_for(workspace, look, allow_stale)
                 return results.TextExplanation.of(explain_texts(workspace.store, decider, values, slice, second))
 
     def export(
@@ -216,16 +218,14 @@ class Project:
     ) -> results.Export | Json:
         """The threshold in a vector store's or a framework's own units; for "json", the record."""
         from gatecal.adapters.export import export
-        from gatecal.api.deciding import audit_warning
-        from gatecal.lifecycle.inspection import reasons_against
+        from gatecal.api.deciding import in_words, look_at_its_record
 
         with self._open() as workspace:
-            record = workspace.records(gate).find()
-            if reasons := reasons_against(workspace, gate, record):
-                raise StaleGateError(
-                    f"Gate '{gate}' is stale: {'; '.join(reasons.values())}. Run `gatecal run {gate}` first."
-                )
-            audit_warning(workspace, gate, record, allow_stale=False)
+            look = look_at_its_record(workspace, gate)
+            record = known(look.record)
+            # A copied cut runs on the live pool and model, so it cannot hold.
+            if look.verdict.changes or look.verdict.stops or look.verdict.is_refuted:
+                raise StaleGateError(in_words(gate, look.verdict))
             if to.lower() != "json":
                 KINDS[workspace.project.gate(gate).kind].check_it_can("export a threshold", gate)
             if record.operating_point.needs_guards:
@@ -406,13 +406,14 @@ class Project:
         with Workspace(self._file()) as workspace:
             yield workspace
 
-    def _check_usable(self, workspace: Workspace, gate: str, allow_stale: bool) -> None:
-        from gatecal.api.deciding import audit_warning, staleness_warning
 
-        record = workspace.records(gate).find()
-        for check in (staleness_warning, audit_warning):
-            if message := check(workspace, gate, record, allow_stale):
-                warnings.warn(message, StaleGateWarning, stacklevel=3)
+def _usable(workspace: Workspace, gate: str, allow_stale: bool) -> "Look":
+    from gatecal.api.deciding import look_at_its_record, warning_or_refusal
+
+    look = look_at_its_record(workspace, gate)
+    if message := warning_or_refusal(look, allow_stale):
+        warnings.warn(message, StaleGateWarning, stacklevel=3)
+    return look
 
 
 def _flat(names: Sequence[Names]) -> list[str]:
@@ -422,22 +423,25 @@ def _flat(names: Sequence[Names]) -> list[str]:
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:
     """What the run did for a gate, and the exit status that this calls for."""
     from gatecal.api.advice import advice
+    from gatecal.lifecycle.looking import look_at
 
     offer = session.offers.get(gate)
+    verdict = (session.looks.get(gate) or look_at(workspace, gate)).verdict
     message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)
     failed = [check for check in session.checks_of(gate) if not check.passed]
-    if offer and offer.result in ("candidate", "held"):  # the owner has chosen to keep the older record
+    if offer and offer.run.result in ("candidate", "held"):  # the owner has chosen to keep the older record
         failed = [
             check._replace(blocking=check.name in ("published", "require") and check.blocking) for check in failed
         ]
     report = {
         "gate": gate,
         "record": offer.record.id if offer else None,
-        "promoted": bool(offer and offer.result == "promoted"),
-        "result": offer.result if offer else "failed",
-        "verdict": offer.record.verdict if offer else None,
+        "promoted": bool(offer and offer.run.result == "promoted"),
+        "result": offer.run.result if offer else "failed",
+        "verdict": verdict.called(offer.record) if offer else None,
+        **verdict.in_words(),
         "checks": [check._asdict() for check in failed],
         "error": message,
-        "advice": (offer.why_waiting or advice(workspace, gate, offer.record)) if offer else None,
+        "advice": (offer.run.why_waiting or advice(workspace, gate, offer.record)) if offer else None,
     }
     return report, max(status, int(any(check.blocking for check in failed)))

@@ -4,11 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gatecal.api import results
-from gatecal.errors import Check, GatecalError, InputError
-from gatecal.lifecycle.drift import drift_checks
-from gatecal.lifecycle.inspection import inspect_gate
-from gatecal.lifecycle.regression import regression_checks
-from gatecal.lifecycle.status import gate_status
+from gatecal.errors import GatecalError, InputError
+from gatecal.lifecycle.drift import with_the_verdict
+from gatecal.lifecycle.status import examine, gate_status
 from gatecal.project.outputs import claim
 from gatecal.record.schema import Record
 from gatecal.report.overview import write_overview
@@ -48,23 +46,16 @@ def _overview(workspace: Workspace, path: Path) -> None:
             record = workspace.records(gate).find()
             write_report(page, workspace.engine, record, gate, gate=_in_project(workspace, gate, record))
             pages[gate] = page.path.name
-    statuses = [gate_status(workspace, gate)[0] for gate in project.gates]
+    statuses = [gate_status(workspace, gate) for gate in project.gates]
     write_overview(overview, workspace.store, project.folder.resolve().name, statuses, pages)
 
 
 def _in_project(workspace: Workspace, gate: str, record: Record) -> InProject:
     records = workspace.store.gate(gate)
-    if [entry["record"] for entry in records.history()[-1:]] != [record.id]:
+    if records.facts().record != record.id or gate not in workspace.project.gates:
         return InProject(records)
-    drift = _today(workspace, gate, record)
-    if gate not in workspace.project.gates:
-        return InProject(records, drift)
-    return InProject(records, drift, workspace.project.labelling(gate), production(workspace, gate, record))
-
-
-def _today(workspace: Workspace, gate: str, record: Record) -> list[Check]:
-    try:
-        checks = drift_checks(workspace, gate, inspect_gate(workspace, gate), thorough=True)
-    except GatecalError as error:
-        return [Check("binding", False, f"The live system could not be read. {error}", blocking=True)]
-    return checks + [check for check in regression_checks(workspace, gate, record) if not check.passed]
+    look, checks = examine(workspace, gate, thorough=True)
+    if look.error:
+        return InProject(records, look.verdict, with_the_verdict(look, []))
+    labelling = workspace.project.labelling(gate)
+    return InProject(records, look.verdict, checks, labelling, production(workspace, gate, record))

@@ -1,5 +1,6 @@
 """What `gatecal.calibrate` returns."""
 
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.grading import grade
 from gatecal.calibration.scored_rows import score_column
 from gatecal.lifecycle import publishing
+from gatecal.record.facts import Facts
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.runtime.gate import Gate
@@ -50,7 +52,7 @@ class Result(WithoutProject):
             (scratch := store.cache("release")).mkdir(parents=True, exist_ok=True)
             return publishing.stored_files(store, record, scratch)
 
-        release = Release(record, parts=self._models, files=unpacked)
+        release = Release.of(record)._replace(parts=self._models, files=unpacked)
         return Gate(OneRelease(release), encoder=self._document["models"]["model"].get("function"))
 
     @cached_property
@@ -105,7 +107,8 @@ class Result(WithoutProject):
     def save(self, place: str | Path) -> str:
         """Write the gate with its model and pool to a folder or a URL, for `Gate.open`."""
         Gate(self._record)  # refuses a record that cannot be served
-        publishing.publish(self._store, self._record, str(url_or_path(place)), {}, self._models)
+        facts = Facts(record=self._record.id, written_at=time.time())
+        publishing.publish(self._store, self._record, str(url_or_path(place)), facts.for_services(), self._models)
         return str(place)
 
     def __repr__(self) -> str:

@@ -20,6 +20,9 @@ class GateRun(Part):
     promoted: bool
     result: str
     verdict: str | None
+    health: str
+    summary: str
+    next_step: str
     checks: list[CheckResult]
     error: str | None
     advice: str | None = None
@@ -29,6 +32,9 @@ class GateStatus(Part):
     gate: str
     state: str
     reasons: list[str]
+    health: str
+    summary: str
+    next_step: str
     record: str | None
     checks: list[CheckResult]
     notes: list[str]

@@ -25,6 +25,7 @@ from gatecal.cli.app import (
 from gatecal.cli.options import Columns, assignments, split
 from gatecal.errors import Check, InputError
 from gatecal.record.schema import Record
+from gatecal.runtime.verdict import Caller, decide
 from gatecal.store.layout import PROJECT_FILE
 
 _STANDING = {
@@ -88,8 +89,12 @@ def show(gate: GateName, record: RecordId = None, project: ProjectPath = None, a
     found = opened.show(gate, record)
     if as_json:
         return print_json(found)
-    config = ProjectFile.load(opened.path).gates.get(gate)  # a gate that has left the project file keeps its records
-    _print_with_checks(Record.of(found), bool(config and config.require_certified), f"made {found['created_at'][:10]}")
+    file = ProjectFile.load(opened.path)
+    config = file.gates.get(gate)  # a gate that has left the project file keeps its records
+    shown = Record.of(found)
+    facts = file.store.gate(gate).facts()
+    called = decide(gate, facts, shown, Caller()).called(shown) if facts.record == shown.id else None
+    _print_with_checks(shown, bool(config and config.require_certified), f"made {shown.created_at[:10]}", called)
 
 
 @command
@@ -178,11 +183,11 @@ def calibrate(
     return int(record.verdict == "uninformative")
 
 
-def _print_with_checks(record: Record, require_certified: bool, standing: str = "") -> None:
+def _print_with_checks(record: Record, require_certified: bool, standing: str = "", called: str | None = None) -> None:
     from gatecal.cli.summary import print_record
     from gatecal.wording.checks import record_checks
 
-    print_record(record, standing)
+    print_record(record, standing, called)
     terminal.say()
     terminal.findings(record_checks(record, require_certified))
 
@@ -194,9 +199,11 @@ def _run(names: list[str] | None, project: Path | None, as_json: bool) -> int:
     result = opened.run(names or ())
     made = [run for run in result.gates if run.record]
     for run in () if as_json else made:
-        print_record(Record.of(opened.show(run.gate, run.record)), _STANDING[run.result])
+        print_record(Record.of(opened.show(run.gate, run.record)), _STANDING[run.result], run.verdict)
         terminal.say()
         terminal.findings(Check(**check.to_json()) for check in run.checks)
+        if run.health == "broken":
+            terminal.paragraph(f"{run.summary} {run.next_step}", run.health, terminal.HEALTH_COLOURS[run.health])
         if run.advice:
             terminal.paragraph(run.advice, "advice")
         terminal.say(end="\n" * bool(run.checks or run.advice))

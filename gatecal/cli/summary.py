@@ -10,7 +10,7 @@ from gatecal.wording.tables import answer_table, negative_table, slice_table
 
 _HEIGHT = 6
 _MOST_ROWS = 12
-_VERDICT_COLOURS = {"certified": "green", "provisional": "yellow", "uninformative": "red"}
+_VERDICT_COLOURS = {"certified": "green", "provisional": "yellow", "uninformative": "red", "refuted": "red"}
 _BARS = {
     (True, False): ("█", "blue"),
     (False, True): ("░", "red"),
@@ -19,16 +19,19 @@ _BARS = {
 }
 
 
-def print_record(record: Record, standing: str = "") -> None:
+def print_record(record: Record, standing: str = "", called: str | None = None) -> None:
+    """`called` takes the place of the record's own verdict, where there is evidence against that."""
+    called = called or record.verdict
     say(f"{record.gate}: ", bold=True, end="")
-    say(record.verdict, _VERDICT_COLOURS[record.verdict], bold=True, end="")
+    say(called, _VERDICT_COLOURS[called], bold=True, end="")
     say(f"  (record {record.id}{', ' + standing if standing else ''})\n")
     if record.positive_set.n + record.negative_set.n:
         _print_histogram(record)
     for action, rule in rules(record).items():
         paragraph(rule, action)
     say()
-    paragraph(promise(record), "promise")
+    if called != "refuted":
+        paragraph(promise(record), "promise")
     for label, text in facts(record).items():
         paragraph(text, label)
     for header, rows in (slice_table(record), negative_table(record), answer_table(record)):

@@ -13,6 +13,7 @@ from gatecal.errors import Check
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDTH = 100
+HEALTH_COLOURS = {"ok": "green", "attention": "yellow", "broken": "red"}
 
 
 def harmless(text: object) -> str:

@@ -19,8 +19,6 @@ from gatecal.cli.app import (
 from gatecal.cli.options import Host, Port
 from gatecal.errors import Check, InputError
 
-_STATE_COLOURS = {"fresh": "green", "stale": "red", "holding": "yellow", "missing": "yellow"}
-
 
 @command
 def status(gates: GateNames = None, project: ProjectPath = None, as_json: AsJson = False) -> int:
@@ -37,12 +35,11 @@ def status(gates: GateNames = None, project: ProjectPath = None, as_json: AsJson
 
 
 def _print_status(report: Json) -> None:
-    from gatecal.lifecycle.status import BY_HAND
-
     terminal.say(f"{report['gate']}: ", bold=True, end="")
     reasons = f" ({', '.join(report['reasons'])})" if report["reasons"] else ""
-    terminal.say(report["state"] + reasons, _STATE_COLOURS[report["state"]], end="")
+    terminal.say(report["state"] + reasons, terminal.HEALTH_COLOURS[report["health"]], end="")
     terminal.say(f"  record {report['record']}" if report["record"] else "")
+    terminal.paragraph(report["summary"], report["health"], terminal.HEALTH_COLOURS[report["health"]])
     checks = [Check(**check) for check in report["checks"]]
     for check in checks:
         if check.passed and check.figures:
@@ -50,8 +47,8 @@ def _print_status(report: Json) -> None:
     terminal.findings(checks)
     for note in report["notes"]:
         terminal.paragraph(note, "note")
-    if report["state"] == "stale" and report["reasons"] and BY_HAND not in report["notes"]:
-        terminal.paragraph(f"gatecal run {report['gate']}", "next")
+    if report["health"] != "ok":
+        terminal.paragraph(report["next_step"], "next")
 
 
 @command

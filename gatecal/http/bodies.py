@@ -205,6 +205,9 @@ class GateState(BaseModel):
     gate: str
     state: Literal["fresh", "due", "holding", "stale", "missing"]
     reasons: list[str]
+    health: Literal["ok", "attention", "broken"]
+    summary: str
+    next_step: str
     verdict: str | None = None
     promise: str | None = None
     record: str | None = None

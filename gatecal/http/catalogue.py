@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 
 from gatecal.base.environment import hidden
 from gatecal.base.paths import url_or_path
-from gatecal.errors import GatecalError, InputError
+from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.http.batching import Batcher
 from gatecal.http.door import Refusal
+from gatecal.record.facts import Facts
 from gatecal.runtime.gate import Gate
 from gatecal.runtime.log import log_place
+from gatecal.runtime.verdict import Caller, Verdict, decide
 from gatecal.store.layout import PROJECT_FILE, check_name, read_project_file
 from gatecal.store.published import POINTER
 
@@ -25,6 +27,7 @@ class Entry:
         self.gate: Gate | None = None
         self.batcher: Batcher | None = None  # once its models are loaded
         self.problem = "it is being loaded"
+        self.is_damaged = False
         self._opener = opener
 
     def open(self) -> Gate:
@@ -36,6 +39,11 @@ class Entry:
         if gate.record.get("probes") or gate.record.get("table"):
             gate.ask_many([])
         self.batcher = Batcher(gate)
+
+    def verdict(self) -> Verdict:
+        if self.gate:
+            return self.gate.serving().verdict
+        return decide(self.name, Facts().damaged(self.problem) if self.is_damaged else Facts(), None, Caller())
 
     def refusal(self) -> Refusal:
         return Refusal(503, f"Gate '{self.name}' is not ready: {self.problem}")
@@ -103,6 +111,7 @@ class Catalogue:
         try:
             step()
         except (GatecalError, OSError) as error:
+            entry.is_damaged = isinstance(error, DamagedError)
             if str(error) != entry.problem:
                 entry.problem = str(error)
                 self._say(str(entry.refusal()))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -60,17 +61,21 @@ class Metrics(Collector):
         age = GaugeMetricFamily("gatecal_record_age_seconds", "Since its record was made.", labels=["gate"])
         look = GaugeMetricFamily("gatecal_last_look_timestamp_seconds", "When the daemon last looked.", labels=["gate"])
         dropped = CounterMetricFamily("gatecal_log_dropped_rows", "Rows that its log has lost.", labels=["gate"])
+        health = GaugeMetricFamily("gatecal_gate_health", "1 for a gate's health.", labels=["gate", "health"])
         for name, entry in self._catalogue.entries.items():
-            standing = entry.gate.standing() if entry.gate else None
+            verdict = entry.verdict()
             for one in ("fresh", "due", "holding", "stale", "missing"):
-                state.add_metric([name, one], one == (standing.state if standing else "missing"))
-            if standing:
-                certified.add_metric([name], standing.record.verdict == "certified")
-                age.add_metric([name], time.time() - standing.made_at)
-                dropped.add_metric([name], standing.dropped_rows)
-            if standing and standing.looked_at:
-                look.add_metric([name], standing.looked_at)
-        yield from (state, certified, age, look, dropped)
+                state.add_metric([name, one], one == verdict.service_state)
+            for one in ("ok", "attention", "broken"):
+                health.add_metric([name, one], one == verdict.health)
+            if entry.gate:
+                release = entry.gate.serving().release
+                certified.add_metric([name], verdict.called(release.record) == "certified")
+                age.add_metric([name], time.time() - datetime.fromisoformat(release.record.created_at).timestamp())
+                dropped.add_metric([name], entry.gate.dropped_rows)
+                if release.facts.looked_at:
+                    look.add_metric([name], release.facts.looked_at)
+        yield from (health, state, certified, age, look, dropped)
 
     def _count(self, gate: str, action: str, reason: str, score: object) -> None:
         self._decisions.labels(gate, action, reason).inc()

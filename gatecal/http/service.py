@@ -121,10 +121,13 @@ def _add_reports(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name
 
     @app.get("/readyz")
     async def readyz() -> bodies.Health:
-        """Whether the models are loaded."""
+        """Whether the models are loaded, and what is known about the gates can be read."""
         if not catalogue.is_ready:
             raise Refusal(503, "A gate is not loaded yet. The server's output says why.")
-        return bodies.Health(ok=True)
+        damaged = [entry.gate.is_damaged for entry in catalogue.entries.values() if entry.gate]
+        if all(damaged):  # while any gate serves, the server must stay in its balancer
+            raise Refusal(503, "What is known about the gates cannot be read. GET /v1/gates says why.")
+        return bodies.Health(ok=not any(damaged))
 
     @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
     def for_prometheus() -> bytes:
@@ -169,14 +172,16 @@ def _as_input(asked: bodies.Query | bodies.Pair | bodies.Row) -> Input:
 
 
 def _state_of(entry: Entry) -> bodies.GateState:
+    verdict = entry.verdict()
     if entry.gate is None:
-        return bodies.GateState(gate=entry.name, state="missing", reasons=[entry.problem])
-    standing = entry.gate.standing()
+        return bodies.GateState(gate=entry.name, state="missing", reasons=[entry.problem], **verdict.in_words())
+    release = entry.gate.serving().release
     return bodies.GateState(
         gate=entry.name,
-        state=standing.state,
-        reasons=standing.reasons,
-        verdict=standing.record.verdict,
-        promise=standing.promise(),
-        record=standing.record.id,
+        state=verdict.service_state,
+        reasons=list(verdict.reasons),
+        verdict=verdict.called(release.record),
+        promise=None if verdict.is_refuted else release.promise(),
+        record=verdict.record,
+        **verdict.in_words(),
     )

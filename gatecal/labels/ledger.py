@@ -54,7 +54,7 @@ class Ledger:
         version, entries = self._last_read
         if (today := self.version) != version:
             end = self._storage.read(self._end_key)  # It is read first, as it is written last.
-            lines = old_formats.ledger_lines(self.journal, GateRecords(self._storage, self._gate))
+            lines = old_formats.ledger_lines(self.journal, GateRecords(self._storage, self._gate).history)
             entries = [Entry(**{name: line[name] for name in line if name != "previous"}) for line in lines]
             if end is not None:
                 self._check_the_end(unseal(end), entries)

@@ -1,21 +1,20 @@
-"""Telling services about a gate: its current record, what has been found out about it, and when it was looked at."""
+"""Telling services about a gate: storing what a look has found, and publishing it."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.environment import hidden
-from gatecal.errors import Check, DamagedError, GatecalError, StaleGateError, TooMuchForATick
-from gatecal.lifecycle.expectations import require_expectations
-from gatecal.lifecycle.findings import audit_failure
-from gatecal.lifecycle.inspection import Inspection, reasons_against
+from gatecal.errors import Check, DamagedError, GatecalError, TooMuchForATick
+from gatecal.lifecycle.evidence import with_checks, with_evidence
+from gatecal.lifecycle.facts_store import changing_facts, keep
+from gatecal.lifecycle.looking import Look, look_at, with_todays_pool
 from gatecal.lifecycle.publishing import model_descriptions, publish, reach_of
-from gatecal.lifecycle.serving import on_todays_pool, own_models
-from gatecal.lifecycle.withdrawals import remainder, withdrawn
-from gatecal.record import parts as record_parts
-from gatecal.record.news import AUDIT
+from gatecal.lifecycle.serving import own_models
+from gatecal.record.facts import AUDIT, PUBLISHED, Facts
 from gatecal.record.schema import Record
-from gatecal.scoring.kinds import KINDS
 from gatecal.store import published
 from gatecal.workspace import Workspace
 
@@ -24,160 +23,174 @@ _TICKS_UNTIL_OVERDUE = 20
 _LEAST_SECONDS_UNTIL_OVERDUE = 60  # one tick may take that long
 
 
-def tell_services(workspace: Workspace, gate: str, inspection: Inspection | None, recheck: bool) -> list[Check]:
-    """Note what is known of the current record, and publish if the project does. Returns the check that this worked.
+def tell_services(
+    workspace: Workspace, gate: str, recheck: bool, checks: Sequence[Check] = ()
+) -> tuple[Look, list[Check]]:
+    """Look at the gate, store its facts with what the `checks` have found, and publish if the project does.
 
-    Without `recheck` this is a sensor's look. It contacts the place only with news, or every few ticks.
+    Returns the look, and the check that publishing has worked. Without `recheck` this is a sensor's look, which
+    contacts the place only with news, or every few ticks.
     """
-    store = workspace.store
-    records = store.gate(gate)
-    if records.promotions.version is None:
-        return []
-    with store.claim(f"publish-{gate}"):
-        history = records.history()
-        record = records.load(history[-1]["record"])
-        before = records.note("stale") or {}
-        known = before if before.get("promotion") == len(history) else {}
-        note = {"record": record.id, "promotion": len(history), **_findings(workspace, gate, record, inspection, known)}
-        config = workspace.project.gates[gate]
-        note["check_share"] = config.check_share if config.labels_from else None
-        note |= _sign_of_life(before, None if recheck else workspace.project.options.sensor_interval)
-        if _differs(note, before):
-            records.keep_note("stale", note)
-        reached_before = (records.note("reach") or {}).get("models", {})
-        reach = reached_before if "model" in note["holds"] else reach_of(workspace, gate)
-        if reach != reached_before:
-            records.keep_note("reach", {"models": reach})
-        if workspace.project.options.publish is None:
-            return []
-        try:
-            _publish(workspace, gate, record, records.news(history), reach, recheck)
-        except (GatecalError, OSError) as error:
-            return [_not_published(workspace, record, error)]
-    return [Check("published", True, f"Record {record.id} is published.", blocking=True)]
+    records = workspace.store.gate(gate)
+    if records.promotions.version is None and not records.facts().record:
+        return look_at(workspace, gate), []
+    with changing_facts(workspace.store, gate):
+        look = with_todays_pool(workspace, look_at(workspace, gate))
+        facts = with_checks(workspace, gate, look.facts, look.record, checks)
+        look = store_look(workspace, look.having(facts if recheck or look.error else _showing_life(workspace, facts)))
+    if not (look.record and workspace.project.options.publish):
+        return look, []
+    check, facts = _publish(workspace, look, recheck)
+    return look.having(facts), [check]
+
+
+def store_look(workspace: Workspace, look: Look) -> Look:
+    """Store the look's facts, unless the stored ones are damaged: only a run rebuilds those."""
+    if look.stored.damage:
+        return look
+    facts = look.facts
+    if "model" not in facts.holds and not look.error:
+        facts = replace(facts, upkeep=replace(facts.upkeep, reach=reach_of(workspace, look.gate)))
+    kept = keep(workspace.store, look.gate, facts, look.stored.facts)
+    return replace(look, facts=kept, stored=look.stored._replace(facts=kept))
+
+
+def tell_of_evidence(workspace: Workspace, gate: str, checks: Sequence[Check] = ()) -> list[Check] | None:
+    """Store only what audits and `checks` say against the record. Services must not wait for a daemon to hear that.
+
+    Where that stops the gate or lets it go on, returns the checks of publishing it.
+    """
+
+    def weighed() -> tuple[Facts, Facts]:
+        before, _, damage = records.read()
+        if damage or not before.record:
+            return before, before
+        record = records.load(before.record)
+        return before, with_checks(workspace, gate, with_evidence(workspace, gate, before, record), record, checks)
+
+    records = workspace.store.gate(gate)
+    before, after = weighed()
+    if before == after:
+        return None
+    with changing_facts(workspace.store, gate):
+        before, after = weighed()
+        after = keep(workspace.store, gate, after, before) if after != before else before
+    failed = []
+    if workspace.project.options.publish and not _rewrite_pointer(workspace, gate):
+        failed = [_not_published(workspace, after.record, f"Its place has not been told. Run `gatecal run {gate}`.")]
+    return failed if (AUDIT in before.stale) != (AUDIT in after.stale) else None
 
 
 def show_life(workspace: Workspace, gate: str) -> None:
     """Tell services only that the sensors are still looking."""
-    records = workspace.store.gate(gate)
-    with workspace.store.claim(f"publish-{gate}"), suppress(GatecalError, OSError):
-        note = records.note("stale") or {}
-        sign = _sign_of_life(note, workspace.project.options.sensor_interval)
-        if note and note | sign != note:
-            records.keep_note("stale", note | sign)
-            if (place := workspace.project.published_at(gate)) and (pointer := published.read_pointer(place)):
-                published.write_pointer(place, pointer | sign)
+    with changing_facts(workspace.store, gate), suppress(GatecalError, OSError):
+        before, _, damage = workspace.store.gate(gate).read()
+        if (
+            damage
+            or not before.record
+            or keep(workspace.store, gate, _showing_life(workspace, before), before) is before
+        ):
+            return
+    if workspace.project.options.publish:
+        _rewrite_pointer(workspace, gate)
 
 
-def is_published(workspace: Workspace, gate: str) -> bool:
-    """True also where there is nothing to publish."""
-    record = workspace.store.gate(gate).current()
-    return not (record and workspace.project.options.publish) or published_check(workspace, gate, record).passed
-
-
-def published_check(workspace: Workspace, gate: str, record: Record) -> Check:
-    """Whether the place holds this record, whole, and all that the store has noted against it. Nothing is written."""
-    records = workspace.store.gate(gate)
+def published_check(workspace: Workspace, look: Look) -> Check:
+    """Return whether the place holds the record, whole, and all that the store has noted against it."""
+    facts = look.stored.facts
     try:
-        place = str(workspace.project.published_at(gate))
+        place = str(workspace.project.published_at(look.gate))
         pointer = published.read_pointer(place)
-        news = records.news(records.history())
+        there = Facts.of(pointer or {})
         if pointer is None:
             problem = "Its place is empty."
-        elif pointer["record"] != record.id:
-            problem = f"Its place still has record {pointer['record']}."
-        elif pointer.get("pool") != news["pool"]:
+        elif there.record != look.facts.record:
+            problem = f"Its place still has record {there.record}."
+        elif there.pool != facts.pool:
             problem = "Its place has an earlier pool."
         elif not _is_whole(place, pointer):
             problem = "Its place has lost files."
-        elif set(news["stale"]) - set(pointer["stale"]) or news["withdrawn"] != pointer.get("withdrawn", []):
+        elif facts.stale.keys() - {PUBLISHED, *there.stale} or facts.withdrawn != there.withdrawn:
             problem = "Its place does not say what has been found since."
         else:
-            return Check("published", True, f"Record {record.id} is published.", blocking=True)
+            return Check(PUBLISHED, True, f"Record {facts.record} is published.", blocking=True)
     except (GatecalError, OSError) as error:
-        return _not_published(workspace, record, error)
-    return _not_published(workspace, record, f"{problem} Run `gatecal run {gate}`.")
+        return _not_published(workspace, facts.record, error)
+    return _not_published(workspace, look.facts.record, f"{problem} Run `gatecal run {look.gate}`.")
 
 
-def _findings(workspace: Workspace, gate: str, record: Record, inspection: Inspection | None, known: Json) -> Json:
-    """A record that was promoted by hand is its owner's choice, and is not called stale. It can still be broken."""
-    reasons = {reason: detail for reason, detail in known.get("reasons", {}).items() if reason != AUDIT}
-    holds = known.get("holds", [])
-    if inspection and inspection.record and inspection.record.id == record.id:
-        reasons = {} if inspection.held else dict(inspection.reasons)
-        holds = list(inspection.hold.reasons) if inspection.hold else []
-        if inspection.foreign_vectors and reasons:  # a service cannot vouch for these with its own model
-            reasons = {"corpus": inspection.foreign_vectors, **reasons}
-            holds += ["corpus"] if holds else []
-    if failure := audit_failure(workspace, gate, record):
-        reasons[AUDIT] = failure
-    marks = known.get("withdrawn", [])
-    with suppress(GatecalError):  # a pool that cannot be read has brought nothing back
-        gone = withdrawn(workspace, gate, record)
-        marks = gone.marks or []
-        if problem := remainder(workspace, record, gone).problem:
-            reasons.setdefault("corpus", problem)
-            holds = []
-    pool = None
-    try:
-        pool = _todays_pool(workspace, gate, record)
-    except GatecalError as error:
-        reasons["corpus"] = f"today's pool cannot be served: {error}"
-    return {"reasons": reasons, "withdrawn": marks, "holds": holds, "pool": pool}
+def having_published(facts: Facts, check: Check) -> Facts:
+    stale = {reason: detail for reason, detail in facts.stale.items() if reason != PUBLISHED}
+    return replace(facts, stale=stale if check.passed else stale | {PUBLISHED: "its place is missing or behind"})
 
 
-def _todays_pool(workspace: Workspace, gate: str, record: Record) -> str | None:
-    """With turnover, the version that services are to search. It is embedded and indexed here."""
-    if not (record.settings.turnover and KINDS[record.kind].searches_pool) or record.store_index:
-        return None
-    if "model" in reasons_against(workspace, gate, record):
-        raise StaleGateError("it is for another model")
-    if workspace.is_a_tick and not record_parts.known(workspace.tables.pool_of(gate)).is_stored:
-        raise TooMuchForATick("today's pool has to be stored")
-    require_expectations(workspace, gate, ("pool",))
-    with workspace.store.working():
-        today = on_todays_pool(workspace, gate, record)
-        today.artifact("index")
-        return today.artifact("pool").key
-
-
-def _sign_of_life(before: Json, interval: int | None) -> Json:
+def _showing_life(workspace: Workspace, facts: Facts) -> Facts:
     now = time.time()
-    if interval is None or now < (before.get("looked_at") or 0) + _TICKS_BETWEEN_SIGNS_OF_LIFE * interval:
-        return {"looked_at": before.get("looked_at"), "overdue_at": before.get("overdue_at")}
-    return {"looked_at": now, "overdue_at": now + max(_TICKS_UNTIL_OVERDUE * interval, _LEAST_SECONDS_UNTIL_OVERDUE)}
+    interval = workspace.project.options.sensor_interval
+    if now < (facts.looked_at or 0) + _TICKS_BETWEEN_SIGNS_OF_LIFE * interval:
+        return facts
+    overdue_at = now + max(_TICKS_UNTIL_OVERDUE * interval, _LEAST_SECONDS_UNTIL_OVERDUE)
+    return replace(facts, looked_at=now, overdue_at=overdue_at)
 
 
-def _differs(note: Json, before: Json) -> bool:
-    """With nothing to say, no note is written."""
-    has_content = any(value for name, value in note.items() if name not in ("record", "promotion"))
-    return any(before.get(name) != value for name, value in note.items()) if before else has_content
-
-
-def _publish(workspace: Workspace, gate: str, record: Record, news: Json, reach: Json, recheck: bool) -> None:
-    records = workspace.store.gate(gate)
+def _publish(workspace: Workspace, look: Look, recheck: bool) -> tuple[Check, Facts]:
+    """Publish the latest stored facts, which another process may have written since the look."""
+    gate = look.gate
+    store = workspace.store
+    records = store.gate(gate)
     place = str(workspace.project.published_at(gate))
-    announced = digest(place, record.id, news, reach)
-    if not recheck and (records.note("published") or {}).get("announced") == announced:
-        return
-    parts = model_descriptions(workspace.store, record, reach)
+    with store.claim(f"publish-{gate}"):
+        facts = look.facts if look.stored.damage else records.facts()
+        check = Check(PUBLISHED, True, f"Record {facts.record} is published.", blocking=True)
+        told = having_published(facts, check).for_services()
+        mark: str | None = digest(place, told | {"written_at": None}, facts.upkeep.reach)
+        try:
+            if recheck or mark != facts.upkeep.published or look.stored.damage:
+                _write_release(workspace, gate, records.load(str(facts.record)), facts, told, recheck)
+        except (GatecalError, OSError) as error:
+            check = _not_published(workspace, facts.record, error)
+            mark = None
+        if look.stored.damage or (mark == facts.upkeep.published and facts == having_published(facts, check)):
+            return check, facts
+        with changing_facts(store, gate):
+            before, _, damage = records.read()
+            after = having_published(replace(before, upkeep=replace(before.upkeep, published=mark)), check)
+            return check, before if damage else keep(store, gate, after, before)
+
+
+def _write_release(workspace: Workspace, gate: str, record: Record, facts: Facts, told: Json, recheck: bool) -> None:
+    place = str(workspace.project.published_at(gate))
+    parts = model_descriptions(workspace.store, record, facts.upkeep.reach)
     pointer = None
     with suppress(DamagedError):
-        can_be_made_again = "model" not in news["holds"] or None not in own_models(workspace, gate, record).values()
+        can_be_made_again = "model" not in facts.holds or None not in own_models(workspace, gate, record).values()
         pointer = None if recheck and can_be_made_again else published.read_pointer(place)
-    if pointer and (pointer["record"], pointer.get("pool")) == (record.id, news["pool"]) and _is_whole(place, pointer):
-        published.write_pointer(place, {**pointer, **news, "parts": parts})
+    if pointer and (pointer["record"], pointer.get("pool")) == (record.id, facts.pool) and _is_whole(place, pointer):
+        published.write_pointer(place, {**pointer, **told, "parts": parts})
     elif workspace.is_a_tick:
         raise TooMuchForATick("its files have to be published")
     else:
-        publish(workspace.store, record, place, news, parts)
-    records.keep_note("published", {"announced": announced})
+        publish(workspace.store, record, place, told, parts)
+
+
+def _rewrite_pointer(workspace: Workspace, gate: str) -> bool:
+    """Give the place the stored facts without copying any file, and return whether that has worked."""
+    with workspace.store.claim(f"publish-{gate}"), suppress(GatecalError, OSError):
+        place = str(workspace.project.published_at(gate))
+        facts, _, damage = workspace.store.gate(gate).read()
+        if (pointer := published.read_pointer(place)) and not damage:
+            there = Facts.of(pointer)
+            if (there.record, there.pool) != (facts.record, facts.pool):
+                facts = there.overtaken_by(facts)
+            published.write_pointer(place, pointer | facts.for_services())
+            return True
+    return False
 
 
 def _is_whole(place: str, pointer: Json) -> bool:
     return set(pointer["files"].values()) <= set(published.file_sizes(place))
 
 
-def _not_published(workspace: Workspace, record: Record, cause: object) -> Check:
+def _not_published(workspace: Workspace, record: str | None, cause: object) -> Check:
     shown = hidden(cause, workspace.project.options.publish)
-    return Check("published", False, f"Record {record.id} is not published. {shown}", blocking=True)
+    return Check(PUBLISHED, False, f"Record {record} is not published. {shown}", blocking=True)

@@ -1,7 +1,5 @@
 """The `audit` check: what freshly labelled rows say about a record's targets."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,36 +8,20 @@ from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check
-from gatecal.labels.entries import Audited
-from gatecal.lifecycle.findings import BROKEN
+from gatecal.lifecycle.evidence import RECENT_DAYS, DrawnAudit, RecentRate
 from gatecal.record.policy import Policy
 from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
-from gatecal.stats import binomial
-from gatecal.stats.rise import rate_has_risen
+from gatecal.stats.rise import weigh_audit
 from gatecal.wording.numbers import above_their_targets, percent, rates_in_words
 from gatecal.wording.promise import how_to_label_afresh
 
 _SORTED = 0.9  # the rank correlation of the scores with their order in the file
-RECENT_DAYS = 30
-_RECENT_ROWS = 200
-
-
-class RecentRate(NamedTuple):
-    rows: int
-    rate: float
-    interval: tuple[float, float]  # Clopper-Pearson, at 95%
-
-    @property
-    def sentence(self) -> str:
-        low, high = self.interval
-        return (
-            f"Of the last {self.rows:,} accepted rows that were audited, {self.rate:.1%} are wrong "
-            f"(95% interval {low:.1%} to {high:.1%})."
-        )
+_LEVELS = ("failed", "warning", "inconclusive", "passed", "not measured")  # the gravest first
 
 
 class AuditFile(NamedTuple):
+    snapshot: str
     rows: int
     rates: dict[str, float]
     streams: dict[str, list[bool]]
@@ -48,68 +30,71 @@ class AuditFile(NamedTuple):
 class Audit(NamedTuple):
     gate: str
     record: Record
-    requests: Sequence[Audited]  # those that `label --audit` drew
+    drawn: DrawnAudit
 
     def check(self, file: AuditFile | None = None) -> Check:
-        targets = self.record.settings.target.rates
-        drawn = [request.is_wrong for request in self.requests]
+        drawn = [request.is_wrong for request in self.drawn.requests]
         figures: Json = {"error": float(np.mean(drawn)), "rows": len(drawn)} if drawn else {}
         sentences = []
-        broken = self._risen({"error": drawn})
+        levels = [self.drawn.level]
+        broken = ["error"] if self.drawn.has_failed else []
+        recent = self.drawn.recent
         if file:
+            risen = self._risen(file)
+            broken = sorted({*broken, *risen})
+            recent = recent or self._recent(file)
+            levels.append("failed" if risen else self._level(file))
             sentences.append(f"On {file.rows:,} audited rows: {rates_in_words(file.rates)}.")
-            figures |= {**file.rates, "rows": file.rows + len(drawn)}
-            if risen := self._risen(file.streams):
-                figures[BROKEN] = risen
-                broken = sorted({*broken, *risen})
-        if recent := self._recent(file):
-            sentences.append(recent.sentence)
-            figures |= {"recent_error": recent.rate, "recent_interval": list(recent.interval)}
-        if broken:
-            remedy = how_to_label_afresh(self.record, self.gate)
+            figures |= {
+                **file.rates,
+                "rows": file.rows + len(drawn),
+                "snapshot": file.snapshot,
+                "file_level": levels[1],
+            }
+        if recent:
+            low, high = recent.interval
             sentences.append(
-                f"That shows {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."
+                f"Of the last {recent.rows:,} accepted rows that were audited, {recent.rate:.1%} are wrong "
+                f"(95% interval {low:.1%} to {high:.1%})."
             )
-            return Check("audit", False, " ".join(sentences), True, figures)
-        if recent and recent.interval[0] > targets["error"]:
-            sentences.append(f"That is above the target of {percent(targets['error'])}.{self._how_to_audit}")
-            return Check("audit", False, " ".join(sentences), False, figures)
-        if not sentences:
-            since = f"in the last {RECENT_DAYS} days" if drawn else "yet"
-            unmeasured = f"Not measured: no row has been audited {since}.{self._how_to_audit}"
-            return Check.open("audit", unmeasured, "not measured", figures)
-        observed = {**(file.rates if file else {}), **({"error": recent.rate} if recent else {})}
-        if any(observed.get(name, 0) > rate for name, rate in targets.items()):
-            sentences.append("That is above the target, which chance may explain. More rows would tell.")
-            return Check.open("audit", " ".join(sentences), "inconclusive", figures)
-        return Check("audit", True, " ".join(sentences), True, figures)
+            figures |= {"recent_error": recent.rate, "recent_interval": [low, high]}
+        level = min(levels, key=_LEVELS.index)
+        message = " ".join([*sentences, *filter(None, [self._conclusion(level, broken)])])
+        if level in ("inconclusive", "not measured"):
+            return Check.open("audit", message, level, figures)
+        return Check("audit", level == "passed", message, level != "warning", figures)
 
-    @property
-    def _how_to_audit(self) -> str:
-        return "" if self.record.sampling == FALLBACK else f" Run `gatecal label {self.gate} --audit`."
+    def _conclusion(self, level: str, broken: list[str]) -> str | None:
+        targets = ({"error": self.drawn.target} if self.drawn.requests else {}) | self.record.settings.target.rates
+        how_to_audit = "" if self.record.sampling == FALLBACK else f" Run `gatecal label {self.gate} --audit`."
+        if level == "failed":
+            remedy = how_to_label_afresh(self.record, self.gate)
+            return f"That shows {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."
+        if level == "warning":
+            return f"That is above the target of {percent(targets['error'])}.{how_to_audit}"
+        if level == "inconclusive":
+            return "That is above the target, which chance may explain. More rows would tell."
+        since = f"in the last {RECENT_DAYS} days" if self.drawn.requests else "yet"
+        return f"Not measured: no row has been audited {since}.{how_to_audit}" if level == "not measured" else None
 
-    def _recent(self, file: AuditFile | None) -> RecentRate | None:
-        if not self.record.settings.target.error:
-            return None
-        oldest = datetime.now(UTC) - timedelta(days=RECENT_DAYS)
-        lately = [request.is_wrong for request in self.requests if datetime.fromisoformat(request.drawn_at) > oldest]
-        return recent_rate(lately or (file.streams["error"] if file else []))
+    def _recent(self, file: AuditFile) -> RecentRate | None:
+        return RecentRate.of(file.streams["error"]) if self.record.settings.target.error else None
 
-    def _risen(self, streams: dict[str, list[bool]]) -> list[str]:
+    def _level(self, file: AuditFile) -> str:
+        targets = self.record.settings.target.rates
+        recent = self._recent(file)
+        if recent and recent.level(targets["error"]) == "warning":
+            return "warning"
+        observed = file.rates | ({"error": recent.rate} if recent else {})
+        return "inconclusive" if any(observed.get(name, 0) > rate for name, rate in targets.items()) else "passed"
+
+    def _risen(self, file: AuditFile) -> list[str]:
         target = self.record.settings.target
         return sorted(
             name
             for name, rate in target.rates.items()
-            if rate_has_risen(streams.get(name, ()), rate, target.confidence)
+            if weigh_audit(file.streams[name], [rate] * len(file.streams[name]), target.confidence)[1]
         )
-
-
-def recent_rate(errors: Sequence[bool]) -> RecentRate | None:
-    if not (last := errors[-_RECENT_ROWS:]):
-        return None
-    wrong = sum(last)
-    interval = binomial.lower_bound(wrong, len(last), 0.975), binomial.upper_bound(wrong, len(last), 0.975)
-    return RecentRate(len(last), wrong / len(last), interval)
 
 
 def error_streams(scored: ScoredRows, places: Any, policy: Policy) -> dict[str, list[bool]]:

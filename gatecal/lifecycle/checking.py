@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gatecal.base.digests import Json
 from gatecal.errors import GatecalError, InputError
-from gatecal.lifecycle.promotion import Run, todays_record
+from gatecal.lifecycle.building import Run, todays_record
 from gatecal.lifecycle.regression import FIGURES, broken_requirements, losses
 from gatecal.lineage.changes import changes
 from gatecal.record.schema import Record

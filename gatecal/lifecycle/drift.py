@@ -5,15 +5,16 @@ from datetime import date
 
 from gatecal.base.digests import code_hash, digest
 from gatecal.errors import Check, GatecalError
-from gatecal.lifecycle.findings import keep_findings
-from gatecal.lifecycle.holding import described
-from gatecal.lifecycle.inspection import Inspection
+from gatecal.lifecycle.evidence import audit_of
+from gatecal.lifecycle.facts_store import note_upkeep
+from gatecal.lifecycle.looking import Look
 from gatecal.lifecycle.notify import notify
 from gatecal.lifecycle.serving import own_models
-from gatecal.lifecycle.succession import progress_of_successor, what_frees_it
 from gatecal.project.settings import GateTable
+from gatecal.record.facts import AUDIT
 from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.scoring.kinds import KINDS
+from gatecal.wording.verdict import what_holds
 from gatecal.workspace import Workspace
 
 
@@ -35,83 +36,77 @@ def checks_for(config: GateTable) -> dict[str, str]:
     return {name: statement for name, (statement, applies) in checks.items() if applies}
 
 
-def drift_inputs(workspace: Workspace, gate: str, inspection: Inspection) -> str:
+def drift_inputs(workspace: Workspace, look: Look) -> str:
+    """Return a digest of all that the drift checks look at."""
+    gate = look.gate
     config = workspace.project.gates[gate]
     files: list[object] = []
     for source in filter(None, (config.traffic, config.audit)):
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
-    files += (ledger := workspace.project.labelling(gate).ledger.version)
-    if inspection.record and (checked := workspace.population(gate).checked(inspection.record)):
-        files.append([len(checked), sum(request.is_wrong for request in checked), str(date.today())])
-    if ledger:  # an audit ages
-        files.append(str(date.today()))
+    if look.record and (audited := audit_of(workspace, gate, look.record).requests):  # an audit ages
+        files.append([len(audited), sum(request.is_wrong for request in audited), str(date.today())])
     if pool := workspace.tables.pool_of(gate):  # with turnover, it is not among the inputs
         files.append(pool.summary["key"])
-    last_promotion = workspace.store.gate(gate).history()[-1:]
-    return digest(
-        inspection.inputs,
-        last_promotion,
-        files,
-        config.model_dump(),
-        list(inspection.reasons),
-        inspection.hold,
-        code_hash(),
-    )
+    changes = [list(look.verdict.changes), look.facts.holds]
+    return digest(look.inputs, look.facts.upkeep.last_promotion, files, config.model_dump(), changes, code_hash())
 
 
-def drift_checks(workspace: Workspace, gate: str, inspection: Inspection, thorough: bool) -> list[Check]:
-    """The checks that can be made. A stale gate is a finding already, so only `thorough` embeds texts for one."""
-    record = inspection.record
-    binding = binding_check(workspace, gate, inspection)
-    if record is None:
-        return [binding]
-    question = ["drift", gate, drift_inputs(workspace, gate, inspection)]
+def drift_checks(workspace: Workspace, look: Look, thorough: bool) -> list[Check]:
+    """Return the checks that can be measured. A stale gate is a finding already, so only `thorough` embeds for one."""
+    gate = look.gate
+    if (record := look.record) is None:
+        return []
+    question = ["drift", gate, drift_inputs(workspace, look)]
     if known := workspace.store.recall(question):
-        checks = [Check(*fields) for fields in known["checks"]]
-        keep_findings(workspace.store.gate(gate), record, checks)
-        return [binding, *checks]
+        return [Check(*fields) for fields in known["checks"]]
 
     from gatecal.lifecycle.drift_checks import Drift
 
-    is_held = bool(inspection.hold) and None not in own_models(workspace, gate, record).values()
-    may_score = thorough or not inspection.reasons or inspection.state == "holding"
-    drift = Drift(workspace, gate, record, may_score and (is_held or "model" not in inspection.reasons), is_held)
+    changes = look.verdict.changes
+    is_held = bool(look.facts.holds) and None not in own_models(workspace, gate, record).values()
+    may_score = thorough or not changes or look.verdict.state == "holding"
+    drift = Drift(workspace, gate, record, may_score and (is_held or "model" not in changes), is_held)
     names = list(checks_for(workspace.project.gates[gate]))[1:]
     checks = drift.run([name for name in names if name in ("traffic", "audit") or record.settings.has_random_sample])
-    keep_findings(workspace.store.gate(gate), record, checks)
     if may_score and drift.complete:
         workspace.store.remember(question, {"checks": [list(check) for check in checks]})
-    return [binding, *checks]
+    return checks
 
 
-def announce_failures(workspace: Workspace, gate: str, inspection: Inspection, checks: list[Check]) -> None:
-    """Tell the webhook of each failed check once for each record, and note what was checked."""
-    records = workspace.store.gate(gate)
-    record = inspection.record and inspection.record.id
+def with_the_verdict(look: Look, measured: list[Check]) -> list[Check]:
+    """Return the measured checks, with those that only show the verdict: `binding`, and an audit that stays failed."""
+    checks = {check.name: check for check in [_binding_check(look), *measured]}
+    has_failed_now = AUDIT in checks and checks[AUDIT].level == "failed"
+    if (failure := look.verdict.stops.get(AUDIT)) and not has_failed_now:
+        message = f"Services accept nothing, since {failure}. That stands until newer labels outweigh it."
+        checks[AUDIT] = Check(AUDIT, False, f"{message} {look.verdict.next_step}", blocking=True)
+    return list(checks.values())
+
+
+def announce_failures(workspace: Workspace, look: Look, checks: list[Check]) -> None:
+    """Tell the webhook of each failed check once for each record, and note what was checked and shown."""
+    verdict = look.verdict
     # The promotion that moved the cuts has been announced, and so has holding.
-    announced = {"movement", *["binding"] * (inspection.state == "holding")}
-    failed = {f"{record} {check.name}": check for check in checks if not check.passed and check.name not in announced}
-    note = {"failed": list(failed), "inputs": drift_inputs(workspace, gate, inspection)}
-    before = records.note("last_drift") or {"failed": [], "inputs": None}
+    silent = {"movement", "binding"} if verdict.state == "holding" else {"movement"}
+    failed = {f"{verdict.record} {one.name}": one for one in checks if not one.passed and one.name not in silent}
     for key, check in failed.items():
-        if key not in before["failed"]:
-            notify(workspace.project, "drift_check_failed", gate, check.message, check=check.name, record=record)
-    if any(before[name] != note[name] for name in note):
-        records.keep_note("last_drift", note)
+        if key not in look.facts.upkeep.announced:
+            details = {"check": check.name, "record": verdict.record}
+            notify(workspace.project, "drift_check_failed", look.gate, check.message, verdict, **details)
+    inputs = drift_inputs(workspace, look)
+    note_upkeep(workspace.store, look.gate, announced=list(failed), drift_inputs=inputs, shown=verdict.mark)
 
 
-def binding_check(workspace: Workspace, gate: str, inspection: Inspection) -> Check:
-    if inspection.record is None:
-        return Check("binding", False, f"There is no current record. Run `gatecal run {gate}`.", blocking=True)
-    if (hold := inspection.hold) and inspection.state == "holding":
-        progress = progress_of_successor(workspace, gate, inspection.record, hold)
-        figures = {
-            "labels_needed": progress.labels_needed,
-            "items_waiting": hold.items_waiting,
-            "error_bound": hold.remainder.error_bound,
-        }
-        message = f"{described(inspection.record, hold, inspection.reasons)} {what_frees_it(gate, progress)}"
+def _binding_check(look: Look) -> Check:
+    verdict = look.verdict
+    if look.error:
+        return Check("binding", False, f"It could not be checked. {look.error}", blocking=True)
+    if look.record is None:
+        return Check("binding", False, f"There is no current record. Run `gatecal run {look.gate}`.", blocking=True)
+    if (hold := look.facts.hold) and verdict.state == "holding":
+        figures = {name: getattr(hold, name) for name in ("labels_needed", "items_waiting", "error_bound")}
+        message = f"{what_holds(look.record, look.facts, hold)} {verdict.next_step}"
         return Check("binding", False, message, figures=figures)
-    changes = "; ".join(f"{reason}: {detail}" for reason, detail in inspection.reasons.items())
+    changes = "; ".join(f"{reason}: {detail}" for reason, detail in verdict.changes.items())
     return Check("binding", not changes, changes or "The record matches the live system.", blocking=True)

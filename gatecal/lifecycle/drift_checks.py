@@ -9,9 +9,8 @@ from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import certifier_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check, GatecalError
-from gatecal.labels.entries import Audited
 from gatecal.lifecycle.audits import Audit, AuditFile, error_streams
-from gatecal.lifecycle.findings import BROKEN, audited_requests
+from gatecal.lifecycle.evidence import BROKEN, DrawnAudit, audit_of
 from gatecal.lifecycle.inspection import live_state
 from gatecal.lifecycle.mix import rarer_in_traffic
 from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
@@ -58,7 +57,7 @@ class Drift:
         checks = []
         for name in names:
             try:
-                if self.may_score or name in ("movement", "label_age") or (name == "audit" and self._audited):
+                if self.may_score or name in ("movement", "label_age") or (name == "audit" and self._audited.requests):
                     with self.workspace.store.working():
                         checks.append(getattr(self, name)())
             except GatecalError as error:
@@ -156,11 +155,11 @@ class Drift:
         if not (outcome := self._outcome(scored)).rows:
             return Check("audit", False, "No audit row counts: none was drawn like the rows that certified the gate.")
         streams = error_streams(scored, load_rows(snapshot.source), Policy.of(self.record))
-        return audit.check(AuditFile(outcome.rows, self._figures(outcome), streams))
+        return audit.check(AuditFile(snapshot.rows.key, outcome.rows, self._figures(outcome), streams))
 
     @cached_property
-    def _audited(self) -> list[Audited]:
-        return audited_requests(self.workspace, self.gate, self.record)
+    def _audited(self) -> DrawnAudit:
+        return audit_of(self.workspace, self.gate, self.record)
 
     def label_age(self) -> Check:
         first = self.store.gate(self.gate).first_use(self.record)

@@ -1,13 +1,15 @@
 """Holding: a record goes on with its own pool and model, less the withdrawn answers, until a new one is as good."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
 
 from gatecal.errors import GatecalError
 from gatecal.lifecycle.serving import own_models
 from gatecal.lifecycle.table_changes import coverage_that_keeps_merges, table_change
-from gatecal.lifecycle.withdrawals import Remainder, remainder, withdrawn
-from gatecal.record.news import POOL_REASONS
+from gatecal.lifecycle.withdrawals import remainder, withdrawn
+from gatecal.populations.base import Progress
+from gatecal.record.facts import POOL_REASONS, Facts, Hold
+from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import stored
@@ -18,24 +20,40 @@ LEAST_SHARE_OF_COVERAGE = 0.5
 AS_GOOD = 0.95  # of the coverage, where labels are asked for one by one
 
 
-class Hold(NamedTuple):
-    reasons: list[str]  # those that it holds through
-    remainder: Remainder
-    items_waiting: int  # in today's pool, and not in the record's
-
-
-def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str, str]) -> Hold | None:
-    """None where neither the pool nor the model has changed, or where the record cannot go on without them."""
+def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str, str]) -> tuple[list[str], Hold | None]:
+    """Return the reasons that the record can hold through, and what is then left of it."""
     changes = [reason for reason in reasons if reason in ("model", *POOL_REASONS)]
     searches_the_live_pool = record.store_index or record.settings.turnover
     is_same_kind = record.kind == workspace.project.gates[gate].kind
     if not (changes and is_same_kind and (KINDS[record.kind].texts or record.table)) or searches_the_live_pool:
-        return None
+        return [], None
     if "model" in reasons and not _has_its_models(workspace, gate, record):
-        return None
+        return [], None
     if (left := remainder(workspace, record, withdrawn(workspace, gate, record))).problem:
-        return None
-    return Hold(changes, left, _items_waiting(workspace, gate, record))
+        return [], None
+    waiting = _items_waiting(workspace, gate, record)
+    return changes, Hold(share_kept=left.share_kept, error_bound=left.error_bound, items_waiting=waiting)
+
+
+def progress_of_successor(workspace: Workspace, gate: str, current: Record, facts: Facts) -> Progress:
+    """Return how many labels would let today's pool and model take over. Nothing else counts those."""
+    goals = coverage_goals(workspace, gate, current, known(facts.hold))
+    progress = workspace.population(gate).progress(workspace.inputs(gate), known(facts.attempt)[0], goals)
+    last = facts.last_run
+    if progress.labels_needed is None and last and last.why_waiting and facts.candidate_lacks == []:
+        needed = workspace.store.gate(gate).load(known(last.record)).labels_needed
+        return progress._replace(labels_needed=needed.positives + needed.negatives or None)
+    return progress
+
+
+def labels_for_a_successor(workspace: Workspace, gate: str, current: Record, facts: Facts) -> Hold:
+    progress = progress_of_successor(workspace, gate, current, facts)
+    return replace(
+        known(facts.hold),
+        labels_needed=progress.labels_needed,
+        labels_are_offered=bool(progress.goal),
+        remedy=progress.remedy,
+    )
 
 
 def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) -> list[float]:
@@ -44,6 +62,8 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
     What it should is measured against the best record on the same labels, so that many small losses cannot add up.
     A table has a goal before that: to undo no merge.
     """
+    if record.verdict != "certified":
+        return []
     records = workspace.store.gate(gate)
     best = record.coverage
     with suppress(GatecalError):
@@ -52,25 +72,9 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
             if earlier.inputs.get("judgements", "") != record.inputs.get("judgements"):
                 break
             best = max(best, earlier.coverage)
-    goals = [AS_GOOD * best * hold.remainder.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
+    goals = [AS_GOOD * best * hold.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
     keeping = coverage_that_keeps_merges(workspace, gate, record) if record.table else 0
     return [keeping, *goals] if keeping > goals[0] else goals
-
-
-def described(record: Record, hold: Hold, reasons: dict[str, str]) -> str:
-    """What is served, and what waits."""
-    changes = "; ".join(reasons[reason] for reason in hold.reasons)
-    own = "for the rows that it was made for" if record.table else "on its own pool and model"
-    sentences = [f"Record {record.id} holds {own}: {changes}."]
-    if count := hold.items_waiting:
-        sentences.append(f"{count:,} new or edited item{'s wait' if count > 1 else ' waits'}.")
-    if (kept := hold.remainder.share_kept) < 1:
-        sentences.append(
-            f"Of the rows that it accepted, {1 - kept:.1%} would get a withdrawn answer and are escalated."
-        )
-        if bound := hold.remainder.error_bound:
-            sentences.append(f"At most {bound:.2%} of the others are wrong.")
-    return " ".join(sentences)
 
 
 def _has_its_models(workspace: Workspace, gate: str, record: Record) -> bool:

@@ -1,50 +1,16 @@
 """A gate's current record held against the project as it is today."""
 
-from dataclasses import dataclass
-
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
-from gatecal.lifecycle.holding import Hold, hold_for
 from gatecal.lifecycle.table_changes import table_change
 from gatecal.lifecycle.withdrawals import remainder, withdrawn
-from gatecal.record.news import WITHDRAWN
+from gatecal.record.facts import WITHDRAWN
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
 from gatecal.scoring.kinds import KINDS
+from gatecal.store import old_formats
 from gatecal.workspace import Workspace
-
-# The first release lacked these.
-_LATER_SETTINGS: Json = {
-    **dict.fromkeys(("prevalence", "sampling", "traffic_prevalence")),
-    "rejects": False,
-    "matching": {},
-    "certify_on": [],
-    "per_answer": False,
-    "turnover": False,
-    "signals": [],
-}
-
-
-@dataclass(frozen=True)
-class Inspection:
-    record: Record | None
-    reasons: dict[str, str]
-    inputs: str  # changes whenever a recalibration could give another record
-    looked_at: str
-    notes: list[str]
-    held: bool  # someone chose this record by hand, and no input has changed since
-    foreign_vectors: str | None = None  # says how many of the pool's vectors are not the model's, if too many are
-    hold: Hold | None = None  # how the record goes on, although the pool or the model has changed
-    successor_waits: bool = False  # a run has found that today's inputs give no record that is good enough
-
-    @property
-    def state(self) -> str:
-        if self.record is None:
-            return "missing"
-        if self.hold and self.successor_waits:
-            return "holding"
-        return "stale" if self.reasons else "fresh"
 
 
 def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
@@ -75,7 +41,7 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
             reasons["corpus"] = problem
         elif gone.answers:
             reasons[WITHDRAWN] = gone.sentence
-    if (found := _vector_check(workspace, gate)) and found["blocks"]:  # which explains the edited rows too
+    if (found := vector_check(workspace, gate)) and found["blocks"]:  # which explains the edited rows too
         model = "; ".join(filter(None, [reasons.get("model"), found["message"]]))
         reasons = {"model": model} | {
             reason: reasons[reason] for reason in reasons if reason not in ("model", "corpus")
@@ -87,7 +53,7 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
     return reasons
 
 
-def _vector_check(workspace: Workspace, gate: str) -> Json | None:
+def vector_check(workspace: Workspace, gate: str) -> Json | None:
     """Whether the pool's own vectors come from the gate's model, where it has both."""
     pool = workspace.tables.pool_of(gate)
     model = workspace.models.of_gate(gate)
@@ -103,9 +69,7 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
     """A rollback holds for as long as this stays the same, so an upgrade alone must not change it."""
     pool = workspace.tables.pool_of(gate)
     live = live_state(workspace, gate, None)
-    settings = {
-        name: value for name, value in (live.settings or {}).items() if (name, value) not in _LATER_SETTINGS.items()
-    }
+    settings = old_formats.as_first_released(live.settings or {})
     index = [found.settings, found.answers] if (found := workspace.tables.store_index(gate)) else []
     data = workspace.population(gate).data_keys().values()
     if settings.get("turnover"):  # only its size can call for another record
@@ -117,41 +81,21 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
     return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None, *index, *data)
 
 
-def inspect_gate(workspace: Workspace, gate: str) -> Inspection:
-    records = workspace.store.gate(gate)
-    history = records.history()
-    record = records.current()
-    live = live_state(workspace, gate, record)
-    inputs = inputs_digest(workspace, gate)
+def looked_at(workspace: Workspace, gate: str) -> str:
+    """Return a list of today's inputs, for a reader."""
+    live = live_state(workspace, gate, None)
     seen = {
         "model": live.space_version,
         "pool size": live.pool_size,
         "snapshot": live.snapshot,
         "labels": str(live.labels)[:12],
     }
-    vectors = _vector_check(workspace, gate) or {"message": None, "blocks": False}
+    return ", ".join(f"{name} {value}" for name, value in seen.items() if value)
+
+
+def notes_on_models(workspace: Workspace, gate: str, record: Record | None) -> list[str]:
     models = (workspace.models.of_gate(gate), workspace.models.of_gate(gate, "second_model"))
     notes = [model.note for model in models if model and model.note]
-    if vectors["message"] and not (vectors["blocks"] and record):
+    if (vectors := vector_check(workspace, gate)) and vectors["message"] and not (vectors["blocks"] and record):
         notes.append(f"In the pool, {vectors['message']}. Over 5% blocks the gate.")
-    reasons = reasons_against(workspace, gate, record) if record else {}
-    hold = hold_for(workspace, gate, record, reasons) if record else None
-    return Inspection(
-        record=record,
-        reasons=reasons,
-        hold=hold,
-        successor_waits=bool(hold) and _successor_waits(workspace, gate),
-        inputs=inputs,
-        looked_at=", ".join(f"{name} {value}" for name, value in seen.items() if value),
-        notes=notes,
-        foreign_vectors=vectors["message"] if vectors["blocks"] else None,
-        held=bool(history) and history[-1]["holds_for"] == inputs,
-    )
-
-
-def _successor_waits(workspace: Workspace, gate: str) -> bool:
-    records = workspace.store.gate(gate)
-    last = records.note("last_run") or {}
-    if not (last.get("why_waiting") and records.has(last["record"])):
-        return False
-    return not reasons_against(workspace, gate, records.load(last["record"]))
+    return notes

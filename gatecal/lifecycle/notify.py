@@ -10,6 +10,7 @@ from gatecal.base.digests import Json
 from gatecal.base.environment import expanded
 from gatecal.errors import InputError
 from gatecal.project.file import ProjectFile
+from gatecal.runtime.verdict import Verdict
 from gatecal.store.files import now
 
 _TIMEOUT = 5
@@ -20,7 +21,9 @@ _HOSTS = {  # matched against the host with the path
 }
 
 
-def notify(project: ProjectFile, event: str, gate: str, text: str, **details: object) -> None:
+def notify(
+    project: ProjectFile, event: str, gate: str, text: str, gate_verdict: Verdict | None, **details: object
+) -> None:
     """Post a small JSON message. A dead endpoint is logged, and never fails what is being reported."""
     if project.options.notify is None:
         return
@@ -28,6 +31,7 @@ def notify(project: ProjectFile, event: str, gate: str, text: str, **details: ob
     from urllib.request import Request, urlopen
 
     body = {"event": event, "gate": gate, "at": now(), "text": f"gatecal: {gate}: {text}", **details}
+    body |= gate_verdict.in_words() if gate_verdict else {}
     try:
         url = expanded(project.options.notify)
         host = "".join(urlsplit(url)[1:3])

@@ -1,246 +1,187 @@
-"""Making a record and deciding whether it becomes the current one."""
+"""Deciding whether a record becomes the current one, and writing down how a run has ended."""
 
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gatecal.base.digests import Json, code_hash, digest
+from gatecal.base.digests import Json
 from gatecal.errors import Check, DamagedError, FindingError, ForeignVectorsError, GatecalError
-from gatecal.lifecycle.expectations import require_expectations, suites_version
-from gatecal.lifecycle.holding import described, hold_for
-from gatecal.lifecycle.inspection import inputs_digest, inspect_gate, reasons_against
+from gatecal.lifecycle.announcing import store_look
+from gatecal.lifecycle.building import Run
+from gatecal.lifecycle.facts_store import changing_facts, keep
+from gatecal.lifecycle.looking import Look, look_at, with_todays_pool
+from gatecal.lifecycle.mending import mend
 from gatecal.lifecycle.notify import notify
-from gatecal.lifecycle.regression import NO_REGRESSION, regression_checks
-from gatecal.lifecycle.succession import progress_of_successor, voiding_reasons, what_frees_it, why_it_waits
-from gatecal.record.schema import Provenance, Record
+from gatecal.lifecycle.regression import baseline_for, regression_checks
+from gatecal.lifecycle.succession import why_it_waits
+from gatecal.lifecycle.withdrawals import withdrawn
+from gatecal.record.facts import AUDIT, DAMAGED, NO_REGRESSION, POOL_REASONS, PUBLISHED, REQUIRE, WITHDRAWN, LastRun
+from gatecal.record.parts import known
+from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
-from gatecal.store.records import GateRecords
 from gatecal.wording.checks import record_checks
+from gatecal.wording.verdict import what_holds
 from gatecal.workspace import Workspace
 
-
-class Run(NamedTuple):
-    id: str | None
-    trigger: str
+BY_HAND = Run(None, "promote")
 
 
 class PromotionResult(NamedTuple):
     record: Record
-    result: str  # promoted, unchanged, candidate, held or refused
+    run: LastRun
     checks: list[Check]
-    refusal: str | None  # why the run is a finding
-    why_waiting: str | None = None  # why it would make the gate useless
-
-
-def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
-    """The stored record for today's inputs. It is computed only if this code has not made it before."""
-    from gatecal.stages.record import check_rows
-
-    require_expectations(workspace, gate)
-    store = workspace.store
-    today = workspace.inputs(gate)
-    source = workspace.population(gate).rows().snapshot().source
-    check_rows(today, source)
-    made_from = [(artifact.key, artifact.manifest["files"]) for artifact in today.record_artifacts().values()]
-    question = ["record", made_from, today.settings.to_json(), mix_version(workspace, gate), code_hash()]
-    records = store.gate(gate)
-    known = store.recall(question)
-    if known and records.has(known["id"]):
-        return records.load(known["id"])
-    record = todays_record(workspace, gate, run)
-    with store.claim(f"gate-{gate}"):
-        record = records.save(record)
-    store.remember(question, {"id": record.id})
-    return record
-
-
-def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
-    """A new record that is not stored."""
-    from gatecal.lifecycle.mix import as_prevalence, rarer_in_traffic
-    from gatecal.stages.record import make_record
-    from gatecal.stages.scores import record_rows
-
-    require_expectations(workspace, gate)
-    source = workspace.population(gate).rows().snapshot().source
-    pool = workspace.tables.pool_of(gate)
-    provenance = Provenance(
-        run_id=run.id,
-        trigger=run.trigger,
-        pool_source=pool.snapshot().source.key if pool and not workspace.population(gate).past_pool() else None,
-        traffic=_traffic_now(workspace, gate),
-        labels_source=source.key,
-    )
-    today = workspace.inputs(gate)
-    record = make_record(gate, today, source, provenance)
-    if workspace.population(gate).takes_its_mix_from_traffic:
-        labelled = record_rows(workspace.store, record).certified_by(record)
-        if share := rarer_in_traffic(workspace, gate, record, today.as_served(record), labelled):
-            settings = replace(today.settings, traffic_prevalence=as_prevalence(share))
-            record = make_record(gate, today.using(settings), source, provenance)
-    return record
-
-
-def mix_version(workspace: Workspace, gate: str) -> object:
-    """Another whenever the traffic could show another share of positives."""
-    traffic = workspace.project.gates[gate].traffic
-    with suppress(GatecalError):
-        if traffic and workspace.population(gate).takes_its_mix_from_traffic:
-            return workspace.project.extra_table(gate, traffic).signature()
-    return None
-
-
-def _traffic_now(workspace: Workspace, gate: str) -> str | None:
-    if not workspace.project.settings(gate).has_random_sample:  # its own rows are the traffic that it was made for
-        return None
-    with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
-        traffic = workspace.tables.traffic(gate)
-        return traffic.snapshot().rows.key if traffic else None
-    return None
 
 
 def offer(workspace: Workspace, gate: str, record: Record, run: Run) -> PromotionResult:
     """Promote the record unless a blocking check, `require`, manual promotion or a rollback stands in the way."""
-    config = workspace.project.gates[gate]
-    records = workspace.store.gate(gate)
-    checks = record_checks(record, config.require_certified)
-    inputs = inputs_digest(workspace, gate)
-    refusal = _refusal(checks)
-    with workspace.store.claim(f"gate-{gate}"):
-        last = (records.history() or [{}])[-1]
-        standards = regression_checks(workspace, gate, record)
-        is_new = last.get("record") != record.id and last.get("holds_for") != inputs
-        can_hold = is_new and _can_hold(workspace, gate)
-        # A record that only lacks labels for a new pool or model is no failure, whatever the gate requires.
-        lacks_labels = record.verdict == "provisional" or not record.settings.has_random_sample
-        why_waiting = why_it_waits(workspace, gate, record) if can_hold and lacks_labels else None
-        if why_waiting:
-            result = "candidate"
-            refusal = None
-            checks = [check._replace(blocking=False) for check in checks]
-            standards = [check._replace(blocking=False) for check in standards]
-        elif refusal:
-            result = "refused"
-        elif last.get("record") == record.id:
-            result = "unchanged"
-        elif last.get("holds_for") == inputs:
-            result = "held"
-            standards = [check._replace(blocking=False) for check in standards]
-        elif _refusal(standards) or config.promotion == "manual":
-            result = "candidate"
-        else:
-            why_waiting = why_it_waits(workspace, gate, record)
-            result = "candidate" if why_waiting else "promoted"
-        if result == "promoted":
-            _append(workspace, gate, record, run, holds_for=None)
-        refusal = refusal or _refusal(standards)
-        before = records.note("last_run") or {}
-        is_holding = bool(why_waiting and can_hold)
-        note = {"result": result, "record": record.id, "message": refusal, "for": attempt_key(workspace, gate, inputs)}
-        records.keep_note(
-            "last_run",
-            {**note, "why_waiting": why_waiting, "is_holding": is_holding, "run_id": run.id, "at": files.now()},
-        )
-    if result == "promoted":
-        _announce(workspace, gate, record, run)
-    if is_holding and not before.get("is_holding"):
-        _announce_holding(workspace, gate, run)
-    if result == "promoted" or (result == "candidate" and not is_holding and before.get("record") != record.id):
-        for check in (check for check in standards if check.name == NO_REGRESSION and not check.passed):
-            text = f"record {record.id} is {'now current' if result == 'promoted' else 'a candidate'}. {check.message}"
-            notify(workspace.project, "regression", gate, text, record=record.id, run_id=run.id)
-    return PromotionResult(record, result, checks + standards, refusal, why_waiting)
+    with changing_facts(workspace.store, gate):
+        before = look_at(workspace, gate)
+        # A damaged record must not block its replacement.
+        if before.error and (before.stored.damage or not isinstance(before.error, DamagedError)):
+            raise before.error
+        ending, checks = _weighed(workspace, before, record)
+        ending = replace(ending, attempt=before.facts.attempt, run_id=run.id, at=files.now())
+        if ending.result == "promoted":
+            _append(workspace, before, record, run, holds_for=None)
+        after = _store_ending(workspace, gate, ending)
+    earlier = before.facts.last_run or LastRun(result="unchanged")
+    if ending.result == "promoted":
+        _announce(workspace, after, run)
+    if ending.is_holding and not earlier.is_holding:
+        _announce_holding(workspace, after, run)
+    is_a_new_candidate = ending.result == "candidate" and not ending.is_holding and earlier.record != record.id
+    if ending.result == "promoted" or is_a_new_candidate:
+        for check in (check for check in checks if check.name == NO_REGRESSION and not check.passed):
+            text = f"record {record.id} is {'a candidate' if is_a_new_candidate else 'now current'}. {check.message}"
+            notify(workspace.project, "regression", gate, text, after.verdict, record=record.id, run_id=run.id)
+    return PromotionResult(record, ending, checks)
 
 
 def promote(workspace: Workspace, gate: str, record: Record) -> bool:
-    """Make a stored record current by hand. It stays so until an input changes. False if it already was."""
+    """Make a stored record current by hand, and return False if there is nothing to change.
+
+    It stays current until an input changes. Promoting the current record overrules `require`, and accepts a regression.
+    """
     if refusal := _refusal(record_checks(record, workspace.project.gate(gate).require_certified)):
         raise FindingError(f"Record {record.id} cannot be promoted. {refusal}")
-    records = workspace.store.gate(gate)
-    run = Run(None, "promote")
     for name, key in record.inputs.items():  # the drift checks and `verify` need them
         stored(workspace.store, name, key)
-    with workspace.store.claim(f"gate-{gate}"):
-        is_current = [entry["record"] for entry in records.history()[-1:]] == [record.id]
-        if is_current and not _refusal(regression_checks(workspace, gate, record)):
+    mend(workspace, gate)
+    with changing_facts(workspace.store, gate):
+        before = look_at(workspace, gate)
+        findings = before.facts.findings
+        if before.facts.record == record.id and findings.get(REQUIRE) != "failed" and NO_REGRESSION not in findings:
             return False
-        try:
-            inputs: str | None = inputs_digest(workspace, gate)
-        except GatecalError:  # a rollback must work when today's files do not; hold against the last ones that did
-            inputs = _last_readable_inputs(records)
-        _append(workspace, gate, record, run, holds_for=inputs)
-    _announce(workspace, gate, record, run)
+        # A rollback must work when today's files do not. It then holds against the last ones that did.
+        _append(workspace, before, record, BY_HAND, holds_for=before.inputs or _last_readable_inputs(before))
+        after = store_look(workspace, with_todays_pool(workspace, look_at(workspace, gate)))
+    _announce(workspace, after, BY_HAND)
     return True
 
 
 def record_failure(workspace: Workspace, gate: str, error: BaseException, run: Run, offered: bool = False) -> None:
-    """Leave word of a failed run for `status` and the sensors, unless `offer` has, and tell the webhook."""
+    """Leave word of a failed run in the facts, unless `offer` has, and tell the webhook."""
     message = str(error) or repr(error)
-    key = None
-    with suppress(GatecalError, OSError):
-        key = attempt_key(workspace, gate, inputs_digest(workspace, gate))
-    is_final = (
-        key and isinstance(error, FindingError) and not isinstance(error, DamagedError)
-    )  # a retry would end alike
-    note: Json = {"result": "refused" if is_final else "failed", "record": None, "message": message, "for": key}
-    note["foreign_vectors"] = isinstance(error, ForeignVectorsError)
-    if not offered:
-        with suppress(OSError):  # the disk may be what failed
-            records = workspace.store.gate(gate)
-            note["last_readable"] = _last_readable_inputs(records)
-            records.keep_note("last_run", {**note, "run_id": run.id, "at": files.now()})
-    notify(workspace.project, "run_failed", gate, f"the run failed: {message}", run_id=run.id)
+    verdict = None
+    with suppress(GatecalError, OSError), changing_facts(workspace.store, gate):  # the disk may be what failed
+        look = look_at(workspace, gate)
+        would_end_alike = look.inputs and isinstance(error, FindingError) and not isinstance(error, DamagedError)
+        ending = LastRun(
+            result="refused" if would_end_alike else "failed",
+            message=message,
+            attempt=look.facts.attempt,
+            last_readable=_last_readable_inputs(look),
+            foreign_vectors=isinstance(error, ForeignVectorsError),
+            run_id=run.id,
+            at=files.now(),
+        )
+        if not offered:
+            look = store_look(workspace, look.having(replace(look.facts, last_run=ending, candidate_lacks=None)))
+        verdict = look.verdict
+    notify(workspace.project, "run_failed", gate, f"the run failed: {message}", verdict, run_id=run.id)
 
 
-def attempt_key(workspace: Workspace, gate: str, inputs: str) -> list[str]:
-    """Two runs with the same key end alike."""
-    rules = workspace.project.gates[gate].model_dump(
-        include={"promotion", "require_certified", "require"}, exclude_none=True
-    )
-    return [inputs, digest(rules, *suites_version(workspace, gate))]
+def _weighed(workspace: Workspace, look: Look, record: Record) -> tuple[LastRun, list[Check]]:
+    """Return what becomes of the record, with its checks."""
+    config = workspace.project.gates[look.gate]
+    checks = record_checks(record, config.require_certified)
+    standards = regression_checks(workspace, look.gate, record)
+    is_current = look.facts.record == record.id
+    is_holding = look.verdict.on_its_own_pool and not (is_current or look.facts.is_pinned)
+    # A record that only lacks labels for a new pool or model is no failure, whatever the gate requires.
+    lacks_labels = record.verdict == "provisional" or not record.settings.has_random_sample
+    may_wait = is_holding and lacks_labels
+    ending = LastRun(result="promoted", record=record.id)
+    if may_wait and (why := why_it_waits(workspace, look, record)):
+        return replace(ending, result="candidate", why_waiting=why, is_holding=True), _as_warnings(checks + standards)
+    if refusal := _refusal(checks):
+        ending = replace(ending, result="refused", message=refusal)
+    elif is_current:
+        ending = replace(ending, result="unchanged", message=_refusal(standards))
+    elif look.facts.is_pinned:
+        return replace(ending, result="held"), checks + _as_warnings(standards)
+    elif _refusal(standards) or config.promotion == "manual":
+        ending = replace(ending, result="candidate", message=_refusal(standards))
+    elif not may_wait and (why := why_it_waits(workspace, look, record)):
+        ending = replace(ending, result="candidate", why_waiting=why, is_holding=is_holding)
+    return ending, checks + standards
 
 
-def _last_readable_inputs(records: GateRecords) -> str | None:
-    last = records.note("last_run") or {}
-    inputs: str | None = last["for"][0] if last.get("for") else last.get("last_readable")
-    return inputs
+def _store_ending(workspace: Workspace, gate: str, ending: LastRun) -> Look:
+    found = workspace.store.gate(gate).read()
+    look = look_at(workspace, gate, found._replace(facts=replace(found.facts, last_run=ending)))
+    return store_look(workspace, with_todays_pool(workspace, replace(look, stored=found)))
+
+
+def _last_readable_inputs(look: Look) -> str | None:
+    last = look.facts.last_run
+    return None if last is None else last.attempt[0] if last.attempt else last.last_readable
 
 
 def _refusal(checks: list[Check]) -> str | None:
     return next((check.message for check in checks if check.blocking and not check.passed), None)
 
 
-def _append(workspace: Workspace, gate: str, record: Record, run: Run, holds_for: str | None) -> None:
-    records = workspace.store.gate(gate)
-    reasons: dict[str, str] = {}
-    voids: dict[str, str] = {}
-    with suppress(GatecalError):  # a damaged predecessor must not block its replacement
-        if before := records.current():
-            reasons = reasons_against(workspace, gate, before)
-            voids = voiding_reasons(workspace, gate, before, reasons)
-    causes = {} if run.trigger == "promote" else reasons
+def _as_warnings(checks: list[Check]) -> list[Check]:
+    return [check._replace(blocking=False) for check in checks]
+
+
+def _append(workspace: Workspace, look: Look, record: Record, run: Run, holds_for: str | None) -> None:
+    """Append the promotion. Services go on with the record before it until the new facts are stored."""
+    gate = look.gate
+    changes = {reason: text for reason, text in look.facts.stale.items() if reason not in (AUDIT, DAMAGED, PUBLISHED)}
+    causes = {} if run == BY_HAND else changes
     entry: Json = {"record": record.id, "reasons": list(causes), "details": list(causes.values())}
     entry |= {"run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
-    records.promotions.append([{**entry, "voids": voids} if voids else entry])
+    entry["baseline"] = None if look.facts.record == record.id else baseline_for(workspace, gate)
+    if voids := _voiding_reasons(workspace, look):
+        entry["voids"] = voids
+    promoting = replace(look.facts, upkeep=replace(look.facts.upkeep, promoting=record.id))
+    keep(workspace.store, gate, promoting, look.stored.facts)
+    workspace.store.gate(gate).promotions.append([entry])
 
 
-def _announce(workspace: Workspace, gate: str, record: Record, run: Run) -> None:
-    point = record.operating_point
-    details = {"record": record.id, "verdict": record.verdict, "t_low": point.t_low, "t_high": point.t_high}
-    notify(workspace.project, "promotion", gate, f"record {record.id} is now current", run_id=run.id, **details)
+def _voiding_reasons(workspace: Workspace, look: Look) -> dict[str, str]:
+    """Return why a service that cannot follow a promotion must not go on with the record that it replaces."""
+    found = {reason: detail for reason, detail in look.facts.stale.items() if reason in (*POOL_REASONS, AUDIT)}
+    if look.record and not look.error and (gone := withdrawn(workspace, look.gate, look.record)):
+        found[WITHDRAWN] = gone.sentence
+    return found
 
 
-def _can_hold(workspace: Workspace, gate: str) -> bool:
-    with suppress(GatecalError):
-        current = workspace.store.gate(gate).current()
-        return bool(current and hold_for(workspace, gate, current, reasons_against(workspace, gate, current)))
-    return False
+def _announce(workspace: Workspace, look: Look, run: Run) -> None:
+    if record := look.record:
+        point = record.operating_point
+        verdict = look.verdict
+        details = {"record": record.id, "verdict": verdict.called(record), "t_low": point.t_low, "t_high": point.t_high}
+        text = f"record {record.id} is now current"
+        notify(workspace.project, "promotion", look.gate, text, verdict, run_id=run.id, **details)
 
 
-def _announce_holding(workspace: Workspace, gate: str, run: Run) -> None:
-    found = inspect_gate(workspace, gate)
-    if found.record and found.hold:
-        progress = progress_of_successor(workspace, gate, found.record, found.hold)
-        text = f"{described(found.record, found.hold, found.reasons)} {what_frees_it(gate, progress)}"
-        figures = {"labels_needed": progress.labels_needed, "items_waiting": found.hold.items_waiting}
-        notify(workspace.project, "holding", gate, text, record=found.record.id, run_id=run.id, **figures)
+def _announce_holding(workspace: Workspace, look: Look, run: Run) -> None:
+    if hold := look.facts.hold:
+        record = known(look.record)
+        text = f"{what_holds(record, look.facts, hold)} {look.verdict.next_step}"
+        details = {"record": record.id, "labels_needed": hold.labels_needed, "items_waiting": hold.items_waiting}
+        notify(workspace.project, "holding", look.gate, text, look.verdict, run_id=run.id, **details)

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 _ITEMS_IN_A_LINE = 65_536
 
 
-def publish(store: Store, record: Record, place: str, news: Json, models: Json) -> None:
+def publish(store: Store, record: Record, place: str, facts: Json, models: Json) -> None:
     with store.scratch() as scratch:
         files = {"record.json": store.storage.fetch(store.gate(record.gate).key(record.id))}
-        files |= stored_files(store, record, scratch, news.get("pool"))
+        files |= stored_files(store, record, scratch, facts["pool"])
         checksums = {name: store.checksum(path) for name, path in files.items()}
-        release = {"record": record.id, "stale": {}, **news, "parts": models, "files": checksums}
+        release = {**facts, "parts": models, "files": checksums}
         published.publish(place, release | {"promise": promise(record)}, files)
 
 

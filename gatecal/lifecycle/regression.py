@@ -5,13 +5,11 @@ from contextlib import suppress
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError
 from gatecal.project.settings import GateTable, RequireTable
+from gatecal.record.facts import NO_REGRESSION, REQUIRE
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store
 from gatecal.store.records import GateRecords
 from gatecal.workspace import Workspace
-
-REQUIRE = "require"
-NO_REGRESSION = "no_regression"
 
 # Each figure's name in a sentence, the way in which it gets worse, and the least change that matters.
 FIGURES = {"auc": ("AUC", -1, 0.01), "coverage": ("coverage", -1, 0.05), "escalated": ("share escalated", 1, 0.05)}
@@ -25,20 +23,37 @@ def checks_for(config: GateTable) -> dict[str, str]:
 
 
 def regression_checks(workspace: Workspace, gate: str, record: Record) -> list[Check]:
-    """The record held against the one that it replaces. Promoting it by hand overrules `require`."""
+    """Hold the record against the last one that had not regressed. Promoting it by hand overrules `require`."""
     records = workspace.store.gate(gate)
     require = workspace.project.gates[gate].require
-    last = (records.history() or [{}])[-1]
-    before = _predecessor(records, record)
+    history = records.history()
+    last = history[-1] if history else {}
+    is_current = last.get("record") == record.id
+    before = _loaded(records, _baseline_of_the_last(history) if is_current else baseline_for(workspace, gate))
     worse = " ".join(losses(workspace.store, before, record)) if before else ""
     checks = [Check(NO_REGRESSION, not worse, worse and f"It is worse than record {before and before.id}. {worse}")]
     if require:
-        is_current = last.get("record") == record.id
-        broken = " ".join(broken_requirements(require, None if is_current else before, record))
+        replaced = None if is_current else _loaded(records, last.get("record"))
+        broken = " ".join(broken_requirements(require, replaced, record))
         binds = not (is_current and last["trigger"] == "promote")
         remedy = f" To serve it all the same: gatecal promote {gate} {record.id}" if broken and binds else ""
         checks.insert(0, Check(REQUIRE, not broken, broken + remedy, blocking=binds))
     return checks
+
+
+def baseline_for(workspace: Workspace, gate: str) -> str | None:
+    """Return the record that a new one is held against: the current one, unless that has regressed itself.
+
+    Otherwise any small change would make the loss the new standard.
+    """
+    records = workspace.store.gate(gate)
+    if not (history := records.history()):
+        return None
+    current = _loaded(records, history[-1]["record"])
+    earlier = _loaded(records, _baseline_of_the_last(history))
+    if current and earlier and losses(workspace.store, earlier, current):
+        return earlier.id
+    return current.id if current else None
 
 
 def broken_requirements(require: RequireTable, before: Record | None, record: Record) -> list[str]:
@@ -95,9 +110,14 @@ def _moved(name: str, before: Record | None, record: Record) -> str:
     return f"The {FIGURES[name][0]} {'fell' if now < was else 'rose'} from {shown(name, was)} to {shown(name, now)}"
 
 
-def _predecessor(records: GateRecords, record: Record) -> Record | None:
-    """The current record; or for the current one itself, the one that it replaced."""
-    others = [entry["record"] for entry in records.history() if entry["record"] != record.id]
+def _baseline_of_the_last(history: list[Json]) -> str | None:
+    """An entry that names no baseline is held against the record that it replaced."""
+    others = [entry["record"] for entry in history if entry["record"] != history[-1]["record"]]
+    baseline: str | None = history[-1].get("baseline", others[-1] if others else None)
+    return baseline
+
+
+def _loaded(records: GateRecords, identifier: str | None) -> Record | None:
     with suppress(GatecalError):  # a damaged record must not block its replacement
-        return records.load(others[-1]) if others else None
+        return records.load(identifier) if identifier else None
     return None

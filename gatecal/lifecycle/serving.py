@@ -38,7 +38,7 @@ def _own_model(workspace: Workspace, gate: str, record: Record, role: str) -> Em
     key = record.inputs[role]
     if (today := workspace.models.of_gate(gate, role)) and today.key == key:
         return today
-    reach = (workspace.store.gate(gate).note("reach") or {}).get("models", {})
+    reach = workspace.store.gate(gate).facts().upkeep.reach
     with suppress(GatecalError):
         old = stored_model({**stored(workspace.store, role, key).meta, "reach": reach.get(role, {})})
         if old.settings.has_files:

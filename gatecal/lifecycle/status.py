@@ -1,71 +1,88 @@
-"""All that `gatecal status` knows about a gate."""
+"""All that `gatecal status` knows about a gate: its verdict, and the checks and notes behind that."""
 
-import math
-import time
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from gatecal.base.digests import Json
-from gatecal.errors import GatecalError
+from gatecal.errors import Check, GatecalError
 from gatecal.labels.leases import Leases
-from gatecal.lifecycle.announcing import published_check
-from gatecal.lifecycle.drift import drift_checks
-from gatecal.lifecycle.inspection import Inspection, inspect_gate
+from gatecal.lifecycle.announcing import having_published, published_check, tell_of_evidence
+from gatecal.lifecycle.drift import drift_checks, with_the_verdict
+from gatecal.lifecycle.evidence import with_checks
+from gatecal.lifecycle.holding import progress_of_successor
+from gatecal.lifecycle.inspection import notes_on_models
+from gatecal.lifecycle.looking import Look, look_at
 from gatecal.lifecycle.regression import regression_checks
-from gatecal.lifecycle.succession import progress_of_successor
-from gatecal.store.records import GateRecords
+from gatecal.populations.base import Progress
+from gatecal.runtime.verdict import Caller, Verdict, decide, is_overdue
 from gatecal.workspace import Workspace
 
-BY_HAND = "This record was promoted by hand, and stays until an input changes."
+_LAST_RUN_FIELDS = ("result", "record", "message", "run_id", "at")
 
 
-def gate_status(workspace: Workspace, gate: str) -> tuple[Json, int]:
-    """The report, and the exit status that it calls for."""
-    records = workspace.store.gate(gate)
+class Examination(NamedTuple):
+    look: Look
+    checks: list[Check]
+
+
+class GateStatus(NamedTuple):
+    report: Json
+    exit_status: int
+    verdict: Verdict
+
+
+def examine(workspace: Workspace, gate: str, thorough: bool) -> Examination:
+    """Look at the gate, and run its checks. Of all that this finds, only evidence against the record is stored."""
+    look = look_at(workspace, gate)
+    if look.error:
+        return Examination(look, [])
+    measured = drift_checks(workspace, look, thorough)
+    with suppress(GatecalError, OSError):  # `status` works on a read-only store
+        tell_of_evidence(workspace, gate, measured)
+    facts = with_checks(workspace, gate, look.facts, look.record, measured)
+    others = []
+    if look.record:
+        others = [check for check in regression_checks(workspace, gate, look.record) if not check.passed]
+    if look.record and workspace.project.options.publish:
+        others.append(place := published_check(workspace, look))
+        facts = having_published(facts, place)
+    look = look.having(facts)
+    return Examination(look, with_the_verdict(look, measured) + others)
+
+
+def gate_status(workspace: Workspace, gate: str) -> GateStatus:
+    look, checks = examine(workspace, gate, thorough=False)
+    verdict = look.verdict
+    last = look.facts.last_run
     report: Json = {
         "gate": gate,
-        "state": "missing",
-        "reasons": [],
-        "record": None,
-        "checks": [],
-        "notes": [],
-        "error": None,
-    }
-    last_run = records.note("last_run") or {}
-    report["last_run"] = (
-        {name: last_run[name] for name in ("result", "record", "message", "run_id", "at")} if last_run else None
-    )
-    try:
-        if record := records.current():
-            report |= {"state": "stale", "record": record.id}  # until the live system shows otherwise
-        inspection = inspect_gate(workspace, gate)
-        if inspection.record and inspection.hold and inspection.state == "holding":
-            progress = progress_of_successor(workspace, gate, inspection.record, inspection.hold)
-            report["items_waiting"] = inspection.hold.items_waiting
-        else:
-            progress = workspace.population(gate).progress(workspace.inputs(gate), inspection.inputs)
-    except GatecalError as error:
-        return {**report, "error": str(error), "notes": _notes(records, last_run, None)}, error.exit_code
-    checks = drift_checks(workspace, gate, inspection, thorough=False)
-    if inspection.record:
-        checks += [check for check in regression_checks(workspace, gate, inspection.record) if not check.passed]
-    reasons = list(inspection.reasons)
-    if inspection.record and workspace.project.options.publish:
-        checks.append(place := published_check(workspace, gate, inspection.record))
-        reasons += [] if place.passed else ["published"]
-    report |= {
-        "state": "stale" if "published" in reasons else inspection.state,
-        "reasons": reasons,
+        "state": verdict.state,
+        "reasons": list(verdict.reasons),
+        **verdict.in_words(),
+        "record": verdict.record,
         "checks": [check._asdict() for check in checks],
-        "notes": [
-            *inspection.notes,
-            *_notes(records, last_run, inspection),
-            *progress.notes,
-            *_labelling_notes(workspace, gate),
-        ],
-        "labels_needed": progress.labels_needed,
-        **progress.figures,
+        "notes": _notes(look),
+        "error": None,
+        "last_run": last and {name: getattr(last, name) for name in _LAST_RUN_FIELDS},
     }
-    return report, int(any(check.blocking and not check.passed for check in checks))
+    try:
+        if look.error:
+            raise look.error
+        progress = _progress(workspace, look)
+    except GatecalError as error:
+        return GateStatus({**report, "error": str(error)}, error.exit_code, verdict)
+    notes = [*notes_on_models(workspace, gate, look.record), *report["notes"], *progress.notes]
+    report |= {"notes": notes + _labelling_notes(workspace, gate), "labels_needed": progress.labels_needed}
+    if look.facts.hold and verdict.state == "holding":
+        report["items_waiting"] = look.facts.hold.items_waiting
+    return GateStatus(report | progress.figures, verdict.exit_status, verdict)
+
+
+def _progress(workspace: Workspace, look: Look) -> Progress:
+    if look.record and look.facts.hold:
+        return progress_of_successor(workspace, look.gate, look.record, look.facts)
+    return workspace.population(look.gate).progress(workspace.inputs(look.gate), str(look.inputs))
 
 
 def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
@@ -79,27 +96,23 @@ def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
     )
 
 
-def _notes(records: GateRecords, last_run: Json, inspection: Inspection | None) -> list[str]:
+def _notes(look: Look) -> list[str]:
     notes = []
-    result = last_run.get("result")
-    gate = records.gate
-    if inspection and inspection.held:
-        notes.append(BY_HAND)
-    record = inspection and inspection.record
-    if record and record.verdict == "provisional" and record.settings.has_random_sample:
-        notes.append(f"The record is provisional: `gatecal show {gate}` says how many labels would certify it.")
-    look = records.note("stale") or {}
-    if time.time() > (look.get("overdue_at") or math.inf):
-        moment = datetime.fromtimestamp(look["looked_at"], UTC)
+    facts = look.facts
+    last = facts.last_run
+    if facts.is_pinned:
+        notes.append("This record was promoted by hand, and stays until an input changes.")
+    if facts.looked_at and is_overdue(facts, look.now):
+        moment = datetime.fromtimestamp(facts.looked_at, UTC)
         notes.append(f"The daemon last looked at it at {moment:%Y-%m-%d %H:%M} UTC. Is `gatecal serve` running?")
-    is_fresh = inspection and inspection.state == "fresh"
-    if inspection and is_fresh and (last_run.get("for") or [None])[0] != inspection.inputs and last_run.get("message"):
-        return notes  # what that run failed on is gone
-    if result == "candidate" and not (inspection and inspection.record and inspection.record.id == last_run["record"]):
-        reason = last_run["message"] and f"Candidate {last_run['record']} was not promoted. {last_run['message']}"
-        reason = reason or last_run.get("why_waiting")
-        notes.append(reason or f"A candidate awaits promotion: gatecal promote {gate} {last_run['record']}")
-    if result in ("failed", "refused"):
-        ending = "failed" if result == "failed" else "was refused"
-        notes.append(f"The last run {ending}, at {last_run['at']}: {last_run['message']}")
+    if last and (look.verdict.state != "fresh" or last.attempt == facts.attempt):
+        if last.result == "candidate" and last.record != facts.record:
+            reason = f"Candidate {last.record} was not promoted. {last.message}" if last.message else last.why_waiting
+            notes.append(reason or f"A candidate awaits promotion: gatecal promote {look.gate} {last.record}")
+        if last.result in ("failed", "refused"):
+            ending = "failed" if last.result == "failed" else "was refused"
+            notes.append(f"The last run {ending}, at {last.at}: {last.message}")
+    told = decide(look.gate, look.stored.facts, look.record, Caller(look.now))
+    if not look.error and told.serves and not look.verdict.serves and look.verdict.run_for:
+        notes.append("Services have not heard of this yet. They do at the next run, or at the daemon's next look.")
     return notes

@@ -4,7 +4,7 @@ from typing import NamedTuple, cast
 
 from gatecal.base.digests import Json
 from gatecal.populations.table_rows import TableRows
-from gatecal.record.news import answer_mark
+from gatecal.record.facts import answer_mark
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.workspace import Workspace

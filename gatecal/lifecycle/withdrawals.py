@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.lifecycle.table_changes import table_change
-from gatecal.record.news import SERVED_ROLES, answer_mark
+from gatecal.record.facts import SERVED_ROLES, answer_mark
 from gatecal.record.parts import known
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS

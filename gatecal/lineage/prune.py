@@ -10,6 +10,7 @@ from gatecal.base.digests import Json, digest
 from gatecal.encoders.cache import SHARED
 from gatecal.errors import FindingError, GatecalError
 from gatecal.lineage.trace import depends_on
+from gatecal.record.facts import NO_REGRESSION
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import FOLDERS
@@ -96,7 +97,12 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     staying = set(promoted[-keep:]) if keep else set(records.ids()) - records.released()
     if current := records.current():  # the label-age check compares with the labels' first use
         staying |= {current.id, records.first_use(current).id}
-    return staying | set(filter(None, [(records.note("last_run") or {}).get("record")]))
+    facts = records.facts()
+    failure = facts.upkeep.failed_audit_file
+    # The evidence against a record, and a regression from it, are weighed on its rows.
+    baseline = (facts.upkeep.last_promotion or {}).get("baseline") if NO_REGRESSION in facts.findings else None
+    others = [facts.last_run.record if facts.last_run else None, failure.record if failure else None, baseline]
+    return staying | (set(filter(None, others)) - records.released())
 
 
 def _needed(workspace: Workspace, kept: list[Record], also: Iterable[tuple[str, str]] = ()) -> set[tuple[str, str]]:
@@ -108,6 +114,8 @@ def _needed(workspace: Workspace, kept: list[Record], also: Iterable[tuple[str, 
     needed |= {*also, *(("snapshots", key) for note in first_pools for key in note.get("pools", ()))}
     candidates = (store.gate(gate).note(CANDIDATES) for gate in store.gate_names())
     needed |= {("candidates", note["key"]) for note in candidates if note}
+    failures = (store.gate(gate).facts().upkeep.failed_audit_file for gate in store.gate_names())
+    needed |= {("snapshots", failure.rows) for failure in failures if failure and failure.rows}
     # A configured model keeps its vectors even before it has a record: they may have been paid for.
     configured = [model.locate(project.folder).declared for model in project.models.values()]
     configured += [model.declared for gate in project.gates for model in project.located_models(gate).values()]

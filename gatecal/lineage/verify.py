@@ -98,18 +98,12 @@ class Verifier:
             )
 
     def _promoted(self, records: GateRecords) -> list[str]:
-        key = records.promotions.key
-        try:
-            promoted = [entry["record"] for entry in records.history()]
-        except DamagedError:
-            self.problems[key] = "altered"
-            return []
-        last_run = records.note("last_run") or {}
-        if last_run.get("result") in ("promoted", "unchanged") and last_run["record"] not in promoted:
-            self.problems[key] = f"missing the promotion of {last_run['record']}"
+        _, history, damage = records.read()
+        if damage:
+            self.problems.setdefault(damage.key, damage.problem.removeprefix("is "))
         elif not records.promotions.is_as_written():
-            self.problems[key] = "altered"
-        return promoted
+            self.problems[records.promotions.key] = "altered"
+        return [entry["record"] for entry in history]
 
     def _record(self, key: str, identifier: str, record: Record, released: bool) -> None:
         if not record_id(record.json) == record.id == identifier:

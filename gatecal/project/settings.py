@@ -14,7 +14,7 @@ from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
-from gatecal.record.news import CHECK_SHARE
+from gatecal.record.facts import CHECK_SHARE
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.gate_kind import GateKind

@@ -7,10 +7,10 @@ from markupsafe import Markup
 
 from gatecal.base.digests import Json
 from gatecal.errors import Check, DamagedError
+from gatecal.lifecycle.status import GateStatus
 from gatecal.project.outputs import Output
 from gatecal.report import history
 from gatecal.report.cuts import for_reading
-from gatecal.report.health import health_of
 from gatecal.report.histogram import histogram_svg
 from gatecal.report.queue import stored_log
 from gatecal.report.rendering import write_page
@@ -20,10 +20,12 @@ from gatecal.wording.promise import promise, rules
 
 
 def write_overview(
-    output: Output, store: Store, title: str, statuses: Sequence[Json], pages: Mapping[str, str]
+    output: Output, store: Store, title: str, statuses: Sequence[GateStatus], pages: Mapping[str, str]
 ) -> None:
     """`statuses` has what `status` reports of each gate, and `pages` the files of those that have their own."""
-    gates = [_gate(store, status) | {"page": pages.get(status["gate"])} for status in statuses]
+    gates = [
+        _gate(store, one.report) | {"verdict": one.verdict, "page": pages.get(one.report["gate"])} for one in statuses
+    ]
     write_page(output, "overview.html", title=title, gates=gates)
 
 
@@ -43,4 +45,4 @@ def _gate(store: Store, status: Json) -> Json:
                 "promoted": history.when(last),
                 "reason": history.reason(last),
             }
-    return gate | {"findings": findings, "health": health_of(status["state"], gate["record"], findings)}
+    return gate | {"findings": findings}

@@ -23,7 +23,6 @@ from gatecal.record.settings import LEARNED
 from gatecal.report import charts, history, thresholds
 from gatecal.report.cuts import for_reading
 from gatecal.report.examples import mistakes
-from gatecal.report.health import health_of
 from gatecal.report.histogram import histogram_svg
 from gatecal.report.kinds import page_of
 from gatecal.report.picture import IMAGE_FORMATS, write_picture
@@ -31,6 +30,7 @@ from gatecal.report.production import Production
 from gatecal.report.queue import labels_spent, log_of, wrong_rows
 from gatecal.report.rendering import Table, write_page
 from gatecal.report.what_if import WhatIf
+from gatecal.runtime.verdict import Verdict
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
@@ -49,6 +49,7 @@ class InProject(NamedTuple):
     """What is known of a record's gate today."""
 
     records: GateRecords
+    verdict: Verdict | None = None  # only of the current record
     drift: Sequence[Check] = ()
     labelling: Labelling | None = None
     production: Production | None = None
@@ -73,10 +74,11 @@ def write_report(
         write_picture(output, record)
         return graded
     drift = gate.drift if gate else ()
-    notice = (gate and history.notice(gate.records, record)) or _staleness(drift)
+    verdict = gate.verdict if gate else None
+    notice = history.notice(gate.records, record) if gate and not verdict else None
     warnings = [check for check in record_checks(record) if not check.passed]
-    is_well = not notice and health_of("fresh", record, [*drift, *warnings]).level == "passed"
-    is_past = bool(notice and notice[0] not in ("failing", "never promoted"))
+    is_well = not notice and (verdict.health == "ok" if verdict else not warnings)
+    is_past = bool((verdict.changes or verdict.stops) if verdict else notice and notice[0] != "never promoted")
     shown = for_reading(record)
     queue = _from_the_queue(engine, record, gate) if record.queue and record.queue.rows else None
     write_page(
@@ -85,6 +87,8 @@ def write_report(
         title=title,
         record=record,
         notice=notice,
+        verdict=verdict,
+        called=verdict.called(record) if verdict else record.verdict,
         verdict_level="past" if record.verdict == "certified" and not is_well else record.verdict,
         is_past=is_past,
         promise=promise(record),
@@ -142,16 +146,6 @@ def _from_the_queue(engine: Engine, record: Record, gate: InProject | None) -> J
 def _in_production(found: Production, record: Record) -> Json | None:
     drawn = charts.of_production(found, record.settings.target.error)
     return {"sentence": found.sentence, "charts": {name: Markup(drawn[name]) for name in drawn}} if drawn else None
-
-
-def _staleness(drift: Sequence[Check]) -> tuple[str, str] | None:
-    failed = [check.name for check in drift if check.blocking and not check.passed]
-    for check in drift:
-        if check.name == "binding" and not (check.passed or failed):
-            return "holding", check.message
-    if "binding" in failed:
-        return "stale", "This record does not match the live system, so its promise may not hold today."
-    return ("failing", "This record fails a check on today's data.") if failed else None
 
 
 def _history(records: GateRecords, record: Record) -> Json:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gatecal.errors import GatecalError
 from gatecal.labels.entries import Audited
-from gatecal.lifecycle.findings import audited_requests
+from gatecal.lifecycle.evidence import audit_of
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.sources.read import read_batches
@@ -63,7 +63,7 @@ def production(workspace: Workspace, gate: str, record: Record) -> Production:
             for (moment, action), count in rows.groupby([day, "action"]).size().items():
                 days.setdefault(moment, Counter())[action] += count
     latest = {day: days[day] for day in sorted(days)[-_MOST_DAYS:]}
-    return Production(latest, _by_period(audited_requests(workspace, gate, record)))
+    return Production(latest, _by_period(audit_of(workspace, gate, record).requests))
 
 
 def _by_period(requests: Sequence[Audited]) -> list[AuditedPeriod]:

@@ -9,8 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from gatecal.project.outputs import Output
-from gatecal.report.health import subject_of
 from gatecal.store import files
+from gatecal.wording.subjects import subject_of
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
+from gatecal.record.facts import CHECK_SHARE
 from gatecal.record.feedback import is_request_id, new_request_id
-from gatecal.record.news import CHECK_SHARE
 from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.runtime.outcomes import Outcome
@@ -22,7 +22,7 @@ chance = random.SystemRandom()  # it has no state, which forked workers would sh
 
 def check_share(serving: Served) -> float | None:
     """None for a gate that gets its labels otherwise."""
-    return serving.release.news.check_share or (CHECK_SHARE if serving.record.sampling == FALLBACK else None)
+    return serving.release.facts.check_share or (CHECK_SHARE if serving.record.sampling == FALLBACK else None)
 
 
 def request_ids(serving: Served, count: int, accepts_nothing: bool) -> list[str]:

@@ -19,11 +19,11 @@ from gatecal.record.settings import LEARNED
 from gatecal.runtime.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
 from gatecal.runtime.deciding import Stated, actions_on, decision_on, flattened, warn_of_omissions
 from gatecal.runtime.following import Follower
+from gatecal.runtime.health import Health
 from gatecal.runtime.on_stale import OnStale, StaleRule
 from gatecal.runtime.outcomes import STALE_SINCE, Decision, Outcome
 from gatecal.runtime.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
 from gatecal.runtime.served import Served
-from gatecal.runtime.standing import Standing
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.records import parse_record, read_record
 
@@ -60,7 +60,7 @@ class Gate:
         log_share: float = 1,
         **live: Unpack[LiveState],
     ) -> None:
-        place = record if isinstance(record, Place) else OneRelease(Release(_as_record(record)))
+        place = record if isinstance(record, Place) else OneRelease(Release.of(_as_record(record)))
         first = place.release.record
         if first.verdict == "uninformative":
             raise InputError(f"Record {first.id} is uninformative, so it cannot be served. Use another record.")
@@ -71,7 +71,7 @@ class Gate:
             self._log = logs.DecisionLog(log, log_texts, log_share)
         self._follower = Follower(place, encoder, search, _as_stated(first, live))
         self._when_stale = StaleRule(on_stale, self._follower)
-        self._when_stale.complain_early(self._follower.for_scores())
+        self._when_stale.holds_back(self._follower.in_use())
 
     @classmethod
     def load(
@@ -136,22 +136,37 @@ class Gate:
     @property
     def stale(self) -> list[str]:
         """Why the record does not match what the service has stated or the daemon has found; empty when it does."""
-        serving = self._follower.in_use()
-        return list(serving.stale | serving.due)
+        return list(self._follower.in_use().verdict.reasons)
+
+    @property
+    def health(self) -> Health:
+        """The word "ok", "attention" or "broken". It also has a `summary` and a `next_step`."""
+        return Health.of(self._follower.in_use().verdict)
 
     @property
     def looked_at(self) -> datetime | None:
         """When the daemon last held the gate against the live system; None if it never has."""
-        moment = self._follower.in_use().release.news.looked_at
+        moment = self._follower.in_use().release.facts.looked_at
         return None if moment is None else datetime.fromtimestamp(moment, UTC)
 
-    def standing(self) -> Standing:
-        return Standing.of(self._follower.in_use(), self._log.dropped if self._log else 0)
+    def serving(self) -> Served:
+        """Return the record that is being served, with its facts and its verdict."""
+        return self._follower.in_use()
+
+    @property
+    def is_damaged(self) -> bool:
+        """Whether what is known about the gate cannot be read."""
+        return self._follower.is_damaged
+
+    @property
+    def dropped_rows(self) -> int:
+        """How many rows its log has lost."""
+        return self._log.dropped if self._log else 0
 
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
         self._follower.state_what_is_live(_as_stated(self._follower.in_use().record, live))
-        self._when_stale.complain_early(self._follower.in_use())
+        self._when_stale.holds_back(self._follower.in_use())
 
     def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
         """Decide a query, or a pair whose sides are texts or lists of fields.
@@ -342,7 +357,7 @@ class Gate:
 
     def _decided(self, serving: Served, value: float, stated: Stated) -> Decision:
         if self._when_stale.holds_back(serving):
-            return Decision(ESCALATE, f"{STALE_SINCE}{'; '.join(serving.stale.values())}", serving.record.id)
+            return Decision(ESCALATE, f"{STALE_SINCE}{'; '.join(serving.verdict.stops.values())}", serving.record.id)
         warn_of_omissions(self._follower, serving.record, stated)
         return decision_on(serving, value, stated)
 

@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 from gatecal.errors import StaleGateError
-from gatecal.record.news import WITHDRAWN, answer_mark
+from gatecal.record.facts import WITHDRAWN, answer_mark
 from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.runtime.following import Follower
 from gatecal.runtime.outcomes import Outcome
@@ -20,34 +20,25 @@ class StaleRule:
         self._follower = follower
 
     def accepts_nothing(self, serving: Served) -> bool:
-        return bool(serving.stale) and self._on_stale == "escalate"
+        return bool(serving.verdict.stops) and self._on_stale == "escalate"
 
     def holds_back(self, serving: Served) -> bool:
         """Whether everything must be escalated. It may raise or warn."""
-        if not serving.stale:
+        if not (stops := serving.verdict.stops):
             return False
-        problem = f"is stale: {'; '.join(serving.stale.values())}."
-        return self._escalates(serving, tuple(serving.stale), problem, "It escalates everything.")
-
-    def complain_early(self, serving: Served) -> None:
-        """Unless `ask` could go on. Whether the service calls that, or `decide`, is not known yet."""
-        news = serving.release.news
-        if any(
-            news.stale.get(reason) != detail or reason not in {*news.holds, WITHDRAWN}
-            for reason, detail in serving.stale.items()
-        ):
-            self.holds_back(serving)
+        problem = f"is stale: {'; '.join(stops.values()).rstrip('.')}."
+        return self._escalates(serving, tuple(stops), problem, "It escalates everything.")
 
     def applied_to(self, serving: Served, outcomes: list[Outcome]) -> list[Outcome]:
         if self.holds_back(serving):
             return [one._replace(action=ESCALATE, reason="stale") for one in outcomes]
-        if not serving.release.news.withdrawn:
+        if not serving.verdict.withdrawn:
             return outcomes
         return [self._unless_withdrawn(serving, one) for one in outcomes]
 
     def _unless_withdrawn(self, serving: Served, outcome: Outcome) -> Outcome:
         answer = outcome.answer or outcome.nearest or outcome.nearest_id or ""
-        if outcome.action != ACCEPT or answer_mark(answer) not in serving.release.news.withdrawn:
+        if outcome.action != ACCEPT or answer_mark(answer) not in serving.verdict.withdrawn:
             return outcome
         problem = "has matched an answer that is no longer in the pool."
         escalates = self._escalates(serving, WITHDRAWN, problem, "It escalates such rows.")

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from gatecal.base.digests import Json
 from gatecal.base.environment import hidden
 from gatecal.base.forks import NO_FORK, PerProcess
 from gatecal.base.paths import url_or_path
-from gatecal.errors import GatecalError, InputError, needs_full_install
-from gatecal.record.news import News
+from gatecal.errors import DamagedError, FindingError, GatecalError, InputError, needs_full_install
+from gatecal.record.facts import DAMAGED, Facts
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store, manifest_in
 from gatecal.store.layout import PROJECT_FILE, check_name, store_of
@@ -23,42 +24,53 @@ from gatecal.store.records import GateRecords, read_record
 from gatecal.wording.promise import promise
 
 _SECONDS_BETWEEN_TRIES = 2
+_SECONDS_OF_OUTAGE = 15 * 60  # for which the last facts are trusted
 
 
 class Release(NamedTuple):
     """A gate's current record, with what `ask` needs for it."""
 
     record: Record
-    news: News = News()
+    facts: Facts
     parts: Json = {}  # the store's descriptions of `model` and `second_model`, and where a `store` is searched
     files: Callable[[], dict[str, Path]] = dict
     project_folder: Path | None = None  # only a project on this machine may name code to run
     promise: Callable[[], str | None] = lambda: None  # in words; earlier releases did not publish those
+    problem: str | None = None  # why there may be a newer release
+
+    @classmethod
+    def of(cls, record: Record) -> "Release":
+        """Return a release of which nothing is known but its record."""
+        return cls(record, Facts(record=record.id))
+
+    @property
+    def gate(self) -> str:
+        return self.record.gate
 
     @property
     def version(self) -> tuple[str, str | None]:
-        """Another whenever `ask` has to load other files."""
-        return self.record.id, self.news.pool
+        """A value that changes whenever `ask` has to load other files."""
+        return self.record.id, self.facts.pool
 
-    def as_of(self, latest: "Release") -> "Release":
-        """This release, for a service that goes on with it, with all that the latest one tells of it."""
+    def as_of(self, latest: "Release", problem: str | None) -> "Release":
+        """Return this release, for a service that goes on with it, with all that the latest one tells of it."""
         if latest.record.id == self.record.id:
             return latest
-        return self._replace(news=self.news.overtaken_by(latest.news))
+        return self._replace(facts=self.facts.overtaken_by(latest.facts), problem=problem)
 
 
 class Place:
-    """Keeps the last good release. `problem` says why there may be a newer one."""
+    """A place keeps its last good release. It marks that as damaged while the facts are lost or have gone backward."""
 
     def __init__(self) -> None:
-        self.problem: str | None = None
-        self._failed_at = 0.0
+        self._tried_at = 0.0
+        self._reached_at = time.monotonic()
         self._lock = PerProcess(threading.Lock)
         self._state = self.state()
-        self.release = self.read()
+        self.release = self._last_good = self.read()
 
     def state(self) -> object:
-        """Cheap enough for each decision, and another whenever there may be a new release."""
+        """Return a value that is cheap enough for each decision, and changes whenever there may be a new release."""
         return None
 
     def read(self) -> Release:
@@ -66,7 +78,7 @@ class Place:
 
     def latest(self) -> Release:
         # One thread reads the new release while the others go on with the old.
-        is_due = self.problem and time.monotonic() > self._failed_at + _SECONDS_BETWEEN_TRIES
+        is_due = self.release.problem and time.monotonic() > self._tried_at + _SECONDS_BETWEEN_TRIES
         if ((state := self.state()) != self._state or is_due) and self._lock.get().acquire(blocking=False):
             try:
                 self.refresh()
@@ -76,12 +88,21 @@ class Place:
         return self.release
 
     def refresh(self) -> None:
+        if not self.release.problem:
+            self._reached_at = time.monotonic()
+        self._tried_at = time.monotonic()
+        good = self._last_good
         try:
-            self.release = self.read()
-            self.problem = None
+            found = self.read()
+            if found.facts.is_behind(good.facts):
+                raise DamagedError(found.facts.stale.get(DAMAGED, "an older state has taken the place of a newer one."))
+            self.release = self._last_good = found
+            self._reached_at = self._tried_at
         except (GatecalError, OSError) as error:
-            self.problem = str(error)
-            self._failed_at = time.monotonic()
+            was_lost = DAMAGED in self.release.facts.stale
+            is_lost = isinstance(error, FindingError) or self._tried_at > self._reached_at + _SECONDS_OF_OUTAGE
+            facts = good.facts.damaged(str(error)) if is_lost or was_lost else good.facts
+            self.release = good._replace(facts=facts, problem=str(error))
 
 
 class OneRelease(Place):
@@ -99,17 +120,17 @@ class StorePlace(Place):
         self.storage = Store(self.root).storage
         self.folder = (project_file if project_file.is_dir() else project_file.parent).absolute()
         self.records = GateRecords(self.storage, gate)
-        self._watched = [self.records.promotions.key, *map(self.records.note_key, ("stale", "reach"))]
+        self._watched = [self.records.promotions.key, self.records.facts_key]
         super().__init__()
 
     def state(self) -> object:
         return list(map(self.storage.version, self._watched))
 
     def read(self) -> Release:
-        history = self.records.history()
-        record = self.records.load(history[-1]["record"]) if history else self.records.find()
+        facts, _, damage = self.records.read()
+        record = self.records.load(facts.record) if facts.record else self.records.find()
         parts = {}
-        reach = (self.records.note("reach") or {}).get("models", {})
+        reach = facts.upkeep.reach
         for role in {"model", "second_model"} & set(record.inputs):
             if manifest := manifest_in(
                 self.storage, "models", record.inputs[role]
@@ -117,14 +138,14 @@ class StorePlace(Place):
                 parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
         parts |= {"store": reach["store"]} if record.store_index and "store" in reach else {}
         downloads = Downloads(None)
-        news = News.of(self.records.news(history))
 
         def files() -> dict[str, Path]:
             with needs_full_install("Asking a gate straight from a project's store"):
                 files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
-            return dict(files_for(Store(self.root), record, downloads.folder, news.pool))
+            return dict(files_for(Store(self.root), record, downloads.folder, facts.pool))
 
-        return Release(record, news, parts, files, self.folder, lambda: promise(record))
+        facts = replace(facts.damaged(damage.message), written_at=0) if damage else facts
+        return Release(record, facts, parts, files, self.folder, lambda: promise(record))
 
 
 class PublishedPlace(Place):
@@ -132,6 +153,7 @@ class PublishedPlace(Place):
         self.place = place
         self.downloads = Downloads(place)
         self._pointer = Json()
+        self._fetched_release: Release | None = None
         self.downloads_early = False  # set once `ask` may be used, so that an outage cannot find it without its files
         super().__init__()
 
@@ -139,18 +161,22 @@ class PublishedPlace(Place):
         return _state_of(f"{self.place}/{POINTER}")
 
     def read(self) -> Release:
+        kept = self._fetched_release
         pointer = read_pointer(self.place)
         if pointer is None:
             shown = hidden(self.place, self.place)
-            raise InputError(f"No gate is published at {shown}: it has no {POINTER}. Name PUBLISH/GATE.")
-        if pointer == self._pointer:
-            return self.release
+            failure = DamagedError if kept else InputError
+            raise failure(f"No gate is published at {shown}: it has no {POINTER}. Name PUBLISH/GATE.")
+        if kept and pointer == self._pointer:
+            return kept
         try:
-            return self._fetched(pointer)
-        except (GatecalError, OSError):
-            if self._pointer:  # the release that is kept must not serve what has been withdrawn since
-                self.release = self.release._replace(news=self.release.news.overtaken_by(News.of(pointer)))
-            raise
+            self._fetched_release = self._fetched(pointer)
+        except (GatecalError, OSError) as error:
+            if kept is None:
+                raise
+            # The facts can be read, so the release that is kept serves nothing that has been withdrawn since.
+            return kept._replace(facts=kept.facts.overtaken_by(Facts.of(pointer)), problem=str(error))
+        return self._fetched_release
 
     def _fetched(self, pointer: Json) -> Release:
         names = pointer["files"]
@@ -165,7 +191,7 @@ class PublishedPlace(Place):
         if names != before:
             self.downloads.keep_only({*names.values(), *before.values()})
         self._pointer = pointer
-        return Release(record, News.of(pointer), pointer["parts"], files, promise=lambda: pointer.get("promise"))
+        return Release(record, Facts.of(pointer), pointer["parts"], files, promise=lambda: pointer.get("promise"))
 
 
 class RemotePlace(Place):
@@ -185,7 +211,6 @@ class RemotePlace(Place):
     def refresh(self) -> None:
         self.inner.refresh()
         self.release = self.inner.release
-        self.problem = self.inner.problem
 
     def latest(self) -> Release:
         if self._process != os.getpid():  # a forked worker has none of its parent's threads

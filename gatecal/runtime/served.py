@@ -1,37 +1,56 @@
-"""One record as a service serves it, with the reasons why it may not."""
+"""One record as a service serves it, with the verdict on it."""
 
+import math
+import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
-from gatecal.record.news import AUDIT, WITHDRAWN
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY
 from gatecal.record.staleness import Live, stale_reasons
 from gatecal.runtime.places import Release
+from gatecal.runtime.verdict import Caller, Verdict, decide, is_overdue
 from gatecal.scoring.statistics import uses_beta
 
 
 class Served(NamedTuple):
     release: Release
     policy: Policy
-    stale: dict[str, str]  # any of these holds back every row
-    due: dict[str, str]  # these call for a new record, and leave this one usable
+    caller: Caller
+    verdict: Verdict
 
     @property
     def record(self) -> Record:
         return self.release.record
 
+    @property
+    def expires_at(self) -> float:
+        """The moment at which the verdict changes without any news, because the daemon is then overdue."""
+        facts = self.release.facts
+        return math.inf if is_overdue(facts, self.caller.now) else facts.overdue_at or math.inf
+
     def for_the_live_pool(self) -> "Served":
-        """For documents that the service has found itself, the certified pool is no help."""
-        changes = {reason: self.due[reason] for reason in ("corpus", "growth") if reason in self.due}
-        return self._replace(stale=self.stale | changes) if changes else self
+        """Return the record for documents that the service has found itself, which the certified pool cannot help."""
+        facts = self.release.facts
+        changes: dict[str, str] = {
+            reason: facts.stale[reason] for reason in ("corpus", "growth") if reason in facts.stale
+        }
+        if not changes:
+            return self
+        return _decided(
+            self.release, self.policy, self.caller._replace(mismatches={**self.caller.mismatches, **changes})
+        )
 
-    def with_expired_items(self, why: str) -> "Served":
-        return self._replace(stale={"corpus": f"its items may have expired, since {why}", **self.stale})
 
-
-def served(release: Release, stated: Json, encoder_matches: bool | None, has_its_pool: bool) -> Served:
+def served(
+    release: Release,
+    stated: Json,
+    encoder_matches: bool | None,
+    has_its_pool: bool,
+    mismatches: Mapping[str, str],
+) -> Served:
     """`stated` is what the service says of itself. With `has_its_pool`, it searches the pool that was certified."""
     record = release.record
     probes_match = _stated_probes_match(record, stated)
@@ -45,16 +64,18 @@ def served(release: Release, stated: Json, encoder_matches: bool | None, has_its
         pool_size=stated.get("pool_size"),
         settings={name: stated[name] for name in ("metric", "query_type") if stated.get(name) is not None},
     )
-    harmless = {"labels", "settings"}
-    if probes_match or live.space_version:  # a service knows its own model better than the daemon does
-        harmless.add("model")
-    since = release.news.since_replaced
-    if has_its_pool:
-        harmless |= {WITHDRAWN, *release.news.holds}  # rows with a withdrawn answer alone are escalated
-        since = {reason: since[reason] for reason in (WITHDRAWN, AUDIT) if reason in since}
-    due = {reason: detail for reason, detail in release.news.stale.items() if reason in harmless}
-    found = {reason: detail for reason, detail in release.news.stale.items() if reason not in harmless}
-    return Served(release, Policy.of(record), found | since | stale_reasons(record, live), due)
+    caller = Caller(
+        now=time.time(),
+        has_its_pool=has_its_pool,
+        knows_its_model=bool(probes_match or live.space_version),
+        mismatches={**mismatches, **stale_reasons(record, live)},
+        behind=release.problem,
+    )
+    return _decided(release, Policy.of(record), caller)
+
+
+def _decided(release: Release, policy: Policy, caller: Caller) -> Served:
+    return Served(release, policy, caller, decide(release.gate, release.facts, release.record, caller))
 
 
 def scoring_changes(old: Record, new: Record) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, Mask
-from gatecal.record.news import SERVED_ROLES, answer_mark
+from gatecal.record.facts import SERVED_ROLES, answer_mark
 from gatecal.scoring.pool_signals import AnswerSpace
 from gatecal.search.neighbours import MISSING, Neighbours
 from gatecal.search.vectors import Vectors

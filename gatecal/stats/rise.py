@@ -5,7 +5,9 @@ They react as quickly after a long healthy history as after none. While the rate
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
 
 _ROWS_WATCHED = 10_000
 _TIMES_THE_RATE = (2, 4, 10)
@@ -13,18 +15,26 @@ _HIGHEST = 0.9
 
 
 def rate_has_risen(errors: Iterable[bool], rate: float, confidence: float) -> bool:
-    right, wrong = _likelihood_ratios(rate)
-    start = 1 / _ROWS_WATCHED
-    enough = 3 / (1 - confidence)
-    slight = clear = gross = 0.0
-    for is_error in errors:
-        ratios = wrong if is_error else right
-        slight = (slight + start) * ratios[0]
-        clear = (clear + start) * ratios[1]
-        gross = (gross + start) * ratios[2]
-        if slight + clear + gross >= enough:
-            return True
-    return False
+    return any(_alarms(errors, repeat(rate), confidence))
+
+
+def weigh_audit(errors: Sequence[bool], rates: Sequence[float], confidence: float) -> tuple[int, bool]:
+    """Return the position from which the rows count, and whether they show the rate to be above its target.
+
+    Each row has a target of its own. An alarm stands until the rows after it pass the sequential test that certifies a
+    cut. The rows before those then no longer count.
+    """
+    alarms = [position for position, is_alarm in enumerate(_alarms(errors, rates, confidence), 1) if is_alarm]
+    if not alarms:
+        return 0, False
+    import numpy as np
+
+    from gatecal.stats.evidence import is_enough
+
+    start = alarms[-1]
+    if start < len(errors) and is_enough(np.array(errors[start:], bool), min(rates[start:]), 1 - confidence).any():
+        return start, False
+    return 0, True
 
 
 def start_of_rise(errors: Sequence[bool], rate: float) -> int:
@@ -38,6 +48,22 @@ def start_of_rise(errors: Sequence[bool], rate: float) -> int:
     return best[1]
 
 
+def _alarms(errors: Iterable[bool], rates: Iterable[float], confidence: float) -> Iterator[bool]:
+    """Yield whether each row raises an alarm. The detectors start again after one."""
+    start = 1 / _ROWS_WATCHED
+    enough = 3 / (1 - confidence)
+    slight = clear = gross = 0.0
+    for is_error, rate in zip(errors, rates, strict=False):
+        ratios = _likelihood_ratios(rate)[bool(is_error)]
+        slight = (slight + start) * ratios[0]
+        clear = (clear + start) * ratios[1]
+        gross = (gross + start) * ratios[2]
+        if is_alarm := slight + clear + gross >= enough:
+            slight = clear = gross = 0.0
+        yield is_alarm
+
+
+@lru_cache(64)
 def _likelihood_ratios(rate: float) -> tuple[list[float], list[float]]:
     """Each detector's, for a right row and for an error."""
     highest = _HIGHEST if rate < _HIGHEST else (1 + rate) / 2

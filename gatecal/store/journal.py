@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gatecal.base.digests import Json, seal, unseal
+from gatecal.base.digests import Json, digest, seal, unseal
 from gatecal.errors import DamagedError
 from gatecal.store.files import now
 from gatecal.store.storage import Storage
@@ -25,6 +25,21 @@ class Journal(NamedTuple):
 
     def entries(self) -> list[Json]:
         return self._parsed(self._whole_lines())
+
+    def readable(self) -> tuple[list[Json], bool]:
+        """Return the entries up to any damaged line, and whether that is all of them."""
+        return _chained(self._whole_lines())
+
+    def mend(self, last: Json | None) -> None:
+        """Keep the readable entries, and end them with a copy of the last one. The file as it was is set aside."""
+        content = self.storage.read(self.key) or b""
+        entries, _ = self.readable()
+        if last and last["checksum"] not in {entry["checksum"] for entry in entries}:
+            entries.append(seal({**last, "previous": entries[-1]["checksum"] if entries else None}))
+        if content != _lines(entries):
+            self.storage.write_once(f"{self.key}.damaged-{digest(content.hex())[:8]}", content)
+            self.storage.remove(self.key)
+            self.storage.append(self.key, _lines(entries), after=0)
 
     def is_as_written(self) -> bool:
         """Whether it is, byte for byte, what appending its entries gives."""
@@ -50,13 +65,20 @@ class Journal(NamedTuple):
         return content if unseal(content[end:]) else content[:end]
 
     def _parsed(self, content: bytes) -> list[Json]:
-        entries: list[Json] = []
-        for number, line in enumerate(content.splitlines(), 1):
-            entry = unseal(line)
-            if entry is None or entry["previous"] != (entries[-1]["checksum"] if entries else None):
-                raise DamagedError(f"{self.name} is damaged at line {number}. Restore it from a backup.")
-            entries.append(entry)
+        entries, is_whole = _chained(content)
+        if not is_whole:
+            raise DamagedError(f"{self.name} is damaged at line {len(entries) + 1}. Restore it from a backup.")
         return entries
+
+
+def _chained(content: bytes) -> tuple[list[Json], bool]:
+    entries: list[Json] = []
+    for line in content.splitlines():
+        entry = unseal(line)
+        if entry is None or entry["previous"] != (entries[-1]["checksum"] if entries else None):
+            return entries, False
+        entries.append(entry)
+    return entries, True
 
 
 def _lines(entries: Sequence[Json]) -> bytes:

@@ -11,7 +11,7 @@ from gatecal.base.paths import local_path, url_or_path
 from gatecal.errors import DamagedError, InputError
 from gatecal.store.storage import Storage
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_KEY = "format.json"
 PROJECT_FILE = "gatecal.toml"
 DEFAULT_STORE = ".gatecal"

@@ -1,20 +1,24 @@
-"""A gate's records and its promotion log. The runtime reads through this, so it imports nothing heavy."""
+"""A gate's records, its promotion log and its facts. The runtime reads through this, so it imports nothing heavy."""
 
 import json
+import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.base.paths import local_path
 from gatecal.errors import DamagedError, FindingError, InputError
-from gatecal.record.news import of_promotions
+from gatecal.record.facts import Facts
 from gatecal.record.schema import SCHEMA_VERSION, Record
+from gatecal.store import old_formats
 from gatecal.store.journal import Journal
 from gatecal.store.layout import check_name, gate_key
 from gatecal.store.storage import Storage
 
+_TICK = 0.001  # in seconds, where a clock has not moved on since the last write
 CANDIDATES = "candidates"  # the note that names the latest version of a table's pairs
-FAILED_ASSETS = "failed_assets"  # the note that an asset has failed in a run that was not the gate's own
 FIRST_POOLS = "first_pools"  # the note with the pools that a queue with turnover stays with
 
 
@@ -43,6 +47,24 @@ def parse_record(content: bytes, name: str) -> Record:
     return Record.of(record)
 
 
+class Damage(NamedTuple):
+    key: str
+    problem: str
+    name: str  # what a message calls the key
+
+    @property
+    def message(self) -> str:
+        return f"{self.name} {self.problem}"
+
+
+class Stored(NamedTuple):
+    """A gate's facts and its promotions, as far as they can be read. Each shows when the other has gone backward."""
+
+    facts: Facts
+    history: list[Json]
+    damage: Damage | None
+
+
 class GateRecords:
     """All that the store keeps about one gate. Writers hold the gate's claim."""
 
@@ -51,6 +73,7 @@ class GateRecords:
         self._storage = storage
         self._folder = gate_key(gate)
         self.promotions = Journal(storage, f"{self._folder}/promotions.jsonl")
+        self.facts_key = self.note_key("facts")
 
     def key(self, identifier: str) -> str:
         return f"{self._folder}/records/{check_name(identifier)}.json"
@@ -95,8 +118,51 @@ class GateRecords:
         return self.load(record.id)
 
     def history(self) -> list[Json]:
-        """Promotions, oldest first."""
-        return self.promotions.entries()
+        """Return the promotions, oldest first. A log that is damaged, or has lost entries, is refused."""
+        _, history, damage = self.read()
+        if damage and damage.key == self.promotions.key:
+            raise DamagedError(f"{damage.message}. Restore it from a backup, or run `gatecal run {self.gate}`.")
+        return history
+
+    def facts(self) -> Facts:
+        return self.read().facts
+
+    def read(self) -> Stored:
+        content = self._storage.read(self.facts_key)
+        found = self._stored(content)
+        # A promotion may have been written between the reading of the two files.
+        return self.read() if found.damage and self._storage.read(self.facts_key) != content else found
+
+    def keep(self, facts: Facts) -> Facts:
+        """Store the facts, and return them with the time of this write. The caller holds their claim."""
+        kept = replace(facts, written_at=max(time.time(), facts.written_at + _TICK))
+        self._storage.replace(self.facts_key, render(seal(kept.to_json())))
+        if not facts.written_at:
+            old_formats.retire_notes(self._storage, self._folder)
+        return kept
+
+    def _stored(self, content: bytes | None) -> Stored:
+        history, is_whole = self.promotions.readable()
+        last = history[-1] if history else None
+        unknown = Facts(record=last["record"] if last else None, promotion=len(history))
+        if content is not None:
+            facts = Facts.of(document) if (document := unseal(content)) else None
+        else:
+            facts = old_formats.facts_in(self._storage, self._folder, history) or (None if history else unknown)
+        if not is_whole:
+            damage = self._damage(self.promotions.key, f"is damaged at line {len(history) + 1}")
+        elif facts is None:
+            damage = self._damage(self.facts_key, "is missing" if content is None else "is damaged")
+        elif history[: facts.promotion][-1:] != list(filter(None, [facts.upkeep.last_promotion])):
+            damage = self._damage(self.promotions.key, f"has lost the promotion of record {facts.record}")
+        elif [entry["record"] for entry in history[facts.promotion :]] not in ([], [facts.upkeep.promoting]):
+            damage = self._damage(self.facts_key, "is older than the last promotion")
+        else:
+            damage = None
+        return Stored(facts or unknown, history, damage)
+
+    def _damage(self, key: str, problem: str) -> Damage:
+        return Damage(key, problem, self._storage.name(key))
 
     def first_use(self, record: Record) -> Record:
         """The earliest record on the same labelled rows. Records are never removed, so this needs no other memory."""
@@ -112,26 +178,8 @@ class GateRecords:
         """The records whose artifacts `prune --keep` was allowed to remove."""
         return set((self.note("released") or {}).get("records", []))
 
-    def has_failed_assets(self) -> bool:
-        return bool((self.note(FAILED_ASSETS) or {}).get("any"))
-
-    def news(self, history: list[Json]) -> Json:
-        """What services are told of the record that is current after these promotions."""
-        note = self.note("stale") or {}
-        found = note if note.get("record") == history[-1]["record"] else {}
-        return {
-            "stale": found.get("reasons", {}),
-            "withdrawn": found.get("withdrawn", []),
-            "holds": found.get("holds", []),
-            "pool": found.get("pool"),
-            "check_share": note.get("check_share"),
-            "looked_at": note.get("looked_at"),
-            "overdue_at": note.get("overdue_at"),
-            **of_promotions(history),
-        }
-
     def note(self, name: str) -> Json | None:
-        """A small piece of working state, such as how the last run ended."""
+        """Return a small piece of working state, which has no say in whether the gate serves."""
         return unseal(self._storage.read(self.note_key(name)) or b"")
 
     def keep_note(self, name: str, note: Json) -> None:

@@ -13,6 +13,7 @@ from gatecal.errors import InputError
 from gatecal.labelling.table_dispatcher import TableDispatcher
 from gatecal.labels.entries import RIGHT, UNDONE, WRONG, Labels
 from gatecal.labels.leases import Leases
+from gatecal.lifecycle.looking import stored_look
 from gatecal.project.file import ProjectFile
 from gatecal.web.cards import card
 from gatecal.workspace import Workspace
@@ -62,10 +63,11 @@ class LabellingWork:
 
     def progress(self, task: Task, person: str) -> Json:
         with self._serving(person, task) as labeller:
+            verdict = stored_look(self._workspace, self.gate).verdict.in_words()
             if task == "audit" or not labeller.dispatcher.has_queue:
-                return {"message": labeller.audit_so_far(), "coverage": None}
+                return {"message": labeller.audit_so_far(), "coverage": None, **verdict}
             rows = labeller.dispatcher.rows()
-            return {"message": labeller.what_is_bought(rows, Outlook(rows)), "coverage": rows.coverage}
+            return {"message": labeller.what_is_bought(rows, Outlook(rows)), "coverage": rows.coverage, **verdict}
 
     def tell_of_the_audit(self) -> None:
         self._labeller.tell_of_the_audit()

@@ -26,7 +26,10 @@ _DIFFER = "differ from the fallback's answer"
 
 WORDINGS: dict[str | None, Wording] = {
     FIXED_SAMPLE: Wording(
-        fixed_sample.promise, fixed_sample.facts, fixed_sample.why_provisional, "Recalibrate on fresh labels"
+        fixed_sample.promise,
+        fixed_sample.facts,
+        fixed_sample.why_provisional,
+        "Recalibrate on fresh labels, which must be at least half of the labelled rows",
     ),
     QUEUE: Wording(queue.promise, queue.facts, queue.why_provisional, _RESTART),
     TABLE: Wording(

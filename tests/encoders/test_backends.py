@@ -170,7 +170,7 @@ def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(
 
 
 def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, endpoint, model_folder):
-    from gatecal.lifecycle.inspection import inspect_gate
+    from gatecal.lifecycle.looking import look_at
     from gatecal.workspace import Workspace
 
     first, original = served_project(text_project, endpoint).calibrate("dedup"), endpoint.encoder
@@ -179,7 +179,7 @@ def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, end
     )
     assert text_project.status("dedup")["state"] == "fresh"
     endpoint.encoder, asked = OnnxEncoder(OnnxSettings(name="m", pooling="cls"), model_folder), len(endpoint.requests)
-    inspect_gate(Workspace(text_project.workspace().project, is_a_tick=True), "dedup")
+    look_at(Workspace(text_project.workspace().project, is_a_tick=True), "dedup")
     assert len(endpoint.requests) == asked  # a sensor does not probe on every tick
     assert text_project.status("dedup")["reasons"] == ["model"]
     assert text_project.cli("run", "dedup", "--json").json["embedded"] == 200

@@ -108,7 +108,7 @@ def test_a_pool_of_an_earlier_format_grows_and_a_kill_at_any_write_loses_nothing
         monkeypatch.undo()
         assert project.cli("verify", gate).code == 0 and project.history(gate)[: len(before)] == before
     monkeypatch.undo()
-    assert count > 4 and json.loads((file.store_place / "format.json").read_text()) == {"format": 2}
+    assert count > 4 and json.loads((file.store_place / "format.json").read_text()) == {"format": 3}
     assert project.cli("verify", "--deep").code == 0 and project.status(gate)["state"] == "fresh"
     assert project.cli("diff", gate, "--json").json["changed"]["pool"]["rows_removed"] == 1
 

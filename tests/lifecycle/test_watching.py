@@ -55,16 +55,24 @@ def test_a_higher_rate_takes_few_labels(rate, most):
     assert np.median(list(labels_until_the_audit_fails(rate, runs=300))) <= most
 
 
-def test_the_audit_is_not_measured_then_warns_then_is_not_measured_again(router, monkeypatch):
+def test_a_good_audit_is_not_measured_again_after_a_month(router, monkeypatch):
+    give_labels(router, 20, judge=lambda rows: 1, audit=True)
+    assert "Not measured" not in router.status()["checks"]["audit"]["message"]
+    monkeypatch.setattr("gatecal.lifecycle.evidence.RECENT_DAYS", 0)
+    shutil.rmtree(router.store / "cache" / "memos")
+    assert "Not measured" in router.status()["checks"]["audit"]["message"]
+
+
+def test_the_audit_is_not_measured_then_warns_however_old_it_gets(router, monkeypatch):
     assert "Not measured" in router.cli("status").out
     give_labels(router, 100, judge=lambda rows: np.arange(len(rows)) % 8 != 0, audit=True)
     status = router.status()
     audit = status["checks"]["audit"]
-    assert (status["code"], audit["passed"], audit["blocking"]) == (0, False, False)
+    assert (status["health"], status["code"], audit["passed"], audit["blocking"]) == ("broken", 1, False, False)
     assert audit["figures"]["recent_interval"][0] > 0.05 and "95% interval" in audit["message"]
-    monkeypatch.setattr("gatecal.lifecycle.audits.RECENT_DAYS", 0)
+    monkeypatch.setattr("gatecal.lifecycle.evidence.RECENT_DAYS", 0)
     shutil.rmtree(router.store / "cache" / "memos")
-    assert "Not measured" in router.status()["checks"]["audit"]["message"]
+    assert router.status()["checks"]["audit"] == audit
 
 
 def test_after_a_failed_audit_a_queue_on_the_traffic_since_certifies_again(router):

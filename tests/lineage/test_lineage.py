@@ -30,8 +30,6 @@ def test_changing_one_byte_of_any_stored_file_is_found_and_named(text_project):
         at = chance.randrange(len(content))
         changes = [content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :], content.replace(b" ", b"\t", 1), None]
         for changed in set(changes) - {content}:
-            if changed is None and path.name == "last_run.json":  # working state, which may be absent
-                continue
             path.unlink() if changed is None else path.write_bytes(changed)
             result = text_project.cli("verify")
             assert result.code == 1 and str(path) in result.out + result.err

@@ -233,7 +233,8 @@ def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, po
     )
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7), pool_rows(15, seed=8)]))
     if can_hold:
-        assert daemon.settle_with_looks() == [] and pool_project.status()["state"] == "holding"
+        assert reasons_of(daemon.settle_with_looks()) == ["verdict"]
+        assert pool_project.status()["state"] == "holding"
     else:
         (request,) = daemon.settle_with_looks()
         assert daemon.execute(request).success and len(pool_project.history()) == promotions + 1
@@ -293,13 +294,61 @@ def test_after_a_rollback_the_checks_describe_the_served_record(daemon, pool_pro
     assert daemon.execute(daemon.settle()[0]).success
     pool_project.cli("promote", "g", first)
     daemon.tick()
-    checks = {(one.asset_key.path[-1], one.check_name): one for one in daemon.events[1:]}
+    checks = {(one.asset_key.path[-1], one.check_name): one for one in daemon.events if hasattr(one, "check_name")}
     declared = {key for asset in daemon.definitions.assets for key in asset.check_keys}
     assert set(checks) == {
         (key.asset_key.path[-1], key.name) for key in declared if key.asset_key.path[-1] in ("record", "drift")
     }
-    assert not checks["drift", "binding"].passed and "corpus" in checks["drift", "binding"].metadata["finding"].value
+    assert not checks["drift", "binding"].passed
+    assert f"{first} holds on its own pool" in checks["drift", "binding"].metadata["finding"].value
     assert all(check.passed for (asset, _), check in checks.items() if asset == "record")
+
+
+def on_show(daemon, name):
+    (event,) = daemon.instance.fetch_materializations(dg.AssetKey(["gates", "g", name]), 1).records
+    return {key: entry.value for key, entry in event.asset_materialization.metadata.items()}
+
+
+def test_dagster_shows_the_verdict_of_status_through_a_hold_that_is_undone(daemon, pool_project):
+    for pool, queries, state in ((pool_rows(seed=5), query_rows(30), "holding"), (pool_rows(), query_rows(), "fresh")):
+        pool_project.write("pool.parquet", pool)
+        pool_project.write("queries.parquet", queries)
+        (request,) = daemon.settle()
+        assert daemon.execute(request).success
+        status, shown = pool_project.status(), on_show(daemon, "drift")
+        assert (shown["state"], shown["health"], shown["record"]) == (state, status["health"], status["record"])
+        assert daemon.settle() == []
+
+
+def test_a_verdict_that_changes_with_no_run_due_is_shown_all_the_same(daemon, pool_project):
+    pool_project.add('promotion = "manual"').write("queries.parquet", query_rows(seed=3))
+    assert daemon.execute(daemon.settle()[0]).success
+    assert on_show(daemon, "drift")["health"] == "attention"
+    pool_project.write("queries.parquet", query_rows())
+    (request,) = daemon.settle()
+    assert reasons_of([request]) == ["verdict"]
+    assert daemon.execute(request).success
+    assert (on_show(daemon, "drift")["health"], daemon.settle()) == ("ok", [])
+
+
+def test_after_a_rollback_the_drift_and_the_merged_asset_name_the_served_record(daemon, pool_project):
+    pool_project.configure('[gates.g]\nkind = "table"\nrows = "rows.csv"')
+    daemon.definitions = build_definitions(pool_project.file)
+    for size in (80, 90):
+        pool_project.write("rows.csv", example("customers")[:size])
+        assert daemon.execute(daemon.settle()[0]).success
+    earlier = pool_project.history()[-2]["record"]
+    pool_project.cli("promote", "g", earlier)
+    daemon.tick()
+    assert [on_show(daemon, name)["record"] for name in ("record", "drift", "merged")] == [earlier] * 3
+
+
+def test_damaged_facts_start_a_run_that_mends_them(daemon, pool_project):
+    (pool_project.store / "gates/g/facts.json").write_text("")
+    (request,) = daemon.settle()
+    assert reasons_of([request]) == ["damaged"]
+    assert daemon.execute(request).success
+    assert (pool_project.status()["health"], daemon.settle()) == ("ok", [])
 
 
 def test_an_auditor_sees_facts_and_no_hashes_in_the_tags(daemon, pool_project):

@@ -84,15 +84,14 @@ def test_over_https_the_last_good_gate_outlasts_an_outage(text_project, tmp_path
         wait_for(lambda: gate.ask(QUESTION).record == second, "the promotion")
 
 
-@pytest.mark.parametrize("name", ["current.json", "record.json", "vectors/000000.f32"])
+@pytest.mark.parametrize("name", ["record.json", "vectors/000000.f32"])
 def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_project, name):
     first, place = release(text_project.publishing_to("out"), "router"), text_project.path / "out" / "router"
     gate = Gate.open(place)
     assert gate.ask(QUESTION).record == first
     text_project.write("faq.csv", example("faq").assign(text=lambda rows: rows["text"] + "!"))  # no file is shared
     release(text_project, "router")
-    checksum = json.loads((place / "current.json").read_text())["files"].get(name)
-    damaged = place / f"files/{checksum}" if checksum else place / name
+    damaged = place / "files" / json.loads((place / "current.json").read_text())["files"][name]
     damaged.write_bytes((content := damaged.read_bytes())[:99] + bytes([content[99] ^ 1]) + content[100:])
     with pytest.raises(GatecalError, match="checksum"):
         Gate.open(place)
@@ -100,6 +99,20 @@ def test_a_damaged_release_is_refused_and_a_running_service_keeps_its_gate(text_
         assert gate.ask(QUESTION)[::2][:2] == ("accept", first)
     damaged.write_bytes(content)
     wait_for(lambda: gate.ask(QUESTION).record != first, "the mended release")
+
+
+@pytest.mark.parametrize("keeps", [None, -5])
+def test_a_service_whose_pointer_is_damaged_accepts_nothing_until_it_is_back(scores_project, keeps):
+    release(scores_project.publishing_to("out"))
+    gate, pointer = Gate.open(scores_project.path / "out/g"), scores_project.path / "out/g/current.json"
+    content = pointer.read_bytes()
+    pointer.unlink() if keeps is None else pointer.write_bytes(content[:keeps])
+    with pytest.raises(GatecalError, match=r"current\.json"):
+        Gate.open(pointer.parent)
+    with pytest.warns(StaleGateWarning, match=r"current\.json"):
+        assert gate.decide(9).action == "escalate"
+    pointer.write_bytes(content)
+    assert gate.decide(9).action == "accept"
 
 
 def test_the_pointer_is_written_last(pool_project, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 
 from gatecal import Gate, Project
 from gatecal.errors import TooMuchForATick
-from gatecal.lifecycle.inspection import inspect_gate
+from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
 from gatecal.sources.stores import collection, dialects
 from gatecal.sources.stores.qdrant import Qdrant
@@ -40,9 +40,9 @@ def sensor_look(project):
     """The reasons that a sensor finds, once its last look is old enough to be repeated."""
     time.sleep(0.5)
     with suppress(TooMuchForATick), Workspace(ProjectFile.load(project.file), is_a_tick=True) as workspace:
-        return list(inspect_gate(workspace, "g").reasons)
+        return list(look_at(workspace, "g").verdict.reasons)
     with project.workspace() as workspace:  # as the run that the tick launches
-        return list(inspect_gate(workspace, "g").reasons)
+        return list(look_at(workspace, "g").verdict.reasons)
 
 
 def test_a_store_gives_the_record_of_a_file_and_each_change_its_reason(store, folder, tmp_path):

@@ -85,6 +85,7 @@ async function showProgress(own) {
   const found = await call("progress", own.who).catch(report);
   if (!found || own !== sitting) return;
   $("bought").textContent = found.message;
+  Object.assign($("health"), { textContent: `About this gate: ${found.summary}`, hidden: found.health !== "broken" });
   Object.assign($("coverage"), { value: found.coverage, hidden: found.coverage === null });
 }
 

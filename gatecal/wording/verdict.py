@@ -1,0 +1,190 @@
+"""A verdict in words: one sentence on the gate's situation, and its next step."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gatecal.record.facts import AUDIT, DAMAGED, PUBLISHED, Facts, Hold
+from gatecal.record.sampling import FALLBACK
+from gatecal.record.schema import Record
+from gatecal.record.situations import Situation
+from gatecal.wording.promise import how_to_label_afresh
+
+DRAWN_AUDIT_FAILED = "an audit shows more accepted rows to be wrong than the target allows"
+AUDIT_FILE_FAILED = "the audit's rows show a target to be broken"
+
+_RUN = "Run `gatecal run {gate}`."
+_SEE_STATUS = "`gatecal status {gate}` says why. Mend that, and run `gatecal run {gate}`."
+_AUDIT_MORE = "{audit_more}, until the audit can tell."
+
+# The summary and the next step of each situation. The fields are those of `_fields`.
+_WORDS = {
+    Situation.DAMAGED: (
+        "It accepts nothing, since what is known about it cannot be read: {damage}.",
+        "Restore that from a backup, or run `gatecal run {gate}` to rebuild what can be rebuilt.",
+    ),
+    Situation.AUDIT_FAILED: ("It accepts nothing, since {audit}.", "{label_afresh}."),
+    Situation.STOPPED: ("It accepts nothing, since its record no longer holds: {stops}.", "{restart}"),
+    Situation.AUDIT_ABOVE_TARGET: ("Its audited error is clearly above the target.", _AUDIT_MORE),
+    Situation.PROMISE_BROKEN: (
+        "Its record misses a target on today's pool or traffic.",
+        "Run `gatecal run {gate}`. If that does not mend it, `gatecal status {gate}` names the setting to correct.",
+    ),
+    Situation.UNCHECKED: ("Its promise or its audit cannot be checked.", _SEE_STATUS),
+    Situation.STOPPED_ACCEPTING: ("It has stopped accepting, since its labels no longer certify a cut.", "{label}"),
+    Situation.UNREADABLE_INPUTS: ("Its inputs cannot be read, so it cannot be held against them.", _SEE_STATUS),
+    Situation.UNPUBLISHED: ("Its published place is missing or behind.", _RUN),
+    Situation.PINNED: (
+        "It serves a record that was promoted by hand, although an input differs: {reasons}.",
+        "Undo that change, or promote a record that was made for it: `gatecal history {gate}` lists them.",
+    ),
+    Situation.HOLDING: ("It holds on what it was certified for, while a change waits: {reasons}.", "{takes_over}"),
+    Situation.RUN_FAILED: ("Its last run has failed, or was refused.", _SEE_STATUS),
+    Situation.CANDIDATE_WAITS: (
+        "Record {candidate} waits as a candidate.",
+        "To serve it, run `gatecal promote {gate} {candidate}`.",
+    ),
+    Situation.MISSING: ("It has no record yet.", _RUN),
+    Situation.RUN_DUE: ("It serves, and a run is due: {reasons}.", _RUN),
+    Situation.BEHIND: (
+        "This service keeps record {record}, since {behind}.",
+        "Mend that cause. After a new model or score, deploy the change and open the gate again.",
+    ),
+    Situation.PROVISIONAL: ("Its record is provisional, and carries no guarantee yet.", "{label}"),
+    Situation.ACCEPTS_NOTHING: (
+        "It accepts nothing, since errors score as well as the best right rows.",
+        "Check the labels of the best-scoring rows, loosen the target, or try another model.",
+    ),
+    Situation.MOSTLY_WRONG: (
+        "Most of the rows that it accepts are wrong, which its targets do not bound.",
+        "Set an `error` target, and run `gatecal run {gate}`.",
+    ),
+    Situation.BREAKS_REQUIRE: (
+        "Its record breaks a limit in `require`.",
+        "Change that limit, or overrule it with `gatecal promote {gate} {record}`.",
+    ),
+    Situation.REGRESSED: (
+        "Its record is clearly worse than an earlier one.",
+        "Undo the change that made it so, or accept the loss with `gatecal promote {gate} {record}`.",
+    ),
+    Situation.AUDIT_INCONCLUSIVE: ("Its audited error is above the target, which chance may explain.", _AUDIT_MORE),
+    Situation.TRAFFIC_SHIFTED: (
+        "Its traffic has shifted since it was certified.",
+        "Label some of the new traffic, and run `gatecal run {gate}`.",
+    ),
+    Situation.DAEMON_STOPPED: (
+        "Its daemon has stopped looking, so it may be stale without anyone knowing.",
+        "Start `gatecal serve` again.",
+    ),
+    Situation.OK: ("It serves record {record}, and nothing speaks against it.", "Nothing needs doing."),
+}
+
+
+class Case(NamedTuple):
+    """What the words about a verdict can draw on."""
+
+    gate: str
+    facts: Facts
+    record: Record | None
+    reasons: Mapping[str, str]
+    stops: Mapping[str, str]
+    behind: str | None
+    run_is_due: bool
+
+
+def summary(situation: Situation, case: Case) -> str:
+    return _WORDS[situation][0].format_map(_fields(case))
+
+
+def next_step(situation: Situation, case: Case) -> str:
+    return _WORDS[situation][1].format_map(_fields(case))
+
+
+def expired(cause: str) -> str:
+    return f"its items may have expired, since {cause}"
+
+
+def what_holds(record: Record, facts: Facts, hold: Hold) -> str:
+    """Return what a holding gate serves, and what waits."""
+    changes = "; ".join(facts.stale[reason] for reason in facts.holds)
+    own = "for the rows that it was made for" if record.table else "on its own pool and model"
+    sentences = [f"Record {record.id} holds {own}: {changes}."]
+    if count := hold.items_waiting:
+        sentences.append(f"{count:,} new or edited item{'s wait' if count > 1 else ' waits'}.")
+    if hold.share_kept < 1:
+        share = 1 - hold.share_kept
+        sentences.append(f"Of the rows that it accepted, {share:.1%} would get a withdrawn answer and are escalated.")
+        if hold.error_bound:
+            sentences.append(f"At most {hold.error_bound:.2%} of the others are wrong.")
+    return " ".join(sentences)
+
+
+def _fields(case: Case) -> dict[str, object]:
+    gate = case.gate
+    record = case.record
+    last = case.facts.last_run
+    return {
+        "gate": gate,
+        "record": case.facts.record,
+        "candidate": last and last.record,
+        "reasons": _clauses({name: text for name, text in case.reasons.items() if name != PUBLISHED}),
+        "stops": _clauses(case.stops),
+        "damage": _cause(case.stops.get(DAMAGED, "")),
+        "behind": _cause(case.behind or ""),
+        "audit": case.stops.get(AUDIT),
+        "label_afresh": record and how_to_label_afresh(record, gate),
+        "audit_more": _how_to_audit(gate, record),
+        "label": _how_to_label(gate, record),
+        "takes_over": _what_takes_over(case),
+        "restart": _what_restarts(case),
+    }
+
+
+def _clauses(details: Mapping[str, str]) -> str:
+    return "; ".join(map(_cause, details.values()))
+
+
+def _cause(message: str) -> str:
+    """Return an error's first sentence. The others give its remedy."""
+    return message.partition(". ")[0].rstrip(".")
+
+
+def _how_to_audit(gate: str, record: Record | None) -> str:
+    if record and record.sampling == FALLBACK:
+        return "Keep giving feedback"
+    if record and record.settings.target.error:
+        return f"Audit more rows, with `gatecal label {gate} --audit` or in the `audit` file"
+    return "Add freshly labelled rows to the `audit` file"
+
+
+def _how_to_label(gate: str, record: Record | None) -> str:
+    if record and record.sampling == FALLBACK:
+        return "Keep giving feedback: the next runs certify the gate from it."
+    if record and record.queue:
+        return f"Label rows with `gatecal label {gate}`, and run `gatecal run {gate}`."
+    return f"Add the labelled rows that `gatecal show {gate}` asks for, and run `gatecal run {gate}`."
+
+
+def _what_takes_over(case: Case) -> str:
+    hold = case.facts.hold or Hold()
+    if hold.remedy:
+        return hold.remedy
+    if count := hold.labels_needed:
+        how = f": `gatecal label {case.gate}` offers them" if hold.labels_are_offered else ""
+        return f"The change takes over after about {count:,} more label{'s' * (count > 1)}{how}."
+    if case.run_is_due:
+        return f"Run `gatecal run {case.gate}`, which tries the new labels."
+    return "More labels are unlikely to let the change take over. Check the new pool or model."
+
+
+def _what_restarts(case: Case) -> str:
+    facts = case.facts
+    last = facts.last_run
+    if case.stops.keys() - facts.stale.keys():
+        return "Deploy what the gate's current record was made for, and check that `gatecal serve` is running."
+    if facts.is_pinned:
+        return _WORDS[Situation.PINNED][1].format(gate=case.gate)
+    if last and last.message and (last.attempt == facts.attempt or not case.run_is_due):
+        return f"The last run gave no new record. {_SEE_STATUS.format(gate=case.gate)}"
+    if last and facts.candidate_lacks == [] and not case.run_is_due:
+        return f"Run `gatecal promote {case.gate} {last.record}`, or label more rows."
+    return _RUN.format(gate=case.gate)
