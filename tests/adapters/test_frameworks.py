@@ -95,7 +95,10 @@ def test_langchain_cache(project, embed):
     for first, second in pairs[["text_a", "text_b"]].to_numpy():
         hits.append(chat.invoke(first).content == chat.invoke(second).content)
         cache.clear()
-    assert hits == [one.action == "accept" for one in project.gate("dedup").ask_many(pairs)] and any(hits)
+    accepted = [one.action == "accept" for one in project.gate("dedup").ask_many(pairs)]
+    guarded = [text for text, hit, accepts in zip(pairs["text_b"], hits, accepted, strict=True) if hit != accepts]
+    assert guarded == ["The suspension bridge will reopen to traffic in September."]  # the other says March
+    assert any(hits)
     answers = [chat.invoke([("system", role), ("user", "Who are you?")]).content for role in ("Cook", "Pilot", "Cook")]
     assert answers[0] == answers[2] != answers[1]
 
