@@ -5,7 +5,7 @@ from gatecal.assets.node import Built, Node
 from gatecal.assets.session import GATE_LOADER, Session
 
 from gatecal.base.digests import digest
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 
 MERGED = "merged"
 
@@ -17,7 +17,7 @@ def merged(gate: str) -> Node:
         population = workspace.population(gate)
         record = workspace.store.gate(gate).find()
         rows = population.rows().summary["rows"]
-        figures = {"record": record.id, **known(record.table).to_json(), "rows": rows, "dagster/row_count": rows}
+        figures = {"record": record.id, **not_none(record.table).to_json(), "rows": rows, "dagster/row_count": rows}
         return Built(digest(record.id, population.data_keys(), population.labels_key()), figures)
 
     return Node(

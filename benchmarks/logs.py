@@ -77,7 +77,7 @@ def labelling(scored, right, settings, labels, batch=50):
     given = 0
     while True:
         meta = {**scored.meta, "training_is_done": certifies.any(), "epoch": None}
-        now = rows.assign(known=known.copy(), trains=(np.arange(len(right)) < pilot_size) & ~certifies)
+        now = rows.assign(label_state=known.copy(), trains=(np.arange(len(right)) < pilot_size) & ~certifies)
         yield given, (test := SequentialTest(replace(scored, rows=now, meta=meta), settings))
         count = min(batch - given % batch, labels - given)
         asked = list(islice(unique_everseen(texts[row] for row in test.offers()), count))

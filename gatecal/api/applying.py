@@ -23,7 +23,7 @@ from gatecal.base.texts import plain
 from gatecal.errors import InputError
 from gatecal.lifecycle.looking import Look
 from gatecal.project.outputs import claim
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
@@ -61,7 +61,7 @@ def apply(
 ) -> pd.DataFrame | Applied:
     project = workspace.project
     gate = look.gate
-    record = known(look.record)
+    record = not_none(look.record)
     links = within or against is not None
     if within and against is not None:
         raise InputError("Give --within or --against, not both.")

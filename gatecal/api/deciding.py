@@ -7,7 +7,7 @@ from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
 from gatecal.errors import StaleGateError
 from gatecal.lifecycle.looking import Look, look_at
 from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.runtime.verdict import Verdict
 from gatecal.scoring.decider import Decided, Decider
 from gatecal.stages.deciders import decider_of
@@ -34,7 +34,7 @@ def warning_or_refusal(look: Look, allow_stale: bool) -> str | None:
     if verdict.stops and not allow_stale:
         raise StaleGateError(f"{message} To go on without the guarantee, pass --allow-stale.")
     if look.facts.hold and not allow_stale:
-        return f"{what_holds(known(look.record), look.facts, look.facts.hold)} {verdict.next_step}"
+        return f"{what_holds(not_none(look.record), look.facts, look.facts.hold)} {verdict.next_step}"
     return message if verdict.reasons or verdict.health == "broken" else None
 
 
@@ -46,7 +46,7 @@ def in_words(gate: str, verdict: Verdict) -> str:
 def decider_for(workspace: Workspace, look: Look, allow_stale: bool = False) -> Decider:
     """Return the record on the pool and models that `ask` uses. With `allow_stale`, it runs on today's."""
     gate = look.gate
-    record = known(look.record)
+    record = not_none(look.record)
     has_its_pool = "index" in record.inputs and not (record.store_index or record.settings.turnover)
     if (look.facts.holds or has_its_pool) and not allow_stale:
         if (own := on_its_own_pool(workspace, gate, record)) is None:

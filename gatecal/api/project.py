@@ -21,7 +21,7 @@ from gatecal.errors import (
     explained,
 )
 from gatecal.project.file import ProjectFile
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.scoring.kinds import KINDS
 from gatecal.store.layout import default_project
 from gatecal.workspace import Workspace
@@ -166,7 +166,7 @@ class Project:
 
         with self._open() as workspace:
             look = _usable(workspace, gate, allow_stale)
-            record = known(look.record)
+            record = not_none(look.record)
             if record.table and (data is not None or within or against is not None or reading):
                 raise InputError(f"Gate '{gate}' merges its own table. Name no other rows; `ask` takes a new one.")
             if not record.table and data is None:
@@ -222,7 +222,7 @@ class Project:
 
         with self._open() as workspace:
             look = look_at_its_record(workspace, gate)
-            record = known(look.record)
+            record = not_none(look.record)
             # A copied cut runs on the live pool and model, so it cannot hold.
             if look.verdict.changes or look.verdict.stops or look.verdict.is_refuted:
                 raise StaleGateError(in_words(gate, look.verdict))

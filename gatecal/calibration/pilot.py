@@ -30,7 +30,7 @@ class PilotSample:
         self._picked = picked
         self._settings = settings
         self._is_done: bool = pilot.meta["training_is_done"]
-        self._labels = pilot.rows["known"].to_numpy()
+        self._labels = pilot.rows["label_state"].to_numpy()
         self._rows = LabelledRows(self._labels, len(pilot), 0, pilot.rows["queue_id"].factorize()[0])
         # A text may stand in both the pilot sample and the queue. A label that the queue asked for must not train.
         self._certifies = ~pilot.trains

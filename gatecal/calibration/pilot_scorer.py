@@ -56,7 +56,7 @@ class PilotScorer(RowScorer):
         self._prior: Prior | None = pilot.meta.get("prior")
 
     def fit(self, rows: ScoredRows) -> Self:
-        rows = replace(rows, rows=rows.rows.assign(label=rows.rows["known"].to_numpy() == RIGHT))
+        rows = replace(rows, rows=rows.rows.assign(label=rows.rows["label_state"].to_numpy() == RIGHT))
         self.statistic = self._best_statistic(rows)
         if self.settings.statistic == LEARNED:
             self.model = self._fit_model(rows)

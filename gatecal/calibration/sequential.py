@@ -30,7 +30,7 @@ _LIKELY_FOR_A_FIRST_CUT = 1.5  # A first cut usually takes this many times the f
 
 
 class SequentialTest(Certifier):
-    """Each of its rows has its `place`, and what is `known` of it. They are in the order of their places."""
+    """Each of its rows has a `place` and a `label_state`. They are in the order of their places."""
 
     asks_for_labels: ClassVar[bool] = True
 
@@ -186,7 +186,7 @@ class SequentialTest(Certifier):
         rows = self.scored.rows
         pilot_size, first = (bisect_left(rows["place"].array, start) for start in (FIRST_PART, SECOND_PART))
         length = max(first - pilot_size, 1) if self.asks_for_labels else math.inf
-        return LabelledRows(rows["known"].to_numpy(), pilot_size, length, rows["queue_id"].factorize()[0])
+        return LabelledRows(rows["label_state"].to_numpy(), pilot_size, length, rows["queue_id"].factorize()[0])
 
     @cached_property
     def _read(self) -> Ints:

@@ -13,7 +13,7 @@ from gatecal.calibration.sequential import SequentialTest
 from gatecal.matching.rows import pair_ids
 from gatecal.matching.settling import Proposals, Settled, settle
 from gatecal.record.learned import Learned
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import Guards
 from gatecal.record.schema import MergedTable
 from gatecal.record.settings import LEARNED
@@ -37,7 +37,7 @@ class TableTest(SequentialTest):
         target = self.settings.target
         ranking = self.ranking
         queue = TableQueue(
-            self.labelled, ranking.to_accept, ranking.log_odds, known(target.error), 1 - target.confidence
+            self.labelled, ranking.to_accept, ranking.log_odds, not_none(target.error), 1 - target.confidence
         )
         return [QueuePart(None, np.ones(len(self.scored), dtype=bool), queue, None)]
 
@@ -75,7 +75,7 @@ class TableTest(SequentialTest):
     @cached_property
     def _every_row(self) -> LabelledRows:
         count = len(self.scored)
-        return LabelledRows(self.scored.rows["known"].to_numpy(), 0, count, np.arange(count))
+        return LabelledRows(self.scored.rows["label_state"].to_numpy(), 0, count, np.arange(count))
 
     @property
     def _labels_given(self) -> int:

@@ -58,7 +58,7 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     )
     today = workspace.inputs(gate)
     record = make_record(gate, today, source, provenance)
-    if workspace.population(gate).takes_its_mix_from_traffic:
+    if workspace.project.gate(gate).takes_its_mix_from_traffic:
         labelled = record_rows(workspace.store, record).certified_by(record)
         if share := rarer_in_traffic(workspace, gate, record, today.as_served(record), labelled):
             settings = replace(today.settings, traffic_prevalence=as_prevalence(share))
@@ -70,13 +70,13 @@ def mix_version(workspace: Workspace, gate: str) -> object:
     """Another whenever the traffic could show another share of positives."""
     traffic = workspace.project.gates[gate].traffic
     with suppress(GatecalError):
-        if traffic and workspace.population(gate).takes_its_mix_from_traffic:
+        if traffic and workspace.project.gate(gate).takes_its_mix_from_traffic:
             return workspace.project.extra_table(gate, traffic).signature()
     return None
 
 
 def _traffic_now(workspace: Workspace, gate: str) -> str | None:
-    if not workspace.project.settings(gate).has_random_sample:  # its own rows are the traffic that it was made for
+    if workspace.project.gate(gate).data is None:  # Its own rows are the traffic that it was made for.
         return None
     with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
         traffic = workspace.tables.traffic(gate)

@@ -68,7 +68,7 @@ def drift_checks(workspace: Workspace, look: Look, thorough: bool) -> list[Check
     may_score = thorough or not changes or look.verdict.state == "holding"
     drift = Drift(workspace, gate, record, may_score and (is_held or "model" not in changes), is_held)
     names = list(checks_for(workspace.project.gates[gate]))[1:]
-    checks = drift.run([name for name in names if name in ("traffic", "audit") or record.settings.has_random_sample])
+    checks = drift.run([name for name in names if name in ("traffic", "audit") or drift.can_grade])
     if may_score and drift.complete:
         workspace.store.remember(question, {"checks": [list(check) for check in checks]})
     return checks

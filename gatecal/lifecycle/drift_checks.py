@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from gatecal.base.digests import Json
-from gatecal.calibration.certifiers import certifier_for
+from gatecal.calibration.certifiers import can_grade_other_scores, certifier_for
 from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import Check, GatecalError
 from gatecal.lifecycle.audits import Audit, AuditFile, error_streams
@@ -17,7 +17,7 @@ from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
 from gatecal.lifecycle.traffic import traffic_check
 from gatecal.populations.log_rows import is_bare_table
 from gatecal.project.outputs import claim
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
@@ -67,6 +67,11 @@ class Drift:
                 )
         return checks
 
+    @property
+    def can_grade(self) -> bool:
+        """Return whether the record's labelled rows can grade it on another pool or model."""
+        return can_grade_other_scores(self.record.settings)
+
     def promise(self) -> Check:
         """The record's own labelled rows, scored against today's pool."""
         scored = self._labelled_today.certified_by(self.record)
@@ -79,7 +84,7 @@ class Drift:
         if broken:
             message += f" The promise is broken: {above_their_targets(broken, self.targets)}."
         remedy = f" Run `gatecal run {self.gate}`."
-        watches_the_mix = "error" in self.targets and self.workspace.population(self.gate).has_traffic_to_show_its_mix
+        watches_the_mix = "error" in self.targets and self.workspace.project.gate(self.gate).traffic_shows_its_mix
         if watches_the_mix and (share := rarer_in_traffic(self.workspace, self.gate, self.record, self._today, scored)):
             broken = sorted({*broken, "error"})
             message += (
@@ -206,7 +211,7 @@ class Drift:
     def _then(self) -> GateInputs:
         """The record's rows and pool, scored as it is served."""
         if self.is_held:
-            return known(on_its_own_pool(self.workspace, self.gate, self.record))
+            return not_none(on_its_own_pool(self.workspace, self.gate, self.record))
         return self.workspace.as_calibrated(self.gate, self.record).as_served(self.record)
 
     @cached_property

@@ -10,7 +10,7 @@ from gatecal.errors import Check
 from gatecal.labels.entries import Audited
 from gatecal.lifecycle.fresh_labels import fresh_since, new_rows, rows_that_could_certify
 from gatecal.record.facts import AUDIT, AUDIT_FILE, PROMISE, TRAFFIC, Facts, FailedAuditFile
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.stats.rise import start_of_rise, weigh_audit
 from gatecal.store import files
@@ -84,7 +84,7 @@ def audit_of(workspace: Workspace, gate: str, record: Record) -> DrawnAudit:
     if earlier and (since := _outweighed_since(workspace, gate, record, earlier, served)):
         counts_from = max(since, counts_from or "")
         requests = [request for request in requests if served[request.record].created_at >= since]
-    targets = [known(served[request.record].settings.target.error) for request in requests]
+    targets = [not_none(served[request.record].settings.target.error) for request in requests]
     errors = [request.is_wrong for request in requests]
     start, has_failed = weigh_audit(errors, targets, record.settings.target.confidence)
     return DrawnAudit(requests[start:], targets[start:], has_failed, counts_from)
@@ -117,7 +117,7 @@ def with_checks(workspace: Workspace, gate: str, facts: Facts, record: Record | 
             findings = _noted(findings, name, check.level if figures else "not measured")
         elif name == AUDIT_FILE and "snapshot" in figures:
             findings = _noted(findings, name, figures["file_level"])
-            failed_file = _after_the_file(workspace, known(record), failed_file, figures)
+            failed_file = _after_the_file(workspace, not_none(record), failed_file, figures)
     promise_failed_at = (facts.promise_failed_at or files.now()) if findings.get(PROMISE) == "failed" else None
     upkeep = replace(facts.upkeep, failed_audit_file=failed_file)
     return _with_the_audit(replace(facts, findings=findings, promise_failed_at=promise_failed_at, upkeep=upkeep))
@@ -127,7 +127,7 @@ def _outweighed_since(
     workspace: Workspace, gate: str, record: Record, earlier: list[Audited], served: dict[str | None, Record]
 ) -> str | None:
     """Return when the record's labels began, if they are newer than the rise of errors under earlier records."""
-    target = known(served[earlier[-1].record].settings.target.error)
+    target = not_none(served[earlier[-1].record].settings.target.error)
     rise = start_of_rise([request.is_wrong for request in earlier], target)
     first = earlier[min(rise, len(earlier) - 1)]
     return fresh_since(workspace, gate, record, served[first.record], first.drawn_at)

@@ -9,7 +9,7 @@ from gatecal.lifecycle.table_changes import coverage_that_keeps_merges, table_ch
 from gatecal.lifecycle.withdrawals import remainder, withdrawn
 from gatecal.populations.base import Progress
 from gatecal.record.facts import POOL_REASONS, Facts, Hold
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import stored
@@ -37,11 +37,11 @@ def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str,
 
 def progress_of_successor(workspace: Workspace, gate: str, current: Record, facts: Facts) -> Progress:
     """Return how many labels would let today's pool and model take over. Nothing else counts those."""
-    goals = coverage_goals(workspace, gate, current, known(facts.hold))
-    progress = workspace.population(gate).progress(workspace.inputs(gate), known(facts.attempt)[0], goals)
+    goals = coverage_goals(workspace, gate, current, not_none(facts.hold))
+    progress = workspace.population(gate).progress(workspace.inputs(gate), not_none(facts.attempt)[0], goals)
     last = facts.last_run
     if progress.labels_needed is None and last and last.why_waiting and facts.candidate_lacks == []:
-        needed = workspace.store.gate(gate).load(known(last.record)).labels_needed
+        needed = workspace.store.gate(gate).load(not_none(last.record)).labels_needed
         return progress._replace(labels_needed=needed.positives + needed.negatives or None)
     return progress
 
@@ -49,7 +49,7 @@ def progress_of_successor(workspace: Workspace, gate: str, current: Record, fact
 def labels_for_a_successor(workspace: Workspace, gate: str, current: Record, facts: Facts) -> Hold:
     progress = progress_of_successor(workspace, gate, current, facts)
     return replace(
-        known(facts.hold),
+        not_none(facts.hold),
         labels_needed=progress.labels_needed,
         labels_are_offered=bool(progress.goal),
         remedy=progress.remedy,

@@ -15,7 +15,7 @@ from gatecal.lifecycle.regression import regression_checks
 from gatecal.lifecycle.serving import on_todays_pool
 from gatecal.lifecycle.withdrawals import withdrawn
 from gatecal.record.facts import AUDIT, AUDIT_FILE, DAMAGED, NO_REGRESSION, PUBLISHED, REQUIRE, Facts
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.runtime.verdict import Caller, Verdict, decide, successor_waits
 from gatecal.scoring.kinds import KINDS
@@ -172,13 +172,13 @@ def _with_todays_inputs(
 def _candidate_lacks(workspace: Workspace, gate: str, facts: Facts) -> list[str] | None:
     records = workspace.store.gate(gate)
     last = facts.last_run
-    if not (last and last.result == "candidate" and last.record != facts.record and records.has(known(last.record))):
+    if not (last and last.result == "candidate" and last.record != facts.record and records.has(not_none(last.record))):
         return None
-    return list(reasons_against(workspace, gate, records.load(known(last.record))))
+    return list(reasons_against(workspace, gate, records.load(not_none(last.record))))
 
 
 def _indexed_pool(workspace: Workspace, gate: str, record: Record) -> str:
-    if workspace.is_a_tick and not known(workspace.tables.pool_of(gate)).is_stored:
+    if workspace.is_a_tick and not not_none(workspace.tables.pool_of(gate)).is_stored:
         raise TooMuchForATick("today's pool has to be stored")
     require_expectations(workspace, gate, ("pool",))
     with workspace.store.working():

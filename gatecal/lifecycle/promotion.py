@@ -16,7 +16,7 @@ from gatecal.lifecycle.regression import baseline_for, regression_checks
 from gatecal.lifecycle.succession import why_it_waits
 from gatecal.lifecycle.withdrawals import withdrawn
 from gatecal.record.facts import AUDIT, DAMAGED, NO_REGRESSION, POOL_REASONS, PUBLISHED, REQUIRE, WITHDRAWN, LastRun
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.store import files
@@ -110,7 +110,7 @@ def _weighed(workspace: Workspace, look: Look, record: Record) -> tuple[LastRun,
     is_current = look.facts.record == record.id
     is_holding = look.verdict.on_its_own_pool and not (is_current or look.facts.is_pinned)
     # A record that only lacks labels for a new pool or model is no failure, whatever the gate requires.
-    lacks_labels = record.verdict == "provisional" or not record.settings.has_random_sample
+    lacks_labels = record.verdict == "provisional" or bool(record.queue)
     may_wait = is_holding and lacks_labels
     ending = LastRun(result="promoted", record=record.id)
     if may_wait and (why := why_it_waits(workspace, look, record)):
@@ -181,7 +181,7 @@ def _announce(workspace: Workspace, look: Look, run: Run) -> None:
 
 def _announce_holding(workspace: Workspace, look: Look, run: Run) -> None:
     if hold := look.facts.hold:
-        record = known(look.record)
+        record = not_none(look.record)
         text = f"{what_holds(record, look.facts, hold)} {look.verdict.next_step}"
         details = {"record": record.id, "labels_needed": hold.labels_needed, "items_waiting": hold.items_waiting}
         notify(workspace.project, "holding", look.gate, text, look.verdict, run_id=run.id, **details)

@@ -52,6 +52,6 @@ def _is_sound(workspace: Workspace, look: Look, current: Record, successor: Reco
     if is_held and None in own_models(workspace, look.gate, current).values():  # only services can run it now
         return True
     today = Drift(workspace, look.gate, current, may_score=True, is_held=is_held)
-    if current.settings.has_random_sample and not today.promise().passed:
+    if today.can_grade and not today.promise().passed:
         return False
     return not today.is_refuted(successor)

@@ -10,7 +10,7 @@ from gatecal.encoders.backends import stored_model
 from gatecal.labels.judgements import Judgements
 from gatecal.matching import asking
 from gatecal.matching.settling import settle
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.stages.merges import proposals_in
@@ -25,7 +25,7 @@ def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
     proposals = proposals_in(found["scores"], record.settings)
     settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)
     snapshots = [found[name] for name in ("labels", "against") if name in found]
-    rows = TableVersion(snapshots, known(record.table).fields).rows().set_index("key").loc[proposals.rows["key"]]
+    rows = TableVersion(snapshots, not_none(record.table).fields).rows().set_index("key").loc[proposals.rows["key"]]
     places = pd.Index(layers.rows["key"]).get_indexer(rows.index)
     is_searched = (rows["side"] == len(snapshots) - 1).to_numpy()
     survivors = np.arange(is_searched.sum()) if proposals.is_linked else settled.survivors

@@ -12,6 +12,7 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import digest
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES, is_field, is_number_role
+from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.errors import Check
 from gatecal.populations.log_rows import LogRows, arrivals, content_hashes, read_requests
 from gatecal.record.policy import Cuts
@@ -90,7 +91,7 @@ def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInp
 
     traffic = Traffic(workspace, gate, record, today)
     before = _at_calibration(workspace, gate, record, then)
-    was_sampled = record.provenance.traffic or not record.settings.has_random_sample
+    was_sampled = record.provenance.traffic or not can_grade_other_scores(record.settings)
     baseline = "the traffic at calibration" if was_sampled else "the labelled rows"
     for subject, after in (("Traffic", traffic.sample()), ("Recent traffic", traffic.recent())):
         if after is None:
@@ -110,7 +111,7 @@ def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInp
 
 def _at_calibration(workspace: Workspace, gate: str, record: Record, then: GateInputs) -> Signals:
     """The traffic that the record was made beside; or else its own rows."""
-    if not (record.provenance.traffic and record.settings.has_random_sample):
+    if not (record.provenance.traffic and can_grade_other_scores(record.settings)):
         scored = rows_of_record(workspace.store, record)
         return _signals_of(record, scored.scores, rows_behind(then, scored))
     inputs = then.using(labels=stored(workspace.store, "traffic", record.provenance.traffic))

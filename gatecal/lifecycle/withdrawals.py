@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gatecal.base.digests import Json, code_hash
 from gatecal.lifecycle.table_changes import table_change
 from gatecal.record.facts import SERVED_ROLES, answer_mark
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.stages.graph import stored
@@ -81,7 +81,9 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
     if (kept := gone.share_kept) is not None:
         is_most = kept >= _LEAST_SHARE_KEPT
         return (
-            Remainder(kept, known(target) / kept) if is_most else Remainder(kept, problem="most merged rows are gone")
+            Remainder(kept, not_none(target) / kept)
+            if is_most
+            else Remainder(kept, problem="most merged rows are gone")
         )
 
     def retest() -> Json:

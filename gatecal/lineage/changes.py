@@ -9,7 +9,7 @@ import pandas as pd
 from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.errors import DamagedError
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
@@ -97,9 +97,9 @@ def _unpaired(old: Record, new: Record) -> dict[str, Change]:
     """Both at the new record's share of positives, so that labelling more of one class is no change."""
     mix = np.array([new.positive_set.n, new.negative_set.n]) / (new.positive_set.n + new.negative_set.n)
     variance = sum(
-        (max(abs(end - known(one.auc)) for end in known(one.auc_interval)) / Z_95) ** 2 for one in (old, new)
+        (max(abs(end - not_none(one.auc)) for end in not_none(one.auc_interval)) / Z_95) ** 2 for one in (old, new)
     )
-    found = {"auc": Change.around(known(new.auc) - known(old.auc), variance, paired=False)}
+    found = {"auc": Change.around(not_none(new.auc) - not_none(old.auc), variance, paired=False)}
     before = _shares(old, mix)
     after = _shares(new, mix)
     return found | {
@@ -112,8 +112,8 @@ def _shares(record: Record, mix: Any) -> dict[str, tuple[float, float]]:
     """Coverage and the share escalated, each with its variance over samples of labels, which also move the cuts."""
     point = record.operating_point
     sizes = np.array([record.positive_set.n, record.negative_set.n])
-    accepted_negatives = known(point.far)
-    positives_not_accepted = known(point.frr_if_escalations_rejected)
+    accepted_negatives = not_none(point.far)
+    positives_not_accepted = not_none(point.frr_if_escalations_rejected)
     accepted = np.array([1 - positives_not_accepted, accepted_negatives])
     escalated = np.array([positives_not_accepted - point.frr, point.far_if_escalations_accepted - accepted_negatives])
     far = record.roc.far

@@ -17,7 +17,7 @@ from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
 from gatecal.labels.queues import Labelling
 from gatecal.lineage.trace import depends_on
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
@@ -186,7 +186,7 @@ class Verifier:
         new = load_scored_rows(record.settings, {"scores": inputs.artifact("scores"), **second})
         rows = new.rows.set_index("position")
         if record.rules_version == 1:  # today's rules may leave out more rows, and send others to a second stage
-            rows = pd.concat([rows, known(new.left_out).set_index("position")]).reindex(old.index)
+            rows = pd.concat([rows, not_none(new.left_out).set_index("position")]).reindex(old.index)
             if second:
                 was = old["second_score"]
                 now = rows["second_score"]

@@ -19,7 +19,7 @@ from gatecal.matching.conflicts import Conflicts
 from gatecal.matching.encoding import Encoded, Weights, encode, fields_of
 from gatecal.matching.rows import columns_of, texts_of
 from gatecal.matching.settling import WORTH_A_LOOK
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.scoring.decider import Decided, Decider
 from gatecal.stats.similarity import unit
@@ -72,7 +72,7 @@ class TableDecider(Decider):
         is_accepted = self.policy.decide(scores)[0]
         matches = table.rows.take(best["survivor"].fillna(0).astype(int))
         ids = np.where(is_near, matches["id"], "")
-        has_been_taught = bool(known(self.record.learned).rows)
+        has_been_taught = bool(not_none(self.record.learned).rows)
         cases = [is_accepted, is_near | (not has_been_taught)]
         columns: Json = {
             "score": scores,

@@ -89,13 +89,3 @@ class Population(ABC):
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
         """Returns the progress on today's inputs, whose digest is `inputs_key`. `goals` are coverages, widest first."""
         return Progress()
-
-    @property
-    def has_traffic_to_show_its_mix(self) -> bool:
-        """Says whether the share of positives at which the error rate is bounded can be checked against the traffic."""
-        return False
-
-    @property
-    def takes_its_mix_from_traffic(self) -> bool:
-        """Says whether the error rate is bounded at the traffic's share of positives."""
-        return self.has_traffic_to_show_its_mix and not self.config.prevalence

@@ -10,8 +10,3 @@ class LabelledFile(Population):
 
     def labels_key(self) -> str:
         return str(self.rows().summary["key"])
-
-    @property
-    def has_traffic_to_show_its_mix(self) -> bool:
-        config = self.config
-        return bool(config.traffic and config.target.error and not config.certify_on)

@@ -198,6 +198,15 @@ class GateTable(TableSettings):
             return FALLBACK
         return FIXED_SAMPLE if "data" in keys else QUEUE
 
+    @property
+    def traffic_shows_its_mix(self) -> bool:
+        """Return whether the traffic can check the share of positives at which the error rate is bounded."""
+        return bool(self.sampling is FIXED_SAMPLE and self.traffic and self.target.error and not self.certify_on)
+
+    @property
+    def takes_its_mix_from_traffic(self) -> bool:
+        return self.traffic_shows_its_mix and not self.prevalence
+
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
         values["statistic"] = values["statistic"] or "top1"

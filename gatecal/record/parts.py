@@ -60,7 +60,7 @@ Tally = Annotated[int, Within(ge=0)]
 Interval = Annotated[list[float], Within(min_length=2, max_length=2)]
 
 
-def known(figure: Value | None) -> Value:
+def not_none(figure: Value | None) -> Value:
     """Return a figure that this kind of record always has, although others lack it."""
     assert figure is not None
     return figure

@@ -6,7 +6,6 @@ from typing import Literal
 
 from gatecal.base.digests import Json
 from gatecal.record.parts import IF_SET, Part, Share
-from gatecal.record.sampling import FIXED_SAMPLE
 
 Metric = Literal["cosine", "dot", "euclidean"]
 
@@ -72,11 +71,6 @@ class Settings(Part):
     @property
     def is_distance(self) -> bool:
         return self.lower_is_better or self.metric == "euclidean"
-
-    @property
-    def has_random_sample(self) -> bool:
-        """Whether the labelled rows stand for all rows."""
-        return self.sampling is FIXED_SAMPLE
 
     @property
     def derives_a_temperature(self) -> bool:

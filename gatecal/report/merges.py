@@ -5,7 +5,7 @@ import numpy as np
 from gatecal.base.roles import field_roles
 from gatecal.labels.judgements import Judgements
 from gatecal.matching.settling import settle
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.report.rendering import Table
 from gatecal.stages.graph import stored
@@ -18,7 +18,7 @@ _LONGEST = 240
 
 
 def sections(store: Store, record: Record) -> dict[str, Table]:
-    table = known(record.table)
+    table = not_none(record.table)
     found = {name: stored(store, name, key) for name, key in record.inputs.items()}
     proposals = proposals_in(found["scores"], record.settings)
     settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)

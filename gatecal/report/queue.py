@@ -10,7 +10,7 @@ from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.queues import PILOT, Labelling
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.report.examples import MOST_ROWS, cut_short
@@ -37,7 +37,7 @@ class Spent(NamedTuple):
 
 def log_of(record: Record, scored: ScoredRows) -> Log:
     """Rows that were picked for training are no part of the log, but their labels are shown."""
-    labels = scored.rows["known"].to_numpy()
+    labels = scored.rows["label_state"].to_numpy()
 
     def finite(scores: Floats) -> Floats:
         return np.asarray(scores[np.isfinite(scores)])
@@ -54,7 +54,7 @@ def stored_log(store: Store, record: Record) -> Log | None:
 
 def wrong_rows(record: Record, inputs: GateInputs, scored: ScoredRows) -> Table:
     accepted, _ = scored.decisions(Policy.of(record))
-    wrong = np.flatnonzero(accepted & (scored.rows["known"] == WRONG).to_numpy())
+    wrong = np.flatnonzero(accepted & (scored.rows["label_state"] == WRONG).to_numpy())
     wrong = wrong[~scored.rows["queue_id"].iloc[wrong].duplicated().to_numpy()]
     fault = WORDINGS[record.sampling].fault
     if not len(wrong):
@@ -73,7 +73,7 @@ def wrong_rows(record: Record, inputs: GateInputs, scored: ScoredRows) -> Table:
 
 def labels_spent(store: Store, record: Record, labelling: Labelling | None) -> list[Spent]:
     """The queue's labels played again in their order; where that cannot be done, the records that were made."""
-    end = Spent(known(record.queue).labelled, record.coverage)
+    end = Spent(not_none(record.queue).labelled, record.coverage)
     found = _replayed(store, record, labelling) if labelling and record.sampling == "queue" else []
     if not found or abs(found[-1].coverage - end.coverage) > 1e-9:
         records = store.gate(record.gate)
@@ -87,7 +87,7 @@ def _replayed(store: Store, record: Record, labelling: Labelling) -> list[Spent]
     entries = labelling.ledger.read().given
     last = found["judgements"].meta["last_entry"]
     count = next((place for place, entry in enumerate(entries, 1) if entry.checksum == last), 0)
-    if not count or known(record.queue).rows > _MOST_ROWS_TO_REPLAY:
+    if not count or not_none(record.queue).rows > _MOST_ROWS_TO_REPLAY:
         return []
     queued = queued_rows(record.settings, found)
     points = []

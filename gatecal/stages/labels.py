@@ -48,7 +48,7 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
     scored = likely_duplicates(scores, settings, judgements.epoch or 1)
     known = scored.rows["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
     meta = {**scored.meta, "right": judgements.right, "epoch": None}
-    return replace(scored, rows=scored.rows.assign(known=known), meta=meta)
+    return replace(scored, rows=scored.rows.assign(label_state=known), meta=meta)
 
 
 def known_by_id(judgements: Judgements) -> dict[str, int]:
@@ -109,7 +109,7 @@ def _with_logged_matches(
 
 
 def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
-    """Returns the rows with what is `known` of each, and whether its label `trains`."""
+    """Returns the rows with each one's `label_state`, and whether its label `trains`."""
     frame = queued.rows
     names = frame["queue_id"].astype(object)  # for which `isin` is many times faster
     right = names.map(judgements.right)
@@ -130,7 +130,7 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     if judgements.epoch:  # nobody can be asked for feedback that has not come
         known = np.where(known > UNSURE, UNSURE, known)
     trains = (frame["place"] < FIRST_PART) & ~(names.isin(later) | was_tested | is_to_certify)
-    rows = frame.assign(known=known, trains=trains)
+    rows = frame.assign(label_state=known, trains=trains)
     meta = {**queued.meta, "training_is_done": judgements.training_is_done, "epoch": judgements.epoch}
     return replace(queued, rows=rows, meta=meta)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.errors import Check
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.record.schema import Record, Slice
 from gatecal.record.settings import LEARNED, Settings
@@ -111,7 +111,7 @@ def record_checks(record: Record, require_certified: bool = False) -> list[Check
 def _uninformative(record: Record) -> str | None:
     if record.verdict != "uninformative":
         return None
-    low, high = known(record.auc_interval)
+    low, high = not_none(record.auc_interval)
     found = f"The score is uninformative: AUC {record.auc:.3f}, 95% interval {low:.3f} to {high:.3f}."
     if high >= 0.5:
         return f"{found} No threshold on it separates the classes. Try another model or statistic, or label more rows."

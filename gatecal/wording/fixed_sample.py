@@ -1,6 +1,6 @@
 """What is said about a record that was certified on a fixed sample."""
 
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import LabelsNeeded, Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.wording.figures import choices, left_out, score_used
@@ -34,8 +34,8 @@ def promise(record: Record) -> str:
 
 def facts(record: Record) -> dict[str, str]:
     point = record.operating_point
-    low, high = known(record.auc_interval)
-    equal_error = known(record.eer)
+    low, high = not_none(record.auc_interval)
+    equal_error = not_none(record.eer)
     accuracy = record.top1_accuracy
     in_traffic = record.in_traffic
     mix = f" where {point.prevalence:.1%} are positives" if point.prevalence else ""
@@ -46,7 +46,7 @@ def facts(record: Record) -> dict[str, str]:
         + ("wrong" if record.counts_wrong_answers else "known to be wrong (wrong answers go uncounted)")
         + (f"; top-1 accuracy of the positives among them {accuracy:.1%}" if accuracy is not None else ""),
         "AUC": f"{record.auc:.3f} (95% interval {low:.3f} to {high:.3f}; "
-        f"shuffled labels reach {known(record.floor).auc_high:.3f}); "
+        f"shuffled labels reach {not_none(record.floor).auc_high:.3f}); "
         f"equal-error rate {equal_error.rate:.1%} at {record.printed(equal_error.threshold)}",
         "gap": record.gap and f"the classes do not overlap between {' and '.join(map(record.printed, record.gap))}",
         "score": score_used(record),
@@ -152,7 +152,7 @@ def _slices(record: Record) -> str | None:
     if not served:
         return None
     held = [
-        name for name, entry in served.items() if all(known(entry.bounds[rate]) <= targets[rate] for rate in targets)
+        name for name, entry in served.items() if all(not_none(entry.bounds[rate]) <= targets[rate] for rate in targets)
     ]
     within = f"Within each of the slices {listed(held)}, the targets hold by themselves. " if held else ""
     if record.rules_version == 1:  # the slices' cuts were not yet certified together
@@ -186,7 +186,7 @@ def _growth(record: Record) -> str | None:
     factor = record.settings.growth_factor
     if not record.pool_size or KINDS[record.kind].has_pairs:
         return None
-    expected, bound = (1 - (1 - known(far)) ** factor for far in (point.far, point.far_bound))
+    expected, bound = (1 - (1 - not_none(far)) ** factor for far in (point.far, point.far_bound))
     target = point.target.far
     remedy = ""
     if target and bound > target and record.statistic == "top1" and not record.settings.headroom:

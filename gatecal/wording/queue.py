@@ -1,6 +1,6 @@
 """What is said about a record that a sequential test certified."""
 
-from gatecal.record.parts import known
+from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.scoring.kinds import KINDS
 from gatecal.wording.figures import choices, score_used
@@ -29,7 +29,7 @@ def promise(record: Record, fault: str = "are wrong", when: str = "whenever the 
 
 def facts(record: Record, fault: str = "are wrong", asks_for_labels: bool = True) -> dict[str, str]:
     what_is_next = next_step(record) if asks_for_labels else ""
-    queue = known(record.queue)
+    queue = not_none(record.queue)
     tested = f"; {record.error_rate:.1%} of the {queue.read:,} tested ones {fault}" * bool(queue.read)
     in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
     rejected = 1 - record.escalated - record.coverage
@@ -48,7 +48,7 @@ def why_provisional(record: Record) -> str:
 
 
 def next_step(record: Record) -> str:
-    queue = known(record.queue)
+    queue = not_none(record.queue)
     again = f" {queue.outdated:,} labelled rows would now get another answer." * bool(queue.outdated)
     if queue.next_needs is None:
         return f"No further cut is likely. `gatecal status {record.gate}` says what would change that.{again}"

@@ -25,8 +25,8 @@ def rows(count=1500, is_distance=False):
     first = 2 * right + random.normal(size=count) + 2 * (served == "b")
     columns = {
         "label": right,
-        "known": np.where(right, RIGHT, WRONG),
-        "design": np.arange(count) % 3 == 0,
+        "label_state": np.where(right, RIGHT, WRONG),
+        "trains": np.arange(count) % 3 == 0,
         "served": served,
         "score": -first if is_distance else first,
         "second_score": 4 * right + random.normal(size=count),
@@ -40,7 +40,7 @@ def fitted_on_a_split(sample):
 
 
 def fitted_on_a_pilot(sample):
-    pilot = sample.where(sample.mask("design"))
+    pilot = sample.where(sample.mask("trains"))
     return PilotScorer(SETTINGS, pilot).fit(pilot)
 
 
@@ -65,7 +65,7 @@ def test_only_the_rows_in_the_band_keep_their_second_score(fit):
 def test_no_certifying_label_moves_a_split_scorer():
     sample = rows()
     labels = sample.rows["label"].to_numpy().copy()
-    certifying = ~sample.mask("design")
+    certifying = ~sample.mask("trains")
     labels[certifying] = np.random.default_rng(1).permutation(labels[certifying])
     shuffled = fitted_on_a_split(replace(sample, rows=sample.rows.assign(label=labels)))
     scorer = fitted_on_a_split(sample)
