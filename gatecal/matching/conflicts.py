@@ -105,7 +105,7 @@ def _of_texts(sets: list[frozenset[str]]) -> Any:
 def _runs(text: str) -> Ints:
     """A sample of its runs of letters, which is the same sample in any text."""
     letters = np.frombuffer("".join(filter(str.isalnum, text)).encode("utf-32-le"), "<u4").astype(np.uint64)
-    hashes = np.zeros(max(len(letters) - _RUN + 1, 0), np.uint64)
+    hashes: Ints = np.zeros(max(len(letters) - _RUN + 1, 0), np.uint64)
     for start in range(_RUN):
         hashes = mixed(hashes + letters[start : start + len(hashes)])
     return np.asarray(hashes[hashes % _ONE_RUN_IN == 0])

@@ -56,13 +56,13 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settl
     # A link is about its two rows alone. Within one table, a label is about all rows that are known to be the same.
     things = own if proposals.is_linked else _things(ends[:, is_same], ends[:, ~is_same], len(rows))
     different = things[ends[:, ~is_same]]
-    is_refuted = np.isin(_codes(things, things[proposed], len(rows)), _codes(*different, len(rows)))
+    is_refuted = np.isin(_codes(things, things[proposed], len(rows)), _codes(different[0], different[1], len(rows)))
     parents = np.where((scores >= cut) & ~is_refuted, proposed, own)
     same = ends[:, is_same]
     if not proposals.is_linked:
         same = same[:, things[same[0]] == things[same[1]]]
         _undo_contradictions(parents, things, different)
-    is_labelled = np.isin(_codes(own, parents, len(rows)), _codes(*same, len(rows)))
+    is_labelled = np.isin(_codes(own, parents, len(rows)), _codes(same[0], same[1], len(rows)))
     (_add_matches if proposals.is_linked else _add_merges)(proposals, parents, is_labelled, same)
     survivors = flattened(parents, scores).survivors
     scores[is_labelled] = 1

@@ -49,7 +49,8 @@ def between(kinds: Sequence[Kind], sides: tuple[Encoded, Encoded]) -> Signals:
         conflicts = conflicts_between(a.details, b.details, says_other_words) * is_filled
         found |= {f"field_{number + 1}{SUFFIX}": bits for number, bits in enumerate(conflicts.T)}
         numbers_differ = conflicts & (1 << Conflict.NUMBERS | 1 << Conflict.SIGN_REPLACED) > 0
-        found["details_differ"] = numbers_differ[:, [kind.name == TEXT for kind in kinds]].any(axis=1)
+        in_texts = numbers_differ[:, [kind.name == TEXT for kind in kinds]]
+        found["details_differ"] = np.asarray(in_texts.any(axis=1), dtype=np.float32)
         equal *= ~numbers_differ
     has_codes = (np.diff(a.codes.indptr) > 0) & (np.diff(b.codes.indptr) > 0)
     found["codes_differ"] = has_codes * (1 - found["codes"])
@@ -108,7 +109,7 @@ def _say_other_words(a: Encoded, b: Encoded, differs: Mask, is_alike: Mask) -> M
         pairs = np.flatnonzero(found[:, number] & is_alike)
         shares = [_share_in(one.fields[number][pairs], other.letters[pairs]) for one, other in ((a, b), (b, a))]
         found[pairs, number] = np.maximum(*shares) < _LITTLE
-    return found
+    return np.asarray(found)
 
 
 def _share_in(cells: Any, rows: Any) -> Floats:

@@ -13,6 +13,8 @@ from gatecal.matching import cells, signals
 from gatecal.matching.encoding import Weights, encode, fields_of
 from gatecal.scoring.field_signals import field_signals
 from gatecal.scoring.learned import row_signals
+from gatecal.stages.graph import stored
+from gatecal.stages.snapshots import load_rows
 
 OPENING = "the same terms and conditions apply " * 150
 DIFFERENT = [
@@ -163,21 +165,31 @@ def with_look_alikes(rows, fields, look_alikes):
     names = list("xy"[: len(look_alikes)])
     added = pd.DataFrame(look_alikes, columns=fields).assign(thing=names, id=names)
     table = pd.concat([rows.assign(id=rows.index.astype(str), thing=rows["thing"].astype(str)), added])
-    result = gatecal.deduplicate(table, fields=fields, label=tables.is_same, budget=200, embed=False)
+
+    def label(a, b):
+        """No label settles the look-alikes, so the score must."""
+        return None if {a["id"], b["id"]} == {"x", "y"} else tables.is_same(a, b)
+
+    result = gatecal.deduplicate(table, fields=fields, label=label, budget=200, embed=False)
     assert (result.rows["action"] == "accept").sum() > 0.8 * rows.duplicated("thing").sum()
     return result
 
 
 def stay_apart(rows, fields, look_alikes):
-    return with_look_alikes(rows, fields, look_alikes).rows["survivor"][-2:].tolist() == ["x", "y"]
+    """Whether the score proposes no merge for them. In the result, a skipped label would undo one and hide it."""
+    result = with_look_alikes(rows, fields, look_alikes)
+    proposed = load_rows(stored(result._store, "scores", result.record["inputs"]["scores"]))
+    return proposed.set_index("id")["score"][["x", "y"]].isna().all()
 
 
 def strangers(names):
     rows = people.made_up(600, seed=3).rows
     rows["name"] = rows["first_name"].str.cat(rows["surname"], sep=" ")
-    shared = ["1911-11-11", "Keine Angabe", "bitte@nachtragen.de"]
+    rows["phone"] = [f"030 {thing * 7919 + 1234567}" for thing in rows["thing"]]
+    rows["street"] = [words(np.random.default_rng(thing), 2, 10_000) for thing in rows["thing"]]
+    shared = ["1911-11-11", "Keine Angabe", "bitte@nachtragen.de", "030 1111111", "Ohne festen Wohnsitz"]
     pair = [[*name.split(maxsplit=len(names) - 1), *shared] for name in ("Ottilie Quax", "Yusuf Chevy")]
-    return rows, [*names, "dob", "city", "email"], pair
+    return rows, [*names, "dob", "city", "email", "phone", "street"], pair
 
 
 @pytest.mark.parametrize("names", [["first_name", "surname"], ["name"]])
