@@ -1,6 +1,5 @@
 """Similarity thresholds with guaranteed error rates. These names are the Python API."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gatecal.errors import GatecalError, GatecalWarning, StaleGateError, StaleGateWarning, needs_full_install
@@ -28,18 +27,15 @@ __all__ = [
     "deduplicate",
 ]
 
-# A service that only decides never loads these, and gatecal-runtime does not have them.
-_ON_FIRST_USE = {
-    "calibrate": "calibration",
-    "compare": "calibration",
-    "deduplicate": "deduplicating",
-    "Project": "project",
-    "Result": "result",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
+    """Load the rest of the API on first use. A service that only decides never does, and gatecal-runtime lacks it."""
+    if name not in __all__:
         raise AttributeError(f"module 'gatecal' has no attribute '{name}'")
     with needs_full_install(f"gatecal.{name}"):
-        return getattr(import_module(f"gatecal.api.{_ON_FIRST_USE[name]}"), name)
+        if name == "Project":  # which starts without pandas
+            from gatecal.api.project import Project
+
+            return Project
+        from gatecal.api import calibration, deduplicating, result
+    return next(vars(module)[name] for module in (calibration, deduplicating, result) if name in vars(module))

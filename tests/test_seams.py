@@ -114,12 +114,12 @@ def test_no_line_assigns_several_unrelated_names():
     ]
 
 
-def test_only_a_users_function_and_the_lazy_api_are_imported_by_a_string():
-    calls = re.compile(r"resolve_name\(|import_module\((?!\"concurrent)")
+def test_only_a_users_function_is_imported_by_a_string():
+    calls = re.compile(r"resolve_name\(|import_module\(")
     found = {
         path.relative_to(ROOT).as_posix() for path in (ROOT / "gatecal").rglob("*.py") if calls.search(path.read_text())
     }
-    assert found - {"gatecal/runtime/places.py"} == {"gatecal/__init__.py", "gatecal/encoders/function/settings.py"}
+    assert found == {"gatecal/encoders/function/settings.py"}
 
 
 def test_every_built_stage_has_a_builder():

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from importlib import import_module
 from pathlib import Path
 
 from gatecal.base.environment import hidden
@@ -98,7 +97,8 @@ class InABucket(LogFiles):
 
     def before_exit(self, flush: Callable[[], None]) -> None:
         """The client needs thread pools, which Python closes before it waits for threads or runs `atexit`."""
-        import_module("concurrent.futures.thread")  # the later hook runs first
+        import concurrent.futures.thread  # noqa: F401 - its hook must come first, since the later one runs first
+
         threading._register_atexit(only_in_this_process(flush))  # type: ignore[attr-defined]
 
 

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
@@ -141,8 +140,8 @@ class StorePlace(Place):
 
         def files() -> dict[str, Path]:
             with needs_full_install("Asking a gate straight from a project's store"):
-                files_for = resolve_name("gatecal.lifecycle.publishing:stored_files")
-            return dict(files_for(Store(self.root), record, downloads.folder, facts.pool))
+                from gatecal.lifecycle.publishing import stored_files
+            return stored_files(Store(self.root), record, downloads.folder, facts.pool)
 
         facts = replace(facts.damaged(damage.message), written_at=0) if damage else facts
         return Release(record, facts, parts, files, self.folder, lambda: promise(record))

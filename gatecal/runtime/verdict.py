@@ -47,6 +47,7 @@ class Verdict(NamedTuple):
     stops: dict[str, str]  # the reasons for which it accepts nothing
     on_its_own_pool: bool  # whether it goes on with the certified pool and model, although those have changed
     withdrawn: frozenset[str]  # the marks of the answers that it does not serve
+    is_refuted: bool  # whether there is evidence against the promise, beside which nothing is called certified
     situation: Situation
     summary: str
     next_step: str
@@ -74,11 +75,6 @@ class Verdict(NamedTuple):
         return {reason: detail for reason, detail in self.reasons.items() if reason not in _NOT_CHANGES}
 
     @property
-    def is_refuted(self) -> bool:
-        """Whether there is evidence against the record's promise. Nothing is then called certified."""
-        return AUDIT in self.stops or self.situation in (Situation.AUDIT_ABOVE_TARGET, Situation.PROMISE_BROKEN)
-
-    @property
     def exit_status(self) -> int:
         has_failed = self.health == "broken" or self.situation == Situation.BREAKS_REQUIRE
         return int(has_failed or self.state in ("stale", "missing"))
@@ -99,7 +95,10 @@ class Verdict(NamedTuple):
 def decide(gate: str, facts: Facts, record: Record | None, caller: Caller) -> Verdict:
     """Return the verdict on the gate, for this caller. `record` is the one that the facts are about."""
     stops = _stops(facts, record, caller) if record else {**facts.stale}
+    is_refuted = AUDIT in stops or _has_a_bad_audit(facts) or facts.findings.get(PROMISE) == "failed"
     reasons = stops | facts.stale if stops.keys() - facts.stale.keys() else {**facts.stale}
+    if DAMAGED in stops:  # no other reason is known for sure
+        stops = reasons = {DAMAGED: stops[DAMAGED]}
     changes = [reason for reason in facts.stale if reason not in _NOT_CHANGES]
     on_its_own_pool = bool(facts.holds) and not stops
     state = _state(facts, reasons, on_its_own_pool)
@@ -113,6 +112,7 @@ def decide(gate: str, facts: Facts, record: Record | None, caller: Caller) -> Ve
         stops=stops,
         on_its_own_pool=on_its_own_pool,
         withdrawn=frozenset(facts.withdrawn),
+        is_refuted=is_refuted,
         situation=situation,
         summary=wording.summary(situation, case),
         next_step=wording.next_step(situation, case),
@@ -163,6 +163,10 @@ def successor_waits(facts: Facts) -> bool:
     return bool(last and last.why_waiting and lacks is not None and set(lacks) <= {"labels"})
 
 
+def _has_a_bad_audit(facts: Facts) -> bool:
+    return "warning" in map(facts.findings.get, (AUDIT, AUDIT_FILE))
+
+
 def _run_for(facts: Facts, changes: list[str]) -> list[str]:
     last = facts.last_run
     if DAMAGED in facts.stale:
@@ -208,14 +212,13 @@ def _situations(
 ) -> Iterator[Situation]:
     """Yield each situation that applies, the gravest first."""
     last = facts.last_run
-    audits = {facts.findings.get(AUDIT), facts.findings.get(AUDIT_FILE)}
     # A table without duplicates has nothing to accept.
     accepts_nothing = bool(record and not record.coverage and not (record.table and record.verdict == "certified"))
     applies = {
         Situation.DAMAGED: DAMAGED in stops,
         Situation.AUDIT_FAILED: AUDIT in stops,
         Situation.STOPPED: stops,
-        Situation.AUDIT_ABOVE_TARGET: "warning" in audits,
+        Situation.AUDIT_ABOVE_TARGET: _has_a_bad_audit(facts),
         Situation.PROMISE_BROKEN: facts.findings.get(PROMISE) == "failed",
         Situation.UNCHECKED: "unchecked" in facts.findings.values(),
         Situation.STOPPED_ACCEPTING: accepts_nothing and facts.has_accepted,
@@ -233,7 +236,7 @@ def _situations(
         Situation.MOSTLY_WRONG: record and record.in_traffic.error_rate > 1 / 2,
         Situation.BREAKS_REQUIRE: facts.findings.get(REQUIRE) == "failed",
         Situation.REGRESSED: NO_REGRESSION in facts.findings,
-        Situation.AUDIT_INCONCLUSIVE: "inconclusive" in audits,
+        Situation.AUDIT_INCONCLUSIVE: "inconclusive" in map(facts.findings.get, (AUDIT, AUDIT_FILE)),
         Situation.TRAFFIC_SHIFTED: TRAFFIC in facts.findings,
         Situation.DAEMON_STOPPED: is_overdue(facts, caller.now),
         Situation.OK: True,
