@@ -7,12 +7,12 @@ from gatecal.assets.session import Session
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import Check
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.drift import announce_failures, checks_for, drift_checks, drift_inputs, with_the_verdict
-from gatecal.lifecycle.inspection import looked_at
-from gatecal.lifecycle.looking import Look, look_at
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.announcing import tell_services
+from gatecal.release.changes import looked_at
+from gatecal.release.drift import announce_failures, checks_for, drift_checks, drift_inputs, with_the_verdict
+from gatecal.release.looking import Look, look_at
 
 DRIFT = "drift"
 _PUBLISHED = {"published": "The current record is where services open it."}

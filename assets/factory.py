@@ -12,8 +12,8 @@ from gatecal.assets.session import RESOURCE, Session
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError
-from gatecal.lifecycle.facts_store import note_upkeep
-from gatecal.lifecycle.promotion import record_failure
+from gatecal.release.facts_store import note_upkeep
+from gatecal.release.promotion import record_failure
 
 _UNMEASURED = "It was not measured: see binding."
 

@@ -10,10 +10,10 @@ from gatecal.assets.keys import gate_key, stage_key
 from gatecal.assets.node import Node
 
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GateTable, PoolTable
-from gatecal.scoring.kinds import KINDS
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
 
 
 class AssetGraph:

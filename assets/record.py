@@ -11,11 +11,11 @@ from gatecal.assets.session import GATE_LOADER, Session
 
 from gatecal.base.digests import Json
 from gatecal.errors import FindingError
-from gatecal.lifecycle import regression
-from gatecal.lifecycle.building import build_record
-from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
 from gatecal.record.schema import Record
+from gatecal.release import regression
+from gatecal.release.building import build_record
+from gatecal.release.promotion import offer
 from gatecal.report.histogram import histogram_markdown
 from gatecal.store.artifacts import Store
 from gatecal.wording.checks import checks_for

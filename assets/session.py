@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from dagster import AssetKey
 
 from gatecal.errors import Check
-from gatecal.lifecycle.building import Run
-from gatecal.lifecycle.looking import Look
-from gatecal.lifecycle.promotion import PromotionResult
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.building import Run
+from gatecal.release.looking import Look
+from gatecal.release.promotion import PromotionResult
 
 RESOURCE = "gatecal"
 GATE_LOADER = "gatecal_gate"

@@ -9,14 +9,14 @@ from gatecal.assets.session import Session
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import Check
-from gatecal.lifecycle import expectations
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.release import expectations
 from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.graph import STAGES
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.wording.checks import row_checks_for
-from gatecal.workspace import Workspace
 
 _ICONS = {"models": "huggingface", "embeddings": "numpy", "indexes": "faiss", "temperatures": "numpy"}
 

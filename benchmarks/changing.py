@@ -15,12 +15,12 @@ import gatecal
 from benchmarks import datasets
 from benchmarks.projects import calibrate, scratch
 from gatecal.encoders.backends import DEFAULT_MODEL, model_settings
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.release.announcing import tell_services
+from gatecal.release.looking import look_at
 from gatecal.stats.rise import rate_has_risen
 from gatecal.store.artifacts import Store
-from gatecal.workspace import Workspace
 
 SECOND_MODEL = "intfloat/e5-small-v2"
 DAYS = 30

@@ -14,11 +14,11 @@ import pandas as pd
 from benchmarks import datasets
 from benchmarks.projects import calibrate, scratch
 from gatecal import Gate
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.inspection import reasons_against
 from gatecal.project.file import ProjectFile
-from gatecal.runtime import checking
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.announcing import tell_services
+from gatecal.release.changes import reasons_against
+from gatecal.serving import checking
 
 BETWEEN_LOOKS = 250
 PROJECT = """

@@ -12,10 +12,10 @@ from benchmarks import datasets
 from benchmarks.projects import GIVEN_VECTORS, calibrate, scratch, vector_table
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.onnx.settings import OnnxSettings
-from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.release.looking import look_at
 from gatecal.store.artifacts import Store
-from gatecal.workspace import Workspace
 
 SEEDS = 10
 SIZES = np.geomspace(750, 15_000, 43).round().astype(int)  # 7.4% a step, so the gate is also seen just under its limit

@@ -11,7 +11,7 @@ from benchmarks import datasets
 from benchmarks.projects import PAIR_GATE, POOL_GATE, SEEDS, record_for
 from gatecal import Project
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
 
 _TARGET = 0.05
 _HELD_OUT = 0.25

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.sequential import SequentialTest
+from gatecal.labels.populations.intake import pilot_size_for
 from gatecal.labels.queues import FIRST_PART, PILOT
-from gatecal.populations.intake import pilot_size_for
 from gatecal.record.settings import Settings, Target
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
 
 ROWS = 50_000

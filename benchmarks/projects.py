@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.measure import GATECAL
-from gatecal.lifecycle.building import Run, build_record
-from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.building import Run, build_record
+from gatecal.release.promotion import offer
 
 SEEDS = range(9)
 DIMENSIONS = 384

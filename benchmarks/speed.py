@@ -114,8 +114,8 @@ def statistics_on_ten_million():
     from sklearn.metrics import roc_auc_score, roc_curve
 
     from gatecal.calibration.figures import calibrate
-    from gatecal.calibration.scored_rows import ScoredRows
     from gatecal.record.settings import Settings
+    from gatecal.scoring.scored_rows import ScoredRows
 
     random = np.random.default_rng(0)
     label = random.random(10_000_000) < 0.5

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import people, tables
+from gatecal.kinds.table.layers import Layers
 from gatecal.stages.graph import stored
-from gatecal.stages.pairs import Layers
 
 
 def own(count):

@@ -13,9 +13,9 @@ from benchmarks.logs import TARGET, labelling
 from benchmarks.projects import scratch
 from gatecal.calibration.outlook import Outlook
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 from gatecal.stages.labels import queued_rows
 from gatecal.stages.scores import rows_behind
-from gatecal.workspace import Workspace
 
 STOPS = (200, 300, 400, 500)
 ROUTER = '[pools.items]\ndata = "pool.csv"\n[gates.gate]\nkind = "pool"\npool = "items"\n'

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from gatecal.errors import GatecalError, GatecalWarning, StaleGateError, StaleGateWarning, needs_full_install
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.outcomes import Decision, Outcome
+from gatecal.serving.gate import Gate
+from gatecal.serving.outcomes import Decision, Outcome
 
 if TYPE_CHECKING:
     from gatecal.api.calibration import calibrate, compare

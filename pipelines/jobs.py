@@ -11,12 +11,12 @@ from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
 from gatecal.pipelines.runs import GATE_TAG, JOB, TRIGGER_TAG, alive, its_turn, project_tags
 
 from gatecal.errors import GatecalError
-from gatecal.lifecycle.building import Run
-from gatecal.lifecycle.mending import mend
-from gatecal.lineage.prune import tidy
 from gatecal.project.file import ProjectFile
-from gatecal.runtime.gate import Gate
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.building import Run
+from gatecal.release.lineage.prune import tidy
+from gatecal.release.mending import mend
+from gatecal.serving.gate import Gate
 
 _LONGEST_QUIET = 5
 _SECONDS_BETWEEN_TIDYING = 600
@@ -46,7 +46,7 @@ class _GateLoader(dg.IOManager):
         _, gate, name = context.asset_key.path
         if name != MERGED:
             return Gate.open(self.project_file, gate)
-        from gatecal.lifecycle.merged import merged_table
+        from gatecal.kinds.table.output import merged_table
 
         with Workspace(ProjectFile.load(self.project_file)) as workspace:
             return merged_table(workspace, gate, workspace.records(gate).find()).rows

@@ -18,15 +18,15 @@ from sqlalchemy.exc import DBAPIError
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.errors import Check, GatecalError, InputError
-from gatecal.lifecycle.building import Run, mix_version
-from gatecal.lifecycle.expectations import suites_version
-from gatecal.lifecycle.inspection import inputs_digest
-from gatecal.lifecycle.looking import look_at
-from gatecal.lifecycle.mending import mend
-from gatecal.lifecycle.notify import notify
-from gatecal.lifecycle.promotion import offer
+from gatecal.project.workspace import Workspace
+from gatecal.release.building import Run, mix_version
+from gatecal.release.changes import inputs_digest
+from gatecal.release.expectations import suites_version
+from gatecal.release.looking import look_at
+from gatecal.release.mending import mend
+from gatecal.release.notify import notify
+from gatecal.release.promotion import offer
 from gatecal.stages.graph import FOLDERS
-from gatecal.workspace import Workspace
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 

@@ -9,10 +9,10 @@ from gatecal.pipelines.runs import GATE_TAG, REQUESTED_TAG, working_runs
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
-from gatecal.lifecycle.building import Run
-from gatecal.lifecycle.promotion import record_failure
+from gatecal.project.workspace import Workspace
+from gatecal.release.building import Run
+from gatecal.release.promotion import record_failure
 from gatecal.store.records import GateRecords
-from gatecal.workspace import Workspace
 
 ATTEMPTS = 4
 

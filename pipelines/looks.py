@@ -10,9 +10,9 @@ from gatecal.pipelines.runs import GATE_TAG, LOOK_JOB, project_tags
 
 from gatecal.base.digests import digest
 from gatecal.errors import GatecalError, SourceError
-from gatecal.lifecycle.announcing import show_life
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.announcing import show_life
 
 _NOTE = "last_look"
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from gatecal.errors import DamagedError
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.inspection import looked_at, notes_on_models
-from gatecal.lifecycle.looking import Look
+from gatecal.project.workspace import Workspace
 from gatecal.record.facts import DAMAGED, PROMISE
-from gatecal.workspace import Workspace
+from gatecal.release.announcing import tell_services
+from gatecal.release.changes import looked_at, notes_on_models
+from gatecal.release.looking import Look
 
 LOOK = "look"  # the reason for a run that only looks
 VERDICT = "verdict"  # the reason for a run that only brings Dagster's view of the gate up to date

@@ -12,13 +12,13 @@ from gatecal.assets.node import Node
 from gatecal.assets.session import Session
 
 from gatecal.errors import Check, GatecalError, TooMuchForATick
-from gatecal.lifecycle.drift import drift_checks, with_the_verdict
-from gatecal.lifecycle.facts_store import note_upkeep
-from gatecal.lifecycle.looking import look_at, stored_look
-from gatecal.lifecycle.promotion import BY_HAND
-from gatecal.lifecycle.regression import regression_checks
+from gatecal.project.workspace import Workspace
+from gatecal.release.drift import drift_checks, with_the_verdict
+from gatecal.release.facts_store import note_upkeep
+from gatecal.release.looking import look_at, stored_look
+from gatecal.release.promotion import BY_HAND
+from gatecal.release.regression import regression_checks
 from gatecal.wording.checks import record_checks
-from gatecal.workspace import Workspace
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 

@@ -9,10 +9,10 @@ from gatecal.assets.keys import gate_key
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 
 from gatecal.errors import GatecalError, InputError, TooMuchForATick
-from gatecal.lifecycle.drift import drift_inputs
-from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.drift import drift_inputs
+from gatecal.release.looking import look_at
 
 _HOURLY = "17 * * * *"
 

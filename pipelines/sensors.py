@@ -14,7 +14,7 @@ from gatecal.pipelines.watch import Watch
 
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
 
 _LONGEST_TAG = 500
 _SENSORS = {

@@ -10,13 +10,13 @@ from gatecal.pipelines.needs import Need, need_of
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import GatecalError, SourceError, TooMuchForATick
-from gatecal.lifecycle.facts_store import note_upkeep
-from gatecal.lifecycle.looking import stored_look
-from gatecal.lifecycle.notify import notify
+from gatecal.project.workspace import Workspace
 from gatecal.record.facts import AUDIT
+from gatecal.release.facts_store import note_upkeep
+from gatecal.release.looking import stored_look
+from gatecal.release.notify import notify
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.files import signature
-from gatecal.workspace import Workspace
 
 _RESTLESS_INTERVALS = 10
 

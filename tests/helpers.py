@@ -21,11 +21,11 @@ from typer.testing import CliRunner
 from benchmarks.postgres import free_port  # noqa: F401
 from gatecal import Gate
 from gatecal.cli import app
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.building import Run, build_record
-from gatecal.lifecycle.promotion import offer
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
+from gatecal.release.announcing import tell_services
+from gatecal.release.building import Run, build_record
+from gatecal.release.promotion import offer
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "gatecal" / "example"

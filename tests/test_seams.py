@@ -14,21 +14,21 @@ import pytest
 
 from gatecal.calibration.certifiers import CERTIFIERS
 from gatecal.calibration.fixed_sample import FixedSample
-from gatecal.lifecycle.building import Run, build_record
-from gatecal.populations.labelled_file import LabelledFile
+from gatecal.kinds.registry import KINDS
+from gatecal.labels.populations.labelled_file import LabelledFile
 from gatecal.project.settings import GateTable
-from gatecal.scoring.kinds import KINDS
+from gatecal.project.workspace import POPULATIONS
+from gatecal.release.building import Run, build_record
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import STAGES
 from gatecal.store.artifacts import Store
 from gatecal.wording.promise import WORDINGS
-from gatecal.workspace import POPULATIONS
 from tests.helpers import ROOT, VECTOR_PAIR_GATE, score_rows, vector_pairs
 
 NEW_KIND = """
 import numpy as np
 
-from gatecal.scoring.gate_kind import GateKind
+from gatecal.kinds.base import GateKind
 
 
 class Opposites(GateKind):
@@ -42,10 +42,10 @@ import sys
 from pathlib import Path
 
 import gatecal
-from gatecal.lifecycle.building import Run, build_record
-from gatecal.lifecycle.promotion import offer
+from gatecal.release.building import Run, build_record
+from gatecal.release.promotion import offer
 from gatecal.project.file import ProjectFile
-from gatecal.workspace import Workspace
+from gatecal.project.workspace import Workspace
 
 with Workspace(ProjectFile.load(Path("gatecal.toml"))) as workspace:
     offer(workspace, "g", build_record(workspace, "g", Run(None, "test")), Run(None, "test"))

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from gatecal.errors import InputError
 from gatecal.record.policy import ACCEPT, REJECT
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.outcomes import Outcome
+from gatecal.serving.gate import Gate
+from gatecal.serving.outcomes import Outcome
 
 Keep = Literal["unrejected", "accepted"]
 

@@ -11,13 +11,13 @@ from gatecal.adapters.filters import Keep, judge
 from gatecal.adapters.prompts import differing_parts
 from gatecal.base.digests import digest
 from gatecal.errors import InputError, needs_extra
+from gatecal.kinds.registry import KINDS
 from gatecal.record.policy import ACCEPT
 from gatecal.record.schema import Record
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.outcomes import Outcome
-from gatecal.runtime.reuse import Prompt, ReuseTerms, ignores_literals
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.scorer import judges_each_document
+from gatecal.serving.gate import Gate
+from gatecal.serving.outcomes import Outcome
+from gatecal.serving.reuse import Prompt, ReuseTerms, ignores_literals
 
 with needs_extra("langchain"):
     from langchain_core.caches import BaseCache

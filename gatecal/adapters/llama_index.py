@@ -2,7 +2,7 @@
 
 from gatecal.adapters.filters import Keep, judge
 from gatecal.errors import InputError, needs_extra
-from gatecal.runtime.gate import Gate
+from gatecal.serving.gate import Gate
 
 with needs_extra("llama-index"):
     from llama_index.core.postprocessor.types import BaseNodePostprocessor

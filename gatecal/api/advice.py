@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from gatecal.base.digests import Json
 from gatecal.base.versions import VERSIONS
+from gatecal.kinds.registry import KINDS
+from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, Settings
-from gatecal.scoring.kinds import KINDS
-from gatecal.workspace import Workspace
 
 _MUCH = 1 / 3
 _LEAST_GAIN = 0.02
@@ -51,7 +51,7 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
 
 def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
     """For a queue. Its labels were picked by one score and cannot grade another, but the pool's own items can."""
-    from gatecal.calibration.prior import Prior
+    from gatecal.scoring.prior import Prior
     from gatecal.stages.scores import model_in
 
     inputs = workspace.inputs(gate)

@@ -21,17 +21,17 @@ from gatecal.base.paths import anchored
 from gatecal.base.roles import SIGNAL
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
-from gatecal.lifecycle.looking import Look
 from gatecal.project.outputs import claim
+from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
+from gatecal.release.looking import Look
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import TWIN, TableSpec
 from gatecal.sources.writing.results import own_columns, with_results
 from gatecal.sources.writing.review_sheet import review_sheet
 from gatecal.sources.writing.tables import check_format, write_table
-from gatecal.workspace import Workspace
 
 _RESULTS = (
     "score",

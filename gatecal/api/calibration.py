@@ -19,17 +19,17 @@ from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.cache import MemoryCache, VectorCache
 from gatecal.errors import GatecalWarning, InputError
-from gatecal.lifecycle.building import Run, build_record
-from gatecal.lifecycle.expectations import require_expectations
-from gatecal.lifecycle.regression import broken_requirements
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GATES, ProjectTables, TargetTable
+from gatecal.project.workspace import Workspace
+from gatecal.release.building import Run, build_record
+from gatecal.release.expectations import require_expectations
+from gatecal.release.regression import broken_requirements
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.read import read_batches
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import PROJECT_FILE
-from gatecal.workspace import Workspace
 
 _MODEL_KEYS = {key for backend in BACKENDS for key in backend.model_fields} - {"name", "function", "folder"}
 _POOL_KEYS = {

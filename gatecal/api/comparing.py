@@ -8,13 +8,13 @@ from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.figures import calibrate
 from gatecal.encoders.backends import model_settings
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
+from gatecal.project.workspace import Workspace
 from gatecal.record.settings import LEARNED
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.record import check_rows
 from gatecal.stages.scores import first_scores
-from gatecal.workspace import Workspace
 
 _SHARES = ("coverage", "ambiguity_fraction", "error_rate")
 _SHOWN = ("statistic", "verdict", "auc", "auc_interval", *_SHARES, "floor", "eer")

@@ -5,14 +5,14 @@ from typing import Any
 
 from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
 from gatecal.errors import StaleGateError
-from gatecal.lifecycle.looking import Look, look_at
-from gatecal.lifecycle.serving import on_its_own_pool, on_todays_pool
+from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
-from gatecal.runtime.verdict import Verdict
+from gatecal.release.looking import Look, look_at
+from gatecal.release.served_inputs import on_its_own_pool, on_todays_pool
+from gatecal.release.verdict import Verdict
 from gatecal.scoring.decider import Decided, Decider
 from gatecal.stages.deciders import decider_of
 from gatecal.wording.verdict import what_holds
-from gatecal.workspace import Workspace
 
 
 def look_at_its_record(workspace: Workspace, gate: str) -> Look:

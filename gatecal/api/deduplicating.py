@@ -15,20 +15,20 @@ from gatecal.base.digests import Json
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache
 from gatecal.errors import InputError, KeepingResult
-from gatecal.labelling import exchange
-from gatecal.labelling.table_dispatcher import TableDispatcher
+from gatecal.kinds.table.dispatcher import TableDispatcher
+from gatecal.kinds.table.output import AsItCame, as_they_came, merged_table
+from gatecal.kinds.table.population import TableRows
+from gatecal.kinds.table.rows import keys_of_pairs
+from gatecal.labels import exchange
 from gatecal.labels.entries import RIGHT, SKIPPED, WRONG, Entry
 from gatecal.labels.queues import Labelling
-from gatecal.lifecycle.building import Run, build_record
-from gatecal.lifecycle.merged import AsItCame, as_they_came, merged_table
-from gatecal.matching.rows import keys_of_pairs
-from gatecal.populations.table_rows import TableRows
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
+from gatecal.release.building import Run, build_record
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import PROJECT_FILE
 from gatecal.wording.promise import facts
-from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.api.project import Project

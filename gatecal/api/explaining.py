@@ -12,16 +12,16 @@ import pandas as pd
 from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.errors import InputError, StaleGateWarning
+from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
-from gatecal.runtime.asking import as_columns
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.signals import scored_signals
 from gatecal.scoring.decider import Decider
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.learned import LearnedScore, Signals, strongest
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer
 from gatecal.search.neighbours import MISSING, Neighbours
+from gatecal.serving.asking import as_columns
+from gatecal.serving.gate import Gate
+from gatecal.serving.signals import scored_signals
 from gatecal.stages.scores import record_rows
 from gatecal.stats.attention import Neighbourhood, own_betas, weights
 from gatecal.stats.similarity import in_metric_units

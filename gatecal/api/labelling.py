@@ -19,19 +19,20 @@ from gatecal.base.paths import is_url
 from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult, StaleGateError
-from gatecal.labelling import audit, exchange
-from gatecal.labelling.review import read_review
-from gatecal.labelling.table_dispatcher import dispatcher_for
+from gatecal.kinds.registry import KINDS
+from gatecal.kinds.table.dispatcher import dispatcher_for
+from gatecal.labels import audit, exchange
 from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, Entry
 from gatecal.labels.leases import Leases
-from gatecal.lifecycle.announcing import tell_of_evidence
-from gatecal.lifecycle.evidence import audit_of
-from gatecal.lifecycle.holding import coverage_goals
-from gatecal.lifecycle.looking import look_at, stored_look
-from gatecal.populations.epochs import add_picked_rows
+from gatecal.labels.populations.epochs import add_picked_rows
+from gatecal.labels.review import read_review
 from gatecal.project.outputs import Output, claim, storing_labels
+from gatecal.project.workspace import Workspace
 from gatecal.record.facts import AUDIT
-from gatecal.scoring.kinds import KINDS
+from gatecal.release.announcing import tell_of_evidence
+from gatecal.release.evidence import audit_of
+from gatecal.release.holding import coverage_goals
+from gatecal.release.looking import look_at, stored_look
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
@@ -39,7 +40,6 @@ from gatecal.stages.graph import queue_folder_of
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
-from gatecal.workspace import Workspace
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
 Ask = Callable[[Json, str], str | None]

@@ -10,7 +10,8 @@ import pandas as pd
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.roles import is_field
 from gatecal.errors import GatecalWarning, InputError
-from gatecal.matching.rows import identified, survivor_ranks
+from gatecal.kinds.table.candidates_stage import Side, near_pairs, side_of_texts, side_of_vectors
+from gatecal.kinds.table.rows import identified, survivor_ranks
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.record.settings import NEIGHBOURS
@@ -20,7 +21,6 @@ from gatecal.search.neighbours import MISSING
 from gatecal.sources.read import hashes, read_batches, stacked
 from gatecal.sources.sheets import MINED
 from gatecal.sources.spec import TableSpec
-from gatecal.stages.candidates import Side, near_pairs, side_of_texts, side_of_vectors
 from gatecal.stats.similarity import closeness, in_metric_units
 
 _PAIRS_AT_ONCE = 8192

@@ -5,14 +5,14 @@ from pathlib import Path
 import pandas as pd
 
 from gatecal.api.results import Applied
-from gatecal.labelling import exchange
-from gatecal.labelling.table_dispatcher import TableDispatcher
-from gatecal.lifecycle.merged import merged_table
+from gatecal.kinds.table.dispatcher import TableDispatcher
+from gatecal.kinds.table.output import merged_table
+from gatecal.labels import exchange
 from gatecal.project.outputs import claim
+from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.sources.spec import TWIN
 from gatecal.sources.writing.tables import check_format, write_table
-from gatecal.workspace import Workspace
 
 
 def apply_to_its_table(

@@ -20,16 +20,16 @@ from gatecal.errors import (
     StaleGateWarning,
     explained,
 )
+from gatecal.kinds.registry import KINDS
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
-from gatecal.scoring.kinds import KINDS
 from gatecal.store.layout import default_project
-from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.assets.session import Session
-    from gatecal.lifecycle.looking import Look
-    from gatecal.runtime.gate import Gate
+    from gatecal.release.looking import Look
+    from gatecal.serving.gate import Gate
 
 Names = str | Iterable[str]
 
@@ -73,7 +73,7 @@ class Project:
             session = run_gates(workspace, chosen)
             reports, statuses = zip(*(_gate_run(workspace, session, gate) for gate in chosen), strict=True)
         if any(offer.run.result != "unchanged" for offer in session.offers.values()):
-            from gatecal.lineage.prune import tidy
+            from gatecal.release.lineage.prune import tidy
 
             tidy(workspace)
         result = results.RunResult.of(
@@ -88,7 +88,7 @@ class Project:
 
         `baseline` names record files to compare with, in place of the current records. No record is stored.
         """
-        from gatecal.lifecycle.checking import baselines_of, check_gate
+        from gatecal.release.checking import baselines_of, check_gate
         from gatecal.store.records import read_record
 
         given = [read_record(Path(path)) for path in ([baseline] if isinstance(baseline, str | Path) else baseline)]
@@ -100,7 +100,7 @@ class Project:
 
     def status(self, *gates: Names) -> results.Status:
         """Whether each record still matches the live system, and keeps its promise."""
-        from gatecal.lifecycle.status import gate_status
+        from gatecal.release.status import gate_status
 
         with self._open() as workspace:
             found = [gate_status(workspace, gate) for gate in workspace.project.select(_flat(gates))]
@@ -114,7 +114,7 @@ class Project:
 
     def gate(self, gate: str, **options: Any) -> "Gate":
         """The served gate, as `Gate.open` gives it."""
-        from gatecal.runtime.gate import Gate
+        from gatecal.serving.gate import Gate
 
         return Gate.open(self.path, gate, **options)
 
@@ -127,8 +127,8 @@ class Project:
 
     def promote(self, gate: str, record: str) -> results.Promotion:
         """Make a stored record current: a candidate, or an older one to roll back."""
-        from gatecal.lifecycle.announcing import tell_services
-        from gatecal.lifecycle.promotion import promote
+        from gatecal.release.announcing import tell_services
+        from gatecal.release.promotion import promote
 
         with self._open() as workspace:
             found = workspace.records(gate).find(record)
@@ -283,7 +283,7 @@ class Project:
         A pair gate pairs each row with so many `neighbours`: by default as in its mined labels so far, or else 10.
         `fields` are the columns that a row's text is joined from. With `against`, the neighbours are that table's rows.
         """
-        from gatecal.labelling.mine import Corpus, mine
+        from gatecal.labels.mine import Corpus, mine
         from gatecal.project.outputs import claim
         from gatecal.sources.writing.tables import check_format, write_table
 
@@ -346,7 +346,7 @@ class Project:
 
     def lineage(self, gate: str, record: str | None = None, *, at: str | None = None) -> results.Lineage:
         """Trace a record, or the one that was current `at` a date, to its source files."""
-        from gatecal.lineage.trace import current_at, lineage
+        from gatecal.release.lineage.trace import current_at, lineage
 
         if at and record:
             raise InputError("Give a record or a date (--at), not both.")
@@ -358,7 +358,7 @@ class Project:
 
     def diff(self, gate: str, old: str | Path | None = None, new: str | Path | None = None) -> results.Difference:
         """Which inputs changed between two records or record files, by default the last two, and what that did."""
-        from gatecal.lineage.diff import diff, two_records
+        from gatecal.release.lineage.diff import diff, two_records
 
         with self._open() as workspace:
             return results.Difference.of(diff(workspace.store, *two_records(workspace.records(gate), old, new)))
@@ -379,7 +379,7 @@ class Project:
 
     def prune(self, *, keep: int | None = None, dry_run: bool = False) -> results.Pruning:
         """Remove caches and artifacts that no kept record needs. It never removes a record."""
-        from gatecal.lineage.prune import prune
+        from gatecal.release.lineage.prune import prune
 
         if keep is not None and keep < 1:
             raise InputError("keep must be at least 1.")
@@ -423,7 +423,7 @@ def _flat(names: Sequence[Names]) -> list[str]:
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:
     """What the run did for a gate, and the exit status that this calls for."""
     from gatecal.api.advice import advice
-    from gatecal.lifecycle.looking import look_at
+    from gatecal.release.looking import look_at
 
     offer = session.offers.get(gate)
     verdict = (session.looks.get(gate) or look_at(workspace, gate)).verdict

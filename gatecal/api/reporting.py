@@ -5,15 +5,15 @@ from pathlib import Path
 
 from gatecal.api import results
 from gatecal.errors import GatecalError, InputError
-from gatecal.lifecycle.drift import with_the_verdict
-from gatecal.lifecycle.status import examine, gate_status
 from gatecal.project.outputs import claim
+from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
+from gatecal.release.drift import with_the_verdict
+from gatecal.release.status import examine, gate_status
 from gatecal.report.overview import write_overview
 from gatecal.report.page import InProject, write_report
 from gatecal.report.picture import IMAGE_FORMATS
 from gatecal.report.production import production
-from gatecal.workspace import Workspace
 
 
 def report(

@@ -16,20 +16,20 @@ from gatecal.base.paths import url_or_path
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.grading import grade
-from gatecal.calibration.scored_rows import score_column
-from gatecal.lifecycle import publishing
+from gatecal.project.workspace import Workspace
 from gatecal.record.facts import Facts
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.places import OneRelease, Release
+from gatecal.release import publishing
+from gatecal.scoring.scored_rows import score_column
+from gatecal.serving.gate import Gate
+from gatecal.serving.places import OneRelease, Release
 from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
 from gatecal.stages.snapshots import load_rows
 from gatecal.wording.checks import record_checks
 from gatecal.wording.promise import rules
-from gatecal.workspace import Workspace
 
 GATE = "calibrate"
 

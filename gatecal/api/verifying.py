@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gatecal.api.results import Verification
-from gatecal.lineage import copying
-from gatecal.lineage.verify import Verifier
+from gatecal.release.lineage import copying
+from gatecal.release.lineage.verify import Verifier
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import place_named
 

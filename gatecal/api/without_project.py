@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from gatecal.base.digests import Json
 from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
+from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.stages.engine import Engine
 from gatecal.store.artifacts import Store
 from gatecal.wording.promise import promise
-from gatecal.workspace import Workspace
 
 if TYPE_CHECKING:
     from gatecal.api.project import Project

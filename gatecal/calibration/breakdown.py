@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from gatecal.calibration.certify import certify
 from gatecal.calibration.plan import Plan
-from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.record.policy import Policy
 from gatecal.record.schema import EqualError, FittedSlice, Hardness, LoadPoint, NegativeType, Separability, Slice
+from gatecal.scoring.scored_rows import ScoredRows, score_column
 from gatecal.stats import binomial
 from gatecal.stats.separation import Separation
 

@@ -9,10 +9,10 @@ from typing import ClassVar, Literal
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Policy
 from gatecal.record.schema import LabelsNeeded, OperatingPoint, Record
 from gatecal.record.settings import Settings
+from gatecal.scoring.scored_rows import ScoredRows
 
 
 @dataclass(frozen=True)

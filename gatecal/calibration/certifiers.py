@@ -2,11 +2,11 @@
 
 from gatecal.calibration.certifier import Certifier
 from gatecal.calibration.fixed_sample import FixedSample
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.sequential import FallbackTest, SequentialTest
-from gatecal.calibration.table import TableTest
+from gatecal.kinds.table.certifier import TableTest
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.settings import Settings
+from gatecal.scoring.scored_rows import ScoredRows
 
 CERTIFIERS: dict[str | None, type[Certifier]] = {
     FIXED_SAMPLE: FixedSample,

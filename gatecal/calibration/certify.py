@@ -6,9 +6,9 @@ import numpy as np
 
 from gatecal.base.arrays import Mask
 from gatecal.calibration.plan import Plan
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import CutsAndRates
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats import binomial
 from gatecal.stats.decision_counts import DecisionCounts, meets
 

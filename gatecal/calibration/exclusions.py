@@ -10,9 +10,9 @@ import pandas as pd
 from gatecal.base.arrays import Ints, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SHEET_MARK, SIGNAL, TEXT_ROLES, VECTOR_ROLES
+from gatecal.kinds.base import GateKind
+from gatecal.kinds.registry import KINDS
 from gatecal.record.settings import Settings
-from gatecal.scoring.gate_kind import GateKind
-from gatecal.scoring.kinds import KINDS
 from gatecal.search.neighbours import ExcludedItems
 from gatecal.sources.sheets import CLOSEST, MINED, RANDOM, mined_among, most_neighbours
 

@@ -7,10 +7,10 @@ from gatecal.base.digests import Json
 from gatecal.base.versions import VERSIONS
 from gatecal.calibration import breakdown
 from gatecal.calibration.certifiers import certifier_for
-from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.record import schema
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.settings import Settings
+from gatecal.scoring.scored_rows import ScoredRows, score_column
 from gatecal.stats.floor import permuted_auc
 from gatecal.stats.rounding import decimals_for
 

@@ -8,14 +8,14 @@ from gatecal.calibration import breakdown
 from gatecal.calibration.certifier import Certification, Certifier
 from gatecal.calibration.certify import Certificate, certify, needs_guards
 from gatecal.calibration.plan import Plan, prevalence_of
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
-from gatecal.calibration.split_scorer import make_plan
 from gatecal.errors import FindingError
 from gatecal.record.learned import Learned
 from gatecal.record.policy import Policy
 from gatecal.record.schema import OperatingPoint, Record, SecondStage
 from gatecal.record.settings import LEARNED, Settings
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.split_scorer import make_plan
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import negative_weight, sample_rate
 

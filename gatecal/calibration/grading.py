@@ -9,11 +9,11 @@ import numpy as np
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.errors import InputError
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.record.shares import Shares
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.cuts import Goal
 from gatecal.stats.decision_counts import RATES, DecisionCounts
 from gatecal.stats.error_rate import negative_weight

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
-from gatecal.calibration.pilot_scorer import PilotScorer
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Guards
 from gatecal.record.settings import LEARNED, Settings
+from gatecal.scoring.pilot_scorer import PilotScorer
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.labelled import OUTDATED, UNSURE, WRONG, LabelledRows
 from gatecal.stats.pilot import best_first, evenly_spread, stretches
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gatecal.base.arrays import Mask
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Cuts, Guards, Policy
 from gatecal.record.schema import SecondCuts, Selection
 from gatecal.record.settings import Settings
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.cuts import Band, Goal, Rows, fit_band
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight

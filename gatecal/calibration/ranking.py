@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gatecal.base.arrays import Floats
-from gatecal.calibration.pilot_scorer import PilotScorer
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Cuts, Guards
 from gatecal.record.schema import NEVER, SecondCuts
+from gatecal.scoring.pilot_scorer import PilotScorer
+from gatecal.scoring.scored_rows import ScoredRows
 
 _OUTSIDE = 2.0  # rows in the band are ranked by an angle, which stays below this
 

@@ -17,10 +17,10 @@ from gatecal.calibration.certifier import Certification, Certifier
 from gatecal.calibration.pilot import PilotSample
 from gatecal.calibration.queue_parts import QueuePart, cheapest_first, parts_of
 from gatecal.calibration.ranking import Ranking, TwoStageRanking, ranking_by
-from gatecal.calibration.row_scorer import served_as
 from gatecal.labels.queues import FIRST_PART, PILOT, SECOND_PART
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import LabelsNeeded, OperatingPoint, QueueProgress, Record, SecondStage, SliceCuts
+from gatecal.scoring.row_scorer import served_as
 from gatecal.stats import binomial
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows

@@ -7,8 +7,8 @@ import numpy as np
 from gatecal.base.digests import Json
 from gatecal.calibration.certify import Certificate
 from gatecal.calibration.plan import Plan
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import LabelsNeeded
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats import binomial
 from gatecal.stats.error_rate import FIRST_SHARE, sample_rate
 

@@ -25,7 +25,7 @@ from gatecal.cli.app import (
 from gatecal.cli.options import Columns, assignments, split
 from gatecal.errors import Check, InputError
 from gatecal.record.schema import Record
-from gatecal.runtime.verdict import Caller, decide
+from gatecal.release.verdict import Caller, decide
 from gatecal.store.layout import PROJECT_FILE
 
 _STANDING = {

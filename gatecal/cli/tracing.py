@@ -53,7 +53,7 @@ def lineage(
     as_json: AsJson = False,
 ) -> None:
     """Trace a record to its scores, model, snapshots and source files."""
-    from gatecal.lineage.trace import tree_text
+    from gatecal.release.lineage.trace import tree_text
 
     tree = open_project(project).lineage(gate, record, at=at).to_json()
     print_json(tree) if as_json else terminal.say(tree_text(tree))
@@ -68,7 +68,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Say which inputs changed between two records, and what that did to cuts and rates."""
-    from gatecal.lineage.diff import is_record_file
+    from gatecal.release.lineage.diff import is_record_file
 
     if is_record_file(gate) and (not old or new):
         raise InputError("Give two record files, or a gate first: gatecal diff GATE OLD.json [NEW.json].")
@@ -101,8 +101,8 @@ def diff(
 
 def _diff_of_files(old: str, new: str, project: Path | None) -> Difference:
     """They need no project. One that is there may hold their scores, which a paired interval needs."""
-    from gatecal.lineage.diff import diff
     from gatecal.project.file import ProjectFile
+    from gatecal.release.lineage.diff import diff
     from gatecal.store.records import read_record
 
     nearby = ProjectFile.nearby(project_path(project))

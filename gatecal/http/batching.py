@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from gatecal.errors import InputError
 from gatecal.http.bodies import MOST_INPUTS
 from gatecal.http.door import Refusal
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.outcomes import Outcome
+from gatecal.serving.gate import Gate
+from gatecal.serving.outcomes import Outcome
 
 MOST_WAITING = 2048  # inputs, for each gate
 

@@ -12,9 +12,9 @@ from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.http.batching import Batcher
 from gatecal.http.door import Refusal
 from gatecal.record.facts import Facts
-from gatecal.runtime.gate import Gate
-from gatecal.runtime.log import log_place
-from gatecal.runtime.verdict import Caller, Verdict, decide
+from gatecal.release.verdict import Caller, Verdict, decide
+from gatecal.serving.gate import Gate
+from gatecal.serving.log import log_place
 from gatecal.store.layout import PROJECT_FILE, check_name, read_project_file
 from gatecal.store.published import POINTER
 

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gatecal.http.catalogue import Catalogue
-from gatecal.runtime.checking import CHECK
-from gatecal.runtime.outcomes import STALE_SINCE, Decision, Outcome
+from gatecal.serving.checking import CHECK
+from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome
 
 _SCORES = [-10, -1, *(step / 20 for step in range(21)), 2, 5, 10, 100]
 _SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]

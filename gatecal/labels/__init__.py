@@ -1,1 +1,1 @@
-"""The ledger of labels, and the queues whose rows it is about."""
+"""The ledger of labels, the rows that they are about, and how those are handed to people."""

@@ -15,11 +15,11 @@ from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel, ModelSettings
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.labels.queues import Labelling
 from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables, TableGate
 from gatecal.record.matches import MATCH
 from gatecal.record.settings import LEARNED, STORE, Settings
-from gatecal.scoring.kinds import KINDS
 from gatecal.sources.joins import with_beir_layout
 from gatecal.sources.settings import TableSettings
 from gatecal.sources.spec import TableSpec

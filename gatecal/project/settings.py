@@ -14,11 +14,11 @@ from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
+from gatecal.kinds.base import GateKind
+from gatecal.kinds.registry import KINDS
 from gatecal.record.facts import CHECK_SHARE
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.settings import LEARNED, Metric, Settings
-from gatecal.scoring.gate_kind import GateKind
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.sources.settings import Source, TableSettings
 from gatecal.sources.spec import Limits, RowSource

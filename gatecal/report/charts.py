@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
 from gatecal.report.history import Promotion, when
 from gatecal.report.production import ACTIONS, Production
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.error_rate import negative_weight
 from gatecal.stats.separation import Separation
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gatecal.base.arrays import Ints, Mask
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.report.rendering import Table
 from gatecal.scoring.learned import LearnedScore, strongest
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.learned import with_signals

@@ -3,7 +3,7 @@
 import re
 
 from gatecal.base.digests import Json
-from gatecal.lifecycle.regression import FIGURES, interval, shown
+from gatecal.release.regression import FIGURES, interval, shown
 
 
 def check_summary(checked: Json) -> str:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from gatecal.base.roles import field_roles
+from gatecal.kinds.table.layers import TableVersion
+from gatecal.kinds.table.scores_stage import proposals_in
+from gatecal.kinds.table.settling import settle
 from gatecal.labels.judgements import Judgements
-from gatecal.matching.settling import settle
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.report.rendering import Table
 from gatecal.stages.graph import stored
-from gatecal.stages.merges import proposals_in
-from gatecal.stages.pairs import TableVersion
 from gatecal.store.artifacts import Store
 
 _SHOWN = 10

@@ -7,8 +7,8 @@ from markupsafe import Markup
 
 from gatecal.base.digests import Json
 from gatecal.errors import Check, DamagedError
-from gatecal.lifecycle.status import GateStatus
 from gatecal.project.outputs import Output
+from gatecal.release.status import GateStatus
 from gatecal.report import history
 from gatecal.report.cuts import for_reading
 from gatecal.report.histogram import histogram_svg

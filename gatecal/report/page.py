@@ -12,14 +12,13 @@ from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan
-from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.split_scorer import make_plan
 from gatecal.errors import Check, InputError
 from gatecal.labels.queues import Labelling
-from gatecal.lineage.trace import lineage, tree_text
 from gatecal.project.outputs import Output
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
+from gatecal.release.lineage.trace import lineage, tree_text
+from gatecal.release.verdict import Verdict
 from gatecal.report import charts, history, thresholds
 from gatecal.report.cuts import for_reading
 from gatecal.report.examples import mistakes
@@ -30,7 +29,8 @@ from gatecal.report.production import Production
 from gatecal.report.queue import labels_spent, log_of, wrong_rows
 from gatecal.report.rendering import Table, write_page
 from gatecal.report.what_if import WhatIf
-from gatecal.runtime.verdict import Verdict
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.split_scorer import make_plan
 from gatecal.stages.engine import Engine
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record

@@ -10,13 +10,13 @@ import pandas as pd
 
 from gatecal.errors import GatecalError
 from gatecal.labels.entries import Audited
-from gatecal.lifecycle.evidence import audit_of
+from gatecal.project.workspace import Workspace
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
+from gatecal.release.evidence import audit_of
 from gatecal.sources.read import read_batches
 from gatecal.sources.spec import CARRIED
 from gatecal.stats import binomial
-from gatecal.workspace import Workspace
 
 ACTIONS = (ACCEPT, ESCALATE, REJECT)
 _MOST_DAYS = 90

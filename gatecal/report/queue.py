@@ -6,7 +6,6 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.calibration.certifiers import sequential_test
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.queues import PILOT, Labelling
@@ -17,6 +16,7 @@ from gatecal.report.examples import MOST_ROWS, cut_short
 from gatecal.report.histogram import Log
 from gatecal.report.kinds import page_of
 from gatecal.report.rendering import Table
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, rows_of_record, with_judgements

@@ -7,8 +7,8 @@ import numpy as np
 
 from gatecal.base.digests import Json
 from gatecal.calibration.grading import outcomes_at
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.record.schema import Record
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats import binomial
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight, sample_rate

@@ -8,13 +8,13 @@ import numpy as np
 from gatecal.base.digests import Json
 from gatecal.calibration.certify import certify
 from gatecal.calibration.grading import score_name, shares_of
-from gatecal.calibration.scored_rows import ScoredRows
 from gatecal.calibration.shortfall import labels_needed
-from gatecal.calibration.split_scorer import make_plan
 from gatecal.record.schema import Record, printed_cut
 from gatecal.record.settings import Settings
 from gatecal.report.cuts import readable_decimals
 from gatecal.report.rendering import Table
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.split_scorer import make_plan
 from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import rows_behind

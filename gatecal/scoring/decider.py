@@ -13,10 +13,10 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
 from gatecal.errors import GatecalWarning
+from gatecal.kinds.base import ScorerInput
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.policy import ACCEPT, ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
-from gatecal.scoring.gate_kind import ScorerInput
 from gatecal.scoring.learned import Signals
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer

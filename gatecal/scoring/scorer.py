@@ -11,10 +11,10 @@ import numpy as np
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.roles import SIGNAL
 from gatecal.errors import InputError
+from gatecal.kinds.base import GateKind, ScorerInput
+from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY, Settings
-from gatecal.scoring.gate_kind import GateKind, ScorerInput
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.pool_signals import answer_signals, neighbour_signals

@@ -1,8 +1,8 @@
 """From a gate's inputs to the `Decider` for new rows."""
 
+from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider, Search
-from gatecal.scoring.kinds import KINDS
 from gatecal.stages.inputs import GateInputs
 
 

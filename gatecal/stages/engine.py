@@ -6,7 +6,7 @@ from pathlib import Path
 from gatecal.base.digests import Json
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.errors import TooMuchForATick
-from gatecal.scoring.gate_kind import GateKind
+from gatecal.kinds.base import GateKind
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.resources import Resources
 from gatecal.store.artifacts import Artifact
@@ -27,7 +27,7 @@ class Engine(Resources):
 
                 return find_unreadable
             case "scores" if kind.merges_rows:
-                from gatecal.stages.merges import score_table
+                from gatecal.kinds.table.scores_stage import score_table
 
                 return score_table
             case "scores":

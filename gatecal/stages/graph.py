@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 from gatecal.base.digests import Json
 from gatecal.encoders.base import DOCUMENT, EmbeddingModel
 from gatecal.errors import DamagedError
+from gatecal.kinds.registry import KINDS
 from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, Settings
-from gatecal.scoring.kinds import KINDS
 from gatecal.sources.stores.database import StoreIndex
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.layout import artifact_key

@@ -13,9 +13,9 @@ from gatecal.base.versions import versioned
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.record.settings import PER_QUERY, STORE, Settings
-from gatecal.scoring.kinds import KINDS
 from gatecal.sources.stores.database import StoreIndex
 from gatecal.stages.graph import STAGES, stored
 from gatecal.stages.snapshots import load_rows

@@ -10,8 +10,6 @@ import pandas as pd
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
-from gatecal.calibration.row_scorer import served_as
-from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.labels.entries import QUEUE, row_id_of
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.queues import FIRST_PART, PILOT
@@ -19,6 +17,8 @@ from gatecal.record.matches import MATCH, Match, keeps_its_matches, scorer_mark
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.record.staleness import is_like_sized
+from gatecal.scoring.row_scorer import served_as
+from gatecal.scoring.scored_rows import ScoredRows, score_column
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import load_scored_rows
@@ -43,7 +43,7 @@ def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRo
 
 def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements) -> ScoredRows:
     """A label is about a row and its survivor as they stood, so none is ever outdated."""
-    from gatecal.stages.merges import likely_duplicates
+    from gatecal.kinds.table.scores_stage import likely_duplicates
 
     scored = likely_duplicates(scores, settings, judgements.epoch or 1)
     known = scored.rows["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)

@@ -10,13 +10,13 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration import training
-from gatecal.calibration.prior import Prior
-from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
-from gatecal.scoring.kinds import KINDS
+from gatecal.scoring import training
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals, compared_texts, field_numbers, row_signals
+from gatecal.scoring.prior import Prior
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.word_signals import word_weights
 from gatecal.stages.inputs import GateInputs

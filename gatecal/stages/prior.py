@@ -14,12 +14,12 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration.prior import RATES
+from gatecal.kinds.registry import KINDS
 from gatecal.record.settings import LEARNED, PER_QUERY
 from gatecal.scoring.adjusting import fitted_anew
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.learned import LearnedScore
 from gatecal.scoring.pool import Pool, number_answers
+from gatecal.scoring.prior import RATES
 from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.search.exact import ExactSearcher

@@ -12,10 +12,10 @@ from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
 from gatecal.errors import Check, FindingError, InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
 from gatecal.record.settings import STORE, Settings
-from gatecal.scoring.kinds import KINDS
 from gatecal.sources.columns.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row

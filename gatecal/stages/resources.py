@@ -16,8 +16,8 @@ from gatecal.base.digests import Json
 from gatecal.encoders.base import PAIR, QUERY, EmbeddingModel, Encoded, Encoder
 from gatecal.encoders.cache import Cache, cache_in
 from gatecal.encoders.probed import probed
+from gatecal.kinds.base import GateKind
 from gatecal.record import probes
-from gatecal.scoring.gate_kind import GateKind
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:

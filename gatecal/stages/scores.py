@@ -13,16 +13,16 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SIGNAL
 from gatecal.base.versions import versioned
 from gatecal.calibration import exclusions
-from gatecal.calibration.prior import Prior
-from gatecal.calibration.scored_rows import ScoredRows, score_column
 from gatecal.errors import InputError
+from gatecal.kinds.base import ScorerInput
+from gatecal.kinds.registry import KINDS
 from gatecal.record.learned import LearnedModel
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY, STORE, Settings
-from gatecal.scoring.gate_kind import ScorerInput
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.pool import Pool
+from gatecal.scoring.prior import Prior
+from gatecal.scoring.scored_rows import ScoredRows, score_column
 from gatecal.scoring.scorer import SCORE, Scorer
 from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours

@@ -7,10 +7,10 @@ import pandas as pd
 
 from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
-from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.split_scorer import make_plan
 from gatecal.errors import InputError
 from gatecal.labels.queues import PICKED, PILOT
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.split_scorer import make_plan
 from gatecal.scoring.texts import second_opinions
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import first_scores, rows_behind

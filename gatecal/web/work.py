@@ -10,13 +10,13 @@ from gatecal.api.labelling import Labeller
 from gatecal.base.digests import Json
 from gatecal.calibration.outlook import Outlook
 from gatecal.errors import InputError
-from gatecal.labelling.table_dispatcher import TableDispatcher
+from gatecal.kinds.table.dispatcher import TableDispatcher
 from gatecal.labels.entries import RIGHT, UNDONE, WRONG, Labels
 from gatecal.labels.leases import Leases
-from gatecal.lifecycle.looking import stored_look
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.release.looking import stored_look
 from gatecal.web.cards import card
-from gatecal.workspace import Workspace
 
 Task = Literal["queue", "audit", "review", "disagreements"]
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.errors import Check
+from gatecal.kinds.registry import KINDS
 from gatecal.record.parts import not_none
 from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.record.schema import Record, Slice
 from gatecal.record.settings import LEARNED, Settings
-from gatecal.scoring.kinds import KINDS
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
 from gatecal.sources.rules.built_in import MOST_LEFT_OUT

@@ -1,8 +1,8 @@
 """What is said about a record that was certified on a fixed sample."""
 
+from gatecal.kinds.registry import KINDS
 from gatecal.record.parts import not_none
 from gatecal.record.schema import LabelsNeeded, Record
-from gatecal.scoring.kinds import KINDS
 from gatecal.wording.figures import choices, left_out, score_used
 from gatecal.wording.numbers import listed, percent, share
 

@@ -1,8 +1,8 @@
 """What is said about a record that a sequential test certified."""
 
+from gatecal.kinds.registry import KINDS
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
-from gatecal.scoring.kinds import KINDS
 from gatecal.wording.figures import choices, score_used
 from gatecal.wording.fixed_sample import guards_needed, with_turnover
 from gatecal.wording.numbers import percent

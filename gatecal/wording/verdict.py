@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gatecal.record.facts import AUDIT, DAMAGED, PUBLISHED, Facts, Hold
 from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
-from gatecal.record.situations import Situation
+from gatecal.release.situations import Situation
 from gatecal.wording.promise import how_to_label_afresh
 
 DRAWN_AUDIT_FAILED = "an audit shows more accepted rows to be wrong than the target allows"

@@ -152,7 +152,7 @@ def test_a_pair_with_an_unreadable_text_is_escalated_however_far_apart(text_proj
 def test_the_pairs_hold_the_closest_spanning_tree(metric, neighbours):
     from scipy.sparse.csgraph import minimum_spanning_tree
 
-    from gatecal.stages.candidates import near_pairs, side_of_vectors
+    from gatecal.kinds.table.candidates_stage import near_pairs, side_of_vectors
     from gatecal.stats.similarity import closeness
 
     random = np.random.default_rng(0)

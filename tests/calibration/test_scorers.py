@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gatecal.calibration.pilot_scorer import PilotScorer
-from gatecal.calibration.row_scorer import served_as
-from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.split_scorer import SplitScorer, make_plan
 from gatecal.record.settings import Settings, Target
+from gatecal.scoring.pilot_scorer import PilotScorer
+from gatecal.scoring.row_scorer import served_as
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.split_scorer import SplitScorer, make_plan
 from gatecal.stats.labelled import RIGHT, WRONG
 
 SETTINGS = Settings(kind="scores", per_answer=True, second_stage="column", target=Target(error=0.1))

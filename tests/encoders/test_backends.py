@@ -170,8 +170,8 @@ def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(
 
 
 def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, endpoint, model_folder):
-    from gatecal.lifecycle.looking import look_at
-    from gatecal.workspace import Workspace
+    from gatecal.project.workspace import Workspace
+    from gatecal.release.looking import look_at
 
     first, original = served_project(text_project, endpoint).calibrate("dedup"), endpoint.encoder
     endpoint.encoder = SimpleNamespace(

@@ -14,8 +14,8 @@ from gatecal.encoders import probed
 from gatecal.encoders.endpoint import connection
 from gatecal.encoders.endpoint.settings import EndpointSettings
 from gatecal.errors import InputError
-from gatecal.lifecycle.notify import notify
 from gatecal.project.file import ProjectFile
+from gatecal.release.notify import notify
 from tests.helpers import example, json_server, letters
 
 pytestmark = pytest.mark.slow

@@ -188,8 +188,8 @@ def test_an_outage_of_the_place_is_borne_for_a_while(router, monkeypatch):
     (pointer := router.path / "out/g/current.json").unlink()
     pointer.mkdir()  # which no one can read, and is no sign of a loss
     assert (accepts(gate), gate.health) == (True, "attention")
-    monkeypatch.setattr("gatecal.runtime.places._SECONDS_OF_OUTAGE", 0)
-    monkeypatch.setattr("gatecal.runtime.places._SECONDS_BETWEEN_TRIES", 0)
+    monkeypatch.setattr("gatecal.serving.places._SECONDS_OF_OUTAGE", 0)
+    monkeypatch.setattr("gatecal.serving.places._SECONDS_BETWEEN_TRIES", 0)
     assert (accepts(gate), gate.health) == (False, "broken")
 
 

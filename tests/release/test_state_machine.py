@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from gatecal import Gate, GatecalError, Project
-from gatecal.lifecycle.announcing import tell_services
-from gatecal.lifecycle.promotion import promote
+from gatecal.release.announcing import tell_services
+from gatecal.release.promotion import promote
 from tests.helpers import Folder
 from tests.topics import give_labels, items, requests
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import gatecal
 from gatecal.record.facts import Facts, Hold, LastRun, Upkeep
 from gatecal.record.schema import Record
-from gatecal.record.situations import Situation
-from gatecal.runtime.verdict import Caller, decide
+from gatecal.release.situations import Situation
+from gatecal.release.verdict import Caller, decide
 from tests.helpers import score_rows
 
 TODAY = ["inputs", "rules"]

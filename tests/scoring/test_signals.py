@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 
-from gatecal.calibration import training
+from gatecal.scoring import training
 from gatecal.scoring.field_signals import field_signals
 from gatecal.scoring.learned import LearnedScore
 from gatecal.scoring.word_signals import word_signals, word_weights

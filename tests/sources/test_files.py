@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gatecal.base.texts import clean
 from gatecal.errors import InputError
-from gatecal.scoring.kinds import KINDS
+from gatecal.kinds.registry import KINDS
 from gatecal.sources.read import read_table
 from gatecal.sources.rules.built_in import validate
 from gatecal.sources.settings import TableSettings

@@ -157,12 +157,12 @@ def test_a_suite_keeps_its_parameters(tmp_path):
 
 
 def test_a_refusal_by_an_earlier_release_is_tried_again(scores_project, monkeypatch):
-    from gatecal.lifecycle.expectations import suites_version
+    from gatecal.release.expectations import suites_version
 
     save_suite(scores_project.path / "suite.json", ("ExpectColumnToExist", {"column": "score"}))
     scores_project.add('expectations = "suite.json"')
     with monkeypatch.context() as earlier:
-        earlier.setattr("gatecal.lifecycle.expectations.code_hash", lambda: "earlier")
+        earlier.setattr("gatecal.release.expectations.code_hash", lambda: "earlier")
         earlier.setattr("gatecal.sources.rules.expectations.own_table", lambda *_: pd.DataFrame({"other": [1]}))
         assert failed_in(scores_project.calibrate)
         refused = suites_version(scores_project.workspace(), "g")

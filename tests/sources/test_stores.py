@@ -12,11 +12,11 @@ import pytest
 
 from gatecal import Gate, Project
 from gatecal.errors import TooMuchForATick
-from gatecal.lifecycle.looking import look_at
 from gatecal.project.file import ProjectFile
+from gatecal.project.workspace import Workspace
+from gatecal.release.looking import look_at
 from gatecal.sources.stores import collection, dialects
 from gatecal.sources.stores.qdrant import Qdrant
-from gatecal.workspace import Workspace
 from tests import stores
 from tests.helpers import Folder, cli, example, free_port, json_server
 from tests.stores import embedded, faq, other_letters, project_on

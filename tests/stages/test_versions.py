@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 
 from gatecal.base.versions import VERSIONS
+from gatecal.kinds.table.layers import Layers
 from gatecal.record import probes
 from gatecal.stages.graph import stored
-from gatecal.stages.pairs import Layers
 from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
 from tests.helpers import Folder, example

@@ -8,9 +8,9 @@ import pytest
 from scipy.special import ndtr
 
 from gatecal.calibration.certify import certify
-from gatecal.calibration.scored_rows import ScoredRows
-from gatecal.calibration.split_scorer import make_plan
 from gatecal.record.settings import Settings, Target
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.split_scorer import make_plan
 from gatecal.stats.cuts import Goal, Rows, Sample, fit_band
 from gatecal.stats.decision_counts import DecisionCounts
 from gatecal.stats.error_rate import negative_weight

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from benchmarks.logs import LOGS, SETTINGS, labelling, queue_cuts
 from gatecal.calibration.outlook import Outlook
-from gatecal.calibration.scored_rows import ScoredRows
+from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.evidence import is_enough, least_rows, log_evidence
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNLABELLED, UNSURE, WRONG, LabelledRows
 from gatecal.stats.queue import Queue

@@ -31,12 +31,12 @@ if __name__ == "__main__":
         "gatecal.pipelines.launch",
         "gatecal.stages.record",
         "gatecal.stages.learned",
-        "gatecal.lifecycle.publishing",
+        "gatecal.release.publishing",
         "sklearn.linear_model",
-        "gatecal.lifecycle.drift_checks",
+        "gatecal.release.drift_checks",
         "gatecal.calibration.fixed_sample",
-        "gatecal.lineage.changes",
-        "gatecal.lineage.prune",
+        "gatecal.release.lineage.figure_changes",
+        "gatecal.release.lineage.prune",
         "gatecal.api.advice",
     ):
         importlib.import_module(module)

@@ -104,7 +104,7 @@ def logged(place):
 
 
 def test_a_log_in_a_bucket_outlasts_an_outage_with_no_row_lost_or_doubled(scores_project, s3, relay, monkeypatch):
-    monkeypatch.setattr("gatecal.runtime.log_files._OBJECT_BYTES", 300)
+    monkeypatch.setattr("gatecal.serving.log_files._OBJECT_BYTES", 300)
     gate = Gate(scores_project.calibrate(), log=s3)
     for score in range(12):
         relay.requests_left = {4: 1, 5: 0, 6: 0}.get(score, math.inf)

@@ -1,0 +1,62 @@
+"""The kinds of gate."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+from gatecal.kinds.base import GateKind, PoolStatistic, ScorerInput
+
+if TYPE_CHECKING:  # a project file is read without loading NumPy
+    from gatecal.base.arrays import Floats
+
+
+class Scores(GateKind):
+    """The scores come from another engine."""
+
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
+        assert rows.given is not None
+        return rows.given
+
+
+class Pairs(GateKind):
+    """Do these two texts say the same thing?"""
+
+    texts = ("text_a", "text_b")
+
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
+        from gatecal.stats.similarity import pair_scores
+
+        return pair_scores(rows.sides[0], rows.sides[1], metric)
+
+
+class Queries(GateKind):
+    """Should the pool answer this query?"""
+
+    texts = ("text",)
+    searches_pool = True
+
+    def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
+        from gatecal.stats.similarity import in_metric_units
+
+        assert rows.near
+        return in_metric_units(statistic(rows.near), metric)
+
+
+class Tables(GateKind):
+    """Which rows of a table are the same thing? The package `matching` scores them."""
+
+    merges_rows = True
+    trains_its_own_score = True
+    lasting_inputs = ("judgements",)
+    refusals: ClassVar[Mapping[str, str]] = {
+        "be audited": "A table needs no audit: each version of it is certified on its own rows.",
+        "judge documents": "Gate '{gate}' matches a row with its own table, and judges no documents. Use ask.",
+        **{
+            action: f"Gate '{{gate}}' merges the rows of a table, and cannot {action}. "
+            "See `label`, `apply` and `report`."
+            for action in ("explain texts", "export a threshold", "be mined")
+        },
+    }
+
+
+PAIRS = Pairs()
+KINDS: dict[str, GateKind] = {"pair": PAIRS, "pool": Queries(), "scores": Scores(), "table": Tables()}

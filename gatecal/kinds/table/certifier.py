@@ -1,0 +1,106 @@
+"""The certifier for a table. It is a queue's, on the rows that have a survivor, and about just those rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logit
+
+from gatecal.base.digests import Json
+from gatecal.calibration.queue_parts import QueuePart
+from gatecal.calibration.ranking import Ranking
+from gatecal.calibration.sequential import SequentialTest
+from gatecal.kinds.table.rows import pair_ids
+from gatecal.kinds.table.settling import Proposals, Settled, settle
+from gatecal.record.learned import Learned
+from gatecal.record.parts import not_none
+from gatecal.record.policy import Guards
+from gatecal.record.schema import MergedTable
+from gatecal.record.settings import LEARNED
+from gatecal.stats.labelled import LabelledRows
+from gatecal.stats.queue import TableQueue
+
+
+class TableTest(SequentialTest):
+    @property
+    def training_labels_left(self) -> int:
+        return int(self.scored.meta["labels_left"])
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(self.scored, logit(self.scored.scores.clip(1e-9, 1 - 1e-9)), Guards.of(self.settings, LEARNED))
+
+    @cached_property
+    def parts(self) -> list[QueuePart]:
+        if not len(self.scored):
+            return []
+        target = self.settings.target
+        ranking = self.ranking
+        queue = TableQueue(
+            self.labelled, ranking.to_accept, ranking.log_odds, not_none(target.error), 1 - target.confidence
+        )
+        return [QueuePart(None, np.ones(len(self.scored), dtype=bool), queue, None)]
+
+    @property
+    def proposals(self) -> Proposals:
+        proposals: Proposals = self.scored.meta["proposals"]
+        return proposals
+
+    @cached_property
+    def settled(self) -> Settled:
+        return settle(self.proposals, self.policy.cuts.t_high, self.scored.meta["right"])
+
+    @property
+    def rows_to_review(self) -> int:
+        return len(self.settled.review)
+
+    def pairs_to_label(self, for_slack: bool = True) -> Iterator[str]:
+        """Yield the pairs that train, that certify, and that settle a row. Further ones leave room for new rows."""
+        if self.is_training:
+            yield from self.scored.meta["wanted"]
+            return
+        names = self.scored.rows["queue_id"].to_numpy()
+        for _, step in self.steps():
+            yield from names[step.rows]
+        if not self.coverage:
+            yield from names[list(self.offers())]
+        yield from self.pairs_to_review()
+        if for_slack:
+            yield from names[self.labelled.is_open]
+
+    def pairs_to_review(self) -> list[str]:
+        keys = self.proposals.rows["key"].to_numpy()
+        return pair_ids(keys[self.settled.review["a"]], keys[self.settled.review["b"]])
+
+    @cached_property
+    def _every_row(self) -> LabelledRows:
+        count = len(self.scored)
+        return LabelledRows(self.scored.rows["label_state"].to_numpy(), 0, count, np.arange(count))
+
+    @property
+    def _labels_given(self) -> int:
+        return len(self.scored.meta["right"])
+
+    @property
+    def _training_labels(self) -> int:
+        return int(self.scored.meta["teaching"])
+
+    def _next_cut(self) -> tuple[float | None, int | None]:
+        return super()._next_cut() if self.parts or self.is_training else (None, 0)
+
+    def _choices(self) -> Json:
+        meta = self.scored.meta
+        settled = self.settled
+        is_merged = settled.is_merged
+        table = MergedTable(
+            fields=meta["fields"],
+            rows=int((self.proposals.rows["side"] == 0).sum()),
+            is_linked=meta["is_linked"],
+            merged=int(is_merged.sum()),
+            survivors=len(np.unique(settled.survivors[is_merged])),
+            settled=int(settled.is_labelled.sum()),
+            to_review=len(settled.review),
+            remaining=round(settled.remaining, 1),
+        )
+        learned = Learned(used=True, rows=meta["teaching"], shares=meta["shares"], model=meta["model"])
+        return {"table": table, "learned": learned}

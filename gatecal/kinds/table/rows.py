@@ -1,0 +1,55 @@
+"""What tells a table's rows apart, and which of several that are the same thing survives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gatecal.base.arrays import Ints
+from gatecal.base.roles import field_roles, joined
+from gatecal.kinds.table.pieces import mixed
+from gatecal.labels.entries import QUEUE
+from gatecal.sources.read import row_hashes
+
+
+def columns_of(rows: Any, fields: int) -> list[Any]:
+    return [pa.array(rows[role], pa.large_string()) for role in field_roles(fields)]
+
+
+def texts_of(rows: Any, fields: int) -> list[str]:
+    """Each row as one text."""
+    return list(map(joined, zip(*(rows[role] for role in field_roles(fields)), strict=True)))
+
+
+def identified(frame: pd.DataFrame, fields: int, side: int) -> pd.DataFrame:
+    """Its `id` and fields, with a `key` that changes with any of them. `side` is 1 for a table to link against."""
+    roles = field_roles(fields)
+    rows = frame.reindex(columns=["id", *roles], fill_value="").fillna("")
+    content = row_hashes(rows, list(rows))
+    repeat = pd.Series(content).groupby(content).cumcount().to_numpy(np.uint64)
+    keys = mixed(content + np.uint64(2) * repeat + np.uint64(side))
+    if (lacks_id := (rows["id"] == "").to_numpy()).any():
+        rows.loc[lacks_id, "id"] = [f"row-{key:016x}" for key in keys[lacks_id].tolist()]
+    return rows.assign(key=keys, side=np.int8(side), filled=(rows[roles] != "").sum(axis=1).astype(np.int16))
+
+
+def survivor_ranks(ids: pd.Series, filled: Ints, before: Sequence[Ints] = ()) -> Ints:
+    """The most complete row comes first, and then the lowest id, as a number if all are. `before` outweighs both."""
+    is_number = ids.str.fullmatch(r"\d+").all()
+    by_id = ids.str.pad(ids.str.len().max(), fillchar="0") if is_number and len(ids) else ids
+    order = np.lexsort((by_id.factorize(sort=True)[0], -np.asarray(filled), *before[::-1]))
+    return np.argsort(order)
+
+
+def pair_ids(one: Ints, other: Ints) -> list[str]:
+    """A label holds for two rows as they stood, in either order."""
+    ends = (np.minimum(one, other).tolist(), np.maximum(one, other).tolist())
+    return [f"{QUEUE}{low:016x}-{high:016x}" for low, high in zip(*ends, strict=True)]
+
+
+def keys_of_pairs(names: Sequence[str]) -> Ints:
+    """Two rows of keys."""
+    keys = [[int(key, 16) for key in name[1:].split("-")] for name in names]
+    return np.array(keys, np.uint64).reshape(-1, 2).T

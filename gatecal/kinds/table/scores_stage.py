@@ -1,0 +1,166 @@
+"""A table's scores: the labels that teach fit a score for its pairs, and those give each row its survivor."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.arrays import Floats, Ints, seeded
+from gatecal.base.digests import Json
+from gatecal.calibration.exclusions import REASON_NAMES
+from gatecal.kinds.table import clustering
+from gatecal.kinds.table.clustering import Merges, Pairs
+from gatecal.kinds.table.conflicts import Conflicts
+from gatecal.kinds.table.layers import Layers
+from gatecal.kinds.table.pieces import mixed
+from gatecal.kinds.table.rows import keys_of_pairs, pair_ids, survivor_ranks
+from gatecal.kinds.table.settling import Proposals
+from gatecal.kinds.table.training import PairTeaching, sample_of_pairs
+from gatecal.labels.judgements import JUDGEMENTS_FILE
+from gatecal.labels.queues import FIRST_PART
+from gatecal.record.settings import LEARNED, Settings
+from gatecal.scoring.learned import FIELD, LearnedScore, Signals
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, model_in
+from gatecal.stages.snapshots import load_rows, save_rows
+from gatecal.stats.labelled import RIGHT, UNLABELLED, UNSURE
+from gatecal.store.artifacts import Artifact
+
+_DOUBTS_FILE = "doubts.parquet"
+_PAIRS_AT_ONCE = 200_000
+_PAIRS_FOR_SHARES = 500
+_LEAST_DOUBT = 0.01
+_SURE = 1e-6  # how near a labelled pair's chance is to 0 or 1
+
+
+def score_table(gate: GateInputs, folder: Path) -> Json:
+    version = gate.artifact("candidates")
+    layers = Layers.of(version)
+    labels = json.loads((gate.artifact("teaching").folder / JUDGEMENTS_FILE).read_bytes())
+    lesson = _Lesson(layers, labels["known"], gate.settings.seed)
+    teaching = PairTeaching(lesson.signals, lesson.sampled, lesson.known, labels["is_done"], gate.settings.seed)
+    rows = layers.rows
+    is_present = np.bincount(layers.present, minlength=len(rows)) > 0
+    ranks = survivor_ranks(rows["id"], rows["filled"], [1 - is_present, rows["since"]])
+    merges = Merges(np.arange(len(rows)), np.full(len(rows), np.nan))
+    doubts = pd.DataFrame({"a": merges.survivors[:0], "b": merges.survivors[:0], "score": merges.scores[:0]})
+    if not len(teaching.wanted) and teaching.model.signals:
+        pairs = _scored(layers, teaching, lesson)
+        if version.meta["is_linked"]:
+            pairs = pairs._replace(ends=np.where(rows["side"].to_numpy()[pairs.ends[0]], pairs.ends[::-1], pairs.ends))
+            pairs = pairs.among(is_present)
+            merges = clustering.link(pairs, len(rows), gate.settings.matching["one_to_one"])
+        else:
+            merges = clustering.cluster(pairs, ranks, rows["version"].to_numpy())
+        doubts = _doubts(pairs.among(is_present), merges, ranks, version, gate.settings)
+    place = np.cumsum(is_present) - 1
+    found = rows[["key", "id", "side"]].assign(rank=ranks, survivor=place[merges.survivors], score=merges.scores)
+    save_rows(found[is_present].assign(position=np.arange(is_present.sum())), folder)
+    save_rows(doubts.assign(a=place[doubts["a"]], b=place[doubts["b"]]), folder, _DOUBTS_FILE)
+    save_rows(pd.DataFrame({"position": place[:0]}), folder, EXCLUDED_FILE)
+    (folder / MODEL_FILE).write_text(json.dumps(teaching.model.to_json()))
+    return {
+        "rows": int(is_present.sum()),
+        "statistics": [LEARNED],
+        "random_directions": {},
+        "excluded": dict.fromkeys(REASON_NAMES.values(), 0),
+        "wanted": pair_ids(*rows["key"].to_numpy()[lesson.ends[:, teaching.wanted]]),
+        "labels_left": teaching.labels_left,
+        "teaching": len(teaching.labelled),
+        "harmless": teaching.harmless,
+        "shares": _shares(teaching, lesson.signals, version.meta["fields"]),
+        **{name: version.meta[name] for name in ("fields", "is_linked")},
+    }
+
+
+def proposals_in(scores: Artifact, settings: Settings) -> Proposals:
+    doubts = pd.read_parquet(scores.folder / _DOUBTS_FILE)
+    return Proposals(load_rows(scores), doubts, scores.meta["is_linked"], settings.matching["one_to_one"])
+
+
+def likely_duplicates(scores: Artifact, settings: Settings, epoch: int) -> ScoredRows:
+    """The rows that have a survivor, in a random order that each epoch draws anew. A new row moves no other."""
+    proposals = proposals_in(scores, settings)
+    every = proposals.rows
+    rows = every[every["score"].notna()]
+    salt = seeded(settings.seed, f"table {epoch}").randint(2**62, dtype=np.uint64)
+    rows = rows.iloc[np.argsort(mixed(rows["key"].to_numpy() ^ salt))]
+    names = pair_ids(rows["key"].to_numpy(), every["key"].to_numpy()[rows["survivor"]])
+    frame = pd.DataFrame({"position": rows["position"].to_numpy(), LEARNED: rows["score"].to_numpy()})
+    frame = frame.assign(queue_id=pd.Series(names, dtype=object), place=FIRST_PART)
+    return ScoredRows(frame, {**scores.meta, "proposals": proposals, "model": model_in(scores)}, LEARNED)
+
+
+class _Lesson:
+    """A sample of the first version's pairs to ask about, and after those every other pair whose label teaches."""
+
+    def __init__(self, layers: Layers, labels: dict[str, int], seed: int) -> None:
+        count = len(layers.rows)
+        places = pd.Index(layers.rows["key"]).get_indexer(keys_of_pairs(list(labels)).ravel()).reshape(2, -1)
+        is_there = (places >= 0).all(axis=0)
+        codes = places.min(axis=0) * count + places.max(axis=0)
+        known = pd.Series(np.array(list(labels.values()), dtype=int)[is_there], codes[is_there])
+        first = layers.ends(0)
+        sample = sample_of_pairs(layers.rankings(0), seed)
+        if len(layers.layers) > 1:  # a pair with a row that is gone cannot be shown, but its label still teaches
+            is_shown = np.isin(first[:, sample], layers.present).all(axis=0)
+            sample = sample[is_shown | np.isin(first[0, sample] * count + first[1, sample], known.index)]
+        chosen = [(0, sample)]
+        for number in range(len(layers.layers)):
+            ends = layers.ends(number)
+            labelled = np.flatnonzero(np.isin(ends[0] * count + ends[1], known.index))
+            chosen.append((number, labelled if number else np.setdiff1d(labelled, sample)))
+        parts = [layers.signals(*one) for one in chosen]
+        self.sampled = len(sample)
+        self.ends = np.hstack([layers.ends(number)[:, pairs] for number, pairs in chosen])
+        self.signals = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        self.known = known.reindex(self.ends[0] * count + self.ends[1], fill_value=UNLABELLED).to_numpy()
+
+
+def _scored(layers: Layers, teaching: PairTeaching, lesson: _Lesson) -> Pairs:
+    score = LearnedScore(teaching.model)
+
+    def chances_of(signals: Signals) -> Floats:
+        return Conflicts(signals).doubting(score.score(signals), teaching.harmless)
+
+    count = len(layers.rows)
+    found = []
+    is_known = lesson.known < UNSURE
+    codes = lesson.ends[0, is_known] * count + lesson.ends[1, is_known]
+    known = pd.Series(np.where(lesson.known[is_known] == RIGHT, 1 - _SURE, _SURE), codes)
+    for number in range(len(layers.layers)):
+        ends = layers.ends(number)
+        parts = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, ends.shape[1], _PAIRS_AT_ONCE))
+        chances = np.concatenate([[], *(chances_of(layers.signals(number, part)) for part in parts)])
+        labelled = np.flatnonzero(np.isin(ends[0] * count + ends[1], known.index))
+        chances[labelled] = known[ends[0, labelled] * count + ends[1, labelled]]
+        found.append(Pairs(ends, chances, np.full(len(chances), number, np.int32)))
+    return Pairs(*(np.concatenate(arrays, axis=-1) for arrays in zip(*found, strict=True)))
+
+
+def _doubts(pairs: Pairs, merges: Merges, ranks: Ints, version: Artifact, settings: Settings) -> pd.DataFrame:
+    """For each row that stays, the survivors that it may still belong to."""
+    pairs = pairs.where(pairs.chances >= _LEAST_DOUBT)
+    if version.meta["is_linked"]:
+        is_taken = np.bincount(merges.survivors[~np.isnan(merges.scores)], minlength=len(ranks)) > 0
+        pairs = pairs.where(~(is_taken[pairs.ends[1]] & settings.matching["one_to_one"]))
+        a, b = pairs.ends
+    else:
+        one, other = merges.survivors[pairs.ends]
+        a, b = np.where(ranks[one] > ranks[other], [one, other], [other, one])
+    found = pd.DataFrame({"a": a, "b": b, "score": pairs.chances})[(a != b) & (merges.survivors[a] == a)]
+    return found.groupby(["a", "b"], as_index=False)["score"].mean()
+
+
+def _shares(teaching: PairTeaching, signals: Signals, fields: list[str]) -> dict[str, float]:
+    """How much each field moves the score, among the pairs that were labelled."""
+    if not (teaching.model.signals and len(teaching.labelled)):
+        return {}
+    sample = {name: values[teaching.labelled[:_PAIRS_FOR_SHARES]] for name, values in signals.items()}
+    found: dict[str, float] = {}
+    for name, share in LearnedScore(teaching.model).shares(sample).items():
+        owner = fields[int(name.split("_")[1]) - 1] if name.startswith(FIELD) else "(the whole row)"
+        found[owner] = found.get(owner, 0) + share
+    return {name: round(min(share, 1), 4) for name, share in sorted(found.items(), key=lambda item: -item[1])}

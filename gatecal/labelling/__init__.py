@@ -1,1 +1,0 @@
-"""Asking for labels: the queue, audits and mining."""

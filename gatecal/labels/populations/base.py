@@ -1,0 +1,91 @@
+"""The population seam. A kind of population is a subclass, listed in project/workspace.py."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import NamedTuple
+
+from gatecal.base.digests import Json
+from gatecal.labels.entries import Audited
+from gatecal.labels.queues import Labelling
+from gatecal.project.file import ProjectFile
+from gatecal.project.models import Models
+from gatecal.project.tables import Tables
+from gatecal.record.schema import Record
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.snapshots import LiveTable
+from gatecal.store.artifacts import Artifact, Store
+
+
+class Progress(NamedTuple):
+    """It says how far the labelling has come."""
+
+    notes: list[str] = []
+    labels_needed: int | None = None
+    goal: float | None = None  # the coverage that those labels are for
+    remedy: str | None = None  # what lets a change take over, where that is no matter of asking for labels
+    figures: Json = {}  # for `status`
+
+
+class Population(ABC):
+    def __init__(self, gate: str, project: ProjectFile, store: Store, tables: Tables, models: Models) -> None:
+        self.gate = gate
+        self.config = project.gate(gate)
+        self.project = project
+        self.store = store
+        self.tables = tables
+        self.models = models
+
+    @cached_property
+    def labelling(self) -> Labelling:
+        return self.project.labelling(self.gate)
+
+    def claim(self) -> AbstractContextManager[object]:
+        """Whoever writes to the gate's ledger, queues or leases holds this."""
+        return self.store.claim(f"labelling-{self.gate}")
+
+    @abstractmethod
+    def rows(self) -> LiveTable:
+        """Returns the rows to score. They have a `label` column unless `label_inputs` gives their labels."""
+
+    @abstractmethod
+    def labels_key(self) -> str:
+        """Returns a digest that changes whenever the labels could give another record."""
+
+    def live_tables(self) -> list[LiveTable]:
+        """Returns the tables that must be valid for a run to start."""
+        return [self.rows()]
+
+    def data_keys(self) -> dict[str, str]:
+        """Returns the snapshots that `labels_key` does not cover, by the name of their stage."""
+        return {}
+
+    def refresh(self) -> None:
+        """Take in the labels that have come by themselves. Only a run does this."""
+        self.labelling.ledger.guard()
+
+    def audited(self) -> list[Audited]:
+        """Returns every accepted request that has been audited, in order, whichever record served it."""
+        return self.labelling.ledger.read().audited()
+
+    def checked(self, record: Record) -> list[Audited]:
+        """Returns the requests that this record would have accepted and that the fallback has judged."""
+        return []
+
+    def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
+        """Returns the labels that are kept apart from their rows, by the name of their stage."""
+        return {}
+
+    @property
+    def labels_version(self) -> object:
+        """This cheap value changes whenever those labels do."""
+        return None
+
+    def past_pool(self) -> Callable[[], Artifact] | None:
+        """Returns the version of the pool that its rows are scored on, where that is not today's."""
+        return None
+
+    def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
+        """Returns the progress on today's inputs, whose digest is `inputs_key`. `goals` are coverages, widest first."""
+        return Progress()

@@ -1,0 +1,106 @@
+"""From the log into the queue. Rows are shuffled once, and later traffic joins the end."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from gatecal.base.arrays import Ints, seeded
+from gatecal.errors import InputError
+from gatecal.labels.entries import QUEUE
+from gatecal.labels.populations.base import Population
+from gatecal.labels.populations.log_rows import read_log
+from gatecal.labels.populations.parts import as_part, as_table, placed
+from gatecal.labels.queues import Labelling
+from gatecal.stats.evidence import least_rows
+from gatecal.store import old_formats
+
+_MOST_ROWS_AT_ONCE = 200_000
+_ENOUGH_FOR_A_PILOT = 1000
+_MOST_OF_A_PILOT = 5000
+
+
+def widen(population: Population) -> None:
+    """A run may have started the queue on a young log. Until anyone has seen a row, a larger one can take its place."""
+    labelling = population.labelling
+    if (parts := labelling.parts()) and not labelling.ledger.version:
+        rows = pq.read_metadata(parts[0]).num_rows
+        if rows < _MOST_OF_A_PILOT * 10 and len(read_log(population).frame) >= 2 * rows:
+            take_in(population, restart=True, with_seen=True)
+
+
+def take_in(
+    population: Population, restart: bool = False, with_seen: bool = False, too_old: Sequence[Ints] = ()
+) -> int:
+    """Add the requests that no queue has seen, to today's queue or with `restart` to a new one. Returns how many."""
+    gate = population.gate
+    config = population.config
+    labelling = population.labelling
+    log = read_log(population)
+    arrivals = log.frame["arrival"].to_numpy()
+    with population.claim():
+        parts = [] if restart else labelling.parts()
+        known = [*([] if with_seen else seen(labelling, QUEUE)), *map(_arrivals_in, parts)]
+        is_new = ~np.isin(arrivals, np.concatenate([arrivals[:0], *known]))
+        is_wanted = is_new & ~np.isin(arrivals, np.concatenate([arrivals[:0], *too_old]))
+        new = log.take(shuffled(np.flatnonzero(is_wanted), config.seed, len(parts)))
+        count = len(new.frame)
+        pilot_size = 0 if parts else pilot_size_for(count)
+        least = least_rows(config.target.error or 1, 1 - config.target.confidence)
+        if not parts and count - pilot_size < least:
+            raise InputError(
+                f"Gate '{gate}' has {count:,} new rows in its log, and its target takes {least:,} labels at the very "
+                "least. Collect more: a few thousand rows suit a queue."
+            )
+        if not parts:
+            labelling.begin_epoch(as_part(placed(as_table(new), 1, pilot_size)))
+        elif count:
+            labelling.add_part(len(parts) + 1, as_part(placed(as_table(new), len(parts) + 1)))
+        remember(labelling, QUEUE, arrivals[is_new])
+    return count
+
+
+def pilot_size_for(rows: int) -> int:
+    return max(min(rows // 4, _ENOUGH_FOR_A_PILOT), min(rows // 10, _MOST_OF_A_PILOT))
+
+
+def put_repeats_back(population: Population) -> None:
+    """Turn a queue of texts into one of requests. Where the log no longer has them, start anew on the log as it is."""
+    labelling = population.labelling
+
+    def requests(look: Ints, parts_before: int) -> Any:
+        log = read_log(population)
+        positions = np.flatnonzero(np.isin(log.frame["arrival"], look))
+        is_whole = len(positions) == len(look)
+        return as_table(log.take(shuffled(positions, population.config.seed, parts_before))) if is_whole else None
+
+    with population.claim(), population.store.scratch() as scratch:
+        if not old_formats.lacks_repeats(labelling.queue()):  # another process was first
+            return
+        if found := old_formats.with_repeats(labelling.parts(), seen(labelling, QUEUE), requests):
+            parts = [as_part(placed(rows, number, pilot_size)) for number, (rows, pilot_size) in enumerate(found, 1)]
+            labelling.replace_parts(parts, scratch)
+            return
+    take_in(population, restart=True, with_seen=True)
+
+
+def seen(labelling: Labelling, purpose: str = "*") -> list[Ints]:
+    """Returns the rows that were new at each look at the log, oldest first."""
+    return [np.load(path) for path in labelling.looks(purpose)]
+
+
+def remember(labelling: Labelling, purpose: str, arrivals: Ints) -> None:
+    if len(arrivals):
+        np.save(content := io.BytesIO(), arrivals)
+        labelling.add_look(purpose, content.getvalue())
+
+
+def shuffled(positions: Ints | range, seed: int, parts_before: int) -> Ints:
+    return np.asarray(seeded(seed, f"queue {parts_before}").permutation(positions)[:_MOST_ROWS_AT_ONCE])
+
+
+def _arrivals_in(part: Path) -> Ints:
+    return np.asarray(pq.read_table(part, columns=["arrival"])["arrival"].to_numpy())

@@ -1,1 +1,0 @@
-"""Keeping a gate valid: staleness, promotion, drift checks and notifications."""

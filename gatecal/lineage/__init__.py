@@ -1,1 +1,0 @@
-"""Where a record came from, and whether the store still bears it out."""

@@ -1,1 +1,0 @@
-"""Finding the rows of a table that are the same thing: candidates, their signals, and who is merged into whom."""

@@ -1,0 +1,1 @@
+"""From a new record to a served one: facts, the verdict, promotion, drift checks and publishing."""

@@ -1,0 +1,84 @@
+"""Making the record that today's inputs give."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from gatecal.base.digests import code_hash
+from gatecal.errors import GatecalError
+from gatecal.project.workspace import Workspace
+from gatecal.record.schema import Provenance, Record
+from gatecal.release.expectations import require_expectations
+from gatecal.release.mending import mend
+
+
+class Run(NamedTuple):
+    id: str | None
+    trigger: str
+
+
+def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
+    """The stored record for today's inputs. It is computed only if this code has not made it before."""
+    from gatecal.stages.record import check_rows
+
+    mend(workspace, gate)
+    require_expectations(workspace, gate)
+    store = workspace.store
+    today = workspace.inputs(gate)
+    source = workspace.population(gate).rows().snapshot().source
+    check_rows(today, source)
+    made_from = [(artifact.key, artifact.manifest["files"]) for artifact in today.record_artifacts().values()]
+    question = ["record", made_from, today.settings.to_json(), mix_version(workspace, gate), code_hash()]
+    records = store.gate(gate)
+    known = store.recall(question)
+    if known and records.has(known["id"]):
+        return records.load(known["id"])
+    record = todays_record(workspace, gate, run)
+    with store.claim(f"gate-{gate}"):
+        record = records.save(record)
+    store.remember(question, {"id": record.id})
+    return record
+
+
+def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
+    """A new record that is not stored."""
+    from gatecal.release.mix import as_prevalence, rarer_in_traffic
+    from gatecal.stages.record import make_record
+    from gatecal.stages.scores import record_rows
+
+    require_expectations(workspace, gate)
+    source = workspace.population(gate).rows().snapshot().source
+    pool = workspace.tables.pool_of(gate)
+    provenance = Provenance(
+        run_id=run.id,
+        trigger=run.trigger,
+        pool_source=pool.snapshot().source.key if pool and not workspace.population(gate).past_pool() else None,
+        traffic=_traffic_now(workspace, gate),
+        labels_source=source.key,
+    )
+    today = workspace.inputs(gate)
+    record = make_record(gate, today, source, provenance)
+    if workspace.project.gate(gate).takes_its_mix_from_traffic:
+        labelled = record_rows(workspace.store, record).certified_by(record)
+        if share := rarer_in_traffic(workspace, gate, record, today.as_served(record), labelled):
+            settings = replace(today.settings, traffic_prevalence=as_prevalence(share))
+            record = make_record(gate, today.using(settings), source, provenance)
+    return record
+
+
+def mix_version(workspace: Workspace, gate: str) -> object:
+    """Another whenever the traffic could show another share of positives."""
+    traffic = workspace.project.gates[gate].traffic
+    with suppress(GatecalError):
+        if traffic and workspace.project.gate(gate).takes_its_mix_from_traffic:
+            return workspace.project.extra_table(gate, traffic).signature()
+    return None
+
+
+def _traffic_now(workspace: Workspace, gate: str) -> str | None:
+    if workspace.project.gate(gate).data is None:  # Its own rows are the traffic that it was made for.
+        return None
+    with suppress(GatecalError):  # the traffic check reports it; it is no reason not to calibrate
+        traffic = workspace.tables.traffic(gate)
+        return traffic.snapshot().rows.key if traffic else None
+    return None

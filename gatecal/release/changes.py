@@ -1,0 +1,101 @@
+"""A gate's current record held against the project as it is today."""
+
+from gatecal.base.digests import Json, digest
+from gatecal.base.versions import VERSIONS
+from gatecal.encoders.base import DOCUMENT
+from gatecal.kinds.registry import KINDS
+from gatecal.kinds.table.changes import table_change
+from gatecal.project.workspace import Workspace
+from gatecal.record.facts import WITHDRAWN
+from gatecal.record.schema import Record
+from gatecal.record.staleness import Live, stale_reasons
+from gatecal.release.withdrawals import remainder, withdrawn
+from gatecal.store import old_formats
+
+
+def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
+    settings = workspace.project.settings(gate)
+    config = workspace.project.pool_of(gate)
+    model = workspace.models.of_gate(gate)
+    second = workspace.models.of_gate(gate, "second_model")
+    pool = workspace.tables.pool_of(gate)
+    calibrated_pool = record.inputs.get("pool") if record else None
+    return Live(
+        space_version=model.version if model else settings.declared_space,
+        second_model=second.version if second else None,
+        snapshot=settings.snapshot,
+        pool_size=pool.summary["rows"] if pool else settings.declared_pool_size,
+        rows_lost=pool.rows_lost_since(calibrated_pool) if pool and calibrated_pool and not settings.turnover else None,
+        labels=workspace.population(gate).labels_key(),
+        settings=settings.every(),
+        churn=config.churn if config else 0.0,
+    )
+
+
+def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
+    reasons = stale_reasons(record, live_state(workspace, gate, record))
+    if change := table_change(workspace, gate, record):
+        reasons["corpus"] = change.sentence
+    if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
+        if problem := remainder(workspace, record, gone).problem:
+            reasons["corpus"] = problem
+        elif gone.answers:
+            reasons[WITHDRAWN] = gone.sentence
+    if (found := vector_check(workspace, gate)) and found["blocks"]:  # which explains the edited rows too
+        model = "; ".join(filter(None, [reasons.get("model"), found["message"]]))
+        reasons = {"model": model} | {
+            reason: reasons[reason] for reason in reasons if reason not in ("model", "corpus")
+        }
+    if (index := workspace.tables.store_index(gate)) and index.settings != record.store_index:
+        reasons.setdefault("settings", f"the store's index was {record.store_index}, and is now {index.settings}")
+    if record.rules_version != VERSIONS["record"]:
+        reasons.setdefault("settings", "it was made under rules that have since been corrected")
+    return reasons
+
+
+def vector_check(workspace: Workspace, gate: str) -> Json | None:
+    """Whether the pool's own vectors come from the gate's model, where it has both."""
+    pool = workspace.tables.pool_of(gate)
+    model = workspace.models.of_gate(gate)
+    searches = KINDS[workspace.project.gates[gate].kind].searches_pool
+    if not (searches and pool and model and pool.spec.has_vectors and model.settings.embeds_texts):
+        return None
+    from gatecal.stages.vector_check import check
+
+    return check(workspace.engine, model, model.prefix(DOCUMENT), pool.samples, pool.summary["key"])
+
+
+def inputs_digest(workspace: Workspace, gate: str) -> str:
+    """A rollback holds for as long as this stays the same, so an upgrade alone must not change it."""
+    pool = workspace.tables.pool_of(gate)
+    live = live_state(workspace, gate, None)
+    settings = old_formats.as_first_released(live.settings or {})
+    index = [found.settings, found.answers] if (found := workspace.tables.store_index(gate)) else []
+    data = workspace.population(gate).data_keys().values()
+    if settings.get("turnover"):  # only its size can call for another record
+        current = workspace.store.gate(gate).current()
+        is_resized = current and "growth" in stale_reasons(current, live)
+        return digest(
+            live._replace(churn=0.0, settings=settings, pool_size=live.pool_size if is_resized else None), index[:1]
+        )
+    return digest(live._replace(churn=0.0, settings=settings), pool.summary["key"] if pool else None, *index, *data)
+
+
+def looked_at(workspace: Workspace, gate: str) -> str:
+    """Return a list of today's inputs, for a reader."""
+    live = live_state(workspace, gate, None)
+    seen = {
+        "model": live.space_version,
+        "pool size": live.pool_size,
+        "snapshot": live.snapshot,
+        "labels": str(live.labels)[:12],
+    }
+    return ", ".join(f"{name} {value}" for name, value in seen.items() if value)
+
+
+def notes_on_models(workspace: Workspace, gate: str, record: Record | None) -> list[str]:
+    models = (workspace.models.of_gate(gate), workspace.models.of_gate(gate, "second_model"))
+    notes = [model.note for model in models if model and model.note]
+    if (vectors := vector_check(workspace, gate)) and vectors["message"] and not (vectors["blocks"] and record):
+        notes.append(f"In the pool, {vectors['message']}. Over 5% blocks the gate.")
+    return notes

@@ -1,0 +1,1 @@
+"""Tracing, comparing, verifying and pruning what a store holds."""

@@ -1,0 +1,112 @@
+"""A release: a record with all that `ask` needs for it."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gatecal.base.digests import Json
+from gatecal.base.environment import secrets_in
+from gatecal.encoders.base import REACH
+from gatecal.errors import InputError
+from gatecal.project.workspace import Workspace
+from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED, STORE
+from gatecal.sources.stores.database import Database
+from gatecal.stages.graph import stored
+from gatecal.store import published
+from gatecal.store.artifacts import MANIFEST, Store
+from gatecal.wording.promise import promise
+
+if TYPE_CHECKING:
+    from gatecal.search.vectors import Vectors
+    from gatecal.stages.segments import Items
+
+_ITEMS_IN_A_LINE = 65_536
+
+
+def publish(store: Store, record: Record, place: str, facts: Json, models: Json) -> None:
+    with store.scratch() as scratch:
+        files = {"record.json": store.storage.fetch(store.gate(record.gate).key(record.id))}
+        files |= stored_files(store, record, scratch, facts["pool"])
+        checksums = {name: store.checksum(path) for name, path in files.items()}
+        release = {**facts, "parts": models, "files": checksums}
+        published.publish(place, release | {"promise": promise(record)}, files)
+
+
+def reach_of(workspace: Workspace, gate: str) -> Json:
+    """Where today's remote models are, and a store that is searched. No address that may hold a key is passed on."""
+    found = {}
+    for role, model in workspace.project.located_models(gate).items():
+        if keys := model.settings.model_dump(include=REACH, exclude_none=True):
+            found[role] = keys
+        if secrets_in(keys.get("base_url", "")):  # left out, it would send the service's texts to the default host
+            keys["base_url"] = "${OPENAI_BASE_URL}"
+    return found | _store_reach(workspace, gate)
+
+
+def _store_reach(workspace: Workspace, gate: str) -> Json:
+    pool = workspace.project.pool_of(gate)
+    if not (pool and workspace.project.settings(gate).index == STORE and isinstance(pool.data, Database)):
+        return {}
+    if any(secrets_in(address or "") for address in pool.data.addresses()):
+        return {}
+    table = {"data": pool.data.model_dump(mode="json", exclude_none=True), "columns": pool.columns}
+    return {"store": {"table": table, "base": str(workspace.project.folder) if "path" in table["data"] else "."}}
+
+
+def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
+    """Without the folders that the models lay in, which mean nothing on another machine."""
+    roles = [role for role in ("model", "second_model") if role in record.inputs]
+    return {
+        role: {**stored(store, role, record.inputs[role]).meta, "folder": None, "reach": reach.get(role, {})}
+        for role in roles
+    } | ({"store": reach["store"]} if record.store_index and "store" in reach else {})
+
+
+def stored_files(store: Store, record: Record, scratch: Path, pool: str | None = None) -> dict[str, Path]:
+    """A record's models and its pool, or another version of that, by their names in a release."""
+    from gatecal.scoring.pool_signals import SPACE_FILE
+    from gatecal.search.vectors import Stacked
+    from gatecal.stages.embeddings import pool_vectors
+    from gatecal.stages.engine import Engine
+    from gatecal.stages.inputs import GateInputs
+
+    if record.table:
+        from gatecal.kinds.table.published_files import table_files
+
+        return table_files(store, record, scratch)
+    files: dict[str, Path] = {}
+    inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
+    for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):
+        if inputs.has(role):
+            model = inputs.given[role]()
+            if model.folder and model.settings.digest(model, store) != model.revision:
+                raise InputError(
+                    f"The model in {model.folder} has changed since record {record.id}. Run the gate again."
+                )
+            files |= {f"{role}/{name}": path for name, path in model.settings.files(model).items()}
+    if "index" in record.inputs and not record.store_index:
+        served = inputs.using(pool=stored(store, "pool", pool)) if pool else inputs
+        vectors = pool_vectors(served)
+        assert isinstance(vectors.matrix, Stacked)
+        _write_items(scratch / "items.jsonl", served.engine.items(served.artifact("pool")), vectors)
+        files |= {
+            "items.jsonl": scratch / "items.jsonl",
+            **{f"vectors/{i:06}.f32": path for i, path in enumerate(vectors.matrix.paths)},
+        }
+        index = served.artifact("index").folder
+        files |= {f"index/{path.name}": path for path in index.iterdir() if path.name != MANIFEST}
+    if record.statistic == LEARNED and "answer_space" in record.inputs:
+        files |= {path.name: path for path in inputs.artifact("answer_space").folder.glob(SPACE_FILE)}
+    return files
+
+
+def _write_items(path: Path, items: "Items", vectors: "Vectors") -> None:
+    """A line about the vectors, and then the items' columns, many rows to a line."""
+    with path.open("w") as file:
+        print(json.dumps({"dimensions": vectors.dimensions, "normalize": vectors.normalize}), file=file)
+        for start in range(0, len(items), _ITEMS_IN_A_LINE):
+            rows = range(start, min(start + _ITEMS_IN_A_LINE, len(items)))
+            columns = {role: items[role].take(rows).tolist() for role in ("text", "id", "answer") if role in items}
+            print(json.dumps({"slots": vectors.slots[rows].tolist(), **columns}), file=file)

@@ -1,1 +1,0 @@
-"""A record applied in a service."""

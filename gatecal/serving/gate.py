@@ -1,0 +1,392 @@
+"""The runtime: a record applied in a service. Deciding a score loads only the standard library."""
+
+import json
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from gatecal.base.digests import Json
+from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
+from gatecal.record.feedback import is_drawn
+from gatecal.record.policy import ACCEPT, ESCALATE
+from gatecal.record.schema import Record
+from gatecal.record.settings import LEARNED
+from gatecal.serving.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
+from gatecal.serving.deciding import Stated, actions_on, decision_on, flattened, warn_of_omissions
+from gatecal.serving.following import Follower
+from gatecal.serving.health import Health
+from gatecal.serving.on_stale import OnStale, StaleRule
+from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome
+from gatecal.serving.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
+from gatecal.serving.served import Served
+from gatecal.store.records import parse_record, read_record
+
+if TYPE_CHECKING:
+    from gatecal.serving.log import DecisionLog
+
+_ASK_NEEDS = ("numpy", "pydantic", "tokenizers")
+
+
+class LiveState(TypedDict, total=False):
+    """What a service can state about itself. Whatever it leaves out is not checked."""
+
+    space_version: str
+    embed: Callable[[list[str]], Any]  # embeds queries as the service does, prefix included
+    corpus_snapshot: str
+    pool_size: int
+    metric: str
+    query_type: str
+    second_model: str
+
+
+class Gate:
+    """Decides scores and texts. Make one with `Gate.open` or `Gate.load`; it is safe to share between threads."""
+
+    def __init__(
+        self,
+        record: Json | Record | Place,
+        on_stale: OnStale = "escalate",
+        *,
+        encoder: Any = None,
+        search: Any = None,
+        log: str | Path | None = None,
+        log_texts: bool = True,
+        log_share: float = 1,
+        **live: Unpack[LiveState],
+    ) -> None:
+        place = record if isinstance(record, Place) else OneRelease(Release.of(_as_record(record)))
+        first = place.release.record
+        if first.verdict == "uninformative":
+            raise InputError(f"Record {first.id} is uninformative, so it cannot be served. Use another record.")
+        self._log: DecisionLog | None = None
+        if log is not None:
+            from gatecal.serving import log as logs
+
+            self._log = logs.DecisionLog(log, log_texts, log_share)
+        self._follower = Follower(place, encoder, search, _as_stated(first, live))
+        self._when_stale = StaleRule(on_stale, self._follower)
+        self._when_stale.holds_back(self._follower.in_use())
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | Json,
+        *,
+        on_stale: OnStale = "escalate",
+        encoder: Any = None,
+        search: Any = None,
+        log: str | Path | None = None,
+        log_texts: bool = True,
+        log_share: float = 1,
+        **live: Unpack[LiveState],
+    ) -> "Gate":
+        """Serve one record, from a JSON file or a dict."""
+        if not isinstance(path, str | os.PathLike | dict):
+            raise InputError(f"Gate.load takes a record's file or the record as a dict, not a {type(path).__name__}.")
+        record = (
+            parse_record(json.dumps(path).encode(), "The dict") if isinstance(path, dict) else read_record(Path(path))
+        )
+        return cls(
+            record, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
+        )
+
+    @classmethod
+    def open(
+        cls,
+        project_file: str | Path,
+        name: str | None = None,
+        *,
+        on_stale: OnStale = "escalate",
+        encoder: Any = None,
+        search: Any = None,
+        log: str | Path | None = None,
+        log_texts: bool = True,
+        log_share: float = 1,
+        refresh: float = 5,
+        **live: Unpack[LiveState],
+    ) -> "Gate":
+        """Serve a project's gate, or one that was saved or published to a folder or a URL, and follow its promotions.
+
+        `encoder` and `search` are the service's own, for `ask`. A URL is looked at every `refresh` seconds.
+        `log` is a folder or a bucket's URL for the decisions: a share of them, with or without their texts.
+        """
+        place = open_place(project_file, name, refresh)
+        gate = cls(
+            place, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
+        )
+        source = place.inner if isinstance(place, RemotePlace) else place
+        if isinstance(source, PublishedPlace) and "model" in source.release.parts and all(map(find_spec, _ASK_NEEDS)):
+            source.downloads_early = True
+            source.release.files()
+        if isinstance(place, RemotePlace):
+            place.after_refresh = weakref.WeakMethod(gate._follower.prepare)
+        return gate
+
+    @property
+    def record(self) -> Json:
+        """The record being served: by `ask` once that has been used, else by `decide`. Do not change it."""
+        return self._follower.in_use().record.json
+
+    @property
+    def stale(self) -> list[str]:
+        """Why the record does not match what the service has stated or the daemon has found; empty when it does."""
+        return list(self._follower.in_use().verdict.reasons)
+
+    @property
+    def health(self) -> Health:
+        """The word "ok", "attention" or "broken". It also has a `summary` and a `next_step`."""
+        return Health.of(self._follower.in_use().verdict)
+
+    @property
+    def looked_at(self) -> datetime | None:
+        """When the daemon last held the gate against the live system; None if it never has."""
+        moment = self._follower.in_use().release.facts.looked_at
+        return None if moment is None else datetime.fromtimestamp(moment, UTC)
+
+    def serving(self) -> Served:
+        """Return the record that is being served, with its facts and its verdict."""
+        return self._follower.in_use()
+
+    @property
+    def is_damaged(self) -> bool:
+        """Whether what is known about the gate cannot be read."""
+        return self._follower.is_damaged
+
+    @property
+    def dropped_rows(self) -> int:
+        """How many rows its log has lost."""
+        return self._log.dropped if self._log else 0
+
+    def update(self, **live: Unpack[LiveState]) -> None:
+        """State what is live now. What was stated before and is not named again still stands."""
+        self._follower.state_what_is_live(_as_stated(self._follower.in_use().record, live))
+        self._when_stale.holds_back(self._follower.in_use())
+
+    def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
+        """Decide a query, or a pair whose sides are texts or lists of fields.
+
+        `second` is your own score for a second stage that is a column.
+        """
+        return self.ask_many(
+            [text if other is None else (text, other)], slices=None if slice is None else [slice], second=second
+        )[0]
+
+    def ask_many(self, texts: Iterable[Any], *, slices: Any = None, second: Any = None) -> list[Outcome]:
+        """An outcome for each query, or for each (text_a, text_b)."""
+        serving, decider = self._follower.for_texts()
+        from gatecal.serving.asking import as_columns, outcomes
+
+        columns = as_columns(decider, texts, slices, second)
+        found = self._when_stale.applied_to(serving, outcomes(decider, columns))
+        return self._logged(serving, found, columns)
+
+    def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
+        """An outcome for each document that your own search found for the query. They are scored again here."""
+        serving, decider = self._follower.for_texts()
+        from gatecal.serving.asking import judged
+
+        prefix = self._follower.loader.document_prefix(serving.release) if decider.encoder else ""
+        serving = serving if decider.scorer.kind.has_pairs else serving.for_the_live_pool()
+        found = self._when_stale.applied_to(serving, judged(decider, query, documents, prefix))
+        if decider.scorer.kind.has_pairs or not found:
+            return self._logged(serving, found, {"text_a": [query] * len(found), "text_b": list(documents)})
+        if self.takes_feedback:
+            raise InputError(
+                f"Gate '{serving.record.gate}' is certified on what it finds in its own pool, so feedback on other "
+                "documents cannot label it. Use ask, or a pair gate."
+            )
+        best = max(found, key=lambda one: (one.action == ACCEPT, one.score is not None))
+        self._logged(serving, [best], {"text": [query]})  # a pool gate's traffic is its queries
+        return found
+
+    def feedback(self, id: str | None, *, answer: object = NOT_GIVEN, right: bool | None = None) -> None:
+        """Tell the gate what its fallback made of a request: its own `answer`, or whether the gate's was `right`.
+
+        `answer=None` says that no answer of the pool would do. It may come from any process that shares the log.
+        """
+        serving = self._follower.in_use()
+        if check_share(serving) is None:
+            raise InputError(f"Gate '{serving.record.gate}' takes no feedback. Give it labels_from = \"fallback\".")
+        if self._log is None:
+            raise InputError("Feedback goes through the log. Open the gate with log=, the folder that `traffic` names.")
+        self._log.feedback(feedback_line(serving.record, id, answer, right))
+
+    @property
+    def takes_feedback(self) -> bool:
+        """Whether it draws requests for a check, and needs `feedback` on them."""
+        return self._log is not None and check_share(self._follower.in_use()) is not None
+
+    async def ask_async(self, text: Any, other: Any = None, **options: Any) -> Outcome:
+        """`ask` on a worker thread, so that the event loop goes on."""
+        import asyncio
+
+        return await asyncio.to_thread(self.ask, text, other, **options)
+
+    def decide(
+        self,
+        score: float | Mapping[str, Any] | None,
+        *,
+        slice: object = None,
+        answer: object = None,
+        second: float | Callable[[], float] | None = None,
+        truncated: bool | None = None,
+        unreadable: bool | None = None,
+        about: Mapping[str, Any] | None = None,
+    ) -> Decision:
+        """`second` is the second stage's score, or a function that is called only if that score is needed.
+
+        `truncated` and `unreadable` say that the model cut a text short, or saw mostly unknown tokens in it.
+        A gate with `signals` takes a dict of them, and one with `per_answer` the `answer` that would be served.
+        `about` holds texts or ids for the log, by which someone can label the row.
+        """
+        serving, given = self._with_scores(score)
+        value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
+        stated = Stated(slice, answer, second, truncated, unreadable)
+        if self._log is None:
+            return self._decided(serving, value, stated)
+        logged = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
+        request = self._request_for_a_score(serving)
+        if request and is_drawn(request) and callable(second):  # its label is about both scores
+            stated = stated._replace(second=second())
+        decision = self._decided(serving, value, stated)._replace(id=request)
+        if request:
+            logged |= {"request": request, "second_score": None if callable(stated.second) else stated.second}
+        if request and is_drawn(request):
+            self._log.drawn(serving.record, [{**logged, "score": value, "action": decision.action}])
+            decision = decision._replace(action=ESCALATE, reason=CHECK)
+        self._log.decided_one(serving.record, value, decision.action, logged, about)
+        return decision
+
+    def decide_many(
+        self,
+        scores: Any,
+        *,
+        slices: Any = None,
+        answers: Any = None,
+        second: Any = None,
+        truncated: Any = None,
+        unreadable: Any = None,
+        about: Any = None,
+    ) -> Any:
+        """A NumPy array of actions. `second` is an array, or a function of the positions whose score is needed."""
+        import numpy as np
+
+        serving, given = self._with_scores(scores)
+        record = serving.record
+        if self._log and check_share(serving) is not None:
+            raise InputError(f"Gate '{record.gate}' needs feedback, and decide_many gives no ids for that. Use decide.")
+        values = np.array(given, dtype=np.float64)
+        if self._when_stale.holds_back(serving):
+            actions = np.full(values.size, ESCALATE)
+        else:
+            stated = Stated(slices, answers, second, truncated, unreadable)
+            warn_of_omissions(self._follower, record, stated)
+            actions = actions_on(serving, values, stated)
+        if self._log:
+            signals = {name: scores[name] for name in record.settings.signals if given is not scores}
+            logged = {"slice": slices, "answer": answers, **signals}
+            columns = {
+                name: flattened(cells, object, values.shape) for name, cells in logged.items() if cells is not None
+            }
+            self._log.decided(record, values.ravel(), actions.copy(), columns, about)
+        return actions.reshape(values.shape)
+
+    def flush(self) -> None:
+        """Wait until the decisions so far are in the log. A process does that by itself when it ends."""
+        if self._log:
+            self._log.flush()
+
+    def score_pair(self, a: Any, b: Any) -> Any:
+        """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
+        from gatecal.kinds.base import ScorerInput
+        from gatecal.kinds.registry import PAIRS
+        from gatecal.scoring.scorer import Scorer
+        from gatecal.serving.neighbourhood import as_vectors
+
+        if (metric := self._plain_record().metric) is None:
+            raise InputError("This record names no metric, so its scores must come from your own engine.")
+        return Scorer(PAIRS, metric).score(ScorerInput(as_vectors(a, b)))[()]
+
+    def score_neighbours(
+        self,
+        similarities: Sequence[float],
+        *,
+        answers: Sequence[object] | None = None,
+        query: Any = None,
+        vectors: Any = None,
+    ) -> float:
+        """A pool gate's statistic, from what a search for one query returned, in the units of the record's metric."""
+        from gatecal.serving.neighbourhood import score_of
+
+        return score_of(self._plain_record(), similarities, answers, query, vectors)
+
+    def _request_for_a_score(self, serving: Served) -> str | None:
+        if check_share(serving) is None:
+            return None
+        if KINDS[serving.record.kind].texts:
+            raise InputError(
+                f"Gate '{serving.record.gate}' scores its drawn requests again, from their texts. Use ask."
+            )
+        return request_ids(serving, 1, self._when_stale.accepts_nothing(serving))[0]
+
+    def _logged(self, serving: Served, found: list[Outcome], columns: Mapping[str, Any]) -> list[Outcome]:
+        """With labels from the fallback, each gets an id, and the drawn ones are escalated."""
+        if self._log is None or not found:
+            return found
+        record = serving.record
+        is_checked = check_share(serving) is not None
+        if is_checked and not self._log.keeps_texts:
+            raise InputError(f"Gate '{record.gate}' scores its drawn requests again, so it needs log_texts=True.")
+        if is_checked:
+            is_dark = self._when_stale.accepts_nothing(serving)
+            requests = request_ids(serving, len(found), is_dark)
+            found = [one._replace(id=request) for one, request in zip(found, requests, strict=True)]
+            drawn = [row for row, request in enumerate(requests) if is_drawn(request)]
+            self._log.drawn(record, [check_line(found[row], columns, row) for row in drawn])
+            for row in drawn:
+                found[row] = found[row]._replace(action=ESCALATE, reason="stale" if is_dark else CHECK)
+        has_matches = record.settings.turnover or (is_checked and KINDS[record.kind].searches_pool)
+        self._log.asked(found, columns, with_matches=has_matches)
+        return found
+
+    def _decided(self, serving: Served, value: float, stated: Stated) -> Decision:
+        if self._when_stale.holds_back(serving):
+            return Decision(ESCALATE, f"{STALE_SINCE}{'; '.join(serving.verdict.stops.values())}", serving.record.id)
+        warn_of_omissions(self._follower, serving.record, stated)
+        return decision_on(serving, value, stated)
+
+    def _plain_record(self) -> Record:
+        if (record := self._follower.for_scores().record).statistic == LEARNED:
+            raise InputError(f"Gate '{record.gate}' has a learned score, which vectors alone do not give. Use ask.")
+        return record
+
+    def _with_scores(self, given: Any) -> tuple[Served, Any]:
+        """The gate scores a dict or a frame of signals itself."""
+        if not (isinstance(given, Mapping) or (hasattr(given, "columns") and self._follower.takes_signals)):
+            return self._follower.for_scores(), given
+        from gatecal.serving.signals import scored_signals
+
+        serving = self._follower.for_signals()
+        return serving, scored_signals(serving.record, given)[0]
+
+
+def _as_record(record: Json | Record) -> Record:
+    return record if isinstance(record, Record) else Record.of(record)
+
+
+def _as_stated(record: Record, live: LiveState) -> Json:
+    """A function that embeds is tried on the probe texts here, once."""
+    if unknown := set(live) - set(LiveState.__annotations__):
+        raise TypeError(f"unknown live state {min(unknown)!r}; known: {', '.join(LiveState.__annotations__)}")
+    stated: Json = dict(live)
+    if embed := stated.pop("embed", None):
+        if not record.probes:
+            raise InputError("This record has no probe vectors, as gatecal did not embed for it. State space_version.")
+        stated["probed"] = dict(zip(record.probes.texts, embed(list(record.probes.texts)), strict=False))
+    return stated

@@ -1,0 +1,190 @@
+"""From a release's files to the `Decider` that answers `ask`."""
+
+import json
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gatecal.base.arrays import Floats
+from gatecal.encoders.backends import stored_model
+from gatecal.encoders.base import DOCUMENT, PAIR, QUERY, EmbeddingModel, Encoder, mark, unmarked
+from gatecal.encoders.function.encoder import OwnEncoder
+from gatecal.encoders.function.settings import FunctionSettings
+from gatecal.encoders.local.settings import LocalSettings
+from gatecal.encoders.local.tokens import tokenizer_in
+from gatecal.errors import InputError, needs_full_install
+from gatecal.kinds.registry import KINDS
+from gatecal.record import probes
+from gatecal.scoring.decider import Decider, Search
+from gatecal.scoring.pool import Pool, number_answers
+from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
+from gatecal.search.neighbours import Neighbours
+from gatecal.search.vectors import Stacked, Vectors
+from gatecal.serving.own_search import OwnSearch, store_search
+from gatecal.serving.places import Release
+
+_SECONDS_FOR_AN_ENDPOINT = 30  # a request is waiting
+
+
+class Loader:
+    """`encoder` and `search` are the service's own, where it has given them."""
+
+    def __init__(self, encoder: Any, search: Any) -> None:
+        self._own = None if encoder is None else OwnEncoder(encoder)
+        self._search = search
+        self._prefixes = dict[str | None, str | None]()
+        self._encoders = dict[str, Encoder]()
+
+    def own_prefix(self, release: Release) -> str | None:
+        """What to put before a text for the service's encoder to match the probes; None if nothing makes it match."""
+        record = release.record
+        if self._own is None or record.probes is None:
+            return mark(KINDS[record.kind].task)
+        if record.space_version not in self._prefixes:
+            task = KINDS[record.kind].task
+            # The service's function may add the prefix itself.
+            matching = (
+                prefix
+                for prefix in dict.fromkeys((mark(task) + _prompt(release, task), mark(task)))
+                if _matches(self._own, prefix, release)
+            )
+            self._prefixes[record.space_version] = next(matching, None)
+        return self._prefixes[record.space_version]
+
+    def document_prefix(self, release: Release) -> str:
+        if self._own is None:
+            return stored_model(release.parts["model"]).prefix(DOCUMENT)
+        adds_its_own = _prompt(release, QUERY) and self.own_prefix(release) == mark(QUERY)
+        return mark(DOCUMENT) + ("" if adds_its_own else _prompt(release, DOCUMENT))
+
+    def load(self, release: Release) -> Decider:
+        record = release.record
+        kind = KINDS[release.record.kind]
+        files = release.files()
+        if kind.merges_rows:
+            return self._of_a_table(release, files)
+        if not kind.texts:
+            raise InputError(f"Gate '{record.gate}' decides another engine's scores, and cannot be asked. Use decide.")
+        models = {role: stored_model(meta) for role, meta in release.parts.items() if role != "store"}
+        encoders = {
+            model.key: self._encoders.get(model.key) or self._encoder(role, model, release, files)
+            for role, model in models.items()
+            if role == "model" or record.operating_point.second_cuts
+        }
+        model = models.get("model")
+        second = models.get("second_model")
+        encoder = encoders[model.key] if model else self._own
+        lacks_second = record.operating_point.second_cuts and record.settings.second_stage == "model" and not second
+        if encoder is None or lacks_second:
+            raise InputError(
+                "A record alone holds no model. Pass encoder=, or use Gate.open on a project or a saved gate."
+            )
+        prefix = (self.own_prefix(release) or "") if self._own else model.prefix(kind.task) if model else ""
+        search = self._searching(release, files, encoder) if kind.searches_pool else None
+        self._encoders = encoders
+        return Decider(
+            record, encoder, prefix, search=search, cross_encoder=encoders.get(second.key) if second else None
+        )
+
+    def _of_a_table(self, release: Release, files: dict[str, Path]) -> Decider:
+        with needs_full_install("Asking a table gate"):
+            from gatecal.kinds.table import asking
+
+        described = json.loads(files[asking.ABOUT].read_bytes())["model"]
+        model = stored_model(described) if described else None
+        encoder = self._encoder("model", model, release, files) if model else None
+        prefix = mark(PAIR) if self._own or model is None else model.prefix(PAIR)
+        return asking.TableDecider(release.record, encoder, prefix, table=asking.SearchedTable(files))
+
+    def _encoder(self, role: str, model: EmbeddingModel, release: Release, files: dict[str, Path]) -> Encoder:
+        settings = model.settings
+        is_own = self._own is not None and role == "model"
+        if not is_own and (
+            not settings.embeds_texts or (isinstance(settings, FunctionSettings) and not release.project_folder)
+        ):
+            raise InputError(
+                f"Gate '{release.record.gate}' was calibrated on your own {model.name}. Pass it as encoder=."
+            )
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch:
+            folder = _laid_out(files, f"{role}/", Path(scratch))
+            if self._own and is_own:
+                tokenizer = tokenizer_in(folder, settings) if isinstance(settings, LocalSettings) else None
+                return OwnEncoder(self._own.model, bool(settings.normalize), tokenizer)
+            if release.project_folder and isinstance(settings, FunctionSettings):
+                model = settings.locate(release.project_folder)
+            encoder = replace(
+                model, folder=folder if settings.has_files else None, patience=_SECONDS_FOR_AN_ENDPOINT
+            ).load()
+        if role == "model" and not _matches(encoder, model.prefix(KINDS[release.record.kind].task), release):
+            raise InputError(f"{model.name} no longer embeds the probe texts as it did for record {release.record.id}.")
+        return encoder
+
+    def _searching(self, release: Release, files: dict[str, Path], encoder: Encoder) -> Search:
+        settings = release.record.settings
+        space = AnswerSpace.load(files.get(SPACE_FILE))
+        if self._search:
+            return OwnSearch(self._search, release.record, space).nearest
+        if release.record.store_index:
+            return OwnSearch(store_search(release), release.record, space).nearest
+        if "items.jsonl" not in files:
+            raise InputError(
+                "A record alone holds no pool. Pass search=, or use Gate.open on a project or a saved gate."
+            )
+
+        from gatecal.search.base import on_one_thread
+        from gatecal.search.in_memory import InMemorySearcher
+        from gatecal.search.searchers import index_for
+
+        with files["items.jsonl"].open() as file:
+            layout, *lines = map(json.loads, file)
+        roles = lines[0] if lines else ["slots"]
+        items = {role: np.array([cell for line in lines for cell in line[role]], dtype=object) for role in roles}
+        matrix = Stacked([files[name] for name in sorted(files) if name.startswith("vectors/")], layout["dimensions"])
+        vectors = Vectors(matrix, items.pop("slots").astype(np.int64), layout["normalize"])
+        with tempfile.TemporaryDirectory(prefix="gatecal-") as scratch, on_one_thread():
+            exact = InMemorySearcher(vectors, str(settings.metric))
+            searcher = index_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
+        pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None, space)
+
+        def search(queries: Floats, k: int) -> tuple[Pool, Neighbours]:
+            with on_one_thread():
+                return pool, searcher.nearest(queries, k)
+
+        search(vectors[:1], 1)  # so that no request pays for what the first search prepares
+        return search
+
+
+def _prompt(release: Release, task: str) -> str:
+    """The words that the record's model puts before a text."""
+    if "model" not in release.parts:
+        return ""
+    model = stored_model(release.parts["model"])
+    return str(model.traits.get("prompts", {}).get(task, unmarked([model.prefix(task)])[1][0]))
+
+
+def _matches(encoder: Encoder, prefix: str, release: Release) -> bool:
+    known = release.record.probes
+    if known is None:
+        return True
+    found = encoder.encode([prefix + text for text in known.texts]).vectors
+    normalized = release.parts.get("model", {}).get("model", {}).get("normalize")
+    return probes.agree(
+        probes.unpack(vars(known)), found, release.record.metric != "cosine" and not normalized, known.tolerance
+    )
+
+
+def _laid_out(files: dict[str, Path], prefix: str, folder: Path) -> Path:
+    """The folder, with a link to each file whose name has this prefix."""
+    for name, path in files.items():
+        link = folder / name.removeprefix(prefix)
+        if name.startswith(prefix) and link.resolve().is_relative_to(folder.resolve()):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                link.symlink_to(path)
+            except OSError:  # Windows allows links only to administrators
+                shutil.copyfile(path, link)
+    return folder

@@ -1,0 +1,70 @@
+"""The guards of a cache: which other prompts a reply may be served for. They need no label and no model.
+
+    terms = ReuseTerms.of("I am Priya. Where is order 17?", "Priya, it has left.")
+    terms.allow(Prompt.of("Priya here, where has order 17 got to?"))  # True; False for Tom, or for order 71
+
+Both types hold only digests, so they can be stored without the texts.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from gatecal.base.digests import digest
+from gatecal.serving.literals import literals
+from gatecal.serving.words import is_common, words_of
+
+_DIGEST_LENGTH = 16
+
+
+class Prompt(NamedTuple):
+    """What the guards read of a new prompt."""
+
+    literals: str
+    words: frozenset[str]
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        return cls(_literals_digest(text), _digests(word for word, _ in words_of(text)))
+
+
+class ReuseTerms(NamedTuple):
+    """What a prompt must have to be given another prompt's reply."""
+
+    literals: str  # the numbers, codes, dates and signs of the reply's own prompt, in their order
+    echoed: frozenset[str]  # the rare words of that prompt which the reply repeats
+
+    @classmethod
+    def of(cls, prompt: str, reply: str) -> Self:
+        return cls(_literals_digest(prompt), _digests(echoed_words(prompt, reply)))
+
+    def allow(self, prompt: Prompt, any_literals: bool = False) -> bool:
+        """`any_literals` is for an answer of which `ignores_literals` holds."""
+        return (any_literals or prompt.literals == self.literals) and self.echoed <= prompt.words
+
+
+def ignores_literals(given_to: Iterable[ReuseTerms]) -> bool:
+    """Whether one answer was given to prompts with different literals, and so does not turn on them.
+
+    That follows only where answers are names, such as intents. Two free texts can be equal by chance, as "Yes." is.
+    """
+    return len({terms.literals for terms in given_to}) > 1
+
+
+def echoed_words(prompt: str, reply: str) -> set[str]:
+    """The rare words that both have. A common word that is written as a name, such as Bill, counts as rare."""
+    asked, said = words_of(prompt), words_of(reply)
+    names = _capitalised(asked) | (_capitalised(said) - {word for word, _ in said})
+    shared = {word.casefold() for word, _ in asked} & {word.casefold() for word, _ in said}
+    return {word for word in shared if word in names or not is_common(word)}
+
+
+def _capitalised(words: list[tuple[str, bool]]) -> set[str]:
+    return {word.casefold() for word, starts_a_sentence in words if word.istitle() and not starts_a_sentence}
+
+
+def _literals_digest(text: str) -> str:
+    return digest(literals(text))[:_DIGEST_LENGTH]
+
+
+def _digests(words: Iterable[str]) -> frozenset[str]:
+    return frozenset(digest(word)[:_DIGEST_LENGTH] for word in set(map(str.casefold, words)))
