@@ -8,7 +8,9 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from graphlib import TopologicalSorter
 
+import grimp
 import numpy as np
 import pytest
 
@@ -39,6 +41,7 @@ class Opposites(GateKind):
 """
 USING_IT = """
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import gatecal
@@ -131,3 +134,9 @@ def test_every_built_stage_has_a_builder():
 def test_a_promise_is_worded_without_numpy():
     program = "import sys, gatecal.wording.promise; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = grimp.build_graph("gatecal", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(graph.modules)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from pydantic import ValidationError
 
 from gatecal.api.arguments import as_model, as_source
@@ -77,8 +78,6 @@ def compare(
 
     `models` holds hub ids or your own functions; a dict names them. Picking the best row uses the labels twice.
     """
-    import pandas as pd
-
     from gatecal.api import comparing
 
     names = [statistics] if isinstance(statistics, str) else list(statistics)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gatecal.api.arguments import as_model, as_source
+from gatecal.api.new_project import write_project
+from gatecal.api.project import Project
 from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
 from gatecal.encoders.backends import DEFAULT_MODEL
@@ -118,9 +120,6 @@ class Unfinished:
 
     def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
         """Write a project with this gate and its labels. It is not run."""
-        from gatecal.api.new_project import write_project
-        from gatecal.api.project import Project
-
         session = self._session
         session.store_labels()
         path = write_project(Path(folder), name, session.document, session.dispatcher.workspace.project.folder)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.roles import is_field
@@ -126,9 +128,6 @@ def _decide(decider: Decider, left: Side, right: Side, pairs: pd.DataFrame) -> p
 
 
 def _clusters(decider: Decider, table: Side, pairs: pd.DataFrame, is_unlike_itself: Mask) -> dict[str, Any]:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     accepted = pairs[pairs["action"] == ACCEPT]
     size = len(table.vectors)
     links = coo_array((np.ones(len(accepted), dtype=bool), (accepted["a"], accepted["b"])), shape=(size, size))

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gatecal.api import results
+from gatecal.api.advice import advice
+from gatecal.api.new_project import write_example
 from gatecal.base.digests import Json
 from gatecal.base.paths import anchored, local_path
 from gatecal.errors import (
@@ -22,9 +24,17 @@ from gatecal.errors import (
 )
 from gatecal.kinds.registry import KINDS
 from gatecal.project.file import ProjectFile
+from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
+from gatecal.release.announcing import tell_services
+from gatecal.release.lineage.trace import current_at, lineage
+from gatecal.release.looking import look_at
+from gatecal.release.promotion import promote
+from gatecal.release.status import gate_status
+from gatecal.serving.gate import Gate
 from gatecal.store.layout import default_project
+from gatecal.store.records import read_record
 
 if TYPE_CHECKING:
     from gatecal.assets.session import Session
@@ -47,8 +57,6 @@ class Project:
         cls, folder: str | Path = ".", *, store: str | None = None, table: str | None = None, model: str | None = None
     ) -> "Project":
         """Write the example project; or one for the live `store` at a URL, whose vectors come from `model`."""
-        from gatecal.api.new_project import write_example
-
         if store is None:
             return cls(write_example(Path(folder)))
 
@@ -89,7 +97,6 @@ class Project:
         `baseline` names record files to compare with, in place of the current records. No record is stored.
         """
         from gatecal.release.checking import baselines_of, check_gate
-        from gatecal.store.records import read_record
 
         given = [read_record(Path(path)) for path in ([baseline] if isinstance(baseline, str | Path) else baseline)]
         with self._open() as workspace, workspace.starting():
@@ -100,8 +107,6 @@ class Project:
 
     def status(self, *gates: Names) -> results.Status:
         """Whether each record still matches the live system, and keeps its promise."""
-        from gatecal.release.status import gate_status
-
         with self._open() as workspace:
             found = [gate_status(workspace, gate) for gate in workspace.project.select(_flat(gates))]
         exit_status = max(status.exit_status for status in found)
@@ -114,8 +119,6 @@ class Project:
 
     def gate(self, gate: str, **options: Any) -> "Gate":
         """The served gate, as `Gate.open` gives it."""
-        from gatecal.serving.gate import Gate
-
         return Gate.open(self.path, gate, **options)
 
     def history(self, gate: str) -> results.History:
@@ -127,9 +130,6 @@ class Project:
 
     def promote(self, gate: str, record: str) -> results.Promotion:
         """Make a stored record current: a candidate, or an older one to roll back."""
-        from gatecal.release.announcing import tell_services
-        from gatecal.release.promotion import promote
-
         with self._open() as workspace:
             found = workspace.records(gate).find(record)
             promoted = promote(workspace, gate, found)
@@ -284,7 +284,6 @@ class Project:
         `fields` are the columns that a row's text is joined from. With `against`, the neighbours are that table's rows.
         """
         from gatecal.labels.mine import Corpus, mine
-        from gatecal.project.outputs import claim
         from gatecal.sources.writing.tables import check_format, write_table
 
         check_format(path := local_path(output, "A sheet that gatecal writes"))
@@ -346,8 +345,6 @@ class Project:
 
     def lineage(self, gate: str, record: str | None = None, *, at: str | None = None) -> results.Lineage:
         """Trace a record, or the one that was current `at` a date, to its source files."""
-        from gatecal.release.lineage.trace import current_at, lineage
-
         if at and record:
             raise InputError("Give a record or a date (--at), not both.")
         with self._open() as workspace:
@@ -422,9 +419,6 @@ def _flat(names: Sequence[Names]) -> list[str]:
 
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:
     """What the run did for a gate, and the exit status that this calls for."""
-    from gatecal.api.advice import advice
-    from gatecal.release.looking import look_at
-
     offer = session.offers.get(gate)
     verdict = (session.looks.get(gate) or look_at(workspace, gate)).verdict
     message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)

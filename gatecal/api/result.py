@@ -21,6 +21,7 @@ from gatecal.record.facts import Facts
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.release import publishing
+from gatecal.report.picture import histogram_figure, summary_html, write_picture
 from gatecal.scoring.scored_rows import score_column
 from gatecal.serving.gate import Gate
 from gatecal.serving.places import OneRelease, Release
@@ -98,8 +99,6 @@ class Result(WithoutProject):
 
     def plot(self, path: str | Path | None = None) -> Any:
         """The scores of both classes with the band, as a Matplotlib figure. With a path, it is also saved there."""
-        from gatecal.report.picture import histogram_figure, write_picture
-
         if path is not None:
             write_picture(self._claim(path), self._record)
         return histogram_figure(self._record)
@@ -117,6 +116,4 @@ class Result(WithoutProject):
         return "\n".join([f"{self.verdict} (record {self._record.id})", *lines, self.promise, *warnings])
 
     def _repr_html_(self) -> str:
-        from gatecal.report.picture import summary_html
-
         return summary_html(self._record)

@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gatecal.api.new_project import write_project
+from gatecal.api.project import Project
 from gatecal.base.digests import Json
 from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
@@ -48,9 +50,6 @@ class WithoutProject:
 
     def to_project(self, folder: str | Path, name: str = "gate") -> "Project":
         """Write a project with this gate and run it. `gatecal serve` then keeps it valid."""
-        from gatecal.api.new_project import write_project
-        from gatecal.api.project import Project
-
         project = Project(write_project(Path(folder), name, self._document, self._folder))
         store = ProjectFile.load(project.path).store
         store.create()

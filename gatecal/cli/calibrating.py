@@ -27,6 +27,7 @@ from gatecal.errors import Check, InputError
 from gatecal.record.schema import Record
 from gatecal.release.verdict import Caller, decide
 from gatecal.store.layout import PROJECT_FILE
+from gatecal.wording.figures import grade_in_words
 
 _STANDING = {
     "promoted": "now current",
@@ -143,7 +144,6 @@ def calibrate(
     from gatecal.project.file import ProjectFile
     from gatecal.project.outputs import claim
     from gatecal.sources.settings import spec_of_files
-    from gatecal.wording.figures import grade_in_words
 
     if current is not None and not math.isfinite(current):
         raise InputError("--current must be a finite number, such as 0.8.")

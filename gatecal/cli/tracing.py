@@ -21,6 +21,8 @@ from gatecal.cli.app import (
 )
 from gatecal.errors import InputError
 from gatecal.record.schema import Record, printed_cut
+from gatecal.store.records import read_record
+from gatecal.wording.figures import grade_in_words
 
 
 @command
@@ -33,8 +35,6 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page about a record, which works offline; or for a name such as plot.png, its picture."""
-    from gatecal.wording.figures import grade_in_words
-
     opened = open_project(project)
     written = opened.report(gate, output, record, current=current)
     if as_json:
@@ -103,7 +103,6 @@ def _diff_of_files(old: str, new: str, project: Path | None) -> Difference:
     """They need no project. One that is there may hold their scores, which a paired interval needs."""
     from gatecal.project.file import ProjectFile
     from gatecal.release.lineage.diff import diff
-    from gatecal.store.records import read_record
 
     nearby = ProjectFile.nearby(project_path(project))
     store = nearby.store if nearby else None

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from pydantic import TypeAdapter
+
 from gatecal.base.digests import Json
 from gatecal.base.sections import one_of
 from gatecal.encoders import base
@@ -25,8 +27,6 @@ AnyModel = Annotated[base.ModelSettings, one_of(BACKENDS, "backend", default="on
 
 
 def model_settings(values: Json) -> base.ModelSettings:
-    from pydantic import TypeAdapter
-
     return TypeAdapter[base.ModelSettings](AnyModel).validate_python(values)
 
 

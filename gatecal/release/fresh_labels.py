@@ -8,6 +8,7 @@ from gatecal.labels.queues import epoch_of
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import QueueProgress, Record
 from gatecal.stages.graph import queue_folder_of
+from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Store
 
 
@@ -37,8 +38,6 @@ def fresh_since(workspace: Workspace, gate: str, record: Record, refuted: Record
 
 def new_rows(store: Store, snapshot: str, earlier: str) -> NewRows:
     """Count the rows of a snapshot that an earlier one lacks. Where that one has been pruned, all count as new."""
-    from gatecal.stages.snapshots import load_rows
-
     now, before = (
         set(load_rows(found, "hash")["hash"]) if key and (found := store.find("snapshots", key)) else set()
         for key in (snapshot, earlier)

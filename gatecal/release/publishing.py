@@ -14,6 +14,7 @@ from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
 from gatecal.sources.stores.database import Database
 from gatecal.stages.graph import stored
+from gatecal.stages.inputs import GateInputs
 from gatecal.store import published
 from gatecal.store.artifacts import MANIFEST, Store
 from gatecal.wording.promise import promise
@@ -70,7 +71,6 @@ def stored_files(store: Store, record: Record, scratch: Path, pool: str | None =
     from gatecal.search.vectors import Stacked
     from gatecal.stages.embeddings import pool_vectors
     from gatecal.stages.engine import Engine
-    from gatecal.stages.inputs import GateInputs
 
     if record.table:
         from gatecal.kinds.table.published_files import table_files

@@ -17,6 +17,7 @@ from gatecal.release.holding import progress_of_successor
 from gatecal.release.looking import Look, look_at
 from gatecal.release.regression import regression_checks
 from gatecal.release.verdict import Caller, Verdict, decide, is_overdue
+from gatecal.wording.figures import disputes
 
 _LAST_RUN_FIELDS = ("result", "record", "message", "run_id", "at")
 
@@ -89,7 +90,6 @@ def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
     labelling = workspace.project.labelling(gate)
     if not labelling.ledger.version:
         return []
-    from gatecal.wording.figures import disputes
 
     return list(
         filter(None, [disputes(len(labelling.ledger.read().disputed), gate), Leases(labelling).of_others(None)])

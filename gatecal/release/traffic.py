@@ -25,6 +25,7 @@ from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import rows_behind
+from gatecal.stats.shift import traffic_shifts
 from gatecal.store import archives
 
 Signals = dict[str, Floats]  # of each request, by the names that stats/shift.py knows
@@ -87,8 +88,6 @@ class Traffic:
 
 
 def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInputs, today: GateInputs) -> Check:
-    from gatecal.stats.shift import traffic_shifts
-
     traffic = Traffic(workspace, gate, record, today)
     before = _at_calibration(workspace, gate, record, then)
     was_sampled = record.provenance.traffic or not can_grade_other_scores(record.settings)

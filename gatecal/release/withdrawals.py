@@ -10,6 +10,7 @@ from gatecal.kinds.table.changes import table_change
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import SERVED_ROLES, answer_mark
 from gatecal.record.parts import not_none
+from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.stages.pool_snapshots import LivePool
@@ -88,7 +89,6 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
 
     def retest() -> Json:
         from gatecal.calibration.certifiers import certifier_for
-        from gatecal.record.policy import Policy
         from gatecal.scoring.pool import serve_one_of
         from gatecal.stages.labels import rows_of_record
         from gatecal.stages.segments import Items

@@ -4,6 +4,8 @@ import io
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.schema import NEVER, Record
@@ -15,7 +17,6 @@ IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 def histogram_figure(record: Record) -> Any:
-    import numpy as np
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
-from gatecal.kinds.registry import KINDS
+from gatecal.kinds.base import ScorerInput
+from gatecal.kinds.registry import KINDS, PAIRS
 from gatecal.record.feedback import is_drawn
 from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
+from gatecal.serving import log as logs
 from gatecal.serving.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
 from gatecal.serving.deciding import Stated, actions_on, decision_on, flattened, warn_of_omissions
 from gatecal.serving.following import Follower
@@ -66,8 +68,6 @@ class Gate:
             raise InputError(f"Record {first.id} is uninformative, so it cannot be served. Use another record.")
         self._log: DecisionLog | None = None
         if log is not None:
-            from gatecal.serving import log as logs
-
             self._log = logs.DecisionLog(log, log_texts, log_share)
         self._follower = Follower(place, encoder, search, _as_stated(first, live))
         self._when_stale = StaleRule(on_stale, self._follower)
@@ -304,8 +304,6 @@ class Gate:
 
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
-        from gatecal.kinds.base import ScorerInput
-        from gatecal.kinds.registry import PAIRS
         from gatecal.scoring.scorer import Scorer
         from gatecal.serving.neighbourhood import as_vectors
 

@@ -13,6 +13,7 @@ from gatecal.base.forks import NO_FORK, only_in_this_process
 from gatecal.errors import GatecalError
 from gatecal.record.feedback import CHECKS, FEEDBACK
 from gatecal.store import files
+from gatecal.store.objects import Objects
 
 _FILE_BYTES = 64 * 2**20
 _OBJECT_BYTES = 2**20
@@ -73,8 +74,6 @@ class InABucket(LogFiles):
     keeps_lines_that_fail = True  # a request may have arrived although its answer did not
 
     def __init__(self, url: str) -> None:
-        from gatecal.store.objects import Objects
-
         self.name = hidden(url, url)
         self._objects = Objects(url)
         self._key = _new_name()
@@ -97,8 +96,6 @@ class InABucket(LogFiles):
 
     def before_exit(self, flush: Callable[[], None]) -> None:
         """The client needs thread pools, which Python closes before it waits for threads or runs `atexit`."""
-        import concurrent.futures.thread  # noqa: F401 - its hook must come first, since the later one runs first
-
         threading._register_atexit(only_in_this_process(flush))  # type: ignore[attr-defined]
 
 

@@ -56,5 +56,5 @@ def _kind_of(character: str) -> str | None:
 
 @cache
 def _common_words() -> frozenset[str]:
-    _credit, *words = files("gatecal.runtime").joinpath("common_words.txt").read_text("utf-8").splitlines()
+    _credit, *words = files("gatecal.serving").joinpath("common_words.txt").read_text("utf-8").splitlines()
     return frozenset(words)

@@ -18,6 +18,7 @@ from gatecal.base.environment import expanded, hidden
 from gatecal.base.paths import is_url, url_or_path
 from gatecal.errors import InputError
 from gatecal.sources.formats.suffixes import SUFFIXES, is_data_file
+from gatecal.sources.remote_files import remote_parts
 from gatecal.sources.spec import Part, RawBatch, RowSource, TableSpec
 from gatecal.store.files import signature
 
@@ -36,8 +37,6 @@ class Files(RowSource):
 
     def parts(self, spec: TableSpec) -> list[Part]:
         if is_url(expanded(self.path)):
-            from gatecal.sources.remote_files import remote_parts
-
             return remote_parts(self.path)
         parts = [_part(file, spec.base) for file in self.files(spec.base)]
         return [part._replace(name=hidden(part.name, self.path)) for part in parts]

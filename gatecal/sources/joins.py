@@ -8,6 +8,7 @@ from typing import Any
 
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
+from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.spec import Part, RawBatch, TableSpec
 
 _JUDGEMENTS = {"text_a": "query-id", "text_b": "corpus-id", "label": "score"}
@@ -93,8 +94,6 @@ def _with_columns(spec: TableSpec, columns: Json, **others: object) -> TableSpec
 
 def _first_fitting(specs: list[TableSpec], read: Callable[[TableSpec], Any]) -> Any:
     """What the first of these readings gives whose columns are there."""
-    from gatecal.sources.columns.header import lacks_columns
-
     errors = []
     for spec in specs:
         try:

@@ -16,6 +16,7 @@ from gatecal.base.digests import Json, digest, file_digest, render, seal, unseal
 from gatecal.base.forks import only_in_this_process
 from gatecal.errors import DamagedError
 from gatecal.store import files
+from gatecal.store.bucket import BucketStorage
 from gatecal.store.folder import FolderStorage
 from gatecal.store.layout import FORMAT, FORMAT_KEY, artifact_key, check_format
 from gatecal.store.memos import Memos
@@ -70,8 +71,6 @@ class Store:
             self.local = place
             self.storage = FolderStorage(place, durable)
         else:
-            from gatecal.store.bucket import BucketStorage
-
             self.local = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gatecal", digest(place))
             self.storage = BucketStorage(place, self.local)
         if not _was_seen(place):

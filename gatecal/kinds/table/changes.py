@@ -8,6 +8,7 @@ from gatecal.project.workspace import Workspace
 from gatecal.record.facts import answer_mark
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
+from gatecal.stages.snapshots import load_rows
 
 _MOST_MARKS = 100_000
 
@@ -30,8 +31,6 @@ def table_change(workspace: Workspace, gate: str, record: Record) -> TableChange
         return None
 
     def compare() -> Json:
-        from gatecal.stages.snapshots import load_rows
-
         then = load_rows(stored(workspace.store, "scores", record.inputs["scores"]))
         keys = cast(TableRows, population).todays_rows["key"]
         is_kept = then["key"].isin(keys).to_numpy()
@@ -46,8 +45,6 @@ def table_change(workspace: Workspace, gate: str, record: Record) -> TableChange
 
 def coverage_that_keeps_merges(workspace: Workspace, gate: str, record: Record) -> float:
     """The share of today's likely duplicates that a cut must accept, so that it accepts all that the record did."""
-    from gatecal.stages.snapshots import load_rows
-
     then = load_rows(stored(workspace.store, "scores", record.inputs["scores"]), "key", "score")
     with workspace.store.working():
         today = load_rows(workspace.inputs(gate).artifact("scores"), "key", "score").dropna()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gatecal.base.digests import Json, digest, render
 from gatecal.base.texts import plain
+from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
 from gatecal.labels.entries import Labels
@@ -163,8 +164,6 @@ class TableRows(LoggedRequests):
         return self.models.identified(self.project.table_model(self.gate)) if embeds else None
 
     def _as_before(self, description: Json) -> EmbeddingModel:
-        from gatecal.encoders.backends import stored_model
-
         today = self.models.identified(self.project.table_model(self.gate))
         if today.version == description["version"]:
             return today

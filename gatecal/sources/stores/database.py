@@ -11,6 +11,7 @@ from gatecal.base.environment import expanded, hidden
 from gatecal.base.roles import SHEET_MARK, joined
 from gatecal.base.texts import as_text, clean
 from gatecal.errors import GatecalError, InputError, SourceError
+from gatecal.sources.columns import header
 from gatecal.sources.columns.paths import picker
 from gatecal.sources.spec import RawBatch, RowSource, TableSpec
 
@@ -118,8 +119,6 @@ class Database(RowSource):
 
 def columns_of(names: Sequence[str], spec: TableSpec) -> dict[str, str]:
     """The name of each role's column."""
-    from gatecal.sources.columns import header
-
     layout = header.match(names, spec, named=True)
     if layout is None:
         raise header.missing_columns([names], spec)

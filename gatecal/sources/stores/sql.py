@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatecal.base.environment import expanded
+from gatecal.errors import needs_extra
 from gatecal.sources.spec import Part, TableSpec
 from gatecal.sources.stores.database import StoreIndex, Survey
 from gatecal.sources.stores.sql_table import SqlTable
@@ -51,8 +52,6 @@ class Sql(SqlTable):
             yield self._dialect()(self, base, connection)
 
     def _dialect(self) -> type["Relation"]:
-        from gatecal.errors import needs_extra
-
         with needs_extra("pgvector"):
             from gatecal.sources.stores.dialects import Relation, Sqlite
             from gatecal.sources.stores.postgres import Postgres
