@@ -242,8 +242,10 @@ def _text_and_rest(prompt: str) -> tuple[str, list[object]]:
 
 def _text_of(content: object) -> str:
     """A message's text, as a string or in blocks. It is empty if the message holds anything else, such as an image."""
-    texts = []
+    texts: list[Any] = []
     for block in content if isinstance(content, list) else [content]:
-        is_plain = isinstance(block, dict) and block.get("type") == "text" and set(block) <= _PLAIN_KEYS
-        texts.append(block.get("text") if is_plain else block)
+        if isinstance(block, dict) and block.get("type") == "text" and set(block) <= _PLAIN_KEYS:
+            texts.append(block.get("text"))
+        else:
+            texts.append(block)
     return "\n".join(texts) if all(isinstance(text, str) for text in texts) else ""

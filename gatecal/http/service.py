@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import Body, FastAPI, Path, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -95,7 +95,7 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
             bodies.Ranked(
                 index=one.position,
                 relevance_score=relevance,
-                action=one.outcome.action,
+                action=cast(bodies.Action, one.outcome.action),
                 reason=one.outcome.reason,
                 document=documents[one.position] if body.return_documents else None,
             )

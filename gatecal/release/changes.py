@@ -48,9 +48,15 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
         }
     if (index := workspace.tables.store_index(gate)) and index.settings != record.store_index:
         reasons.setdefault("settings", f"the store's index was {record.store_index}, and is now {index.settings}")
-    if record.rules_version != VERSIONS["record"]:
+    if record.rules_version != VERSIONS["record"] or _has_outdated_candidates(workspace, record):
         reasons.setdefault("settings", "it was made under rules that have since been corrected")
     return reasons
+
+
+def _has_outdated_candidates(workspace: Workspace, record: Record) -> bool:
+    key = record.inputs.get("candidates")
+    manifest = workspace.store.manifest("candidates", key) if key else None
+    return bool(manifest and manifest["params"].get("version") != VERSIONS["candidates"])
 
 
 def vector_check(workspace: Workspace, gate: str) -> Json | None:

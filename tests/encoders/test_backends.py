@@ -155,7 +155,7 @@ def served_project(project, endpoint):
 
 def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(text_project, endpoint, monkeypatch):
     expected = text_project.calibrate("router")["auc"]
-    monkeypatch.setattr("gatecal.encoders.endpoint.settings._REQUEST_TEXTS", 50)
+    monkeypatch.setattr("gatecal.encoders.endpoint.options._REQUEST_TEXTS", 50)
     failures = iter([200, 429, 503])
     endpoint.status = lambda: next(failures, 200 if len(endpoint.requests) < 12 else 401)
     failed = served_project(text_project, endpoint).cli("run", "router")

@@ -53,6 +53,16 @@ def test_a_table_is_merged_as_it_was(tmp_path):
     assert {row.id: [row.action, row.survivor] for row in merged.itertuples()} == expected["merged"]
 
 
+def test_a_table_whose_cells_were_misread_is_scored_anew_by_its_next_run(tmp_path):
+    project, expected = opened("table", "people", tmp_path)
+    assert project.status("people")["reasons"] == ["settings"]
+    before = Project(project.file).show("people")["inputs"]["candidates"]
+    assert project.calibrate("people")["inputs"]["candidates"] != before
+    Project(project.file).label("people", export=tmp_path / "labels.csv")
+    assert len(texts_of(tmp_path / "labels.csv")) == len(expected["labels"])
+    assert Gate.open(project.file, "people").health != "broken"
+
+
 def test_a_table_gives_new_rows_the_same_matches(tmp_path):
     project, expected = opened("table", "people", tmp_path)
     for gate in (Gate.open(project.file, "people"), Gate.open(project.path / "published/people")):

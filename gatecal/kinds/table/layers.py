@@ -133,7 +133,7 @@ def store_version(
 
 
 def is_read_as_today(version: Artifact | None) -> bool:
-    """If not, its layers stand until the table changes, and then every row is scored anew."""
+    """Return whether a version's cells were read by today's rules. If not, every row is scored anew."""
     return bool(version and version.manifest["params"].get("version") == VERSIONS["candidates"])
 
 

@@ -136,13 +136,12 @@ class TableRows(LoggedRequests):
         with self.store.claim(f"candidates-{self.gate}"):
             note = records.note(CANDIDATES) or {}
             before = self.store.find("candidates", note["key"]) if note else None
-            keeps_layers = keeps_layers and note.get("reading") == reading
+            keeps_layers = keeps_layers and note.get("reading") == reading and is_read_as_today(before)
             if before and keeps_layers and before.manifest["inputs"] == self.data_keys():
                 return before
             if not self._has_begun():  # nothing has been merged yet, so there is nothing to keep
                 before = None
             keeps_layers = bool(before and keeps_layers and rows <= _OUTGROWN * before.segments[0].meta["rows"])
-            keeps_layers = keeps_layers and is_read_as_today(before)
             model = self._model(before if keeps_layers else None)
             found = store_version(self.models.engine, version, self.todays_rows, model, before, keeps_layers)
             with suppress(OSError):  # `status` works on a read-only store
