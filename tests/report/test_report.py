@@ -196,15 +196,15 @@ def test_a_record_that_is_not_served_says_so_and_is_not_green(scores_project, re
     def shown(record):
         page = report(scores_project, "g", record["id"])
         return (
-            text(page, "h1 .badge >> nth=0"),
+            " ".join(page.locator("h1 .badge").all_inner_texts()[:-1]),
             page.locator("h1 .certified").count(),
             page.get_by_role("alert").count(),
         )
 
     first = scores_project.calibrate()
-    assert shown(first) == ("certified", 1, 0)
+    assert shown(first) == ("ok", 1, 0)
     scores_project.write("scores.csv", score_rows(seed=1))
-    assert shown(first) == ("stale", 0, 1)
+    assert shown(first) == ("attention stale", 0, 1)
     second = scores_project.calibrate()
     scores_project.add('promotion = "manual"').write("scores.csv", score_rows(seed=2))
     candidate = scores_project.calibrate()
@@ -242,7 +242,7 @@ def test_the_history_and_the_overview(pool_project, report):
     pool_project.write("scores.csv", score_rows())
     pool_project.calibrate("good")
     page = report(pool_project)
-    assert column(page, "state") == ["stale", "fresh", "missing"] and len(drawn_charts(page)) == 2
+    assert column(page, "state") == ["holding", "fresh", "missing"] and len(drawn_charts(page)) == 2
     page.get_by_role("link", name="g", exact=True).click()
     assert "the pool grew from 400 to 600" in text(page, ":target")
     page.get_by_role("link", name="The full report on good").click()
@@ -254,9 +254,9 @@ def test_green_means_that_all_is_well(folder, report):
     gates = {
         "fresh": (score_rows(), ""),
         "provisional": (score_rows(20), ""),
-        "regressed": (score_rows(shift=4), ""),
+        "clearly worse": (score_rows(shift=4), ""),
         "accepts nothing": (hopeless, "target = { error = 0.01 }"),
-        "audit inconclusive": (score_rows(), 'audit = "audit.csv"'),
+        "chance may explain": (score_rows(), 'audit = "audit.csv"'),
     }
     folder.configure("").write(
         "audit.csv", pd.DataFrame({"score": [9] * 2 + [-9] * 18 + [9] * 20, "label": [0] * 20 + [1] * 20})
@@ -266,7 +266,10 @@ def test_green_means_that_all_is_well(folder, report):
         folder.add(f'[gates.g{number}]\nkind = "scores"\ndata = "{number}.csv"\n{keys}').calibrate(f"g{number}")
     folder.write("2.csv", score_rows(shift=1.5)), folder.calibrate("g2")
     page = report(folder)
-    assert column(page, "state") == list(gates) and page.locator("td .passed").count() == 1
+    assert column(page, "health") == ["ok", *["attention"] * 4]
+    assert page.locator("td .passed").count() == 1
+    for number, words in list(enumerate(gates))[1:]:
+        assert words in text(page, f"#gate-g{number} .notice")
     greens = [
         page.goto((folder.path / f"report-g{i}.html").as_uri()) and page.locator("h1 .certified").count()
         for i in range(5)
