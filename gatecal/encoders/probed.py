@@ -5,6 +5,7 @@ from dataclasses import replace
 from gatecal.base.digests import Json, digest
 from gatecal.encoders.base import PAIR, EmbeddingModel, Encoder, TextModelSettings
 from gatecal.errors import InputError
+from gatecal.old_formats import models as old_models
 from gatecal.store.artifacts import Store
 
 _SECONDS_FOR_A_PROBE = 10  # a sensor's tick has 60
@@ -62,9 +63,8 @@ def _recognised(encoder: Encoder, prefix: str, seen: list[Json], store: Store) -
         for known in seen:
             tolerance = max(known["probes"].get("tolerance") or TOLERANCE, noise)
             if _distance(known["probes"], answer) < tolerance:
-                # The first release sent no long probes, so those are held against the first answer since.
-                first = store.memo(["long probes", known["revision"]], lambda: answer)
-                if "tolerance" in known["probes"] or _distance(first, answer) < tolerance:
+                first = old_models.long_probes(known, answer, store)
+                if first is None or _distance(first, answer) < tolerance:
                     return known
         return None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from gatecal.base.digests import digest, render
 from gatecal.labels.entries import RIGHT, WRONG, Labels, row_id_of
+from gatecal.old_formats import labels as old_labels
 from gatecal.store.artifacts import Artifact
 
 JUDGEMENTS_FILE = "judgements.json"
@@ -40,7 +41,7 @@ class Judgements(NamedTuple):
     @classmethod
     def load(cls, artifact: Artifact) -> Self:
         right = json.loads((artifact.folder / JUDGEMENTS_FILE).read_bytes())
-        if _DETAILS_FILE not in artifact.manifest["files"]:
+        if old_labels.lacks_details(artifact.manifest):
             return cls(right)
         details = json.loads((artifact.folder / _DETAILS_FILE).read_bytes())
         return cls(right, *(details[name] for name in _DETAILS))

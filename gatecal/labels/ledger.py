@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.errors import DamagedError
 from gatecal.labels.entries import Entry, Labels
-from gatecal.store import old_formats
+from gatecal.old_formats import labels as old_labels
 from gatecal.store.journal import Journal
 from gatecal.store.layout import gate_key
 from gatecal.store.records import GateRecords
@@ -28,7 +28,7 @@ class Ledger:
         """This cheap value changes whenever the ledger does. It is empty until the first row is drawn."""
         end = self._storage.read(self._end_key)
         found = [end.hex() if end else end is not None, self.journal.version]
-        return list(filter(None, [*found, old_formats.offers_of(self.journal).version]))
+        return list(filter(None, [*found, old_labels.offers_of(self.journal).version]))
 
     def read(self, until: int | None = None) -> Labels:
         """Returns the labels as they stand, or as they stood at the position `until`.
@@ -54,7 +54,7 @@ class Ledger:
         version, entries = self._last_read
         if (today := self.version) != version:
             end = self._storage.read(self._end_key)  # It is read first, as it is written last.
-            lines = old_formats.ledger_lines(self.journal, GateRecords(self._storage, self._gate).history)
+            lines = old_labels.ledger_lines(self.journal, GateRecords(self._storage, self._gate).history)
             entries = [Entry(**{name: line[name] for name in line if name != "previous"}) for line in lines]
             if end is not None:
                 self._check_the_end(unseal(end), entries)

@@ -5,12 +5,12 @@ from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.changes import table_change
+from gatecal.old_formats import facts as old_facts
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.schema import Record
 from gatecal.record.staleness import Live, stale_reasons
 from gatecal.release.withdrawals import remainder, withdrawn
-from gatecal.store import old_formats
 
 
 def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
@@ -75,7 +75,7 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
     """A rollback holds for as long as this stays the same, so an upgrade alone must not change it."""
     pool = workspace.tables.pool_of(gate)
     live = live_state(workspace, gate, None)
-    settings = old_formats.as_first_released(live.settings or {})
+    settings = old_facts.as_first_released(live.settings or {})
     index = [found.settings, found.answers] if (found := workspace.tables.store_index(gate)) else []
     data = workspace.population(gate).data_keys().values()
     if settings.get("turnover"):  # only its size can call for another record

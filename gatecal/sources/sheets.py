@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gatecal.old_formats import labels as old_labels
+
 # A spreadsheet runs a cell that starts with one of these; a leading apostrophe makes it text.
 FORMULA = r"'*[=+\-@\t\r]"
 
@@ -20,8 +22,7 @@ DRAWN_FROM_NEIGHBOURS = "a row with one of its {} nearest"
 _AMONG_NEIGHBOURS = re.compile(DRAWN_FROM_NEIGHBOURS.format(r"(\d{1,4})"))
 _ORIGINS = {
     **dict.fromkeys(("", DRAWN_FROM_TRAFFIC), RANDOM),
-    "a pair of nearest neighbours": MINED,  # the second release paired each text with one other
-    "near neighbours in the corpus": CLOSEST,  # the first release offered its closest candidates first
+    **old_labels.SHEET_ORIGINS,
     **dict.fromkeys(("between the cuts", "truncated", "unreadable", "out of range", "no score"), ESCALATED),
 }
 

@@ -15,6 +15,7 @@ from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import ForeignVectorsError, InputError
+from gatecal.old_formats import pools as old_pools
 from gatecal.scoring.texts import unreadable_rows
 from gatecal.search.vectors import Vectors, VectorWriter
 from gatecal.sources.read import is_blank
@@ -140,10 +141,9 @@ def pool_vectors(gate: GateInputs) -> Vectors:
         return gate.engine.items(snapshot).vectors(bool(gate.model.settings.normalize))
     if not snapshot.meta["rows"]:
         return gate.engine.items(snapshot).vectors()
-    if artifact.segments:
-        return gate.engine.items(artifact).vectors()
-    slots = load_rows(artifact)["vector_slot"].to_numpy()  # as format 1 keeps them
-    return Vectors.open([artifact.folder], artifact.meta["dimensions"], slots)
+    if old_pools.is_one_file(artifact):
+        return Vectors.open([artifact.folder], artifact.meta["dimensions"], old_pools.vector_slots(artifact))
+    return gate.engine.items(artifact).vectors()
 
 
 def _embed(gate: GateInputs, snapshot: Artifact, prefix: str, folder: Path) -> Json:

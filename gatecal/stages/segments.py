@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import Json, digest
+from gatecal.old_formats import pools as old_pools
 from gatecal.search.vectors import Vectors, VectorWriter, by_segment
 from gatecal.store.artifacts import SEGMENTS, Artifact, Store
 
@@ -30,9 +30,9 @@ _COUNTS_FILE = "counts.npz"
 
 
 def _column(segment: Artifact, name: str) -> Any:
-    """The column is mapped from disk while it is referred to. Format 1 has a whole pool in one Parquet file."""
-    if _TABLE_FILE not in segment.manifest["files"]:
-        return pq.read_table(segment.folder / "rows.parquet", columns=[name])[name]
+    """The column is mapped from disk while it is referred to."""
+    if old_pools.is_one_file(segment):
+        return old_pools.column(segment, name)
     with pa.memory_map(str(segment.file(_TABLE_FILE))) as file:
         return pa.ipc.open_file(file).read_all()[name]
 
@@ -63,7 +63,7 @@ class Items:
     @classmethod
     def of(cls, version: Artifact) -> "Items":
         roles = version.meta.get("roles", ())
-        if version.meta.get("rows") != 0 and not version.segments:  # as format 1 keeps it
+        if old_pools.is_one_file(version):
             return cls([version], None, roles)
         return cls(version.segments, counts_in(version.folder), roles)
 
@@ -80,7 +80,7 @@ class Items:
         if not self.segments:
             return Vectors.open([], 1, self.slots)
         first = self.segments[0]
-        slots = self.slots if _TABLE_FILE in first.manifest["files"] else _column(first, "vector_slot").to_numpy()
+        slots = old_pools.vector_slots(first) if old_pools.is_one_file(first) else self.slots
         return Vectors.open([segment.folder for segment in self.segments], first.meta["dimensions"], slots, normalize)
 
     def in_segments(self) -> Iterator[Ints]:

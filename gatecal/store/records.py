@@ -10,9 +10,9 @@ from typing import NamedTuple
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.base.paths import local_path
 from gatecal.errors import DamagedError, FindingError, InputError
+from gatecal.old_formats import facts as old_facts
 from gatecal.record.facts import Facts
 from gatecal.record.schema import SCHEMA_VERSION, Record
-from gatecal.store import old_formats
 from gatecal.store.journal import Journal
 from gatecal.store.layout import check_name, gate_key
 from gatecal.store.storage import Storage
@@ -138,7 +138,7 @@ class GateRecords:
         kept = replace(facts, written_at=max(time.time(), facts.written_at + _TICK))
         self._storage.replace(self.facts_key, render(seal(kept.to_json())))
         if not facts.written_at:
-            old_formats.retire_notes(self._storage, self._folder)
+            old_facts.retire_notes(self._storage, self._folder)
         return kept
 
     def _stored(self, content: bytes | None) -> Stored:
@@ -148,7 +148,7 @@ class GateRecords:
         if content is not None:
             facts = Facts.of(document) if (document := unseal(content)) else None
         else:
-            facts = old_formats.facts_in(self._storage, self._folder, history) or (None if history else unknown)
+            facts = old_facts.facts_in(self._storage, self._folder, history) or (None if history else unknown)
         if not is_whole:
             damage = self._damage(self.promotions.key, f"is damaged at line {len(history) + 1}")
         elif facts is None:

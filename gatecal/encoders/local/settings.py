@@ -12,6 +12,7 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.paths import local_path
 from gatecal.encoders.base import EmbeddingModel, TextModelSettings
 from gatecal.encoders.local import hub
+from gatecal.old_formats import models as old_models
 from gatecal.store.artifacts import Store
 
 OLD_WEIGHTS = "pytorch_model*.bin"
@@ -58,15 +59,10 @@ class LocalSettings(TextModelSettings):
         return matching(self.folder(model), [*self.patterns, OLD_WEIGHTS])
 
     def digest(self, model: EmbeddingModel, store: Store) -> str:
-        """The first release left some files out. Its revision stands for as long as those stay as they are now."""
         sums = {name: store.checksum(path) for name, path in self.files(model).items()}
         hashed = matching(self.folder(model), [*set(self.patterns) - {TEMPLATES}, OLD_WEIGHTS])
         whole, older = (digest(part)[:16] for part in (sums, {name: sums[name] for name in hashed}))
-        if whole != older and any(
-            meta["revision"] == older and "traits" not in meta for meta in model.seen_before(store)
-        ):
-            return older if store.memo(["all files", older], lambda: {"digest": whole})["digest"] == whole else whole
-        return whole
+        return whole if whole == older else old_models.revision_of_files(whole, older, model.seen_before(store), store)
 
 
 def matching(folder: Path, patterns: list[str]) -> dict[str, Path]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.kinds.table import released_cells
+from gatecal.old_formats import cells as old_cells
 from gatecal.scoring.spelling import amount_of, is_currency, spelled, without_accents
 
 TEXT = "text"
@@ -58,17 +58,17 @@ class Kind(NamedTuple):
     currency: str = ""  # the usual one, which a cell may leave out
     has_decimal_commas: bool = False
     is_month_first: bool = False
-    is_released: bool = False  # read by `released_cells`
+    is_released: bool = False  # Such a field is read by `old_formats.cells`.
 
 
 class Cells(NamedTuple):
     letters: Any
-    spellings: Any  # which still have their accents and punctuation; None where the kind is a released one
+    spellings: Any  # which still have their accents and punctuation; None in an old format
     amounts: Floats  # a date's is equal if its day and month are swapped
 
 
 def stored_kinds(stored: Sequence[str | Json]) -> list[Kind]:
-    return [Kind(kind, is_released=True) if isinstance(kind, str) else Kind(**kind) for kind in stored]
+    return [Kind(**old_cells.as_today(kind)) for kind in stored]
 
 
 def kind_of(cells: Any) -> Kind:
@@ -105,8 +105,7 @@ def is_prose(fields: list[Any]) -> bool:
 
 def normalised(cells: Any, kind: Kind) -> Cells:
     if kind.is_released:
-        letters, amounts = released_cells.normalised(cells, kind.name)
-        return Cells(letters, None, amounts)
+        return Cells(*old_cells.normalised(cells, kind.name))
     cells = _without_stand_ins(cells, kind.words)
     if kind.name == TEXT:
         spellings = _changed(pc.ascii_lower(cells), cells, _NEEDS_SPELLING, spelled)

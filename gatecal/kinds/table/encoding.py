@@ -26,7 +26,7 @@ class Field(NamedTuple):
     pieces: Pieces
     amounts: Floats
     alphabets: Ints
-    details: Any  # None for a released kind
+    details: Any  # None where the cells have no spellings
 
 
 class Weights(NamedTuple):
@@ -97,7 +97,7 @@ def fields_of(columns: Sequence[Any], kinds: Sequence[Kind]) -> list[Field]:
         values = np.concatenate([part.pieces.values for part in parts])
         amounts = np.concatenate([part.amounts for part in parts])
         alphabets = np.concatenate([part.alphabets for part in parts])
-        details = None if kind.is_released else sparse.vstack([part.details for part in parts], format="csr")
+        details = None if parts[0].details is None else sparse.vstack([part.details for part in parts], format="csr")
         found.append(Field(Pieces(letters, words, codes, values), amounts, alphabets, details))
     return found
 
@@ -139,7 +139,7 @@ def _chunks(cells: Any) -> list[Any]:
 
 def _field(kind: Kind, cells: Any) -> Field:
     found = normalised(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells, kind)
-    details = None if kind.is_released else details_in(found.spellings)
+    details = None if found.spellings is None else details_in(found.spellings)
     return Field(pieces_of(found.letters), found.amounts, alphabets_of(found.letters), details)
 
 

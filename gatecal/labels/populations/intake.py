@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -16,7 +15,6 @@ from gatecal.labels.populations.log_rows import read_log
 from gatecal.labels.populations.parts import as_part, as_table, placed
 from gatecal.labels.queues import Labelling
 from gatecal.stats.evidence import least_rows
-from gatecal.store import old_formats
 
 _MOST_ROWS_AT_ONCE = 200_000
 _ENOUGH_FOR_A_PILOT = 1000
@@ -65,26 +63,6 @@ def take_in(
 
 def pilot_size_for(rows: int) -> int:
     return max(min(rows // 4, _ENOUGH_FOR_A_PILOT), min(rows // 10, _MOST_OF_A_PILOT))
-
-
-def put_repeats_back(population: Population) -> None:
-    """Turn a queue of texts into one of requests. Where the log no longer has them, start anew on the log as it is."""
-    labelling = population.labelling
-
-    def requests(look: Ints, parts_before: int) -> Any:
-        log = read_log(population)
-        positions = np.flatnonzero(np.isin(log.frame["arrival"], look))
-        is_whole = len(positions) == len(look)
-        return as_table(log.take(shuffled(positions, population.config.seed, parts_before))) if is_whole else None
-
-    with population.claim(), population.store.scratch() as scratch:
-        if not old_formats.lacks_repeats(labelling.queue()):  # another process was first
-            return
-        if found := old_formats.with_repeats(labelling.parts(), seen(labelling, QUEUE), requests):
-            parts = [as_part(placed(rows, number, pilot_size)) for number, (rows, pilot_size) in enumerate(found, 1)]
-            labelling.replace_parts(parts, scratch)
-            return
-    take_in(population, restart=True, with_seen=True)
 
 
 def seen(labelling: Labelling, purpose: str = "*") -> list[Ints]:

@@ -9,9 +9,9 @@ from gatecal.kinds.registry import KINDS
 from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.populations.base import Population, Progress
+from gatecal.old_formats import labels as old_labels
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
-from gatecal.store import old_formats
 from gatecal.store.artifacts import Artifact
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 
@@ -24,8 +24,8 @@ class LoggedRequests(Population):
             from gatecal.labels.populations.intake import take_in
 
             take_in(self)
-        elif KINDS[self.config.kind].texts and old_formats.lacks_repeats(self.labelling.queue()):
-            from gatecal.labels.populations.intake import put_repeats_back
+        elif KINDS[self.config.kind].texts and old_labels.lacks_repeats(self.labelling.queue()):
+            from gatecal.old_formats.queues import put_repeats_back
 
             put_repeats_back(self)
         return self.tables.table(self.project.labels_table(self.gate))

@@ -10,20 +10,16 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.digests import Json, file_digest, render, unseal
-from gatecal.calibration.breakdown import separability
-from gatecal.calibration.certifiers import certifier_for
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import DamagedError
 from gatecal.kinds.registry import KINDS
 from gatecal.labels.queues import Labelling
-from gatecal.record.parts import not_none
-from gatecal.record.policy import Cuts, Guards, Policy
+from gatecal.old_formats import records as old_records
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
 from gatecal.release.lineage.trace import depends_on
-from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.engine import Engine
-from gatecal.stages.graph import FOLDERS, SCRIPTS_RULE, STAGES, stored
+from gatecal.stages.graph import FOLDERS, stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.learned import scored_as
@@ -34,9 +30,7 @@ from gatecal.store.layout import FORMAT, FORMAT_KEY, artifact_key
 from gatecal.store.records import GateRecords, parse_record
 
 _MARKERS = [render({"format": version}) for version in range(1, FORMAT + 1)]
-_MOST_NEIGHBOURS_AS_BEFORE = 100  # above this, the first release derived the temperature from a larger sample
 _SCORE_TOLERANCE = 1e-4  # another processor, or another batch in PyTorch, gives other last digits
-_SETTLED_COUNTS = {f"table.{name}" for name in ("merged", "survivors", "settled", "to_review", "remaining")}
 _ITEM_COLUMNS = ("nearest", f"serving:{LEARNED}")  # near ties may fall either way
 
 
@@ -119,21 +113,18 @@ class Verifier:
                 self.problems[artifact_key("scores", record.inputs["scores"])] = "its snapshots give other scores"
 
     def _recompute(self, record: Record) -> list[str]:
-        """The fields for which the record's stored scores give another value."""
+        """Return the fields for which the record's stored scores give another value."""
         found = {name: stored(self.store, name, key) for name, key in record.inputs.items()}
-        if record.queue and record.queue.teaching is None:
-            self.notes.append(
-                f"Record {record.id} was tested by earlier rules, so its rows were counted at its own cut."
-            )
-            return list(_differences(record.json, _recount_queue(record, rows_of_record(self.store, record)), ""))
-        differing = list(_differences(record.json, _figures(found, record), ""))
-        if differing and _was_settled_by_earlier_rules(found, differing):
-            self.notes.append(f"Record {record.id} counted merges that its labels rule out. They are no longer made.")
-            return []
-        if not (differing and record.rules_version == 1 and _rules_have_changed_for(record)):
-            return differing
-        self.notes.append(f"Record {record.id} was placed by earlier rules, so its rates were counted at its own cuts.")
-        return list(_differences(record.json, _recount(record, record_rows(self.store, record)), ""))
+
+        def differing(figures: Json) -> list[str]:
+            return list(_differences(record.json, figures, ""))
+
+        if not (earlier := old_records.before_recomputing(self.store, record)):
+            fields = differing(_figures(found, record))
+            if not (fields and (earlier := old_records.after_recomputing(self.store, record, found, fields))):
+                return fields
+        self.notes.append(f"Record {record.id} {earlier.note}")
+        return differing(earlier.figures)
 
     def _artifact(self, folder: str) -> bool:
         if folder not in self._whole:
@@ -173,10 +164,8 @@ class Verifier:
                 f"A store's index cannot be asked as it was, so record {record.id} keeps its stored scores."
             )
             self._use_stored(record, ("index", "scores"))
-        if record.settings.k > _MOST_NEIGHBOURS_AS_BEFORE:
-            self._use_stored(record, ("temperature",))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
-        self._use_stored(record, ("answer_space", "learned"))
+        self._use_stored(record, ("answer_space", "learned", *old_records.stages_that_differ(record)))
         has_a_model = record.statistic == LEARNED and not KINDS[record.kind].trains_its_own_score
         if has_a_model and not self._model_gives_its_scores(record):
             return False
@@ -184,13 +173,7 @@ class Verifier:
         second = {"second_scores": inputs.artifact("second_scores")} if repeatable else {}
         old = record_rows(self.store, record).rows.set_index("position")
         new = load_scored_rows(record.settings, {"scores": inputs.artifact("scores"), **second})
-        rows = new.rows.set_index("position")
-        if record.rules_version == 1:  # today's rules may leave out more rows, and send others to a second stage
-            rows = pd.concat([rows, not_none(new.left_out).set_index("position")]).reindex(old.index)
-            if second:
-                was = old["second_score"]
-                now = rows["second_score"]
-                rows["second_score"] = now.where(was.notna() & now.notna(), was)
+        rows = old_records.as_its_rules_kept(record, old, new, bool(second))
         numbers = [name for name in old if old[name].dtype.kind in "fib" and name not in _ITEM_COLUMNS and name in rows]
         return old.index.equals(rows.index) and all(
             np.allclose(old[name], rows[name].astype(float), _SCORE_TOLERANCE, _SCORE_TOLERANCE, equal_nan=True)
@@ -198,12 +181,7 @@ class Verifier:
         )
 
     def _inputs_of(self, record: Record) -> GateInputs:
-        """A record that was made when spelled-out texts counted as readable keeps what it found then."""
-        inputs = GateInputs.of_record(Engine(self.store, self.cleanup), record)
-        names = [name for name in ("readability", "second_scores") if name in record.inputs]
-        found = {name: stored(self.store, name, record.inputs[name]) for name in names if STAGES[name].extra(inputs)}
-        earlier = {name: one for name, one in found.items() if SCRIPTS_RULE not in one.manifest["params"]}
-        return inputs.using(None, **earlier)
+        return old_records.with_its_readability(GateInputs.of_record(Engine(self.store, self.cleanup), record), record)
 
     def _model_gives_its_scores(self, record: Record) -> bool:
         inputs = self._inputs_of(record)
@@ -238,47 +216,6 @@ def _figures(found: dict[str, Artifact], record: Record) -> Json:
     for name in ("model", "model_version") if figures["second_stage"] else ():
         del figures["second_stage"][name]
     return figures
-
-
-def _was_settled_by_earlier_rules(found: dict[str, Artifact], differing: list[str]) -> bool:
-    """Whether only those counts of a released table differ that follow from how labels put its merges right."""
-    is_released = "candidates" in found and "version" not in found["candidates"].manifest["params"]
-    return is_released and set(differing) <= _SETTLED_COUNTS
-
-
-def _rules_have_changed_for(record: Record) -> bool:
-    """Whether a record of the first release uses a feature whose rules have since been corrected."""
-    settings = record.settings
-    ends = (record.histogram.low, record.histogram.high)
-    held_back = record.tallies.truncated or any(map(Guards.of(settings).is_impossible, ends))
-    return bool(settings.per_slice or settings.target.error or held_back)
-
-
-def _recount(record: Record, everything: ScoredRows) -> Json:
-    """The figures of such a record that follow from its cuts, as that release counted them: with no guards."""
-    scored = everything.certified_by(record)
-
-    def rates(rows: ScoredRows, cuts: Cuts) -> Json:
-        return {name: rows.outcome(Policy(cuts)).rate(name) for name in ("far", "frr")}
-
-    outcome = scored.outcome(Policy(Cuts.of(record)))
-    slices = scored.groups("slice")
-    return {
-        **separability(scored).to_json(),
-        "operating_point": rates(scored, Cuts.of(record)),
-        "slices": {name: rates(slices[name], cuts) for name, cuts in Policy.of(record).slices.items()},
-        "coverage": outcome.accepted / outcome.rows,
-        "error_rate": outcome.rate("error"),
-    }
-
-
-def _recount_queue(record: Record, rows: ScoredRows) -> Json:
-    read, is_wrong = certifier_for(rows, record.settings).accepted_errors(record)
-    return {
-        "coverage": float(rows.decisions(Policy.of(record))[0].mean()),
-        "error_rate": float(is_wrong.mean()) if len(read) else 0.0,
-        "queue": {"rows": len(rows), "read": len(read)},
-    }
 
 
 def _differences(stored: Any, computed: Any, where: str) -> Iterator[str]:

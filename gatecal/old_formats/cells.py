@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatecal.base.arrays import Floats
+from gatecal.base.digests import Json
 
 _LONGEST = 2000  # letters of a cell
 _STAND_INS = ["nan", "null", "none", "n/a", "na", "<na>", "nat"]  # as programs write an empty cell
@@ -20,8 +21,13 @@ _AMOUNT = re.compile(r"[^\w-]{0,2}(-?\d{1,30}(?:\.\d+)?)\W{0,2}")
 _INSIDE_A_WORD = "([\\p{L}\\p{N}])[-/.'\u2019]([\\p{L}\\p{N}])"
 
 
-def normalised(cells: Any, kind: str) -> tuple[Any, Floats]:
-    """The letters to compare, and each cell's amount. A date's is equal if its day and month are swapped."""
+def as_today(kind: str | Json) -> Json:
+    """Return a stored kind of field with today's keys. Version 1 stored only its name."""
+    return {"name": kind, "is_released": True} if isinstance(kind, str) else kind
+
+
+def normalised(cells: Any, kind: str) -> tuple[Any, None, Floats]:
+    """Return the letters to compare, no spellings, and each cell's amount."""
     cells = _lowered(cells)
     amounts = np.full(len(cells), np.nan)
     if kind != "text":
@@ -34,7 +40,7 @@ def normalised(cells: Any, kind: str) -> tuple[Any, Floats]:
     for _ in range(2):  # "PS-LX350" and "PSLX350" are one code
         cells = pc.replace_substring_regex(cells, _INSIDE_A_WORD, r"\1\2")
     cells = pc.replace_substring_regex(cells, r"[^\p{L}\p{N}\p{M}\p{S}#%]+", " ")
-    return pc.utf8_trim(cells, " "), amounts
+    return pc.utf8_trim(cells, " "), None, amounts
 
 
 def _lowered(cells: Any) -> Any:
