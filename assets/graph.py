@@ -4,16 +4,18 @@ from collections import defaultdict
 from functools import cached_property
 
 from dagster import AssetKey, AssetsDefinition
-from gatecal.assets import drift, merged, record, stages
+from gatecal.assets import drift, record, stages
 from gatecal.assets.factory import asset
 from gatecal.assets.keys import gate_key, stage_key
+from gatecal.assets.merged_table import merged_table
 from gatecal.assets.node import Node
 
 from gatecal.errors import InputError
-from gatecal.kinds.registry import KINDS
 from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GateTable, PoolTable
 from gatecal.project.workspace import Workspace
+
+_OWN_ASSETS = {"table": [merged_table]}  # These follow the record of such a kind of gate.
 
 
 class AssetGraph:
@@ -29,7 +31,7 @@ class AssetGraph:
                 users[key].append((gate, name))
                 deps[key] |= {keys[other] for other in inputs.inputs_of(name).values()} - {key}
             last = set(keys.values()).difference(*(deps[key] for key in keys.values()))
-            followers = [drift.drift(project, gate), *([merged.merged(gate)] if KINDS[config.kind].merges_rows else [])]
+            followers = [drift.drift(project, gate), *(own(gate) for own in _OWN_ASSETS.get(config.kind, ()))]
             made_from = {key: name for name, key in keys.items() if key in last}
             nodes += [record.record(project, gate, made_from, [node.key for node in followers]), *followers]
             for name, table in (("labels", config), ("pool", project.pool_of(gate))):

@@ -7,10 +7,10 @@ from gatecal.serving.gate import Gate
 from gatecal.serving.outcomes import Decision, Outcome
 
 if TYPE_CHECKING:
+    from gatecal.api.calibrated import Result
     from gatecal.api.calibration import calibrate, compare
     from gatecal.api.deduplicating import deduplicate
     from gatecal.api.project import Project
-    from gatecal.api.result import Result
 
 __all__ = [
     "Decision",
@@ -37,5 +37,5 @@ def __getattr__(name: str) -> Any:
             from gatecal.api.project import Project
 
             return Project
-        from gatecal.api import calibration, deduplicating, result
-    return next(vars(module)[name] for module in (calibration, deduplicating, result) if name in vars(module))
+        from gatecal.api import calibrated, calibration, deduplicating
+    return next(vars(module)[name] for module in (calibrated, calibration, deduplicating) if name in vars(module))

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
-from gatecal.assets.merged import MERGED
+from gatecal.assets.merged_table import MERGED
 from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
 from gatecal.pipelines.runs import GATE_TAG, JOB, TRIGGER_TAG, alive, its_turn, project_tags
 

@@ -21,10 +21,14 @@ from gatecal.base.paths import anchored
 from gatecal.base.roles import SIGNAL
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
-from gatecal.project.outputs import claim
+from gatecal.kinds.registry import KINDS
+from gatecal.kinds.table.output import decide_its_rows
+from gatecal.project.file import ProjectFile
+from gatecal.project.outputs import Output, claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
+from gatecal.record.schema import Record
 from gatecal.release.looking import Look
 from gatecal.scoring.decider import Decider
 from gatecal.sources.read import read_batches
@@ -44,6 +48,7 @@ _RESULTS = (
     "nearest_answer",
     "served_answer",
 )
+_OF_THEIR_OWN_ROWS = {"table": decide_its_rows}  # These kinds of gate have their rows already.
 
 
 def apply(
@@ -63,6 +68,12 @@ def apply(
     gate = look.gate
     record = not_none(look.record)
     links = within or against is not None
+    if data is not None or links or reading:
+        KINDS[record.kind].check_it_can("decide other rows", gate)
+    if record.kind in _OF_THEIR_OWN_ROWS:
+        return _apply_to_its_own_rows(workspace, gate, record, output, review)
+    if data is None:
+        raise InputError(f"Name the rows for gate '{gate}' to decide.")
     if within and against is not None:
         raise InputError("Give --within or --against, not both.")
     specs = [
@@ -74,10 +85,7 @@ def apply(
         for rows in (data, against)
         if rows is not None
     ]
-    named = [Path(path) for path in (output, review) if path is not None]
-    for path in named:
-        check_format(path)
-    outputs = claim(named, project, [path for spec in specs for path in spec.files()])
+    outputs = _claimed(project, [output, review], specs)
     decider = decider_for(workspace, look, allow_stale)
     sheets = list[Path]()
     counts = Counter(dict.fromkeys(("rows", ACCEPT, REJECT, ESCALATE, "truncated", "unreadable"), 0))
@@ -109,6 +117,26 @@ def apply(
         if review is not None:
             write_table(outputs[-1], map(pd.read_parquet, sheets))
     return result if output is None else Applied(gate=gate, record=record.id, **counts)
+
+
+def _apply_to_its_own_rows(
+    workspace: Workspace, gate: str, record: Record, output: str | Path | None, review: str | Path | None
+) -> pd.DataFrame | Applied:
+    outputs = _claimed(workspace.project, [output, review], [])
+    rows, sheet, counts = _OF_THEIR_OWN_ROWS[record.kind](workspace, gate, record, review is not None)
+    if sheet is not None:
+        write_table(outputs[-1], [sheet])
+    if output is None:
+        return rows.rename(columns=lambda name: name.rstrip(TWIN))
+    write_table(outputs[0], [rows])
+    return Applied(gate=gate, record=record.id, rows=len(rows), truncated=0, unreadable=0, **counts)
+
+
+def _claimed(project: ProjectFile, paths: list[str | Path | None], reading: list[TableSpec]) -> list[Output]:
+    named = [Path(path) for path in paths if path is not None]
+    for path in named:
+        check_format(path)
+    return claim(named, project, [path for spec in reading for path in spec.files()])
 
 
 def _located(data: Any) -> Any:

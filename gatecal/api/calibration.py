@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from gatecal.api.arguments import as_model, as_source
-from gatecal.api.result import GATE, Result
+from gatecal.api.calibrated import GATE, Result
 from gatecal.base.digests import Json
 from gatecal.base.paths import local_path
 from gatecal.base.roles import TRIPLET_ROLES

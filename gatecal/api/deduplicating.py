@@ -179,8 +179,7 @@ class _Session:
         dispatcher.prepare()
         record = build_record(dispatcher.workspace, GATE, Run(None, GATE))
         merged = merged_table(dispatcher.workspace, GATE, record, self._tables)
-        review = exchange.offers_frame(dispatcher.to_settle(merged.review), None, dispatcher.blank_offer)
-        return Deduplicated(self, record, merged.rows, review)
+        return Deduplicated(self, record, merged.rows, dispatcher.review_sheet(merged.review))
 
     def what_is_left(self) -> Deduplicated | Unfinished:
         try:

@@ -20,8 +20,9 @@ from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult, StaleGateError
 from gatecal.kinds.registry import KINDS
-from gatecal.kinds.table.dispatcher import dispatcher_for
+from gatecal.kinds.table.dispatcher import TableDispatcher
 from gatecal.labels import audit, exchange
+from gatecal.labels.dispatcher import Dispatcher
 from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, Entry
 from gatecal.labels.leases import Leases
 from gatecal.labels.populations.epochs import add_picked_rows
@@ -45,6 +46,7 @@ from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 Ask = Callable[[Json, str], str | None]
 
 _SECONDS_FOR_ONE_ROW = 15 * 60
+_DISPATCHERS: dict[str, type[Dispatcher]] = {"table": TableDispatcher}
 
 
 class Labeller:
@@ -52,7 +54,7 @@ class Labeller:
 
     def __init__(self, workspace: Workspace, gate: str, by: str | None, audits: bool) -> None:
         self.config = workspace.project.gate(gate)
-        self.dispatcher = dispatcher_for(workspace, gate)
+        self.dispatcher = _DISPATCHERS.get(self.config.kind, Dispatcher)(workspace, gate)
         self.gate = gate
         self.population = workspace.population(gate)
         self.named = by

@@ -166,16 +166,7 @@ class Project:
 
         with self._open() as workspace:
             look = _usable(workspace, gate, allow_stale)
-            record = not_none(look.record)
-            if record.table and (data is not None or within or against is not None or reading):
-                raise InputError(f"Gate '{gate}' merges its own table. Name no other rows; `ask` takes a new one.")
-            if not record.table and data is None:
-                raise InputError(f"Name the rows for gate '{gate}' to decide.")
             with workspace.store.working():
-                if record.table:
-                    from gatecal.api.merging import apply_to_its_table
-
-                    return apply_to_its_table(workspace, gate, record, output, review)
                 return apply(
                     workspace,
                     look,

@@ -1,4 +1,4 @@
-"""The seam for kinds of gate: which columns one has, and how its rows become scores. Each is listed in kinds.py."""
+"""The seam for kinds of gate: which columns one has, and how its rows become scores. Each is listed in registry.py."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -26,6 +26,8 @@ class GateKind:
     texts: ClassVar[tuple[str, ...]] = ()  # the roles of a row's texts; they also tell whether two rows are one
     searches_pool: ClassVar[bool] = False
     merges_rows: ClassVar[bool] = False
+    can_hold: ClassVar[bool] = True  # Then a record may go on with its own inputs after those have changed.
+    may_accept_nothing: ClassVar[bool] = False  # Then a certified record that accepts no row is healthy.
     trains_its_own_score: ClassVar[bool] = False  # Then the stages of a learned score do not apply to it.
     # Records that share these inputs are versions of one calibration, and only the pool or the table has changed.
     lasting_inputs: ClassVar[tuple[str, ...]] = ("labels", "judgements", "model", "second_model")

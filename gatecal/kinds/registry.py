@@ -12,6 +12,8 @@ if TYPE_CHECKING:  # a project file is read without loading NumPy
 class Scores(GateKind):
     """The scores come from another engine."""
 
+    can_hold = False
+
     def score(self, rows: ScorerInput, metric: str, statistic: PoolStatistic) -> "Floats":
         assert rows.given is not None
         return rows.given
@@ -42,13 +44,15 @@ class Queries(GateKind):
 
 
 class Tables(GateKind):
-    """Which rows of a table are the same thing? The package `matching` scores them."""
+    """Which rows of a table are the same thing? The folder `table` scores them."""
 
     merges_rows = True
+    may_accept_nothing = True  # A table may have no duplicates.
     trains_its_own_score = True
     lasting_inputs = ("judgements",)
     refusals: ClassVar[Mapping[str, str]] = {
         "be audited": "A table needs no audit: each version of it is certified on its own rows.",
+        "decide other rows": "Gate '{gate}' merges its own table. Name no other rows; `ask` takes a new one.",
         "judge documents": "Gate '{gate}' matches a row with its own table, and judges no documents. Use ask.",
         **{
             action: f"Gate '{{gate}}' merges the rows of a table, and cannot {action}. "

@@ -383,10 +383,13 @@ class TableGate(GateTable):
         }
 
 
+_OWN_KEYS: dict[str, type[GateTable]] = {"table": TableGate}
+
+
 def _table_of(name: str, kind: GateKind) -> type[GateTable]:
     """A kind of gate takes the keys that suit what it reads."""
     keys: type[GateTable] = PoolGate if kind.searches_pool else PairGate if kind.texts else ScoresGate
-    keys = TableGate if kind.merges_rows else keys
+    keys = _OWN_KEYS.get(name, keys)
     return create_model(keys.__name__, __base__=keys, kind=(str, name))
 
 

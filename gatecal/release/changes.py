@@ -4,7 +4,6 @@ from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS
 from gatecal.encoders.base import DOCUMENT
 from gatecal.kinds.registry import KINDS
-from gatecal.kinds.table.changes import table_change
 from gatecal.old_formats import facts as old_facts
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import WITHDRAWN
@@ -34,7 +33,7 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     reasons = stale_reasons(record, live_state(workspace, gate, record))
-    if change := table_change(workspace, gate, record):
+    if change := workspace.population(gate).change_since(record):
         reasons["corpus"] = change.sentence
     if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
         if problem := remainder(workspace, record, gone).problem:

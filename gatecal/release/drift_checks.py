@@ -106,7 +106,7 @@ class Drift:
         newer = {
             name: stored(self.store, name, key)
             for name, key in successor.inputs.items()
-            if name == "judgements" or (name == "labels" and not record.table)
+            if name in ("judgements", "labels") and name in KINDS[record.kind].lasting_inputs
         }
         inputs = (self._then if self._then.has("pool_is_past") else self._today).using(None, **newer)
         # Labels that are kept apart from their rows are about what each row is served, and so are joined anew.

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from gatecal.errors import GatecalError
 from gatecal.kinds.registry import KINDS
-from gatecal.kinds.table.changes import coverage_that_keeps_merges, table_change
 from gatecal.labels.populations.base import Progress
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import POOL_REASONS, Facts, Hold
@@ -25,7 +24,7 @@ def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str,
     changes = [reason for reason in reasons if reason in ("model", *POOL_REASONS)]
     searches_the_live_pool = record.store_index or record.settings.turnover
     is_same_kind = record.kind == workspace.project.gates[gate].kind
-    if not (changes and is_same_kind and (KINDS[record.kind].texts or record.table)) or searches_the_live_pool:
+    if not (changes and is_same_kind and KINDS[record.kind].can_hold) or searches_the_live_pool:
         return [], None
     if "model" in reasons and not _has_its_models(workspace, gate, record):
         return [], None
@@ -60,7 +59,7 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
     """What a successor should accept, and what it must.
 
     What it should is measured against the best record on the same labels, so that many small losses cannot add up.
-    A table has a goal before that: to undo no merge.
+    A goal before that is to undo nothing, such as a table's merges.
     """
     if record.verdict != "certified":
         return []
@@ -73,7 +72,7 @@ def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) 
                 break
             best = max(best, earlier.coverage)
     goals = [AS_GOOD * best * hold.share_kept, LEAST_SHARE_OF_COVERAGE * record.coverage]
-    keeping = coverage_that_keeps_merges(workspace, gate, record) if record.table else 0
+    keeping = workspace.population(gate).coverage_to_keep(record, workspace.inputs(gate))
     return [keeping, *goals] if keeping > goals[0] else goals
 
 
@@ -91,7 +90,7 @@ def _has_its_models(workspace: Workspace, gate: str, record: Record) -> bool:
 
 
 def _items_waiting(workspace: Workspace, gate: str, record: Record) -> int:
-    if change := table_change(workspace, gate, record):
+    if change := workspace.population(gate).change_since(record):
         return change.new
     pool = workspace.tables.pool_of(gate)
     if not (pool and record.pool_size and "pool" in record.inputs):

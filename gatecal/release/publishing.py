@@ -9,6 +9,8 @@ from gatecal.base.digests import Json
 from gatecal.base.environment import secrets_in
 from gatecal.encoders.base import REACH
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
+from gatecal.kinds.steps import own_steps
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
@@ -72,10 +74,8 @@ def stored_files(store: Store, record: Record, scratch: Path, pool: str | None =
     from gatecal.stages.embeddings import pool_vectors
     from gatecal.stages.engine import Engine
 
-    if record.table:
-        from gatecal.kinds.table.published_files import table_files
-
-        return table_files(store, record, scratch)
+    if own := own_steps(KINDS[record.kind]).served_files:
+        return own(store, record, scratch)
     files: dict[str, Path] = {}
     inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
     for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from gatecal.base.digests import Json, digest
+from gatecal.kinds.registry import KINDS
 from gatecal.record.facts import (
     AUDIT,
     AUDIT_FILE,
@@ -212,8 +213,8 @@ def _situations(
 ) -> Iterator[Situation]:
     """Yield each situation that applies, the gravest first."""
     last = facts.last_run
-    # A table without duplicates has nothing to accept.
-    accepts_nothing = bool(record and not record.coverage and not (record.table and record.verdict == "certified"))
+    is_rightly_idle = record and record.verdict == "certified" and KINDS[record.kind].may_accept_nothing
+    accepts_nothing = bool(record and not record.coverage and not is_rightly_idle)
     applies = {
         Situation.DAMAGED: DAMAGED in stops,
         Situation.AUDIT_FAILED: AUDIT in stops,

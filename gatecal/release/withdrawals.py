@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gatecal.base.digests import Json, code_hash
 from gatecal.kinds.registry import KINDS
-from gatecal.kinds.table.changes import table_change
+from gatecal.labels.populations.base import MOST_MARKS
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import SERVED_ROLES, answer_mark
 from gatecal.record.parts import not_none
@@ -18,7 +18,6 @@ from gatecal.stages.pool_snapshots import LivePool
 if TYPE_CHECKING:
     from gatecal.stages.segments import Items
 
-_MOST_MARKS = 100_000
 _LEAST_SHARE_KEPT = 0.5
 _ITEMS_AT_ONCE = 65_536
 
@@ -40,7 +39,7 @@ class Withdrawn(NamedTuple):
 
 
 def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
-    if change := table_change(workspace, gate, record):
+    if change := workspace.population(gate).change_since(record):
         return Withdrawn(items=change.gone, marks=change.marks, share_kept=change.share_kept)
     pool = workspace.tables.pool_of(gate)
     if record.settings.turnover:  # it is served with today's pool
@@ -57,7 +56,7 @@ def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
             for served, _ in _served(rows):
                 gone.pop(served, None)
         answers = sum(gone.values())
-        marks = sorted(map(answer_mark, gone)) if len(gone) <= _MOST_MARKS else None
+        marks = sorted(map(answer_mark, gone)) if len(gone) <= MOST_MARKS else None
         return Withdrawn(answers, len(gone) - answers, marks)._asdict()
 
     earlier = record.inputs["pool"]

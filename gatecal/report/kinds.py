@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gatecal.record.schema import Record
-from gatecal.report import merges
+from gatecal.report import merged_table
 from gatecal.report.cuts import for_reading
 from gatecal.report.rendering import Table
 from gatecal.store.artifacts import Store
@@ -31,10 +31,13 @@ def _breakdowns(_store: Store, record: Record) -> dict[str, Table]:
     }
 
 
-def _merges(store: Store, record: Record) -> dict[str, Table]:
+def _of_a_table(store: Store, record: Record) -> dict[str, Table]:
     _, shares = signal_table(record)
     note = "How far each moves the score, among the pairs that taught it."
-    return {**merges.sections(store, record), "Which fields carry the score": Table(["field", "share"], shares, note)}
+    return {
+        **merged_table.sections(store, record),
+        "Which fields carry the score": Table(["field", "share"], shares, note),
+    }
 
 
 class KindPage(NamedTuple):
@@ -44,7 +47,7 @@ class KindPage(NamedTuple):
     in_log_odds: bool = False  # This suits probabilities that crowd near 1.
 
 
-_PAGES = {"table": KindPage(_merges, stacks_wide_tables=True, lists_wrong_rows=False, in_log_odds=True)}
+_PAGES = {"table": KindPage(_of_a_table, stacks_wide_tables=True, lists_wrong_rows=False, in_log_odds=True)}
 
 
 def page_of(record: Record) -> KindPage:

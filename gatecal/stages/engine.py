@@ -7,16 +7,16 @@ from gatecal.base.digests import Json
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.errors import TooMuchForATick
 from gatecal.kinds.base import GateKind
-from gatecal.stages.inputs import GateInputs
+from gatecal.kinds.steps import Builder, own_steps
 from gatecal.stages.resources import Resources
 from gatecal.store.artifacts import Artifact
-
-Builder = Callable[[GateInputs, Path], Json]
 
 
 class Engine(Resources):
     def builder(self, stage: str, kind: GateKind) -> Builder:
         """Each is imported once it has to run, since between them they load pandas, SciPy, FAISS and RapidFuzz."""
+        if own := own_steps(kind).builders.get(stage):
+            return own
         match stage:
             case "label_embeddings":
                 from gatecal.stages.embeddings import embed_labels
@@ -26,10 +26,6 @@ class Engine(Resources):
                 from gatecal.stages.embeddings import find_unreadable
 
                 return find_unreadable
-            case "scores" if kind.merges_rows:
-                from gatecal.kinds.table.scores_stage import score_table
-
-                return score_table
             case "scores":
                 from gatecal.stages.scores import score_rows
 

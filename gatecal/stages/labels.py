@@ -10,6 +10,8 @@ import pandas as pd
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import digest
 from gatecal.calibration.exclusions import find_in_pool
+from gatecal.kinds.registry import KINDS
+from gatecal.kinds.steps import own_steps
 from gatecal.labels.entries import QUEUE, row_id_of
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.queues import FIRST_PART, PILOT
@@ -36,24 +38,9 @@ def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRo
     if "judgements" not in found:
         return load_scored_rows(settings, found)
     judgements = Judgements.load(found["judgements"])
-    if "candidates" in found:
-        return labelled_table(found["scores"], settings, judgements)
+    if own := own_steps(KINDS[settings.kind]).labelled_rows:
+        return own(found["scores"], settings, judgements)
     return with_judgements(queued_rows(settings, found), judgements)
-
-
-def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements) -> ScoredRows:
-    """A label is about a row and its survivor as they stood, so none is ever outdated."""
-    from gatecal.kinds.table.scores_stage import likely_duplicates
-
-    scored = likely_duplicates(scores, settings, judgements.epoch or 1)
-    known = scored.rows["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
-    meta = {**scored.meta, "right": judgements.right, "epoch": None}
-    return replace(scored, rows=scored.rows.assign(label_state=known), meta=meta)
-
-
-def known_by_id(judgements: Judgements) -> dict[str, int]:
-    found = {name: RIGHT if is_right else WRONG for name, is_right in judgements.right.items()}
-    return found | dict.fromkeys(judgements.unsure, UNSURE)
 
 
 def labelled_rows_of(gate: GateInputs) -> ScoredRows:

@@ -18,6 +18,7 @@ class Wording(NamedTuple):
     population: str = "the log"  # A coverage is a share of this.
     label_names: tuple[str, str, str] = ("requests", "right", "wrong")  # A chart calls the rows and their labels so.
     fault: str = "are labelled wrong"
+    holds_on: str = "on its own pool and model"
     rules: Callable[[Record], dict[str, str]] = rules_of_the_cuts
 
 
@@ -39,6 +40,7 @@ WORDINGS: dict[str | None, Wording] = {
         _RESTART,
         "the likely duplicates",
         ("likely duplicates", "the same", "not the same"),
+        holds_on="for the rows that it was made for",
         rules=table.rules,
     ),
     FALLBACK: Wording(

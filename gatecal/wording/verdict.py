@@ -7,7 +7,7 @@ from gatecal.record.facts import AUDIT, DAMAGED, PUBLISHED, Facts, Hold
 from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.release.situations import Situation
-from gatecal.wording.promise import how_to_label_afresh
+from gatecal.wording.promise import WORDINGS, how_to_label_afresh
 
 DRAWN_AUDIT_FAILED = "an audit shows more accepted rows to be wrong than the target allows"
 AUDIT_FILE_FAILED = "the audit's rows show a target to be broken"
@@ -106,8 +106,7 @@ def expired(cause: str) -> str:
 def what_holds(record: Record, facts: Facts, hold: Hold) -> str:
     """Return what a holding gate serves, and what waits."""
     changes = "; ".join(facts.stale[reason] for reason in facts.holds)
-    own = "for the rows that it was made for" if record.table else "on its own pool and model"
-    sentences = [f"Record {record.id} holds {own}: {changes}."]
+    sentences = [f"Record {record.id} holds {WORDINGS[record.sampling].holds_on}: {changes}."]
     if count := hold.items_waiting:
         sentences.append(f"{count:,} new or edited item{'s wait' if count > 1 else ' waits'}.")
     if hold.share_kept < 1:

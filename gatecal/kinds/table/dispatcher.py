@@ -10,14 +10,13 @@ from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
 from gatecal.base.roles import field_roles
 from gatecal.calibration.sequential import SequentialTest
-from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.certifier import TableTest
 from gatecal.kinds.table.population import TableRows
 from gatecal.kinds.table.rows import keys_of_pairs
+from gatecal.kinds.table.scores_stage import labelled_table
 from gatecal.labels.dispatcher import Dispatcher
 from gatecal.labels.entries import Entry
-from gatecal.project.workspace import Workspace
-from gatecal.stages.labels import labelled_table
+from gatecal.labels.exchange import offers_frame
 
 
 class TableDispatcher(Dispatcher):
@@ -61,6 +60,9 @@ class TableDispatcher(Dispatcher):
             labels.draw(offers)
         return offers
 
+    def review_sheet(self, names: Sequence[str]) -> pd.DataFrame:
+        return offers_frame(self.to_settle(names), None, self.blank_offer)
+
     def _offers_of(self, names: Sequence[str], trains: bool) -> list[Entry]:
         queue = self.labelling.queue()
         rows = self._population.todays_rows
@@ -96,7 +98,3 @@ class TableDispatcher(Dispatcher):
         """A field may itself be called `id`, where another column holds the ids."""
         fields = [f"field_{name}" if name == "id" else name for name in self._population.fields]
         return [f"{name}_{end}" for name in ("id", *fields) for end in "ab"]
-
-
-def dispatcher_for(workspace: Workspace, gate: str) -> Dispatcher:
-    return (TableDispatcher if KINDS[workspace.project.gate(gate).kind].merges_rows else Dispatcher)(workspace, gate)

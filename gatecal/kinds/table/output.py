@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatecal.base.arrays import Ints
 from gatecal.base.texts import plain
+from gatecal.kinds.table.dispatcher import TableDispatcher
 from gatecal.kinds.table.population import TableRows
 from gatecal.kinds.table.rows import identified, pair_ids
 from gatecal.kinds.table.scores_stage import proposals_in
@@ -71,6 +72,14 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     ends = ends[:, np.isin(ends, np.concatenate([table.keys for table in tables])).all(axis=0)]
     counts = {action: int((actions == action).sum()) for action in (ACCEPT, REJECT, ESCALATE)}
     return Merged(with_results(own.cells, results), pair_ids(*ends), counts)
+
+
+def decide_its_rows(
+    workspace: Workspace, gate: str, record: Record, with_review: bool
+) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[str, int]]:
+    """Return the merged table, the sheet of its doubtful pairs, and the count of each action."""
+    rows, review, counts = merged_table(workspace, gate, record)
+    return rows, TableDispatcher(workspace, gate).review_sheet(review) if with_review else None, counts
 
 
 def _matches(other: AsItCame, places: Ints) -> tuple[Any, dict[str, Any]]:

@@ -14,10 +14,15 @@ from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
 from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
+from gatecal.labels.populations.base import MOST_MARKS, RowChange
 from gatecal.labels.populations.logged_requests import LoggedRequests
 from gatecal.project.settings import MOST_FIELDS, TableGate
+from gatecal.record.facts import answer_mark
+from gatecal.record.schema import Record
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
-from gatecal.stages.snapshots import LiveTable
+from gatecal.stages.graph import stored
+from gatecal.stages.inputs import GateInputs
+from gatecal.stages.snapshots import LiveTable, load_rows
 from gatecal.store.artifacts import Artifact
 from gatecal.store.records import CANDIDATES
 
@@ -90,6 +95,34 @@ class TableRows(LoggedRequests):
     def judgements(self, labels: Labels | None = None) -> Judgements:
         return super().judgements(labels)._replace(epoch=self.labelling.epoch)
 
+    def change_since(self, record: Record) -> RowChange | None:
+        today = self.data_keys()
+        if not record.table or today == {name: record.inputs.get(name) for name in today}:
+            return None
+
+        def compare() -> Json:
+            then = load_rows(stored(self.store, "scores", record.inputs["scores"]))
+            keys = self.todays_rows["key"]
+            is_kept = then["key"].isin(keys).to_numpy()
+            new = len(keys) - int(is_kept.sum())
+            gone = then["id"][~is_kept]
+            marks = sorted(map(answer_mark, gone)) if len(gone) <= MOST_MARKS else None
+            stays = (is_kept & is_kept[then["survivor"]])[then["score"] >= record.operating_point.t_high]
+            sentence = f"the table has {new:,} new or edited rows, and {len(gone):,} are no longer as they were"
+            return RowChange(sentence, new, len(gone), marks, float(stays.mean()) if len(stays) else 1)._asdict()
+
+        return RowChange(**self.store.memo(["row change", record.id, today], compare))
+
+    def coverage_to_keep(self, record: Record, today: GateInputs) -> float:
+        then = load_rows(stored(self.store, "scores", record.inputs["scores"]), "key", "score")
+        with self.store.working():
+            now = load_rows(today.artifact("scores"), "key", "score").dropna()
+        was_merged = now["key"].isin(then["key"][then["score"] >= record.operating_point.t_high])
+        if not was_merged.any():
+            return 0
+        needed = (now["score"] >= now["score"][was_merged].min()).sum()
+        return float((needed - 0.5) / len(now))  # half a row less, so that rounding cannot decide
+
     def forget_the_labels(self) -> None:
         """Look at the ledger again, after more labels have been given."""
         vars(self).pop("_labels", None)
@@ -108,7 +141,7 @@ class TableRows(LoggedRequests):
         return bool(self.labelling.ledger.read().rows)
 
     def _training_labels(self) -> Artifact:
-        from gatecal.stages.labels import known_by_id
+        from gatecal.kinds.table.scores_stage import known_by_id
 
         judgements = self.judgements(self._labels)
         certifying = set(judgements.certifying)

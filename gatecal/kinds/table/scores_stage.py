@@ -17,7 +17,7 @@ from gatecal.kinds.table.pieces import mixed
 from gatecal.kinds.table.rows import keys_of_pairs, pair_ids, survivor_ranks
 from gatecal.kinds.table.settling import Proposals
 from gatecal.kinds.table.training import PairTeaching, sample_of_pairs
-from gatecal.labels.judgements import JUDGEMENTS_FILE
+from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
 from gatecal.labels.queues import FIRST_PART
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals
@@ -25,7 +25,7 @@ from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import EXCLUDED_FILE, MODEL_FILE, model_in
 from gatecal.stages.snapshots import load_rows, save_rows
-from gatecal.stats.labelled import RIGHT, UNLABELLED, UNSURE
+from gatecal.stats.labelled import RIGHT, UNLABELLED, UNSURE, WRONG
 from gatecal.store.artifacts import Artifact
 
 _DOUBTS_FILE = "doubts.parquet"
@@ -80,17 +80,27 @@ def proposals_in(scores: Artifact, settings: Settings) -> Proposals:
     return Proposals(load_rows(scores), doubts, scores.meta["is_linked"], settings.matching["one_to_one"])
 
 
-def likely_duplicates(scores: Artifact, settings: Settings, epoch: int) -> ScoredRows:
-    """The rows that have a survivor, in a random order that each epoch draws anew. A new row moves no other."""
+def known_by_id(judgements: Judgements) -> dict[str, int]:
+    found = {name: RIGHT if is_right else WRONG for name, is_right in judgements.right.items()}
+    return found | dict.fromkeys(judgements.unsure, UNSURE)
+
+
+def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements) -> ScoredRows:
+    """Return the rows that have a survivor, in a random order that each epoch draws anew. A new row moves no other.
+
+    A label is about a row and its survivor as they stood, so none is ever outdated.
+    """
     proposals = proposals_in(scores, settings)
     every = proposals.rows
     rows = every[every["score"].notna()]
-    salt = seeded(settings.seed, f"table {epoch}").randint(2**62, dtype=np.uint64)
+    salt = seeded(settings.seed, f"table {judgements.epoch or 1}").randint(2**62, dtype=np.uint64)
     rows = rows.iloc[np.argsort(mixed(rows["key"].to_numpy() ^ salt))]
     names = pair_ids(rows["key"].to_numpy(), every["key"].to_numpy()[rows["survivor"]])
     frame = pd.DataFrame({"position": rows["position"].to_numpy(), LEARNED: rows["score"].to_numpy()})
     frame = frame.assign(queue_id=pd.Series(names, dtype=object), place=FIRST_PART)
-    return ScoredRows(frame, {**scores.meta, "proposals": proposals, "model": model_in(scores)}, LEARNED)
+    frame["label_state"] = frame["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
+    own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right, "epoch": None}
+    return ScoredRows(frame, scores.meta | own, LEARNED)
 
 
 class _Lesson:

@@ -17,6 +17,8 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact, Store
 
+MOST_MARKS = 100_000  # A service is told of at most so many withdrawn answers or rows.
+
 
 class Progress(NamedTuple):
     """It says how far the labelling has come."""
@@ -26,6 +28,16 @@ class Progress(NamedTuple):
     goal: float | None = None  # the coverage that those labels are for
     remedy: str | None = None  # what lets a change take over, where that is no matter of asking for labels
     figures: Json = {}  # for `status`
+
+
+class RowChange(NamedTuple):
+    """It says how the rows that a record is about have changed. The record holds for those that are as they were."""
+
+    sentence: str
+    new: int  # or edited
+    gone: int  # or edited
+    marks: list[str] | None  # of the ids of those; None where there are too many to tell a service of each
+    share_kept: float  # of the accepted rows
 
 
 class Population(ABC):
@@ -89,3 +101,11 @@ class Population(ABC):
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
         """Returns the progress on today's inputs, whose digest is `inputs_key`. `goals` are coverages, widest first."""
         return Progress()
+
+    def change_since(self, record: Record) -> RowChange | None:
+        """Return what has changed, where the promise is about these very rows and not about traffic like them."""
+        return None
+
+    def coverage_to_keep(self, record: Record, today: GateInputs) -> float:
+        """Return the coverage at which a successor undoes nothing that the record has done."""
+        return 0

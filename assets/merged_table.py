@@ -10,7 +10,7 @@ from gatecal.record.parts import not_none
 MERGED = "merged"
 
 
-def merged(gate: str) -> Node:
+def merged_table(gate: str) -> Node:
     def build(session: Session) -> Built:
         """The table itself is put together when an asset takes it."""
         workspace = session.workspace

@@ -1,0 +1,39 @@
+"""The steps that a kind of gate takes in its own way. They are loaded on first use, since they need pandas."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gatecal.base.digests import Json
+from gatecal.kinds.base import GateKind
+from gatecal.kinds.registry import Tables
+from gatecal.labels.judgements import Judgements
+from gatecal.record.schema import Record
+from gatecal.record.settings import Settings
+from gatecal.stages.inputs import GateInputs
+from gatecal.store.artifacts import Artifact, Store
+
+if TYPE_CHECKING:
+    from gatecal.scoring.scored_rows import ScoredRows
+
+Builder = Callable[[GateInputs, Path], Json]
+
+
+class OwnSteps(NamedTuple):
+    builders: Mapping[str, Builder] = {}  # by the name of their stage
+    labelled_rows: Callable[[Artifact, Settings, Judgements], "ScoredRows"] | None = None  # from its `scores`
+    served_files: Callable[[Store, Record, Path], dict[str, Path]] | None = None  # what `ask` needs of a record
+
+
+def _of_a_table() -> OwnSteps:
+    from gatecal.kinds.table.published_files import table_files
+    from gatecal.kinds.table.scores_stage import labelled_table, score_table
+
+    return OwnSteps({"scores": score_table}, labelled_table, table_files)
+
+
+_LOADERS: dict[type[GateKind], Callable[[], OwnSteps]] = {Tables: _of_a_table}
+
+
+def own_steps(kind: GateKind) -> OwnSteps:
+    return _LOADERS.get(type(kind), OwnSteps)()
