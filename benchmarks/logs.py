@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.labels.populations.intake import pilot_size_for
-from gatecal.labels.queues import FIRST_PART, PILOT
+from gatecal.labels.queues import FIRST_PART, PILOT, uses_at
 from gatecal.record.settings import Settings, Target
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
@@ -70,7 +70,7 @@ def queue_cuts(scores, right, labels, batch=50):
 def labelling(scored, right, settings, labels, batch=50):
     """Yields the labels given so far and the queue's test, before each batch and at the end. The rows are in order."""
     pilot_size = pilot_size_for(len(right))
-    rows = scored.rows.assign(place=_places(len(right), pilot_size))
+    rows = scored.rows.assign(**uses_at(pd.Series(_places(len(right), pilot_size))))
     texts = rows["queue_id"].factorize()[0]
     known = np.full(len(right), UNLABELLED)
     certifies = np.zeros(len(right), dtype=bool)

@@ -1,7 +1,6 @@
 """The certifier for a queue, whose labelling may stop at any time."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -17,7 +16,6 @@ from gatecal.calibration.certifier import Certification, Certifier
 from gatecal.calibration.pilot import PilotSample
 from gatecal.calibration.queue_parts import QueuePart, cheapest_first, parts_of
 from gatecal.calibration.ranking import Ranking, TwoStageRanking, ranking_by
-from gatecal.labels.queues import FIRST_PART, PILOT, SECOND_PART
 from gatecal.record.policy import Cuts, Policy
 from gatecal.record.schema import LabelsNeeded, OperatingPoint, QueueProgress, Record, SecondStage, SliceCuts
 from gatecal.scoring.row_scorer import served_as
@@ -30,7 +28,7 @@ _LIKELY_FOR_A_FIRST_CUT = 1.5  # A first cut usually takes this many times the f
 
 
 class SequentialTest(Certifier):
-    """Each of its rows has a `place` and a `label_state`. They are in the order of their places."""
+    """Each of its rows has a `use` and a `label_state`. Picked rows come first, and then the others that train."""
 
     asks_for_labels: ClassVar[bool] = True
 
@@ -179,13 +177,13 @@ class SequentialTest(Certifier):
 
     @cached_property
     def _picked(self) -> int:
-        return bisect_left(self.scored.rows["place"].array, PILOT)
+        return int(self.scored.mask("is_picked").sum())
 
     @cached_property
     def _every_row(self) -> LabelledRows:
         rows = self.scored.rows
-        pilot_size, first = (bisect_left(rows["place"].array, start) for start in (FIRST_PART, SECOND_PART))
-        length = max(first - pilot_size, 1) if self.asks_for_labels else math.inf
+        pilot_size = int((rows["use"] == "train").sum())
+        length = max(int((rows["part"] == 1).sum()), 1) if self.asks_for_labels else math.inf
         return LabelledRows(rows["label_state"].to_numpy(), pilot_size, length, rows["queue_id"].factorize()[0])
 
     @cached_property

@@ -21,7 +21,6 @@ from gatecal.labels.leases import Leases
 from gatecal.labels.populations.epochs import train_again
 from gatecal.labels.populations.intake import take_in, widen
 from gatecal.labels.populations.logged_requests import LoggedRequests
-from gatecal.labels.queues import PILOT
 from gatecal.labels.taking import Taken, take_sheet
 from gatecal.project.workspace import Workspace
 from gatecal.scoring.scored_rows import ScoredRows
@@ -113,10 +112,11 @@ class Dispatcher:
         ways = (reach[1] if reach and len(reach[1]) else test.offers(), test.offers_meanwhile())
         free = ((row for row in way if is_free(names[row])) for way in ways)
         chosen = next(filter(None, (_first_texts(rows, names, count) for rows in free)), [])
+        uses = self._of_the_log["use"].iloc[chosen]
         queue = self.labelling.queue()
         return [
-            Entry(name, "train" if row < test.labelled.pilot_size else "certify", shown, queue, not test.is_training)
-            for row, name, shown in zip(chosen, names[chosen], self._cells_of(chosen), strict=True)
+            Entry(name, use, shown, queue, not test.is_training)
+            for name, use, shown in zip(names[chosen], uses, self._cells_of(chosen), strict=True)
         ]
 
     def release(self, names: Iterable[str], person: str, within: float) -> None:
@@ -155,8 +155,7 @@ class Dispatcher:
 
     @cached_property
     def _of_the_log(self) -> Any:
-        rows = self._scored.rows
-        return rows[rows["place"] >= PILOT]
+        return self._scored.rows[~self._scored.mask("is_picked")]
 
     @cached_property
     def _scored(self) -> ScoredRows:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from gatecal.labels.ledger import Ledger
 from gatecal.store import files
@@ -12,7 +13,6 @@ from gatecal.store.storage import Storage
 PICKED = "-"
 PILOT = "0000"
 FIRST_PART = "0001"
-SECOND_PART = "0002"
 
 
 class Labelling:
@@ -83,6 +83,15 @@ class Labelling:
     def _keep(self, name: str, suffix: str, content: bytes) -> None:
         self.storage.make_private(self.folder)
         self.storage.write_once(f"{self.folder}/{_with_checksum(name, suffix, content)}", content)
+
+
+def uses_at(places: Any) -> dict[str, Any]:
+    """Return what the rows at a Series of places were drawn for, as columns. Nothing else reads that off a place.
+
+    Their `use` is the ledger's. A row that `is_picked` is no part of the log, and `part` counts the looks at that.
+    """
+    part = places.str[:4].astype(int)
+    return {"use": (part > 0).map({True: "certify", False: "train"}), "is_picked": part < 0, "part": part}
 
 
 def epoch_of(queue: str) -> int:

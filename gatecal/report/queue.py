@@ -8,7 +8,7 @@ from gatecal.base.arrays import Floats
 from gatecal.calibration.certifiers import sequential_test
 from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import Judgements
-from gatecal.labels.queues import PILOT, Labelling
+from gatecal.labels.queues import Labelling
 from gatecal.record.parts import not_none
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
@@ -42,7 +42,7 @@ def log_of(record: Record, scored: ScoredRows) -> Log:
     def finite(scores: Floats) -> Floats:
         return np.asarray(scores[np.isfinite(scores)])
 
-    is_logged = (scored.rows["place"] >= PILOT).to_numpy()
+    is_logged = ~scored.mask("is_picked")
     right, wrong = (finite(scored.scores[labels == label]) for label in (RIGHT, WRONG))
     names = WORDINGS[record.sampling].label_names
     return Log(finite(scored.scores[is_logged]), right, wrong, names, page_of(record).in_log_odds)

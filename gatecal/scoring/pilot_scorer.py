@@ -9,7 +9,6 @@ from scipy.special import logit
 
 from gatecal.base.arrays import Floats, Mask
 from gatecal.base.roles import SIGNAL
-from gatecal.labels.queues import PILOT
 from gatecal.record.learned import Learned, LearnedModel
 from gatecal.record.schema import NEVER
 from gatecal.record.settings import LEARNED, Settings
@@ -93,7 +92,7 @@ class PilotScorer(RowScorer):
     @cached_property
     def _drawn(self) -> ScoredRows:
         """The rows that were drawn from the log give the signals' ranges, which a picked row must not move."""
-        return self._pilot.where((self._pilot.rows["place"] >= PILOT).to_numpy())
+        return self._pilot.where(~self._pilot.mask("is_picked"))
 
     def _best_statistic(self, training: ScoredRows) -> str | None:
         names: list[str] = training.meta["statistics"]

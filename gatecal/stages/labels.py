@@ -14,7 +14,7 @@ from gatecal.kinds.registry import KINDS
 from gatecal.kinds.steps import own_steps
 from gatecal.labels.entries import QUEUE, row_id_of
 from gatecal.labels.judgements import Judgements
-from gatecal.labels.queues import FIRST_PART, PILOT
+from gatecal.labels.queues import uses_at
 from gatecal.record.matches import MATCH, Match, keeps_its_matches, scorer_mark
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, Settings
@@ -55,11 +55,11 @@ def rows_of_record(store: Store, record: Record) -> ScoredRows:
 
 
 def queued_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
-    """Returns the rows in the queue's order, each with its `place`, `row_id`, `queue_id` and what it is served."""
+    """Return the rows in the queue's order, with `place`, `use`, `row_id`, `queue_id` and what each is served."""
     scored = load_scored_rows(settings, found)
     logged = load_rows(found["labels"], "place", "row_id", "text", "vector", MATCH)
     logged = logged.take(scored.rows["position"]).reset_index(drop=True)
-    rows = scored.rows.join(logged[["place", "row_id"]])
+    rows = scored.rows.join(logged[["place", "row_id"]].assign(**uses_at(logged["place"])))
     in_pool = np.zeros(len(scored), dtype=bool)
     if "nearest" in rows:
         items = Items.of(found["pool"])
@@ -113,10 +113,10 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     was_tested = _labelled_once(queued, later) & ~names.isin(judgements.right) & judgements.training_is_done
     # A picked row may be one of the log's own. It must not train if it is to certify.
     row_ids = frame["row_id"].astype(object)
-    is_to_certify = (frame["place"] < PILOT) & row_ids.isin(row_ids[frame["place"].str.startswith(FIRST_PART)])
+    is_to_certify = frame["is_picked"] & row_ids.isin(row_ids[frame["part"] == 1])
     if judgements.epoch:  # nobody can be asked for feedback that has not come
         known = np.where(known > UNSURE, UNSURE, known)
-    trains = (frame["place"] < FIRST_PART) & ~(names.isin(later) | was_tested | is_to_certify)
+    trains = (frame["use"] == "train") & ~(names.isin(later) | was_tested | is_to_certify)
     rows = frame.assign(label_state=known, trains=trains)
     meta = {**queued.meta, "training_is_done": judgements.training_is_done, "epoch": judgements.epoch}
     return replace(queued, rows=rows, meta=meta)

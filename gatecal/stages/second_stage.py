@@ -8,7 +8,7 @@ import pandas as pd
 from gatecal.base.arrays import Mask
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
-from gatecal.labels.queues import PICKED, PILOT
+from gatecal.labels.queues import uses_at
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.scoring.split_scorer import make_plan
 from gatecal.scoring.texts import second_opinions
@@ -34,9 +34,10 @@ def score_band(gate: GateInputs, folder: Path) -> Json:
 def has_a_second_score(places: pd.Series) -> Mask:
     """A second model is slow or costs money, so a queue keeps only the first rows of each of its parts."""
     numbers = places.str[-8:].astype(int)
-    first = numbers.groupby(places.str[:4]).transform("min")
-    most = np.where(places.str.startswith(PILOT), _MOST_PILOT_ROWS, _MOST_OF_A_PART)
-    return np.asarray((numbers - first < most) | places.str.startswith(PICKED))
+    drawn = uses_at(places)
+    first = numbers.groupby(drawn["part"]).transform("min")
+    most = np.where(drawn["use"] == "train", _MOST_PILOT_ROWS, _MOST_OF_A_PART)
+    return np.asarray((numbers - first < most) | drawn["is_picked"])
 
 
 def second_columns(gate: GateInputs, scored: ScoredRows, sent: Mask) -> Json:

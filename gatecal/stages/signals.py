@@ -7,7 +7,7 @@ import pandas as pd
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL, WORDS
-from gatecal.labels.queues import PILOT
+from gatecal.labels.queues import uses_at
 from gatecal.scoring.learned import compared_texts, field_numbers, row_signals
 from gatecal.scoring.word_signals import word_weights
 from gatecal.stages.graph import STAGES
@@ -23,7 +23,8 @@ def compare_words(gate: GateInputs, folder: Path) -> Json:
     has_a_prior = STAGES["lesson"].applies(gate) and gate.artifact("lesson").meta["rows"]
     if has_a_prior or not (texts and len(rows)) or f"{SIGNAL}served_cosine" in rows:
         return {"rows": 0}
-    weights = word_weights(rows.loc[rows["place"].str.startswith(PILOT), texts].to_numpy().ravel())
+    drawn = uses_at(rows["place"])
+    weights = word_weights(rows.loc[(drawn["use"] == "train") & ~drawn["is_picked"], texts].to_numpy().ravel())
     from_vectors = row_signals(rows[:1], None)
     found = {WORDS + name: values for name, values in row_signals(rows, weights).items() if name not in from_vectors}
     save_rows(pd.DataFrame(found), folder)

@@ -18,7 +18,6 @@ from gatecal.kinds.table.rows import keys_of_pairs, pair_ids, survivor_ranks
 from gatecal.kinds.table.settling import Proposals
 from gatecal.kinds.table.training import PairTeaching, sample_of_pairs
 from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
-from gatecal.labels.queues import FIRST_PART
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals
 from gatecal.scoring.scored_rows import ScoredRows
@@ -97,7 +96,7 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
     rows = rows.iloc[np.argsort(mixed(rows["key"].to_numpy() ^ salt))]
     names = pair_ids(rows["key"].to_numpy(), every["key"].to_numpy()[rows["survivor"]])
     frame = pd.DataFrame({"position": rows["position"].to_numpy(), LEARNED: rows["score"].to_numpy()})
-    frame = frame.assign(queue_id=pd.Series(names, dtype=object), place=FIRST_PART)
+    frame = frame.assign(queue_id=pd.Series(names, dtype=object), use="certify")
     frame["label_state"] = frame["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
     own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right, "epoch": None}
     return ScoredRows(frame, scores.meta | own, LEARNED)

@@ -13,7 +13,7 @@ from gatecal.labels.populations.intake import take_in
 from gatecal.labels.populations.log_rows import LogRows
 from gatecal.labels.populations.logged_requests import LoggedRequests
 from gatecal.labels.populations.parts import as_part, as_table, picked, placed, read_parts
-from gatecal.labels.queues import FIRST_PART, PILOT
+from gatecal.labels.queues import uses_at
 from gatecal.stats.evidence import least_rows
 
 _LEAST_ROWS = 4  # times the fewest that certify a cut
@@ -29,8 +29,9 @@ def train_again(population: LoggedRequests) -> None:
         labels = labelling.ledger.read()
         table = read_parts(labelling.parts())
         rows = table.select(["place", "row_id"]).to_pandas()
-        is_pilot = rows["place"].str.startswith(PILOT).to_numpy()
-        in_the_queue = (rows["place"] >= FIRST_PART).to_numpy()
+        drawn = uses_at(rows["place"])
+        in_the_queue = (drawn["use"] == "certify").to_numpy()
+        is_pilot = ~in_the_queue & ~drawn["is_picked"].to_numpy()
         tested = {row_id_of(entry.queue_id) for entry in labels.entries if entry.use == "certify" and not entry.label}
         is_first = ~pd.concat([rows["row_id"], pd.Series(in_the_queue)], axis=1).duplicated().to_numpy()
         last_seen = np.flatnonzero(in_the_queue & is_first & rows["row_id"].isin(tested)).max(initial=-1)
@@ -55,7 +56,8 @@ def add_picked_rows(population: Population, rows: LogRows) -> None:
         parts = labelling.parts()
         known = pq.ParquetDataset(parts).read(["place", "row_id"]).to_pandas()
         ids = rows.frame["row_id"]
-        new = rows.take(np.flatnonzero(~ids.isin(known["row_id"][known["place"] < FIRST_PART]) & ~ids.duplicated()))
+        training = known["row_id"][uses_at(known["place"])["use"] == "train"]
+        new = rows.take(np.flatnonzero(~ids.isin(training) & ~ids.duplicated()))
         if len(new.frame):
             number = len(parts) + 1
             labelling.add_part(number, as_part(picked(as_table(new), number)))
