@@ -49,6 +49,7 @@ _WORDS = {
         "This service keeps record {record}, since {behind}.",
         "Mend that cause. After a new model or score, deploy the change and open the gate again.",
     ),
+    Situation.NOT_BEGUN: ("It accepts nothing yet, since its labels certify no cut.", "{label}"),
     Situation.PROVISIONAL: ("Its record is provisional, and carries no guarantee yet.", "{label}"),
     Situation.ACCEPTS_NOTHING: (
         "It accepts nothing, since errors score as well as the best right rows.",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gatecal
 from gatecal.record.facts import Facts, Hold, LastRun, Upkeep
-from gatecal.record.schema import Record
+from gatecal.record.schema import QueueProgress, Record
 from gatecal.release.situations import Situation
 from gatecal.release.verdict import Caller, decide
 from tests.helpers import score_rows
@@ -18,6 +18,7 @@ EARLIER = ["other inputs", "rules"]
 CORPUS = {"corpus": "a row was edited"}
 HELD = {"stale": CORPUS, "holds": ["corpus"], "hold": Hold(labels_needed=14, labels_are_offered=True)}
 WAITING = LastRun(result="candidate", record="next", why_waiting="It is weak.", is_holding=True, attempt=TODAY)
+UNLABELLED = QueueProgress(rows=3000, labelled=0, outdated=0, read=0, next_coverage=None, next_needs=None)
 REFUSED = LastRun(result="refused", message="Row 3 of secret.csv says: hello", attempt=TODAY)
 
 
@@ -61,6 +62,7 @@ TABLE = [
     ({"last_run": replace(REFUSED, attempt=EARLIER), "has_todays_pool": False}, "OK", "fresh", True, 0, []),
     ({"upkeep": Upkeep(has_failed_assets=True)}, "OK", "fresh", True, 0, ["recovery"]),
     ({"of_the_record": {"verdict": "provisional"}}, "PROVISIONAL", "fresh", True, 0, []),
+    ({"of_the_record": {"coverage": 0, "queue": UNLABELLED}}, "NOT_BEGUN", "fresh", True, 0, []),
     ({"of_the_record": {"coverage": 0}}, "ACCEPTS_NOTHING", "fresh", True, 0, []),
     ({"of_the_record": {"coverage": 0}, "has_accepted": True}, "STOPPED_ACCEPTING", "fresh", True, 1, []),
     ({"of_the_record": {"error_rate": 1}}, "MOSTLY_WRONG", "fresh", True, 0, []),
