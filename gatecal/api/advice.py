@@ -69,16 +69,16 @@ def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
         found = inputs.using(replace(settings, statistic=LEARNED)).artifact("lesson")
     if not found.meta["rows"]:
         return None
-    lesson = Prior(model_in(found), found.meta["coverages"])
+    prior = Prior(model_in(found), found.meta["coverages"])
     rate = settings.target.rates["error"]
-    plain = [name for name in lesson.coverages if name != LEARNED]
-    own = lesson.best_of(plain, rate) if settings.statistic == "auto" else settings.statistic
-    if own not in plain or lesson.coverage(LEARNED, rate) < lesson.coverage(own, rate) + _LEAST_GAIN:
+    plain = [name for name in prior.coverages if name != LEARNED]
+    own = prior.best_of(plain, rate) if settings.statistic == "auto" else settings.statistic
+    if own not in plain or prior.coverage(LEARNED, rate) < prior.coverage(own, rate) + _LEAST_GAIN:
         return None
     return (
         'statistic = "learned" would accept more, and the pool itself teaches it. Of items that are held out from the '
-        f"pool, it answers {lesson.coverage(LEARNED, rate):.0%} at this target, and {own} answers "
-        f"{lesson.coverage(own, rate):.0%}."
+        f"pool, it answers {prior.coverage(LEARNED, rate):.0%} at this target, and {own} answers "
+        f"{prior.coverage(own, rate):.0%}."
     )
 
 

@@ -62,7 +62,7 @@ class Labeller:
         self.audits = audits
         self._has_begun = False
 
-    def teach(self) -> None:
+    def train_again(self) -> None:
         self._require_a_queue()
         workspace = self.dispatcher.workspace
         if not workspace.project.settings(self.gate).is_trained:

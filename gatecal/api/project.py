@@ -309,7 +309,7 @@ class Project:
         `take` stores the labels of such a sheet or frame, and `export` writes all labels. `ask` is a function that is
         given each row with a line on the progress, and returns "right", "wrong", "skipped", or None to stop.
         The rows are `by`'s for so many `hours`, and nobody else is given them meanwhile.
-        `teach` starts a new epoch, whose score all labels so far teach.
+        `teach` starts a new epoch, whose score is trained on all labels so far.
         """
         from gatecal.api.labelling import Labeller
 
@@ -325,7 +325,7 @@ class Project:
             if restart:
                 labeller.restart()
             if teach:
-                labeller.teach()
+                labeller.train_again()
             if take is not None:
                 return labeller.take(take, encoding)
             if export is not None:

@@ -45,5 +45,5 @@ def mark_of(record: Record) -> str:
 
 
 def keeps_its_matches(settings: Settings) -> bool:
-    """A score that labels teach is another one by the time that a logged request is labelled."""
+    """A score that labels train is another one by the time that a logged request is labelled."""
     return settings.turnover and not settings.is_trained

@@ -64,9 +64,9 @@ def drift_checks(workspace: Workspace, look: Look, thorough: bool) -> list[Check
     from gatecal.release.drift_checks import Drift
 
     changes = look.verdict.changes
-    is_held = bool(look.facts.holds) and None not in own_models(workspace, gate, record).values()
+    is_holding = bool(look.facts.holds) and None not in own_models(workspace, gate, record).values()
     may_score = thorough or not changes or look.verdict.state == "holding"
-    drift = Drift(workspace, gate, record, may_score and (is_held or "model" not in changes), is_held)
+    drift = Drift(workspace, gate, record, may_score and (is_holding or "model" not in changes), is_holding)
     names = list(checks_for(workspace.project.gates[gate]))[1:]
     checks = drift.run([name for name in names if name in ("traffic", "audit") or drift.can_grade])
     if may_score and drift.complete:

@@ -41,9 +41,11 @@ _ROWS_TO_REVIEW = 100
 
 
 class Drift:
-    def __init__(self, workspace: Workspace, gate: str, record: Record, may_score: bool, is_held: bool = False) -> None:
-        """With `is_held`, the record is served on its own pool and model."""
-        self.is_held = is_held
+    def __init__(
+        self, workspace: Workspace, gate: str, record: Record, may_score: bool, is_holding: bool = False
+    ) -> None:
+        """With `is_holding`, the record is served on its own pool and model."""
+        self.is_holding = is_holding
         self.workspace = workspace
         self.gate = gate
         self.record = record
@@ -210,13 +212,13 @@ class Drift:
     @cached_property
     def _then(self) -> GateInputs:
         """The record's rows and pool, scored as it is served."""
-        if self.is_held:
+        if self.is_holding:
             return not_none(on_its_own_pool(self.workspace, self.gate, self.record))
         return self.workspace.as_calibrated(self.gate, self.record).as_served(self.record)
 
     @cached_property
     def _today(self) -> GateInputs:
-        return self._then if self.is_held else on_todays_pool(self.workspace, self.gate, self.record)
+        return self._then if self.is_holding else on_todays_pool(self.workspace, self.gate, self.record)
 
     @cached_property
     def _labelled_today(self) -> ScoredRows:

@@ -37,8 +37,8 @@ def _goal(workspace: Workspace, look: Look, current: Record, successor: Record) 
     if look.facts.hold:
         return progress_of_successor(workspace, look.gate, current, look.facts).goal or 0
     was, now = (record.queue and record.queue.epoch for record in (current, successor))
-    is_taught_again = was and now and was != now and current.settings == successor.settings
-    return AS_GOOD * current.coverage if is_taught_again else 0
+    is_trained_again = was and now and was != now and current.settings == successor.settings
+    return AS_GOOD * current.coverage if is_trained_again else 0
 
 
 def _is_sound(workspace: Workspace, look: Look, current: Record, successor: Record) -> bool:
@@ -48,10 +48,10 @@ def _is_sound(workspace: Workspace, look: Look, current: Record, successor: Reco
     # A certificate under rules that have since been corrected is none.
     if any(getattr(current, name) != getattr(successor, name) for name in ("kind", "store_index", "rules_version")):
         return False
-    is_held = look.verdict.on_its_own_pool
-    if is_held and None in own_models(workspace, look.gate, current).values():  # only services can run it now
+    is_holding = look.verdict.on_its_own_pool
+    if is_holding and None in own_models(workspace, look.gate, current).values():  # only services can run it now
         return True
-    today = Drift(workspace, look.gate, current, may_score=True, is_held=is_held)
+    today = Drift(workspace, look.gate, current, may_score=True, is_holding=is_holding)
     if today.can_grade and not today.promise().passed:
         return False
     return not today.is_refuted(successor)

@@ -174,8 +174,8 @@ class GateRecords:
                     alike.append(other)
         return min(alike, key=lambda other: other.created_at)
 
-    def released(self) -> set[str]:
-        """The records whose artifacts `prune --keep` was allowed to remove."""
+    def prunable(self) -> set[str]:
+        """Return the records whose artifacts `prune --keep` was allowed to remove."""
         return set((self.note("released") or {}).get("records", []))
 
     def note(self, name: str) -> Json | None:

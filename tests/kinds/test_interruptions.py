@@ -8,7 +8,7 @@ import gatecal
 from benchmarks import people
 from gatecal import GatecalError, Project
 from gatecal.api import deduplicating, labelling
-from gatecal.kinds.table.training import PairTeaching
+from gatecal.kinds.table.training import PairTraining
 from gatecal.labels.dispatcher import Dispatcher
 
 PEOPLE = people.made_up(200)
@@ -91,9 +91,9 @@ def test_ctrl_c_while_labels_are_stored_keeps_each_once(monkeypatch, after):
 
 def test_labels_outlive_a_fit_that_keeps_failing(monkeypatch, tmp_path):
     label = Labeller()
-    fit = PairTeaching._fit
+    fit = PairTraining._fit
     with monkeypatch.context() as patch:
-        patch.setattr(PairTeaching, "_fit", lambda *given: 1 / 0 if len(label.given) > 25 else fit(*given))
+        patch.setattr(PairTraining, "_fit", lambda *given: 1 / 0 if len(label.given) > 25 else fit(*given))
         result = error_of(label, ZeroDivisionError).result
     assert answers_in(result.labels) == label.given
     result.to_project(tmp_path / "project", "g").label("g", export=tmp_path / "labels.csv")

@@ -17,7 +17,7 @@ from gatecal.kinds.table.encoding import Weights, encode, fields_of
 from gatecal.kinds.table.pieces import pieces_of
 from gatecal.kinds.table.rows import pair_ids, survivor_ranks
 from gatecal.kinds.table.settling import Proposals, settle
-from gatecal.kinds.table.training import PairTeaching, sample_of_pairs
+from gatecal.kinds.table.training import PairTraining, sample_of_pairs
 from gatecal.scoring.learned import LearnedScore
 from gatecal.stats.evidence import is_enough
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG, LabelledRows
@@ -152,7 +152,7 @@ def test_teaching_finds_copies_below_variants_that_look_more_alike(seed):
 
 def mistakes_after_teaching(found, is_copy, seed):
     known = np.full(len(is_copy), UNLABELLED)
-    while len(wanted := (teaching := PairTeaching(found, len(known), known.copy(), False, seed)).wanted):
+    while len(wanted := (teaching := PairTraining(found, len(known), known.copy(), False, seed)).wanted):
         known[wanted] = np.where(is_copy[wanted], RIGHT, WRONG)
     return ((LearnedScore(teaching.model).score(found) > 0.5) != is_copy).sum()
 

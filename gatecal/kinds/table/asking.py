@@ -72,8 +72,8 @@ class TableDecider(Decider):
         is_accepted = self.policy.decide(scores)[0]
         matches = table.rows.take(best["survivor"].fillna(0).astype(int))
         ids = np.where(is_near, matches["id"], "")
-        has_been_taught = bool(not_none(self.record.learned).rows)
-        cases = [is_accepted, is_near | (not has_been_taught)]
+        is_trained = bool(not_none(self.record.learned).rows)
+        cases = [is_accepted, is_near | (not is_trained)]
         columns: Json = {
             "score": scores,
             "action": np.select(cases, [ACCEPT, ESCALATE], REJECT),
@@ -95,12 +95,12 @@ class TableDecider(Decider):
         is_stored = np.array([found[name] for name in signals.RIVALLED]) == stored[:, 0]
         theirs = np.where(is_stored[:, None], stored, signals.with_bests_of(found, np.arange(len(near))[None], stored))
         found |= signals.against_rivals(found, [own[..., asked], theirs])
-        chances: Floats = np.zeros(len(asked))
+        probabilities: Floats = np.zeros(len(asked))
         if self.scorer.learned and self.scorer.learned.names and len(asked):
-            chances = self.scorer.learned.score({name: values.astype(float) for name, values in found.items()})
-            chances = Conflicts(found).doubting(chances, table.harmless)
-        pairs = pd.DataFrame({"row": asked, "survivor": table.survivors[near], "chance": chances})
-        groups = pairs.groupby(["row", "survivor"], as_index=False)["chance"].agg(["sum", "size"])
+            probabilities = self.scorer.learned.score({name: values.astype(float) for name, values in found.items()})
+            probabilities = Conflicts(found).doubting(probabilities, table.harmless)
+        pairs = pd.DataFrame({"row": asked, "survivor": table.survivors[near], "probability": probabilities})
+        groups = pairs.groupby(["row", "survivor"], as_index=False)["probability"].agg(["sum", "size"])
         sizes = table.sizes[groups["survivor"]]
         scores = np.array(list(map(linkage, groups["sum"], groups["size"], repeat(1), sizes)))
         best = groups.assign(score=scores).sort_values("score", ascending=False, kind="stable").drop_duplicates("row")

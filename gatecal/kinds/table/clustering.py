@@ -10,35 +10,35 @@ from scipy.sparse.csgraph import connected_components
 
 from gatecal.base.arrays import Floats, Ints, Mask
 
-LIKELY = 0.5  # the chance from which rows are merged
+LIKELY = 0.5  # the probability from which rows are merged
 _PAIRS_EXPECTED = 2  # between two clusters that are one, for each row of the smaller
 
 
 class Pairs(NamedTuple):
     ends: Ints  # two rows of row numbers
-    chances: Floats
+    probabilities: Floats
     versions: Ints  # of the table, in which each pair was first scored
 
     def where(self, pairs: Mask | Ints) -> "Pairs":
-        return Pairs(self.ends[:, pairs], self.chances[pairs], self.versions[pairs])
+        return Pairs(self.ends[:, pairs], self.probabilities[pairs], self.versions[pairs])
 
     def among(self, rows: Mask) -> "Pairs":
         return self.where(rows[self.ends[0]] & rows[self.ends[1]])
 
 
-class Merges(NamedTuple):
+class Clusters(NamedTuple):
     survivors: Ints  # for each row; itself if it stays
     scores: Floats  # the weakest join on the way there; NaN if it stays
 
 
-def cluster(pairs: Pairs, ranks: Ints, versions: Ints) -> Merges:
+def cluster(pairs: Pairs, ranks: Ints, versions: Ints) -> Clusters:
     """Average linkage, a version at a time. Of each cluster, the row with the lowest rank survives.
 
     A later version's rows may join a cluster. They never join two that were there before, so they rename none.
     """
     count = len(ranks)
-    likely = pairs.where(pairs.chances >= LIKELY)
-    graph = coo_array((np.ones(len(likely.chances), bool), tuple(likely.ends)), shape=(count, count))
+    likely = pairs.where(pairs.probabilities >= LIKELY)
+    graph = coo_array((np.ones(len(likely.probabilities), bool), tuple(likely.ends)), shape=(count, count))
     component = connected_components(graph, directed=False)[1]
     pairs = pairs.where(component[pairs.ends[0]] == component[pairs.ends[1]])
     forest = _Forest(ranks, versions)
@@ -47,32 +47,32 @@ def cluster(pairs: Pairs, ranks: Ints, versions: Ints) -> Merges:
     return flattened(np.array(forest.parents), np.array(forest.joins))
 
 
-def flattened(parents: Ints, joins: Floats) -> Merges:
+def flattened(parents: Ints, joins: Floats) -> Clusters:
     """Each row's root, with the weakest join on the way to it."""
     joins = np.where(parents == np.arange(len(parents)), np.inf, joins)
     while (parents[parents] != parents).any():
         joins = np.minimum(joins, joins[parents])
         parents = parents[parents]
-    return Merges(parents, np.where(np.isinf(joins), np.nan, joins))
+    return Clusters(parents, np.where(np.isinf(joins), np.nan, joins))
 
 
-def link(pairs: Pairs, count: int, one_to_one: bool) -> Merges:
+def link(pairs: Pairs, count: int, one_to_one: bool) -> Clusters:
     """The first end of each pair is matched with the second. The strongest pairs go first, and old ones before new."""
-    likely = pairs.where(pairs.chances >= LIKELY)
+    likely = pairs.where(pairs.probabilities >= LIKELY)
     survivors = np.arange(count)
     scores = np.full(count, np.nan)
     taken = set[int]()
-    ordered = likely.where(np.lexsort((-likely.chances, likely.versions)))
-    for row, match, chance in zip(*ordered.ends.tolist(), ordered.chances.tolist(), strict=True):
+    ordered = likely.where(np.lexsort((-likely.probabilities, likely.versions)))
+    for row, match, probability in zip(*ordered.ends.tolist(), ordered.probabilities.tolist(), strict=True):
         if row not in taken and match not in taken:
             taken.update((row, match) if one_to_one else (row,))
             survivors[row] = match
-            scores[row] = chance
-    return Merges(survivors, scores)
+            scores[row] = probability
+    return Clusters(survivors, scores)
 
 
 def linkage(total: float, pairs: int, smaller: int, larger: int) -> float:
-    """The mean chance between two clusters. Where they have few pairs, the missing ones count as 0."""
+    """The mean probability between two clusters. Where they have few pairs, the missing ones count as 0."""
     return total / max(pairs, smaller * min(larger, _PAIRS_EXPECTED))
 
 
@@ -85,11 +85,11 @@ class _Forest:
         self._since = versions.tolist()  # of each root, its cluster's first version
 
     def grow(self, pairs: Pairs, version: int) -> None:
-        between = defaultdict[int, dict[int, list[float]]](dict)  # the sum of the chances, and their number
+        between = defaultdict[int, dict[int, list[float]]](dict)  # the sum of the probabilities, and their number
         roots = flattened(np.array(self.parents), np.zeros(len(self.parents))).survivors[pairs.ends]
-        for one, other, chance in zip(*roots.tolist(), pairs.chances.tolist(), strict=True):
+        for one, other, probability in zip(*roots.tolist(), pairs.probabilities.tolist(), strict=True):
             if one != other:
-                _add(between, one, other, [chance, 1])
+                _add(between, one, other, [probability, 1])
         heap = [
             self._entry(one, other, found) for one in between for other, found in between[one].items() if one < other
         ]
@@ -114,11 +114,11 @@ class _Forest:
         return -linkage(found[0], int(found[1]), *sizes), min(one, other), max(one, other)
 
     def _join(
-        self, between: dict[int, dict[int, list[float]]], one: int, other: int, chance: float
+        self, between: dict[int, dict[int, list[float]]], one: int, other: int, probability: float
     ) -> list[tuple[float, int, int]]:
         stays, goes = sorted((one, other), key=self._ranks.__getitem__)
         self.parents[goes] = stays
-        self.joins[goes] = chance
+        self.joins[goes] = probability
         self._sizes[stays] += self._sizes[goes]
         self._since[stays] = min(self._since[stays], self._since[goes])
         neighbours = between.pop(goes)

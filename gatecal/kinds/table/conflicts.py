@@ -21,7 +21,7 @@ from gatecal.scoring.learned import Signals
 from gatecal.scoring.spelling import details_of
 
 SUFFIX = "_conflicts"  # of a field's signal, which has a bit for each Conflict
-DOUBTFUL = 0.4  # the highest chance of a pair with a conflict that no label has cleared
+DOUBTFUL = 0.4  # the highest probability of a pair with a conflict that no label has cleared
 
 _SETS = 3  # of a cell: its numbers, its signs, and its passages
 _HAS_DETAILS = r"[\d+#<>%$]|[^\x00-\x7f]"
@@ -88,9 +88,9 @@ class Conflicts:
         found |= {f"{one}, {other}": found[one] & found[other] for one, other in combinations(words, 2)}
         return {name: has_it for name, has_it in found.items() if has_it.any()}
 
-    def doubting(self, chances: Floats, harmless: Sequence[str]) -> Floats:
-        likely = np.flatnonzero(chances > DOUBTFUL)
-        doubted = chances.copy()
+    def doubting(self, probabilities: Floats, harmless: Sequence[str]) -> Floats:
+        likely = np.flatnonzero(probabilities > DOUBTFUL)
+        doubted = probabilities.copy()
         for name, has_it in self.by_name(likely).items():
             if name not in harmless:
                 doubted[likely[has_it]] = DOUBTFUL

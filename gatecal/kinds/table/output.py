@@ -29,7 +29,7 @@ class AsItCame(NamedTuple):
     has_ids: bool  # if not, its rows are named by their content
 
 
-class Merged(NamedTuple):
+class MergedRows(NamedTuple):
     rows: pd.DataFrame
     review: list[str]  # the ids of the pairs to label, likeliest first
     counts: dict[str, int]  # of each action
@@ -43,7 +43,7 @@ def as_they_came(population: TableRows, frames: Any = (None, None)) -> list[AsIt
     ]
 
 
-def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[AsItCame] | None = None) -> Merged:
+def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[AsItCame] | None = None) -> MergedRows:
     """A row that the record has not seen is escalated, and so is one whose survivor is gone."""
     population = cast(TableRows, workspace.population(gate))
     tables = tables or as_they_came(population)
@@ -71,7 +71,7 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     ends = keys[settled.review[["a", "b"]].to_numpy(dtype=int).T]
     ends = ends[:, np.isin(ends, np.concatenate([table.keys for table in tables])).all(axis=0)]
     counts = {action: int((actions == action).sum()) for action in (ACCEPT, REJECT, ESCALATE)}
-    return Merged(with_results(own.cells, results), pair_ids(*ends), counts)
+    return MergedRows(with_results(own.cells, results), pair_ids(*ends), counts)
 
 
 def decide_its_rows(

@@ -1,4 +1,4 @@
-"""A table's scores: the labels that teach fit a score for its pairs, and those give each row its survivor."""
+"""A table's scores: the training labels fit a score for its pairs, and those give each row its survivor."""
 
 import json
 from pathlib import Path
@@ -10,13 +10,13 @@ from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.base.digests import Json
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.kinds.table import clustering
-from gatecal.kinds.table.clustering import Merges, Pairs
+from gatecal.kinds.table.clustering import Clusters, Pairs
 from gatecal.kinds.table.conflicts import Conflicts
 from gatecal.kinds.table.layers import Layers
 from gatecal.kinds.table.pieces import mixed
 from gatecal.kinds.table.rows import keys_of_pairs, pair_ids, survivor_ranks
 from gatecal.kinds.table.settling import Proposals
-from gatecal.kinds.table.training import PairTeaching, sample_of_pairs
+from gatecal.kinds.table.training import PairTraining, sample_of_pairs
 from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.scoring.learned import FIELD, LearnedScore, Signals
@@ -31,45 +31,45 @@ _DOUBTS_FILE = "doubts.parquet"
 _PAIRS_AT_ONCE = 200_000
 _PAIRS_FOR_SHARES = 500
 _LEAST_DOUBT = 0.01
-_SURE = 1e-6  # how near a labelled pair's chance is to 0 or 1
+_SURE = 1e-6  # how near a labelled pair's probability is to 0 or 1
 
 
 def score_table(gate: GateInputs, folder: Path) -> Json:
     version = gate.artifact("candidates")
     layers = Layers.of(version)
     labels = json.loads((gate.artifact("teaching").folder / JUDGEMENTS_FILE).read_bytes())
-    lesson = _Lesson(layers, labels["known"], gate.settings.seed)
-    teaching = PairTeaching(lesson.signals, lesson.sampled, lesson.known, labels["is_done"], gate.settings.seed)
+    sample = _TrainingPairs(layers, labels["known"], gate.settings.seed)
+    training = PairTraining(sample.signals, sample.sampled, sample.known, labels["is_done"], gate.settings.seed)
     rows = layers.rows
     is_present = np.bincount(layers.present, minlength=len(rows)) > 0
     ranks = survivor_ranks(rows["id"], rows["filled"], [1 - is_present, rows["since"]])
-    merges = Merges(np.arange(len(rows)), np.full(len(rows), np.nan))
-    doubts = pd.DataFrame({"a": merges.survivors[:0], "b": merges.survivors[:0], "score": merges.scores[:0]})
-    if not len(teaching.wanted) and teaching.model.signals:
-        pairs = _scored(layers, teaching, lesson)
+    clusters = Clusters(np.arange(len(rows)), np.full(len(rows), np.nan))
+    doubts = pd.DataFrame({"a": clusters.survivors[:0], "b": clusters.survivors[:0], "score": clusters.scores[:0]})
+    if not len(training.wanted) and training.model.signals:
+        pairs = _scored(layers, training, sample)
         if version.meta["is_linked"]:
             pairs = pairs._replace(ends=np.where(rows["side"].to_numpy()[pairs.ends[0]], pairs.ends[::-1], pairs.ends))
             pairs = pairs.among(is_present)
-            merges = clustering.link(pairs, len(rows), gate.settings.matching["one_to_one"])
+            clusters = clustering.link(pairs, len(rows), gate.settings.matching["one_to_one"])
         else:
-            merges = clustering.cluster(pairs, ranks, rows["version"].to_numpy())
-        doubts = _doubts(pairs.among(is_present), merges, ranks, version, gate.settings)
+            clusters = clustering.cluster(pairs, ranks, rows["version"].to_numpy())
+        doubts = _doubts(pairs.among(is_present), clusters, ranks, version, gate.settings)
     place = np.cumsum(is_present) - 1
-    found = rows[["key", "id", "side"]].assign(rank=ranks, survivor=place[merges.survivors], score=merges.scores)
+    found = rows[["key", "id", "side"]].assign(rank=ranks, survivor=place[clusters.survivors], score=clusters.scores)
     save_rows(found[is_present].assign(position=np.arange(is_present.sum())), folder)
     save_rows(doubts.assign(a=place[doubts["a"]], b=place[doubts["b"]]), folder, _DOUBTS_FILE)
     save_rows(pd.DataFrame({"position": place[:0]}), folder, EXCLUDED_FILE)
-    (folder / MODEL_FILE).write_text(json.dumps(teaching.model.to_json()))
+    (folder / MODEL_FILE).write_text(json.dumps(training.model.to_json()))
     return {
         "rows": int(is_present.sum()),
         "statistics": [LEARNED],
         "random_directions": {},
         "excluded": dict.fromkeys(REASON_NAMES.values(), 0),
-        "wanted": pair_ids(*rows["key"].to_numpy()[lesson.ends[:, teaching.wanted]]),
-        "labels_left": teaching.labels_left,
-        "teaching": len(teaching.labelled),
-        "harmless": teaching.harmless,
-        "shares": _shares(teaching, lesson.signals, version.meta["fields"]),
+        "wanted": pair_ids(*rows["key"].to_numpy()[sample.ends[:, training.wanted]]),
+        "labels_left": training.labels_left,
+        "teaching": len(training.labelled),
+        "harmless": training.harmless,
+        "shares": _shares(training, sample.signals, version.meta["fields"]),
         **{name: version.meta[name] for name in ("fields", "is_linked")},
     }
 
@@ -102,8 +102,8 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
     return ScoredRows(frame, scores.meta | own, LEARNED)
 
 
-class _Lesson:
-    """A sample of the first version's pairs to ask about, and after those every other pair whose label teaches."""
+class _TrainingPairs:
+    """A sample of the first version's pairs to ask about, and after those every other pair whose label trains."""
 
     def __init__(self, layers: Layers, labels: dict[str, int], seed: int) -> None:
         count = len(layers.rows)
@@ -113,7 +113,7 @@ class _Lesson:
         known = pd.Series(np.array(list(labels.values()), dtype=int)[is_there], codes[is_there])
         first = layers.ends(0)
         sample = sample_of_pairs(layers.rankings(0), seed)
-        if len(layers.layers) > 1:  # a pair with a row that is gone cannot be shown, but its label still teaches
+        if len(layers.layers) > 1:  # a pair with a row that is gone cannot be shown, but its label still trains
             is_shown = np.isin(first[:, sample], layers.present).all(axis=0)
             sample = sample[is_shown | np.isin(first[0, sample] * count + first[1, sample], known.index)]
         chosen = [(0, sample)]
@@ -128,48 +128,48 @@ class _Lesson:
         self.known = known.reindex(self.ends[0] * count + self.ends[1], fill_value=UNLABELLED).to_numpy()
 
 
-def _scored(layers: Layers, teaching: PairTeaching, lesson: _Lesson) -> Pairs:
-    score = LearnedScore(teaching.model)
+def _scored(layers: Layers, training: PairTraining, sample: _TrainingPairs) -> Pairs:
+    score = LearnedScore(training.model)
 
-    def chances_of(signals: Signals) -> Floats:
-        return Conflicts(signals).doubting(score.score(signals), teaching.harmless)
+    def probabilities_of(signals: Signals) -> Floats:
+        return Conflicts(signals).doubting(score.score(signals), training.harmless)
 
     count = len(layers.rows)
     found = []
-    is_known = lesson.known < UNSURE
-    codes = lesson.ends[0, is_known] * count + lesson.ends[1, is_known]
-    known = pd.Series(np.where(lesson.known[is_known] == RIGHT, 1 - _SURE, _SURE), codes)
+    is_known = sample.known < UNSURE
+    codes = sample.ends[0, is_known] * count + sample.ends[1, is_known]
+    known = pd.Series(np.where(sample.known[is_known] == RIGHT, 1 - _SURE, _SURE), codes)
     for number in range(len(layers.layers)):
         ends = layers.ends(number)
         parts = (slice(start, start + _PAIRS_AT_ONCE) for start in range(0, ends.shape[1], _PAIRS_AT_ONCE))
-        chances = np.concatenate([[], *(chances_of(layers.signals(number, part)) for part in parts)])
+        probabilities = np.concatenate([[], *(probabilities_of(layers.signals(number, part)) for part in parts)])
         labelled = np.flatnonzero(np.isin(ends[0] * count + ends[1], known.index))
-        chances[labelled] = known[ends[0, labelled] * count + ends[1, labelled]]
-        found.append(Pairs(ends, chances, np.full(len(chances), number, np.int32)))
+        probabilities[labelled] = known[ends[0, labelled] * count + ends[1, labelled]]
+        found.append(Pairs(ends, probabilities, np.full(len(probabilities), number, np.int32)))
     return Pairs(*(np.concatenate(arrays, axis=-1) for arrays in zip(*found, strict=True)))
 
 
-def _doubts(pairs: Pairs, merges: Merges, ranks: Ints, version: Artifact, settings: Settings) -> pd.DataFrame:
+def _doubts(pairs: Pairs, clusters: Clusters, ranks: Ints, version: Artifact, settings: Settings) -> pd.DataFrame:
     """For each row that stays, the survivors that it may still belong to."""
-    pairs = pairs.where(pairs.chances >= _LEAST_DOUBT)
+    pairs = pairs.where(pairs.probabilities >= _LEAST_DOUBT)
     if version.meta["is_linked"]:
-        is_taken = np.bincount(merges.survivors[~np.isnan(merges.scores)], minlength=len(ranks)) > 0
+        is_taken = np.bincount(clusters.survivors[~np.isnan(clusters.scores)], minlength=len(ranks)) > 0
         pairs = pairs.where(~(is_taken[pairs.ends[1]] & settings.matching["one_to_one"]))
         a, b = pairs.ends
     else:
-        one, other = merges.survivors[pairs.ends]
+        one, other = clusters.survivors[pairs.ends]
         a, b = np.where(ranks[one] > ranks[other], [one, other], [other, one])
-    found = pd.DataFrame({"a": a, "b": b, "score": pairs.chances})[(a != b) & (merges.survivors[a] == a)]
+    found = pd.DataFrame({"a": a, "b": b, "score": pairs.probabilities})[(a != b) & (clusters.survivors[a] == a)]
     return found.groupby(["a", "b"], as_index=False)["score"].mean()
 
 
-def _shares(teaching: PairTeaching, signals: Signals, fields: list[str]) -> dict[str, float]:
+def _shares(training: PairTraining, signals: Signals, fields: list[str]) -> dict[str, float]:
     """How much each field moves the score, among the pairs that were labelled."""
-    if not (teaching.model.signals and len(teaching.labelled)):
+    if not (training.model.signals and len(training.labelled)):
         return {}
-    sample = {name: values[teaching.labelled[:_PAIRS_FOR_SHARES]] for name, values in signals.items()}
+    labelled = {name: values[training.labelled[:_PAIRS_FOR_SHARES]] for name, values in signals.items()}
     found: dict[str, float] = {}
-    for name, share in LearnedScore(teaching.model).shares(sample).items():
+    for name, share in LearnedScore(training.model).shares(labelled).items():
         owner = fields[int(name.split("_")[1]) - 1] if name.startswith(FIELD) else "(the whole row)"
         found[owner] = found.get(owner, 0) + share
     return {name: round(min(share, 1), 4) for name, share in sorted(found.items(), key=lambda item: -item[1])}

@@ -14,7 +14,7 @@ from gatecal.kinds.table.clustering import flattened
 from gatecal.kinds.table.rows import keys_of_pairs
 from gatecal.stats.logistic import fit_with_ridges
 
-WORTH_A_LOOK = 0.1  # the chance from which a pair is left to review
+WORTH_A_LOOK = 0.1  # the probability from which a pair is left to review
 _RIDGE_OF_THE_SHIFT = 1.0
 
 

@@ -1,4 +1,4 @@
-"""Teaching a table's score: which pairs to ask about, a round at a time, and the fit on their labels."""
+"""Training a table's score: which pairs to ask about, a round at a time, and the fit on their labels."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -51,7 +51,7 @@ def _from_all_ranks(rankings: Sequence[Floats], count: int, random: np.random.Ra
     return np.unique(np.concatenate([order[ranks[i :: len(orders)]] for i, order in enumerate(orders)]))
 
 
-class PairTeaching:
+class PairTraining:
     """`signals` are those of some pairs, whose first `sampled` may be asked about. `known` says which are right."""
 
     def __init__(self, signals: Signals, sampled: int, known: Ints, is_done: bool, seed: int) -> None:
@@ -105,23 +105,24 @@ class PairTeaching:
 
         With few matches to learn from, a fit can be sure and wrong about a kind that it has not seen.
         """
-        chances = LearnedScore(self._fit(asked[self._known[asked] <= WRONG])).score(self._signals)[: self._sampled]
-        distance = np.abs(logit(chances.clip(1e-9, 1 - 1e-9)) - logit(_IN_DOUBT))
+        model = self._fit(asked[self._known[asked] <= WRONG])
+        probabilities = LearnedScore(model).score(self._signals)[: self._sampled]
+        distance = np.abs(logit(probabilities.clip(1e-9, 1 - 1e-9)) - logit(_IN_DOUBT))
         distance[asked] = np.inf
         doubted = self._in_doubt(distance)
-        rejected = np.setdiff1d(np.flatnonzero(chances < _IN_DOUBT), np.append(asked, doubted))
+        rejected = np.setdiff1d(np.flatnonzero(probabilities < _IN_DOUBT), np.append(asked, doubted))
         best_first = rejected[np.argsort(-self._signals[PLAIN][rejected], kind="stable")]
-        tests = self._with_untested_conflicts(chances, asked)
+        tests = self._with_untested_conflicts(probabilities, asked)
         chosen = np.concatenate([tests, best_first[:_SPOT_CHECKS], doubted[~np.isin(doubted, tests)]])[:_ROUND]
         if (spare := _ROUND - len(chosen)) and len(asked) < _SHARE_EXPLORED * len(rejected):
             return np.union1d(chosen, self._by_other_measures(rejected, spare, len(asked)))
         return chosen
 
-    def _with_untested_conflicts(self, chances: Floats, asked: Ints) -> Ints:
+    def _with_untested_conflicts(self, probabilities: Floats, asked: Ints) -> Ints:
         """For the conflicts that hold back most pairs, the likeliest pair with each."""
         harmless = self._conflicts.by_name(asked[self._known[asked] == RIGHT])
-        likely = np.flatnonzero(chances >= _IN_DOUBT)
-        likely = likely[np.argsort(-chances[likely], kind="stable")]
+        likely = np.flatnonzero(probabilities >= _IN_DOUBT)
+        likely = likely[np.argsort(-probabilities[likely], kind="stable")]
         is_asked = np.isin(likely, asked)
         untested = [
             has_it & ~is_asked

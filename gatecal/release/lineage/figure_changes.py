@@ -129,10 +129,10 @@ def _shares(record: Record, mix: Any) -> dict[str, tuple[float, float]]:
     }
 
 
-def _swing(held: list[float], other: list[float], rate: float, rows: int) -> float:
+def _swing(bounded: list[float], other: list[float], rate: float, rows: int) -> float:
     """How far one rate moves along the ROC curve when the rate that a cut holds moves by its standard error."""
     step = (max(rate, 1 / rows) * (1 - rate) / rows) ** 0.5
-    return float(np.ptp(np.interp([max(rate - step, 0), rate + step], held, other)) / 2)
+    return float(np.ptp(np.interp([max(rate - step, 0), rate + step], bounded, other)) / 2)
 
 
 def _of_logs(old: Record, new: Record) -> dict[str, Change]:

@@ -37,9 +37,9 @@ def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
         for records in map(store.gate, store.gate_names()):
             staying = _kept_ids(records, keep)
             kept += map(records.load, staying)
-            released = set(records.ids()) - staying
-            if released != records.released() and not dry_run:
-                records.keep_note("released", {"records": sorted(released)})
+            prunable = set(records.ids()) - staying
+            if prunable != records.prunable() and not dry_run:
+                records.keep_note("released", {"records": sorted(prunable)})
         unneeded = sorted(_unneeded(store, _needed(workspace, kept)), key=lambda found: found[1].split("/"))
         removed: list[Json] = [{"path": storage.name(key), "bytes": storage.size(key)} for storage, key in unneeded]
         for storage, key in () if dry_run else unneeded:
@@ -55,7 +55,7 @@ def tidy(workspace: Workspace, at_most_every: float = 0) -> None:
     with suppress(GatecalError, OSError), store.claim("prune"):  # `verify` and `prune` say what is damaged
         if store.claimed("work-*"):
             return
-        kept = [record for gate in store.gate_names() for record in _after_release(workspace, store.gate(gate))]
+        kept = [record for gate in store.gate_names() for record in _after_expiry(workspace, store.gate(gate))]
         needed = _needed(workspace, kept, _newest(store, _SPARE_VERSIONS * len(workspace.project.gates)))
         for key in store.storage.list("artifacts/*/*"):
             if tuple(key.split("/")[1:]) not in needed and not key.startswith("artifacts/models/"):
@@ -65,17 +65,17 @@ def tidy(workspace: Workspace, at_most_every: float = 0) -> None:
         store.remember(["tidied"], {"at": time.time()})
 
 
-def _after_release(workspace: Workspace, records: GateRecords) -> list[Record]:
-    """The records that keep their artifacts, once those are released that only a later pool has replaced."""
-    released = records.released()
-    stored = sorted((records.load(name) for name in set(records.ids()) - released), key=attrgetter("created_at"))
+def _after_expiry(workspace: Workspace, records: GateRecords) -> list[Record]:
+    """Mark as prunable the old records that only a later pool has replaced, and return the others."""
+    prunable = records.prunable()
+    stored = sorted((records.load(name) for name in set(records.ids()) - prunable), key=attrgetter("created_at"))
     if (note := records.note("before_tidying")) is None:  # whoever made these has not agreed to lose anything
         records.keep_note("before_tidying", note := {"records": [record.id for record in stored]})
     staying = _kept_ids(records, workspace.project.options.keep_records) | set(note["records"])
     firsts = {_but_for_the_pool(record): record.id for record in reversed(stored)}
     staying |= set(firsts.values())
     if newly := {record.id for record in stored} - staying:
-        records.keep_note("released", {"records": sorted(released | newly)})
+        records.keep_note("released", {"records": sorted(prunable | newly)})
     return [record for record in stored if record.id in staying]
 
 
@@ -94,7 +94,7 @@ def _newest(store: Store, count: int) -> set[tuple[str, str]]:
 
 def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     promoted = [entry["record"] for entry in records.history()]
-    staying = set(promoted[-keep:]) if keep else set(records.ids()) - records.released()
+    staying = set(promoted[-keep:]) if keep else set(records.ids()) - records.prunable()
     if current := records.current():  # the label-age check compares with the labels' first use
         staying |= {current.id, records.first_use(current).id}
     facts = records.facts()
@@ -102,7 +102,7 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     # The evidence against a record, and a regression from it, are weighed on its rows.
     baseline = (facts.upkeep.last_promotion or {}).get("baseline") if NO_REGRESSION in facts.findings else None
     others = [facts.last_run.record if facts.last_run else None, failure.record if failure else None, baseline]
-    return staying | (set(filter(None, others)) - records.released())
+    return staying | (set(filter(None, others)) - records.prunable())
 
 
 def _needed(workspace: Workspace, kept: list[Record], also: Iterable[tuple[str, str]] = ()) -> set[tuple[str, str]]:

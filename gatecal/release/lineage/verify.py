@@ -63,12 +63,12 @@ class Verifier:
             self._sealed(note)
         labelling = Labelling(self.storage, gate)
         label_entries = self._labelling(labelling)
-        released = records.released()
+        prunable = records.prunable()
         for identifier in dict.fromkeys([*self._promoted(records), *records.ids()]):
             if document := self._sealed(key := records.key(identifier)):
                 self.records += 1
                 record = parse_record(render(document), self.storage.name(key))
-                self._record(key, identifier, record, identifier in released)
+                self._record(key, identifier, record, identifier in prunable)
                 self._labels_are_kept(record, labelling, label_entries)
 
     def _labelling(self, labelling: Labelling) -> set[str | None]:
@@ -99,12 +99,12 @@ class Verifier:
             self.problems[records.promotions.key] = "altered"
         return [entry["record"] for entry in history]
 
-    def _record(self, key: str, identifier: str, record: Record, released: bool) -> None:
+    def _record(self, key: str, identifier: str, record: Record, prunable: bool) -> None:
         if not record_id(record.json) == record.id == identifier:
             self.problems[key] = "its id is not that of its content"
             return
         needed = [artifact_key(FOLDERS[name], digest) for name, digest in depends_on(record).items()]
-        if released and not all(map(self.storage.list, needed)):
+        if prunable and not all(map(self.storage.list, needed)):
             self.notes.append(f"The artifacts of record {record.id} were pruned, so only the record was checked.")
         elif all([self._artifact(folder) for folder in needed]):  # noqa: C419 - name every damaged file
             if differing := self._recompute(record):
