@@ -1,6 +1,7 @@
 """How each vector store spells a threshold."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,16 +13,8 @@ class Form(NamedTuple):
     snippet: str  # with T where the threshold goes
 
 
-def _same(value: float) -> float:
-    return value
-
-
 def _one_minus(value: float) -> float:
     return 1 - value
-
-
-def _negated(value: float) -> float:
-    return -value
 
 
 def _squared(value: float) -> float:
@@ -68,18 +61,18 @@ _LLAMAINDEX = "postprocessor = SimilarityPostprocessor(similarity_cutoff=<T>)  #
 # The first form of a store is its default, unless another computes the record's own metric.
 STORES = {
     "faiss": {
-        "ip": Form("dot", _same, ">", _FAISS.format("METRIC_INNER_PRODUCT")),
+        "ip": Form("dot", operator.pos, ">", _FAISS.format("METRIC_INNER_PRODUCT")),
         "l2": Form("euclidean", _squared, "<", _FAISS.format("METRIC_L2")),
     },
     "pgvector": {
         "cosine": Form("cosine", _one_minus, "<=", _PGVECTOR.format("<=>")),
-        "ip": Form("dot", _negated, "<=", _PGVECTOR.format("<#>")),
-        "l2": Form("euclidean", _same, "<=", _PGVECTOR.format("<->")),
+        "ip": Form("dot", operator.neg, "<=", _PGVECTOR.format("<#>")),
+        "l2": Form("euclidean", operator.pos, "<=", _PGVECTOR.format("<->")),
     },
     "qdrant": {
-        "cosine": Form("cosine", _same, ">", _QDRANT.format("COSINE")),
-        "ip": Form("dot", _same, ">", _QDRANT.format("DOT")),
-        "l2": Form("euclidean", _same, "<", _QDRANT.format("EUCLID")),
+        "cosine": Form("cosine", operator.pos, ">", _QDRANT.format("COSINE")),
+        "ip": Form("dot", operator.pos, ">", _QDRANT.format("DOT")),
+        "l2": Form("euclidean", operator.pos, "<", _QDRANT.format("EUCLID")),
     },
     "chroma": {
         "cosine": Form("cosine", _one_minus, "<=", _CHROMA.format("cosine")),
@@ -87,12 +80,12 @@ STORES = {
         "l2": Form("euclidean", _squared, "<=", _CHROMA.format("l2, Chroma's default")),
     },
     "milvus": {
-        "cosine": Form("cosine", _same, ">", _MILVUS.format("COSINE")),
-        "ip": Form("dot", _same, ">", _MILVUS.format("IP")),
+        "cosine": Form("cosine", operator.pos, ">", _MILVUS.format("COSINE")),
+        "ip": Form("dot", operator.pos, ">", _MILVUS.format("IP")),
         "l2": Form("euclidean", _squared, "<", _MILVUS.format("L2")),
     },
     "elasticsearch": {
-        "cosine": Form("cosine", _same, ">=", _ELASTIC.format(', "similarity": <T>', "")),
+        "cosine": Form("cosine", operator.pos, ">=", _ELASTIC.format(', "similarity": <T>', "")),
         "score": Form("cosine", _halfway_to_one, ">=", _ELASTIC.format("", ', "min_score": <T>')),
     },
     "weaviate": {
@@ -101,10 +94,10 @@ STORES = {
     },
     "redisvl": {"cosine": Form("cosine", _one_minus, "<=", _REDIS)},
     "langchain": {
-        "cosine": Form("cosine", _same, ">=", _LANGCHAIN.format("the cosine distance")),
+        "cosine": Form("cosine", operator.pos, ">=", _LANGCHAIN.format("the cosine distance")),
         "l2": Form(
             "euclidean", _langchain_relevance, ">=", _LANGCHAIN.format("squared L2: Chroma's and FAISS's default")
         ),
     },
-    "llamaindex": {"cosine": Form("cosine", _same, ">=", _LLAMAINDEX)},
+    "llamaindex": {"cosine": Form("cosine", operator.pos, ">=", _LLAMAINDEX)},
 }

@@ -3,8 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -389,10 +388,8 @@ class Project:
 
         serve([str(self.path)], host, port, log, say)
 
-    @contextmanager
-    def _open(self) -> Iterator[Workspace]:
-        with Workspace(self._file()) as workspace:
-            yield workspace
+    def _open(self) -> Workspace:
+        return Workspace(self._file())
 
 
 def _usable(workspace: Workspace, gate: str, allow_stale: bool) -> "Look":

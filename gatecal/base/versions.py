@@ -27,3 +27,8 @@ VERSIONS = {
 def versioned(stage: str, params: Json) -> Json:
     """A stage's parameters with its version. Version 1 adds nothing, so that the first release's keys still hold."""
     return params if VERSIONS[stage] == 1 else {**params, "version": VERSIONS[stage]}
+
+
+def is_outdated(stage: str, manifest: Json) -> bool:
+    """Return whether an artifact was made by another version of its stage than today's."""
+    return bool(manifest["params"].get("version", 1) != VERSIONS[stage])

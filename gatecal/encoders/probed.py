@@ -50,8 +50,8 @@ def probed(encoder: Encoder, prefix: str) -> Json:
         except (ValueError, RuntimeError, IndexError):  # as a user's own function may raise past its limit
             continue
         if vector.any():
-            texts = [*texts, text]
-            vectors = [*vectors, vector]
+            texts.append(text)
+            vectors.append(vector)
     return probes.pack(vectors, texts)
 
 

@@ -36,7 +36,7 @@ def tell_services(
         return look_at(workspace, gate), []
     with changing_facts(workspace.store, gate):
         look = with_todays_pool(workspace, look_at(workspace, gate))
-        facts = with_checks(workspace, gate, look.facts, look.record, checks)
+        facts = with_checks(workspace, look.facts, look.record, checks)
         look = store_look(workspace, look.having(facts if recheck or look.error else _showing_life(workspace, facts)))
     if not (look.record and workspace.project.options.publish):
         return look, []
@@ -66,7 +66,7 @@ def tell_of_evidence(workspace: Workspace, gate: str, checks: Sequence[Check] = 
         if damage or not before.record:
             return before, before
         record = records.load(before.record)
-        return before, with_checks(workspace, gate, with_evidence(workspace, gate, before, record), record, checks)
+        return before, with_checks(workspace, with_evidence(workspace, gate, before, record), record, checks)
 
     records = workspace.store.gate(gate)
     before, after = weighed()

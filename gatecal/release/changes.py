@@ -1,7 +1,7 @@
 """A gate's current record held against the project as it is today."""
 
 from gatecal.base.digests import Json, digest
-from gatecal.base.versions import VERSIONS
+from gatecal.base.versions import VERSIONS, is_outdated
 from gatecal.encoders.base import DOCUMENT
 from gatecal.kinds.registry import KINDS
 from gatecal.old_formats import facts as old_facts
@@ -55,7 +55,7 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
 def _has_outdated_candidates(workspace: Workspace, record: Record) -> bool:
     key = record.inputs.get("candidates")
     manifest = workspace.store.manifest("candidates", key) if key else None
-    return bool(manifest and manifest["params"].get("version") != VERSIONS["candidates"])
+    return bool(manifest and is_outdated("candidates", manifest))
 
 
 def vector_check(workspace: Workspace, gate: str) -> Json | None:

@@ -104,7 +104,7 @@ def with_evidence(workspace: Workspace, gate: str, facts: Facts, record: Record)
     return _with_the_audit(replace(facts, findings=_noted(findings, AUDIT, audit.level), upkeep=upkeep))
 
 
-def with_checks(workspace: Workspace, gate: str, facts: Facts, record: Record | None, checks: Sequence[Check]) -> Facts:
+def with_checks(workspace: Workspace, facts: Facts, record: Record | None, checks: Sequence[Check]) -> Facts:
     """Return the facts with what these drift checks have found. One that was not made leaves its finding as it is."""
     findings = facts.findings
     failed_file = facts.upkeep.failed_audit_file

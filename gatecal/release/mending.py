@@ -33,5 +33,5 @@ def mend(workspace: Workspace, gate: str) -> None:
             raise look.error  # what has been withdrawn is unknown until the inputs can be read
         has_an_audit_file = workspace.project.gates[gate].audit and not look.error
         checks = drift_checks(workspace, look, thorough=True) if has_an_audit_file else []
-        facts = with_checks(workspace, gate, look.facts, look.record, checks)
+        facts = with_checks(workspace, look.facts, look.record, checks)
         store_look(workspace, replace(look, facts=facts, stored=Stored(Facts(), history, None)))

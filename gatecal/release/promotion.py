@@ -19,7 +19,7 @@ from gatecal.release.notify import notify
 from gatecal.release.regression import baseline_for, regression_checks
 from gatecal.release.succession import why_it_waits
 from gatecal.release.withdrawals import withdrawn
-from gatecal.stages.graph import stored
+from gatecal.stages.graph import stored_inputs
 from gatecal.store import files
 from gatecal.wording.checks import record_checks
 from gatecal.wording.verdict import what_holds
@@ -65,8 +65,7 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     """
     if refusal := _refusal(record_checks(record, workspace.project.gate(gate).require_certified)):
         raise FindingError(f"Record {record.id} cannot be promoted. {refusal}")
-    for name, key in record.inputs.items():  # the drift checks and `verify` need them
-        stored(workspace.store, name, key)
+    stored_inputs(workspace.store, record)  # the drift checks and `verify` need them
     mend(workspace, gate)
     with changing_facts(workspace.store, gate):
         before = look_at(workspace, gate)

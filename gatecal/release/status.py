@@ -41,7 +41,7 @@ def examine(workspace: Workspace, gate: str, thorough: bool) -> Examination:
     measured = drift_checks(workspace, look, thorough)
     with suppress(GatecalError, OSError):  # `status` works on a read-only store
         tell_of_evidence(workspace, gate, measured)
-    facts = with_checks(workspace, gate, look.facts, look.record, measured)
+    facts = with_checks(workspace, look.facts, look.record, measured)
     others = []
     if look.record:
         others = [check for check in regression_checks(workspace, gate, look.record) if not check.passed]

@@ -10,7 +10,7 @@ from gatecal.labels.judgements import Judgements
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.report.rendering import Table
-from gatecal.stages.graph import stored
+from gatecal.stages.graph import stored_inputs
 from gatecal.store.artifacts import Store
 
 _SHOWN = 10
@@ -19,7 +19,7 @@ _LONGEST = 240
 
 def sections(store: Store, record: Record) -> dict[str, Table]:
     table = not_none(record.table)
-    found = {name: stored(store, name, key) for name, key in record.inputs.items()}
+    found = stored_inputs(store, record)
     proposals = proposals_in(found["scores"], record.settings)
     settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)
     version = TableVersion([found[name] for name in ("labels", "against") if name in found], table.fields)

@@ -17,7 +17,7 @@ from gatecal.report.histogram import Log
 from gatecal.report.kinds import page_of
 from gatecal.report.rendering import Table
 from gatecal.scoring.scored_rows import ScoredRows
-from gatecal.stages.graph import stored
+from gatecal.stages.graph import stored_inputs
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, rows_of_record, with_judgements
 from gatecal.stages.scores import rows_behind
@@ -83,7 +83,7 @@ def labels_spent(store: Store, record: Record, labelling: Labelling | None) -> l
 
 
 def _replayed(store: Store, record: Record, labelling: Labelling) -> list[Spent]:
-    found = {name: stored(store, name, key) for name, key in record.inputs.items()}
+    found = stored_inputs(store, record)
     entries = labelling.ledger.read().given
     last = found["judgements"].meta["last_entry"]
     count = next((place for place, entry in enumerate(entries, 1) if entry.checksum == last), 0)

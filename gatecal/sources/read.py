@@ -174,7 +174,7 @@ def read_table(
         for role, matrix in vectors.items():
             frame[role] = vector_hashes(matrix, frame["row"].to_numpy(), names[frame["file"].iloc[0]])
             frame[f"{role}_slot"] = np.arange(slots, slots + len(matrix))
-            slots = slots + len(matrix)
+            slots += len(matrix)
             dimensions = matrix.shape[1]
             if keep:
                 keep(matrix)

@@ -2,81 +2,56 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from gatecal.base.digests import Json
-from gatecal.encoders.base import DOCUMENT, EmbeddingModel
+from gatecal.encoders.base import DOCUMENT
 from gatecal.errors import DamagedError
 from gatecal.kinds.registry import KINDS
 from gatecal.record.sampling import FIXED_SAMPLE
 from gatecal.record.schema import Record
-from gatecal.record.settings import LEARNED, Settings
-from gatecal.sources.stores.database import StoreIndex
+from gatecal.record.settings import LEARNED
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.layout import artifact_key
 
+if TYPE_CHECKING:
+    from gatecal.stages.inputs import GateInputs
+
 SCRIPTS_RULE = "scripts"
-
-
-class GateFacts(Protocol):
-    """What decides whether a stage applies to a gate, and its key."""
-
-    @property
-    def settings(self) -> Settings: ...
-
-    @property
-    def checks_readability(self) -> bool: ...
-
-    @property
-    def has_other_scripts(self) -> bool: ...
-
-    @property
-    def model(self) -> EmbeddingModel: ...
-
-    @property
-    def prefix(self) -> str: ...
-
-    @property
-    def store_index(self) -> StoreIndex: ...
-
-    @property
-    def asks_the_store(self) -> bool: ...
-
-    def has(self, name: str) -> bool: ...
 
 
 class Stage(NamedTuple):
     folder: str  # under artifacts/ in the store
     asset: str  # its Dagster asset, which the first stage that names it describes
     description: str = ""
-    applies: Callable[[GateFacts], object] = lambda _: True
+    applies: Callable[["GateInputs"], object] = lambda _: True
     inputs: Mapping[str, str] = {}  # the stages that it reads, under the names that its manifest gives them
     settings: tuple[str, ...] = ()  # its builder sees these and its inputs' settings; all others have their defaults
-    extra: Callable[[GateFacts], Json] = lambda _: {}  # further parameters
+    extra: Callable[["GateInputs"], Json] = lambda _: {}  # further parameters
     is_built: bool = True  # The engine builds it. Otherwise the project gives it.
     version: str = ""  # its entry in VERSIONS, where that is not its own name
 
 
-def _searches(gate: GateFacts) -> bool:
+def _searches(gate: "GateInputs") -> bool:
     return KINDS[gate.settings.kind].searches_pool
 
 
-def _learns(gate: GateFacts) -> bool:
+def _learns(gate: "GateInputs") -> bool:
     return gate.settings.statistic == LEARNED and not KINDS[gate.settings.kind].trains_its_own_score
 
 
-def _comes_with_labels(gate: GateFacts) -> bool:
+def _comes_with_labels(gate: "GateInputs") -> bool:
     """Only then can a stage train on them. Labels that are given later are no input of any stage."""
     return gate.settings.sampling is FIXED_SAMPLE
 
 
-def _starts_from_its_pool(gate: GateFacts) -> bool:
+def _starts_from_its_pool(gate: "GateInputs") -> bool:
     """A labelled file can choose among the plain statistics by itself."""
     chooses = gate.settings.statistic == "auto" and not _comes_with_labels(gate)
     return _searches(gate) and (_learns(gate) or chooses)
 
 
-def _scripts_rule(gate: GateFacts) -> Json:
+def _scripts_rule(gate: "GateInputs") -> Json:
     """Return the version of the rule for texts that are spelled out. Rows in Latin script keep their keys."""
     return {SCRIPTS_RULE: 1} if gate.has_other_scripts else {}
 
@@ -267,6 +242,10 @@ def stored(store: Store, name: str, key: str) -> Artifact:
         f"{store.storage.name(artifact_key(FOLDERS[name], key))} is missing or damaged. "
         "`gatecal verify` names the file, and `gatecal run` rebuilds what today's inputs give."
     )
+
+
+def stored_inputs(store: Store, record: Record) -> dict[str, Artifact]:
+    return {name: stored(store, name, key) for name, key in record.inputs.items()}
 
 
 def queue_folder_of(store: Store, record: Record) -> str:

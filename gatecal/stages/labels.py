@@ -21,7 +21,7 @@ from gatecal.record.settings import LEARNED, Settings
 from gatecal.record.staleness import is_like_sized
 from gatecal.scoring.row_scorer import served_as
 from gatecal.scoring.scored_rows import ScoredRows, score_column
-from gatecal.stages.graph import stored
+from gatecal.stages.graph import stored_inputs
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.scores import load_scored_rows
 from gatecal.stages.second_stage import has_a_second_score
@@ -49,7 +49,7 @@ def labelled_rows_of(gate: GateInputs) -> ScoredRows:
 
 def rows_of_record(store: Store, record: Record) -> ScoredRows:
     """Returns the rows that a record was made from, scored as it serves them."""
-    found = {name: stored(store, name, key) for name, key in record.inputs.items()}
+    found = stored_inputs(store, record)
     rows = labelled_rows(record.settings, found)
     return served_as(rows, record) if "judgements" in found else rows.as_served(record)
 

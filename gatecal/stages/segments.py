@@ -144,8 +144,8 @@ class _Draft:
 
     def append(self, table: Any, vectors: Floats | None) -> None:
         self._tables.append(table)
-        self.rows = self.rows + len(table)
-        self.text_bytes = self.text_bytes + table.nbytes
+        self.rows += len(table)
+        self.text_bytes += table.nbytes
         if vectors is not None:
             self.vectors = self.vectors or self._open.enter_context(VectorWriter(self.folder))
             self.vectors.append(vectors)

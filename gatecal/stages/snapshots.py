@@ -208,7 +208,7 @@ class LiveTable:
                 continue
             if not self.spec.is_live:
                 return self._check_unchanged()
-            passes = passes + 1
+            passes += 1
             agrees = seen == self.fingerprints
             self.fingerprints = seen
             if not agrees:

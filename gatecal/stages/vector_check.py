@@ -71,10 +71,10 @@ def check(
                 hashlib.sha256(sample.vectors.tobytes()).hexdigest(),
             ]
             found = engine.store.memo(question, lambda sample=sample: compare(sample))  # type: ignore[misc]
-            rows = rows + sample.rows
-            affected = affected + sample.rows * found["differing"] / found["sampled"]
-            sampled = sampled + found["sampled"]
-            differing = differing + found["differing"]
+            rows += sample.rows
+            affected += sample.rows * found["differing"] / found["sampled"]
+            sampled += found["sampled"]
+            differing += found["differing"]
         share = affected / max(rows, 1)
         message = (
             f"about {share:.{0 if share >= 0.01 else 2}%} of the stored vectors are not what {model.name} "

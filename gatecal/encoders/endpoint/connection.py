@@ -86,8 +86,8 @@ class Endpoint:
                 if status == 429 and _NEVER_FITS.search(text):
                     raise TooMuchError(self._explained(text)) from None
                 is_busy = status == 429 and "insufficient_quota" not in text
-                failures = failures + (not is_busy)
-                waits = waits + 1
+                failures += not is_busy
+                waits += 1
                 pause = _asked_pause(error) or min(2**waits / 4, _LONGEST_PAUSE)
                 may_pass = is_busy or status in (None, 408, 409) or (status or 0) >= 500
                 if not may_pass or failures > _MOST_FAILURES or time.monotonic() + pause > deadline:

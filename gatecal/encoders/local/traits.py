@@ -10,13 +10,6 @@ from gatecal.errors import InputError
 
 # The default model's ONNX export leaves out the files in which its makers state these.
 ORIGINALS = {"sentence-transformers/all-MiniLM-L6-v2": {"pooling": "mean", "max_tokens": 256}}
-DESCRIBED = {
-    "prompts": "prompts",
-    "truncate_dim": "truncate_dim",
-    "cuts_start": "truncation from the left",
-    "sentence_embedding": "sentence_embedding output",
-    "activation": "activation",
-}
 OWN_ACTIVATION = "own"
 
 _NO_LIMIT = 10**20  # transformers writes about 1e30

@@ -15,7 +15,7 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json, digest
 from gatecal.base.parallel import thread_map
 from gatecal.base.roles import field_roles
-from gatecal.base.versions import VERSIONS, versioned
+from gatecal.base.versions import versioned
 from gatecal.encoders.base import PAIR, EmbeddingModel
 from gatecal.kinds.table import candidates, cells, signals
 from gatecal.kinds.table.encoding import Encoded, Weights, encode, fields_of
@@ -130,11 +130,6 @@ def store_version(
         }
 
     return engine.put("candidates", key, build, {"inputs": inputs, "params": params})
-
-
-def is_read_as_today(version: Artifact | None) -> bool:
-    """Return whether a version's cells were read by today's rules. If not, every row is scored anew."""
-    return bool(version and version.manifest["params"].get("version") == VERSIONS["candidates"])
 
 
 def _kinds_of(rows: pd.DataFrame, fields: int) -> list[Json]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gatecal.base.digests import Json, digest, render
 from gatecal.base.texts import plain
+from gatecal.base.versions import is_outdated
 from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import InputError
@@ -159,7 +160,7 @@ class TableRows(LoggedRequests):
         return self._next_version(keeps_layers=True)
 
     def _next_version(self, keeps_layers: bool) -> Artifact:
-        from gatecal.kinds.table.layers import is_read_as_today, store_version
+        from gatecal.kinds.table.layers import store_version
 
         version = self.version
         if (rows := sum(snapshot.meta["rows"] for snapshot in version.snapshots)) > _MOST_ROWS:
@@ -169,7 +170,8 @@ class TableRows(LoggedRequests):
         with self.store.claim(f"candidates-{self.gate}"):
             note = records.note(CANDIDATES) or {}
             before = self.store.find("candidates", note["key"]) if note else None
-            keeps_layers = keeps_layers and note.get("reading") == reading and is_read_as_today(before)
+            is_alike = before and note.get("reading") == reading and not is_outdated("candidates", before.manifest)
+            keeps_layers = keeps_layers and bool(is_alike)
             if before and keeps_layers and before.manifest["inputs"] == self.data_keys():
                 return before
             if not self._has_begun():  # nothing has been merged yet, so there is nothing to keep

@@ -14,12 +14,12 @@ from gatecal.kinds.table.settling import settle
 from gatecal.labels.judgements import Judgements
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
-from gatecal.stages.graph import stored
+from gatecal.stages.graph import stored_inputs
 from gatecal.store.artifacts import Store
 
 
 def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
-    found = {name: stored(store, name, key) for name, key in record.inputs.items()}
+    found = stored_inputs(store, record)
     version = found["candidates"]
     layers = Layers.of(version)
     proposals = proposals_in(found["scores"], record.settings)

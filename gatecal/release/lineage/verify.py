@@ -19,7 +19,7 @@ from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
 from gatecal.release.lineage.trace import depends_on
 from gatecal.stages.engine import Engine
-from gatecal.stages.graph import FOLDERS, stored
+from gatecal.stages.graph import FOLDERS, stored, stored_inputs
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.learned import scored_as
@@ -114,7 +114,7 @@ class Verifier:
 
     def _recompute(self, record: Record) -> list[str]:
         """Return the fields for which the record's stored scores give another value."""
-        found = {name: stored(self.store, name, key) for name, key in record.inputs.items()}
+        found = stored_inputs(self.store, record)
 
         def differing(figures: Json) -> list[str]:
             return list(_differences(record.json, figures, ""))

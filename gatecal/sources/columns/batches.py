@@ -66,9 +66,7 @@ def arrow_batches(
     names: list[str], read: Callable[[int, list[str]], Iterable[pa.RecordBatch]], spec: TableSpec
 ) -> Iterator[RawBatch]:
     """The rows of a table with these columns. `read` gives batches up to a size, with the named columns."""
-    layout = header.match(names, spec, named=True)
-    if layout is None:
-        raise header.missing_columns([names], spec)
+    layout = header.named_layout(names, spec)
     # Batches of vectors stay small enough for the allocator to reuse their memory.
     first = 1
     size = BATCH_ROWS // 4 if set(layout.positions) & set(VECTOR_ROLES) else BATCH_ROWS

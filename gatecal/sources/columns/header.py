@@ -52,6 +52,13 @@ def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layo
     return Layout(positions, len(cells), is_sheet, has_header, pickers)
 
 
+def named_layout(names: Sequence[object], spec: TableSpec) -> Layout:
+    """Return the layout of a format that always names its columns. One that lacks a column is refused."""
+    if (layout := match(names, spec, named=True)) is None:
+        raise missing_columns([names], spec)
+    return layout
+
+
 def is_title(cells: Sequence[object], below: Sequence[Sequence[object]], spec: TableSpec) -> bool:
     """Where no column is asked for by name, any row could be the header. A title is far narrower than the rows."""
     if spec.needs(spec.columns) or spec.source.header is False or not below:

@@ -53,8 +53,7 @@ def _is_trec(path: Path, spec: TableSpec) -> bool:
 
 
 def _trec_batches(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
-    if (layout := header.match(_TREC_COLUMNS, spec, named=True)) is None:
-        raise header.missing_columns([_TREC_COLUMNS], spec)
+    layout = header.named_layout(_TREC_COLUMNS, spec)
     rows = ((number, line.split(), len(line)) for number, line in enumerate(pieces(path, spec), 1))
     return row_batches(_no_wider_than(layout.width, rows), layout)
 

@@ -45,8 +45,7 @@ def _object_batches(rows: Iterator[Row], spec: TableSpec) -> Iterator[RawBatch]:
     keys: dict[str, None] = {}
     for batch in grouped(_of_type(dict, rows)):
         keys |= dict.fromkeys(key for _, item, _ in batch for key in item)
-        if (layout := header.match(names := list(keys), spec, named=True)) is None:
-            raise header.missing_columns([names], spec)
+        layout = header.named_layout(names := list(keys), spec)
         cells = {
             role: [item.get(names[i], pd.NA if role.startswith(CARRIED) else None) for _, item, _ in batch]
             for role, i in layout.positions.items()
@@ -159,7 +158,7 @@ class _Stream:
         passed = 0
         while True:
             end = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            passed = passed + end - self._at
+            passed += end - self._at
             self._at = end
             if end < len(self._text) or not self._fill(passed):
                 return self._text[self._at : self._at + 1]

@@ -34,8 +34,7 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
         raise InputError(
             "of YAML, only Rasa's training data is read, and this has no `nlu`. Save the rows as CSV or JSON."
         )
-    if (layout := header.match(_COLUMNS, spec, named=True)) is None:
-        raise header.missing_columns([_COLUMNS], spec)
+    layout = header.named_layout(_COLUMNS, spec)
     yield from row_batches(_rows(document.get("nlu") or [], spec), layout)
 
 

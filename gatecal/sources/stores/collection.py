@@ -129,7 +129,7 @@ class Collection(Database):
                 read = partial(self._read, client, rows, columns, count)
                 yield Part(self.name, [cursor, _mark(rows, fields), marks, where], read)
                 cursor = following
-                count = count + len(rows)
+                count += len(rows)
                 if cursor is None:
                     return
 

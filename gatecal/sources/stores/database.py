@@ -119,9 +119,7 @@ class Database(RowSource):
 
 def columns_of(names: Sequence[str], spec: TableSpec) -> dict[str, str]:
     """The name of each role's column."""
-    layout = header.match(names, spec, named=True)
-    if layout is None:
-        raise header.missing_columns([names], spec)
+    layout = header.named_layout(names, spec)
     return {role: names[i] for role, i in layout.positions.items()}
 
 
