@@ -136,7 +136,7 @@ class _Step:
 
 
 def evaluations(node: Node, checks: Sequence[Check], otherwise: str = _UNMEASURED) -> list[dg.AssetCheckEvaluation]:
-    """Results that no step was planned to give."""
+    """Return results that no step was planned to give."""
     return [dg.AssetCheckEvaluation(asset_key=node.key, **result) for result in _results(node, checks, otherwise)]
 
 
@@ -148,7 +148,7 @@ def _with_the_cause(node: Node, error: GatecalError) -> list[Check]:
 
 
 def _results(node: Node, checks: Sequence[Check], otherwise: str = _UNMEASURED) -> list[Json]:
-    """A result for each of the asset's checks. One without a result would show as failed, like the real cause."""
+    """Return a result for each check. One without a result would show as failed, like the real cause."""
     made = {check.name: check for check in checks}
     return [
         {

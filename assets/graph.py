@@ -51,7 +51,7 @@ class AssetGraph:
         return [asset(node, self.nodes) for node in self.nodes.values()]
 
     def keys_for(self, gate: str) -> list[AssetKey]:
-        """The gate's assets, without the user's own."""
+        """Return the gate's assets, without the user's own."""
         found = set()
         waiting = self.following(gate)
         while waiting:
@@ -64,14 +64,14 @@ class AssetGraph:
         return list(self.nodes[gate_key(gate, "record")].followers) if gate_key(gate, "record") in self.nodes else []
 
     def can_run(self, gate: str, newer: "AssetGraph") -> bool:
-        """Whether this graph gives the gate the same assets and checks as one from a later project file."""
+        """Return whether this graph gives the gate the same assets and checks as one from a later project file."""
         keys = newer.keys_for(gate)
         same_checks = all(key in self.nodes and self.nodes[key].checks == newer.nodes[key].checks for key in keys)
         return same_checks and self.keys_for(gate) == keys
 
 
 def _writers(project: ProjectFile, table: GateTable | PoolTable) -> set[AssetKey]:
-    """The user's assets that write a table's data. Those named for another reader of the same data count too."""
+    """Return the user's assets that write a table's data. Those named for another reader of the same data count too."""
     tables: list[GateTable | PoolTable] = [*project.gates.values(), *project.pools.values()]
     alike = [other for other in tables if other is table or (table.data and other.data == table.data)]
     return {AssetKey.from_user_string(key) for other in alike for key in other.deps}

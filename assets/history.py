@@ -27,7 +27,7 @@ def materialization(
 
 
 def input_tags(instance: dg.DagsterInstance, inputs: Mapping[dg.AssetKey, str | None]) -> dict[str, str]:
-    """Each input's version, and the event that made it. A version of None stands for the latest."""
+    """Return each input's version, and the event that made it. A version of None stands for the latest."""
     tags = {}
     for key, version in inputs.items():
         for limit in (1, _MOST_EVENTS_SEARCHED):

@@ -11,7 +11,7 @@ _ROW_ASSETS = {FIXED_SAMPLE: "labels", TABLE: "rows"}
 
 
 def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:
-    """Such as gates/router/scores, pools/faq/index or models/minilm."""
+    """Return the stage's key, such as gates/router/scores, pools/faq/index or models/minilm."""
     scope, _, name = STAGES[stage].asset.partition("/")
     if stage == "labels":
         name = _ROW_ASSETS.get(project.gates[gate].sampling, "queue")
@@ -24,6 +24,6 @@ def gate_key(gate: str, stage: str) -> AssetKey:
 
 
 def identifier(*parts: str) -> str:
-    """A name for an op or a group. Dagster refuses "-", and `a-b` must not collide with `a_b`."""
+    """Return a name for an op or a group. Dagster refuses "-", and `a-b` must not collide with `a_b`."""
     name = "__".join(parts)
     return name if "-" not in name else f"{name.replace('-', '_')}_{digest(parts)[:6]}"

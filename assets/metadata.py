@@ -16,7 +16,7 @@ def in_full(text: str) -> Any:
 
 
 def sources_table(files: Mapping[str, list[Json]]) -> Any:
-    """Each file or database table, by what it is read as. Only a file on a disk has a checksum."""
+    """Return each file or database table, by what it is read as. Only a file on a disk has a checksum."""
     return MetadataValue.table(
         [
             TableRecord(

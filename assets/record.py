@@ -94,7 +94,7 @@ def _sources(store: Store, made: Record) -> dict[str, Any]:
 
 
 def _origin(history: list[Json], made: Record) -> dict[str, str]:
-    """Of the record that is current."""
+    """Return why the record was made, if it is the current one."""
     if not history or (last := history[-1])["record"] != made.id:
         return {}
     cause = "it was promoted by hand" if last["trigger"] == "promote" else "; ".join(last.get("details", []))

@@ -58,7 +58,7 @@ def _metadata(artifact: Artifact) -> Json:
 
 
 def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
-    """The statement of each of a stage's checks."""
+    """Return the statement of each of a stage's checks."""
     if STAGES[stage].folder == "snapshots":
         spec = (
             project.labels_table(gate) if stage == "labels" else project.pool_table(str(project.gates[gate].pool_name))

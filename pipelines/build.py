@@ -17,7 +17,7 @@ from gatecal.store.layout import PROJECT_FILE
 
 
 def build_definitions(project_file: Path | str) -> dg.Definitions:
-    """A project's assets, checks, job, sensors and schedules. `Definitions.merge` adds them to your own.
+    """Return a project's assets, checks, job, sensors and schedules. `Definitions.merge` adds them to your own.
 
     A relative path is looked for beside the file that calls this, then in the working directory, then further up.
     """
@@ -27,7 +27,7 @@ def build_definitions(project_file: Path | str) -> dg.Definitions:
 
 
 class GatecalComponent(dg.Component, dg.Model, dg.Resolvable):
-    """The assets, sensors and schedules of a gatecal project. `project` is looked for from this folder upwards."""
+    """It adds a gatecal project's assets, sensors and schedules. `project` is looked for from this folder upwards."""
 
     project: str = PROJECT_FILE
 

@@ -29,7 +29,7 @@ retention:
 
 
 class ServedInstance(DagsterInstance):
-    """An instance that is also the user's. Dagster's other daemons would launch, retry and fail the user's runs."""
+    """This instance is also the user's. Dagster's other daemons would launch, retry and fail the user's runs."""
 
     @classmethod
     def config_schema(cls) -> Json:
@@ -48,7 +48,7 @@ def has_instance(store: Store) -> bool:
 
 
 def dagster_home(store: Store) -> Path:
-    """DAGSTER_HOME where it is set, else a folder in the store that can be deleted without losing a record."""
+    """Return DAGSTER_HOME where it is set, else a folder in the store that can be deleted without losing a record."""
     if given := os.environ.get("DAGSTER_HOME"):
         home = local_path(given, "DAGSTER_HOME").absolute()
         if not (home / "dagster.yaml").exists() and not (home / "history").exists():
@@ -72,7 +72,7 @@ def open_instance(store: Store) -> DagsterInstance:
 
 
 def service_settings(home: Path, most_runs: int) -> Json:
-    """The dagster.yaml of `gatecal serve`: where the instance keeps its data, and none of its ways to launch runs."""
+    """Return the dagster.yaml of `gatecal serve`: where the instance keeps its data, but not how it launches runs."""
     settings: Json = yaml.safe_load(_SETTINGS)
     given = yaml.safe_load((home / "dagster.yaml").read_bytes()) if (home / "dagster.yaml").exists() else None
     given = given or {}
@@ -99,5 +99,5 @@ def service_settings(home: Path, most_runs: int) -> Json:
 
 
 def _part(module: str, name: str, folder: Path) -> Json:
-    """As Dagster's reference for dagster.yaml names it."""
+    """Name a part as Dagster's reference for dagster.yaml does."""
     return {"module": f"dagster.core.storage.{module}", "class": name, "config": {"base_dir": str(folder)}}

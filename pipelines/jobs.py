@@ -34,7 +34,7 @@ def recalibration_job(project: ProjectFile, graph: AssetGraph) -> Any:
 
 
 class _GateLoader(dg.IOManager):
-    """Gives an asset that takes a record the served `Gate`, and one that takes a merged table its rows."""
+    """It gives an asset that takes a record the served `Gate`, and one that takes a merged table its rows."""
 
     def __init__(self, project: ProjectFile) -> None:
         self.project_file = project.path

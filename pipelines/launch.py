@@ -82,7 +82,7 @@ def report_promotion(workspace: Workspace, gate: str) -> None:
 
 
 def _settled(workspace: Workspace, gate: str) -> Json | None:
-    """What is remembered of a good run on exactly these files, models and settings, if all that it made is whole."""
+    """Return what is remembered of a good run on these very files, models and settings, if its results are whole."""
     if not all(
         table.is_stored
         for table in (*workspace.population(gate).live_tables(), workspace.tables.pool_of(gate))

@@ -31,7 +31,7 @@ class Launches:
         working_runs(instance, workspace.store)  # a dead run would also hold a place that the queue needs
 
     def claim(self, gate: str, need: Need) -> tuple[str | None, str]:
-        """The moment of the request, which its run is known by; or else the reason to wait."""
+        """Return the moment of the request, which its run is known by; or else the reason to wait."""
         store = self.workspace.store
         records = store.gate(gate)
         purpose = need.reasons[0] if need.reasons[0] in (LOOK, VERDICT) else ""
@@ -59,7 +59,7 @@ class Launches:
         return not self.instance.get_run_records(_filter_for(gate, launch), limit=1)
 
     def _after(self, gate: str, launch: Json | None, need: Need, gives_up: bool) -> tuple[int, str | None]:
-        """How many runs in a row have failed on these inputs, and any reason to hold back the next."""
+        """Return how many runs in a row have failed on these inputs, and any reason to hold back the next."""
         if not launch or launch["for"] != need.key:
             return 0, None
         if not (found := self.instance.get_run_records(_filter_for(gate, launch), limit=1)):

@@ -43,7 +43,7 @@ def look_job(project: ProjectFile, session_resource: Any) -> Any:
 
 
 def need_from_a_look(workspace: Workspace, gate: str, state: str | None, work: str) -> Need:
-    """What the last look found, if nothing has changed since or no run has acted on it yet. Otherwise a new look."""
+    """Return what the last look found, if nothing has changed since or no run has acted on it yet. Else look anew."""
     records = workspace.store.gate(gate)
     found = records.note(_NOTE) or {}
     is_current = state and found.get("state") == state

@@ -30,7 +30,7 @@ _START_UP_SECONDS = 300
 
 
 def project_tags(place: Path | str) -> dict[str, str]:
-    """Tells this project's runs from those of another that shares the Dagster instance."""
+    """Return tags that tell this project's runs from those of another on the same Dagster instance."""
     return {"gatecal/store": hidden(place, place) if isinstance(place, str) else str(place.resolve())}
 
 
@@ -60,7 +60,7 @@ def its_turn(store: Store, most: int) -> Iterator[None]:
 
 
 def working_runs(instance: DagsterInstance, store: Store) -> list[RunRecord]:
-    """The project's runs that a gate waits for. Those whose process is gone are marked as failed.
+    """Return the project's runs that a gate waits for. Those whose process is gone are marked as failed.
 
     A run that is slow to start may be waiting for a machine. It is left alone, and is no longer waited for.
     """

@@ -74,7 +74,7 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, jobs: list[Any]) -> l
 
 
 def _tick(watch: Watch, launches: Launches, loaded: AssetGraph, sensor: str) -> Iterator[dg.RunRequest | str]:
-    """For each gate a run, or what was looked at."""
+    """Yield a run for each gate, or what was looked at."""
     project = watch.workspace.project
     watched, _ = _SENSORS[sensor]
     today = None

@@ -48,7 +48,7 @@ class Watch:
             return Need(["unreadable"], [str(files), self._settings_digest(gate)], str(error))
 
     def _state(self, gate: str, files: str | None) -> str | None:
-        """Another whenever a look could find something else. None where even that takes a run to tell."""
+        """Return a value that changes whenever a look could differ, or None where even that takes a run to tell."""
         workspace = self.workspace
         records = workspace.store.gate(gate)
         found: list[object] = [files, self._settings_digest(gate), records.promotions.version]
@@ -96,7 +96,7 @@ class Watch:
         return digest(found)
 
     def _has_settled(self, gate: str, files: str) -> bool:
-        """Whether the files have stayed as they are for a whole interval, by this process's own clock.
+        """Return whether the files have stayed as they are for a whole interval, by this process's own clock.
 
         A database may never rest, and is then looked at every so often.
         """

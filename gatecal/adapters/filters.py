@@ -20,7 +20,7 @@ class Judged(NamedTuple):
 
 
 def judge(gate: Gate, query: str, documents: Sequence[str], keep: Keep) -> list[Judged]:
-    """Judges each document. The gate's promise about false rejects holds only if the escalated ones are kept."""
+    """Judge each document. The gate's promise about false rejects holds only if the escalated ones are kept."""
     if gate.takes_feedback:
         raise InputError(
             f"Gate '{gate.record['gate']}' needs feedback on the requests that it draws, which a filter cannot give. "
@@ -33,7 +33,7 @@ def judge(gate: Gate, query: str, documents: Sequence[str], keep: Keep) -> list[
 
 
 def ranked(documents: Sequence[Judged], top_n: int | None, lower_is_better: bool) -> list[tuple[Judged, float]]:
-    """The kept documents with their relevance, best first.
+    """Return the kept documents with their relevance, best first.
 
     A client that asks for every document may pair the scores with them by position, so it gets the dropped ones too.
     """
@@ -43,7 +43,7 @@ def ranked(documents: Sequence[Judged], top_n: int | None, lower_is_better: bool
 
 
 def _relevance(document: Judged, lower_is_better: bool) -> float:
-    """The score as clients read it: higher is better, and a document that is kept is above every dropped one."""
+    """Return the score as clients read it: higher is better, and a document that is kept is above every dropped one."""
     score = document.outcome.score
     if not document.is_kept:
         return 0.0

@@ -34,7 +34,7 @@ _PLAIN_KEYS = {"type", "text", "id", "cache_control"}  # of a text block; any ot
 
 
 class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
-    """Drops the retrieved documents that the gate rejects. With `keep="accepted"`, it drops the escalated ones too.
+    """It drops the documents that the gate rejects. With `keep="accepted"`, it drops the escalated ones too.
 
     The others get `gate_score`, `gate_action` and `gate_reason` in their metadata.
     """
@@ -54,7 +54,7 @@ def _annotated(document: Document, outcome: Outcome) -> Document:
 
 
 class GateCache(BaseCache):  # type: ignore[misc]
-    """A semantic cache in a vector store of your own. The nearest earlier prompt is a hit if the gate accepts it.
+    """This is a semantic cache in your own vector store. The nearest earlier prompt is a hit if the gate accepts it.
 
     Only the text of a chat's last message is compared, if a user wrote it. All else must be the same: its sender, the
     earlier messages, any tool's result and the LLM's settings. `question` picks the part of a text that is compared,
@@ -154,7 +154,7 @@ class GateCache(BaseCache):  # type: ignore[misc]
         return cached if whole.action == ACCEPT or whole.reason == "truncated" else None
 
     def _first_allowed(self, text: str, near: list[Document]) -> Document | None:
-        """The nearest entry whose reply the guards allow for this prompt."""
+        """Return the nearest entry whose reply the guards allow for this prompt."""
         prompt = Prompt.of(text)
         answers_are_names = self.same_answer in (operator.eq, str.__eq__)
         replies = [(found, _as_text(_generations(found))) for found in near]
@@ -183,7 +183,7 @@ class GateCache(BaseCache):  # type: ignore[misc]
             self.gate.feedback(miss.request, right=bool(is_same))
 
     def _near(self, entry: "_Entry") -> list[Document]:
-        """The nearest prompts with the same context. A prompt that is stored for many contexts is one candidate."""
+        """Return the nearest prompts with the same context. A prompt that has many contexts is one candidate."""
         count = self.candidates
         while True:
             found = self.store.similarity_search(entry.text, k=count)
@@ -228,7 +228,7 @@ def _entry_of(document: Document) -> _Entry | None:
 
 
 def _text_and_rest(prompt: str) -> tuple[str, list[object]]:
-    """The text that may be in other words, and all else. A chat model's prompt is its messages as JSON."""
+    """Return the text that may be in other words, and all else. A chat model's prompt is its messages as JSON."""
     try:
         *earlier, last = json.loads(prompt)
         kind = last["id"][-1]
@@ -241,7 +241,7 @@ def _text_and_rest(prompt: str) -> tuple[str, list[object]]:
 
 
 def _text_of(content: object) -> str:
-    """A message's text, as a string or in blocks. It is empty if the message holds anything else, such as an image."""
+    """Return a message's text, as a string or in blocks. It is empty if there is anything else, such as an image."""
     texts: list[Any] = []
     for block in content if isinstance(content, list) else [content]:
         if isinstance(block, dict) and block.get("type") == "text" and set(block) <= _PLAIN_KEYS:

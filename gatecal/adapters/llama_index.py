@@ -10,7 +10,7 @@ with needs_extra("llama-index"):
 
 
 class GatePostprocessor(BaseNodePostprocessor):  # type: ignore[misc]
-    """Drops the retrieved nodes that the gate rejects. With `keep="accepted"`, it drops the escalated ones too.
+    """It drops the nodes that the gate rejects. With `keep="accepted"`, it drops the escalated ones too.
 
     The others leave with the gate's score, or with None where it has none.
     """

@@ -9,7 +9,7 @@ _WORDS_OF_A_TEMPLATE = 12  # so many in a row are seldom shared by chance
 
 
 def differing_parts(one: str, other: str) -> tuple[str, str] | None:
-    """The prompts without the lines, sentences and long runs of words that they share at both ends.
+    """Return the prompts without the lines, sentences and long runs of words that they share at both ends.
 
     None if they fill a template differently in two places, since the text between those would hide both.
     """
@@ -21,7 +21,7 @@ def differing_parts(one: str, other: str) -> tuple[str, str] | None:
 
 
 def _trimmed(sides: list[list[str]], least: int) -> list[list[str]]:
-    """Without the pieces that both start with, and those that both end with, where there are at least so many."""
+    """Drop the pieces that both start with, and those that both end with, where there are at least so many."""
     for _ in range(2):
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*sides, strict=False)))
         sides = [side[shared if shared >= least else 0 :][::-1] for side in sides]

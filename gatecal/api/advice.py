@@ -17,7 +17,7 @@ _MOST_ITEMS_TO_TRY = 50_000
 
 
 def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
-    """What a learned score would decide in its place."""
+    """Return what a learned score would decide in its place."""
     settings = record.settings
     escalated = record.escalated
     if record.queue:
@@ -50,7 +50,7 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
 
 
 def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
-    """For a queue. Its labels were picked by one score and cannot grade another, but the pool's own items can."""
+    """Advise a queue. Its labels were picked by one score and cannot grade another, but the pool's own items can."""
     from gatecal.scoring.prior import Prior
     from gatecal.stages.scores import model_in
 

@@ -151,7 +151,7 @@ def _decide(decider: Decider, spec: TableSpec) -> Iterator[Step]:
 
 
 def _for_output(rows: pd.DataFrame, results: list[str], own: Any, spec: TableSpec) -> pd.DataFrame:
-    """The user's columns as they came, then the results. Of a frame, its own rows and index are handed back."""
+    """Return the user's columns as they came, then the results. Of a frame, its own rows and index are handed back."""
     cells = own_columns(rows) if own is None else own.iloc[rows["row"].to_numpy() - 1]
     # A score that the user gave is the result of that name too.
     is_given = [role for role in ("score", "second_score") if role in spec.roles and f"{SIGNAL}{role}" not in rows]

@@ -14,12 +14,12 @@ def is_path(data: object) -> bool:
 
 
 def is_in_memory(data: object) -> bool:
-    """False for a path, and for the keys of a database."""
+    """Return False for a path, and for the keys of a database."""
     return not (is_path(data) or (isinstance(data, Mapping) and isinstance(data.get("source"), str)))
 
 
 def as_source(data: Any) -> str | Json:
-    """A `data` key for a path, a database, a frame, an Arrow table, a dict of columns, or a list of rows or texts."""
+    """Return a `data` key for a path, a database, a frame, an Arrow table, a dict of columns, or a list."""
     if is_in_memory(data):
         import pandas as pd
 
@@ -52,7 +52,7 @@ def as_arrow(data: Any) -> Any:
 
 
 def as_model(model: Any) -> Json:
-    """A [models] table for a hub id, a folder, a dict of its keys, or the user's own function or model."""
+    """Return a [models] table for a hub id, a folder, a dict of its keys, or the user's own function or model."""
     if model is None or isinstance(model, Mapping):
         return dict(model or {})
     return (

@@ -36,7 +36,7 @@ GATE = "calibrate"
 
 
 class Result(WithoutProject):
-    """A calibration: its record, its gate and its rows."""
+    """This is a calibration: its record, its gate and its rows."""
 
     def __init__(self, workspace: Workspace, record: Record, document: Json, data: Any) -> None:
         super().__init__(workspace, record, document)
@@ -58,7 +58,7 @@ class Result(WithoutProject):
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """The labelled rows in their order, with `score`, `action`, and in `left_out` why a row does not count."""
+        """Return the labelled rows in order, with `score`, `action`, and in `left_out` why a row does not count."""
         scored = self._scored
         inputs = self._record.inputs
         every = scored.in_sample()
@@ -94,11 +94,11 @@ class Result(WithoutProject):
         return own.assign(**{name: values.to_numpy() for name, values in found.loc[order].items()})
 
     def grade(self, threshold: float) -> Grade:
-        """What accepting from this threshold on the plain score, and rejecting the rest, does to the labelled rows."""
+        """Return what accepting from this threshold on the plain score does to the labelled rows."""
         return Grade.of(grade(self._record, self._scored, threshold))
 
     def plot(self, path: str | Path | None = None) -> Any:
-        """The scores of both classes with the band, as a Matplotlib figure. With a path, it is also saved there."""
+        """Return the scores of both classes with the band, as a Matplotlib figure. With a path, also save it there."""
         if path is not None:
             write_picture(self._claim(path), self._record)
         return histogram_figure(self._record)

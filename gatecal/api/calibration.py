@@ -74,7 +74,7 @@ def calibrate(
 def compare(
     data: Any, *, models: Iterable[Any] | Mapping[str, Any] = (), statistics: Iterable[str] | str = (), **options: Any
 ) -> Any:
-    """A DataFrame with a row for each model and statistic, at one target. It takes `calibrate`'s arguments too.
+    """Return a DataFrame with a row for each model and statistic, at one target. It takes `calibrate`'s arguments too.
 
     `models` holds hub ids or your own functions; a dict names them. Picking the best row uses the labels twice.
     """
@@ -145,7 +145,7 @@ def _plain(value: Any) -> Any:
 
 
 def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
-    """The kinds and models to try. What the rows have computed already comes first, unless a model is named."""
+    """Return the kinds and models to try. What the rows have computed already comes first, unless a model is named."""
     named = set(gate.get("columns") or ())
     kind = gate.get("kind") or ("pool" if "pool" in gate else "pair")
     scores = ("scores", model)
@@ -169,7 +169,7 @@ def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
 
 
 def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
-    """The first of these projects whose columns the rows have."""
+    """Return the first of these projects whose columns the rows have."""
     errors = []
     for document in documents:
         try:

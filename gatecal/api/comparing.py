@@ -28,7 +28,7 @@ def compare(
     backend: str | None,
     by_default: list[str],
 ) -> list[Json]:
-    """A row for each model and statistic, with the first stage alone."""
+    """Return a row for each model and statistic, with the first stage alone."""
     today = workspace.inputs(gate)
     rows = []
     if not can_grade_other_scores(today.settings):
@@ -70,7 +70,7 @@ def _statistics(today: GateInputs, asked: list[str]) -> list[str]:
 
 
 def _with_model(workspace: Workspace, today: GateInputs, name: str, backend: str | None) -> GateInputs:
-    """A model of the project file, or else a hub id or a folder."""
+    """Return a model of the project file, or else a hub id or a folder."""
     if backend not in (None, "onnx", "sentence-transformers"):
         raise InputError("--backend is onnx or sentence-transformers. Describe other models in the project file.")
     model = workspace.project.models.get(name) or model_settings({"name": name, "backend": backend or "onnx"})

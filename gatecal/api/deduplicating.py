@@ -112,7 +112,7 @@ class Deduplicated(WithoutProject):
 
 
 class Unfinished:
-    """The `labels` of a call that failed, where no record could be made from them either."""
+    """This is the `labels` of a call that failed, where no record could be made from them either."""
 
     def __init__(self, session: "_Session") -> None:
         self.labels = session.labels()
@@ -133,7 +133,7 @@ class Unfinished:
 
 
 class _Session:
-    """One call's labelling. An answer is noted as soon as it is given, and stored with the others of its round."""
+    """This is one call's labelling. An answer is noted at once, and stored with the others of its round."""
 
     def __init__(self, dispatcher: TableDispatcher, tables: list[AsItCame], document: Json, person: str) -> None:
         self.dispatcher = dispatcher
@@ -168,7 +168,7 @@ class _Session:
         self._stored = len(self._answers)
 
     def labels(self) -> pd.DataFrame:
-        """A row for each answer, as a sheet has it. It is made from memory, so it needs no working disk."""
+        """Return a row for each answer, as a sheet has it. It is made from memory, so it needs no working disk."""
         answered = [(offer, label) for offer, answer in self._answers if (label := _as_label(answer))]
         sheet = exchange.offers_frame([offer for offer, _ in answered], None, self.dispatcher.blank_offer)
         return sheet.assign(label=[_IN_A_SHEET[label] for _, label in answered])
@@ -198,7 +198,7 @@ class _Session:
 
 
 def _as_label(answer: object) -> str | None:
-    """None for what is no answer."""
+    """Return the label for an answer, or None for what is no answer."""
     if answer is None or answer is pd.NA:
         return SKIPPED
     if not isinstance(answer, bool | int | np.bool | np.integer) or answer not in (0, 1):
@@ -207,7 +207,7 @@ def _as_label(answer: object) -> str | None:
 
 
 def _ask(shown: Json, left: int) -> bool | None:
-    """By lines, which a notebook can read too."""
+    """Ask by lines, which a notebook can read too."""
     names = [name.removesuffix("_a") for name in list(shown)[::2]]
     cells = [repr(cell)[1:-1] for cell in shown.values()]
     width = max(map(len, names))

@@ -45,7 +45,7 @@ target = {{ error = 0.05 }}
 
 
 def write_from_store(folder: Path, url: str, table: str | None, model: str | None) -> tuple[Path, list[str]]:
-    """The new project file, and what its owner must know or do."""
+    """Return the new project file, and what its owner must know or do."""
     folder = local_path(folder, "A project")
     if (path := folder / PROJECT_FILE).exists():
         raise InputError(f"{path} exists. Name another folder.")
@@ -75,7 +75,7 @@ def write_from_store(folder: Path, url: str, table: str | None, model: str | Non
 
 
 def _source_at(url: str) -> Callable[[str], Database]:
-    """From a table's name to its source."""
+    """Return the function from a table's name to its source."""
     address = expanded(url)
     if "://" not in address:
         local = Path(address).expanduser().resolve()
@@ -98,7 +98,7 @@ def _source_at(url: str) -> Callable[[str], Database]:
 
 
 def _with_vectors(source_of: Callable[[str], Database], table: str | None) -> tuple[Database, Survey]:
-    """The named table, or the only one that suits."""
+    """Return the named table, or the only one that suits."""
     unnamed = source_of("names")
     if table and isinstance(unnamed, Sql) and {LANGCHAIN_ROWS, table} & set(unnamed.tables(Path())) == {LANGCHAIN_ROWS}:
         shared = source_of(LANGCHAIN_ROWS)

@@ -181,7 +181,7 @@ class Labeller:
         return f"{counts} The audit has failed." if drawn.has_failed else counts
 
     def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
-        """Returns a sheet's labels, and whether it is a review sheet, whose rows the queue did not hand out."""
+        """Return a sheet's labels, and whether it is a review sheet, whose rows the queue did not hand out."""
         names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
         words = exchange.Vocabulary(names, self.dispatcher.answers)
         name = source.data.name
@@ -316,7 +316,7 @@ class Labeller:
 
     @property
     def _is_refuted(self) -> bool:
-        """Whether today's labels are those of the current record, and so share the evidence against it."""
+        """Return whether today's labels are those of the current record, and so share the evidence against it."""
         record = self.dispatcher.workspace.records(self.gate).find()
         store = self.dispatcher.workspace.store
         has_todays_labels = not record.queue or queue_folder_of(store, record) == self.dispatcher.labelling.queue()

@@ -38,7 +38,7 @@ class Step(NamedTuple):
 
 
 def link(decider: Decider, specs: list[TableSpec], neighbours: int | None) -> Step:
-    """The first table's rows with their results, those columns' names, and the pairs that were decided."""
+    """Return the first table's rows with their results, those columns' names, and the pairs that were decided."""
     record = decider.record
     if not decider.scorer.kind.has_pairs:
         raise InputError(f"--within and --against need a pair gate, and '{record.gate}' is none.")
@@ -93,7 +93,7 @@ def _side(decider: Decider, spec: TableSpec) -> Side:
 
 
 def _names(side: Side, items: Ints) -> Any:
-    """The `id` of each item's first row, or else its number."""
+    """Return the `id` of each item's first row, or else its number."""
     return side.cells("id" if "id" in side.rows else "row", items).astype(str)
 
 
@@ -169,7 +169,7 @@ def _without_bridges(pairs: pd.DataFrame, says_too_little: Mask) -> pd.DataFrame
 
 
 def _identified(side: Side) -> pd.DataFrame:
-    """As a table gate tells its rows apart. Ids that recur name nothing, so the content does."""
+    """Tell the rows apart as a table gate does. Ids that recur name nothing, so the content does."""
     rows = side.rows
     fields = sum(map(is_field, rows))
     if "text" not in rows:
@@ -205,7 +205,7 @@ def _warn_of_chains(decider: Decider, table: Side, cluster_of: Any) -> None:
 
 
 def _matches(left: Side, right: Side, pairs: pd.DataFrame, lower_is_better: bool) -> dict[str, Any]:
-    """Each row's best pair: an accepted one before an escalated one before a rejected one, then by score and by id."""
+    """Return each row's best pair: accepted before escalated before rejected, then by score and by id."""
     known = _identified(right)
     others = pd.DataFrame(
         {

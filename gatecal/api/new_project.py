@@ -89,7 +89,7 @@ def _importable(model: Json, folder: Path, base: Path) -> Json:
 
 
 def _stated(value: Any) -> Any:
-    """Without what TOML cannot say, and need not: None, and empty tables."""
+    """Leave out what TOML cannot say, and need not: None, and empty tables."""
     if not isinstance(value, dict):
         return value
     return {key: found for key, item in value.items() if (found := _stated(item)) is not None and found != {}}

@@ -91,7 +91,7 @@ class Project:
         return result
 
     def check(self, *gates: Names, baseline: str | Path | Iterable[str | Path] = ()) -> results.Checked:
-        """Whether today's inputs give certified records that keep to `require`, and are no worse than before.
+        """Return whether today's inputs give certified records that keep to `require`, and are no worse than before.
 
         `baseline` names record files to compare with, in place of the current records. No record is stored.
         """
@@ -105,19 +105,19 @@ class Project:
         return results.Checked.of({"ok": not any(statuses), "gates": reports, "exit_status": max(statuses)})
 
     def status(self, *gates: Names) -> results.Status:
-        """Whether each record still matches the live system, and keeps its promise."""
+        """Return whether each record still matches the live system, and keeps its promise."""
         with self._open() as workspace:
             found = [gate_status(workspace, gate) for gate in workspace.project.select(_flat(gates))]
         exit_status = max(status.exit_status for status in found)
         return results.Status.of({"gates": [status.report for status in found], "exit_status": exit_status})
 
     def show(self, gate: str, record: str | None = None) -> Json:
-        """The record."""
+        """Return the record."""
         with self._open() as workspace:
             return workspace.records(gate).find(record).json
 
     def gate(self, gate: str, **options: Any) -> "Gate":
-        """The served gate, as `Gate.open` gives it."""
+        """Return the served gate, as `Gate.open` gives it."""
         return Gate.open(self.path, gate, **options)
 
     def history(self, gate: str) -> results.History:
@@ -187,7 +187,7 @@ class Project:
         second: float | None = None,
         allow_stale: bool = False,
     ) -> results.Explanation:
-        """What a score, a query, a pair's two texts or a dict of signals mean for the gate."""
+        """Return what a score, a query, a pair's two texts or a dict of signals mean for the gate."""
         from gatecal.api.deciding import decider_for
         from gatecal.api.explaining import explain_score, explain_signals, explain_texts
 
@@ -206,7 +206,7 @@ class Project:
     def export(
         self, gate: str, to: str, *, metric: str | None = None, slice: str | None = None
     ) -> results.Export | Json:
-        """The threshold in a vector store's or a framework's own units; for "json", the record."""
+        """Return the threshold in a vector store's or a framework's own units; for "json", the record."""
         from gatecal.adapters.export import export
         from gatecal.api.deciding import in_words, look_at_its_record
 
@@ -245,7 +245,7 @@ class Project:
     def compare(
         self, gate: str, *, statistics: Names = (), models: Names = (), backend: str | None = None
     ) -> results.Comparison:
-        """Statistics or models side by side at the gate's target. Nothing is promoted."""
+        """Return statistics or models side by side at the gate's target. Nothing is promoted."""
         from gatecal.api.comparing import compare
 
         with self._open() as workspace:
@@ -303,7 +303,7 @@ class Project:
         hours: float = 24,
         encoding: str | None = None,
     ) -> Any:
-        """The next rows to label, as a DataFrame or written to `output`; with `audit`, accepted rows drawn at random.
+        """Return the next rows to label, as a DataFrame or written to `output`; with `audit`, random accepted rows.
 
         `take` stores the labels of such a sheet or frame, and `export` writes all labels. `ask` is a function that is
         given each row with a line on the progress, and returns "right", "wrong", "skipped", or None to stop.
@@ -344,7 +344,7 @@ class Project:
             )
 
     def diff(self, gate: str, old: str | Path | None = None, new: str | Path | None = None) -> results.Difference:
-        """Which inputs changed between two records or record files, by default the last two, and what that did."""
+        """Return which inputs changed between two records or their files, by default the last two, and the effect."""
         from gatecal.release.lineage.diff import diff, two_records
 
         with self._open() as workspace:
@@ -406,7 +406,7 @@ def _flat(names: Sequence[Names]) -> list[str]:
 
 
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:
-    """What the run did for a gate, and the exit status that this calls for."""
+    """Return what the run did for a gate, and the exit status that this calls for."""
     offer = session.offers.get(gate)
     verdict = (session.looks.get(gate) or look_at(workspace, gate)).verdict
     message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)

@@ -60,7 +60,7 @@ class RunResult(Findings):
     gates: list[GateRun]
 
     def failures(self) -> list[str]:
-        """Each error once, with the gates that it stopped."""
+        """Return each error once, with the gates that it stopped."""
         errors = dict.fromkeys(run.error for run in self.gates if run.error)
         return [f"{', '.join(run.gate for run in self.gates if run.error == error)}: {error}" for error in errors]
 
@@ -84,7 +84,7 @@ class Checked(Part):
     exit_status: int = field(default=0, metadata=HIDDEN)
 
     def markdown(self) -> str:
-        """A summary for a pull request."""
+        """Return a summary for a pull request."""
         from gatecal.report.markdown import check_summary
 
         return check_summary(self.to_json())
@@ -179,7 +179,7 @@ class Sheet(Part):
 
 
 class Forecast(Part):
-    """The coverage that so many more labels are likely to certify."""
+    """This is the coverage that so many more labels are likely to certify."""
 
     labels: int
     low: float
@@ -225,7 +225,7 @@ class Pruning(Part):
 
 
 class Grade(Part):
-    """What one threshold does to the labelled rows. The bounds hold for a threshold that was not picked on them."""
+    """It says what one threshold does to the labelled rows. The bounds hold for one that was not picked on them."""
 
     threshold: float
     score: str

@@ -11,5 +11,5 @@ Mask = NDArray[np.bool_]
 
 
 def seeded(seed: int, purpose: str) -> np.random.RandomState:
-    """A random stream of its own for each purpose. RandomState's output is frozen across NumPy releases."""
+    """Return a random stream of its own for each purpose. RandomState's output is frozen across NumPy releases."""
     return np.random.RandomState([seed, *purpose.encode()])

@@ -20,13 +20,13 @@ def file_digest(path: Path) -> str:
 
 
 def seal(document: Json) -> Json:
-    """The document with a checksum over all its other fields."""
+    """Return the document with a checksum over all its other fields."""
     body = {name: value for name, value in document.items() if name != "checksum"}
     return {**body, "checksum": digest(body)}
 
 
 def unseal(content: bytes) -> Json | None:
-    """The document in these bytes, or None unless it matches its checksum."""
+    """Return the document in these bytes, or None unless it matches its checksum."""
     try:
         document = json.loads(content)
         return document if isinstance(document, dict) and seal(document) == document else None
@@ -40,7 +40,7 @@ def render(document: Json) -> bytes:
 
 @cache
 def code_hash() -> str:
-    """A digest of the library's source, which tells an auditor what code made a record."""
+    """Return a digest of the library's source, which tells an auditor what code made a record."""
     root = Path(__file__).parents[1]
     # A wheel puts the Dagster layers in here and a checkout does not; both must give one hash.
     files = [path for path in root.rglob("*.py") if path.relative_to(root).parts[0] not in ("assets", "pipelines")]

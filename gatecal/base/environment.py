@@ -30,7 +30,7 @@ def expanded(text: str) -> str:
 
 
 def hidden(message: object, *settings: str | None) -> str:
-    """The message without what these settings read from the environment, and without their keys."""
+    """Return the message without what these settings read from the environment, and without their keys."""
     secrets = {secret: "***" for setting in settings for secret in secrets_in(setting or "")}
     for name in _VARIABLE.findall(" ".join(filter(None, settings))):
         value = os.environ.get(name, "")
@@ -43,7 +43,7 @@ def hidden(message: object, *settings: str | None) -> str:
 
 
 def secrets_in(address: str) -> list[str]:
-    """The parts that are written out in an address and not known to be harmless, as written and as decoded."""
+    """Return the parts that are written out in an address and not known to be harmless, as written and as decoded."""
     parts = _ADDRESS.fullmatch(_with_a_scheme(address))
     if parts is None:
         return []
@@ -75,7 +75,7 @@ def _unknown_parameters(text: str) -> list[str]:
 
 
 def _is_made_of_words(segment: str) -> bool:
-    """False for a long run of letters and digits, or a UUID. A file's name is no key."""
+    """Return False for a long run of letters and digits, or a UUID. A file's name is no key."""
     if re.search(r"\.[a-z]{2,7}$", segment) or _VARIABLE.fullmatch(segment):
         return True
     is_uuid = re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}", segment, re.IGNORECASE)

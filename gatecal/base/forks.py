@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class PerProcess(Generic[T]):
-    """A value that each process makes for itself, when it first needs it.
+    """This is a value that each process makes for itself, when it first needs it.
 
     A child keeps its parent's value unused. Letting go of it could close a connection that the parent still needs.
     """
@@ -27,7 +27,7 @@ class PerProcess(Generic[T]):
 
 
 def only_in_this_process(function: Callable[[], object]) -> Callable[[], None]:
-    """For a clean-up at exit: a forked worker that ends must leave the files to the others."""
+    """Guard a clean-up at exit: a forked worker that ends must leave the files to the others."""
     process = os.getpid()
 
     def guarded() -> None:
@@ -38,7 +38,7 @@ def only_in_this_process(function: Callable[[], object]) -> Callable[[], None]:
 
 
 def keep_torch_off_lost_threads() -> None:
-    """For a child whose parent has run a model. PyTorch would wait for ever for the parent's OpenMP threads."""
+    """Prepare a child whose parent has run a model. PyTorch would wait for ever for the parent's OpenMP threads."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
 

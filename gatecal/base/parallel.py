@@ -12,7 +12,7 @@ def cores() -> int:
 
 
 def in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:
-    """The results of lazily submitted work, with at most `window` pieces waiting behind the one that is due."""
+    """Yield the results of lazily submitted work, with at most `window` pieces waiting behind the one that is due."""
     waiting = deque[Any]()
     for future in futures:
         waiting.append(future)

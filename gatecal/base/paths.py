@@ -15,14 +15,14 @@ def is_url(place: str) -> bool:
 
 
 def local_path(given: str | os.PathLike[str], what: str) -> Path:
-    """Refuses a URL, also one that has been through `Path`. Only its scheme is quoted, as the rest may hold a key."""
+    """Refuse a URL, also one that has been through `Path`. Only its scheme is quoted, as the rest may hold a key."""
     if found := _SCHEME.match(os.fspath(given)):
         raise InputError(f"{what} must be on this machine, and cannot be a URL ({found[1]}://...). Name a local path.")
     return Path(os.path.expanduser(given))  # noqa: PTH111  # Path's own raises for a name such as "~draft.csv"
 
 
 def url_or_path(given: str | os.PathLike[str]) -> str | Path:
-    """For a place that may be either."""
+    """Return a URL as a text, and any other place as a path."""
     if is_url(text := os.fspath(given)):
         return text
     if found := _SCHEME.match(text):
@@ -33,7 +33,7 @@ def url_or_path(given: str | os.PathLike[str]) -> str | Path:
 
 
 def anchored(given: str | os.PathLike[str], base: Path) -> str:
-    """The same place, named so that it is found from any folder. It may read `${NAME}`."""
+    """Return the same place, named so that it is found from any folder. It may read `${NAME}`."""
     text = os.fspath(given)
     place = url_or_path(expanded(text))
     return str(base / text) if isinstance(place, Path) and not place.is_absolute() else text

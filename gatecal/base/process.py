@@ -8,7 +8,7 @@ from gatecal.base.forks import PerProcess
 
 
 class Borrowed:
-    """A setting that has gatecal's value while any thread is inside a `with` block, and its owner's otherwise."""
+    """This setting has gatecal's value while any thread is inside a `with` block, and its owner's otherwise."""
 
     def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: object) -> None:
         self._read = read

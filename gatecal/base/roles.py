@@ -22,12 +22,12 @@ def is_number_role(role: str) -> bool:
 
 
 def field_role(role: str, number: int) -> str:
-    """The role of one of the columns that a text is joined from, counting from 1."""
+    """Return the role of one of the columns that a text is joined from, counting from 1."""
     return f"{role}.{number}"
 
 
 def field_roles(count: int) -> list[str]:
-    """Those of a table's fields."""
+    """Return the roles of a table's fields."""
     return [field_role("text", number + 1) for number in range(count)] if count > 1 else ["text"]
 
 

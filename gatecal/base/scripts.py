@@ -11,7 +11,7 @@ _NOT_OTHER = {"LATIN", "COMBINING", "VARIATION", "MODIFIER", ""}
 
 @cache
 def other_script(character: str) -> str | None:
-    """The script of a letter or a vowel sign, such as "CYRILLIC". It is None for Latin, and for any other character."""
+    """Return the script of a letter or a vowel sign, such as "CYRILLIC". Latin and all else give None."""
     plain = unicodedata.normalize("NFKC", character)[0]
     if unicodedata.category(plain) not in ("Lu", "Ll", "Lo", "Mn", "Mc"):
         return None
@@ -20,10 +20,10 @@ def other_script(character: str) -> str | None:
 
 
 def other_scripts(text: str) -> list[str]:
-    """The script of each letter of the text that is not Latin."""
+    """Return the script of each letter of the text that is not Latin."""
     return [] if text.isascii() else list(filter(None, map(other_script, text)))
 
 
 def is_wide(character: str) -> bool:
-    """Whether it is a letter of Chinese, Japanese or Korean, where spaces do not set words apart."""
+    """Return whether it is a letter of Chinese, Japanese or Korean, where spaces do not set words apart."""
     return character.isalpha() and unicodedata.east_asian_width(character) == "W"

@@ -38,7 +38,7 @@ class Section(BaseModel):
 
 
 def one_of(options: Sequence[type[Section]], tag: str, default: str | None = None) -> GetPydanticSchema:
-    """A union of sections, told apart by their `tag` key. A key that only other options have is refused by name."""
+    """Return a union of sections, told apart by their `tag` key. A key that only other options have is refused."""
     named = {option.model_fields[tag].default: option for option in options}
 
     def choose(values: Any) -> Any:

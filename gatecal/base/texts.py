@@ -15,5 +15,5 @@ def as_text(cell: object) -> str:
 
 
 def plain(name: object) -> str:
-    """A column's name without letter case, spacing, a byte-order mark or the # that NumPy puts before a header."""
+    """Return a column's name without letter case, spacing, a byte-order mark or the # of NumPy's header."""
     return re.sub(r"^#|[\s_\-\ufeff]+", "", unicodedata.normalize("NFC", str(name))).casefold()

@@ -25,7 +25,7 @@ VERSIONS = {
 
 
 def versioned(stage: str, params: Json) -> Json:
-    """A stage's parameters with its version. Version 1 adds nothing, so that the first release's keys still hold."""
+    """Return a stage's parameters with its version. Version 1 adds nothing, so that the oldest keys still hold."""
     return params if VERSIONS[stage] == 1 else {**params, "version": VERSIONS[stage]}
 
 

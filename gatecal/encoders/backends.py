@@ -31,7 +31,7 @@ def model_settings(values: Json) -> base.ModelSettings:
 
 
 def stored_model(meta: Json) -> base.EmbeddingModel:
-    """The model that the store describes so."""
+    """Return the model that the store describes so."""
     folder = Path(meta["folder"]) if meta["folder"] else None
     is_judge, is_remote = (meta["model"].get("backend") in names for names in (["judge"], ["judge", "openai"]))
     stated = meta["model"] | (meta.get("reach", {}) if is_remote else {})

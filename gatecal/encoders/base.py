@@ -27,12 +27,12 @@ DOCUMENT = "document"
 
 
 def mark(task: str) -> str:
-    """Goes before a text, for a model that treats the tasks differently. It is not embedded."""
+    """Return what goes before a text, for a model that treats the tasks differently. It is not embedded."""
     return f"\0{task}\0"
 
 
 def unmarked(texts: Sequence[str]) -> tuple[str, list[str]]:
-    """The task of these texts, which is one for all, and the texts themselves."""
+    """Return the task of these texts, which is one for all, and the texts themselves."""
     task = next((task for task in (PAIR, QUERY, DOCUMENT) if texts and texts[0].startswith(mark(task))), PAIR)
     return task, [text.removeprefix(mark(task)) for text in texts]
 
@@ -43,7 +43,7 @@ class Encoded(NamedTuple):
 
     @property
     def refused(self) -> "Mask":
-        """The texts that were too long to get any vector."""
+        """Return the texts that were too long to get any vector."""
         refused: Mask = self.truncated & ~self.vectors.any(axis=1)
         return refused
 
@@ -56,12 +56,12 @@ class Encoder:
         raise NotImplementedError
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
-        """Which of these texts, given without a prefix, the model's vocabulary cannot spell."""
+        """Return which of these texts, given without a prefix, the model's vocabulary cannot spell."""
         return [False] * len(texts)
 
 
 class ModelSettings(Section):
-    """A [models.NAME] table. By itself it stands for vectors that the user gives."""
+    """This is a [models.NAME] table. By itself it stands for vectors that the user gives."""
 
     backend: str = "vectors"
     name: Annotated[str, Field(min_length=1)]
@@ -78,31 +78,31 @@ class ModelSettings(Section):
         return ""
 
     def locate(self, base: Path) -> "EmbeddingModel":
-        """The model that these settings describe in a project's folder, its revision still unknown."""
+        """Return the model that these settings describe in a project's folder, its revision still unknown."""
         return EmbeddingModel(self)
 
     def identify(self, model: "EmbeddingModel", store: Store, max_age: float) -> "EmbeddingModel":
-        """The model at today's revision. A remote answer younger than `max_age` seconds is not asked for again."""
+        """Return the model at today's revision. A remote answer younger than `max_age` seconds is reused."""
         return replace(model, revision=self.revision or "unversioned")
 
     def digest(self, model: "EmbeddingModel", store: Store) -> str:
-        """The revision of a model that lies in a folder."""
+        """Return the revision of a model that lies in a folder."""
         raise NotImplementedError
 
     def files(self, model: "EmbeddingModel") -> dict[str, Path]:
-        """The files that shape the vectors, by their names in the model's folder."""
+        """Return the files that shape the vectors, by their names in the model's folder."""
         return {}
 
     def load(self, model: "EmbeddingModel", threads: int | None = None) -> Encoder:
         raise NotImplementedError
 
     def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
-        """The pieces in which texts are embedded and cached."""
+        """Yield the pieces in which texts are embedded and cached."""
         return (slice(start, start + CHUNK_TEXTS) for start in range(0, len(texts), CHUNK_TEXTS))
 
 
 class TextModelSettings(ModelSettings):
-    """The settings of a model that gatecal sends texts to."""
+    """It holds the settings of a model that gatecal sends texts to."""
 
     query_prefix: str = ""
     document_prefix: str = ""
@@ -115,7 +115,7 @@ class TextModelSettings(ModelSettings):
 
 @dataclass(frozen=True)
 class EmbeddingModel:
-    """A model at one revision, with all that shapes its output."""
+    """This is a model at one revision, with all that shapes its output."""
 
     settings: ModelSettings
     revision: str = ""
@@ -128,12 +128,12 @@ class EmbeddingModel:
     patience: float = 900  # seconds to wait for an endpoint that is busy
 
     def prefix(self, task: str) -> str:
-        """What goes before each text. An encoder that is given a mark adds the prompt by itself."""
+        """Return what goes before each text. An encoder that is given a mark adds the prompt by itself."""
         return mark(task) if "prompts" in self.traits else self.settings.prefix(task)
 
     @property
     def declared(self) -> Json:
-        """What the project file says about the output. Where and on what the model runs is no part of that."""
+        """Return what the project file says about the output. Where and on what the model runs is no part of that."""
         stated = self.settings.model_dump(exclude_defaults=True, exclude={"device", *REACH})
         # Stored keys leave the default backend out.
         backend = {} if self.settings.backend == "onnx" else {"backend": self.settings.backend}
@@ -153,7 +153,7 @@ class EmbeddingModel:
         return f"{self.name}@{self.revision}#{self.key[:12]}"
 
     def seen_before(self, store: Store) -> list[Json]:
-        """What the store keeps about its revisions, the latest first."""
+        """Return what the store keeps about its revisions, the latest first."""
         stored = (store.manifest("models", key) for key in store.keys("models"))
         manifests = sorted(filter(None, stored), key=itemgetter("created_at"))
         return [

@@ -28,7 +28,7 @@ class VectorCache:
         self._keys = dict[Path, Any]()  # each chunk's, read once
 
     def lookup(self, texts: Sequence[str]) -> Iterator[tuple[list[int], Encoded]]:
-        """Which of these distinct texts are cached, chunk by chunk, with their vectors."""
+        """Yield which of these distinct texts are cached, chunk by chunk, with their vectors."""
         keys = np.frombuffer(b"".join(map(_key, texts)), dtype=f"S{_KEY_BYTES}")
         order = np.argsort(keys)
         is_wanted = np.ones(len(texts), dtype=bool)
@@ -79,7 +79,7 @@ def cache_in(store: Store, model: EmbeddingModel) -> VectorCache:
 
 
 class MemoryCache:
-    """Vectors that last from one call of `calibrate` to the next. The model that was used longest ago goes first."""
+    """It holds vectors that last from one call of `calibrate` to the next. The least recently used model goes first."""
 
     _kept: ClassVar[list[tuple[str, Any, "MemoryCache"]]] = []
 

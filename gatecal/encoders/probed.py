@@ -17,7 +17,7 @@ _MOST_TOLERANCE = 0.05
 
 class ProbedSettings(TextModelSettings):
     def location(self) -> object:
-        """Where the model is reached. An answer is reused only while this stays the same."""
+        """Return where the model is reached. An answer is reused only while this stays the same."""
         return None
 
     def identify(self, model: EmbeddingModel, store: Store, max_age: float) -> EmbeddingModel:
@@ -39,7 +39,7 @@ class ProbedSettings(TextModelSettings):
 
 
 def probed(encoder: Encoder, prefix: str) -> Json:
-    """Its answers to the probes. A long one that it refuses is left out."""
+    """Return its answers to the probes. A long one that it refuses is left out."""
     from gatecal.record import probes
 
     texts = list(probes.TEXTS)
@@ -79,7 +79,7 @@ def _recognised(encoder: Encoder, prefix: str, seen: list[Json], store: Store) -
 
 
 def _distance(one: Json, other: Json) -> float:
-    """On the probes that both have."""
+    """Return the distance on the probes that both have."""
     from gatecal.record import probes
 
     shared = [text for text in one["texts"] if text in other["texts"]]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # a project file is read without loading NumPy
 
 
 class ScorerInput(NamedTuple):
-    """What is known about some rows. Each kind of gate reads one field."""
+    """It holds what is known about some rows. Each kind of gate reads one field."""
 
     sides: Sequence["Floats"] = ()  # the vectors of a pair's two texts
     near: "Neighbourhood | None" = None  # a query's nearest pool items

@@ -29,7 +29,7 @@ _MOST_REQUESTS_FOR_A_LABEL = 50
 
 
 def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seconds: float) -> list[Entry]:
-    """Returns rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
+    """Return rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
     log = read_log(dispatcher.population)
     certifying = _certifying(dispatcher, decider.record)
     with dispatcher.writing() as labels:
@@ -56,7 +56,7 @@ def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seco
 
 
 def before_the_rise(dispatcher: Dispatcher, requests: Sequence[Audited], target: float) -> list[Ints]:
-    """Returns the traffic from before the errors rose. A new queue on it would certify the cut that has failed."""
+    """Return the traffic from before the errors rose. A new queue on it would certify the cut that has failed."""
     looks = intake.seen(dispatcher.labelling)
     since = requests[start_of_rise([request.is_wrong for request in requests], target) :]
     arrivals = np.array([int(request.arrival, 16) for request in since if request.arrival], dtype=np.uint64)
@@ -75,7 +75,7 @@ def _newest_first(dispatcher: Dispatcher, log: LogRows, seed: int) -> LogRows:
 
 
 def _certifying(dispatcher: Dispatcher, record: Record) -> Ints:
-    """Returns the requests that the record's cut was tested on. They would only say again what they have said."""
+    """Return the requests that the record's cut was tested on. They would only say again what they have said."""
     if not record.queue:
         return np.empty(0, np.uint64)
     rows = rows_of_record(dispatcher.workspace.store, record)
@@ -107,7 +107,7 @@ def _accepted(decider: Decider, rows: LogRows) -> list[Entry]:
 
 
 def _as_logged(decided: pd.DataFrame, record: Record) -> pd.DataFrame:
-    """Returns what each request was served then. Today's pool may hold the request itself, which proves nothing."""
+    """Return what each request was served then. Today's pool may hold the request itself, which proves nothing."""
     rows = decided.copy()
     if "text" in rows and "nearest" in rows:
         rows.loc[rows["text"] == rows["nearest"], "action"] = ESCALATE

@@ -41,7 +41,7 @@ class Dispatcher:
 
     @contextmanager
     def writing(self) -> Iterator[Labels]:
-        """Yields the labels under the claim, and stores the entries that are added to them. A label ends its lease."""
+        """Yield the labels under the claim, and stores the entries that are added to them. A label ends its lease."""
         with self.population.claim():
             labels = self.labelling.ledger.read()
             start = labels.position
@@ -53,11 +53,11 @@ class Dispatcher:
         return cast(LoggedRequests, self.population).judgements(labels)
 
     def rows(self) -> SequentialTest:
-        """Returns the queue on today's model and pool, with the labels as they are now."""
+        """Return the queue on today's model and pool, with the labels as they are now."""
         return sequential_test(with_judgements(self._scored, self.judgements()), self._inputs.settings)
 
     def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = ()) -> list[Entry]:
-        """Returns the queue's next rows that nobody else has. They are this person's for so long, or until labelled.
+        """Return the queue's next rows that nobody else has. They are this person's for so long, or until labelled.
 
         While one of the coverages in `goals` is within reach, these are just the rows for that.
         """
@@ -84,7 +84,7 @@ class Dispatcher:
         )
 
     def extend(self) -> bool:
-        """Says whether the log had new rows for a queue that has run out."""
+        """Return whether the log had new rows for a queue that has run out."""
         with suppress(InputError):  # the log may be gone by now, and the queue goes on without it
             if take_in(self.population):
                 self.forget()
@@ -126,12 +126,12 @@ class Dispatcher:
             leases.end([name for name in names if leases.is_free(name, person)], within)
 
     def blank_offer(self) -> Json:
-        """Returns cells that give a sheet its columns when no row is left to hand out."""
+        """Return cells that give a sheet its columns when no row is left to hand out."""
         draws = self.labelling.ledger.read().draws.values()
         return self._cells_of([0])[0] if self.has_queue else next((draw.shown for draw in draws), {})
 
     def answers(self) -> set[str]:
-        """Returns the answers of today's pool."""
+        """Return the answers of today's pool."""
         pool = self.workspace.tables.pool_of(self.gate)
         if not (pool and "answer" in pool.summary["roles"]):
             return set()
@@ -175,7 +175,7 @@ class Dispatcher:
 
 
 def _first_texts(rows: Iterable[int], names: Any, count: int) -> list[int]:
-    """Returns the first row of each text, since its repeats share its label."""
+    """Return the first row of each text, since its repeats share its label."""
     found: dict[str, int] = {}
     for row in rows:
         found.setdefault(names[row], row)
@@ -185,7 +185,7 @@ def _first_texts(rows: Iterable[int], names: Any, count: int) -> list[int]:
 
 
 def shown_cells(rows: Any) -> list[Json]:
-    """Returns what a labeller sees of each row: its own cells, and what it is served."""
+    """Return what a labeller sees of each row: its own cells, and what it is served."""
     served = rows.filter(["served_answer", "nearest", "nearest_id"]).to_dict("list")
     return [
         json.loads(shown) | {column: values[i] for column, values in served.items()}

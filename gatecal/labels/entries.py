@@ -164,19 +164,19 @@ class Labels:
         self.add(entry._replace(label=label, by=by, settles=settles, corrects=corrects, **details))
 
     def of(self, queue_id: str) -> str | None:
-        """Returns the label that stands for a row."""
+        """Return the label that stands for a row."""
         return self.rows[queue_id].label if queue_id in self.rows else None
 
     def of_audited(self, queue_id: str) -> str | None:
-        """Returns an audited row's own label, or else the one that the queue has for the same text and answer."""
+        """Return an audited row's own label, or else the one that the queue has for the same text and answer."""
         return self.of(queue_id) or self.of(QUEUE + queue_id[1:])
 
     def standing(self) -> dict[str, RowLabels]:
-        """Returns the rows that have a label."""
+        """Return the rows that have a label."""
         return {name: row for name, row in self.rows.items() if row.opinions}
 
     def audited(self) -> list[Audited]:
-        """Returns the audited requests in the order of their draw, whichever record served them.
+        """Return the audited requests in the order of their draw, whichever record served them.
 
         A request whose text has a label counts once the row that it `waits_for` has one. Otherwise a sheet that nobody
         fills in would leave an audit of the common texts alone.

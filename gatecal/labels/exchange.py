@@ -60,7 +60,7 @@ class Vocabulary(NamedTuple):
 
 
 def offers_frame(offers: Sequence[Entry], person: str | None, blank: Callable[[], Json]) -> pd.DataFrame:
-    """Returns a row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is.
+    """Return a row for each offer. Its reason keeps it from being taken for a random sample, and says whose it is.
 
     With no offer, `blank` gives the columns.
     """
@@ -72,7 +72,7 @@ def offers_frame(offers: Sequence[Entry], person: str | None, blank: Callable[[]
 
 
 def labels_frame(rows: Sequence[RowLabels]) -> pd.DataFrame:
-    """Returns a row for each stored label. Its reason has the label's revision, so that an old copy undoes nothing."""
+    """Return a row for each stored label. Its reason has the label's revision, so that an old copy undoes nothing."""
     latest = [row.latest for row in rows]
     own = {
         "label": [_EXPORTED[str(row.label)] for row in rows],
@@ -110,7 +110,7 @@ def as_cells(values: Json) -> Cells:
 def read_labels(
     name: str, rows: Iterable[tuple[int, Cells]], shown: Mapping[str, list[Json]], vocabulary: Vocabulary
 ) -> list[Given]:
-    """Returns the labels that are filled in. One bad row refuses the whole sheet.
+    """Return the labels that are filled in. One bad row refuses the whole sheet.
 
     `shown` has each way in which a row was handed out.
     """
@@ -181,7 +181,7 @@ def _rows(spec: TableSpec) -> Iterator[tuple[int, Json]]:
 
 
 def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json:
-    """Returns the cells that the row was handed out with. A row that shows something else is refused."""
+    """Return the cells that the row was handed out with. A row that shows something else is refused."""
     changed = []
     for shown in reversed(handed_out):
         compared = ((name, cells.get(plain(name))) for name in _judged(shown))
@@ -199,7 +199,7 @@ def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json
 
 
 def _judged(shown: Json) -> list[str]:
-    """Returns the columns that a label is about. Without texts, a row is judged by whatever else it shows."""
+    """Return the columns that a label is about. Without texts, a row is judged by whatever else it shows."""
     texts = [name for name in shown if name in TEXT_ROLES or is_field(name)]
     if not texts:
         return [name for name in shown if plain(name) not in map(plain, _OWN_COLUMNS)]

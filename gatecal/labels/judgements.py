@@ -24,7 +24,7 @@ class Judgements(NamedTuple):
 
     @classmethod
     def of(cls, labels: Labels, queue: str) -> Self:
-        """Returns those of the epoch whose queue has this name. An audit's labels have no part in them."""
+        """Return those of the epoch whose queue has this name. An audit's labels have no part in them."""
         rows = {name: row for name, row in sorted(labels.standing().items()) if row.first.use != "audit"}
         of_the_epoch = {name: row.first for name, row in rows.items() if row.first.queue == queue}
         # A row may have been labelled beside several answers. Its last label stands, and may name none.
@@ -51,5 +51,5 @@ class Judgements(NamedTuple):
         (folder / _DETAILS_FILE).write_bytes(render(dict(zip(_DETAILS, self[1:], strict=True))))
 
     def key(self, queue: str) -> str:
-        """Returns a digest that changes whenever the labels could give another record."""
+        """Return a digest that changes whenever the labels could give another record."""
         return digest("judgements", queue, self.right, *filter(None, self[1:]))

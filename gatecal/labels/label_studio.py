@@ -27,7 +27,7 @@ def write_tasks(output: Output, rows: Any) -> None:
 
 
 def read_tasks(spec: TableSpec) -> list[tuple[int, Json]] | None:
-    """Returns each answer as a sheet's row, with its task's number, or None for a file that is no such export."""
+    """Return each answer as a sheet's row, with its task's number, or None for a file that is no such export."""
     paths = [path for path in spec.files() if path.suffix.lower() == ".json"]
     try:
         tasks = [task for path in paths for task in json.loads(path.read_bytes()) if "data" in task]

@@ -35,7 +35,7 @@ class Leases:
         self._keep({name: lease for name, lease in self._rows.items() if name not in ending})
 
     def of_others(self, person: str | None) -> str | None:
-        """Returns a sentence on the rows that other people have."""
+        """Return a sentence on the rows that other people have."""
         others = [lease for lease in self._rows.values() if lease[0] != person]
         if not others:
             return None

@@ -31,7 +31,7 @@ class Ledger:
         return list(filter(None, [*found, old_labels.offers_of(self.journal).version]))
 
     def read(self, until: int | None = None) -> Labels:
-        """Returns the labels as they stand, or as they stood at the position `until`.
+        """Return the labels as they stand, or as they stood at the position `until`.
 
         Raises DamagedError if an entry has been altered or lost.
         """

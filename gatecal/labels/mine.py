@@ -34,7 +34,7 @@ class Corpus(NamedTuple):
 
 
 def mine(workspace: Workspace, gate: str, count: int, corpus: Corpus, seed: int | None, neighbours: int | None) -> Any:
-    """Returns a review sheet of rows that are drawn at random."""
+    """Return a review sheet of rows that are drawn at random."""
     config = workspace.project.gate(gate)
     model = workspace.models.of_gate(gate)
     if model is None or not model.settings.embeds_texts:

@@ -25,7 +25,7 @@ class Labelling:
         self._space = space
 
     def queue(self) -> str:
-        """Returns the name of today's queue, which may not be there yet."""
+        """Return the name of today's queue, which may not be there yet."""
         parts = self.storage.list(f"{self.folder}/queue-{self._space}-*/*.parquet")
         return max((PurePosixPath(key).parent.name for key in parts), default=self._queue_of(1))
 
@@ -41,7 +41,7 @@ class Labelling:
         return self.storage.fetch(f"{self.folder}/{self.queue()}")
 
     def parts(self, queue: str | None = None) -> list[Path]:
-        """Returns the files of today's queue, or of a named one, in their order."""
+        """Return the files of today's queue, or of a named one, in their order."""
         return self._fetched(f"{queue or self.queue()}/*.parquet")
 
     def add_part(self, number: int, content: bytes) -> None:
@@ -55,14 +55,14 @@ class Labelling:
         self.storage.put_folder(f"{self.folder}/{self._queue_of(self.epoch)}", scratch)
 
     def looks(self, purpose: str = "*") -> list[Path]:
-        """Returns a file for each look at the log, oldest first, with the rows that were new then."""
+        """Return a file for each look at the log, oldest first, with the rows that were new then."""
         return self._fetched(f"seen/*-{purpose}-*.npy")
 
     def add_look(self, purpose: str, content: bytes) -> None:
         self._keep(f"seen/{len(self.looks()):06}-{purpose}", ".npy", content)
 
     def checked_files(self) -> Iterator[tuple[str, str]]:
-        """Yields the keys of the files that never change, each with the start of its SHA-256, which is in its name."""
+        """Yield the keys of the files that never change, each with the start of its SHA-256, which is in its name."""
         for pattern in ("queue-*/*.parquet", "seen/*.npy"):
             for key in self.storage.list(f"{self.folder}/{pattern}"):
                 yield key, PurePosixPath(key).stem.rpartition("-")[2]

@@ -30,7 +30,7 @@ class Review(NamedTuple):
 
 
 def read_review(population: Population, source: TableSettings) -> Review | None:
-    """Returns None for a table that is no such sheet."""
+    """Return None for a table that is no such sheet."""
     spec = population.project.sheet_table(population.gate, source)
     spec = replace(spec, optional=(*spec.optional, SHEET_MARK), carry=True)
     sheet = pd.concat([batch.frame for batch in read_batches(spec)] or [pd.DataFrame(columns=["row"])]).set_index("row")

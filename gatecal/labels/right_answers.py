@@ -22,7 +22,7 @@ class RightAnswers:
         self._found: dict[str, str] = {}
 
     def named(self, cell: str, offer: Json, label: str | None, where: str) -> str:
-        """Returns the answer that a cell names, which is empty for `none`. It must agree with any label beside it."""
+        """Return the answer that a cell names, which is empty for `none`. It must agree with any label beside it."""
         if not offer.get("served_answer"):
             raise InputError(f"{where}: this row was served no answer, so it takes no {RIGHT_ANSWER}. Fill in `label`.")
         if cell not in self._found:

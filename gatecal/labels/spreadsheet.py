@@ -34,7 +34,7 @@ def _plain(text: str) -> str:
 
 
 def _in_another_encoding(text: str) -> list[str]:
-    """Returns how the text reads when UTF-8 is taken for a legacy encoding, and when it is saved in one."""
+    """Return how the text reads when UTF-8 is taken for a legacy encoding, and when it is saved in one."""
     if text.isascii():
         return []
     content = text.encode()

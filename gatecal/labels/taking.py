@@ -42,7 +42,7 @@ def _has_been_seen(row: RowLabels, given: Given, person: str | None) -> bool:
 
 
 def _passed_over(labels: Labels, labelled: set[str]) -> list[str]:
-    """Returns the rows of an audit's sheet that have no label, although later ones have.
+    """Return the rows of an audit's sheet that have no label, although later ones have.
 
     To leave the hard rows blank, or to delete them, would otherwise flatter the audit.
     """

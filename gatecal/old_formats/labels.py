@@ -12,12 +12,12 @@ _RENAMED = ("after_the_scout", "tested_in", "beside_others", "basis")
 
 
 def offers_of(ledger: Journal) -> Journal:
-    """Returns the journal in which the second and third releases kept their draws, apart from the labels."""
+    """Return the journal in which the second and third releases kept their draws, apart from the labels."""
     return Journal(ledger.storage, f"{ledger.key.rpartition('/')[0]}/offers.jsonl")
 
 
 def ledger_lines(ledger: Journal, history: Callable[[], list[Json]]) -> list[Json]:
-    """Returns a ledger's lines in today's form, after the draws that those releases kept."""
+    """Return a ledger's lines in today's form, after the draws that those releases kept."""
     offers = offers_of(ledger)
     draws = list(map(_as_entry, offers.entries()))
     if audited := [draw for draw in draws if draw["use"] == "audit"]:
@@ -41,7 +41,7 @@ def _as_entry(line: Json) -> Json:
 
 
 def lacks_repeats(queue: str) -> bool:
-    """Says whether a queue is the second release's, which kept one row for each text and not for each request."""
+    """Return whether a queue is the second release's, which kept one row for each text and not for each request."""
     return not queue.endswith("-requests")
 
 

@@ -77,7 +77,7 @@ def as_its_rules_kept(record: Record, old: pd.DataFrame, new: ScoredRows, has_se
 
 
 def _rules_have_changed_for(record: Record) -> bool:
-    """Whether a record of the first release uses a feature whose rules have since been corrected."""
+    """Return whether a record of the first release uses a feature whose rules have since been corrected."""
     settings = record.settings
     ends = (record.histogram.low, record.histogram.high)
     held_back = record.tallies.truncated or any(map(Guards.of(settings).is_impossible, ends))
@@ -85,7 +85,7 @@ def _rules_have_changed_for(record: Record) -> bool:
 
 
 def _recount(record: Record, everything: ScoredRows) -> Json:
-    """The figures of such a record that follow from its cuts, as that release counted them: with no guards."""
+    """Return the figures of such a record that follow from its cuts, as that release counted them: with no guards."""
     scored = everything.certified_by(record)
 
     def rates(rows: ScoredRows, cuts: Cuts) -> Json:

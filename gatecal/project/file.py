@@ -42,7 +42,7 @@ class ProjectFile:
 
     @classmethod
     def nearby(cls, path: Path | None = None) -> "ProjectFile | None":
-        """The project that a command would use here, if there is one. Its files need guarding all the same."""
+        """Return the project that a command would use here, if there is one. Its files need guarding all the same."""
         try:
             return cls.load(path or default_project())
         except GatecalError:
@@ -73,7 +73,7 @@ class ProjectFile:
 
     @property
     def store_place(self) -> Path | str:
-        """A folder, or a URL."""
+        """Return a folder, or a URL."""
         return place_named(self.options.store, self.folder)
 
     def published_at(self, gate: str) -> str | None:
@@ -82,7 +82,7 @@ class ProjectFile:
         return f"{place_named(self.options.publish, self.folder)}/{gate}"
 
     def select(self, names: Iterable[str] | None) -> list[str]:
-        """The named gates, or all of them."""
+        """Return the named gates, or all of them."""
         chosen = list(dict.fromkeys(names or self.gates))
         for name in chosen:
             self.gate(name)
@@ -112,7 +112,7 @@ class ProjectFile:
         )
 
     def located_models(self, gate: str) -> dict[str, EmbeddingModel]:
-        """The gate's `model` and `second_model`, where it has them, their revisions still unknown."""
+        """Return the gate's `model` and `second_model`, where it has them, their revisions still unknown."""
         name = self.gate_model(gate)
         second = self.gates[gate].second_stage
         found = {
@@ -136,7 +136,7 @@ class ProjectFile:
         return replace(spec, may_be_empty=bool(users) and all(users))
 
     def labels_table(self, gate: str) -> TableSpec:
-        """The labelled rows; or the rows of a queue or a table, whose labels are kept apart."""
+        """Return the labelled rows; or the rows of a queue or a table, whose labels are kept apart."""
         if isinstance(self.gates[gate], TableGate):
             return self.own_tables(gate)[0]
         if self.gates[gate].data is not None:
@@ -158,7 +158,7 @@ class ProjectFile:
         )
 
     def own_tables(self, gate: str) -> list[TableSpec]:
-        """Those that the gate is calibrated on. A table's fields are known only once it has been looked at."""
+        """Return the tables that the gate is calibrated on. A table's fields are known only once it is read."""
         config = self.gates[gate]
         if not isinstance(config, TableGate):
             return [self.labels_table(gate)]
@@ -171,12 +171,12 @@ class ProjectFile:
         return [TableSpec(self.folder, source, (), ("id",), limits=self.options.limits) for source in sources]
 
     def table_model(self, gate: str) -> EmbeddingModel:
-        """For a table whose rows are embedded."""
+        """Return the model that embeds a table gate's rows."""
         name = self._model_named(getattr(self.gates[gate], "model", None), f"gates.{gate}")
         return self.models[name].locate(self.folder)
 
     def sheet_table(self, gate: str, source: TableSettings) -> TableSpec:
-        """The rows of a sheet that gatecal has written."""
+        """Return the rows of a sheet that gatecal has written."""
         source = source.model_copy(update={"columns": self._own_names(gate)})
         return replace(self._gate_table(gate, source, labelled=False, secondary=True), base=Path())
 
@@ -202,7 +202,7 @@ class ProjectFile:
         return Labelling(self.store.storage, gate, space[:8])
 
     def log_table(self, gate: str, of_items: bool = False) -> TableSpec:
-        """The gate's traffic with all its columns; or with `of_items`, a table whose rows a pair gate pairs up."""
+        """Return the gate's traffic with all its columns; or with `of_items`, a table whose rows are paired up."""
         if not (traffic := self.gate(gate).traffic):
             raise InputError(f"Gate '{gate}' has no log to draw rows from. Set traffic = FILE for it.")
         table = replace(self.extra_table(gate, traffic), carry=True).as_log()
@@ -210,12 +210,12 @@ class ProjectFile:
         return replace(table, required=required, optional=(*optional, "slice")) if of_items else table
 
     def extra_table(self, gate: str, source: TableSettings | str, labelled: bool = False) -> TableSpec:
-        """Further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
+        """Return further rows for a gate. A bare path is read like the gate's own data, or by the plain role names."""
         read = self._like(gate, source, {}) if isinstance(source, str) else source
         return self._gate_table(gate, read, labelled, secondary=True)
 
     def table_to_decide(self, gate: str, data: str | Json, reading: Json, of_items: bool) -> TableSpec:
-        """Rows like the gate's own; or with `of_items`, single texts or vectors for a pair gate to pair up."""
+        """Return rows like the gate's own; or with `of_items`, single texts or vectors for a pair gate to pair up."""
         if not of_items:
             return self._gate_table(gate, self._like(gate, data, reading), labelled=False, secondary=True)
         source = self._like(gate, data, {"columns": {}, "header": None, "encoding": None} | reading)

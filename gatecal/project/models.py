@@ -30,11 +30,11 @@ class Models:
 
     @property
     def embedded(self) -> int:
-        """How many texts have been sent to a model. Asking does not start the engine."""
+        """Return how many texts have been sent to a model. Asking does not start the engine."""
         return self.engine.embedded if "engine" in vars(self) else 0
 
     def identified(self, model: EmbeddingModel) -> EmbeddingModel:
-        """The model at today's revision."""
+        """Return the model at today's revision."""
         max_age = model.settings.ticks_between_looks * self._seconds_a_tick
         question = [model.settings.model_dump(exclude_unset=True), model.key]
         return self._once(question, lambda: model.today(self._store, max_age))

@@ -20,14 +20,14 @@ from gatecal.store import files
 
 @dataclass(frozen=True)
 class Output:
-    """A path that has passed the guard. Writers take this, and no bare path."""
+    """This is a path that has passed the guard. Writers take this, and no bare path."""
 
     path: Path
     project: ProjectFile | None
 
     @property
     def holds_nothing_new(self) -> bool:
-        """Whether the file is as gatecal wrote it, or as it was when its labels were stored."""
+        """Return whether the file is as gatecal wrote it, or as it was when its labels were stored."""
         written = self.last_known
         return bool(written and written["state"] == _state(self.path))
 

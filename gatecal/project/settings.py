@@ -141,7 +141,7 @@ class SecondStageTable(Section):
 
 
 class GateTable(TableSettings):
-    """The keys that every kind of gate has."""
+    """It holds the keys that every kind of gate has."""
 
     kind: str
     data: Source | None = None  # type: ignore[assignment] # without it, the labels come from a queue
@@ -176,12 +176,12 @@ class GateTable(TableSettings):
 
     @property
     def sources(self) -> list[RowSource]:
-        """Where its own rows lie, if not in a queue."""
+        """Return where its own rows lie, if not in a queue."""
         return [self.data] if self.data else []
 
     @property
     def starts_with_nothing(self) -> bool:
-        """Whether it has a record, and so opens, before its log has a row."""
+        """Return whether it has a record, and so opens, before its log has a row."""
         return self.labels_from is not None
 
     @property
@@ -222,7 +222,7 @@ class GateTable(TableSettings):
         return {}
 
     def _conflicts(self) -> dict[str, object]:
-        """A message for each set of keys that do not fit together, and whether this table has it."""
+        """Return a message for each set of keys that do not fit together, and whether this table has it."""
         return {}
 
     def _queue_conflicts(self) -> dict[str, object]:

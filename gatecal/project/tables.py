@@ -29,7 +29,7 @@ class Tables:
         return self._once(question, lambda: kind(self._store, spec, self._cleanup, self._patience))
 
     def forget(self) -> None:
-        """After this process, or an asset of this run, has written to one."""
+        """Look at the tables anew, after this process or an asset of this run has written to one."""
         self._once.forget(LiveTable)
 
     def pool(self, name: str) -> LivePool:
@@ -40,7 +40,7 @@ class Tables:
         return self.pool(name) if name else None
 
     def traffic(self, gate: str) -> LiveTable | None:
-        """A sample of the gate's log."""
+        """Return a sample of the gate's log."""
         if not (source := self._project.gates[gate].traffic):
             return None
         return self.table(replace(self._project.extra_table(gate, source), sample=_TRAFFIC_SAMPLE).as_log())

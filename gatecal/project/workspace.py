@@ -61,7 +61,7 @@ class Workspace:
         return self.models.engine
 
     def records(self, gate: str) -> GateRecords:
-        """The records of a gate that is in the project file, or once was."""
+        """Return the records of a gate that is in the project file, or once was."""
         if gate not in self.store.gate_names():
             self.project.gate(gate)
         return self.store.gate(gate)
@@ -73,7 +73,7 @@ class Workspace:
         return self._populations[gate]
 
     def inputs(self, gate: str) -> GateInputs:
-        """The gate as it is today. Files are validated and snapshotted when a stage first needs them."""
+        """Return the gate as it is today. Files are validated and snapshotted when a stage first needs them."""
         settings = self.project.settings(gate)
         models = self.project.located_models(gate)
         population = self.population(gate)
@@ -93,7 +93,7 @@ class Workspace:
         return GateInputs(settings, given, "model" in models and models["model"].settings.shows_tokens)
 
     def as_calibrated(self, gate: str, record: Record) -> GateInputs:
-        """A record's own rows, pool and settings, with its models as they are reached today."""
+        """Return a record's own rows, pool and settings, with its models as they are reached today."""
         models = {role: self.models.of_gate(gate, role) for role in ("model", "second_model") if role in record.inputs}
         index = self.tables.store_index(gate) if record.store_index else None
         return GateInputs.of_record(self.engine, record).using(
@@ -119,5 +119,5 @@ class Workspace:
                 index_for(settings.index).check(settings, dimensions[1] or described[0]["dimensions"])
 
     def starting(self) -> AbstractContextManager[None]:
-        """As `Store.working`, for what may yet refuse its input: that must not create the store."""
+        """Do as `Store.working` does, for what may yet refuse its input: that must not create the store."""
         return self.store.working() if self.store.exists else nullcontext()

@@ -98,7 +98,7 @@ class Audit(NamedTuple):
 
 
 def error_streams(scored: ScoredRows, places: Any, policy: Policy) -> dict[str, list[bool]]:
-    """For each rate, which of the rows that it is a share of are errors, in the order of their files."""
+    """Return for each rate which of the rows that it is a share of are errors, in the order of their files."""
     where = places.take(scored.rows["position"])
     order = np.lexsort((where["row"], where["file"]))
     accepted, rejected = scored.decisions(policy)

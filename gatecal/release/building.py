@@ -18,7 +18,7 @@ class Run(NamedTuple):
 
 
 def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
-    """The stored record for today's inputs. It is computed only if this code has not made it before."""
+    """Return the stored record for today's inputs. It is computed only if this code has not made it before."""
     from gatecal.stages.record import check_rows
 
     mend(workspace, gate)
@@ -41,7 +41,7 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
 
 
 def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
-    """A new record that is not stored."""
+    """Return a new record that is not stored."""
     from gatecal.release.mix import as_prevalence, rarer_in_traffic
     from gatecal.stages.record import make_record
     from gatecal.stages.scores import record_rows
@@ -67,7 +67,7 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
 
 
 def mix_version(workspace: Workspace, gate: str) -> object:
-    """Another whenever the traffic could show another share of positives."""
+    """Return a value that changes whenever the traffic could show another share of positives."""
     traffic = workspace.project.gates[gate].traffic
     with suppress(GatecalError):
         if traffic and workspace.project.gate(gate).takes_its_mix_from_traffic:

@@ -59,7 +59,7 @@ def _has_outdated_candidates(workspace: Workspace, record: Record) -> bool:
 
 
 def vector_check(workspace: Workspace, gate: str) -> Json | None:
-    """Whether the pool's own vectors come from the gate's model, where it has both."""
+    """Return whether the pool's own vectors come from the gate's model, where it has both."""
     pool = workspace.tables.pool_of(gate)
     model = workspace.models.of_gate(gate)
     searches = KINDS[workspace.project.gates[gate].kind].searches_pool

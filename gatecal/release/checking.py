@@ -29,7 +29,7 @@ def baselines_of(workspace: Workspace, gates: Sequence[str], given: Sequence[Rec
 
 
 def check_gate(workspace: Workspace, gate: str, baseline: Record | None) -> tuple[Json, int]:
-    """The report, and the exit status that it calls for."""
+    """Return the report, and the exit status that it calls for."""
     report: Json = {"gate": gate, "record": None, "baseline": None, "figures": {}}
     try:
         baseline = baseline or workspace.store.gate(gate).current()

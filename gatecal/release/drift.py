@@ -19,7 +19,7 @@ from gatecal.wording.verdict import what_holds
 
 
 def checks_for(config: GateTable) -> dict[str, str]:
-    """The statement of each drift check that the gate gets."""
+    """Return the statement of each drift check that the gate gets."""
     has_sample = config.sampling is FIXED_SAMPLE
     is_drawn_from = config.traffic and config.target.error
     checks = {

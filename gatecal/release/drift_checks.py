@@ -75,7 +75,7 @@ class Drift:
         return can_grade_other_scores(self.record.settings)
 
     def promise(self) -> Check:
-        """The record's own labelled rows, scored against today's pool."""
+        """Check the record's own labelled rows, scored against today's pool."""
         scored = self._labelled_today.certified_by(self.record)
         outcome = self._outcome(scored)
         classes = scored.classes
@@ -101,7 +101,7 @@ class Drift:
         return Check("promise", not broken, message, True, {**figures, "auc": auc})
 
     def is_refuted(self, successor: Record) -> bool:
-        """Whether the labels that a newer record was made from show this one to miss its own targets."""
+        """Return whether the labels that a newer record was made from show this one to miss its own targets."""
         record = self.record
         if (record.sampling, record.settings.signals) != (successor.sampling, successor.settings.signals):
             return False
@@ -149,7 +149,7 @@ class Drift:
         return traffic_check(self.workspace, self.gate, self.record, self._then, self._today)
 
     def audit(self) -> Check:
-        """The rows of the `audit` file, and the accepted requests that `label --audit` drew."""
+        """Check the rows of the `audit` file, and the accepted requests that `label --audit` drew."""
         audit = Audit(self.gate, self.record, self._audited)
         if not ((source := self.workspace.project.gates[self.gate].audit) and self.may_score):
             return audit.check()
@@ -211,7 +211,7 @@ class Drift:
 
     @cached_property
     def _then(self) -> GateInputs:
-        """The record's rows and pool, scored as it is served."""
+        """Return the record's rows and pool, scored as it is served."""
         if self.is_holding:
             return not_none(on_its_own_pool(self.workspace, self.gate, self.record))
         return self.workspace.as_calibrated(self.gate, self.record).as_served(self.record)

@@ -42,7 +42,7 @@ class RecentRate(NamedTuple):
 
 
 class DrawnAudit(NamedTuple):
-    """The accepted requests that were drawn and judged, and that still count."""
+    """It holds the accepted requests that were drawn and judged, and that still count."""
 
     requests: Sequence[Audited] = ()
     targets: Sequence[float] = ()  # of the record that served each request
@@ -56,7 +56,7 @@ class DrawnAudit(NamedTuple):
 
     @property
     def recent(self) -> RecentRate | None:
-        """The rate of the last requests. Time alone makes a good rate unknown, and never a bad one."""
+        """Return the rate of the last requests. Time alone makes a good rate unknown, and never a bad one."""
         last = RecentRate.of([request.is_wrong for request in self.requests])
         if last is None or last.level(self.target) == "warning":
             return last

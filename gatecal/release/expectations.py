@@ -13,13 +13,13 @@ STATEMENT = "The table meets its own Great Expectations suite."
 
 
 def suites_of(project: ProjectFile, gate: str) -> dict[str, str]:
-    """The file of each suite, by the stage that snapshots its table."""
+    """Return the file of each suite, by the stage that snapshots its table."""
     tables = {"labels": project.gates[gate], "pool": project.pool_of(gate)}
     return {stage: table.expectations for stage, table in tables.items() if table and table.expectations}
 
 
 def suites_version(workspace: Workspace, gate: str) -> list[str]:
-    """Another whenever a suite could give another result. It reads columns that no snapshot has."""
+    """Return a value that changes whenever a suite could give another result. It reads columns that no snapshot has."""
     return [
         digest(_content(workspace.project, name).hex(), _table(workspace, gate, stage).fingerprints, code_hash())
         for stage, name in suites_of(workspace.project, gate).items()

@@ -56,7 +56,7 @@ def labels_for_a_successor(workspace: Workspace, gate: str, current: Record, fac
 
 
 def coverage_goals(workspace: Workspace, gate: str, record: Record, hold: Hold) -> list[float]:
-    """What a successor should accept, and what it must.
+    """Return what a successor should accept, and what it must.
 
     What it should is measured against the best record on the same labels, so that many small losses cannot add up.
     A goal before that is to undo nothing, such as a table's merges.

@@ -38,7 +38,7 @@ class Look:
 
     @property
     def inputs(self) -> str | None:
-        """The digest of today's inputs, if they can be read."""
+        """Return the digest of today's inputs, if they can be read."""
         return self.facts.attempt[0] if self.facts.attempt else None
 
     def having(self, facts: Facts) -> "Look":

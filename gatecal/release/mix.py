@@ -16,7 +16,7 @@ _LEAST_PREVALENCE = 1e-4
 def rarer_in_traffic(
     workspace: Workspace, gate: str, record: Record, served: GateInputs, labelled: ScoredRows
 ) -> Interval | None:
-    """The traffic's share of positives, if that is clearly below the one at which the record bounds its errors.
+    """Return the traffic's share of positives, if that is clearly below the one at which the record bounds its errors.
 
     A larger share is never used. It could as well be a sign of harder negatives.
     """
@@ -34,7 +34,7 @@ def rarer_in_traffic(
 
 
 def as_prevalence(share: Interval) -> float:
-    """The low end, to two digits, so that a little more traffic makes no new record."""
+    """Return the low end, to two digits, so that a little more traffic makes no new record."""
     low = max(share.low, _LEAST_PREVALENCE)
     digits = 1 - math.floor(math.log10(low))
     return float(f"{math.floor(low * 10**digits + 1e-9)}e-{digits}")

@@ -38,7 +38,7 @@ def publish(store: Store, record: Record, place: str, facts: Json, models: Json)
 
 
 def reach_of(workspace: Workspace, gate: str) -> Json:
-    """Where today's remote models are, and a store that is searched. No address that may hold a key is passed on."""
+    """Return where today's remote models are, and a searched store. No address that may hold a key is passed on."""
     found = {}
     for role, model in workspace.project.located_models(gate).items():
         if keys := model.settings.model_dump(include=REACH, exclude_none=True):
@@ -59,7 +59,7 @@ def _store_reach(workspace: Workspace, gate: str) -> Json:
 
 
 def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
-    """Without the folders that the models lay in, which mean nothing on another machine."""
+    """Describe the models without the folders that they lay in, which mean nothing on another machine."""
     roles = [role for role in ("model", "second_model") if role in record.inputs]
     return {
         role: {**stored(store, role, record.inputs[role]).meta, "folder": None, "reach": reach.get(role, {})}
@@ -68,7 +68,7 @@ def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
 
 
 def stored_files(store: Store, record: Record, scratch: Path, pool: str | None = None) -> dict[str, Path]:
-    """A record's models and its pool, or another version of that, by their names in a release."""
+    """Return a record's models and its pool, or another version of that, by their names in a release."""
     from gatecal.scoring.pool_signals import SPACE_FILE
     from gatecal.search.vectors import Stacked
     from gatecal.stages.embeddings import pool_vectors
@@ -103,7 +103,7 @@ def stored_files(store: Store, record: Record, scratch: Path, pool: str | None =
 
 
 def _write_items(path: Path, items: "Items", vectors: "Vectors") -> None:
-    """A line about the vectors, and then the items' columns, many rows to a line."""
+    """Write a line about the vectors, and then the items' columns, many rows to a line."""
     with path.open("w") as file:
         print(json.dumps({"dimensions": vectors.dimensions, "normalize": vectors.normalize}), file=file)
         for start in range(0, len(items), _ITEMS_IN_A_LINE):

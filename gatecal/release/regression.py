@@ -17,7 +17,7 @@ _ROUNDING = 1e-12
 
 
 def checks_for(config: GateTable) -> dict[str, str]:
-    """The statement of each of these checks that the gate gets."""
+    """Return the statement of each of these checks that the gate gets."""
     required = {REQUIRE: "The record keeps to the gate's `require`."} if config.require else {}
     return {**required, NO_REGRESSION: "The record is not significantly worse than the one before it."}
 
@@ -57,7 +57,7 @@ def baseline_for(workspace: Workspace, gate: str) -> str | None:
 
 
 def broken_requirements(require: RequireTable, before: Record | None, record: Record) -> list[str]:
-    """A sentence for each limit that the record breaks."""
+    """Return a sentence for each limit that the record breaks."""
     found = {
         "max_escalated": (record.escalated, f"It escalates {record.escalated:.1%} of the rows"),
         "min_coverage": (record.coverage, f"It accepts {record.coverage:.1%} of the rows"),
@@ -72,7 +72,7 @@ def broken_requirements(require: RequireTable, before: Record | None, record: Re
 
 
 def losses(store: Store, before: Record, record: Record) -> list[str]:
-    """A sentence for each figure that is worse by more than chance explains, and by enough to matter."""
+    """Return a sentence for each figure that is worse by more than chance explains, and by enough to matter."""
 
     def compared() -> Json:
         from gatecal.release.lineage.figure_changes import changes
@@ -91,7 +91,7 @@ def losses(store: Store, before: Record, record: Record) -> list[str]:
 
 
 def _changes(before: Record, record: Record) -> dict[str, float]:
-    """Of the figures that both records have."""
+    """Return the change of each figure that both records have."""
     pairs = {name: (getattr(before, name), getattr(record, name)) for name in FIGURES}
     return {name: new - old for name, (old, new) in pairs.items() if None not in (old, new)}
 

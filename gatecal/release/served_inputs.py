@@ -13,14 +13,14 @@ from gatecal.stages.inputs import GateInputs
 
 
 def own_models(workspace: Workspace, gate: str, record: Record) -> dict[str, EmbeddingModel | None]:
-    """The models that the record was made with, by their roles. None for one that cannot be run here any more."""
+    """Return the models that the record was made with, by their roles. One that can no longer run here is None."""
     return {
         role: _own_model(workspace, gate, record, role) for role in ("model", "second_model") if role in record.inputs
     }
 
 
 def on_its_own_pool(workspace: Workspace, gate: str, record: Record) -> GateInputs | None:
-    """The record's rows, pool and models, whatever has changed since. None if a model is gone."""
+    """Return the record's rows, pool and models, whatever has changed since. It is None if a model is gone."""
     models = own_models(workspace, gate, record)
     if None in models.values():
         return None
@@ -28,7 +28,7 @@ def on_its_own_pool(workspace: Workspace, gate: str, record: Record) -> GateInpu
 
 
 def on_todays_pool(workspace: Workspace, gate: str, record: Record) -> GateInputs:
-    """The record's rows and settings, with today's models and pool."""
+    """Return the record's rows and settings, with today's models and pool."""
     inputs = workspace.as_calibrated(gate, record).as_served(record)
     pool = workspace.tables.pool_of(gate)
     return inputs.using(pool=pool.snapshot().rows, pool_is_past=None) if pool and "index" in record.inputs else inputs

@@ -54,11 +54,11 @@ class Traffic:
         self._content = _content_of(self._rows)
 
     def sample(self) -> Signals:
-        """Of the whole log. A request enters or leaves it only when another does."""
+        """Return the signals of a sample of the whole log. A request enters or leaves it only when another does."""
         return self._signals(np.argsort(arrivals(self._content))[:_SAMPLE])
 
     def recent(self) -> Signals | None:
-        """The last of the requests that have been appended since the record was first looked at."""
+        """Return the last of the requests that have been appended since the record was first looked at."""
         frame = self._rows.frame
         records = self._workspace.store.gate(self._gate)
         start = records.note("traffic_start") or {}
@@ -109,7 +109,7 @@ def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInp
 
 
 def _at_calibration(workspace: Workspace, gate: str, record: Record, then: GateInputs) -> Signals:
-    """The traffic that the record was made beside; or else its own rows."""
+    """Return the traffic that the record was made beside; or else its own rows."""
     if not (record.provenance.traffic and can_grade_other_scores(record.settings)):
         scored = rows_of_record(workspace.store, record)
         return _signals_of(record, scored.scores, rows_behind(then, scored))
@@ -134,7 +134,7 @@ def _content_of(rows: LogRows) -> Ints:
 
 
 class _Scores:
-    """First scores by a row's content, as the cuts read them. Only those of one record and pool are kept."""
+    """It holds first scores by a row's content, as the cuts read them. Only those of one record and pool are kept."""
 
     def __init__(self, served: GateInputs, record: Record, cache: Path) -> None:
         self._served = served

@@ -32,7 +32,7 @@ _NOT_CHANGES = (AUDIT, DAMAGED, PUBLISHED)
 
 
 class Caller(NamedTuple):
-    """What only the one who serves the record can know. The defaults describe `ask` on the certified pool."""
+    """It holds what only the one who serves the record can know. The defaults describe `ask` on the certified pool."""
 
     now: float = 0
     has_its_pool: bool = True
@@ -65,14 +65,14 @@ class Verdict(NamedTuple):
 
     @property
     def service_state(self) -> State | Literal["due"]:
-        """The state as the HTTP service names it. There, only a gate that escalates everything is `stale`."""
+        """Return the state as the HTTP service names it. There, only a gate that escalates everything is `stale`."""
         if self.state != "stale" or self.stops:
             return self.state
         return "holding" if self.on_its_own_pool else "due"
 
     @property
     def changes(self) -> dict[str, str]:
-        """The reasons that are changes of an input."""
+        """Return the reasons that are changes of an input."""
         return {reason: detail for reason, detail in self.reasons.items() if reason not in _NOT_CHANGES}
 
     @property
@@ -82,7 +82,7 @@ class Verdict(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """A digest that changes whenever the verdict reads differently."""
+        """Return a digest that changes whenever the verdict reads differently."""
         return digest(self.record, self.state, self.summary, self.next_step)
 
     def called(self, record: Record) -> str:

@@ -64,7 +64,7 @@ def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
 
 
 class Remainder(NamedTuple):
-    """A record's policy, less the rows that would get a withdrawn answer."""
+    """This is a record's policy, less the rows that would get a withdrawn answer."""
 
     share_kept: float = 1  # of the rows that it accepts
     error_bound: float | None = None
@@ -115,7 +115,7 @@ def remainder(workspace: Workspace, record: Record, gone: Withdrawn) -> Remainde
 
 
 def _served(rows: Any) -> Iterator[tuple[str, bool]]:
-    """What each item serves, and whether that is an answer."""
+    """Yield what each item serves, and whether that is an answer."""
     cells = rows.reindex(columns=SERVED_ROLES, fill_value="").fillna("")
     for answer, text, identifier in zip(*(cells[role].tolist() for role in SERVED_ROLES), strict=True):
         if served := answer or text or identifier:

@@ -64,7 +64,7 @@ def stale_at(record: Record) -> int:
 
 
 def of_the_sample(record: Record, scored: ScoredRows) -> dict[str, tuple[str, str]]:
-    """Each chart under its heading, with how to read it."""
+    """Return each chart under its heading, with how to read it."""
     first = " It shows the first score under one cut for all rows." * bool(
         record.served_slices or record.operating_point.second_cuts
     )
@@ -147,7 +147,7 @@ def _load(record: Record, limit: int) -> str:
 
 
 def over_time(promotions: list[Promotion], this: Record) -> dict[str, str]:
-    """Cuts, rates and pool size over the promotions. Cuts on another kind of score than this record's are left out."""
+    """Return cuts, rates and pool size over the promotions. Cuts on another kind of score are left out."""
     dates = [when(entry).replace(" ", "\n") for entry, _ in promotions]
 
     def chart(label: str, lines: dict[str, Callable[[Record], float | None]], is_share: bool = False) -> str:

@@ -18,7 +18,7 @@ _SUREST = 1e-6
 
 
 class Bins(NamedTuple):
-    """Each class's share of its own rows in each bin, scaled so that the tallest bar is 1."""
+    """It holds each class's share of its own rows in each bin, scaled so that the tallest bar is 1."""
 
     positives: list[float]
     negatives: list[float]
@@ -26,7 +26,7 @@ class Bins(NamedTuple):
 
 
 class Log(NamedTuple):
-    """The scores of all rows of a queue, and of those that have a label."""
+    """It holds the scores of all rows of a queue, and of those that have a label."""
 
     scores: Floats
     right: Floats
@@ -53,7 +53,7 @@ def bins(record: Record) -> Bins:
 
 
 def histogram_svg(record: Record, log: Log | None = None) -> str:
-    """Of the record's labelled rows; or of a whole log, with its labels beneath."""
+    """Draw the record's labelled rows, or a whole log with its labels beneath."""
     plot = _Plot(record, log)
     parts = [*plot.band(), *(plot.whole_log(log) if log else plot.classes()), *plot.axis()]
     return (

@@ -24,7 +24,7 @@ class Promotion(NamedTuple):
 
 
 def promotions(records: GateRecords) -> list[Promotion]:
-    """The latest ones, oldest first."""
+    """Return the latest promotions, oldest first."""
     found = []
     for entry in records.history()[-_MOST_PROMOTIONS:]:
         with suppress(DamagedError):
@@ -33,7 +33,7 @@ def promotions(records: GateRecords) -> list[Promotion]:
 
 
 def notice(records: GateRecords, record: Record) -> tuple[str, str] | None:
-    """A word and a sentence for a record that is not the one being served."""
+    """Return a word and a sentence for a record that is not the one being served."""
     history = records.history()
     own = [number for number, entry in enumerate(history) if entry["record"] == record.id]
     served = f"The gate serves record {history[-1]['record']}." if history else "The gate has no current record."

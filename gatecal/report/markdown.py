@@ -22,7 +22,7 @@ def check_summary(checked: Json) -> str:
 
 
 def figure_rows(figures: Json) -> list[list[str]]:
-    """A table with its header."""
+    """Return a table with its header."""
     if "old" not in figures["coverage"]:
         return [["", "today"], *([FIGURES[name][0], shown(name, one["new"])] for name, one in figures.items())]
     kind = "paired 95%" if figures["coverage"]["paired"] else "95%"

@@ -46,7 +46,7 @@ _MOST_SLICES = 12
 
 
 class InProject(NamedTuple):
-    """What is known of a record's gate today."""
+    """It holds what is known of a record's gate today."""
 
     records: GateRecords
     verdict: Verdict | None = None  # only of the current record
@@ -64,7 +64,7 @@ def write_report(
     current: float | None = None,
     gate: InProject | None = None,
 ) -> Json | None:
-    """Returns the grade of the `current` threshold."""
+    """Return the grade of the `current` threshold."""
     is_random_sample = can_grade_other_scores(record.settings)
     if current is not None and not is_random_sample:
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")

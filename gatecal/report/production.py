@@ -51,7 +51,7 @@ class Production(NamedTuple):
 
 
 def production(workspace: Workspace, gate: str, record: Record) -> Production:
-    """Under any of the gate's records. A log that holds no decisions, or cannot be read, shows none."""
+    """Return what any of the gate's records has done. A log that holds no decisions, or cannot be read, shows none."""
     days: dict[date, Counter[str]] = {}
     with suppress(GatecalError):
         own = workspace.store.gate(gate).ids()

@@ -72,7 +72,7 @@ def wrong_rows(record: Record, inputs: GateInputs, scored: ScoredRows) -> Table:
 
 
 def labels_spent(store: Store, record: Record, labelling: Labelling | None) -> list[Spent]:
-    """The queue's labels played again in their order; where that cannot be done, the records that were made."""
+    """Return the queue's labels played again in their order; where that cannot be done, the records that were made."""
     end = Spent(not_none(record.queue).labelled, record.coverage)
     found = _replayed(store, record, labelling) if labelling and record.sampling == "queue" else []
     if not found or abs(found[-1].coverage - end.coverage) > 1e-9:

@@ -20,7 +20,7 @@ _rows_needed = cache(binomial.rows_needed)
 
 
 def steps(record: Record, scored: ScoredRows, targets: dict[str, list[float]], exact_at: Sequence[float]) -> Json:
-    """Each distinct outcome of a threshold, from the loosest. `at` has the strictest one, higher being better."""
+    """Return each distinct outcome of a threshold, from the loosest. `at` has the strictest, higher being better."""
     scores = scored.turned(scored.scores)
     confidence = record.settings.target.confidence
     sides = [np.unique(scores[rows & ~np.isnan(scores)]) for rows in (scored.is_positive, ~scored.is_positive)]

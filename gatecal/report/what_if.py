@@ -51,7 +51,7 @@ class WhatIf:
         return [[self.cells[one, other] for other in reject_side] for one in accept_side]
 
     def table(self) -> Table:
-        """The record's own targets, and both at each common value."""
+        """Return the record's own targets, and both at each common value."""
         shown = ("t_low", "t_high", "accepted", "escalated", "rejected")
         rows = [
             [
@@ -102,7 +102,7 @@ class WhatIf:
         return "Certified." if meets_goal else "Not certified."
 
     def _as_a_run_would_score(self, settings: Settings) -> tuple[ScoredRows, int]:
-        """With second scores only in the band that these targets give; and how many rows there lack one."""
+        """Return the rows with second scores only in these targets' band, and how many rows there lack one."""
         if self.scored.second_scores is None:
             return self.scored, 0
         plan, first = make_plan(self.scored.without("second_score"), settings)

@@ -1,1 +1,1 @@
-"""From texts or vectors to a score: the kinds of gate, the pool statistics and the one scorer."""
+"""From texts or vectors to a score: the pool statistics, the signals and the scorers."""

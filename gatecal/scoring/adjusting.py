@@ -19,7 +19,7 @@ _RIDGE_AROUND_A_GUESS = 1.0
 _LEAST_SPREAD_OF_A_LIKENESS = 0.05  # Without it, the ridge would not hold a signal that is nearly always 0.
 _ROUNDS = 4
 _SMALL_WEIGHT = 0.1
-# For a score that the pool has prior: its level may be far off, its slope less so, and a single weight hardly.
+# For a prior from the pool: its level may be far off, its slope less so, and a single weight hardly.
 _RIDGE_OF_THE_LEVEL = 1.0
 _RIDGE_OF_THE_SLOPE = 10.0
 _RIDGE_OF_A_WEIGHT = 30.0

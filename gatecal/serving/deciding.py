@@ -10,7 +10,7 @@ from gatecal.serving.served import Served
 
 
 class Stated(NamedTuple):
-    """What the service says beside a score. For an array of scores, each is one value or an array."""
+    """It holds what the service says beside a score. For an array of scores, each is one value or an array."""
 
     slice: Any
     answer: Any
@@ -50,7 +50,7 @@ def decision_on(serving: Served, score: float, stated: Stated) -> Decision:
 
 
 def actions_on(serving: Served, scores: Any, stated: Stated) -> Any:
-    """A flat array, whatever the shape of the scores."""
+    """Return a flat array, whatever the shape of the scores."""
     import numpy as np
 
     policy = serving.policy
@@ -69,7 +69,7 @@ def actions_on(serving: Served, scores: Any, stated: Stated) -> Any:
 
 
 def flattened(values: Any, kind: type, shape: tuple[int, ...], default: object = None) -> Any:
-    """A value for each score."""
+    """Return a value for each score."""
     import numpy as np
 
     return default if values is None else np.broadcast_to(np.array(values, dtype=kind), shape).ravel()

@@ -15,7 +15,7 @@ _DASHES = "-\u2010\u2011\u2012\u2013"
 
 
 def _forms(text: str) -> dict[str, str]:
-    """From groups such as "jan/january": each spelling, with the first of its group."""
+    """Return each spelling with the first of its group, from groups such as "jan/january"."""
     return {form: group.partition("/")[0] for group in text.split() for form in group.split("/")}
 
 
@@ -51,7 +51,7 @@ _BEFORE_A_MONTH = {"in", "of", "for", "since", "until", "till", "from", "during"
 
 
 def literals(text: str) -> tuple[str, ...]:
-    """In their order, and each in one spelling, so that "two hours" and "2 hours" give the same."""
+    """Return the literals in order and in one spelling, so that "two hours" and "2 hours" give the same."""
     spaced = text if text.isascii() else "".join(f" {one} " if is_unspaced(one) else one for one in text)
     spaced = _APOSTROPHE.sub("", spaced)
     matches = list(_TOKEN.finditer(spaced))

@@ -48,7 +48,7 @@ def score_of(
 
 
 def has_enough(record: Record, given: int, found: int, answers: Ints | None) -> bool:
-    """Whether so many neighbours give the statistic that was calibrated. Fewer would give another one."""
+    """Return whether so many neighbours give the statistic that was calibrated. Fewer would give another one."""
     k = record.attention.k if record.attention else 0
     has_rival = found > 1 if answers is None else len(set(answers)) > 1
     if {"first": True, "to the rival": has_rival, "all": False}[Scorer.of(record).statistic.reads]:
@@ -62,7 +62,7 @@ def has_enough(record: Record, given: int, found: int, answers: Ints | None) -> 
 
 
 def as_vectors(a: Any, b: Any) -> Sequence[Floats]:
-    """Two vectors or matrices, also from Series or lists whose cells are vectors."""
+    """Return two vectors or matrices, also from Series or lists whose cells are vectors."""
     try:
         sides = [np.array(side.to_list() if hasattr(side, "to_list") else side, dtype=np.float64) for side in (a, b)]
         np.broadcast_shapes(sides[0].shape, sides[1].shape)

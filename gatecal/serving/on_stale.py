@@ -23,7 +23,7 @@ class StaleRule:
         return bool(serving.verdict.stops) and self._on_stale == "escalate"
 
     def holds_back(self, serving: Served) -> bool:
-        """Whether everything must be escalated. It may raise or warn."""
+        """Return whether everything must be escalated. It may raise or warn."""
         if not (stops := serving.verdict.stops):
             return False
         problem = f"is stale: {'; '.join(stops.values()).rstrip('.')}."
@@ -45,7 +45,7 @@ class StaleRule:
         return outcome._replace(action=ESCALATE, reason=WITHDRAWN) if escalates else outcome
 
     def _escalates(self, serving: Served, about: object, problem: str, effect: str) -> bool:
-        """Raises or warns first."""
+        """Return whether to escalate, after raising or warning."""
         if self._on_stale == "raise":
             raise StaleGateError(f"Gate '{serving.record.gate}' {problem}")
         escalates = self._on_stale == "escalate"

@@ -16,7 +16,7 @@ class Decision(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The answer to `ask`. A pool gate fills in the answer and the nearest item, whatever the action."""
+    """This is the answer to `ask`. A pool gate fills in the answer and the nearest item, whatever the action."""
 
     action: str
     reason: str  # as `gatecal apply` words it, or "stale" or "check"
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 def why_held_back(
     record: Record, policy: Policy, score: float, past_a_cut: bool, unreadable: bool | None
 ) -> str | None:
-    """Why a row was escalated, where it was not for its score's place between the cuts."""
+    """Return why a row was escalated, where it was not for its score's place between the cuts."""
     if unreadable:
         return "unreadable: a text is mostly unknown tokens or single letters to the model, so its score means nothing"
     if not is_score(score):

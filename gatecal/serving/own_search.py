@@ -63,7 +63,7 @@ class OwnSearch(NamedTuple):
 
 
 def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
-    """The search that a record with index = "store" was calibrated on, as the store answers now."""
+    """Return the search that a record with index = "store" was calibrated on, as the store answers now."""
     from gatecal.sources.settings import TableSettings
     from gatecal.sources.spec import TableSpec
     from gatecal.sources.stores.database import open_index

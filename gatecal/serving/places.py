@@ -27,7 +27,7 @@ _SECONDS_OF_OUTAGE = 15 * 60  # for which the last facts are trusted
 
 
 class Release(NamedTuple):
-    """A gate's current record, with what `ask` needs for it."""
+    """This is a gate's current record, with what `ask` needs for it."""
 
     record: Record
     facts: Facts
@@ -48,7 +48,7 @@ class Release(NamedTuple):
 
     @property
     def version(self) -> tuple[str, str | None]:
-        """A value that changes whenever `ask` has to load other files."""
+        """Return a value that changes whenever `ask` has to load other files."""
         return self.record.id, self.facts.pool
 
     def as_of(self, latest: "Release", problem: str | None) -> "Release":
@@ -236,7 +236,7 @@ def open_place(where: str | Path, gate: str | None, refresh: float) -> Place:
 
 
 def _keep_fresh(reference: "weakref.ref[RemotePlace]", seconds: float) -> None:
-    """Runs until nothing else refers to the place."""
+    """Refresh the place until nothing else refers to it."""
     while time.sleep(seconds) or (place := reference()):  # type: ignore[func-returns-value]
         place.refresh()
         if prepare := place.after_refresh():

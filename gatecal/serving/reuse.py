@@ -17,7 +17,7 @@ _DIGEST_LENGTH = 16
 
 
 class Prompt(NamedTuple):
-    """What the guards read of a new prompt."""
+    """It holds what the guards read of a new prompt."""
 
     literals: str
     words: frozenset[str]
@@ -28,7 +28,7 @@ class Prompt(NamedTuple):
 
 
 class ReuseTerms(NamedTuple):
-    """What a prompt must have to be given another prompt's reply."""
+    """It holds what a prompt must have to be given another prompt's reply."""
 
     literals: str  # the numbers, codes, dates and signs of the reply's own prompt, in their order
     echoed: frozenset[str]  # the rare words of that prompt which the reply repeats
@@ -43,7 +43,7 @@ class ReuseTerms(NamedTuple):
 
 
 def ignores_literals(given_to: Iterable[ReuseTerms]) -> bool:
-    """Whether one answer was given to prompts with different literals, and so does not turn on them.
+    """Return whether one answer was given to prompts with different literals, and so does not turn on them.
 
     That follows only where answers are names, such as intents. Two free texts can be equal by chance, as "Yes." is.
     """
@@ -51,7 +51,7 @@ def ignores_literals(given_to: Iterable[ReuseTerms]) -> bool:
 
 
 def echoed_words(prompt: str, reply: str) -> set[str]:
-    """The rare words that both have. A common word that is written as a name, such as Bill, counts as rare."""
+    """Return the rare words that both have. A common word that is written as a name, such as Bill, counts as rare."""
     asked, said = words_of(prompt), words_of(reply)
     names = _capitalised(asked) | (_capitalised(said) - {word for word, _ in said})
     shared = {word.casefold() for word, _ in asked} & {word.casefold() for word, _ in said}

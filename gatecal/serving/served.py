@@ -27,7 +27,7 @@ class Served(NamedTuple):
 
     @property
     def expires_at(self) -> float:
-        """The moment at which the verdict changes without any news, because the daemon is then overdue."""
+        """Return the moment at which the verdict changes without any news, because the daemon is then overdue."""
         facts = self.release.facts
         return math.inf if is_overdue(facts, self.caller.now) else facts.overdue_at or math.inf
 
@@ -79,7 +79,7 @@ def _decided(release: Release, policy: Policy, caller: Caller) -> Served:
 
 
 def scoring_changes(old: Record, new: Record) -> list[str]:
-    """What a service would have to compute otherwise for the new record's cuts."""
+    """Return what a service would have to compute otherwise for the new record's cuts."""
     was = _scoring(old)
     now = _scoring(new)
     return [name for name in was if was[name] != now[name]]

@@ -15,7 +15,7 @@ _SENTENCE_END = re.compile(r"[.!?:]\W*\s\W*$|\n\W*$|^\W*$")
 
 
 def is_common(word: str) -> bool:
-    """Whether it is an everyday word of English. No word of another language is known to be common."""
+    """Return whether it is an everyday word of English. No word of another language is known to be common."""
     word = word.casefold()
     return word in _common_words() or word.removesuffix("s") in _common_words()
 
@@ -25,7 +25,7 @@ def starts_a_sentence(text: str, position: int) -> bool:
 
 
 def words_of(text: str) -> list[tuple[str, bool]]:
-    """Each word of two letters or more, without its accents, and whether it starts a sentence.
+    """Return each word of two letters or more, without its accents, and whether it starts a sentence.
 
     Where no spaces set the words apart, any two letters in a row count as one.
     """
@@ -43,7 +43,7 @@ def words_of(text: str) -> list[tuple[str, bool]]:
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether it is a letter of a script that runs its words together."""
+    """Return whether it is a letter of a script that runs its words together."""
     return is_wide(character) or other_script(character) in _UNSPACED
 
 

@@ -93,7 +93,7 @@ def _part(path: Path, base: Path) -> Part:
 
 
 def _whole_lines(path: Path, size: int, spec: TableSpec) -> Iterator[RawBatch]:
-    """The rows in the file's first bytes. A last line with no end counts if it reads and has not grown."""
+    """Yield the rows in the file's first bytes. A last line with no end counts if it reads and has not grown."""
     from gatecal.sources.columns.batches import check_size
     from gatecal.sources.formats.readers import read_file
 

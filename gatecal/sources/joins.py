@@ -93,7 +93,7 @@ def _with_columns(spec: TableSpec, columns: Json, **others: object) -> TableSpec
 
 
 def _first_fitting(specs: list[TableSpec], read: Callable[[TableSpec], Any]) -> Any:
-    """What the first of these readings gives whose columns are there."""
+    """Return what the first of these readings gives whose columns are there."""
     errors = []
     for spec in specs:
         try:

@@ -43,7 +43,7 @@ def _batches(spec: TableSpec) -> Iterator[RawBatch]:
 
 
 def _as_they_came(batch: RawBatch, unneeded: set[str]) -> RawBatch:
-    """Without the roles' columns, which have been cleaned."""
+    """Leave out the roles' columns, which have been cleaned."""
     columns = {
         _name(role): pa.nulls(len(batch.rows)) if role in unneeded else cells
         for role, cells in batch.columns.items()

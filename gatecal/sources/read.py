@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """All rows, sorted by `hash`. A vector role holds its vector's hash, and ROLE_slot where it was written."""
+    """Its rows are sorted by `hash`. A vector role holds its vector's hash, and ROLE_slot where it was written."""
 
     spec: TableSpec
     frame: pd.DataFrame
@@ -44,7 +44,7 @@ class Table:
 
     @cached_property
     def used(self) -> pd.DataFrame:
-        """The rows but those with another label."""
+        """Return the rows but those with another label."""
         return self.frame[self.frame["label"] != cells.OTHER] if "label" in self.frame else self.frame
 
     @cached_property
@@ -146,7 +146,7 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
 
 
 def _carried(column: Any, is_escaped: bool) -> Any:
-    """In a type that pandas leaves alone: it would make floats of whole numbers beside a null."""
+    """Use a type that pandas leaves alone: it would make floats of whole numbers beside a null."""
     if isinstance(column, pa.Array):
         return pd.Series(pd.arrays.ArrowExtensionArray(column))
     return pd.Series(
@@ -156,7 +156,7 @@ def _carried(column: Any, is_escaped: bool) -> Any:
 
 
 def stacked(frames: list[Any]) -> pd.DataFrame:
-    """One frame, in which a carried column that some lack is NA there."""
+    """Return one frame, in which a carried column that some lack is NA there."""
     carried = dict.fromkeys(name for frame in frames for name in frame if name.startswith(CARRIED))
     filled = (frame.assign(**{name: pd.NA for name in carried if name not in frame}) for frame in frames)
     return pd.concat(filled, ignore_index=True)
@@ -230,7 +230,7 @@ def _sample(frame: pd.DataFrame, spec: TableSpec, size: int) -> pd.DataFrame:
 
 
 def _used_roles(frame: pd.DataFrame, spec: TableSpec) -> list[str]:
-    """The roles that hold anything. An optional column that is empty throughout is dropped from the frame,
+    """Return the roles that hold anything. An optional column that is empty throughout is dropped from the frame,
     and so are groups that each hold one row."""
     for role in filterfalse(is_number_role, set(spec.roles) & set(frame) - set(spec.required)):
         frame[role] = frame[role].fillna("")

@@ -33,7 +33,7 @@ class TableSettings(TableKeys):
     @model_validator(mode="before")
     @classmethod
     def _a_bare_source_is_its_data(cls, values: Any) -> Any:
-        """So that `traffic` and `audit` take a database as `data` does."""
+        """This lets `traffic` and `audit` take a database as `data` does."""
         if not (cls is TableSettings and isinstance(values, dict) and "source" in values):
             return values
         own = {key: value for key, value in values.items() if key in cls.model_fields and key != "table"}

@@ -28,7 +28,7 @@ _ORIGINS = {
 
 
 def origins(reasons: pa.Array) -> pa.Array:
-    """How each row was chosen, from its review reason. A reason that is not known here is no random draw."""
+    """Return how each row was chosen, from its review reason. A reason that is not known here is no random draw."""
     return pa.array([_origin(reason.lower()) for reason in reasons.to_pylist()], pa.large_string())
 
 
@@ -43,7 +43,7 @@ def mined_among(neighbours: int) -> str:
 
 
 def most_neighbours(origins: Iterable[str]) -> int | None:
-    """Of the rows that were mined among a stated number of neighbours, the largest such number."""
+    """Return the largest number of neighbours that any of the rows was mined among."""
     return max((int(origin.split()[1]) for origin in set(origins) if origin.startswith(f"{MINED} ")), default=None)
 
 

@@ -28,7 +28,7 @@ class RawBatch(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A file, or whatever else a row can be traced back to."""
+    """This is a file, or whatever else a row can be traced back to."""
 
     name: str
     fingerprint: object  # cheap to get, and another whenever the rows may be others
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 
 class RowSource(Section):
-    """The value of a `data` key."""
+    """This is the value of a `data` key."""
 
     source: str
 
@@ -46,36 +46,36 @@ class RowSource(Section):
 
     @property
     def name(self) -> str:
-        """What messages call it."""
+        """Return what messages call it."""
         return self.source
 
     def parts(self, spec: "TableSpec") -> Iterable[Part]:
-        """Its parts as they are now. A database's part can be read until the next one is asked for."""
+        """Return its parts as they are now. A database's part can be read until the next one is asked for."""
         raise NotImplementedError
 
     def files(self, base: Path) -> list[Path]:
-        """Its files on this machine, which no output may replace. `base` is the project's folder."""
+        """Return its files on this machine, which no output may replace. `base` is the project's folder."""
         return []
 
     def own_frame(self) -> Any:
-        """The DataFrame that the user has given, for rows that are in memory."""
+        """Return the DataFrame that the user has given, for rows that are in memory."""
         return None
 
     def looked_at(self, spec: "TableSpec") -> Json:
-        """Its parts' `fingerprints`, with notes for the next look."""
+        """Return its parts' `fingerprints`, with notes for the next look."""
         return {"fingerprints": [part.fingerprint for part in self.parts(spec)]}
 
     def glanced_at(self, spec: "TableSpec", last: Json) -> Json | None:
-        """The last look brought up to date, where that is possible without listing the parts."""
+        """Return the last look brought up to date, where that is possible without listing the parts."""
         return None
 
     def rows_to_list(self, spec: "TableSpec") -> int:
-        """How many rows are transferred to list its parts."""
+        """Return how many rows are transferred to list its parts."""
         return 0
 
 
 class TableKeys(Section):
-    """A `data` key with the keys beside it. `TableSettings` adds the kinds of source, which import this module."""
+    """This is a `data` key with the keys beside it. `TableSettings` adds the sources, which import this module."""
 
     data: RowSource
     columns: dict[str, Column | list[Column]] = {}
@@ -109,7 +109,7 @@ class Limits(Section):
 
     @property
     def row_length(self) -> int:
-        """In characters, with all the row's cells."""
+        """Return the most characters of a row with all its cells."""
         return 16 * self.text_length + 2**20
 
     def exceeded(self, name: str, what: str) -> InputError:
@@ -143,14 +143,14 @@ class TableSpec:
 
     @property
     def fields(self) -> dict[str, list[str]]:
-        """For each text that is joined from several columns, their roles."""
+        """Return the roles of the fields, for each text that is joined from several columns."""
         lists = {role: column for role, column in self.source.columns.items() if isinstance(column, list)}
         known = (role for role in lists if role in self.required + self.optional)
         return {role: [field_role(role, i + 1) for i in range(len(lists[role]))] for role in known}
 
     @property
     def columns(self) -> dict[str, int | str]:
-        """The one column that is named for each role."""
+        """Return the one column that is named for each role."""
         named: dict[str, int | str] = {}
         for role, column in self.source.columns.items():
             named |= (
@@ -161,14 +161,14 @@ class TableSpec:
         return named
 
     def needs(self, columns: dict[str, int | str]) -> list[str]:
-        """The roles that a file must have, if these columns are named."""
+        """Return the roles that a file must have, if these columns are named."""
         split = {role: roles for role, roles in self.fields.items() if roles[0] in columns}
         wanted = [part for role in self.required for part in split.get(role, [role])]
         return [role for role in self.roles if role in wanted or (role in columns and not self.secondary)]
 
     @property
     def texts(self) -> list[str]:
-        """The texts that a row cannot be scored without."""
+        """Return the texts that a row cannot be scored without."""
         return [role for role in self.required if role in TEXT_ROLES]
 
     @property
@@ -183,11 +183,11 @@ class TableSpec:
         return self.log or self.source.parts(self)
 
     def part_names(self) -> list[str]:
-        """What a row's `file` number stands for."""
+        """Return what a row's `file` number stands for."""
         return [self.name] if self.is_live else [part.name for part in self.parts()]
 
     def as_log(self) -> "TableSpec":
-        """The table up to the last whole line that each of its files has now, whatever is appended meanwhile."""
+        """Return the table up to the last whole line that each of its files has now, whatever is appended meanwhile."""
         return self if self.is_live else replace(self, log=tuple(self.parts()))
 
     def files(self) -> list[Path]:
@@ -202,7 +202,7 @@ class TableSpec:
         }
 
     def reading(self) -> list[object]:
-        """All that decides what the source's rows read as."""
+        """Return all that decides what the source's rows read as."""
         stated = {"columns", "header", "encoding", *(key for key in ("table", "join") if getattr(self.source, key))}
         how = versioned("snapshot", self.source.model_dump(include=stated))
         return [how, self.roles, self.positive, self.negative, self.limits.model_dump(), self.secondary, self.sample]
@@ -211,5 +211,5 @@ class TableSpec:
         return [self.reading(), self.source.data.model_dump()]
 
     def signature(self) -> list[object]:
-        """Changes whenever reading the table again could give other rows."""
+        """Return a value that changes whenever reading the table again could give other rows."""
         return [*self.identity(), [part.fingerprint for part in self.parts()]]

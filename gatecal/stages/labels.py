@@ -34,7 +34,7 @@ _SERVED = {"answer": "served_answer", "text": "nearest", "id": "nearest_id"}
 
 
 def labelled_rows(settings: Settings, found: Mapping[str, Artifact]) -> ScoredRows:
-    """Returns the rows of a record's inputs. A file's came with their labels, and the ledger's are in `judgements`."""
+    """Return the rows of a record's inputs. A file's came with their labels, and the ledger's are in `judgements`."""
     if "judgements" not in found:
         return load_scored_rows(settings, found)
     judgements = Judgements.load(found["judgements"])
@@ -48,7 +48,7 @@ def labelled_rows_of(gate: GateInputs) -> ScoredRows:
 
 
 def rows_of_record(store: Store, record: Record) -> ScoredRows:
-    """Returns the rows that a record was made from, scored as it serves them."""
+    """Return the rows that a record was made from, scored as it serves them."""
     found = stored_inputs(store, record)
     rows = labelled_rows(record.settings, found)
     return served_as(rows, record) if "judgements" in found else rows.as_served(record)
@@ -96,7 +96,7 @@ def _with_logged_matches(
 
 
 def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
-    """Returns the rows with each one's `label_state`, and whether its label `trains`."""
+    """Return the rows with each one's `label_state`, and whether its label `trains`."""
     frame = queued.rows
     names = frame["queue_id"].astype(object)  # for which `isin` is many times faster
     right = names.map(judgements.right)
@@ -123,12 +123,12 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
 
 
 def _labelled_once(queued: ScoredRows, labelled: Iterable[str]) -> Mask:
-    """Says which rows are among these queue_ids, with today's answer or another."""
+    """Return which rows are among these queue_ids, with today's answer or another."""
     return np.asarray(queued.rows["row_id"].astype(object).isin(set(map(row_id_of, labelled))))
 
 
 def served_by(items: Items, serving: Ints) -> pd.DataFrame:
-    """Returns what these items serve. `judged` is what a label is about: the answer, or else the item itself."""
+    """Return what these items serve. `judged` is what a label is about: the answer, or else the item itself."""
     served = items.described(serving, "text", "id", "answer", "vector").fillna("")
     judged = np.full(len(served), "", dtype=object)
     for role in served.filter(["answer", "text", "id", "vector"]):

@@ -63,7 +63,7 @@ class PoolReading:
         self._kept = set[str]()
 
     def read(self, parts: Iterable[Part]) -> bool:
-        """Returns False if it must be given the parts again."""
+        """Return False if it must be given the parts again."""
         self.names = list[str]()
         self.parts = list[PartIndex]()
         self._keys = list[str]()

@@ -42,11 +42,11 @@ class Artifact:
 
     @cached_property
     def folder(self) -> Path:
-        """Where this machine can read its files. From a bucket, they are fetched now."""
+        """Return where this machine can read its files. From a bucket, they are fetched now."""
         return self.fetch(None)
 
     def file(self, name: str) -> Path:
-        """As `folder / name`, but no other file is fetched."""
+        """Return `folder / name`, and fetch no other file."""
         if name not in self._files:
             self._files[name] = self.fetch([name]) / name
         return self._files[name]
@@ -84,7 +84,7 @@ class Store:
 
     @classmethod
     def temporary(cls) -> "Store":
-        """A store that is removed when nothing refers to it any more."""
+        """Return a store that is removed when nothing refers to it any more."""
         import tempfile
 
         folder = Path(tempfile.mkdtemp(prefix="gatecal-"))
@@ -108,7 +108,7 @@ class Store:
         return self.storage if is_writable else FolderStorage(self._writable_folder)
 
     def cache(self, *names: str) -> Path:
-        """A local folder for what only saves time."""
+        """Return a local folder for what only saves time."""
         return self._writable_folder.joinpath("cache", *names)
 
     def gate(self, name: str) -> GateRecords:
@@ -122,7 +122,7 @@ class Store:
             self.storage.replace(FORMAT_KEY, render({"format": FORMAT}))
 
     def upgrade(self) -> None:
-        """Before the first segment is written. Format 2 reads all of format 1 as it is, so only the marker changes."""
+        """Mark the store with today's format. Format 2 reads all of format 1 as it is, so only the marker changes."""
         if self._writable.read(FORMAT_KEY) != (marker := render({"format": FORMAT})):
             self._writable.replace(FORMAT_KEY, marker)
 
@@ -148,15 +148,15 @@ class Store:
             yield
 
     def keys(self, kind: str, start: str = "") -> list[str]:
-        """Those of the stored artifacts of one kind."""
+        """Return the keys of the stored artifacts of one kind."""
         return [PurePosixPath(key).name for key in self.storage.list(f"artifacts/{kind}/{start}*")]
 
     def manifest(self, kind: str, key: str) -> Json | None:
-        """What an artifact says of itself. Its files are not looked at."""
+        """Return what an artifact says of itself. Its files are not looked at."""
         return manifest_in(self.storage, kind, key)
 
     def find(self, kind: str, key: str) -> Artifact | None:
-        """The artifact, if it is stored and whole."""
+        """Return the artifact, if it is stored and whole."""
         for storage in dict.fromkeys([self.storage, self._writable]):
             manifest = manifest_in(storage, kind, key)
             if manifest and (storage.is_remote or self._is_whole(storage.fetch(artifact_key(kind, key)), manifest)):
@@ -207,7 +207,7 @@ class Store:
                 other.storage.put_folder(key, scratch)
 
     def _artifact(self, storage: Storage, kind: str, key: str, manifest: Json) -> Artifact | None:
-        """None if it lacks a segment."""
+        """Return the artifact, or None if it lacks a segment."""
         found = [self.find(SEGMENTS, segment) for segment in manifest.get(SEGMENTS, ())]
         stored = artifact_key(kind, key)
         fetch = partial(self._downloaded, stored, manifest) if storage.is_remote else partial(storage.fetch, stored)
@@ -243,7 +243,7 @@ class Store:
                     self.local.rmdir()
 
     def checksum(self, path: Path) -> str:
-        """The file's SHA-256. A large file is read again only after it has changed."""
+        """Return the file's SHA-256. A large file is read again only after it has changed."""
         if path.stat().st_size <= _HASHED_EVERY_TIME:
             return file_digest(path)
         question = ["checksum", files.signature(path)]

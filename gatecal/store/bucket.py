@@ -140,7 +140,7 @@ class BucketStorage(Storage):
         return {key: found[key] for key in shown}
 
     def _is_new(self, key: str) -> bool:
-        """Whether it has come since a listing that is remembered."""
+        """Return whether it has come since a listing that is remembered."""
         self._objects.forget()
         return self._objects.info(key) is not None and key in self._visible(key.rpartition("/")[0])
 

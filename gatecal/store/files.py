@@ -48,13 +48,13 @@ def write(path: Path, content: bytes, durable: bool = True) -> None:
 
 
 def signature(path: Path) -> list[object]:
-    """Changes whenever the file does, also when its modification time is set back."""
+    """Return a value that changes whenever the file does, also when its modification time is set back."""
     status = path.stat()
     return [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 def private_mode(folder: Path) -> int:
-    """The mode for a file of users' texts in this folder. A set-group-ID folder is one that a group shares."""
+    """Return the mode for a file of users' texts in this folder. A set-group-ID folder is one that a group shares."""
     return 0o660 if folder.stat().st_mode & stat.S_ISGID else 0o600
 
 

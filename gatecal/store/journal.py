@@ -20,7 +20,7 @@ class Journal(NamedTuple):
 
     @property
     def version(self) -> object:
-        """Another after each append. None before the first."""
+        """Return a value that changes with each append. It is None before the first."""
         return self.storage.version(self.key)
 
     def entries(self) -> list[Json]:
@@ -42,7 +42,7 @@ class Journal(NamedTuple):
             self.storage.append(self.key, _lines(entries), after=0)
 
     def is_as_written(self) -> bool:
-        """Whether it is, byte for byte, what appending its entries gives."""
+        """Return whether it is, byte for byte, what appending its entries gives."""
         return (self.storage.read(self.key) or b"") == _lines(self.entries())
 
     def append(self, new: Sequence[Json]) -> None:
@@ -59,7 +59,7 @@ class Journal(NamedTuple):
         self.storage.append(self.key, lost_line_end + _lines(sealed), after=len(content))
 
     def _whole_lines(self) -> bytes:
-        """Without a last line that a kill cut short, before anyone was told that it was stored."""
+        """Leave out a last line that a kill cut short, before anyone was told that it was stored."""
         content = self.storage.read(self.key) or b""
         end = content.rfind(b"\n") + 1
         return content if unseal(content[end:]) else content[:end]

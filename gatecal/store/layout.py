@@ -44,7 +44,7 @@ def read_project_file(path: Path) -> tuple[Path, Json]:
 
 
 def store_of(project_file: Path) -> Path | str:
-    """The store's folder or URL, read without checking the rest of the project file."""
+    """Return the store's folder or URL, read without checking the rest of the project file."""
     path, document = read_project_file(project_file)
     return place_named(document.get("project", {}).get("store", DEFAULT_STORE), path.parent)
 

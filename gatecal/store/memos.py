@@ -38,7 +38,7 @@ class Memos:
         return answer
 
     def outdated(self) -> Sequence[str]:
-        """The keys of those that were given long ago."""
+        """Return the keys of those that were given long ago."""
         return self.storage.written_before(_FOLDER, time.time() - _SECONDS_KEPT)
 
 

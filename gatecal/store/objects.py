@@ -41,7 +41,7 @@ class Objects:
             return list(system.cat_ranges(paths, [None] * len(paths), [None] * len(paths), on_error="raise"))
 
     def under(self, folder: str) -> dict[str, Listed]:
-        """The objects at any depth, or the one of that name."""
+        """Return the objects at any depth, or the one of that name."""
         with suppress(FileNotFoundError), self._server() as (system, root):
             found = system.find(f"{root}/{folder}".rstrip("/"), detail=True)
             return {path[len(root) + 1 :]: _listed(entry) for path, entry in sorted(found.items()) if _is_one(entry)}
@@ -58,7 +58,7 @@ class Objects:
             system.pipe_file(f"{root}/{key}", content)
 
     def create(self, key: str, content: bytes) -> bool:
-        """Whether the object was absent, and is now this one."""
+        """Create the object, and return whether it was absent."""
         if self._url not in _TRUSTED:
             if self._created(_PROBE, b"") and self._created(_PROBE, b""):
                 raise InputError(
@@ -81,7 +81,7 @@ class Objects:
             system.rm_file(f"{root}/{key}")
 
     def now(self) -> float:
-        """By the server's clock, so that no two machines need agree on the time."""
+        """Return the time by the server's clock, so that no two machines need agree on it."""
         self.put(_PROBE, uuid.uuid4().bytes)
         return found.modified if (found := self.info(_PROBE)) else 0
 

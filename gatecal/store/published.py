@@ -95,7 +95,7 @@ def _writing(place: str) -> Iterator[tuple[Any, str]]:
 
 
 def file_sizes(place: str) -> dict[str, int]:
-    """The files that the place holds, by their checksums."""
+    """Return the files that the place holds, by their checksums."""
     with reaching(place):
         system, root = file_system(place)
         system.invalidate_cache()
@@ -104,7 +104,7 @@ def file_sizes(place: str) -> dict[str, int]:
 
 
 class Downloads:
-    """Checked copies of a place's files, in a folder that lasts as long as this does."""
+    """It holds checked copies of a place's files, in a folder that lasts as long as this does."""
 
     def __init__(self, place: str | None) -> None:
         self.place = place

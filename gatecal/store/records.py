@@ -58,7 +58,7 @@ class Damage(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """A gate's facts and its promotions, as far as they can be read. Each shows when the other has gone backward."""
+    """It holds a gate's facts and its promotions, as far as readable. Each shows when the other has gone backward."""
 
     facts: Facts
     history: list[Json]
@@ -66,7 +66,7 @@ class Stored(NamedTuple):
 
 
 class GateRecords:
-    """All that the store keeps about one gate. Writers hold the gate's claim."""
+    """It holds all that the store keeps about one gate. Writers hold the gate's claim."""
 
     def __init__(self, storage: Storage, gate: str) -> None:
         self.gate = gate
@@ -94,7 +94,7 @@ class GateRecords:
         return record
 
     def find(self, prefix: str | None = None) -> Record:
-        """The record whose id starts so, or the current one."""
+        """Return the record whose id starts so, or the current one."""
         if prefix is None:
             if record := self.current():
                 return record
@@ -165,7 +165,7 @@ class GateRecords:
         return Damage(key, problem, self._storage.name(key))
 
     def first_use(self, record: Record) -> Record:
-        """The earliest record on the same labelled rows. Records are never removed, so this needs no other memory."""
+        """Return the earliest record on the same labelled rows. Records are never removed, so this needs no note."""
         alike = [record]
         for identifier in self.ids():
             with suppress(DamagedError):

@@ -20,7 +20,7 @@ class RememberedObjects(Objects):
 
     @contextmanager
     def remembering(self) -> Iterator[None]:
-        """For the calling thread."""
+        """Remember the answers for the calling thread."""
         before = self._answers
         self._thread.answers = {} if before is None else before
         try:
@@ -29,7 +29,7 @@ class RememberedObjects(Objects):
             self._thread.answers = before
 
     def forget(self) -> None:
-        """All but the artifacts that were found, which never change."""
+        """Forget all but the artifacts that were found, which never change."""
         answers = self._answers or {}
         for question in [one for one in answers if not (one[1].endswith("/manifest.json") and answers[one])]:
             del answers[question]

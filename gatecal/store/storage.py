@@ -13,11 +13,11 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, key: str) -> bytes | None:
-        """The content, or None where there is none."""
+        """Return the content, or None where there is none."""
 
     @abstractmethod
     def list(self, pattern: str) -> list[str]:
-        """The keys of files and folders that match, sorted. A `*` stands for any part of one name."""
+        """Return the keys of files and folders that match, sorted. A `*` stands for any part of one name."""
 
     @abstractmethod
     def write_once(self, key: str, content: bytes) -> bool:
@@ -39,11 +39,11 @@ class Storage(ABC):
 
     @abstractmethod
     def claimed(self, pattern: str) -> bool:
-        """Whether anyone holds a claim whose name matches."""
+        """Return whether anyone holds a claim whose name matches."""
 
     @abstractmethod
     def replace(self, key: str, content: bytes) -> None:
-        """For working state, of which only the latest matters."""
+        """Overwrite working state, of which only the latest matters."""
 
     @abstractmethod
     def put_folder(self, key: str, folder: Path) -> None:
@@ -51,7 +51,7 @@ class Storage(ABC):
 
     @abstractmethod
     def fetch(self, key: str, only: Sequence[str] | None = None) -> Path:
-        """Where this machine can read the key's file or folder, for a library that maps or opens files itself.
+        """Return where this machine can read the key's file or folder, for a library that maps or opens files itself.
 
         `only` names those of a folder's files that are needed.
         """
@@ -62,18 +62,18 @@ class Storage(ABC):
 
     @abstractmethod
     def version(self, key: str) -> object:
-        """Cheap to get, and another whenever the content is. None where there is none."""
+        """Return a cheap value that changes whenever the content does. It is None where there is none."""
 
     @abstractmethod
     def size(self, key: str) -> int:
-        """In bytes, of a file or of all in a folder."""
+        """Return the bytes of a file, or of all files in a folder."""
 
     @abstractmethod
     def written_before(self, folder: str, moment: float) -> Sequence[str]:
-        """The keys of the files in a folder that are older than this timestamp."""
+        """Return the keys of the files in a folder that are older than this timestamp."""
 
     def unfinished(self, folder: str) -> Sequence[str]:
-        """The hidden folders within this one that a killed `put_folder` or `remove` has left."""
+        """Return the hidden folders within this one that a killed `put_folder` or `remove` has left."""
         return []
 
     def at_rest(self) -> AbstractContextManager[object]:
@@ -86,4 +86,4 @@ class Storage(ABC):
 
     @abstractmethod
     def name(self, key: str) -> str:
-        """What a message calls the key."""
+        """Return what a message calls the key."""

@@ -33,7 +33,7 @@ def card(offer: Entry, opinions: Sequence[tuple[str, str]] = ()) -> Json:
 
 
 def _marked(one: str, other: str) -> list[list[tuple[str, bool]]]:
-    """Returns each side in pieces, with whether the other side lacks that piece."""
+    """Return each side in pieces, with whether the other side lacks that piece."""
     tokens = [_TOKEN.findall(side) for side in (one, other)]
     tokens = [[*side[:_MOST_COMPARED], "".join(side[_MOST_COMPARED:])] for side in tokens]
     steps = SequenceMatcher(None, tokens[0], tokens[1]).get_opcodes()

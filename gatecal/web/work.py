@@ -47,7 +47,7 @@ class LabellingWork:
         return ["queue", check, "disagreements"] if dispatcher.has_queue else [check, "disagreements"]
 
     def rows(self, task: Task, person: str) -> list[Json]:
-        """Returns the cards of the next rows, which are this person's for a while."""
+        """Return the cards of the next rows, which are this person's for a while."""
         if task not in self.tasks:
             raise InputError(f"Gate '{self.gate}' has no {task}.")
         with self._serving(person, task) as labeller:
@@ -123,7 +123,7 @@ class LabellingWork:
         vars(self).pop("_answers", None)
 
     def _version(self) -> tuple[object, object]:
-        """Returns a value that changes once a run or another command may have changed what is to be labelled."""
+        """Return a value that changes once a run or another command may have changed what is to be labelled."""
         labelling = self._labeller.dispatcher.labelling
         return self._workspace.records(self.gate).ids(), (labelling.queue(), labelling.parts())
 
@@ -142,6 +142,6 @@ def _agreeing(label: str, answer: str | None, shown: Json) -> str:
 
 
 def _undoes_a_ruling(labels: Labels, queue_id: str, label: str, person: str) -> bool:
-    """Says whether someone takes back the label with which they have just settled a dispute."""
+    """Return whether someone takes back the label with which they have just settled a dispute."""
     row = labels.rows.get(queue_id)
     return label == UNDONE and row is not None and row.latest.settles and row.latest.by == person

@@ -97,7 +97,7 @@ class Endpoint:
             time.sleep(pause)
 
     def call_alone(self, request: Callable[[], Reply], harmless: Callable[[str], object]) -> Reply:
-        """For one text or pair. It raises RefusedError only where that input is the cause.
+        """Call it for one text or pair. It raises RefusedError only where that input is the cause.
 
         An account with no credit gets the same status as a text that is too long, in words of each provider's own. So a
         refusal counts only if a harmless text is taken after it, and the input is then refused again.

@@ -48,7 +48,7 @@ class OwnEncoder(Encoder):
 
     @cached_property
     def _has_tasks(self) -> bool:
-        """Whether it is a sentence-transformers model with prompts or routes for queries and documents."""
+        """Return whether it is a sentence-transformers model with prompts or routes for queries and documents."""
         if not hasattr(self.model, "encode_query"):
             return False
         prompts = getattr(self.model, "prompts", {QUERY: True})
@@ -56,7 +56,7 @@ class OwnEncoder(Encoder):
 
     @cached_property
     def _is_symmetric(self) -> bool:
-        """Whether queries may go in batches too, which LangChain offers only for documents."""
+        """Return whether queries may go in batches too, which LangChain offers only for documents."""
         return probes.agree(self.model.embed_documents([probes.TEXTS[0]])[0], self.model.embed_query(probes.TEXTS[0]))
 
     def _checked(self, found: Any, count: int) -> Floats:

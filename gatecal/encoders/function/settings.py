@@ -75,7 +75,7 @@ class FunctionSettings(ProbedSettings):
             raise InputError(f"The module {module_name} has no '{path}'. Mend the model's name.") from None
 
     def _source(self) -> Path | None:
-        """The module's file, if it lies in the project's folder."""
+        """Return the module's file, if it lies in the project's folder."""
         *packages, module = self.name.partition(":")[0].split(".")
         importlib.invalidate_caches()
         spec = self.folder and PathFinder.find_spec(module, [str(self.folder.joinpath(*packages))])
@@ -83,7 +83,7 @@ class FunctionSettings(ProbedSettings):
 
 
 def _run(name: str, source: Path) -> ModuleType:
-    """The module as its file is now. Python's own cache would go on giving it as it first was."""
+    """Return the module as its file is now. Python's own cache would go on giving it as it first was."""
     state = signature(source)
     if source not in _modules or _modules[source][0] != state:
         spec = importlib.util.spec_from_file_location(name, source)

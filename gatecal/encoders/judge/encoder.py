@@ -72,7 +72,7 @@ class Judge(Encoder):
         return self._reply("Good morning.", text)
 
     def _reply(self, first: str, second: str) -> str | None:
-        """None for one that was cut off."""
+        """Return the reply, or None for one that was cut off."""
         messages = [
             {"role": "system", "content": f"{self.settings.prompt}\n{_RULES}"},
             {"role": "user", "content": json.dumps({"first": first, "second": second}, ensure_ascii=False)},

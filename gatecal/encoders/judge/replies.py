@@ -21,7 +21,7 @@ _LIST = re.compile(r"^\s*1[.)]\s.*^\s*2[.)]\s", re.MULTILINE | re.DOTALL)
 
 
 def final_text(choice: Json) -> str | None:
-    """What the model has answered, without its chunks of reasoning. None where it was cut off, and may be a draft."""
+    """Return the answer without its reasoning, or None where it was cut off and may be a draft."""
     ending = str(choice.get("finish_reason"))
     if _FAILED.search(ending):
         raise ValueError(f"the reply ended with {ending}")
@@ -40,7 +40,7 @@ def _answer_in(chunk: Json) -> str:
 
 
 def score_in(reply: str) -> float:
-    """From 0 to 1. Infinity where there is no verdict, or more than one."""
+    """Return a score from 0 to 1. It is infinite where there is no verdict, or more than one."""
     # A model that thinks aloud does so before its answer.
     text = _SCALE.sub("", re.sub("[*`]", "", _DRAFT_ENDS.split(reply.lower())[-1]))
     if _DRAFT_BEGINS.search(text):

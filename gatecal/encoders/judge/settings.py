@@ -24,5 +24,5 @@ class JudgeSettings(JudgeOptions):
         return Judge(self, model)
 
     def chunks(self, texts: Sequence[str]) -> Iterator[slice]:
-        """Small ones, so that little that was paid for waits in memory."""
+        """Return small chunks, so that little that was paid for waits in memory."""
         return (slice(start, start + 4 * CALLS_AT_ONCE) for start in range(0, len(texts), 4 * CALLS_AT_ONCE))

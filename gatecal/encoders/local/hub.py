@@ -33,7 +33,7 @@ def read_setting(path: Path) -> Any:
 def todays_revision(
     model: EmbeddingModel, patterns: list[str], store: Store, max_age: float, earlier: list[str]
 ) -> Json:
-    """The hub's commit for the model; or, with a note, the last one known while the hub is out of reach.
+    """Return the hub's commit for the model; or, with a note, the last one known while the hub is out of reach.
 
     A commit that changes none of the model's files goes by the `earlier` one that the store knows.
     """
@@ -66,7 +66,7 @@ def _info(model: ModelSettings, revision: str | None, **options: Any) -> Any:
 
 
 def _have_same_files(commits: list[EmbeddingModel], store: Store) -> bool:
-    """By the hub's own ids, unless it is a mirror that states none. Then the files are fetched."""
+    """Compare by the hub's own ids, unless it is a mirror that states none. Then the files are fetched."""
     with suppress(InputError):
         listed = [_info(model.settings, model.revision, files_metadata=True).siblings or () for model in commits]
         ids = [

@@ -49,7 +49,7 @@ class LocalSettings(TextModelSettings):
         return replace(model, traits=found)
 
     def read_traits(self, model: EmbeddingModel) -> Json:
-        """What the model's files ask for."""
+        """Return what the model's files ask for."""
         raise NotImplementedError
 
     def folder(self, model: EmbeddingModel) -> Path:

@@ -19,7 +19,7 @@ _ASSUMED_LIMIT = 512  # for a record of the first release, which did not ask
 
 
 class Tokenizer:
-    """A model's tokenizer.json, with no padding. Its own settings are edited as JSON, which every release reads."""
+    """This is a model's tokenizer.json, with no padding. Its settings are edited as JSON, which every release reads."""
 
     def __init__(self, content: str | bytes, limit: int | None = None, cuts_start: bool = False) -> None:
         settings: Json = {**json.loads(content), "padding": None, "truncation": None}
@@ -39,7 +39,7 @@ class Tokenizer:
         self._vocabulary = Vocabulary(size, unknown, self._whole.id_to_token, self._whole.decode)
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], Mask]:
-        """Each text's ids, cut to the limit, and which texts were cut."""
+        """Return each text's ids, cut to the limit, and which texts were cut."""
         ids = [encoding.ids for encoding in self._whole.encode_batch(list(texts))]
         truncated = np.array([len(row) > (self._limit or len(row)) for row in ids], dtype=bool)
         for row in np.flatnonzero(truncated).tolist():
@@ -47,7 +47,7 @@ class Tokenizer:
         return ids, truncated
 
     def prompt_length(self, prompt: str) -> int:
-        """How many tokens of a text are its prompt, with those that open any text."""
+        """Return how many tokens of a text are its prompt, with those that open any text."""
         ids = self._whole.encode(prompt).ids
         return len(ids) - (ids[-1] in self._special)
 

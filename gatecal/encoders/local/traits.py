@@ -16,7 +16,7 @@ _NO_LIMIT = 10**20  # transformers writes about 1e30
 
 
 def modules_in(folder: Path) -> dict[str, str]:
-    """The folder of each layer, by its class's name."""
+    """Return the folder of each layer, by its class's name."""
     return {module["type"].rpartition(".")[2]: module["path"] for module in read_setting(folder / "modules.json")}
 
 
@@ -60,7 +60,7 @@ def onnx_traits(folder: Path) -> Json:
 
 
 def activation_traits(wanted: str | None, folder: Path) -> Json:
-    """A cross-encoder's. Without a trait, one output gets a sigmoid and several a softmax."""
+    """Return a cross-encoder's traits. Without a trait, one output gets a sigmoid and several a softmax."""
     config = read_setting(folder / "config.json")
     named = (
         read_setting(folder / "config_sentence_transformers.json").get("activation_fn")
@@ -78,7 +78,7 @@ def activation_traits(wanted: str | None, folder: Path) -> Json:
 
 
 def token_limit(settings: LocalSettings, folder: Path) -> int | None:
-    """None where nothing states one."""
+    """Return the most tokens that the model reads, or None where nothing states that."""
     config = read_setting(folder / "config.json")
     positions = config.get("max_position_embeddings", config.get("n_positions"))
     if settings.max_tokens and settings.max_tokens > (positions or _NO_LIMIT) > 0:

@@ -30,7 +30,7 @@ class Vocabulary:
         return [self._is_lost(*pair) or self._is_spelled_out(*pair) for pair in zip(texts, ids, strict=True)]
 
     def _is_lost(self, text: str, ids: list[int]) -> bool:
-        """Whether it gives no token, no more known words than unknown ones, or loses over a quarter of its letters.
+        """Return whether it gives no token, no more known words than unknown ones, or loses over 25% of its letters.
 
         Letters count as well as tokens, since one unknown token can stand for a whole sentence of Thai.
         """
@@ -40,7 +40,7 @@ class Vocabulary:
         return ids.count(self._unknown) >= len(words) or sum(words) < _LEAST_LETTERS_READ * _letters(text)
 
     def _is_spelled_out(self, text: str, ids: list[int]) -> bool:
-        """Whether half of the words are in a script of which the model knows only the letters.
+        """Return whether half of the words are in a script of which the model knows only the letters.
 
         Any two such texts share most of their tokens, and so look alike. A single letter is a symbol, as in "5 μm".
         """
@@ -72,7 +72,7 @@ class Vocabulary:
 
 
 def _weighted_words(text: str) -> Iterator[tuple[str, float]]:
-    """Each word, with how much it says about the text's language. Names and codes occur in any, and count half."""
+    """Yield each word, with how much it says about the text's language. Names and codes count half."""
     words = (word for word in text.split() if any(map(str.isalpha, word)))
     for position, word in enumerate(words):
         is_a_name = any(map(str.isdigit, word)) or (position > 0 and word != word.lower())

@@ -132,7 +132,7 @@ class OnnxEncoder(Encoder):
 
 
 class _Head(NamedTuple):
-    """How the graph's output becomes a vector."""
+    """It says how the graph's output becomes a vector."""
 
     output: str
     pool: Callable[[Floats], Floats]

@@ -11,7 +11,7 @@ def weights_in(folder: Path) -> Path | None:
 
 
 def external_data(folder: Path) -> list[str]:
-    """The files that an ONNX graph keeps its weights in. Each is a protobuf entry with the key "location"."""
+    """Return the files that an ONNX graph keeps its weights in. Each is a protobuf entry with the key "location"."""
     if not (path := weights_in(folder)) or not path.stat().st_size:
         return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as graph:

@@ -64,7 +64,7 @@ class TransformerEncoder(Encoder):
         )
 
     def _reader(self, task: str) -> Any:
-        """The layer that tokenises. A router has one for each task."""
+        """Return the layer that tokenises. A router has one for each task."""
         first = self.network[0]
         if not hasattr(first, "sub_modules"):
             return first
@@ -81,7 +81,7 @@ class TransformerEncoder(Encoder):
 
 
 class PairScorer(Encoder):
-    """A cross-encoder in the shape of an encoder, so that it is cached alike: a JSON pair in, one number out."""
+    """This is a cross-encoder shaped like an encoder, so that it is cached alike: a JSON pair in, one number out."""
 
     def __init__(self, model: LocalSettings, label: str, folder: Path, activation: str | None) -> None:
         self.network = _load(CrossEncoder, model, folder)

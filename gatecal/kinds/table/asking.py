@@ -34,7 +34,7 @@ _COMPARISONS_AT_ONCE = 4_000_000
 
 
 class SearchedTable:
-    """The rows that a new one can match, each with its `survivor`."""
+    """It holds the rows that a new one can match, each with its `survivor`."""
 
     def __init__(self, files: Mapping[str, Path]) -> None:
         about = json.loads(files[ABOUT].read_bytes())
@@ -85,7 +85,7 @@ class TableDecider(Decider):
         return Decided(columns, None, {}, None)
 
     def _best(self, queries: Encoded) -> pd.DataFrame:
-        """For each, the likeliest survivor and its score."""
+        """Return each query's likeliest survivor and its score."""
         table = self.table
         asked, near = np.unique(candidates.nearest_of(table.searched, queries), axis=1)
         found = signals.between(table.kinds, (queries.take(asked), table.encoded.take(near)))

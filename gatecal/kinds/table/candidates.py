@@ -29,7 +29,7 @@ _KEPT = 6  # of those that came to stand beside a row
 
 
 def candidates(rows: Encoded, new: Ints, others: Ints, mapper: Mapper = thread_map) -> Ints:
-    """Pairs of a new row with one of the others, the lower number first, each once. The two sets may overlap."""
+    """Return pairs of a new row with one of the others, the lower number first, each once. The two sets may overlap."""
     if not (len(new) and len(others)):
         return np.empty((2, 0), dtype=np.int64)
     is_small = len(new) * len(others) <= _MOST_COMPARISONS
@@ -43,12 +43,12 @@ def distinct(ends: Ints, count: int) -> Ints:
 
 
 def transposed(rows: Encoded) -> list[Any]:
-    """As `nearest_of` wants the rows that it searches."""
+    """Return the rows in the form in which `nearest_of` searches them."""
     return [*(matrix.T.tocsr() for matrix in (*rows.fields, rows.letters)), rows.vectors]
 
 
 def nearest_of(searched: list[Any], queries: Encoded) -> Ints:
-    """Each query with its nearest rows: by all fields alike, by the whole row, by the first field, and by meaning."""
+    """Return each query with its nearest rows: by all fields alike, the whole row, the first field, and meaning."""
     *fields, letters, vectors = searched
     first = (queries.fields[0] @ fields[0]).toarray()
     alike = sum(((one @ other).toarray() for one, other in zip(queries.fields[1:], fields[1:], strict=True)), first)
@@ -59,7 +59,7 @@ def nearest_of(searched: list[Any], queries: Encoded) -> Ints:
 
 
 def _highest(scores: Floats) -> Ints:
-    """One more than the nearest, since a row may find itself."""
+    """Return one more than the nearest, since a row may find itself."""
     count = min(_NEAREST + 1, scores.shape[1])
     least = np.maximum(np.partition(scores, -count, axis=1)[:, -count, None], 1e-6)
     queries, found = np.nonzero(scores >= least)
@@ -92,7 +92,7 @@ def _side_by_side(rows: Encoded, new: Ints, others: Ints, mapper: Mapper) -> Int
 
 
 def _hashes(rows: Encoded, mapper: Mapper) -> tuple[Ints, Ints]:
-    """Columns of hashes, and which field each is for. Two cells share one about as often as they share a rare piece."""
+    """Return columns of hashes, with their fields. Two cells share one about as often as they share a rare piece."""
     matrices = [*rows.fields, rows.words]
     each = max(_HASHES // len(matrices), _LEAST_HASHES_OF_A_FIELD)
     columns = list(mapper(partial(_least_pieces, each), enumerate(matrices)))
@@ -117,7 +117,7 @@ def _least_pieces(count: int, numbered: tuple[int, Any]) -> Ints:
 
 
 def _orders(fields: Ints) -> Iterator[Ints]:
-    """For each order, the columns to sort by. Other fields come before a second hash of the same one."""
+    """Yield the columns to sort by, for each order. Other fields come before a second hash of the same one."""
     random = seeded(0, "orders")
     for number in range(_ORDERS):
         columns = random.permutation(len(fields))
@@ -128,7 +128,7 @@ def _orders(fields: Ints) -> Iterator[Ints]:
 
 
 def _beside(task: tuple[Ints, Ints, Any, Any]) -> Ints:
-    """Each pair as one number: its first row, how many hashes differ, and its second row."""
+    """Return each pair as one number: its first row, how many hashes differ, and its second row."""
     keys, hashes, is_new, is_other = task
     order = np.argsort(np.ascontiguousarray(keys[:, ::-1]).view(np.uint64).ravel(), kind="stable")
     hashes = hashes[order]
@@ -149,6 +149,6 @@ def _best(coded: Ints) -> Ints:
 
 
 def _ranks(groups: Ints) -> Ints:
-    """Each one's place within its group. Equal ones stand together."""
+    """Return each value's place within its group. Equal ones stand together."""
     places = np.arange(len(groups))
     return np.asarray(places - np.maximum.accumulate(np.where(np.diff(groups, prepend=-1) != 0, places, 0)))

@@ -24,7 +24,7 @@ _PAIRS_AT_ONCE = 8192
 
 
 class Side(NamedTuple):
-    """A table, whose rows with the same fields (or the same vector) are one item."""
+    """This is a table, whose rows with the same fields (or the same vector) are one item."""
 
     rows: pd.DataFrame
     item_of: Ints  # for each row; MISSING where it has nothing to compare
@@ -53,7 +53,7 @@ def side_of_vectors(rows: pd.DataFrame, given: Floats, normalize: bool) -> Side:
 
 
 def near_pairs(left: Side, right: Side, metric: str, neighbours: int) -> pd.DataFrame:
-    """A DataFrame of the items `a` and `b` with their `closeness`: each item with its nearest neighbours.
+    """Return a DataFrame of the items `a` and `b` with their `closeness`: each item with its nearest neighbours.
 
     Within one table each pair stands once, and the closest pairs that hold the table together are added.
     """

@@ -51,7 +51,7 @@ _MOST_CODES_IN_PROSE = 0.03
 
 
 class Kind(NamedTuple):
-    """How a field is written. A table's first version settles it."""
+    """It says how a field is written. A table's first version settles it."""
 
     name: str
     words: Sequence[str] = ()  # that would stand for an empty cell in another field
@@ -93,7 +93,7 @@ def kind_of(cells: Any) -> Kind:
 
 
 def is_prose(fields: list[Any]) -> bool:
-    """Whether one field holds nearly all that a row says, in running text. A duplicate may then use other words."""
+    """Return whether one field holds nearly all that a row says, in running text. A duplicate may be reworded."""
     samples = [cells[:: len(cells) // _SAMPLE + 1].to_pylist() for cells in fields]
     sizes = [sum(map(len, sample)) for sample in samples]
     longest = samples[int(np.argmax(sizes))]

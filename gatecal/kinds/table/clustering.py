@@ -32,7 +32,7 @@ class Clusters(NamedTuple):
 
 
 def cluster(pairs: Pairs, ranks: Ints, versions: Ints) -> Clusters:
-    """Average linkage, a version at a time. Of each cluster, the row with the lowest rank survives.
+    """Cluster by average linkage, a version at a time. Of each cluster, the row with the lowest rank survives.
 
     A later version's rows may join a cluster. They never join two that were there before, so they rename none.
     """
@@ -48,7 +48,7 @@ def cluster(pairs: Pairs, ranks: Ints, versions: Ints) -> Clusters:
 
 
 def flattened(parents: Ints, joins: Floats) -> Clusters:
-    """Each row's root, with the weakest join on the way to it."""
+    """Return each row's root, with the weakest join on the way to it."""
     joins = np.where(parents == np.arange(len(parents)), np.inf, joins)
     while (parents[parents] != parents).any():
         joins = np.minimum(joins, joins[parents])
@@ -72,7 +72,7 @@ def link(pairs: Pairs, count: int, one_to_one: bool) -> Clusters:
 
 
 def linkage(total: float, pairs: int, smaller: int, larger: int) -> float:
-    """The mean probability between two clusters. Where they have few pairs, the missing ones count as 0."""
+    """Return the mean probability between two clusters. Where they have few pairs, the missing ones count as 0."""
     return total / max(pairs, smaller * min(larger, _PAIRS_EXPECTED))
 
 

@@ -42,7 +42,7 @@ class Conflict(IntEnum):
 
 
 def details_in(spellings: Any) -> Any:
-    """A row for each cell, with a block of columns for each of its sets."""
+    """Return a row for each cell, with a block of columns for each of its sets."""
     coded = pc.dictionary_encode(pc.if_else(pc.match_substring_regex(spellings, _HAS_DETAILS), spellings, ""))
     found = list(map(details_of, coded.dictionary.to_pylist()))
     blocks = [_of_texts([one[part] for one in found])[coded.indices.to_numpy()] for part in range(2)]
@@ -54,7 +54,7 @@ def details_in(spellings: Any) -> Any:
 
 
 def conflicts_between(one: Any, other: Any, says_other_words: Mask) -> Ints:
-    """A column for each field. Both matrices have the details of all fields, side by side."""
+    """Return a column for each field. Both matrices have the details of all fields, side by side."""
     fields = says_other_words.shape[1]
     sizes = np.array([_sizes(one, fields), _sizes(other, fields)])
     own = sizes - _sizes(one.multiply(other).tocsr(), fields)
@@ -71,14 +71,14 @@ def conflicts_between(one: Any, other: Any, says_other_words: Mask) -> Ints:
 
 
 class Conflicts:
-    """Those of some pairs. Each has a name, and so has each two fields whose words conflict at once."""
+    """It holds the conflicts of some pairs. Each has a name, and so have two fields whose words conflict at once."""
 
     def __init__(self, signals: Signals) -> None:
         fields = {name.removesuffix(SUFFIX): values for name, values in signals.items() if name.endswith(SUFFIX)}
         self._bits = {name: values.astype(np.uint8) for name, values in fields.items()}
 
     def by_name(self, pairs: Ints) -> dict[str, Mask]:
-        """Which of these pairs have each conflict that any of them has."""
+        """Return which of these pairs have each conflict that any of them has."""
         found = {
             f"{field} {conflict.name.lower()}": (bits[pairs] >> conflict.value) % 2 > 0
             for field, bits in self._bits.items()
@@ -103,7 +103,7 @@ def _of_texts(sets: list[frozenset[str]]) -> Any:
 
 
 def _runs(text: str) -> Ints:
-    """A sample of its runs of letters, which is the same sample in any text."""
+    """Return a sample of its runs of letters, which is the same sample in any text."""
     letters = np.frombuffer("".join(filter(str.isalnum, text)).encode("utf-32-le"), "<u4").astype(np.uint64)
     hashes: Ints = np.zeros(max(len(letters) - _RUN + 1, 0), np.uint64)
     for start in range(_RUN):
@@ -112,7 +112,7 @@ def _runs(text: str) -> Ints:
 
 
 def _sizes(details: Any, fields: int) -> Ints:
-    """By set, row and field."""
+    """Count the details by set, row and field."""
     count = details.shape[0]
     cells = np.repeat(np.arange(count) * fields * _SETS, np.diff(details.indptr)) + (details.indices >> BITS)
     return np.bincount(cells, minlength=count * fields * _SETS).reshape(count, fields, _SETS).transpose(2, 0, 1)

@@ -54,7 +54,7 @@ class TableDispatcher(Dispatcher):
         return dict.fromkeys(self._columns, "")
 
     def to_settle(self, names: Sequence[str]) -> list[Entry]:
-        """Returns offers for a review sheet, which anyone may fill in."""
+        """Return offers for a review sheet, which anyone may fill in."""
         offers = self._offers_of(names, trains=False)
         with self.writing() as labels:
             labels.draw(offers)

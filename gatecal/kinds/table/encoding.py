@@ -30,7 +30,7 @@ class Field(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """How many rows have each piece, and each value that is not rare."""
+    """It counts the rows that have each piece, and each value that is not rare."""
 
     rows: Ints
     letters: Ints
@@ -58,7 +58,7 @@ class Weights(NamedTuple):
         np.savez_compressed(path, **self._asdict())
 
     def rarity(self, number: int, field: Field) -> Floats:
-        """From 1 for a value that only a pair has, to 0 for one that all rows have."""
+        """Return each cell's rarity, from 1 for a value that only a pair has to 0 for one that all rows have."""
         values = _salted(number, field)
         places = self.values.searchsorted(values)
         counts = np.where(np.append(self.values, np.uint64(0))[places] == values, np.append(self.counts, 2)[places], 2)
@@ -122,7 +122,7 @@ def encode(fields: list[Field], weights: Weights, vectors: Floats | None = None)
 
 
 def row_sums(matrix: Any, values: Floats | None = None) -> Floats:
-    """Each row's is the same in any batch."""
+    """Return each row's sum, which is the same in any batch."""
     values = matrix.data if values is None else values
     filled = np.flatnonzero(np.diff(matrix.indptr))
     sums = np.zeros(matrix.shape[0], np.float32)
@@ -148,7 +148,7 @@ def _salted(number: int, field: Field) -> Ints:
 
 
 def _weighted(matrix: Any, counts: Ints, rows: int) -> Any:
-    """By inverse document frequency."""
+    """Weight the pieces by inverse document frequency."""
     counted = counts[matrix.indices].astype(np.float32)
     values = np.log1p(np.float32(rows) / np.maximum(counted, 2))
     values /= np.repeat(np.sqrt(row_sums(matrix, values**2)), np.diff(matrix.indptr))

@@ -52,7 +52,7 @@ class Layers:
         return pd.concat(frames, ignore_index=True)
 
     def ends(self, number: int) -> Ints:
-        """The pairs of one layer, sorted."""
+        """Return the pairs of one layer, sorted."""
         return np.asarray(np.load(self.layers[number].folder / _ENDS_FILE, mmap_mode="r"))
 
     def signals(self, number: int, pairs: Ints | slice) -> Signals:
@@ -63,7 +63,7 @@ class Layers:
         return [stored[name] for name in ranking_signals(stored)]
 
     def bests(self, count: int) -> Floats:
-        """Of so many rows."""
+        """Return the best and the second best pair of each of so many rows."""
         best = signals.no_bests(count)
         for number in range(len(self.layers)):
             best = signals.with_bests_of(self._stored(number), self.ends(number), best)
@@ -79,13 +79,13 @@ class Layers:
 
 
 class TableVersion(NamedTuple):
-    """The snapshots of a table and of any other that it is linked against."""
+    """It holds the snapshots of a table and of any other that it is linked against."""
 
     snapshots: list[Artifact]
     fields: list[str]
 
     def rows(self) -> pd.DataFrame:
-        """In an order that depends on their content alone."""
+        """Return the rows in an order that depends on their content alone."""
         roles = field_roles(len(self.fields))
         sides = (load_rows(snapshot, "id", *roles) for snapshot in self.snapshots)
         frames = [identified(frame, len(roles), side).sort_values("key") for side, frame in enumerate(sides)]

@@ -83,7 +83,7 @@ def decide_its_rows(
 
 
 def _matches(other: AsItCame, places: Ints) -> tuple[Any, dict[str, Any]]:
-    """Their ids; and their cells where gatecal has made those ids up, which then lead the user to no row."""
+    """Return the matches' ids. Where gatecal has made those up, return their cells too."""
 
     def taken(column: pd.Series) -> Any:
         return column.convert_dtypes().array.take(places, allow_fill=True)

@@ -14,7 +14,7 @@ _SPACE = ord(" ")
 
 
 class Pieces(NamedTuple):
-    """A row for each cell, with a 1 for each piece that it has."""
+    """It holds a row for each cell, with a 1 for each piece that it has."""
 
     letters: Any
     words: Any
@@ -49,7 +49,7 @@ def pieces_of(cells: Any) -> Pieces:
 
 
 def alphabets_of(cells: Any) -> Ints:
-    """A bit for each letter that a cell has. A slip of the pen changes at most two."""
+    """Return a bit for each letter that a cell has. A slip of the pen changes at most two."""
     lengths = pc.utf8_length(cells).to_numpy() + 1
     text = np.frombuffer(" ".join([*cells.to_pylist(), ""]).encode("utf-32-le"), "<u4").astype(np.uint64)
     bits = np.uint64(1) << text % np.uint64(48)  # which gives a to z their own
@@ -65,7 +65,7 @@ def mixed(numbers: Ints) -> Ints:
 
 
 def _hashes(letters: Ints, is_start: Mask) -> Ints:
-    """One for each stretch of letters."""
+    """Return a hash for each stretch of letters."""
     starts = np.flatnonzero(is_start)
     if not len(starts):
         return letters
@@ -74,7 +74,7 @@ def _hashes(letters: Ints, is_start: Mask) -> Ints:
 
 
 def as_matrix(rows: Ints, hashes: Ints, count: int) -> Any:
-    """A 1 for each hash, in its row. The rows are sorted."""
+    """Return a 1 for each hash, in its row. The rows are sorted."""
     starts = np.append(0, np.cumsum(np.bincount(rows, minlength=count))).astype(np.int32)
     columns = (hashes >> np.uint64(64 - BITS)).astype(np.int32)
     matrix = csr_array((np.ones(len(rows), np.float32), columns, starts), shape=(count, 2**BITS))

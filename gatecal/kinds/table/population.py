@@ -243,7 +243,7 @@ class TableRows(LoggedRequests):
 
 
 def _is_nameless(name: str, number: int) -> bool:
-    """Says whether a column has no name of its own, like a frame's index that has been saved."""
+    """Return whether a column has no name of its own, like a frame's index that has been saved."""
     return name == f"column_{number}" or name.startswith(("Unnamed: ", "__index_level_"))
 
 

@@ -19,12 +19,12 @@ def columns_of(rows: Any, fields: int) -> list[Any]:
 
 
 def texts_of(rows: Any, fields: int) -> list[str]:
-    """Each row as one text."""
+    """Return each row as one text."""
     return list(map(joined, zip(*(rows[role] for role in field_roles(fields)), strict=True)))
 
 
 def identified(frame: pd.DataFrame, fields: int, side: int) -> pd.DataFrame:
-    """Its `id` and fields, with a `key` that changes with any of them. `side` is 1 for a table to link against."""
+    """Return each row's `id` and fields, with a `key` that changes with any of them. `side` is 1 for `against`."""
     roles = field_roles(fields)
     rows = frame.reindex(columns=["id", *roles], fill_value="").fillna("")
     content = row_hashes(rows, list(rows))
@@ -50,6 +50,6 @@ def pair_ids(one: Ints, other: Ints) -> list[str]:
 
 
 def keys_of_pairs(names: Sequence[str]) -> Ints:
-    """Two rows of keys."""
+    """Return two rows of keys."""
     keys = [[int(key, 16) for key in name[1:].split("-")] for name in names]
     return np.array(keys, np.uint64).reshape(-1, 2).T

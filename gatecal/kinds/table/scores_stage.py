@@ -103,7 +103,7 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
 
 
 class _TrainingPairs:
-    """A sample of the first version's pairs to ask about, and after those every other pair whose label trains."""
+    """It holds a sample of the first version's pairs to ask about, and then every other pair whose label trains."""
 
     def __init__(self, layers: Layers, labels: dict[str, int], seed: int) -> None:
         count = len(layers.rows)
@@ -150,7 +150,7 @@ def _scored(layers: Layers, training: PairTraining, sample: _TrainingPairs) -> P
 
 
 def _doubts(pairs: Pairs, clusters: Clusters, ranks: Ints, version: Artifact, settings: Settings) -> pd.DataFrame:
-    """For each row that stays, the survivors that it may still belong to."""
+    """Return the survivors that each row which stays may still belong to."""
     pairs = pairs.where(pairs.probabilities >= _LEAST_DOUBT)
     if version.meta["is_linked"]:
         is_taken = np.bincount(clusters.survivors[~np.isnan(clusters.scores)], minlength=len(ranks)) > 0
@@ -164,7 +164,7 @@ def _doubts(pairs: Pairs, clusters: Clusters, ranks: Ints, version: Artifact, se
 
 
 def _shares(training: PairTraining, signals: Signals, fields: list[str]) -> dict[str, float]:
-    """How much each field moves the score, among the pairs that were labelled."""
+    """Return how much each field moves the score, among the pairs that were labelled."""
     if not (training.model.signals and len(training.labelled)):
         return {}
     labelled = {name: values[training.labelled[:_PAIRS_FOR_SHARES]] for name, values in signals.items()}

@@ -78,7 +78,7 @@ def _codes(one: Ints, other: Ints, count: int) -> Ints:
 
 
 def _things(same: Ints, different: Ints, count: int) -> Ints:
-    """A number for each row, which rows share where labels say so. Of labels that conflict, "different" stands."""
+    """Return a number for each row, which rows share where labels say so. In a conflict, "different" stands."""
     groups = DisjointSet(np.union1d(same, different).tolist())
     unlike = defaultdict[int, set[int]](set)  # by each group's root
     for one, other in different.T.tolist():

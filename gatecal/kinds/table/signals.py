@@ -34,7 +34,7 @@ def compare(rows: Encoded, ends: Ints, kinds: Sequence[Kind], mapper: Mapper = t
 
 
 def between(kinds: Sequence[Kind], sides: tuple[Encoded, Encoded]) -> Signals:
-    """Of each row on one side with the one beside it. A field that is empty on a side gives 0."""
+    """Return the signals of each row on one side with the one beside it. A field that is empty on a side gives 0."""
     a, b = sides
     found = {
         name: row_sums(getattr(a, name).multiply(getattr(b, name)).tocsr()) for name in ("letters", "words", "codes")
@@ -72,7 +72,7 @@ def between(kinds: Sequence[Kind], sides: tuple[Encoded, Encoded]) -> Signals:
 
 
 def no_bests(rows: int) -> Floats:
-    """For each of RIVALLED, each row's best pair and its second best."""
+    """Return zeros for each row's best pair and its second best, for each of RIVALLED."""
     return np.zeros((len(RIVALLED), 2, rows), np.float32)
 
 
@@ -91,7 +91,7 @@ def with_bests_of(signals: Signals, ends: Ints, before: Floats) -> Floats:
 
 
 def against_rivals(signals: Signals, bests: Sequence[Floats]) -> Signals:
-    """How far a pair falls short of its two rows' best pairs, or leads their next. `bests` has those rows'."""
+    """Return how far a pair falls short of its two rows' best pairs, or leads their next. `bests` has those rows'."""
     found = {}
     for name, (one, next_of_one), (other, next_of_other) in zip(RIVALLED, *bests, strict=True):
         values = signals[name]
@@ -102,7 +102,7 @@ def against_rivals(signals: Signals, bests: Sequence[Floats]) -> Signals:
 
 
 def _say_other_words(a: Encoded, b: Encoded, differs: Mask, is_alike: Mask) -> Mask:
-    """Of the cells that differ, those with more than a slip, whose words have not just moved to another field."""
+    """Return which cells differ by more than a slip, with words that have not just moved to another field."""
     is_short = np.bitwise_count(a.alphabets | b.alphabets) <= _LETTERS_OF_A_NAME
     found = differs & ~(is_short & (np.bitwise_count(a.alphabets ^ b.alphabets) <= _LETTERS_OF_A_SLIP))
     for number in range(differs.shape[1]):

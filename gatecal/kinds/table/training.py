@@ -30,12 +30,12 @@ _NO_DOUBT = 4.0  # in log-odds
 
 
 def ranking_signals(names: Collection[str]) -> list[str]:
-    """Those that rank pairs with no label. A misspelt copy means something else to a model, but keeps its letters."""
+    """Return the signals that rank unlabelled pairs. A misspelt copy loses its meaning, but keeps its letters."""
     return [PLAIN, "letters"] if "meaning" in names else [PLAIN]
 
 
 def sample_of_pairs(rankings: Sequence[Floats], seed: int) -> Ints:
-    """Those that may be asked about. A random sample would miss rare duplicates, so the top ranks are in it too."""
+    """Return the pairs that may be asked about. A random sample would miss rare duplicates, so top ranks are added."""
     count = len(rankings[0])
     if count <= _SAMPLED_AT_RANDOM:
         return np.arange(count)
@@ -44,7 +44,7 @@ def sample_of_pairs(rankings: Sequence[Floats], seed: int) -> Ints:
 
 
 def _from_all_ranks(rankings: Sequence[Floats], count: int, random: np.random.RandomState, share: float = 1) -> Ints:
-    """Up to so many pairs: the very best, and ever fewer down to that share of all. The rankings take turns."""
+    """Draw up to so many pairs: the very best, and ever fewer down to that share of all. The rankings take turns."""
     steps = (np.arange(count) + random.random_sample()) / count
     ranks = np.unique((max(share * len(rankings[0]), 1) ** steps).astype(int) - 1)
     orders = [np.argsort(-scores, kind="stable") for scores in rankings]
@@ -72,7 +72,7 @@ class PairTraining:
 
     @cached_property
     def harmless(self) -> list[str]:
-        """The conflicts that a true duplicate has shown."""
+        """Return the conflicts that a true duplicate has shown."""
         return sorted(self._conflicts.by_name(np.flatnonzero(self._known == RIGHT)))
 
     @property
@@ -101,7 +101,7 @@ class PairTraining:
         return _from_all_ranks(rankings, _FIRST_ROUND, seeded(self._seed, "ranks"))
 
     def _next_round(self, asked: Ints) -> Ints:
-        """The best-ranked pairs that the fit rejects, those that it is least sure of, and any others that fit in.
+        """Return the best-ranked pairs that the fit rejects, those that it is least sure of, and others that fit.
 
         With few matches to learn from, a fit can be sure and wrong about a kind that it has not seen.
         """
@@ -119,7 +119,7 @@ class PairTraining:
         return chosen
 
     def _with_untested_conflicts(self, probabilities: Floats, asked: Ints) -> Ints:
-        """For the conflicts that hold back most pairs, the likeliest pair with each."""
+        """Return the likeliest pair with each of the conflicts that hold back most pairs."""
         harmless = self._conflicts.by_name(asked[self._known[asked] == RIGHT])
         likely = np.flatnonzero(probabilities >= _IN_DOUBT)
         likely = likely[np.argsort(-probabilities[likely], kind="stable")]

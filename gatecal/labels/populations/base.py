@@ -59,18 +59,18 @@ class Population(ABC):
 
     @abstractmethod
     def rows(self) -> LiveTable:
-        """Returns the rows to score. They have a `label` column unless `label_inputs` gives their labels."""
+        """Return the rows to score. They have a `label` column unless `label_inputs` gives their labels."""
 
     @abstractmethod
     def labels_key(self) -> str:
-        """Returns a digest that changes whenever the labels could give another record."""
+        """Return a digest that changes whenever the labels could give another record."""
 
     def live_tables(self) -> list[LiveTable]:
-        """Returns the tables that must be valid for a run to start."""
+        """Return the tables that must be valid for a run to start."""
         return [self.rows()]
 
     def data_keys(self) -> dict[str, str]:
-        """Returns the snapshots that `labels_key` does not cover, by the name of their stage."""
+        """Return the snapshots that `labels_key` does not cover, by the name of their stage."""
         return {}
 
     def refresh(self) -> None:
@@ -78,15 +78,15 @@ class Population(ABC):
         self.labelling.ledger.guard()
 
     def audited(self) -> list[Audited]:
-        """Returns every accepted request that has been audited, in order, whichever record served it."""
+        """Return every accepted request that has been audited, in order, whichever record served it."""
         return self.labelling.ledger.read().audited()
 
     def checked(self, record: Record) -> list[Audited]:
-        """Returns the requests that this record would have accepted and that the fallback has judged."""
+        """Return the requests that this record would have accepted and that the fallback has judged."""
         return []
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
-        """Returns the labels that are kept apart from their rows, by the name of their stage."""
+        """Return the labels that are kept apart from their rows, by the name of their stage."""
         return {}
 
     @property
@@ -95,11 +95,11 @@ class Population(ABC):
         return None
 
     def past_pool(self) -> Callable[[], Artifact] | None:
-        """Returns the version of the pool that its rows are scored on, where that is not today's."""
+        """Return the version of the pool that its rows are scored on, where that is not today's."""
         return None
 
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
-        """Returns the progress on today's inputs, whose digest is `inputs_key`. `goals` are coverages, widest first."""
+        """Return the progress on today's inputs, whose digest is `inputs_key`. `goals` are coverages, widest first."""
         return Progress()
 
     def change_since(self, record: Record) -> RowChange | None:

@@ -11,7 +11,7 @@ from gatecal.store.records import FIRST_POOLS
 
 
 def first_pool(population: Population, labelling: Labelling) -> Artifact:
-    """Returns the earliest pool of today's size. One that has grown or shrunk past the limit counts as another."""
+    """Return the earliest pool of today's size. One that has grown or shrunk past the limit counts as another."""
     store = population.store
     records = store.gate(population.gate)
     today = population.tables.pool_of(population.gate)

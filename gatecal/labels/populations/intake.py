@@ -66,7 +66,7 @@ def pilot_size_for(rows: int) -> int:
 
 
 def seen(labelling: Labelling, purpose: str = "*") -> list[Ints]:
-    """Returns the rows that were new at each look at the log, oldest first."""
+    """Return the rows that were new at each look at the log, oldest first."""
     return [np.load(path) for path in labelling.looks(purpose)]
 
 

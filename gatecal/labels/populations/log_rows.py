@@ -65,7 +65,7 @@ class LogRows(NamedTuple):
 
 
 def is_bare_table(project: ProjectFile, gate: str) -> bool:
-    """Says whether a pair gate's traffic holds single rows, and no pairs."""
+    """Return whether a pair gate's traffic holds single rows, and no pairs."""
     if not KINDS[project.gates[gate].kind].has_pairs:
         return False
     for of_items in (False, True):
@@ -79,7 +79,7 @@ def is_bare_table(project: ProjectFile, gate: str) -> bool:
 
 
 def read_log(population: Population) -> LogRows:
-    """Returns the rows that can be scored, in an order that depends on their content alone."""
+    """Return the rows that can be scored, in an order that depends on their content alone."""
     kind = KINDS[population.config.kind]
     is_table = is_bare_table(population.project, population.gate)
     spec = population.project.log_table(population.gate, of_items=is_table)
@@ -89,7 +89,7 @@ def read_log(population: Population) -> LogRows:
 
 
 def identified(rows: LogRows, texts: tuple[str, ...]) -> LogRows:
-    """Returns the rows with `shown`, `arrival` and `row_id`."""
+    """Return the rows with `shown`, `arrival` and `row_id`."""
     frame, vectors = rows
     seen = [
         name for name in frame if name in TEXT_ROLES or is_field(name) or name == "slice" or name.startswith(CARRIED)
@@ -115,14 +115,14 @@ def for_a_queue(rows: LogRows) -> LogRows:
 
 
 def content_hashes(rows: LogRows, columns: list[str]) -> Ints:
-    """Returns a hash of these columns and each row's vectors and numbers. The frame gets a hash for each vector."""
+    """Return a hash of these columns and each row's vectors and numbers. The frame gets a hash for each vector."""
     for role, side in rows.vectors.items():
         rows.frame[role] = hashes(np.asarray(side.matrix))[side.slots]
     return row_hashes(rows.frame, [*columns, *rows.vectors, *filter(is_number_role, rows.frame)])
 
 
 def arrivals(content: Ints) -> Ints:
-    """Returns a number for each request, which stays when the log grows. Repeats get different ones."""
+    """Return a number for each request, which stays when the log grows. Repeats get different ones."""
     return np.asarray(content + pd.Series(content).groupby(content).cumcount().to_numpy(np.uint64) * _ODD)
 
 
@@ -138,7 +138,7 @@ def _identities(frame: pd.DataFrame, texts: tuple[str, ...]) -> Ints:
 
 
 def read_requests(spec: TableSpec, matches: Callable[[pd.DataFrame], list[str]] | None = None) -> LogRows:
-    """Returns the rows that can be scored, in the order of their files. `matches` reads what they were matched with."""
+    """Return the rows that can be scored, in the order of their files. `matches` reads what they were matched with."""
     batches = list(read_batches(spec))
     files = np.array(spec.part_names())
     if not batches:
@@ -161,7 +161,7 @@ def read_requests(spec: TableSpec, matches: Callable[[pd.DataFrame], list[str]] 
 
 
 def _matches(population: Population, rows: pd.DataFrame) -> list[str]:
-    """Returns each line's match, where one of this gate's records decided it. A bare log has none."""
+    """Return each line's match, where one of this gate's records decided it. A bare log has none."""
     names = ("record", "score", "action", "answer", "nearest", "nearest_id")
     lines = rows.reindex(columns=[CARRIED + name for name in names]).astype(object)
     lines = lines.where(lines.notna(), "").set_axis(names, axis=1)
@@ -200,7 +200,7 @@ def _without_verdicts(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _near_pairs(population: Population, table: LogRows) -> LogRows:
-    """Returns the pairs that `apply --within` decides."""
+    """Return the pairs that `apply --within` decides."""
     from gatecal.kinds.table.candidates_stage import near_pairs, side_of_texts, side_of_vectors
 
     model = population.models.of_gate(population.gate)

@@ -31,7 +31,7 @@ class LoggedRequests(Population):
         return self.tables.table(self.project.labels_table(self.gate))
 
     def judgements(self, labels: Labels | None = None) -> Judgements:
-        """Returns what these labels, or today's, say about the rows of today's epoch."""
+        """Return what these labels, or today's, say about the rows of today's epoch."""
         return Judgements.of(labels or self.labelling.ledger.read(), self.labelling.queue())
 
     def labels_key(self) -> str:

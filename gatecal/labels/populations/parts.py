@@ -20,12 +20,12 @@ def as_table(rows: LogRows) -> Any:
 
 
 def placed(table: Any, part: int, pilot_size: int = 0) -> Any:
-    """Returns the rows with their places in this part of a queue. The first ones are the pilot sample."""
+    """Return the rows with their places in this part of a queue. The first ones are the pilot sample."""
     return _with_places(table, [f"{0 if i < pilot_size else part:04}-{i:08}" for i in range(len(table))])
 
 
 def picked(table: Any, part: int) -> Any:
-    """Returns the rows with places at which they can only train."""
+    """Return the rows with places at which they can only train."""
     return _with_places(table, [f"{PICKED}{part:03}-{i:08}" for i in range(len(table))])
 
 
@@ -35,7 +35,7 @@ def as_part(*tables: Any) -> bytes:
 
 
 def read_parts(parts: Sequence[Path]) -> Any:
-    """Returns a queue's rows in their order."""
+    """Return a queue's rows in their order."""
     return stacked([pq.read_table(part, partitioning=None) for part in parts]).sort_by("place")
 
 

@@ -35,7 +35,7 @@ class Change(NamedTuple):
 
 
 def changes(store: Store | None, old: Record, new: Record) -> dict[str, Change]:
-    """For "auc", "coverage" and "escalated". A queue's labels give no AUC of its log."""
+    """Return the changes of "auc", "coverage" and "escalated". A queue's labels give no AUC of its log."""
     if not (can_grade_other_scores(old.settings) and can_grade_other_scores(new.settings)):
         return _of_logs(old, new)
     with suppress(DamagedError):  # a record from elsewhere, or one whose scores were pruned
@@ -55,7 +55,7 @@ def _paired(rows: pd.DataFrame) -> dict[str, Change]:
 
 
 def _same_rows(store: Store, old: Record, new: Record) -> pd.DataFrame:
-    """Both records' scores and decisions on the rows that certify both; None unless they scored the same rows."""
+    """Return both records' scores and decisions on the rows that certify both, or None if their rows differ."""
     is_one_snapshot = old.inputs["labels"] == new.inputs["labels"]
     before, after = (_decided(store, record, is_one_snapshot) for record in (old, new))
     if list(before) != list(after):
@@ -69,7 +69,7 @@ def _same_rows(store: Store, old: Record, new: Record) -> pd.DataFrame:
 
 
 def _decided(store: Store, record: Record, by_position: bool) -> pd.DataFrame:
-    """Each row's score and decision, beside what tells that row in another record: its texts, or else its place."""
+    """Return each row's score and decision, beside what tells that row in another record: its texts, or its place."""
     scored = record_rows(store, record)
     accepted, rejected = scored.decisions(Policy.of(record))
     names = scored.rows[["position"]]
@@ -94,7 +94,7 @@ def _look_alike(rows: pd.DataFrame) -> bool:
 
 
 def _unpaired(old: Record, new: Record) -> dict[str, Change]:
-    """Both at the new record's share of positives, so that labelling more of one class is no change."""
+    """Compare both at the new record's share of positives, so that labelling more of one class is no change."""
     mix = np.array([new.positive_set.n, new.negative_set.n]) / (new.positive_set.n + new.negative_set.n)
     variance = sum(
         (max(abs(end - not_none(one.auc)) for end in not_none(one.auc_interval)) / Z_95) ** 2 for one in (old, new)
@@ -109,7 +109,7 @@ def _unpaired(old: Record, new: Record) -> dict[str, Change]:
 
 
 def _shares(record: Record, mix: Any) -> dict[str, tuple[float, float]]:
-    """Coverage and the share escalated, each with its variance over samples of labels, which also move the cuts."""
+    """Return coverage and the share escalated, each with its variance over samples of labels, which move the cuts."""
     point = record.operating_point
     sizes = np.array([record.positive_set.n, record.negative_set.n])
     accepted_negatives = not_none(point.far)
@@ -130,7 +130,7 @@ def _shares(record: Record, mix: Any) -> dict[str, tuple[float, float]]:
 
 
 def _swing(bounded: list[float], other: list[float], rate: float, rows: int) -> float:
-    """How far one rate moves along the ROC curve when the rate that a cut holds moves by its standard error."""
+    """Return how far one rate moves along the ROC curve when the rate that a cut holds moves by its standard error."""
     step = (max(rate, 1 / rows) * (1 - rate) / rows) ** 0.5
     return float(np.ptp(np.interp([max(rate - step, 0), rate + step], bounded, other)) / 2)
 

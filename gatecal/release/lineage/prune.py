@@ -24,7 +24,7 @@ _SPARE_VERSIONS = 6  # of each kind of artifact, for each gate: the next run bui
 
 
 def prune(workspace: Workspace, keep: int | None, dry_run: bool) -> list[Json]:
-    """What was, or would be, removed. `keep` limits the kept records of each gate to its last promotions."""
+    """Return what was, or would be, removed. `keep` limits the kept records of each gate to its last promotions."""
     store = workspace.store
     if not store.exists:
         return []
@@ -106,7 +106,7 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
 
 
 def _needed(workspace: Workspace, kept: list[Record], also: Iterable[tuple[str, str]] = ()) -> set[tuple[str, str]]:
-    """The kind and the key of each artifact that stays."""
+    """Return the kind and the key of each artifact that stays."""
     store = workspace.store
     project = workspace.project
     needed = {(FOLDERS[name], key) for record in kept for name, key in depends_on(record).items()}
@@ -154,14 +154,14 @@ def _unneeded(store: Store, needed: set[tuple[str, str]]) -> Iterator[tuple[Stor
 
 
 def _leftovers(store: Store) -> Iterator[tuple[Storage, str]]:
-    """Old memos, and what killed uploads have left. No run may be working."""
+    """Yield old memos, and what killed uploads have left. No run may be working."""
     for memos in dict.fromkeys([store.local_memos, store.memos]):
         yield from ((memos.storage, key) for key in memos.outdated())
     yield from ((store.storage, key) for key in store.storage.unfinished("artifacts"))
 
 
 def _is_superseded(model: Json, kept: list[Record]) -> bool:
-    """Whether a record has since been made on a later revision of the same model."""
+    """Return whether a record has since been made on a later revision of the same model."""
     name = model["meta"]["model"]["name"]
     later = (record for record in kept if record.created_at > model["created_at"])
     return any(str(record.space_version).rpartition("@")[0] == name for record in later)

@@ -31,7 +31,7 @@ _SHOWN = (
 
 
 def depends_on(record: Record) -> dict[str, str]:
-    """Every artifact that a record needs, as its key under its input name."""
+    """Return every artifact that a record needs, as its key under its input name."""
     extra = {name: getattr(record.provenance, name) for name in ("labels_source", "pool_source", "traffic")}
     return {**record.inputs, **{name: key for name, key in extra.items() if key}}
 
@@ -92,7 +92,7 @@ def lineage(store: Store, gate: str, record: Record) -> Json:
 
 
 def _direct(nodes: list[Json]) -> list[Json]:
-    """Those that are not further down another one's branch."""
+    """Return the nodes that are not further down another one's branch."""
     deeper = {below["name"] for node in nodes for below in _below(node)}
     return [node for node in nodes if node["name"] not in deeper]
 

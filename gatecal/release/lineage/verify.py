@@ -72,7 +72,7 @@ class Verifier:
                 self._labels_are_kept(record, labelling, label_entries)
 
     def _labelling(self, labelling: Labelling) -> set[str | None]:
-        """Returns the checksums of the labels' entries."""
+        """Return the checksums of the labels' entries."""
         for key, start in labelling.checked_files():
             self.files += 1
             if not file_digest(self.storage.fetch(key)).startswith(start):
@@ -191,7 +191,7 @@ class Verifier:
         return bool(np.allclose(kept.scores, scores, atol=_SCORE_TOLERANCE, equal_nan=True))
 
     def _is_gone(self, model: EmbeddingModel | None, record: Record) -> bool:
-        """Whether the model is one that gatecal does not hold, or was in a folder that has been replaced."""
+        """Return whether the model is one that gatecal does not hold, or was in a folder that has been replaced."""
         if model is None or not model.settings.embeds_texts:
             return False
         replaced = model.folder and not (
@@ -210,7 +210,7 @@ class Verifier:
 
 
 def _figures(found: dict[str, Artifact], record: Record) -> Json:
-    """The record's figures computed again, without the fields that name where its inputs came from."""
+    """Return the record's figures computed again, without the fields that name where its inputs came from."""
     figures = figures_from(record.settings, found).to_json()
     del figures["positive_set"]["source"], figures["negative_set"]["descriptor"]
     for name in ("model", "model_version") if figures["second_stage"] else ():

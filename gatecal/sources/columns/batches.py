@@ -49,7 +49,7 @@ def row_batches(rows: Iterable[Row], layout: header.Layout) -> Iterator[RawBatch
 
 
 def as_batch(numbers: Iterable[int], cells: dict[str, Any], layout: header.Layout) -> RawBatch:
-    """From each role's cells, in a list or an Arrow array. A carried column stays as it came."""
+    """Make a batch from each role's cells, in a list or an Arrow array. A carried column stays as it came."""
     rows = np.fromiter(numbers, np.int64)
     columns = dict(cells)
     for role, column in cells.items():
@@ -65,7 +65,7 @@ def as_batch(numbers: Iterable[int], cells: dict[str, Any], layout: header.Layou
 def arrow_batches(
     names: list[str], read: Callable[[int, list[str]], Iterable[pa.RecordBatch]], spec: TableSpec
 ) -> Iterator[RawBatch]:
-    """The rows of a table with these columns. `read` gives batches up to a size, with the named columns."""
+    """Yield the rows of a table with these columns. `read` gives batches up to a size, with the named columns."""
     layout = header.named_layout(names, spec)
     # Batches of vectors stay small enough for the allocator to reuse their memory.
     first = 1

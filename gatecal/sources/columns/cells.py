@@ -66,7 +66,7 @@ def is_label(word: str, spec: TableSpec) -> bool:
 
 
 def _meets(word: str, rule: str) -> bool:
-    """Whether a grade meets a rule such as ">=4"."""
+    """Return whether a grade meets a rule such as ">=4"."""
     if not ((found := _COMPARISON.fullmatch(rule)) and is_number(word := word.strip())):
         return False
     grade, limit = (float(number.replace("\N{MINUS SIGN}", "-").replace(",", ".")) for number in (word, found[2]))
@@ -85,7 +85,7 @@ def label_key(word: str) -> str:
 
 
 def numbers(column: pa.Array, rows: Ints, wanted: Mask) -> Floats:
-    """Numbers with a decimal point or comma; NaN for an empty cell. Only the wanted rows must be readable."""
+    """Return numbers with a decimal point or comma; NaN for an empty cell. Only the wanted rows must be readable."""
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return np.asarray(pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0)
     raw = pc.utf8_trim_whitespace(pc.fill_null(pc.cast(column, pa.large_string()), ""))

@@ -25,7 +25,7 @@ class Layout(NamedTuple):
 
 
 def match(cells: Sequence[object], spec: TableSpec, named: bool = False) -> Layout | None:
-    """The layout if these cells are the header (or, without one, a row). `named` formats always have a header."""
+    """Return the layout if these cells are the header (or, without one, a row). `named` formats always have one."""
     names = [plain(cell) for cell in cells]
     is_sheet = plain(SHEET_MARK) in names
     has_header = named or _has_header(cells, spec)
@@ -134,7 +134,7 @@ def _positions(
 
 
 def missing_columns(candidates: Sequence[Sequence[object]], spec: TableSpec) -> InputError:
-    """The error for a file in which none of these rows is a header."""
+    """Return the error for a file in which none of these rows is a header."""
     needed = spec.needs(spec.columns)
     wanted = {role: spec.columns.get(role, role.removeprefix(SIGNAL)) for role in needed}
     if not candidates:

@@ -15,7 +15,7 @@ _ROOT = re.compile(r'"([^"]+)"(?=[.\[]|$)|([^.\[]+)(?=[.\[])')
 
 
 def root_of(path: str) -> str | None:
-    """The column that a path starts in; None for a plain name."""
+    """Return the column that a path starts in; None for a plain name."""
     found = _ROOT.match(path)
     return (found[1] or found[2]) if found else None
 

@@ -27,7 +27,7 @@ _UNIT = re.compile(r"[(\[].{1,12}[)\]]|[^\d\s]{1,6}")
 
 
 def cleaned(rows: Iterator[Row], layout: Layout, spec: TableSpec) -> tuple[Iterator[Row], Layout]:
-    """The rows of data, and a layout that picks the texts out of JSON."""
+    """Return the rows of data, and a layout that picks the texts out of JSON."""
     first = next(grouped(islice((row for row in rows if not is_blank(row[1])), _ROWS_SAMPLED)), [])
     if len(first) > 2 and _holds_units(first[0][1], [row[1] for row in first[1:]]):
         _say_passed_over(spec.name, first.pop(0)[0], "units")
@@ -35,7 +35,7 @@ def cleaned(rows: Iterator[Row], layout: Layout, spec: TableSpec) -> tuple[Itera
 
 
 def _holds_units(cells: Sequence[Any], below: list[Sequence[Any]]) -> bool:
-    """Short words above columns of numbers, and nothing above the others."""
+    """Return whether it has short words above columns of numbers, and nothing above the others."""
     for i, text in _filled(cells).items():
         column = [found for row in below if i < len(row) and (found := as_text(row[i]).strip())]
         if not (
@@ -111,7 +111,7 @@ def _decoded(cell: Any) -> Any:
 
 
 def _path_in(value: Any) -> str:
-    """To its last text, which in a chat is what the user has just said."""
+    """Return the path to its last text, which in a chat is what the user has just said."""
     if isinstance(value, list) and value:
         return "[-1]" + _path_in(value[-1])
     if isinstance(value, dict) and value:

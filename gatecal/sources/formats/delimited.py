@@ -81,7 +81,7 @@ def _no_wider_than(width: int, rows: Iterator[Row]) -> Iterator[Row]:
 
 
 class _Feed:
-    """Lines for a CSV reader, which would take a whole file for one cell after a quote that is not closed."""
+    """This is lines for a CSV reader, which would take a whole file for one cell after a quote that is not closed."""
 
     def __init__(self, lines: Iterator[str], longest: int) -> None:
         self._lines = lines
@@ -103,7 +103,7 @@ class _Feed:
 
 
 def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start:
-    """The delimiter and the row under which the wanted columns appear; a title above them is passed over."""
+    """Return the delimiter and the row under which the wanted columns appear; a title above them is passed over."""
     starts = []
     seen = []
     for delimiter in "\t,;" if prefer_tab else ",;\t":
@@ -133,7 +133,7 @@ def _find_start(opening: list[str], spec: TableSpec, prefer_tab: bool) -> _Start
 
 
 def _tabs_are_quoted(lines: Iterator[str], width: int, longest: int) -> bool:
-    """Whether a tab-separated file was written with quoting. Many are not, and there a quote is just a letter."""
+    """Return whether a tab-separated file was written with quoting. Many are not, and have quotes as letters."""
     evidence = False
     merged = False
     feed = _Feed(lines, longest)
@@ -158,7 +158,7 @@ def _tabs_are_quoted(lines: Iterator[str], width: int, longest: int) -> bool:
 
 
 def _as_typed(lines: list[str], delimiter: str, cells: list[str]) -> list[str]:
-    """These cells with the spaces before them, unless a space stands before a quote."""
+    """Return these cells with the spaces before them, unless a space stands before a quote."""
     found = next(csv.reader(lines, delimiter=delimiter))
     return found if [cell.lstrip(" ") for cell in found] == [cell.lstrip(" ") for cell in cells] else cells
 

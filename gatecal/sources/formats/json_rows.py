@@ -81,7 +81,7 @@ def _rows(path: Path, spec: TableSpec) -> Iterator[Row]:
 
 
 def _has_several_values(path: Path, spec: TableSpec) -> bool:
-    """Whether the file is JSON Lines of lists."""
+    """Return whether the file is JSON Lines of lists."""
     first, _, rest = next(pieces(path, spec, _PIECE)).strip().partition("\n")
     return first.rstrip().endswith("]") and rest.lstrip().startswith("[") and first.count("[") <= first.count("]")
 
@@ -96,7 +96,7 @@ def _lines(path: Path, spec: TableSpec) -> Iterator[Row]:
 
 
 def _table_in(stream: "_Stream", wanted: str | None) -> tuple[str, ...] | None:
-    """The keys that lead to the rows. None if the object is a row itself."""
+    """Return the keys that lead to the rows. It is None if the object is a row itself."""
     tables = list[tuple[str, ...]]()
     keys = list[str]()
     for path in stream.arrays((), keys):
@@ -142,7 +142,7 @@ def _invalid(line: int, error: object) -> InputError:
 
 
 class _Stream:
-    """JSON that is decoded one row at a time."""
+    """This is JSON that is decoded one row at a time."""
 
     def __init__(self, path: Path, spec: TableSpec) -> None:
         self.spec = spec
@@ -154,7 +154,7 @@ class _Stream:
         self.has_only_nested = True
 
     def peek(self) -> str:
-        """The next character that is no space; nothing at the end."""
+        """Return the next character that is no space; nothing at the end."""
         passed = 0
         while True:
             end = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
@@ -164,7 +164,7 @@ class _Stream:
                 return self._text[self._at : self._at + 1]
 
     def holds_rows(self) -> bool:
-        """Whether the array that comes next starts with an object or a list."""
+        """Return whether the array that comes next starts with an object or a list."""
         if len(self._text) - self._at < _PIECE:
             self._fill(0)
         return bool(re.compile(r"\[\s*[\[{]").match(self._text, self._at))
@@ -197,7 +197,7 @@ class _Stream:
             yield key, *self.value()
 
     def arrays(self, path: tuple[str, ...], top_keys: list[str]) -> Iterator[tuple[str, ...]]:
-        """Stops before each array in the object that comes next, and passes over all else."""
+        """Stop before each array in the object that comes next, and pass over all else."""
         for _ in self._members("{", "}"):
             key = str(self.value()[0])
             self._take(":")

@@ -16,7 +16,7 @@ def opened(path: Path) -> IO[bytes]:
 
 
 def pieces(path: Path, spec: TableSpec, piece_length: int | None = None) -> Iterator[str]:
-    """The file's lines; or with a length, pieces of it that ignore line ends."""
+    """Yield the file's lines; or with a length, pieces of it that ignore line ends."""
     with opened(path) as raw:
         try:
             stream = io.TextIOWrapper(raw, encoding=spec.source.encoding or "utf-8")

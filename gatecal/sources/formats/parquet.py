@@ -62,7 +62,7 @@ def _longest_text(stream: Any, file: Any, wanted: list[str], spec: TableSpec) ->
 
 
 def _lengths(column: Any) -> Any:
-    """Of each text in a column that has one leaf."""
+    """Return the length of each text in a column that has one leaf."""
     if pa.types.is_dictionary(column.type):
         return _lengths(column.dictionary).take(column.indices)
     if pa.types.is_struct(column.type):

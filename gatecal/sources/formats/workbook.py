@@ -32,7 +32,7 @@ def read(path: Path, spec: TableSpec) -> Iterator[RawBatch]:
 
 
 def _chosen(sheets: list[Any], spec: TableSpec) -> tuple[Any, int, header.Layout]:
-    """The one sheet that has the wanted columns, its first row of data, and its layout."""
+    """Return the one sheet that has the wanted columns, its first row of data, and its layout."""
     if (wanted := spec.source.table) and wanted not in (titles := [sheet.title for sheet in sheets]):
         raise InputError(f"there is no sheet {wanted!r}. {suggest(wanted, titles)}")
     seen: list[Sequence[Any]] = []

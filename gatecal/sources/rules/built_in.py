@@ -23,7 +23,7 @@ class Rule(NamedTuple):
 
 
 def rules_for(spec: TableSpec) -> list[Rule]:
-    """The rules that apply to a table, in the order in which failures are reported."""
+    """Return the rules that apply to a table, in the order in which failures are reported."""
     is_labelled = "label" in spec.required
     can_be_blank = bool(spec.texts) or (spec.is_live and spec.has_vectors)
     rules = [

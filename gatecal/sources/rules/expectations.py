@@ -20,7 +20,7 @@ _ROWS_NAMED = 5
 
 
 def failed_expectations(content: bytes, name: str, spec: TableSpec) -> Json:
-    """A sentence for each expectation that the table does not meet. `content` is the suite's JSON.
+    """Return a sentence for each expectation that the table does not meet. `content` is the suite's JSON.
 
     The critical ones are under `failures`, and those of a lower severity under `warnings`.
     """

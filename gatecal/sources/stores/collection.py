@@ -51,7 +51,7 @@ class Space(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What a search returns, and its settings."""
+    """It holds what a search returns, and its settings."""
 
     fields: Sequence[str] = ()
     vectors: bool = False
@@ -65,29 +65,29 @@ class Hit(NamedTuple):
 
 
 class Client:
-    """One collection of one database. A row is a dict of fields, with its `id` among them."""
+    """This is one collection of one database. A row is a dict of fields, with its `id` among them."""
 
     def names(self) -> list[str]:
-        """All collections."""
+        """Return all collections."""
         raise NotImplementedError
 
     def spaces(self) -> dict[str, Space]:
-        """Its vectors, by name."""
+        """Return its vectors, by name."""
         raise NotImplementedError
 
     def count(self) -> int:
         raise NotImplementedError
 
     def page(self, cursor: Any, size: int, fields: Sequence[str] | None) -> tuple[list[Json], Any]:
-        """Rows in a stable order, without their vectors, and the next cursor or None. The first cursor is None."""
+        """Return rows in a stable order, without their vectors, and the next cursor. The first and last are None."""
         raise NotImplementedError
 
     def vectors(self, rows: list[Json], name: str) -> list[Any]:
-        """None for a row that has none."""
+        """Return each row's vector, or None for a row that has none."""
         raise NotImplementedError
 
     def vector_marks(self, rows: list[Json], name: str) -> object:
-        """Something that changes with these rows' vectors."""
+        """Return something that changes with these rows' vectors."""
         raise NotImplementedError
 
     def nearest(self, name: str, queries: "Floats", k: int, wanted: Wanted) -> list[list[Hit]]:
@@ -110,7 +110,7 @@ class Collection(Database):
         return f"collection {self.collection}"
 
     def connect(self, folder: Path | None) -> Client:
-        """A client for the server, or for a copy of the database's folder."""
+        """Return a client for the server, or for a copy of the database's folder."""
         raise NotImplementedError
 
     def addresses(self) -> list[str | None]:
@@ -134,7 +134,7 @@ class Collection(Database):
                     return
 
     def outline(self, spec: TableSpec) -> object:
-        """The count, and what a few fixed searches find, which shows vectors that were replaced in bulk."""
+        """Return the count, and what a few fixed searches find, which shows vectors that were replaced in bulk."""
         with self.reaching():
             if self.path:
                 return self._state(spec.base)
@@ -203,7 +203,7 @@ class Collection(Database):
             return Survey(rows, vectors, "id", next((space.metric for space in spaces.values()), None))
 
     def _columns(self, client: Client, spec: TableSpec) -> tuple[dict[str, str], list[str], list[str]]:
-        """Each role's field or vector; then the fields alone, and the vectors alone."""
+        """Return each role's field or vector; then the fields alone, and the vectors alone."""
         spaces = list(client.spaces())
         seen = dict[str, None]()
         named = {role: name for role, name in spec.columns.items() if isinstance(name, str)}

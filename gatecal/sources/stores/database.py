@@ -27,7 +27,7 @@ _PROBE_DEPTH = 10
 
 
 class StoreIndex(NamedTuple):
-    """A store's own search. A hit has a cell for each role that was asked for, and a `score` in the metric's units."""
+    """This is a store's own search. A hit has a cell for each wanted role, and a `score` in the metric's units."""
 
     settings: str  # all that shapes its answers, besides the rows
     dimensions: int
@@ -37,7 +37,7 @@ class StoreIndex(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What a first look at a table shows."""
+    """This is what a first look at a table shows."""
 
     rows: list[Json]  # a few, without their vectors
     vectors: dict[str, list[Any]]  # for each vector column, those rows' vectors
@@ -57,18 +57,18 @@ class Database(RowSource):
     is_live: ClassVar[bool] = True
 
     def outline(self, spec: TableSpec) -> object:
-        """A cheap answer that most changes alter. None where listing the parts is cheap itself."""
+        """Return a cheap answer that most changes alter. It is None where listing the parts is cheap itself."""
         return None
 
     def still_holds(self, spec: TableSpec, fingerprints: list[Any], turn: int) -> bool:
-        """Looks for what the outline misses, a little on each turn."""
+        """Look for what the outline misses, a little on each turn."""
         return turn < LOOKS_BETWEEN_LISTINGS
 
     def index(self, spec: TableSpec, metric: str, search: dict[str, str]) -> StoreIndex:
         raise NotImplementedError
 
     def tables(self, base: Path) -> list[str]:
-        """The tables or collections at its address."""
+        """Return the tables or collections at its address."""
         raise NotImplementedError
 
     def survey(self, base: Path) -> Survey:
@@ -94,7 +94,7 @@ class Database(RowSource):
         return None if outline is None else digest(outline, self.location(spec.base))
 
     def addresses(self) -> list[str | None]:
-        """The settings that may hold secrets."""
+        """Return the settings that may hold secrets."""
         return [self.url]
 
     def location(self, base: Path) -> str:
@@ -118,7 +118,7 @@ class Database(RowSource):
 
 
 def columns_of(names: Sequence[str], spec: TableSpec) -> dict[str, str]:
-    """The name of each role's column."""
+    """Return the name of each role's column."""
     layout = header.named_layout(names, spec)
     return {role: names[i] for role, i in layout.positions.items()}
 
@@ -142,7 +142,7 @@ def flattened(fields: Json, prefix: str = "") -> Json:
 
 
 def search_settings(text: str | None) -> dict[str, str]:
-    """Such as "hnsw_ef=128, rescore=false"."""
+    """Read settings such as "hnsw_ef=128, rescore=false"."""
     pairs = [pair.partition("=") for pair in (text or "").split(",") if pair.strip()]
     if not all(value.strip() for *_, value in pairs):
         raise InputError(f"search = {text!r} cannot be read. Write NAME=VALUE, with commas between several.")
@@ -155,7 +155,7 @@ def check_metric(own: str, wanted: str) -> None:
 
 
 def open_index(spec: TableSpec, metric: str, search: str | None) -> StoreIndex:
-    """The index of the table's store, with its hits' cells as a snapshot has them."""
+    """Return the index of the table's store, with its hits' cells as a snapshot has them."""
     source = spec.source.data
     assert isinstance(source, Database)
     own = source.index(spec, metric, search_settings(search))

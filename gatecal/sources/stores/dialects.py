@@ -45,7 +45,7 @@ def _in_full(cell: Any) -> object:
 
 
 class Relation:
-    """Any database. Only reading all its rows tells whether one has been edited."""
+    """This serves any database. Only reading all its rows tells whether one has been edited."""
 
     lists_by_reading = True
 
@@ -89,7 +89,7 @@ class Relation:
         return found | ({EMBEDDED_AS: "metadata_"} if self.has_nodes and EMBEDDED_AS in spec.roles else {})
 
     def has_field(self, name: str, path: tuple[str, ...], value: object) -> Any:
-        """The condition that a field of a JSON column has this value."""
+        """Return the condition that a field of a JSON column has this value."""
         field = sa.type_coerce(column(name), sa.JSON)[path]
         if isinstance(value, str):
             return field.as_string() == value
@@ -133,11 +133,11 @@ class Relation:
         return Part(self.source.name, fingerprint, partial(self._read, conditions, rows_before))
 
     def value(self, name: str) -> Any:
-        """The expression that fetches a column."""
+        """Return the expression that fetches a column."""
         return column(name)
 
     def vector(self, name: str, cell: Any) -> Any:
-        """Stored as float32 bytes, as JSON, or as the database's own array."""
+        """Read a vector that is stored as float32 bytes, as JSON, or as the database's own array."""
         if isinstance(cell, bytes | memoryview):
             return np.frombuffer(cell, "<f4")
         return json.loads(cell) if isinstance(cell, str) else cell

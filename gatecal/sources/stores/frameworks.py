@@ -14,7 +14,7 @@ NODE_COLUMNS = {"node_id", "text", "metadata_"}
 
 
 def node_fields(metadata: Any) -> Json:
-    """A node's own text, and what LlamaIndex put around that to embed it. Nothing for a row that is no node."""
+    """Return a node's own text, and what LlamaIndex put around that to embed it. Any other row has neither."""
     with suppress(ValueError, TypeError, LookupError, AttributeError):
         node = json.loads((json.loads(metadata) if isinstance(metadata, str) else metadata)[NODE])
         text = node.get("text") or (node.get("text_resource") or {}).get("text")

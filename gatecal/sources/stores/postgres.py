@@ -130,7 +130,7 @@ class Postgres(Relation):
         return sa.Function(f"{kind}_send", column(name), packagenames=(schema,))
 
     def has_field(self, name: str, path: tuple[str, ...], value: object) -> Any:
-        """As JSON, since a cast would fail on another row's value of another type."""
+        """Compare as JSON, since a cast would fail on another row's value of another type."""
         return sa.func.to_jsonb(column(name), type_=JSONB)[path] == sa.cast(sa.literal(json.dumps(value)), JSONB)
 
     def vector(self, name: str, cell: Any) -> Any:
@@ -193,7 +193,7 @@ class Postgres(Relation):
         )
 
     def _as_indexed(self, name: str, metric: str) -> Any:
-        """The vector column, with the cast of an index on an expression. Only a search that has it uses that index."""
+        """Return the vector column, with the cast that its index has. Only a search that has it uses that index."""
         ending = next(ending for ending, own in _OPERATOR_CLASSES.items() if own == metric)
         indexes = self.connection.execute(sa.text(_VECTOR_INDEXES), {"name": self._quoted_name})
         own = [text for _, _, text, is_own in indexes if is_own and ending in text]
@@ -214,7 +214,7 @@ class Postgres(Relation):
         return {**hit, **vector, "score": {"cosine": 1 - row[-1], "dot": -row[-1], "euclidean": row[-1]}[metric]}
 
     def _planned(self, statement: Any, query: Floats, search: dict[str, str]) -> str:
-        """The index that the planner picks, which for a small table or a narrow filter may be none."""
+        """Return the index that the planner picks, which for a small table or a narrow filter may be none."""
         values = {"query": json.dumps(query.tolist()), "k": 20}
         compiled = statement.params(values).compile(self.connection, compile_kwargs={"render_postcompile": True})
         plan = json.dumps(
@@ -235,7 +235,7 @@ class Postgres(Relation):
         return ", ".join([*used, *tuning]) or "an exact scan"
 
     def _sum(self, names: list[str]) -> object:
-        """A checksum that the server computes, for rows that have no place of their own."""
+        """Return a checksum that the server computes, for rows that have no place of their own."""
         cells = [sa.func.md5(self.value(name)) if name in self._vector_types else column(name) for name in names]
         checksum = sa.func.sum(sa.func.hashtextextended(sa.cast(sa.func.row(*cells), sa.Text), 0))
         return [names, *self.connection.execute(self.select(sa.func.count(), checksum)).one()]
@@ -248,7 +248,7 @@ class Postgres(Relation):
 
     @cached_property
     def _storage(self) -> list[Any] | None:
-        """A real table's number of blocks, and its layout. None for a view or a query."""
+        """Return a real table's number of blocks, and its layout. It is None for a view or a query."""
         if not self.source.table:
             return None
         is_stored, *found = self.connection.execute(sa.text(_STORAGE), {"name": self._quoted_name}).one()
@@ -256,7 +256,7 @@ class Postgres(Relation):
 
     @cached_property
     def _vector_types(self) -> dict[str, tuple[str, str]]:
-        """The type of each pgvector column, and the schema that it is in."""
+        """Return the type of each pgvector column, and the schema that it is in."""
         found = self.connection.execute(sa.text(_TYPES), {"oids": list(self.types.values())})
         known = {oid: (kind, schema) for oid, kind, schema in found if kind in _NUMBERS}
         return {name: known[oid] for name, oid in self.types.items() if oid in known}

@@ -102,7 +102,7 @@ class _Points(Client):
         return list(map(found.get, ids))
 
     def vector_marks(self, rows: list[Json], name: str) -> object:
-        """Each vector's exact score against one fixed probe: a number in place of the vector."""
+        """Return each vector's exact score against one fixed probe: a number in place of the vector."""
         points = self.client.query_points(
             self.name,
             probes(self.spaces()[name].dimensions, 1)[0].tolist(),
@@ -135,7 +135,7 @@ class _Points(Client):
         return hits
 
     def _using(self, name: str) -> str | None:
-        """The vector's name in a request. One that has none goes by None."""
+        """Return the vector's name in a request. One that has none goes by None."""
         if self._names is None:
             self.spaces()
         return name if name in (self._names or ()) else None

@@ -25,5 +25,5 @@ def with_results(cells: pd.DataFrame, results: dict[str, Any]) -> pd.DataFrame:
 
 
 def own_columns(rows: pd.DataFrame) -> pd.DataFrame:
-    """Of rows that were read verbatim. The second of two columns with one name still ends in TWIN."""
+    """Return the user's own columns, as they were read. The second of two columns with one name still ends in TWIN."""
     return rows.filter(regex=f"^{CARRIED}").rename(columns=lambda name: name.removeprefix(CARRIED))

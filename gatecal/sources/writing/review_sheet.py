@@ -8,7 +8,7 @@ from gatecal.sources.spec import CARRIED
 
 
 def review_sheet(rows: pd.DataFrame, reason: object) -> pd.DataFrame:
-    """The rows with an empty label to fill in. The result reads back in as labelled data."""
+    """Return the rows with an empty label to fill in. The result reads back in as labelled data."""
     wanted = ["row", "id", "id_a", "id_b", *TEXT_ROLES, *filter(is_field, rows), "slice", "score", "second_score"]
     signals = {name.removeprefix(SIGNAL): rows[name] for name in rows if name.startswith(SIGNAL)}
     if "id" not in rows and f"{CARRIED}id" in rows:

@@ -32,7 +32,7 @@ _EXACT_DIGITS = 15
 
 
 class Destination(Protocol):
-    """A path that has passed the guard in project/outputs.py."""
+    """This is a path that has passed the guard in project/outputs.py."""
 
     @property
     def path(self) -> Path: ...
@@ -65,7 +65,7 @@ class _Table(NamedTuple):
 
 
 class _UnfitError(Exception):
-    """What a format cannot hold."""
+    """The format cannot hold a value."""
 
 
 def check_format(path: Path) -> None:
@@ -74,7 +74,7 @@ def check_format(path: Path) -> None:
 
 
 def write_table(output: Destination, frames: Iterable[pd.DataFrame]) -> None:
-    """In the format of the path's suffix. The file appears only when whole."""
+    """Write the frames in the format of the path's suffix. The file appears only when whole."""
     check_format(output.path)
     suffix = output.path.suffix.lower()
     with output.replacing() as temporary, tempfile.TemporaryFile(dir=temporary.parent) as spool:
@@ -143,7 +143,7 @@ def _whole_characters(text: str) -> str:
 
 
 def _plain(cell: Any) -> Any:
-    """What JSON holds in place of a value that it has no type for."""
+    """Return what JSON holds in place of a value that it has no type for."""
     if isinstance(cell, bytes):
         raise _UnfitError("bytes")
     if isinstance(cell, np.ndarray | np.generic):
