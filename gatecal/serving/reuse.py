@@ -52,7 +52,8 @@ def ignores_literals(given_to: Iterable[ReuseTerms]) -> bool:
 
 def echoed_words(prompt: str, reply: str) -> set[str]:
     """Return the rare words that both have. A common word that is written as a name, such as Bill, counts as rare."""
-    asked, said = words_of(prompt), words_of(reply)
+    asked = words_of(prompt)
+    said = words_of(reply)
     names = _capitalised(asked) | (_capitalised(said) - {word for word, _ in said})
     shared = {word.casefold() for word, _ in asked} & {word.casefold() for word, _ in said}
     return {word for word in shared if word in names or not is_common(word)}
