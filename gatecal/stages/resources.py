@@ -18,7 +18,6 @@ from gatecal.encoders.cache import Cache, cache_in
 from gatecal.encoders.probed import probed
 from gatecal.kinds.base import GateKind
 from gatecal.record import probes
-from gatecal.stages.cluster import Cluster
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
@@ -46,6 +45,7 @@ class Resources(ABC):
     def cluster(self) -> "Cluster | None":
         if self._dask is None:
             return None
+        from gatecal.stages.cluster import Cluster  # Dask is an extra.
 
         return self._cleanup.enter_context(Cluster(self._dask))
 

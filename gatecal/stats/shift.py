@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from gatecal.base.arrays import Floats
 
@@ -27,6 +26,8 @@ def traffic_shifts(before: dict[str, Floats], after: dict[str, Floats]) -> dict[
 
 def _shift(before: Floats, after: Floats, least_size: float, false_alarms: float) -> Shift:
     """Run a Kolmogorov-Smirnov test, which ties make more cautious. Large samples find any difference significant."""
+    from scipy import stats  # It takes most of a second to load.
+
     before = before[~np.isnan(before)]
     after = after[~np.isnan(after)]
     if min(len(before), len(after)) < 2:
