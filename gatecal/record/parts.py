@@ -67,6 +67,8 @@ def not_none(figure: Value | None) -> Value:
 
 
 def _typed(kind: Any, value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
     origin = get_origin(kind)
     arguments = get_args(kind)
     if origin is list:

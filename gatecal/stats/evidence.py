@@ -27,7 +27,7 @@ _MOST_ERRORS = 200
 def log_evidence(errors: Floats | Ints, rows: Floats | Ints, rate: float | Floats) -> Floats:
     bets = _BETS.reshape(-1, *[1] * np.ndim(rows))
     each = errors * np.log(bets) + (rows - errors) * np.log((1 - bets * rate) / (1 - rate))
-    return np.asarray(logsumexp(each, axis=0, b=_STAKES.reshape(bets.shape)))
+    return np.asarray(np.logaddexp.reduce(each + np.log(_STAKES).reshape(bets.shape)))
 
 
 def is_enough(errors: Mask | Floats, rate: float, risk: float, among: int | None = None) -> Mask:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gatecal.base.digests import Json, digest, seal, unseal
@@ -74,11 +75,17 @@ class Journal(NamedTuple):
 def _chained(content: bytes) -> tuple[list[Json], bool]:
     entries: list[Json] = []
     for line in content.splitlines():
-        entry = unseal(line)
+        entry = json.loads(line) if _is_sealed(line) else None
         if entry is None or entry["previous"] != (entries[-1]["checksum"] if entries else None):
             return entries, False
         entries.append(entry)
     return entries, True
+
+
+@lru_cache(2**14)
+def _is_sealed(line: bytes) -> bool:
+    """A journal is read again after each append, and checking its lines is most of that work."""
+    return unseal(line) is not None
 
 
 def _lines(entries: Sequence[Json]) -> bytes:
