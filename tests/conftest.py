@@ -17,7 +17,9 @@ from hypothesis import HealthCheck, settings
 from benchmarks import datasets
 from benchmarks import postgres as postgres_server
 from gatecal.encoders.backends import DEFAULT_MODEL
+from gatecal.encoders.local.tokens import tokenizer_in
 from gatecal.encoders.onnx.encoder import OnnxEncoder
+from gatecal.encoders.onnx.files import external_data
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.store.artifacts import Store
 from tests import stores
@@ -84,8 +86,17 @@ def known_vectors():
     return {}
 
 
+@pytest.fixture(scope="session")
+def known_readings():
+    return {}
+
+
+def is_from_the_hub(path):
+    return path.resolve().is_relative_to(Path(HF_HUB_CACHE).resolve())
+
+
 @pytest.fixture(autouse=True)
-def sharing_the_default_model(request, known_vectors, monkeypatch):
+def sharing_the_default_model(request, known_vectors, known_readings, monkeypatch):
     """The real model embeds each text once for all tests, but for those that are about how it is run."""
     own = ("test_forks.py", "test_ask.py", "test_faults.py")
     if request.path.parent.name == "encoders" or request.path.name in own:
@@ -103,12 +114,24 @@ def sharing_the_default_model(request, known_vectors, monkeypatch):
 
     def loaded(weights, *arguments, **options):
         path = Path(weights).resolve()
-        if not path.is_relative_to(Path(HF_HUB_CACHE).resolve()):
+        if not is_from_the_hub(path):
             return load(weights, *arguments, **options)
         if path not in known_vectors:
             known_vectors[path] = load(weights, *arguments, **options)
         return known_vectors[path]
 
+    def once(read):
+        def remembered_reading(folder, *arguments):
+            if not is_from_the_hub(folder):
+                return read(folder, *arguments)
+            if (key := (read, folder, str(arguments))) not in known_readings:
+                known_readings[key] = read(folder, *arguments)
+            return known_readings[key]
+
+        return remembered_reading
+
+    monkeypatch.setattr("gatecal.encoders.onnx.encoder.tokenizer_in", once(tokenizer_in))
+    monkeypatch.setattr("gatecal.encoders.onnx.settings.external_data", once(external_data))
     monkeypatch.setattr(OnnxEncoder, "_run", remembered)
     monkeypatch.setattr(onnxruntime, "InferenceSession", loaded)
 

@@ -8,6 +8,7 @@ import threading
 import time
 import zlib
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+import typer.testing
 
 from benchmarks.postgres import free_port  # noqa: F401
 from gatecal import Gate
@@ -73,8 +74,12 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
+# Typer would build all commands anew for each call.
+typer.testing._get_command = cache(typer.testing._get_command)
+
+
 def cli(*arguments):
-    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    result = typer.testing.CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
     return Result(result.exit_code, result.stdout, result.stderr)
 
 
