@@ -70,7 +70,7 @@ def queue_cuts(scores, right, labels, batch=50):
 def labelling(scored, right, settings, labels, batch=50):
     """Yields the labels given so far and the queue's test, before each batch and at the end. The rows are in order."""
     pilot_size = pilot_size_for(len(right))
-    rows = scored.rows.assign(**uses_at(pd.Series(_places(len(right), pilot_size))))
+    rows = scored.rows.assign(**uses_at(pd.Series(places(len(right), pilot_size))))
     texts = rows["queue_id"].factorize()[0]
     known = np.full(len(right), UNLABELLED)
     certifies = np.zeros(len(right), dtype=bool)
@@ -95,5 +95,5 @@ def unique_everseen(values):
 
 
 @cache
-def _places(rows, pilot_size):
+def places(rows, pilot_size):
     return pd.array([f"{PILOT if i < pilot_size else FIRST_PART}-{i:08}" for i in range(rows)], dtype="str")

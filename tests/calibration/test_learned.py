@@ -1,12 +1,20 @@
 """Learned scores and cuts for each answer, from the labelled rows to the served gate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import gatecal
 from gatecal import Gate, GatecalError, Project, StaleGateWarning
-from tests.helpers import assert_no_step_is_miswired, cli, clustered, example, letters, pool_rows
+from gatecal.base.roles import SIGNAL
+from gatecal.calibration.fixed_sample import FixedSample
+from gatecal.scoring.learned import LearnedScore, row_signals
+from gatecal.scoring.scored_rows import ScoredRows
+from gatecal.scoring.training import fit_model
+from tests.calibration.in_memory import settings_of, usable
+from tests.helpers import assert_no_step_is_miswired, cli, clustered, example, is_above_five_percent, letters, pool_rows
 
 pytestmark = pytest.mark.slow
 
@@ -60,23 +68,56 @@ def served_errors(decided):
 @pytest.fixture
 def few_trees(monkeypatch):
     """The guarantee does not depend on how good the fit is."""
-    monkeypatch.setattr("gatecal.calibration.learning._TREES", 8)
+    monkeypatch.setattr("gatecal.scoring.training._TREES", 8)
 
 
-@pytest.mark.parametrize(("shifts", "noise", "trials"), [((1.5, 1.5), 0, 150), ((2.0, 0), 20, 100), ((0, 0), 20, 40)])
-def test_the_guarantee_with_signals_that_help_and_with_pure_noise(few_trees, shifts, noise, trials):
-    fresh, missed, used = signal_rows(40_000, 999, shifts, noise), [], []
+def learned_outcomes(shifts, noise, trials, leaks=False):
+    """For each sample, whether the learned score is certified, and whether the served FAR and FRR miss."""
+    fresh, outcomes = signal_rows(40_000, 999, shifts, noise), []
+    names = list(fresh)[:-1]
+    record = gatecal.calibrate(signal_rows(700, 0, shifts, noise), signals=names).record
+    assert record["learned"]["rows"] + record["positive_set"]["n"] + record["negative_set"]["n"] == 700
+    columns = {name: SIGNAL + name for name in names}
+    fresh_signals = row_signals(fresh := fresh.rename(columns=columns), None)
     for seed in range(trials):
-        result = gatecal.calibrate(signal_rows(700, seed, shifts, noise), signals=list(fresh)[:-1], seed=seed)
-        used.append(result.record["learned"]["used"] and result.verdict == "certified")
-        if result.verdict == "certified":
-            shares = pd.crosstab(fresh["label"], result.gate.decide_many(fresh), normalize="index")
-        missed.append(
-            [result.verdict == "certified" and shares.loc[at] > 0.05 for at in ((0, "accept"), (1, "reject"))]
-        )
-    for rate, column in zip(("FAR", "FRR"), np.transpose(missed), strict=True):
-        assert_no_step_is_miswired(column, f"learned {rate}, {shifts} and {noise} noise signals")
-    assert np.mean(used) > 0.9 if not noise else np.mean(used) < 0.2
+        settings = replace(settings_of(record), seed=seed)
+        sample = usable(signal_rows(700, seed, shifts, noise).rename(columns=columns), settings)
+        if leaks:
+            sample.rows["fold"] = np.arange(700) % 4
+        training = sample.rows.query("fold >= 0")
+        right = training["label"].to_numpy(bool)
+        signals = {name: training[column].to_numpy() for name, column in columns.items()}
+        fitted = fit_model(signals, right, training["fold"].to_numpy(), seed, None)
+        score = LearnedScore(fitted.model).score
+        rows = sample.rows.assign(learned=score(row_signals(sample.rows, None)))
+        if not leaks:
+            rows.loc[training.index, "learned"] = fitted.held_out
+        meta = {"statistics": [*columns.values(), "learned"], "learned": {"rows": len(training), "shares": {}}}
+        meta["learned"]["model"] = fitted.model
+        found = FixedSample(ScoredRows(rows, meta), settings).certify()
+        statistic, is_certified = found.counted.statistic, found.verdict == "certified"
+        if statistic == "learned":
+            fresh["learned"] = score(fresh_signals)
+        served = ScoredRows(fresh, {}, statistic).outcome(found.policy)
+        facts = [statistic == "learned", served.rate("far") > 0.05, served.rate("frr") > 0.05]
+        outcomes.append(np.logical_and(facts, is_certified))
+    return dict(zip(("used", "FAR", "FRR"), np.transpose(outcomes), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("shifts", "noise", "trials"), [((1.5, 1.5), 0, 150), ((2.0, 0), 20, 100), ((0, 0), 20, 40), ((2.0, 0), 80, 40)]
+)
+def test_the_guarantee_with_signals_that_help_and_with_pure_noise(few_trees, shifts, noise, trials):
+    found = learned_outcomes(shifts, noise, trials)
+    for rate in ("FAR", "FRR"):
+        assert_no_step_is_miswired(found[rate], f"learned {rate}, {shifts} and {noise} noise signals")
+    assert found["used"].mean() > 0.9 if not noise else found["used"].mean() < 0.2
+
+
+def test_a_score_that_the_certifying_labels_train_is_caught(few_trees):
+    found = learned_outcomes((2.0, 0), 80, 20, leaks=True)
+    for rate in ("FAR", "FRR"):
+        assert is_above_five_percent(found[rate], f"planted leak in the learned {rate}")
 
 
 @pytest.mark.parametrize(

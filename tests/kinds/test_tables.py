@@ -129,6 +129,14 @@ def test_the_review_is_short_and_its_labels_settle_those_rows(folder):
     assert (sheet["id_a"].map(survivors) == sheet["id_b"].map(survivors)).equals(is_same)
 
 
+def test_a_label_that_certifies_trains_nothing(table):
+    project, before = Project(table.file), table.calibrate()
+    project.label("g", take=project.label("g", count=10).assign(label=0))
+    after = table.calibrate()
+    assert after["queue"]["labelled"] == before["queue"]["labelled"] + 10
+    assert after["learned"] == before["learned"]
+
+
 def test_a_merge_that_is_labelled_wrong_is_undone(table):
     project = Project(table.file)
     row = project.label("g", count=500).iloc[[-1]]

@@ -68,7 +68,7 @@ def served(traffic, settings, rows, trials=SAMPLES):
     for _ in range(trials):
         sample = traffic.where(random.integers(len(traffic), size=rows))
         plan, sample = make_plan(sample, settings)
-        certificate = certify(sample.where(~sample.trains), plan)
+        certificate = certify(sample.certifying(plan.selection), plan)
         yield by_statistic[sample.statistic].outcome(certificate.policy), certificate.meets_goal
 
 

@@ -10,6 +10,7 @@ from gatecal.calibration.outlook import Outlook
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.evidence import is_enough, least_rows, log_evidence
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNLABELLED, UNSURE, WRONG, LabelledRows
+from gatecal.stats.logistic import fit_line
 from gatecal.stats.queue import Queue
 from gatecal.stats.rejecting import Rejecting
 from tests.helpers import SAMPLES, assert_at_most_five_percent, assert_no_step_is_miswired, is_above_five_percent
@@ -41,7 +42,8 @@ def labelled_whole(log, seed, risk):
     """With every row labelled, a cut passes if it would have at any stop, and so this is the worst of all stops."""
     scores, right = log.draw(seed, 4000)
     rows = LabelledRows(np.where(right, RIGHT, WRONG), 400, 3600)
-    return Queue(rows, scores, log.d * (scores - log.d / 2), 0.05, risk)
+    (slope,), level = fit_line(scores[:60, None], right[:60])
+    return Queue(rows, scores, slope * scores + level, 0.05, risk)
 
 
 @pytest.mark.slow
