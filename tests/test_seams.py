@@ -41,7 +41,6 @@ class Opposites(GateKind):
 """
 USING_IT = """
 import sys
-from graphlib import TopologicalSorter
 from pathlib import Path
 
 import gatecal
@@ -66,9 +65,9 @@ class Cautious(FixedSample):
 @pytest.mark.slow
 def test_a_new_kind_is_calibrated_verified_and_applied(folder, tmp_path):
     package = shutil.copytree(ROOT / "gatecal", tmp_path / "lib" / "gatecal")
-    (package / "scoring" / "opposites.py").write_text(NEW_KIND)
-    with (package / "scoring" / "kinds.py").open("a") as kinds:
-        kinds.write('from gatecal.scoring.opposites import Opposites\nKINDS["opposites"] = Opposites()\n')
+    (package / "kinds" / "opposites.py").write_text(NEW_KIND)
+    with (package / "kinds" / "registry.py").open("a") as kinds:
+        kinds.write('from gatecal.kinds.opposites import Opposites\nKINDS["opposites"] = Opposites()\n')
     scores = score_rows()
     pairs = vector_pairs(-scores["score"] / 8, np.random.default_rng(0)).join(scores["label"])
     folder.configure(VECTOR_PAIR_GATE.replace('"pair"', '"opposites"')).write("pairs.parquet", pairs)

@@ -130,7 +130,9 @@ def is_overdue(facts: Facts, now: float) -> bool:
 def _stops(facts: Facts, record: Record, caller: Caller) -> dict[str, str]:
     harmless = {"labels", "settings", PUBLISHED}
     # A service knows its own model better than the daemon does, but cannot vouch for the vectors in the pool.
-    if caller.knows_its_model and not facts.has_foreign_vectors:
+    # Nor can it get today's version of a pool with turnover, which only today's model embeds.
+    needs_todays_pool = record.settings.turnover and "index" in record.inputs and not record.store_index
+    if caller.knows_its_model and not (facts.has_foreign_vectors or needs_todays_pool):
         harmless.add("model")
     since_replaced = facts.since_replaced
     expired = {}
