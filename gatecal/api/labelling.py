@@ -33,11 +33,10 @@ from gatecal.record.facts import AUDIT
 from gatecal.release.announcing import tell_of_evidence
 from gatecal.release.evidence import audit_of
 from gatecal.release.holding import coverage_goals
-from gatecal.release.looking import look_at, stored_look
+from gatecal.release.looking import look_at, refutes_todays_labels, stored_look
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
-from gatecal.stages.graph import queue_folder_of
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
@@ -303,9 +302,10 @@ class Labeller:
             record = self.dispatcher.workspace.records(self.gate).find()
             found |= {"certified": record.verdict == "certified", "coverage": record.coverage, "next_needs": None}
             progress = f"{found['labelled']:,} rows are audited."
-        if (verdict := stored_look(self.dispatcher.workspace, self.gate).verdict).is_refuted and self._is_refuted:
+        look = stored_look(self.dispatcher.workspace, self.gate)
+        if refutes_todays_labels(self.dispatcher.workspace, look):
             found["certified"] = False
-            progress = in_words(self.gate, verdict)
+            progress = in_words(self.gate, look.verdict)
         sentences = [
             *notes,
             progress,
@@ -313,14 +313,6 @@ class Labeller:
             Leases(self.dispatcher.labelling).of_others(self.person),
         ]
         return results.Labelled(**found, message=" ".join(filter(None, sentences)))
-
-    @property
-    def _is_refuted(self) -> bool:
-        """Return whether today's labels are those of the current record, and so share the evidence against it."""
-        record = self.dispatcher.workspace.records(self.gate).find()
-        store = self.dispatcher.workspace.store
-        has_todays_labels = not record.queue or queue_folder_of(store, record) == self.dispatcher.labelling.queue()
-        return has_todays_labels and record.verdict == "certified"
 
     @cached_property
     def _advice(self) -> str | None:

@@ -20,6 +20,7 @@ from gatecal.release.regression import regression_checks
 from gatecal.release.served_inputs import on_todays_pool
 from gatecal.release.verdict import Caller, Verdict, decide, successor_waits
 from gatecal.release.withdrawals import withdrawn
+from gatecal.stages.graph import queue_folder_of
 from gatecal.store.records import Stored
 
 
@@ -93,6 +94,16 @@ def with_todays_pool(workspace: Workspace, look: Look) -> Look:
     except GatecalError as error:
         stale = {"corpus": f"today's pool cannot be served: {error}"} if "model" not in facts.stale else {}
         return look.having(replace(facts, pool=None, stale=facts.stale | stale))
+
+
+def refutes_todays_labels(workspace: Workspace, look: Look) -> bool:
+    """Return whether today's labels are those of a refuted record. They must then not be said to certify anything."""
+    record = look.record
+    if not (record and look.verdict.called(record) == "refuted"):
+        return False
+    return (
+        not record.queue or queue_folder_of(workspace.store, record) == workspace.project.labelling(look.gate).queue()
+    )
 
 
 def attempt_key(workspace: Workspace, gate: str) -> list[str]:

@@ -14,7 +14,7 @@ from gatecal.release.changes import notes_on_models
 from gatecal.release.drift import drift_checks, with_the_verdict
 from gatecal.release.evidence import with_checks
 from gatecal.release.holding import progress_of_successor
-from gatecal.release.looking import Look, look_at
+from gatecal.release.looking import Look, look_at, refutes_todays_labels
 from gatecal.release.regression import regression_checks
 from gatecal.release.verdict import Caller, Verdict, decide, is_overdue
 from gatecal.wording.figures import disputes
@@ -70,7 +70,7 @@ def gate_status(workspace: Workspace, gate: str) -> GateStatus:
     try:
         if look.error:
             raise look.error
-        progress = _progress(workspace, look)
+        progress = Progress() if refutes_todays_labels(workspace, look) else _progress(workspace, look)
     except GatecalError as error:
         return GateStatus({**report, "error": str(error)}, error.exit_code, verdict)
     notes = [*notes_on_models(workspace, gate, look.record), *report["notes"], *progress.notes]

@@ -204,6 +204,7 @@ def test_the_service_the_report_and_the_webhook_show_what_status_does(router):
         assert (served["verdict"], served["promise"], heard[0]["verdict"]) == ("refuted", None, "refuted")
         assert 'gatecal_gate_health{gate="g",health="broken"} 1.0' in client.get("/metrics").text
         assert 'gatecal_gate_certified{gate="g"} 0.0' in client.get("/metrics").text
+    assert "certif" not in router.cli("status").out
     assert "refuted" in router.cli("show", "g").out.splitlines()[0]
     router.cli("report", "-o", router.path / "all.html")
     for page in ("all.html", "all-g.html"):
