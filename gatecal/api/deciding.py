@@ -44,11 +44,10 @@ def in_words(gate: str, verdict: Verdict) -> str:
 
 
 def decider_for(workspace: Workspace, look: Look, allow_stale: bool = False) -> Decider:
-    """Return the record on the pool and models that `ask` uses. With `allow_stale`, it runs on today's."""
+    """Return the record on its own pool and models while it holds. Otherwise, or with `allow_stale`, on today's."""
     gate = look.gate
     record = not_none(look.record)
-    has_its_pool = "index" in record.inputs and not (record.store_index or record.settings.turnover)
-    if (look.facts.holds or has_its_pool) and not allow_stale:
+    if look.facts.holds and not allow_stale:
         if (own := on_its_own_pool(workspace, gate, record)) is None:
             raise StaleGateError(
                 f"Gate '{gate}' holds on a model that only its published place still has. {look.verdict.next_step}"

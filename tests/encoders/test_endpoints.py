@@ -171,7 +171,7 @@ def test_discord_teams_and_slack_get_bodies_that_they_take(scores_project):
             scores_project.configure(
                 f'[project]\nnotify = "{url}{keys}\n[gates.g]\nkind = "scores"\ndata = "scores.csv"'
             )
-            notify(ProjectFile.load(scores_project.file), "run_failed", "g", text)
+            notify(ProjectFile.load(scores_project.file), "run_failed", "g", text, None)
     (headers, discord), (_, teams), (_, slack) = heard
     assert "urllib" not in headers["User-Agent"] and len(discord["content"]) == 2000 and r"\[x\]" in discord["content"]
     assert discord["allowed_mentions"] == {"parse": []} and "<!channel>" not in slack["text"]

@@ -132,7 +132,7 @@ def test_a_damaged_record_is_reported_and_never_served_or_deleted(scores_project
 
 def test_a_newer_store_is_refused(scores_project):
     scores_project.calibrate()
-    (scores_project.store / "format.json").write_text('{"format": 3}')
+    (scores_project.store / "format.json").write_text('{"format": 4}')
     before = scores_project.stored_files()
     for command in ("run", "status", "prune", "verify"):
         result = scores_project.cli(command)
