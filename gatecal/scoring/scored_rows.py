@@ -53,7 +53,8 @@ class ScoredRows:
         return replace(self, rows=self.rows.iloc[rows], left_out=None)
 
     def without(self, *columns: str) -> "ScoredRows":
-        return replace(self, rows=self.rows.drop(columns=list(columns), errors="ignore"))
+        present = [name for name in columns if name in self.rows]
+        return replace(self, rows=self.rows.drop(columns=present)) if present else self
 
     def groups(self, column: str) -> dict[str, "ScoredRows"]:
         found = self.rows.groupby(column).indices if column in self.rows else {}
