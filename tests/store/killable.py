@@ -1,14 +1,15 @@
 """Forks a `gatecal run` for each line of input, and kills it after that many seconds.
 
-Forking spares each run the imports, so that the kills fall on the work. Every text that reaches the model is logged.
-The model is small, so that they fall on the store and not on loading it.
+A first run before any fork spares the others the imports, so that the kills fall on the work.
+Every text that reaches the model is logged. The model is small, so that they fall on the store and not on loading it.
 """
 
-import importlib
+import gc
 import os
 import signal
 import sys
 import time
+from contextlib import redirect_stdout
 
 from gatecal.cli import main
 from gatecal.encoders import base
@@ -26,30 +27,24 @@ def logged_letters(texts):
     return letters(texts)
 
 
+def run():
+    sys.argv = ["gatecal", "run", "router", "--json"]
+    with redirect_stdout(sys.stderr):
+        try:
+            main()
+        except SystemExit as ended:
+            return ended.code
+
+
 if __name__ == "__main__":
-    for module in (
-        "gatecal.pipelines.launch",
-        "gatecal.stages.record",
-        "gatecal.stages.learned",
-        "gatecal.release.publishing",
-        "sklearn.linear_model",
-        "gatecal.release.drift_checks",
-        "gatecal.calibration.fixed_sample",
-        "gatecal.release.lineage.figure_changes",
-        "gatecal.release.lineage.prune",
-        "gatecal.api.advice",
-    ):
-        importlib.import_module(module)
     base.CHUNK_TEXTS = CHUNK
     keep_compiled_statements()
+    assert not run()
+    gc.freeze()  # A child's collector would copy every page of the parent.
     for line in sys.stdin:
         started = time.monotonic()
         if not (child := os.fork()):
-            sys.argv, sys.stdout = ["gatecal", "run", "router", "--json"], sys.stderr
-            try:
-                main()
-            except SystemExit as ended:
-                os._exit(ended.code)
+            os._exit(run())
         signal.signal(signal.SIGALRM, lambda *_, child=child: os.kill(child, signal.SIGKILL))
         signal.setitimer(signal.ITIMER_REAL, float(line))  # 0 sets none
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # it stays there to be killed until the timer is off
