@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install install-dev install-all demo test test-fast lint schema wheels bench clean
+.PHONY: install install-dev install-all demo test test-slow test-all lint schema wheels bench clean
 
 install: .venv/.installed
 install-dev: .venv/.installed-dev
@@ -29,14 +30,17 @@ demo: install
 	$(BIN)/gatecal demo demo
 
 # Each worker has one core, and the idle threads of its libraries would spin on the other's.
-test test-fast: export OMP_NUM_THREADS = 1
-test test-fast: export OPENBLAS_NUM_THREADS = 1
+test test-slow: export OMP_NUM_THREADS = 1
+test test-slow: export OPENBLAS_NUM_THREADS = 1
 
 test: install-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) --numprocesses 2 -m "not slow"
 
-test-fast: install-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m "not slow"
+# Many of these wait for a server or a daemon, so a third worker keeps both cores busy.
+test-slow: install-all
+	$(PYTEST) --numprocesses 3 -m slow
+
+test-all: test test-slow
 
 # mypy and import-linter skip the two folders that setuptools maps into the package, so they read a copy laid out as installed.
 lint: install-dev

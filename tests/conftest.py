@@ -54,16 +54,21 @@ gc.set_threshold(50_000, 20, 100)
 keep_compiled_statements()
 
 
+# A test with one of these fixtures needs more than `make install-dev`, or starts a server.
+SLOW_FIXTURES = {"public_data", "postgres", "chroma", "seaweedfs", "browser", "small_disk"}
+# These take longest. At the end, one worker would run them while the others wait.
+FIRST_FILES = ["test_public_data.py", "test_serve.py", "test_installation.py", "test_faults.py", "test_leaks.py"]
+
+
 def pytest_collection_modifyitems(items):
-    """`make test-fast` leaves out what needs a model, a server or a browser."""
-    heavy = {"text_project", "model_folder", "public_data", "postgres", "chroma", "s3", "open_page"}
+    def turn(item):
+        rank = FIRST_FILES.index(item.path.name) if item.path.name in FIRST_FILES else len(FIRST_FILES)
+        return rank, not item.get_closest_marker("xdist_group")
+
     for item in items:
-        if heavy & set(item.fixturenames):
+        if SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-    # These hold the longest single tests. At the end, one worker would run them while the other waits.
-    items.sort(
-        key=lambda item: item.path.name not in ("test_faults.py", "test_runtime_wheel.py", "test_installation.py")
-    )
+    items.sort(key=turn)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -241,8 +246,8 @@ def chroma(tmp_path_factory):
 
 @pytest.fixture(
     params=[
-        pytest.param(kind, marks=pytest.mark.slow)
-        for kind in ("pgvector", "sqlite", "qdrant", "chroma", "chroma folder")
+        "sqlite",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("pgvector", "qdrant", "chroma", "chroma folder")),
     ]
 )
 def store(request, folder):

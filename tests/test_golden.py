@@ -15,8 +15,6 @@ import pytest
 from gatecal.record.schema import record_id
 from tests.helpers import EXAMPLE, Folder, pool_rows, query_rows, score_rows, vector_pairs
 
-pytestmark = pytest.mark.slow
-
 GOLDEN = Path(__file__).with_name("golden.json.gz")
 PROJECT = """
 [models]

@@ -12,7 +12,7 @@ import gatecal
 from gatecal.adapters.langchain import GateCache, GateCompressor
 from tests.helpers import example
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cache"), pytest.mark.filterwarnings("ignore:.*provisional")]
+pytestmark = [pytest.mark.xdist_group("cache"), pytest.mark.filterwarnings("ignore:.*provisional")]
 
 SAME = [
     ("When does the shop open?", "What time does the shop open?"),

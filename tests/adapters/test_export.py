@@ -105,6 +105,7 @@ def test_chroma(banking, metric):
     ] == banking.accepted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", STORES["milvus"])
 def test_milvus(banking, metric, tmp_path):
     from pymilvus import MilvusClient

@@ -12,7 +12,7 @@ from gatecal.http.catalogue import Catalogue
 from gatecal.http.service import application
 from tests.helpers import example
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("filters"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.xdist_group("filters"), pytest.mark.filterwarnings("ignore")]
 
 QUERY = "How do I track my delivery?"
 UNRELATED = "Basalt forms when lava cools."

@@ -166,7 +166,6 @@ def test_apply_keeps_no_more_than_a_batch_in_memory(pool_project, monkeypatch):
     assert peak(5000) < 1.5 * peak(500)
 
 
-@pytest.mark.slow
 def test_a_review_sheet_shows_the_answer_that_would_be_served(text_project):
     text_project.write("queries.csv", example("queries"))
     text_project.edit("headroom = true", 'statistic = "learned"\ntarget = { error = 0.05 }').calibrate("router")

@@ -148,6 +148,7 @@ def test_more_rows_than_a_sheet_has_are_refused(project, monkeypatch):
         applied(project, "scores.csv", "out.xlsx")
 
 
+@pytest.mark.slow
 def test_apply_works_on_a_read_only_store_whose_pool_has_grown(pool_project):
     pool_project.calibrate()
     pool_project.write("pool.parquet", pd.concat([pool_rows(), new := pool_rows(10, seed=7)]))

@@ -185,7 +185,6 @@ def test_a_saved_gate_never_runs_code_and_asks_for_the_function(tmp_path):
     assert Gate.open(saved, encoder=letters).ask("the same", "the same").action == "accept"
 
 
-@pytest.mark.slow
 def test_a_result_becomes_a_project_that_notices_changes(tmp_path):
     result = gatecal.calibrate(example("queries"), pool=example("faq"), embed=letters, far=0.1, k=5)
     project = result.to_project(tmp_path, "router")
@@ -264,7 +263,6 @@ def test_the_example_notebook_runs(tmp_path):
     assert any("image/png" in data for data in shown)
 
 
-@pytest.mark.slow
 def test_grade_is_on_the_plain_score_and_says_so(tmp_path):
     learned, plain = (gatecal.calibrate(example("pairs"), **keys) for keys in ({"statistic": "learned"}, {}))
     grade = learned.grade(0.8)

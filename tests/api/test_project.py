@@ -61,7 +61,6 @@ def test_apply_hands_a_frame_back_with_its_own_index_and_columns(pool_project):
     assert (decided["action"] == "accept").mean() == record["coverage"]
 
 
-@pytest.mark.slow
 def test_a_gate_that_fails_warns_and_leaves_the_others_running(scores_project):
     scores_project.add('[gates.broken]\nkind = "scores"\ndata = "missing.csv"')
     with pytest.warns(GatecalWarning, match="broken.*missing.csv"):

@@ -96,7 +96,6 @@ def test_a_project_key_that_has_lost_a_slash_is_refused(project, key):
         project.calibrate(), project.workspace().project.published_at("g")
 
 
-@pytest.mark.slow
 def test_dagster_refuses_a_url_for_its_project_and_its_home(project, monkeypatch):
     from gatecal.pipelines import build_definitions
 

@@ -16,8 +16,6 @@ from gatecal.scoring.training import fit_model
 from tests.calibration.in_memory import settings_of, usable
 from tests.helpers import assert_no_step_is_miswired, cli, clustered, example, is_above_five_percent, letters, pool_rows
 
-pytestmark = pytest.mark.slow
-
 SIGNALS = '[gates.g]\nkind = "scores"\ndata = "rows.csv"\nstatistic = "learned"\nsignals = ["bm25", "cosine"]\n'
 OWN = '[models.own]\nbackend = "function"\nname = "tests.helpers:letters"\n'
 PRODUCTS = (
@@ -104,6 +102,7 @@ def learned_outcomes(shifts, noise, trials, leaks=False):
     return dict(zip(("used", "FAR", "FRR"), np.transpose(outcomes), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shifts", "noise", "trials"), [((1.5, 1.5), 0, 150), ((2.0, 0), 20, 100), ((0, 0), 20, 40), ((2.0, 0), 80, 40)]
 )
@@ -114,12 +113,14 @@ def test_the_guarantee_with_signals_that_help_and_with_pure_noise(few_trees, shi
     assert found["used"].mean() > 0.9 if not noise else found["used"].mean() < 0.2
 
 
+@pytest.mark.slow
 def test_a_score_that_the_certifying_labels_train_is_caught(few_trees):
     found = learned_outcomes((2.0, 0), 80, 20, leaks=True)
     for rate in ("FAR", "FRR"):
         assert is_above_five_percent(found[rate], f"planted leak in the learned {rate}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", ["per_answer = true", 'statistic = "learned"', 'statistic = "learned"\nper_answer = true']
 )
@@ -298,6 +299,7 @@ def test_fields_are_joined_in_order_and_a_role_is_given_once(tmp_path, suffix):
         gatecal.calibrate(path, embed=letters, columns={**columns, "text_a": ["title_a", "make"]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_answers", [True, False])
 def test_a_learned_router_is_one_score_everywhere(folder, has_answers):
     pool, queries = example("faq").drop(columns=[] if has_answers else "answer"), example("queries")

@@ -98,7 +98,6 @@ def test_a_second_score_closes_the_band_and_is_asked_for_only_inside_it(scores_p
     assert scores_project.status()["checks"]["promise"]["figures"] == today
 
 
-@pytest.mark.slow
 def test_a_second_stage_that_does_not_help_is_reported_and_not_used(scores_project):
     _, record = with_second_score(scores_project, shift=0)
     assert not record["second_stage"]["used"] and record["operating_point"]["second_cuts"] is None

@@ -18,8 +18,6 @@ from gatecal.project.file import ProjectFile
 from gatecal.release.notify import notify
 from tests.helpers import example, json_server, letters
 
-pytestmark = pytest.mark.slow
-
 # The most texts in a request, the status and the words of a refusal, and the characters that one text may have.
 PROVIDERS = {
     "openai": (2048, 400, "'$.input' is invalid.", 32_000),

@@ -12,8 +12,6 @@ from gatecal.encoders.judge.replies import score_in
 from gatecal.encoders.judge.settings import JudgeSettings
 from tests.helpers import example, json_server
 
-pytestmark = pytest.mark.slow
-
 PAIRS = example("pairs")
 
 

@@ -13,8 +13,6 @@ from gatecal.errors import InputError
 from gatecal.store.artifacts import Store
 from tests.helpers import LETTERS_MODEL, PAIR_GATE, example, json_server, letters
 
-pytestmark = pytest.mark.slow
-
 PAIRS = example("pairs")[:400]
 LABELS = {(a.strip(), b.strip()): label for a, b, label in PAIRS.iloc[:, :3].to_numpy()}
 ACCOUNT_ERRORS = [

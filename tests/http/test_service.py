@@ -20,7 +20,7 @@ from gatecal import Gate
 from tests.helpers import LETTERS_MODEL, ROOT, Folder, cli, example, letters, require, score_rows, wait_for
 from tests.http.servers import serving
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("http"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.xdist_group("http"), pytest.mark.filterwarnings("ignore")]
 
 TOKEN = {"Authorization": "Bearer s3cret"}
 PROJECT = """
@@ -158,6 +158,7 @@ def test_coheres_client_gets_the_accepted_documents_best_first(project, server):
         assert len(client.rerank(model="router", query=query, documents=documents, top_n=1).results) == 1
 
 
+@pytest.mark.slow
 def test_the_openapi_document_is_exact(project, server, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.address}/openapi.json", "--seed", "0"]
     options = ["--header", "Authorization: Bearer s3cret", "--max-examples", "15"]
@@ -171,6 +172,7 @@ def test_the_openapi_document_is_exact(project, server, tmp_path):
     assert done.returncode == 0, "\n".join(line[:300] for line in done.stdout.splitlines())
 
 
+@pytest.mark.slow
 def test_metrics_count_decisions_and_hold_no_text(project, server):
     def samples():
         families = text_string_to_metric_families(server.get("/metrics").text)

@@ -115,7 +115,6 @@ def test_evidence_from_a_table_is_a_ratio_of_hypergeometric_chances():
     assert is_enough(np.zeros(3), 0.05, 0.05, among=3).tolist() == [False, False, True]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("count", [60, 600])
 def test_no_stop_certifies_a_table_that_misses_and_a_planted_fault_is_caught(count):
     scores = np.linspace(1, 0.5, count)

@@ -16,7 +16,7 @@ from gatecal import Gate, GatecalError, Project
 from gatecal.errors import GatecalWarning
 from tests.helpers import Folder, assert_no_step_is_miswired, example
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::gatecal.errors.StaleGateWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::gatecal.errors.StaleGateWarning")
 
 PEOPLE = people.made_up(1000)
 FIRST = Table(PEOPLE.rows[:900], PEOPLE.fields)
@@ -262,6 +262,7 @@ def test_a_match_in_a_table_without_ids_comes_with_its_cells(as_files, tmp_path)
     assert (found["match_thing"] == found["thing"])[is_matched].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "duplicates", "seed"), [(3000, 3, 0), (9000, 20, 2)])
 def test_rare_duplicates_are_found(count, duplicates, seed):
     rare = people.with_few_duplicates(count, duplicates, seed)
@@ -326,6 +327,7 @@ def test_bad_input_is_refused_with_its_cause(change, options, cause):
         tables.run(FIRST._replace(rows=change(FIRST.rows[:50])), **options)
 
 
+@pytest.mark.slow
 def test_the_promise_holds_where_look_alikes_are_not_the_same():
     """A tenth of the duplicates are twins, whom no field tells apart."""
     rows = people.made_up(500, seed=1).rows
@@ -343,6 +345,7 @@ def test_public_tables(public_data, name, removed, f1):
     assert runs["removed"].median() >= removed and runs["F1"].median() >= f1 and not runs["missed"].any()
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_table(table, tmp_path):
     (tmp_path / "dask").mkdir()
     spread = Folder(tmp_path / "dask").configure(f'[project]\ndask = "local"\n{GATE}')

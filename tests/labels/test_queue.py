@@ -15,8 +15,6 @@ from gatecal import Gate, GatecalError, Project
 from gatecal.cli import app
 from tests.helpers import GATECAL, clustered, example, pool_rows, wait_for
 
-pytestmark = pytest.mark.slow
-
 SCORES = '[gates.g]\nkind = "scores"\ntraffic = "log"\ntarget = { error = 0.05 }\n'
 VECTORS = (
     '[models.given]\nbackend = "vectors"\nname = "clusters"\n[pools.items]\ndata = "pool.parquet"\n'

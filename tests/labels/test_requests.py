@@ -6,7 +6,7 @@ import pytest
 from benchmarks.zipf import Traffic, served_errors
 from gatecal import Gate
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
 
 
 def label(project, traffic, count, **options):

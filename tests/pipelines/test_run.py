@@ -12,8 +12,6 @@ from gatecal.pipelines import build_definitions
 from gatecal.record.schema import json_schema
 from tests.helpers import ROOT, SCORES_GATE, Folder, cli, left_out, score_rows
 
-pytestmark = pytest.mark.slow
-
 SCHEMA = json.loads((ROOT / "docs" / "record.schema.json").read_text())
 
 

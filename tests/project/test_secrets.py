@@ -19,7 +19,6 @@ def everything_under(*folders):
     return b"".join(path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("address", ADDRESSES)
 def test_an_endpoints_key_stays_in_the_project_file(folder, monkeypatch, address):
     def respond(path, _headers, body):
@@ -83,7 +82,6 @@ def test_a_plain_address_is_passed_on(address):
     assert secrets_in(address) == []
 
 
-@pytest.mark.slow
 def test_a_stores_key_is_not_published_and_not_written_by_init(folder, pgvector, tmp_path):
     from tests import stores
 

@@ -43,7 +43,6 @@ def test_traffic_needs_significance_and_size_and_only_warns(scores_project):
     assert [passes(9_000, 0.09), passes(8, 0.5), passes(500, 0.5)] == [True, True, False]
 
 
-@pytest.mark.slow
 def test_a_missing_traffic_file_warns_and_does_not_stop_calibration(scores_project):
     result = scores_project.add('traffic = "later.csv"').cli("run")
     assert result.code == 0 and "later.csv" in result.out

@@ -12,7 +12,6 @@ from tests.helpers import Folder, example, webhook
 from tests.topics import asked, give_labels, items, requests
 
 pytestmark = [
-    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"),
     pytest.mark.xdist_group("holding"),
 ]
@@ -158,6 +157,7 @@ def test_a_replaced_model_folder_lives_on_in_the_published_place(folder, model_f
     assert served.ask("Where is my order right now?").action == "accept" and served.stale == ["model"]
 
 
+@pytest.mark.slow
 def test_a_month_of_changes_never_costs_a_tenth_and_old_versions_do_not_pile_up(router):
     from gatecal.release.lineage.prune import tidy
 

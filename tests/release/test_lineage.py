@@ -5,7 +5,6 @@ import json
 import random
 
 import pandas as pd
-import pytest
 
 from gatecal.base.digests import render, seal
 from gatecal.record.schema import record_id
@@ -53,7 +52,6 @@ def test_deep_finds_scores_that_do_not_follow_from_the_snapshots(pool_project, m
     assert (pool_project.cli("verify").code, pool_project.cli("verify", "--deep").code) == (0, 1)
 
 
-@pytest.mark.slow
 def test_lineage_reaches_the_source_files_and_knows_what_was_current(pool_project):
     assert pool_project.cli("run").code == 0
     tree = pool_project.cli("lineage", "g", "--json").json

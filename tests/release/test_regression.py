@@ -38,7 +38,6 @@ def saved(project, name, gate="g"):
     return project.path / name
 
 
-@pytest.mark.slow
 def test_a_record_that_breaks_require_waits_until_it_is_promoted_by_hand(project):
     good = project.status()["record"]
     project.add("require = { max_escalated = 0.3 }").write("scores.csv", BAD)
@@ -70,7 +69,6 @@ def test_each_limit_holds_back_only_what_is_past_it(project, key):
     assert project.status()["record"] == new["id"]
 
 
-@pytest.mark.slow
 def test_a_limit_that_the_current_record_breaks_is_a_finding_that_promote_overrules(project):
     project.add("require.min_coverage = 0.9")
     assert project.status()["code"] == project.cli("run").code == 1
@@ -89,7 +87,6 @@ def test_without_require_a_large_drop_is_promoted_with_a_warning_and_one_notific
     assert "The AUC fell from 1.000 to 0.842" in received[1]["text"]
 
 
-@pytest.mark.slow
 def test_check_fails_a_worse_gate_and_stores_no_record(project):
     before = {path: content for path, content in project.stored_files().items() if "gates" in path.parts}
     assert project.cli("check").code == 0
@@ -102,7 +99,6 @@ def test_check_fails_a_worse_gate_and_stores_no_record(project):
     assert before == {path: content for path, content in project.stored_files().items() if "gates" in path.parts}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "setting", "code", "finding"),
     [
@@ -118,7 +114,6 @@ def test_check_needs_no_baseline_to_fail(scores_project, rows, setting, code, fi
     assert result.code == code and finding in result.out and ("````text" in result.out) == (code == 2)
 
 
-@pytest.mark.slow
 def test_a_baseline_goes_to_the_gate_that_it_names(project, tmp_path):
     baseline = saved(project, "g.json")
     project.add(SCORES_GATE.replace("gates.g", "gates.other")).write("scores.csv", BAD)

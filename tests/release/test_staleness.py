@@ -107,7 +107,6 @@ def test_a_moved_hub_revision_is_a_change_and_an_unreachable_hub_is_none(text_pr
     assert call(nobody, "run")["record"] == record
 
 
-@pytest.mark.slow
 def test_manual_promotion_keeps_candidates(scores_project):
     result = scores_project.add('promotion = "manual"').cli("run", "--json")
     (gate,) = result.json["gates"]
@@ -118,7 +117,6 @@ def test_manual_promotion_keeps_candidates(scores_project):
     assert scores_project.status()["state"] == "fresh"
 
 
-@pytest.mark.slow
 def test_a_rollback_stands_until_an_input_changes(scores_project):
     first = scores_project.calibrate()["id"]
     scores_project.write("scores.csv", score_rows(seed=1))
@@ -131,7 +129,6 @@ def test_a_rollback_stands_until_an_input_changes(scores_project):
     assert [entry["trigger"] for entry in scores_project.history()] == ["test", "test", "promote", "test"]
 
 
-@pytest.mark.slow
 def test_the_webhook_hears_of_promotions_failures_and_drift_and_may_be_dead(scores_project):
     heard = []
     scores_project.write("audit.csv", score_rows(shift=0.5, seed=3))

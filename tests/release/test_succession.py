@@ -43,7 +43,6 @@ def test_it_does_not_wait_for_a_record_that_the_new_labels_refute(scores_project
     assert record["verdict"] == "provisional" and scores_project.status()["record"] == record["id"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("change", ["one missing label", "a new queue", "many corrections"])
 def test_a_queue_keeps_its_gate_unless_its_labels_refute_it(folder, change):
     def label(count):

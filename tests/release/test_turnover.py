@@ -12,7 +12,6 @@ from tests.helpers import Folder
 from tests.topics import asked, give_labels, requests, texts
 
 pytestmark = [
-    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"),
     pytest.mark.xdist_group("turnover"),
 ]

@@ -15,8 +15,6 @@ from gatecal.record.schema import json_schema, record_id
 from gatecal.store import files
 from tests.helpers import ROOT, Folder, letters
 
-pytestmark = pytest.mark.slow
-
 
 def opened(name, tmp_path):
     return Folder(shutil.copytree(ROOT / "tests" / name, tmp_path / "project"))

@@ -14,7 +14,6 @@ from tests.helpers import Folder
 from tests.topics import asked, give_labels, items, requests, texts
 
 pytestmark = [
-    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"),
     pytest.mark.xdist_group("watching"),
 ]

@@ -81,6 +81,7 @@ def test_the_guards_of_the_real_model(text_project):
     assert Gate.open(text_project.file, "router").ask("half an emoji \ud83d").score is not None
 
 
+@pytest.mark.slow
 def test_a_cross_encoder_is_asked_too(text_project):
     require_torch()
     text_project.write("pairs.csv", example("pairs"))

@@ -64,7 +64,6 @@ def test_in_a_pool_without_answers_the_item_is_withdrawn(router):
     assert router.status()["state"] == "fresh"
 
 
-@pytest.mark.slow
 def test_a_rollback_brings_no_deleted_answer_back(router):
     gate = served(router, ("out/g",))
     first = gate.record["id"]
@@ -108,7 +107,6 @@ def test_a_damaged_release_brings_no_deleted_answer_back(router):
     assert gate.ask(QUESTION).action == "escalate"
 
 
-@pytest.mark.slow
 @PLACES
 def test_a_failed_audit_stops_every_service_until_a_new_queue_certifies(folder, place):
     def label(count, truth=lambda rows: rows["truth"], **options):

@@ -158,7 +158,6 @@ def test_uncounted_wrong_answers_are_said_to_be_so(pool_project):
         )
 
 
-@pytest.mark.slow
 def test_a_gate_that_accepts_nothing_says_so(scores_project):
     scores_project.write("scores.csv", pd.concat([score_rows(), pd.DataFrame({"score": [9.0] * 20, "label": 0})]))
     result = scores_project.cli("run")

@@ -21,8 +21,6 @@ from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
 from tests.helpers import Folder, example
 
-pytestmark = pytest.mark.slow
-
 KNOWN = Path(__file__).with_name("stage_results.json")
 PROJECT = """
 [pools.items]

@@ -27,6 +27,7 @@ data = "queries.csv"
 """
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gatecal.StaleGateWarning")
 def test_thirty_kills_lose_nothing(text_project, monkeypatch):
     pool, chance = text_project.read("faq.csv"), random.Random(0)
@@ -108,7 +109,6 @@ def test_damaged_caches_and_artifacts_are_rebuilt(text_project, damage):
     assert text_project.cli("verify", "--json").json["problems"] == []
 
 
-@pytest.mark.slow
 def test_a_damaged_record_is_reported_and_never_served_or_deleted(scores_project):
     path = scores_project.store / "gates/g/records" / f"{scores_project.calibrate()['id']}.json"
     path.write_bytes(damaged := path.read_bytes().replace(b'"t_high": 1', b'"t_high": 0'))
