@@ -232,7 +232,7 @@ def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_clears_
     gate.decide_many(scores - 2 * right + 2, about={"truth": right * 1}), gate.flush()
     answer(project, 200, audit=True)
     status = logged.status()
-    assert (status["state"], status["code"]) == ("fresh", 1) and "--restart" in status["checks"]["audit"]["message"]
+    assert (status["health"], status["code"]) == ("broken", 1) and "--restart" in status["checks"]["audit"]["message"]
     assert "time" in project.label("g", restart=True) and logged.status()["reasons"] == ["labels"]
     assert logged.calibrate()["verdict"] == "provisional" and logged.status()["code"] == 0
 
