@@ -1,0 +1,74 @@
+"""The items of a pool, or of one scope of a memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.learning.whitening import Whitening, rows_by_group
+
+# `code` stands for the answer, and `length` is that of the whitened vector. `position` counts the pieces of feedback.
+ITEM = np.dtype([("code", "i8"), ("length", "f4"), ("surprise", "f4"), ("position", "i8")])
+
+
+@dataclass(slots=True)
+class Centre:
+    """The sum of an answer's whitened vectors."""
+
+    total: Floats
+    size: int
+
+
+class Shelf:
+    """Vectors are kept once, as they came. Whitened similarity is computed by moving the query instead."""
+
+    def __init__(self, vectors: Floats, items: NDArray[Any], whitening: Whitening) -> None:
+        self._vectors, self._items, self.size = vectors, items, len(items)
+        self.whiten(whitening)
+
+    @property
+    def vectors(self) -> Floats:
+        return self._vectors[: self.size]
+
+    @property
+    def items(self) -> NDArray[Any]:
+        return self._items[: self.size]
+
+    def whiten(self, whitening: Whitening) -> None:
+        whitened, self.items["length"] = whitening.apply(self.vectors)
+        self.centres = {
+            code: Centre(whitened[rows].sum(axis=0), len(rows)) for code, rows in rows_by_group(self.items["code"])
+        }
+        self.singles = sum(centre.size == 1 for centre in self.centres.values())
+
+    def add(self, vector: Floats, code: int, surprise: float, position: int, whitening: Whitening) -> None:
+        if self.size == len(self._items):
+            room = self.size + self.size // 4 + 1
+            self._vectors, self._items = np.resize(self._vectors, (room, len(vector))), np.resize(self._items, room)
+        (whitened,), (length,) = whitening.apply(vector[None])
+        self._vectors[self.size], self._items[self.size] = vector, (code, length, surprise, position)
+        self.size += 1
+        centre = self.centres.setdefault(code, Centre(np.zeros_like(whitened), 0))
+        centre.total += whitened
+        centre.size += 1
+        self.singles += (centre.size == 1) - (centre.size == 2)
+
+    def drop(self, code: int) -> None:
+        """Remove an answer's items."""
+        if centre := self.centres.pop(code, None):
+            self.singles -= centre.size == 1
+            self.keep(self.items["code"] != code)
+
+    def keep(self, is_kept: Mask) -> None:
+        """Remove the other items. The centres are as they were until the next `whiten`."""
+        self._vectors, self._items = self.vectors[is_kept], self.items[is_kept]
+        self.size = len(self._items)
+
+    def nearest(self, moved: Floats, offsets: Floats, count: int) -> tuple[Ints, Floats]:
+        """The rows and whitened similarities of each query's nearest items, in no order."""
+        similarities = (moved @ self.vectors.T - offsets[:, None]) / self.items["length"]
+        count = min(count, self.size)
+        rows = np.argpartition(similarities, -count, axis=1)[:, -count:]
+        return rows, np.take_along_axis(similarities, rows, axis=1)

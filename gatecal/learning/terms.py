@@ -1,0 +1,58 @@
+"""The formulas of the error budget.
+
+Let W be the wrong answers served, and C the cost of the wrong checks. A wrong request multiplies e^(λ(W - C)) by e^λ
+if it is served and by e^(-λ cost) if it is checked, and the cost is set so that this is 1 on average. By Ville's
+inequality, W <= C + ln(1/δ) / λ from any given moment on. Only the draws are random, so the traffic may do anything.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A gate's settings, and what follows from them. As an event, it changes the settings of a budget."""
+
+    error: float = 0.05
+    risk: float = 0.05
+    check_share: float = 0.05
+    feedback_minutes: float = 60
+
+    def __post_init__(self) -> None:
+        for name, limit in (("error", 1), ("risk", 1), ("check_share", 0.95), ("feedback_minutes", math.inf)):
+            if not 0 < getattr(self, name) < limit:
+                raise ValueError(f"{name} is {getattr(self, name)}. Give a number above 0 and below {limit}.")
+
+    @cached_property
+    def rate(self) -> float:
+        """This is λ."""
+        return math.log((1 - self.check_share * math.exp(-0.4)) / (1 - self.check_share))
+
+    @cached_property
+    def full(self) -> float:
+        return 2 / self.rate
+
+    @cached_property
+    def slack(self) -> float:
+        """By how many the wrong answers may pass the cost of the wrong checks, through bad luck."""
+        return -math.log(self.risk) / self.rate
+
+    def allowance(self, processes: int = 1) -> float:
+        """The wrong answers on top of the target. Between two looks, each process can spend the budget once."""
+        return processes * self.full + self.slack
+
+    def cost(self, chance: float) -> float:
+        """What a wrong check costs, if it was drawn with this chance."""
+        return -math.log((1 - (1 - chance) * math.exp(self.rate)) / chance) / self.rate
+
+    def chance(self, balance: float) -> float:
+        """The least chance of a check at which a wrong one costs at most a third of the balance."""
+        if balance < 1:
+            return 1.0
+        growth = math.exp(self.rate)
+        return max(self.check_share, (growth - 1) / (growth - math.exp(-self.rate * balance / 3)))
+
+    def aim(self, balance: float) -> float:
+        """The expected error that the cut is set for."""
+        return self.error * (0.55 + 0.25 * max(balance, 0) / self.full)
