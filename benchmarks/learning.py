@@ -15,6 +15,7 @@ from gatecal.learning.budget import DAY, Budget
 from gatecal.learning.disagreement import disagreement
 from gatecal.learning.events import Checked, Tick
 from gatecal.learning.learner import Feedback, Learner
+from gatecal.learning.misses import Misses
 from gatecal.learning.replica import Replica
 from gatecal.learning.terms import Terms
 
@@ -56,7 +57,7 @@ def serve(stream, seed, terms, second_model=None):
             learner.replay([piece._replace(vector=vectors[row]) for row, piece in feedback.items()])
         for row, proposal in enumerate(learner.propose(vectors[start : start + IN_FLIGHT]), start):
             is_sure = proposal.probability >= learner.calibrator.cut(terms, replica.budget.balance)
-            is_suspect = (None, proposal.answer) in learner.strikes
+            is_suspect = learner.misses.get((None, proposal.answer), Misses()).is_suspect
             action, chance, event = replica.decide(
                 str(row), times[row], draws[row], is_sure=is_sure, is_suspect=is_suspect
             )

@@ -14,7 +14,7 @@ WINDOW = 3000  # the pieces of feedback that are fitted on
 LEAST = 150
 _REFIT_EVERY = 50
 _RECENT_REQUESTS = 2000
-_RIDGE = 1.0
+_RIDGE = 0.2  # times the number of weights, so that more signals do not make the fit surer of itself
 
 
 class Example(NamedTuple):
@@ -44,7 +44,8 @@ class Calibration:
         clipped = signals.clip(low, high)
         mean, spread = clipped.mean(axis=0), np.where(high > low, clipped.std(axis=0), 1)
         design = _design((clipped - mean) / spread)
-        weights = fit_logistic(design, right, _RIDGE)
+        slopes = design.shape[1] - 1
+        weights = fit_logistic(design, right, np.append(np.full(slopes, _RIDGE * slopes), _RIDGE))
         is_recent = (np.cumsum(requests[::-1])[::-1] - requests < _RECENT_REQUESTS) & (requests > 0)
         doubts, ties = np.unique(1 - _rounded(design[is_recent] @ weights), return_inverse=True)
         counts = np.bincount(ties, requests[is_recent], len(doubts))

@@ -43,7 +43,7 @@ def disagreement(calibrator: Calibrator) -> Disagreement | None:
     design = np.column_stack([np.log(chances / (1 - chances)), np.ones(len(chances))])
 
     def log_likelihood(rate: float) -> float:
-        fitted = (1 - rate) * sigmoid(design @ fit_logistic(design, right, 0.01, 1 - rate))
+        fitted = (1 - rate) * sigmoid(design @ fit_logistic(design, right, np.full(2, 0.01), 1 - rate))
         return float(np.log(np.where(right, fitted, 1 - fitted)).sum())
 
     profile = np.array([log_likelihood(rate) for rate in _RATES])

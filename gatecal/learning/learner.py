@@ -1,5 +1,6 @@
 """The learner of a pool gate: it proposes answers, and every piece of feedback first tests it and then trains it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 from gatecal.base.arrays import Floats
 from gatecal.learning.calibration import WINDOW, Calibrator, Example
 from gatecal.learning.memory import Memory, Scope
+from gatecal.learning.misses import Misses
 
-_STRIKES = 3
 _REPLAY_BATCH = 25
 
 
@@ -32,14 +33,14 @@ class Feedback(NamedTuple):
     """What the fallback said to a request, with what the gate had made of that request when it came."""
 
     vector: Floats
-    answer: str | None | Unnamed
+    answer: str | Unnamed | None
     scope: Scope = None
     proposal: Proposal | None = None  # without one, the request is only remembered
     was_sure: bool = False  # its probability reached the cut
     weight: float = 1.0  # as in `Example`
 
     @property
-    def named(self) -> str | None | Unnamed:
+    def named(self) -> str | Unnamed | None:
         """The right answer, or `Unnamed.WRONG` where it is not known."""
         if self.answer is not Unnamed.RIGHT:
             return self.answer
@@ -59,7 +60,7 @@ class Learner:
         """With a `max_memory` of 0, nothing is remembered."""
         self.memory = Memory(width, max_memory)
         self.calibrator = Calibrator()
-        self.strikes: dict[tuple[Scope, str], int] = {}  # how often in a row an answer was sure and wrong
+        self.misses: dict[tuple[Scope, str | None], Misses] = {}
 
     def set_pool(self, vectors: Floats, answers: Sequence[str], withdrawn: Sequence[str] = ()) -> None:
         """`withdrawn` names the answers of earlier pools that this learner has not seen."""
@@ -71,13 +72,20 @@ class Learner:
         """A proposal for each row."""
         queries = self._unit(vectors)
         answers, signals = self.memory.search(queries, scope)
-        rows = zip(answers, signals, self.calibrator.probability(signals).tolist(), queries.any(axis=1), strict=True)
+        misses = [self.misses.get((scope, answer), Misses()) for answer in answers]
+        signals = np.column_stack([signals, [math.log1p(run.evidence) for run in misses]])
+        probabilities = self.calibrator.probability(signals).tolist()
+        rows = zip(answers, signals, probabilities, misses, queries.any(axis=1), strict=True)
         return [
-            Proposal(answer, row, probability, (scope, answer) in self.strikes)
+            Proposal(answer, row, probability, run.is_suspect)
             if answer is not None and is_readable
             else Proposal(None, row, 0.0)
-            for answer, row, probability, is_readable in rows
+            for answer, row, probability, run, is_readable in rows
         ]
+
+    def likeliest(self, vector: Floats, scope: Scope = None, count: int = 3) -> list[str]:
+        """The answers that a judge should compare a new reply with, the likeliest first."""
+        return self.memory.ranking(self._unit(vector[None])[0], scope)[:count]
 
     def learn(self, feedback: Feedback) -> None:
         """Act on a piece of feedback at once. This is quick, and leaves the fitting to `refit`."""
@@ -89,7 +97,7 @@ class Learner:
         """Do the fitting that is due. Mostly there is none."""
         self.memory.refit()
         if not self.memory.unfitted:
-            self.strikes = {key: count for key, count in self.strikes.items() if self.memory.has(key[1], key[0])}
+            self.misses = {key: run for key, run in self.misses.items() if self.memory.has(key[1], key[0])}
         self.calibrator.refit()
 
     def train(self, feedback: Iterable[Feedback]) -> None:
@@ -119,7 +127,7 @@ class Learner:
 
     def forget(self, scope: Scope) -> None:
         self.memory.forget(scope)
-        self.strikes = {key: count for key, count in self.strikes.items() if key[0] != scope}
+        self.misses = {key: run for key, run in self.misses.items() if key[0] != scope}
 
     def _test_again(self, pieces: Sequence[Feedback], scope: Scope) -> None:
         for piece, now in zip(pieces, self.propose(np.array([one.vector for one in pieces]), scope), strict=True):
@@ -133,17 +141,23 @@ class Learner:
         (vector,) = self._unit(feedback.vector[None])
         if proposal and proposal.answer is not None:
             if proposal.answer == answer:
-                self.strikes.pop((feedback.scope, proposal.answer), None)
+                self.misses.pop((feedback.scope, answer), None)
                 surprise -= proposal.probability
-            elif feedback.was_sure:
-                self._strike(proposal.answer, feedback.scope)
-        if self.memory.limit and vector.any() and not isinstance(answer, Unnamed):
+            else:
+                self._miss(proposal, feedback)
+        if isinstance(answer, Unnamed):
+            return
+        if run := self.misses.get((feedback.scope, answer)):
+            self.misses[feedback.scope, answer] = run._replace(evidence=0.0)  # the fallback still gives it
+        if self.memory.limit and vector.any():
             self.memory.add(vector, answer, feedback.scope, surprise)
 
-    def _strike(self, answer: str, scope: Scope) -> None:
-        self.strikes[scope, answer] = self.strikes.get((scope, answer), 0) + 1
-        if self.strikes[scope, answer] == _STRIKES:
-            self.memory.drop(answer, scope)
+    def _miss(self, proposal: Proposal, feedback: Feedback) -> None:
+        key = feedback.scope, proposal.answer
+        run = self.misses[key] = self.misses.get(key, Misses()).after(proposal.probability, feedback.was_sure)
+        if run.is_gone:
+            self.memory.drop(proposal.answer, feedback.scope)
+            self.misses[key] = run._replace(strikes=1)  # the pool may have it, or the fallback may give it again
 
     def _unit(self, vectors: Floats) -> Floats:
         """The rows at length 1. One that has no direction becomes zeros."""

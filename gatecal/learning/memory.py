@@ -17,7 +17,7 @@ _TRIMMED_TO = 0.95
 
 
 class Memory:
-    """Vectors have length 1. The answer None says that none would do: it is a rival, and is never proposed."""
+    """Vectors have length 1. The answer None says that none would do, as does one that was withdrawn."""
 
     def __init__(self, width: int, limit: int) -> None:
         self.limit = limit
@@ -32,7 +32,7 @@ class Memory:
         self.unfitted = 0
 
     def _empty_shelf(self) -> Shelf:
-        return Shelf(np.zeros((0, len(self.whitening.mean)), np.float32), np.zeros(0, ITEM), self.whitening)
+        return Shelf(np.zeros((0, len(self.whitening.mean)), np.float32), np.zeros(0, ITEM), {})
 
     def _code(self, answer: str | None) -> int:
         if answer not in self.codes:
@@ -52,7 +52,7 @@ class Memory:
                 self.drop(self.answers[code], scope)
         items = np.zeros(len(answers), ITEM)
         items["code"] = [self._code(answer) for answer in answers]
-        self.pool = Shelf(vectors, items, self.whitening)
+        self.pool = Shelf(vectors, items, {})
         self._fit()
 
     def add(self, vector: Floats, answer: str | None, scope: Scope, surprise: float) -> None:
@@ -72,11 +72,19 @@ class Memory:
             self.size += shelf.size
 
     def forget(self, scope: Scope) -> None:
+        """Remove a scope's items, and the answers that only it had."""
         if shelf := self.scopes.pop(scope, None):
             self.size -= shelf.size
             self._release_answers()
 
-    def has(self, answer: str, scope: Scope) -> bool:
+    def merge(self, answers: Collection[str], into: str, scope: Scope) -> None:
+        """Give a scope's items of these answers to another one."""
+        if shelf := self.scopes.get(scope):
+            for answer in sorted(set(answers) - {into}):
+                if self.codes.get(answer) in shelf.centres:
+                    shelf.rename(self.codes[answer], self._code(into))
+
+    def has(self, answer: str | None, scope: Scope) -> bool:
         return any(self.codes.get(answer) in shelf.centres for shelf in self._shelves(scope))
 
     def learned(self) -> Counter[str]:
@@ -84,8 +92,7 @@ class Memory:
         counts: Counter[str] = Counter()
         for shelf in self.scopes.values():
             for code, centre in shelf.centres.items():
-                answer = self.answers[code]
-                if answer is not None and answer not in self.withdrawn and code not in self.pool.centres:
+                if (answer := self._servable(code)) is not None and code not in self.pool.centres:
                     counts[answer] += centre.size
         return counts
 
@@ -93,11 +100,18 @@ class Memory:
         """Each query's answer, or None if there is none to give, and its signals."""
         if not (shelves := self._shelves(scope)):
             return [None] * len(queries), np.full((len(queries), len(SIGNALS)), np.nan)
-        codes, signals = vote(queries, shelves, self.whitening, self._is_barred)
-        return [self.answers.get(code) for code in codes.tolist()], signals
+        codes, signals = vote(queries, shelves, self.whitening)
+        return [self._servable(code) for code in codes[:, 0].tolist()], signals
 
-    def _is_barred(self, code: int) -> bool:
-        return not code or self.answers[code] in self.withdrawn
+    def ranking(self, query: Floats, scope: Scope) -> list[str]:
+        """The answers near a query that may be served, the likeliest first."""
+        codes = (
+            vote(query[None], shelves, self.whitening).codes[0].tolist() if (shelves := self._shelves(scope)) else []
+        )
+        return [answer for answer in map(self._servable, dict.fromkeys(codes)) if answer is not None]
+
+    def _servable(self, code: int) -> str | None:
+        return None if self.answers[code] in self.withdrawn else self.answers[code]
 
     def _shelves(self, scope: Scope) -> list[Shelf]:
         return [shelf for shelf in (self.pool, self.scopes.get(scope)) if shelf and shelf.size]
@@ -116,7 +130,9 @@ class Memory:
         codes = np.concatenate([shelf.items["code"] for shelf in shelves])
         step = len(codes) // _WHITENING_SAMPLE + 1
         starts = np.cumsum([0, *(shelf.size for shelf in shelves)])
-        sample = np.concatenate([one.vectors[-start % step :: step] for one, start in zip(shelves, starts, strict=False)])
+        sample = np.concatenate(
+            [one.vectors[-start % step :: step] for one, start in zip(shelves, starts, strict=False)]
+        )
         has_answer = codes[::step] > 0
         self.whitening = Whitening.fit(sample[has_answer], codes[::step][has_answer])
         for shelf in shelves:

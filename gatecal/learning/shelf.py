@@ -24,9 +24,10 @@ class Centre:
 class Shelf:
     """Vectors are kept once, as they came. Whitened similarity is computed by moving the query instead."""
 
-    def __init__(self, vectors: Floats, items: NDArray[Any], whitening: Whitening) -> None:
+    def __init__(self, vectors: Floats, items: NDArray[Any], centres: dict[int, Centre]) -> None:
         self._vectors, self._items, self.size = vectors, items, len(items)
-        self.whiten(whitening)
+        self.centres = centres
+        self.singles = sum(centre.size == 1 for centre in centres.values())  # the answers that have one item
 
     @property
     def vectors(self) -> Floats:
@@ -50,10 +51,18 @@ class Shelf:
         (whitened,), (length,) = whitening.apply(vector[None])
         self._vectors[self.size], self._items[self.size] = vector, (code, length, surprise, position)
         self.size += 1
-        centre = self.centres.setdefault(code, Centre(np.zeros_like(whitened), 0))
-        centre.total += whitened
-        centre.size += 1
-        self.singles += (centre.size == 1) - (centre.size == 2)
+        self._grow(code, Centre(whitened, 1))
+
+    def rename(self, code: int, into: int) -> None:
+        self.items["code"][self.items["code"] == code] = into
+        self.singles -= self.centres[code].size == 1
+        self._grow(into, self.centres.pop(code))
+
+    def _grow(self, code: int, by: Centre) -> None:
+        centre = self.centres.setdefault(code, Centre(np.zeros_like(by.total), 0))
+        self.singles += (centre.size + by.size == 1) - (centre.size == 1)
+        centre.total += by.total
+        centre.size += by.size
 
     def drop(self, code: int) -> None:
         """Remove an answer's items."""
