@@ -52,9 +52,12 @@ class Calibration:
         cuts = np.round(1 - doubts, 9)
         return cls(low, high, mean, spread, weights, cuts, np.cumsum(counts * doubts) / np.cumsum(counts))
 
+    def standardised(self, signals: Floats) -> Floats:
+        return (signals.clip(self.low, self.high) - self.mean) / self.spread
+
     def probability(self, signals: Floats) -> Floats:
         """One for each row. It is 0 where a signal is not a finite number."""
-        design = _design((signals.clip(self.low, self.high) - self.mean) / self.spread)
+        design = _design(self.standardised(signals))
         return np.where(np.isfinite(signals).all(axis=1), _rounded(design @ self.weights), 0)
 
     def cut(self, terms: Terms, balance: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gatecal.learning.calibration import Calibrator
 from gatecal.learning.logistic import fit_logistic, sigmoid
-from gatecal.learning.terms import Terms
+from gatecal.learning.terms import AIM_WHEN_EMPTY, AIM_WHEN_FULL, Terms
 
 _RATES = np.concatenate([np.arange(0, 0.1, 0.005), np.arange(0.1, 0.51, 0.02)])
 _LIKELY = 1.92  # half of the 95% point of chi-squared with one degree of freedom
@@ -26,8 +26,8 @@ class Disagreement(NamedTuple):
 
     @property
     def workable_error(self) -> float:
-        """A target, in whole percent, whose aim stays above this rate even with an empty budget."""
-        return min(math.ceil(100 * self.rate / Terms().aim(0) * Terms().error) / 100, 0.99)
+        """A target, in whole percent, that a gate can aim at with an empty budget, or at worst with a full one."""
+        return min(math.ceil(100 * max(self.rate / AIM_WHEN_EMPTY, self.high / AIM_WHEN_FULL)) / 100, 0.99)
 
 
 def disagreement(calibrator: Calibrator) -> Disagreement | None:
@@ -39,13 +39,14 @@ def disagreement(calibrator: Calibrator) -> Disagreement | None:
     if not calibrator.calibration:
         return None
     signals, right, _ = calibrator.arrays()
-    chances = calibrator.probability(signals).clip(1e-9, 1 - 1e-9)
-    design = np.column_stack([np.log(chances / (1 - chances)), np.ones(len(chances))])
+    # The calibration's bends would take up the ceiling, so the signals enter without them.
+    design = np.column_stack([calibrator.calibration.standardised(signals), np.ones(len(signals))])
+    ridges = np.full(design.shape[1], 0.05)
 
     def log_likelihood(rate: float) -> float:
-        fitted = (1 - rate) * sigmoid(design @ fit_logistic(design, right, np.full(2, 0.01), 1 - rate))
+        fitted = (1 - rate) * sigmoid(design @ fit_logistic(design, right, ridges, 1 - rate))
         return float(np.log(np.where(right, fitted, 1 - fitted)).sum())
 
     profile = np.array([log_likelihood(rate) for rate in _RATES])
-    likely = _RATES[profile >= profile.max() - _LIKELY]
-    return Disagreement(float(_RATES[profile.argmax()]), float(likely.min()), float(likely.max()))
+    likely = np.flatnonzero(profile >= profile.max() - _LIKELY)
+    return Disagreement(*_RATES.take([profile.argmax(), likely[0] - 1, likely[-1] + 1], mode="clip").round(3).tolist())

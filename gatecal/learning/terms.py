@@ -9,6 +9,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+AIM_WHEN_FULL, AIM_WHEN_EMPTY = 0.8, 0.55  # as shares of the target
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -55,4 +57,4 @@ class Terms:
 
     def aim(self, balance: float) -> float:
         """The expected error that the cut is set for."""
-        return self.error * (0.55 + 0.25 * max(balance, 0) / self.full)
+        return self.error * (AIM_WHEN_EMPTY + (AIM_WHEN_FULL - AIM_WHEN_EMPTY) * max(balance, 0) / self.full)

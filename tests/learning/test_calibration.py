@@ -46,7 +46,7 @@ def test_checks_stand_for_the_requests_that_were_served():
 
 
 def test_a_low_budget_whose_aim_is_out_of_reach_is_no_dead_end():
-    calibrator = fitted(np.ones((1000, 1)), np.arange(1000) % 40 > 0)
+    calibrator = fitted(np.ones((1000, 1)), np.arange(1000) % 30 > 0)
     assert TERMS.aim(0) < 1 - calibrator.probability(np.ones((1, 1)))[0] < TERMS.aim(TERMS.full)
     assert calibrator.probability(np.ones((1, 1)))[0] >= calibrator.cut(TERMS, 0)
 
