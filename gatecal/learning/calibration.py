@@ -53,7 +53,8 @@ class Calibration:
         return cls(low, high, mean, spread, weights, cuts, np.cumsum(counts * doubts) / np.cumsum(counts))
 
     def standardised(self, signals: Floats) -> Floats:
-        return (signals.clip(self.low, self.high) - self.mean) / self.spread
+        standard: Floats = (signals.clip(self.low, self.high) - self.mean) / self.spread
+        return standard
 
     def probability(self, signals: Floats) -> Floats:
         """One for each row. It is 0 where a signal is not a finite number."""

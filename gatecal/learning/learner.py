@@ -75,7 +75,7 @@ class Learner:
         misses = [self.misses.get((scope, answer), Misses()) for answer in answers]
         signals = np.column_stack([signals, [math.log1p(run.evidence) for run in misses]])
         probabilities = self.calibrator.probability(signals).tolist()
-        rows = zip(answers, signals, probabilities, misses, queries.any(axis=1), strict=True)
+        rows = zip(answers, signals, probabilities, misses, map(np.any, queries), strict=True)
         return [
             Proposal(answer, row, probability, run.is_suspect)
             if answer is not None and is_readable
@@ -111,6 +111,8 @@ class Learner:
 
         Each recent request is proposed again before it is remembered, so that it tests a memory that lacks it.
         """
+        # The items of a withdrawn answer would outvote the answers that have replaced it.
+        feedback = [piece for piece in feedback if piece.named not in self.memory.withdrawn]
         first = max(len(feedback) - WINDOW, 0)
         for piece in feedback[:first]:
             self._remember(piece)

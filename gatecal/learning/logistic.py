@@ -6,7 +6,8 @@ from gatecal.base.arrays import Floats, Mask
 
 
 def sigmoid(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.clip(log_odds, -30, 30)))
+    chances: Floats = 1 / (1 + np.exp(-np.clip(log_odds, -30, 30)))
+    return chances
 
 
 def fit_logistic(design: Floats, right: Mask, ridges: Floats, ceiling: float = 1.0) -> Floats:

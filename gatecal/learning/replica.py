@@ -32,6 +32,11 @@ class Replica:
 
     def record(self, event: Served | Check | Checked) -> None:
         self._own.append(event)
+        self._apply(event)
+
+    def _apply(self, event: Served | Check | Checked) -> None:
+        if isinstance(event, Checked) and event.check.chance < 1:
+            self.budget.apply(event.check)  # another process may have drawn it since the last look
         self.budget.apply(event)
 
     def look(self, shared: dict[str, Any], taken: int) -> None:
@@ -41,4 +46,5 @@ class Replica:
         del self._own[: taken - self._taken]
         self._taken = taken
         self.budget = Budget.resume(shared)
-        self.budget.apply(*self._own)
+        for event in self._own:
+            self._apply(event)

@@ -153,5 +153,11 @@ def test_a_process_keeps_its_own_feedback_until_the_shared_state_has_it():
         replica.look(Budget(TERMS).state(), 0)
 
 
+def test_a_process_acts_at_once_on_feedback_for_another_ones_check():
+    replica = Replica(Budget(TERMS).state())
+    replica.record(Checked(1, Check(0, "a", 0.05), False))
+    assert replica.budget.balance == pytest.approx(TERMS.full - COST)
+
+
 def test_a_suspect_answer_is_always_checked():
     assert Replica(Budget(TERMS).state()).decide("a", 0, 0.999, is_sure=True, is_suspect=True).action == "check"

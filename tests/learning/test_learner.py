@@ -138,6 +138,13 @@ def test_a_withdrawn_answer_is_not_served_until_the_pool_has_it_again(pooled):
     assert proposed(pooled, 0, "acme").answer == NAMES[0]
 
 
+def test_a_renamed_answer_is_not_outvoted_by_its_old_items_after_a_replay(feedback):
+    learner = Learner(WIDTH)
+    learner.set_pool(TOPICS[:1] + 0.5, ["renamed"], withdrawn=NAMES[:1])
+    learner.replay(feedback)
+    assert proposed(learner, 0).answer == "renamed"
+
+
 def test_a_sure_and_wrong_answer_is_suspect_until_it_is_right(trained):
     tell(trained, TOPICS[0], Unnamed.WRONG, was_sure=True)
     assert proposed(trained, 0).is_suspect
