@@ -66,9 +66,12 @@ class Calibration:
 
         A budget fills only through requests that reach the cut. So the surest quarter of what a full budget would
         accept always does, or a low budget whose aim is out of reach would stay low for good.
+
+        Easy traffic would let every request pass, and with them those of a new intent, which would then teach nothing.
+        So an answer that is more likely wrong than right never passes.
         """
         now, at_best = self.errors.searchsorted([terms.aim(balance), terms.aim(terms.full)], side="right")
-        return float(self.cuts[max(now - 1, at_best // 4)]) if at_best else np.inf
+        return max(float(self.cuts[max(now - 1, at_best // 4)]), 0.5) if at_best else np.inf
 
 
 def _design(standard: Floats) -> Floats:

@@ -51,6 +51,12 @@ def test_a_low_budget_whose_aim_is_out_of_reach_is_no_dead_end():
     assert calibrator.probability(np.ones((1, 1)))[0] >= calibrator.cut(TERMS, 0)
 
 
+def test_easy_traffic_does_not_let_a_likely_wrong_answer_pass():
+    signals, right = scores(WINDOW, slope=3)
+    calibrator = fitted(signals, right, np.where(signals[:, 0] < 900, 5, 1))
+    assert calibrator.probability(np.array([[1025.0]]))[0] < calibrator.cut(TERMS, TERMS.full)
+
+
 def test_a_useless_score_accepts_nothing():
     assert fitted(*scores(1000, slope=0)).cut(TERMS, TERMS.full) == np.inf
 
