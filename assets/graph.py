@@ -5,6 +5,7 @@ from functools import cached_property
 
 from dagster import AssetKey, AssetsDefinition
 from gatecal.assets import drift, record, stages
+from gatecal.assets.budget import budget
 from gatecal.assets.factory import asset
 from gatecal.assets.keys import gate_key, stage_key
 from gatecal.assets.merged_table import merged_table
@@ -32,10 +33,11 @@ class AssetGraph:
                 deps[key] |= {keys[other] for other in inputs.inputs_of(name).values()} - {key}
             last = set(keys.values()).difference(*(deps[key] for key in keys.values()))
             followers = [drift.drift(project, gate), *(own(gate) for own in _OWN_ASSETS.get(config.kind, ()))]
+            followers += [budget(gate)] if config.labels_from else []
             made_from = {key: name for name, key in keys.items() if key in last}
             nodes += [record.record(project, gate, made_from, [node.key for node in followers]), *followers]
             for name, table in (("labels", config), ("pool", project.pool_of(gate))):
-                if table:
+                if table and name in keys:
                     deps[keys[name]] |= _writers(project, table)
                     writers |= _writers(project, table)
         nodes += [stages.stage(project, key, users[key], deps[key]) for key in users]

@@ -81,16 +81,21 @@ def _metadata(made: Record) -> dict[str, Any]:
         "promise": in_full(promise(made)),
         **({"model": made.space_version} if made.space_version else {}),
         **{name: made.json[name] for name in _FIGURES},
-        **{name: getattr(made.operating_point, name) for name in _OF_THE_CUTS},
-        "histogram": MetadataValue.md(histogram_markdown(made)),
+        **(made.learning.to_json() if made.learning else _of_the_cuts(made)),
         "inputs": made.inputs,
     }
+
+
+def _of_the_cuts(made: Record) -> dict[str, Any]:
+    cuts = {name: getattr(made.operating_point, name) for name in _OF_THE_CUTS}
+    return {**cuts, "histogram": MetadataValue.md(histogram_markdown(made))}
 
 
 def _sources(store: Store, made: Record) -> dict[str, Any]:
     keys = {"labels": made.provenance.labels_source, "pool": made.provenance.pool_source}
     manifests = {role: store.manifest("sources", key) for role, key in keys.items() if key}
-    return {"sources": sources_table({role: one["meta"]["files"] for role, one in manifests.items() if one})}
+    files = {role: one["meta"]["files"] for role, one in manifests.items() if one}
+    return {"sources": sources_table(files)} if files else {}
 
 
 def _origin(history: list[Json], made: Record) -> dict[str, str]:

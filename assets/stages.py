@@ -18,7 +18,15 @@ from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.wording.checks import row_checks_for
 
-_ICONS = {"models": "huggingface", "embeddings": "numpy", "indexes": "faiss", "temperatures": "numpy"}
+_ICONS = {
+    "models": "huggingface",
+    "embeddings": "numpy",
+    "indexes": "faiss",
+    "temperatures": "numpy",
+    "features": "numpy",
+    "memories": "numpy",
+    "feedback": "json",
+}
 
 
 def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], deps: Collection[AssetKey]) -> Node:

@@ -1,104 +1,114 @@
-"""CLINC150's in-scope queries, sent to an empty cache whose fallback knows the true intent. No person labels anything.
+"""A gate that learns from its fallback, served for a month of each stream. No person labels anything.
 
-Each escalated query joins the pool. After every 250 requests, the gate is run if a sensor would run it.
+python -m benchmarks.fallback [SEEDS] [STREAM...]    a name that ends in "+" gets a new model on day 15
+
+After every 250 requests the daemon's look is made, and the gate is run if a sensor would run it.
 """
 
 import random
 import sys
+import time
 import warnings
-from collections import deque
+import zlib
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import datasets
+from benchmarks import streams
 from benchmarks.projects import calibrate, scratch
 from gatecal import Gate
+from gatecal.base.texts import clean
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
 from gatecal.release.announcing import tell_services
-from gatecal.release.changes import reasons_against
-from gatecal.serving import checking
+from gatecal.serving import learning
 
 BETWEEN_LOOKS = 250
+IN_FLIGHT = 10  # These requests are asked together, and so miss what the others of them teach.
 PROJECT = """
 [models.model]
 backend = "function"
-name = "benchmarks.changing:first"
-[pools.cache]
-data = "pool.csv"
+name = "benchmarks.fallback:first"
 [gates.gate]
 kind = "pool"
-pool = "cache"
-in_pool = "mask"
 traffic = "log"
 labels_from = "fallback"
 target = { error = 0.05 }
 """
-# From whether the gate's answer is right and a random number, whether feedback comes; and after how many requests.
-FEEDBACK = {
-    "at once": (lambda right, luck: True, 0),
-    "500 requests late": (lambda right, luck: True, 500),
-    "lost for 2%": (lambda right, luck: luck > 0.02, 0),
-    "only where the answer was right": (lambda right, luck: right, 0),
-    "on half of the requests": (lambda right, luck: luck > 0.5, 0),
-}
+POOL = 'pool = "items"\n[pools.items]\ndata = "pool.csv"\n'
+
+
+@cache
+def _known(model):
+    texts = (map(clean, streams.table(name)["text"]) for name in ("banking77", "clinc150"))
+    vectors = (streams.vectors(name, model) for name in ("banking77", "clinc150"))
+    return {text: vector for pairs in map(zip, texts, vectors) for text, vector in pairs}
+
+
+def _stored(texts, model):
+    """The stored vectors. A probe text gets a vector of its own, which no request is compared with."""
+    known = _known(model)
+    return np.array([known[text] if text in known else _made_up(model + text) for text in texts], np.float32)
+
+
+def _made_up(text):
+    return np.random.default_rng(zlib.crc32(text.encode())).normal(size=384)
+
+
+def first(texts):
+    return _stored(texts, "L6")
+
+
+def second(texts):
+    return _stored(texts, "L12")
 
 
 def look(folder):
-    """Returns whether it ran the gate."""
     with Workspace(ProjectFile.load(folder)) as workspace:
-        records = workspace.records("gate")
-        last = records.facts().last_run
-        is_due = not last or bool(reasons_against(workspace, "gate", records.load(last.record)))
+        is_due = tell_services(workspace, "gate", recheck=False)[0].verdict.run_for
     if is_due:
         calibrate(folder)
-    with Workspace(ProjectFile.load(folder)) as workspace:
-        tell_services(workspace, "gate", recheck=False)
-    return is_due
 
 
-def simulate(requests, statistic, feedback, seed):
-    gives, delay = FEEDBACK[feedback]
-    checking.chance = random.Random(seed)
-    requests = requests.sample(frac=1, random_state=seed).assign(luck=np.random.default_rng(seed).random(len(requests)))
-    served, waiting = [], deque()
+def serve(stream, folder, has_a_new_model):
+    """Return each request's outcome."""
+    table, file = streams.table(stream.name), folder / "gatecal.toml"
+    table.iloc[stream.pool_rows][["text", "answer"]].to_csv(folder / "pool.csv", index=False)
+    file.write_text(PROJECT + POOL * bool(len(stream.pool_rows)))
+    calibrate(folder)
+    gate, texts, outcomes = Gate.open(file, "gate"), list(table["text"].iloc[stream.rows]), []
+    for start in range(0, len(texts), IN_FLIGHT):
+        if start % BETWEEN_LOOKS == 0:
+            if has_a_new_model and stream.days[start] >= 15:
+                file.write_text(file.read_text().replace(":first", ":second"))
+            look(folder)
+        for row, outcome in enumerate(gate.ask_many(texts[start : start + IN_FLIGHT]), start):
+            outcomes.append(outcome)
+            if outcome.action != "accept":
+                gate.feedback(outcome.id, answer=stream.answers[row])
+    gate.flush()
+    return pd.DataFrame(outcomes)
+
+
+def figures(name, seed):
+    stream = streams.named(name.rstrip("+"), seed)
+    learning.draws = random.Random(seed)
+    started = time.process_time()
     with scratch() as folder:
-        (folder / "gatecal.toml").write_text(f'{PROJECT}statistic = "{statistic}"')
-        (folder / "pool.csv").write_text("text,answer\n")
-        runs = look(folder)
-        gate = Gate.open(folder / "gatecal.toml", "gate", log=folder / "log")
-        for start in range(0, len(requests), BETWEEN_LOOKS):
-            rows = requests[start : start + BETWEEN_LOOKS]
-            outcomes = pd.DataFrame(gate.ask_many(rows["text"]), rows.index)
-            rows = rows.assign(id=outcomes["id"], hit=outcomes["action"] == "accept")
-            served.append(rows := rows.assign(right=outcomes["answer"] == rows["answer"]))
-            missed = rows[~rows["hit"]]
-            missed[["text", "answer"]].to_csv(folder / "pool.csv", mode="a", header=False, index=False)
-            waiting.extend((start + delay, row) for row in missed.itertuples() if gives(row.right, row.luck))
-            while waiting and waiting[0][0] <= start:
-                _, row = waiting.popleft()
-                gate.feedback(row.id, answer=row.answer)
-            gate.flush()
-            runs += look(folder)
-    rows = pd.concat(served)
-    wrong = 1 - rows["right"][rows["hit"]].mean() if rows["hit"].any() else 0
-    return rows["hit"].mean(), rows["hit"][-len(rows) // 4 :].mean(), wrong, runs
+        rows = serve(stream, folder, name.endswith("+"))
+    found = streams.figures(stream, (rows["action"] == "accept").to_numpy(), rows["answer"].to_numpy())
+    return found | {"records": rows["record"].nunique(), "seconds": time.process_time() - started}
 
 
-def print_row(name, runs):
-    answered, at_the_end, _, count = np.median(runs, axis=0)
-    print(
-        f"| {name} | {answered:.0%} | {at_the_end:.0%} | {max(run[2] for run in runs):.1%} | {count:.0f} |", flush=True
-    )
+def main(seeds, names):
+    warnings.simplefilter("ignore")
+    for name in names:
+        runs = pd.DataFrame(figures(name, seed) for seed in range(seeds))
+        medians = ", ".join(f"{column} {value:.1f}" for column, value in runs.median().items())
+        print(f"{name}: {medians}, most wrong {runs['wrong'].max():.1f}", flush=True)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 3)
-    queries = datasets.clinc("train", "test")
-    print("medians: answered | in the last quarter | of them wrong, in the worst seed | runs")
-    for statistic in ("support", "learned", "top1"):
-        print_row(statistic, [simulate(queries, statistic, "at once", seed) for seed in seeds])
-    for feedback in list(FEEDBACK)[1:]:
-        print_row(f"support, feedback {feedback}", [simulate(queries, "support", feedback, seed) for seed in seeds])
+    every = [name + model for name in streams.STREAMS for model in ("", "+")]
+    main(int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:] or every)

@@ -24,7 +24,6 @@ MODELS = {
     "L6": {"name": DEFAULT_MODEL},
     "L12": {"name": "sentence-transformers/all-MiniLM-L12-v2", "backend": "sentence-transformers"},
 }
-HINT3 = ("curekart", "powerplay11", "sofmattress")
 
 
 class Stream(NamedTuple):
@@ -33,7 +32,7 @@ class Stream(NamedTuple):
     name: str
     rows: np.ndarray
     days: np.ndarray
-    answers: np.ndarray  # what the fallback says to each request; None where no answer would do
+    answers: np.ndarray  # what the fallback says to each request
     pool_rows: np.ndarray = np.zeros(0, int)
 
 
@@ -42,15 +41,11 @@ def table(name):
     """A set's texts and answers."""
     if name == "banking77":
         return pd.concat([datasets.banking("train"), datasets.banking("test")], ignore_index=True)
-    if name == "clinc150":
-        return datasets.clinc("train", "test").drop(columns="label")
-    parts = {part: pd.read_csv(datasets.data_folder() / "hint3" / f"{name}_{part}.csv") for part in ("train", "test")}
-    rows = pd.concat(parts, names=["part", "row"]).reset_index()
-    return rows.rename(columns={"sentence": "text", "label": "answer"})
+    return datasets.clinc("train", "test").drop(columns="label")
 
 
 def intents(name):
-    return np.array([None if answer == "NO_NODES_DETECTED" else answer for answer in table(name)["answer"]], object)
+    return np.array(table(name)["answer"], object)
 
 
 @cache
@@ -105,19 +100,36 @@ def small(name, seed):
     return Stream(name, rows, days, answers[rows], np.concatenate([rows[:15] for rows in chosen[:35]]))
 
 
-def messages(name, seed):
-    """A HINT3 router with its own pool, and 100 of its real users' messages a day, drawn with replacement."""
-    is_pool = (table(name)["part"] == "train").to_numpy()
-    rows = seeded(seed, "messages").choice(np.flatnonzero(~is_pool), 100 * DAYS)
-    return Stream(name, rows, _days(len(rows)), intents(name)[rows], np.flatnonzero(is_pool))
-
-
 def with_noise(stream, share, seed):
     """That share of the fallback's answers is another of the stream's intents, drawn at random."""
     random = seeded(seed, "noise")
     codes, names = pd.factorize(intents(stream.name)[stream.rows])
     others = names[(codes + random.randint(1, len(names), len(codes))) % len(names)]
     return stream._replace(answers=np.where(random.rand(len(codes)) < share, others, stream.answers))
+
+
+STREAMS = {
+    "clinc-still": (still, "clinc150", 0),
+    "banking-still": (still, "banking77", 0),
+    "banking-month": (month, "banking77", 0),
+    "banking-month-noise": (month, "banking77", 0.02),
+    "small": (small, "clinc150", 0),
+    "small-noise": (small, "clinc150", 0.03),
+}
+
+
+def named(name, seed):
+    make, data, noise = STREAMS[name]
+    return with_noise(make(data, seed), noise, seed)
+
+
+def figures(stream, is_answered, answers):
+    """In percent. The least day is counted from day 5."""
+    return {
+        "answered": 100 * is_answered.mean(),
+        "least day": 100 * pd.Series(is_answered).groupby(stream.days).mean().loc[5:].min(),
+        "wrong": 100 * (is_answered & (answers != stream.answers)).sum() / max(is_answered.sum(), 1),
+    }
 
 
 if __name__ == "__main__":

@@ -25,6 +25,10 @@ retention:
   sensor:
     purge_after_days:
       skipped: 2
+      failure: 30
+      success: 30
+  schedule:
+    purge_after_days: 30
 """
 
 

@@ -8,7 +8,7 @@ import dagster as dg
 from gatecal.assets.graph import AssetGraph
 from gatecal.assets.merged_table import MERGED
 from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
-from gatecal.pipelines.runs import GATE_TAG, JOB, TRIGGER_TAG, alive, its_turn, project_tags
+from gatecal.pipelines.runs import GATE_TAG, JOB, TRIGGER_TAG, alive, its_turn, project_tags, prune_history
 
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
@@ -72,6 +72,8 @@ def resources(project: ProjectFile, given: Session | None = None) -> dict[str, A
                     with suppress(GatecalError):  # the asset that needs the same inputs reports it
                         mend(current.workspace, gate)
                 yield current
+            if context.instance:
+                prune_history(context.instance, store)
             if not given:
                 tidy(current.workspace, at_most_every=_SECONDS_BETWEEN_TIDYING)
 

@@ -83,7 +83,7 @@ def report_promotion(workspace: Workspace, gate: str) -> None:
 
 def _settled(workspace: Workspace, gate: str) -> Json | None:
     """Return what is remembered of a good run on these very files, models and settings, if its results are whole."""
-    if not all(
+    if workspace.project.gates[gate].labels_from or not all(
         table.is_stored
         for table in (*workspace.population(gate).live_tables(), workspace.tables.pool_of(gate))
         if table
@@ -153,5 +153,5 @@ def _execute(session: Session, gates: list[str], settled: Json) -> None:
     for gate in gates:
         if not done >= set(wanted[gate]):
             session.errors.setdefault(gate, GatecalError(f"Dagster run {result.run_id} did not finish: {cause}"))
-        elif gate not in resumed:
+        elif gate not in resumed and not project.gates[gate].labels_from:
             _remember(session, gate, wanted[gate])

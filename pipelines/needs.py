@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gatecal.errors import DamagedError
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import DAMAGED, PROMISE
+from gatecal.record.learning import MEMORY
 from gatecal.release.announcing import tell_services
 from gatecal.release.changes import looked_at, notes_on_models
 from gatecal.release.looking import Look
@@ -14,6 +15,7 @@ VERDICT = "verdict"  # the reason for a run that only brings Dagster's view of t
 
 _DETAILS = {
     "recovery": "the last run failed or left the gate holding, and its cause may be gone",
+    MEMORY: "its feedback has grown, or a scope was forgotten",
     PROMISE: "the `promise` check has failed",
 }
 

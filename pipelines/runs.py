@@ -1,11 +1,14 @@
 """How runs are tagged, and how a run whose process died is told from one that is still working."""
 
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from dagster import DagsterInstance, DagsterRunStatus, RunRecord, RunsFilter
+from gatecal.pipelines.instance import dagster_home
 
 from gatecal.base.environment import hidden
 from gatecal.store.artifacts import Store
@@ -27,6 +30,9 @@ _UNFINISHED = [
 ]
 _STARTING = (DagsterRunStatus.NOT_STARTED, DagsterRunStatus.STARTING)
 _START_UP_SECONDS = 300
+_RUNS_KEPT = 100  # and all of the last 30 days
+_SECONDS_KEPT = 30 * 24 * 3600
+_DELETED_AT_ONCE = 100
 
 
 def project_tags(place: Path | str) -> dict[str, str]:
@@ -83,6 +89,24 @@ def fail_runs_of(location: str, instance: DagsterInstance, store: Store) -> None
         is_own = run.tags.get("dagster/code_location") == location
         if is_own and run.status != DagsterRunStatus.QUEUED and not store.claimed(f"run-{run.run_id}"):
             _fail(instance, store, run.run_id)
+
+
+def prune_history(instance: DagsterInstance, store: Store) -> None:
+    """Delete the project's old runs from Dagster's history. Records, promotions and lineage lie in the store."""
+    tags = project_tags(store.place)
+    if len(latest := instance.get_run_records(RunsFilter(tags=tags), limit=_RUNS_KEPT)) < _RUNS_KEPT:
+        return
+    before = min(latest[-1].create_timestamp, datetime.fromtimestamp(time.time() - _SECONDS_KEPT, UTC))
+    for record in instance.get_run_records(
+        RunsFilter(tags=tags, created_before=before), _DELETED_AT_ONCE, ascending=True
+    ):
+        if record.dagster_run.is_finished:
+            instance.delete_run(run_id := record.dagster_run.run_id)
+            # Dagster leaves each run's own database and logs on the disk.
+            home = dagster_home(store)
+            for path in home.glob(f"history/runs/{run_id}.db*"):
+                path.unlink(missing_ok=True)
+            shutil.rmtree(home / "storage" / run_id, ignore_errors=True)
 
 
 def _unfinished(instance: DagsterInstance, store: Store) -> Sequence[RunRecord]:

@@ -30,7 +30,8 @@ def build_schedules(project: ProjectFile, graph: AssetGraph, job: Any) -> list[d
             due = [gate for gate in project.gates if _drift_is_due(workspace, gate)]
         for gate in due:
             tags = {**gate_tags([gate]), TRIGGER_TAG: "drift"}
-            yield dg.RunRequest(run_key=gate, asset_selection=[gate_key(gate, "drift")], tags=tags)
+            assets = graph.following(gate) if project.gates[gate].labels_from else [gate_key(gate, "drift")]
+            yield dg.RunRequest(run_key=gate, asset_selection=assets, tags=tags)
         if not due:
             yield dg.SkipReason("No fresh gate's pool, traffic or audit file has changed since it was checked.")
 

@@ -15,6 +15,7 @@ from gatecal.pipelines.watch import Watch
 from gatecal.errors import GatecalError
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
+from gatecal.record.learning import MEMORY
 
 _LONGEST_TAG = 500
 _SENSORS = {
@@ -37,8 +38,8 @@ _SENSORS = {
         "record, or whose run failed. It also brings the verdict that is shown up to date.",
     ),
     "pool_growth": (
-        {"growth"},
-        "Recalibrates a gate when its pool has reached growth_factor times the calibrated size.",
+        {"growth", MEMORY},
+        "Recalibrates a gate when its pool, or its memory, has reached growth_factor times the calibrated size.",
     ),
 }
 

@@ -10,6 +10,7 @@ from gatecal.pipelines.needs import Need, need_of
 
 from gatecal.base.digests import Json, digest
 from gatecal.errors import GatecalError, SourceError, TooMuchForATick
+from gatecal.labels.feedback_ledger import FeedbackLedger
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import AUDIT
 from gatecal.release.facts_store import note_upkeep
@@ -54,6 +55,9 @@ class Watch:
         found: list[object] = [files, self._settings_digest(gate), records.promotions.version]
         facts, _, damage = records.read()
         found += [facts.for_services()["last_run"], facts.promise_failed_at, facts.stale.get(AUDIT), damage]
+        found.append(
+            facts.budget and workspace.store.storage.version(FeedbackLedger(workspace.store.storage, gate).head_key)
+        )
         try:
             found.append((pool := workspace.tables.pool_of(gate)) and pool.fingerprints)
             found += [getattr(workspace.models.of_gate(gate, role), "key", None) for role in ("model", "second_model")]

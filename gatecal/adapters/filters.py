@@ -24,7 +24,7 @@ def judge(gate: Gate, query: str, documents: Sequence[str], keep: Keep) -> list[
     if gate.takes_feedback:
         raise InputError(
             f"Gate '{gate.record['gate']}' needs feedback on the requests that it draws, which a filter cannot give. "
-            "Open it without a log, or ask it and give the feedback yourself."
+            "Ask it, and give the feedback yourself."
         )
     return [
         Judged(position, outcome, outcome.action == ACCEPT if keep == "accepted" else outcome.action != REJECT)

@@ -88,7 +88,7 @@ class GateCache(BaseCache):  # type: ignore[misc]
                 "you pass same_answer=, a function that says whether two answers say the same."
             )
         if same_answer and not gate.takes_feedback:
-            raise InputError('same_answer= needs a gate with labels_from = "fallback" that is opened with log=.')
+            raise InputError('same_answer= needs a gate with labels_from = "fallback".')
         self.same_answer = same_answer
         self._waiting: dict[str, list[_Miss]] = {}  # by entry, oldest first
         self.gate = gate

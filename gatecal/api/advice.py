@@ -20,6 +20,8 @@ def advice(workspace: Workspace, gate: str, record: Record) -> str | None:
     """Return what a learned score would decide in its place."""
     settings = record.settings
     escalated = record.escalated
+    if record.learning:
+        return None
     if record.queue:
         return what_learning_would_gain(workspace, gate)
     if escalated <= _MUCH or not _could_learn(settings):

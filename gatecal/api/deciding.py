@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from gatecal.base.roles import TEXT_ROLES, is_field, is_number_role
-from gatecal.errors import StaleGateError
+from gatecal.errors import InputError, StaleGateError
 from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
 from gatecal.release.looking import Look, look_at
@@ -25,6 +25,16 @@ def look_at_its_record(workspace: Workspace, gate: str) -> Look:
     if record.kind != workspace.project.gates[gate].kind:
         raise StaleGateError(in_words(gate, look.verdict))
     return look
+
+
+def refuse_if_it_learns(workspace: Workspace, gate: str, action: str) -> None:
+    record = workspace.records(gate).current()
+    config = workspace.project.gates.get(gate)
+    if (config and config.labels_from) or (record and record.learning):
+        raise InputError(
+            f"Gate '{gate}' learns from its fallback, and cannot {action}: its cut moves, and its promise holds only "
+            "for requests that may be checked. Serve it with `Gate.open` or `gatecal http`."
+        )
 
 
 def warning_or_refusal(look: Look, allow_stale: bool) -> str | None:

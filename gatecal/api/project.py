@@ -162,8 +162,10 @@ class Project:
         `reading` takes `columns`, `header` and `encoding`. A table gate takes no `data`, and gives its own table.
         """
         from gatecal.api.applying import apply
+        from gatecal.api.deciding import refuse_if_it_learns
 
         with self._open() as workspace:
+            refuse_if_it_learns(workspace, gate, "decide a table")
             look = _usable(workspace, gate, allow_stale)
             with workspace.store.working():
                 return apply(
@@ -188,10 +190,11 @@ class Project:
         allow_stale: bool = False,
     ) -> results.Explanation:
         """Return what a score, a query, a pair's two texts or a dict of signals mean for the gate."""
-        from gatecal.api.deciding import decider_for
+        from gatecal.api.deciding import decider_for, refuse_if_it_learns
         from gatecal.api.explaining import explain_score, explain_signals, explain_texts
 
         with self._open() as workspace:
+            refuse_if_it_learns(workspace, gate, "explain a decision")
             record = workspace.records(gate).find()
             if record.settings.signals and isinstance(values[0], Mapping):
                 return results.Explanation.of(explain_signals(workspace.store, record, values[0], slice, second))
@@ -208,9 +211,10 @@ class Project:
     ) -> results.Export | Json:
         """Return the threshold in a vector store's or a framework's own units; for "json", the record."""
         from gatecal.adapters.export import export
-        from gatecal.api.deciding import in_words, look_at_its_record
+        from gatecal.api.deciding import in_words, look_at_its_record, refuse_if_it_learns
 
         with self._open() as workspace:
+            refuse_if_it_learns(workspace, gate, "be exported")
             look = look_at_its_record(workspace, gate)
             record = not_none(look.record)
             # A copied cut runs on the live pool and model, so it cannot hold.
@@ -273,6 +277,7 @@ class Project:
         A pair gate pairs each row with so many `neighbours`: by default as in its mined labels so far, or else 10.
         `fields` are the columns that a row's text is joined from. With `against`, the neighbours are that table's rows.
         """
+        from gatecal.api.deciding import refuse_if_it_learns
         from gatecal.labels.mine import Corpus, mine
         from gatecal.sources.writing.tables import check_format, write_table
 
@@ -281,6 +286,7 @@ class Project:
             raise InputError(f"{output} exists, and may hold labels. Name a new file.")
         with self._open() as workspace, workspace.store.working():
             KINDS[workspace.project.gate(gate).kind].check_it_can("be mined", gate)
+            refuse_if_it_learns(workspace, gate, "be mined")
             own, other = (anchored(table, Path.cwd()) if table else None for table in (source, against))
             corpus = Corpus(own, _flat([fields]), other, _flat([against_fields]))
             sheet = mine(workspace, gate, count, corpus, seed, neighbours)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gatecal.api import results
 from gatecal.errors import GatecalError, InputError
+from gatecal.labels.populations.fallback import FallbackAnswers
 from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
@@ -57,5 +58,7 @@ def _in_project(workspace: Workspace, gate: str, record: Record) -> InProject:
     look, checks = examine(workspace, gate, thorough=True)
     if look.error:
         return InProject(records, look.verdict, with_the_verdict(look, []))
+    if isinstance(population := workspace.population(gate), FallbackAnswers):
+        return InProject(records, look.verdict, checks, head=population.standing())
     labelling = workspace.project.labelling(gate)
     return InProject(records, look.verdict, checks, labelling, production(workspace, gate, record))

@@ -20,6 +20,8 @@ VERSIONS = {
     "learned": 3,
     "signals": 2,
     "second_scores": 2,
+    "features": 1,
+    "memory": 1,
     "record": 2,
 }
 

@@ -2,7 +2,7 @@
 
 from gatecal.calibration.certifier import Certifier
 from gatecal.calibration.fixed_sample import FixedSample
-from gatecal.calibration.sequential import FallbackTest, SequentialTest
+from gatecal.calibration.sequential import SequentialTest
 from gatecal.kinds.table.certifier import TableTest
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.settings import Settings
@@ -11,7 +11,7 @@ from gatecal.scoring.scored_rows import ScoredRows
 CERTIFIERS: dict[str | None, type[Certifier]] = {
     FIXED_SAMPLE: FixedSample,
     QUEUE: SequentialTest,
-    FALLBACK: FallbackTest,
+    FALLBACK: SequentialTest,  # Only an earlier release's records have rows. Today's have error_budget.py.
     TABLE: TableTest,
 }
 

@@ -1,12 +1,11 @@
 """The certifier for a queue, whose labelling may stop at any time."""
 
-import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -30,8 +29,6 @@ _LIKELY_FOR_A_FIRST_CUT = 1.5  # A first cut usually takes this many times the f
 class SequentialTest(Certifier):
     """Each of its rows has a `use` and a `label_state`. Picked rows come first, and then the others that train."""
 
-    asks_for_labels: ClassVar[bool] = True
-
     def certify(self) -> Certification:
         rows = self.ranking.rows
         labels = self.labelled.labels
@@ -52,8 +49,7 @@ class SequentialTest(Certifier):
     def refutes(self, record: Record, successor: Record) -> bool:
         target = record.settings.target
         labels = self._every_row.labels[self._accepted_by(record, ends_at_a_gap=False)]
-        # A skip counts as wrong. Feedback that has not come may only be late, and refutes nothing.
-        errors = int((labels != RIGHT if self.asks_for_labels else labels == WRONG).sum())
+        errors = int((labels != RIGHT).sum())  # A skip counts as wrong.
         return binomial.excess_p_value(errors, len(labels), target.rates["error"]) < 1 - target.confidence
 
     def accepted_errors(self, record: Record) -> tuple[Ints, Mask]:
@@ -70,7 +66,7 @@ class SequentialTest(Certifier):
 
     @property
     def training_labels_left(self) -> int:
-        return self.pilot.labels_left if self.asks_for_labels and len(self.pilot.wanted) else 0
+        return self.pilot.labels_left if len(self.pilot.wanted) else 0
 
     @property
     def rows_to_review(self) -> int | None:
@@ -183,7 +179,7 @@ class SequentialTest(Certifier):
     def _every_row(self) -> LabelledRows:
         rows = self.scored.rows
         pilot_size = int((rows["use"] == "train").sum())
-        length = max(int((rows["part"] == 1).sum()), 1) if self.asks_for_labels else math.inf
+        length = max(int((rows["part"] == 1).sum()), 1)
         return LabelledRows(rows["label_state"].to_numpy(), pilot_size, length, rows["queue_id"].factorize()[0])
 
     @cached_property
@@ -299,9 +295,3 @@ class SequentialTest(Certifier):
             return np.concatenate(list(map(every.up_to_the_first_gap, groups)))
         first = np.concatenate([group[: record.queue.read if record.queue else 0] for group in groups])
         return np.asarray(first[~every.is_open[first]])
-
-
-class FallbackTest(SequentialTest):
-    """The fallback's answers are the labels, so nobody is asked for one."""
-
-    asks_for_labels = False

@@ -95,7 +95,7 @@ def diff(
         ]
         for name, value in found.figures.items()
     ]
-    kind = "paired 95% interval" if found.figures["coverage"]["paired"] else "95% interval"
+    kind = "paired 95% interval" if found.figures["coverage"].get("paired") else "95% interval"
     terminal.table(["", "old", "new", "change", kind], rows)
 
 

@@ -19,6 +19,7 @@ class Input(NamedTuple):
     question: Any
     slice: object
     second: float | None
+    scope: str | None = None
 
 
 class _Request(NamedTuple):
@@ -69,6 +70,7 @@ class Batcher:
                     [one.question for one in inputs],
                     slices=_unless_empty([one.slice for one in inputs]),
                     second=_unless_empty([one.second for one in inputs]),
+                    scope=_unless_empty([one.scope for one in inputs]),
                 )
             )
         except Exception as error:  # whatever it is, those who wait must hear of it

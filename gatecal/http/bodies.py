@@ -58,6 +58,7 @@ class Body(BaseModel):
 class Question(Body):
     slice: Cell | None = None
     second: float | None = Field(None, description="Your own score, for a second stage that is a column.")
+    scope: Text | None = Field(None, description="What a gate that learns remembers under it is found only under it.")
 
 
 class Query(Question):
@@ -103,6 +104,10 @@ class Feedback(Body):
     id: Text
     answer: Cell | None = Field(None, description="The fallback's own answer; null if none of the pool's would do.")
     right: bool | None = Field(None, description="Whether the gate's answer was right.")
+
+
+class Forgetting(Body):
+    scope: Text | None = Field(description="Null stands for the requests that had no scope.")
 
 
 class Document(BaseModel):

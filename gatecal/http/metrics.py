@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gatecal.http.catalogue import Catalogue
-from gatecal.serving.checking import CHECK
+from gatecal.learning.lines import CHECK
 from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome
 
 _SCORES = [-10, -1, *(step / 20 for step in range(21)), 2, 5, 10, 100]

@@ -81,6 +81,12 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
         with _about("id"):
             catalogue.gate(gate).feedback(body.id, right=body.right, **answer)
 
+    @app.post("/v1/gates/{gate}/forget", status_code=204, response_class=Response)
+    def forget(gate: gate_name, body: bodies.Forgetting) -> None:
+        """Remove for good what a gate that learns remembers under a scope."""
+        with _about("scope"):
+            catalogue.gate(gate).forget(scope=body.scope)
+
     @app.post("/v2/rerank", name="rerank_v2", response_model_exclude_none=True)
     @app.post("/v1/rerank", response_model_exclude_none=True)
     def rerank(body: Annotated[bodies.Reranking, Body()]) -> bodies.Reranked:
@@ -168,7 +174,7 @@ def _as_input(asked: bodies.Query | bodies.Pair | bodies.Row) -> Input:
         question: Any = (asked.text_a, asked.text_b)
     else:
         question = asked.text if isinstance(asked, bodies.Query) else asked.row
-    return Input(question, bodies.as_typed(asked.slice), asked.second)
+    return Input(question, bodies.as_typed(asked.slice), asked.second, asked.scope)
 
 
 def _state_of(entry: Entry) -> bodies.GateState:

@@ -72,6 +72,13 @@ class Budget:
         """The tally of the hours that begin in this period. After eight days, those of a UTC day count as one."""
         return Tally.of(tally for hour, tally in sorted(self._tallies.items()) if start <= hour < end)
 
+    def overdue(self, since: float = -math.inf) -> list[float]:
+        """What each check that fell due since then, and still has no feedback, has taken from the balance."""
+        return [one.paid for one in self._open.values() if one.paid is not None and one.due >= since]
+
+    def has_a_check_due(self, now: float) -> bool:
+        return any(one.paid is None and one.due <= now for one in self._open.values())
+
     def _add(self, amount: float) -> None:
         self.balance = min(self.balance + amount, self.terms.full)
 

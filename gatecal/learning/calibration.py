@@ -36,6 +36,7 @@ class Calibration:
     weights: Floats
     cuts: Floats  # falling
     errors: Floats  # the expected error of the recent traffic at or above each cut
+    shares: Floats  # the share of that traffic
 
     @classmethod
     def fit(cls, signals: Floats, right: Mask, requests: Floats) -> "Calibration":
@@ -50,7 +51,8 @@ class Calibration:
         doubts, ties = np.unique(1 - _rounded(design[is_recent] @ weights), return_inverse=True)
         counts = np.bincount(ties, requests[is_recent], len(doubts))
         cuts = np.round(1 - doubts, 9)
-        return cls(low, high, mean, spread, weights, cuts, np.cumsum(counts * doubts) / np.cumsum(counts))
+        errors = np.cumsum(counts * doubts) / np.cumsum(counts)
+        return cls(low, high, mean, spread, weights, cuts, errors, np.cumsum(counts) / (counts.sum() or 1))
 
     def standardised(self, signals: Floats) -> Floats:
         standard: Floats = (signals.clip(self.low, self.high) - self.mean) / self.spread
@@ -72,6 +74,15 @@ class Calibration:
         """
         now, at_best = self.errors.searchsorted([terms.aim(balance), terms.aim(terms.full)], side="right")
         return max(float(self.cuts[max(now - 1, at_best // 4)]), 0.5) if at_best else np.inf
+
+    def expected(self, terms: Terms) -> tuple[float, float]:
+        """The share of recent traffic that a full budget would accept, and its expected error."""
+        passing = int((self.cuts >= self.cut(terms, terms.full)).sum())
+        return (
+            (round(float(self.shares[passing - 1]), 6), round(float(self.errors[passing - 1]), 6))
+            if passing
+            else (0, 0)
+        )
 
 
 def _design(standard: Floats) -> Floats:

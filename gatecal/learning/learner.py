@@ -40,6 +40,10 @@ class Feedback(NamedTuple):
     weight: float = 1.0  # as in `Example`
 
     @property
+    def has_signals(self) -> bool:
+        return bool(self.proposal and np.isfinite(self.proposal.signals).all())
+
+    @property
     def named(self) -> str | Unnamed | None:
         """The right answer, or `Unnamed.WRONG` where it is not known."""
         if self.answer is not Unnamed.RIGHT:
@@ -90,8 +94,7 @@ class Learner:
     def learn(self, feedback: Feedback) -> None:
         """Act on a piece of feedback at once. This is quick, and leaves the fitting to `refit`."""
         self._remember(feedback)
-        if (proposal := feedback.proposal) and proposal.answer is not None:
-            self.calibrator.learn(Example(proposal.signals, proposal.answer == feedback.named, feedback.weight))
+        self._test(feedback)
 
     def refit(self) -> None:
         """Do the fitting that is due. Mostly there is none."""
@@ -107,29 +110,40 @@ class Learner:
             self.refit()
 
     def replay(self, feedback: Sequence[Feedback]) -> None:
-        """Train on feedback whose signals are another model's, or missing. Its vectors are this learner's model's.
+        """Train on stored feedback, whose vectors are this learner's model's.
 
-        Each recent request is proposed again before it is remembered, so that it tests a memory that lacks it.
+        A recent request that lacks the signals of its time is proposed again before it is remembered, so that it tests
+        a memory that lacks it. The caller takes away signals that another model gave.
         """
-        # The items of a withdrawn answer would outvote the answers that have replaced it.
-        feedback = [piece for piece in feedback if piece.named not in self.memory.withdrawn]
+        # The items of a withdrawn answer would outvote the answers that have replaced it. It can still test.
+        feedback = [piece for piece in feedback if piece.has_signals or piece.named not in self.memory.withdrawn]
         first = max(len(feedback) - WINDOW, 0)
         for piece in feedback[:first]:
-            self._remember(piece)
+            self._remember_unless_withdrawn(piece)
             if self.memory.size > self.memory.limit:
                 self.memory.refit()
         for start in range(first, len(feedback), _REPLAY_BATCH):
             self.memory.refit()
             batch = feedback[start : start + _REPLAY_BATCH]
-            for scope in dict.fromkeys(piece.scope for piece in batch):
-                self._test_again([piece for piece in batch if piece.scope == scope], scope)
+            untested = [piece for piece in batch if not piece.has_signals]
+            for scope in dict.fromkeys(piece.scope for piece in untested):
+                self._test_again([piece for piece in untested if piece.scope == scope], scope)
             for piece in batch:
-                self._remember(piece)
+                self._test(piece)
+                self._remember_unless_withdrawn(piece)
         self.refit()
 
     def forget(self, scope: Scope) -> None:
         self.memory.forget(scope)
         self.misses = {key: run for key, run in self.misses.items() if key[0] != scope}
+
+    def _test(self, feedback: Feedback) -> None:
+        if (proposal := feedback.proposal) and proposal.answer is not None:
+            self.calibrator.learn(Example(proposal.signals, proposal.answer == feedback.named, feedback.weight))
+
+    def _remember_unless_withdrawn(self, feedback: Feedback) -> None:
+        if feedback.named not in self.memory.withdrawn:
+            self._remember(feedback)
 
     def _test_again(self, pieces: Sequence[Feedback], scope: Scope) -> None:
         for piece, now in zip(pieces, self.propose(np.array([one.vector for one in pieces]), scope), strict=True):

@@ -9,6 +9,11 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from gatecal.record.learning import CHECK_SHARE, FEEDBACK_MINUTES
+from gatecal.record.parts import not_none
+from gatecal.record.settings import Settings
+
+_MOST_PRICED = 0.9  # With a higher share, a full budget would be under 1. More checks are always safe.
 AIM_WHEN_FULL, AIM_WHEN_EMPTY = 0.8, 0.55  # as shares of the target
 
 
@@ -18,18 +23,23 @@ class Terms:
 
     error: float = 0.05
     risk: float = 0.05
-    check_share: float = 0.05
-    feedback_minutes: float = 60
+    check_share: float = CHECK_SHARE
+    feedback_minutes: float = FEEDBACK_MINUTES
 
     def __post_init__(self) -> None:
-        for name, limit in (("error", 1), ("risk", 1), ("check_share", 0.95), ("feedback_minutes", math.inf)):
-            if not 0 < getattr(self, name) < limit:
-                raise ValueError(f"{name} is {getattr(self, name)}. Give a number above 0 and below {limit}.")
+        is_possible = {"error": 0 < self.error < 1, "risk": 0 < self.risk < 1, "check_share": 0 < self.check_share <= 1}
+        for name in (name for name in is_possible if not is_possible[name]):
+            raise ValueError(f"{name} is {getattr(self, name)}. Give a share above 0 and below 1.")
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Terms":
+        return cls(not_none(settings.target.error), round(1 - settings.target.confidence, 12), **settings.budget)
 
     @cached_property
     def rate(self) -> float:
         """This is λ."""
-        return math.log((1 - self.check_share * math.exp(-0.4)) / (1 - self.check_share))
+        share = min(self.check_share, _MOST_PRICED)
+        return math.log((1 - share * math.exp(-0.4)) / (1 - share))
 
     @cached_property
     def full(self) -> float:

@@ -11,6 +11,8 @@ _LATER_SETTINGS: Json = {
     **dict.fromkeys(("prevalence", "sampling", "traffic_prevalence")),
     "rejects": False,
     "matching": {},
+    "budget": {},
+    "max_memory": 0,
     "certify_on": [],
     "per_answer": False,
     "turnover": False,
@@ -49,7 +51,6 @@ def facts_in(storage: Storage, folder: str, history: list[Json]) -> Facts | None
         findings={PROMISE: "failed"} if PROMISE in since else {},
         promise_failed_at=since.get(PROMISE),
         last_run=LastRun.of({**run, "attempt": run["for"]}) if run else None,
-        check_share=notes["stale"].get("check_share"),
         looked_at=notes["stale"].get("looked_at"),
         overdue_at=notes["stale"].get("overdue_at"),
         upkeep=Upkeep(

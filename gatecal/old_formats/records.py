@@ -9,6 +9,7 @@ from gatecal.calibration.breakdown import separability
 from gatecal.calibration.certifiers import certifier_for
 from gatecal.record.parts import not_none
 from gatecal.record.policy import Cuts, Guards, Policy
+from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.graph import SCRIPTS_RULE, STAGES, stored
@@ -27,13 +28,13 @@ class Recount(NamedTuple):
 
 
 def before_recomputing(store: Store, record: Record) -> Recount | None:
-    """Return the recount of a second release's queue, whose test today's rules cannot repeat."""
-    if not (record.queue and record.queue.teaching is None):
+    """Return the recount of a second release's queue, or of a fallback's epoch, which today's rules cannot test."""
+    if not (record.queue and (record.queue.teaching is None or record.sampling == FALLBACK)):
         return None
     rows = rows_of_record(store, record)
     read, is_wrong = certifier_for(rows, record.settings).accepted_errors(record)
     figures = {
-        "coverage": float(rows.decisions(Policy.of(record))[0].mean()),
+        "coverage": float(rows.decisions(Policy.of(record))[0].mean()) if len(rows) else 0.0,
         "error_rate": float(is_wrong.mean()) if len(read) else 0.0,
         "queue": {"rows": len(rows), "read": len(read)},
     }

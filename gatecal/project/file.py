@@ -154,14 +154,13 @@ class ProjectFile:
             base=base,
             required=(*table.required, "row_id", "place"),
             optional=(*table.optional, *[MATCH] * settings.turnover),
-            may_be_empty=self.gates[gate].starts_with_nothing,
         )
 
     def own_tables(self, gate: str) -> list[TableSpec]:
         """Return the tables that the gate is calibrated on. A table's fields are known only once it is read."""
         config = self.gates[gate]
         if not isinstance(config, TableGate):
-            return [self.labels_table(gate)]
+            return [] if config.labels_from else [self.labels_table(gate)]
         reading = config.model_dump(include={"columns", "header", "encoding", "table"})
         sources = [TableSettings.model_validate({**reading, "data": config.rows})]
         if other := config.other_table:
@@ -257,16 +256,8 @@ class ProjectFile:
     def _check_fallback(self, gate: str) -> None:
         if not self.gates[gate].labels_from:
             return
-        settings = self.settings(gate)
         if self._has_vectors(self.gate_model(gate)):
-            raise InputError(
-                f"gates.{gate}: labels_from needs a model that embeds texts, since drawn requests are scored again."
-            )
-        if settings.turnover and settings.is_trained and KINDS[settings.kind].searches_pool:
-            raise InputError(
-                f"gates.{gate}: with turnover, feedback is about the score that a request was logged with, which "
-                "labels cannot teach afterwards. Name a plain statistic, with no per_answer and no second stage."
-            )
+            raise InputError(f"gates.{gate}: labels_from needs a model that embeds texts, since it learns from them.")
 
     def _check_references(self) -> None:
         if not self.gates:

@@ -16,7 +16,7 @@ from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
 from gatecal.kinds.base import GateKind
 from gatecal.kinds.registry import KINDS
-from gatecal.record.facts import CHECK_SHARE
+from gatecal.record.learning import CHECK_SHARE, FEEDBACK_MINUTES, MAX_MEMORY
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.statistics import STATISTICS
@@ -172,7 +172,7 @@ class GateTable(TableSettings):
     second_stage: SecondStageTable | None = None
     labels_from: Literal["fallback"] | None = None
     check_share: Annotated[float, Field(gt=0, le=1)] = CHECK_SHARE
-    feedback_minutes: Annotated[float, Field(ge=0)] = 60
+    feedback_minutes: Annotated[float, Field(ge=0, allow_inf_nan=False)] = FEEDBACK_MINUTES
 
     @property
     def sources(self) -> list[RowSource]:
@@ -186,7 +186,7 @@ class GateTable(TableSettings):
 
     @property
     def pool_name(self) -> str | None:
-        return getattr(self, "pool", None)
+        return getattr(self, "pool", None) or None
 
     @property
     def sampling(self) -> str | None:
@@ -215,6 +215,8 @@ class GateTable(TableSettings):
         if self.data is None and KINDS[self.kind].texts:
             values["repeats"] = "keep"  # a log counts requests
         values["rejects"] = self.data is None and "frr" in self.target.model_fields_set
+        if self.labels_from:
+            values["budget"] = self.model_dump(include={"check_share", "feedback_minutes"})
         second = self.second_stage
         return Settings.of({**values, "second_stage": second and ("column" if second.column else "model")})
 
@@ -240,7 +242,7 @@ class GateTable(TableSettings):
 
     def _fallback_conflicts(self) -> dict[str, object]:
         if not self.labels_from:
-            keys = sorted({"check_share", "feedback_minutes"} & self.model_fields_set)
+            keys = sorted({"check_share", "feedback_minutes", "remember", "max_memory"} & self.model_fields_set)
             return {f"'{key}' is for labels_from = \"fallback\". Add that, or remove it.": True for key in keys}
         is_a_folder = isinstance(self.traffic, str) and not re.search(
             r"^https?://|[*?]|\.(csv|jsonl|parquet)$", self.traffic
@@ -248,8 +250,14 @@ class GateTable(TableSettings):
         return {
             "give 'data' or 'labels_from', not both.": self.data is not None,
             'labels_from needs the place that the service logs to, such as traffic = "log".': not is_a_folder,
-            "a gate with labels_from gets its labels by being served, so its first record is not certified. It "
-            "accepts nothing until one is. Remove 'require_certified'.": self.require_certified,
+            "a gate with labels_from rejects nothing. Remove 'frr' from its target.": "frr"
+            in self.target.model_fields_set,
+            **{
+                f"a gate with labels_from keeps its promise by its checks, and cannot use '{key}'. Remove it.": getattr(
+                    self, key
+                )
+                for key in ("require_certified", "require", "audit", "second_stage", "per_slice")
+            },
         }
 
     @model_validator(mode="before")
@@ -295,15 +303,23 @@ class PoolGate(GateTable):
     per_answer: bool = False
     in_pool: Literal["drop", "mask"] = "drop"
     headroom: bool = False
+    model: str | None = None
+    remember: bool = True
+    max_memory: Count = MAX_MEMORY
 
     def _derived(self, pool: PoolTable | None) -> Json:
-        return pool.model_dump(include={"index", "search"}) if pool else {}
+        if self.labels_from:  # It searches its own copy of the pool, exactly.
+            return {"max_memory": self.max_memory if self.remember else 0}
+        return {"max_memory": 0, **(pool.model_dump(include={"index", "search"}) if pool else {})}
 
     def _conflicts(self) -> dict[str, object]:
         name = self.statistic
         known = [*STATISTICS, "auto"]
         return {
-            "a pool gate needs 'pool', the name of a [pools.NAME] table.": not self.pool,
+            "a pool gate needs 'pool', the name of a [pools.NAME] table.": not (
+                self.pool or (self.labels_from and self.remember)
+            ),
+            "a pool gate uses the model of its pool. Remove 'model'.": self.model and self.pool,
             f"there is no statistic '{name}'. {suggest(name, known)}": name not in known,
             f'{name} needs metric = "cosine".': name != "top1" and self.metric != "cosine",
             "headroom needs the top1 statistic and a far target. Remove it.": self.headroom

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.population import TableRows
 from gatecal.labels.populations.base import Population
-from gatecal.labels.populations.checked_requests import CheckedRequests
+from gatecal.labels.populations.fallback import FallbackAnswers
 from gatecal.labels.populations.labelled_file import LabelledFile
 from gatecal.labels.populations.logged_requests import LoggedRequests
 from gatecal.project.file import ProjectFile
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 POPULATIONS: dict[str | None, type[Population]] = {
     FIXED_SAMPLE: LabelledFile,
     QUEUE: LoggedRequests,
-    FALLBACK: CheckedRequests,
+    FALLBACK: FallbackAnswers,
     TABLE: TableRows,
 }
 
@@ -79,7 +79,7 @@ class Workspace:
         population = self.population(gate)
         given: dict[str, Callable[[], Any]] = {
             "engine": lambda: self.engine,
-            "labels": lambda: population.rows().snapshot().rows,
+            **population.row_inputs(),
             **population.label_inputs(),
             **{role: partial(self.models.identified, model) for role, model in models.items()},
         }
@@ -109,7 +109,7 @@ class Workspace:
         ]
         models = map(self.models.identified, self.project.located_models(gate).values())
         described = list(map(self.engine.describe, models))
-        if KINDS[settings.kind].searches_pool:
+        if KINDS[settings.kind].searches_pool and not settings.budget:
             from gatecal.search.base import check_dimensions
             from gatecal.search.searchers import index_for
 

@@ -4,6 +4,7 @@ from dataclasses import field, replace
 from typing import Any, Literal, Self
 
 from gatecal.base.digests import Json, digest
+from gatecal.record.learning import BudgetFacts
 from gatecal.record.parts import Part
 
 WITHDRAWN = "withdrawn"
@@ -20,7 +21,6 @@ TRAFFIC = "traffic"
 REQUIRE = "require"
 NO_REGRESSION = "no_regression"
 
-CHECK_SHARE = 0.05  # by default
 SERVED_ROLES = ("answer", "text", "id")  # what a query gets is the first of these that its item has
 
 
@@ -129,7 +129,8 @@ class Facts(Part):
     """The reasons against the last run's record, if that waits as a candidate."""
     pool: str | None = None
     """With turnover, the version of the pool that is served."""
-    check_share: float | None = None
+    budget: BudgetFacts | None = None
+    """For a gate that learns from its fallback. It belongs to the gate, whichever record serves."""
     looked_at: float | None = None
     """When the daemon last looked, in seconds since 1970."""
     overdue_at: float | None = None
@@ -155,7 +156,7 @@ class Facts(Part):
             written_at=later.written_at,
             withdrawn=sorted({*self.withdrawn, *later.withdrawn}),
             since_replaced=voided | found,
-            check_share=later.check_share,
+            budget=later.budget,
             looked_at=later.looked_at,
             overdue_at=later.overdue_at,
         )

@@ -2,5 +2,5 @@
 
 FIXED_SAMPLE = None  # The rows are drawn at random, and come with their labels.
 QUEUE = "queue"  # People label a log's requests, a few at a time.
-FALLBACK = "fallback"  # The fallback's answers label the requests that services draw.
+FALLBACK = "fallback"  # The fallback's answers train the gate, and an error budget keeps its promise.
 TABLE = "table"  # People label the likely duplicates of one table.

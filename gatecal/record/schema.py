@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from gatecal.base.digests import Json, digest, seal
 from gatecal.record.learned import AnswerOffsets, Learned
+from gatecal.record.learning import Learning
 from gatecal.record.parts import IF_SET, Interval, Part, Share, Tally
 from gatecal.record.settings import Metric, Settings, Target
 from gatecal.record.shares import Shares
@@ -215,7 +216,7 @@ class QueueProgress(Part):
     teaching: Tally | None = field(default=None, metadata={"shown": lambda count: count is not None})
     """How many of the labels teach, and so do not certify."""
     epoch: int | None = field(default=None, metadata=IF_SET)
-    """With labels from the fallback, the number of the epoch."""
+    """The number of the epoch, where labels that are missing cannot be asked for."""
 
 
 class MergedTable(Part):
@@ -321,6 +322,7 @@ class Figures(Part):
     sampling: str | None = field(default=None, metadata=IF_SET)
     queue: QueueProgress | None = field(default=None, metadata=IF_SET)
     table: MergedTable | None = field(default=None, metadata=IF_SET)
+    learning: Learning | None = field(default=None, metadata=IF_SET)
     neighbours: int | None = field(default=None, metadata=IF_SET)
     """For mined pairs, how many nearest rows each row of the table was paired with."""
     learned: Learned | None = field(default=None, metadata=IF_SET)
@@ -391,7 +393,7 @@ class Record(Figures, Conditions):
 
     def observed(self, rate: str) -> float | None:
         """Return the FAR or the FRR. Labelled rows that were picked by their scores give neither."""
-        return None if self.queue else getattr(self.operating_point, rate)
+        return None if self.queue or self.learning else getattr(self.operating_point, rate)
 
     @classmethod
     def of(cls, document: Json) -> Self:

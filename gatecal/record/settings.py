@@ -65,6 +65,9 @@ class Settings(Part):
     matching: Json = field(default_factory=dict, metadata=IF_SET)
     """For a table: how its rows are compared and matched."""
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
+    budget: Json = field(default_factory=dict, metadata=IF_SET)
+    """For a gate that learns from its fallback: `check_share` and `feedback_minutes`."""
+    max_memory: int = field(default=0, metadata=IF_SET)
     traffic_prevalence: float | None = field(default=None, metadata=IF_SET)
     """Measured, and not set: the least share of positives in traffic that has clearly fewer than the labels."""
 

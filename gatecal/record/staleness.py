@@ -28,7 +28,7 @@ class Live(NamedTuple):
 
 def stale_reasons(record: Record, live: Live) -> dict[str, str]:
     """Each reason that applies, with a sentence about it. Empty when the record is fresh."""
-    labels = record.inputs.get("judgements", record.inputs["labels"])
+    labels = record.inputs.get("judgements", record.inputs.get("labels"))
     found = {
         "model": _model_change(record, live),
         "corpus": _corpus_change(record, live),

@@ -34,6 +34,7 @@ def tell_services(
     records = workspace.store.gate(gate)
     if records.promotions.version is None and not records.facts().record:
         return look_at(workspace, gate), []
+    workspace.population(gate).keep_up(workspace.is_a_tick)
     with changing_facts(workspace.store, gate):
         look = with_todays_pool(workspace, look_at(workspace, gate))
         facts = with_checks(workspace, look.facts, look.record, checks)

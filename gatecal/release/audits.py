@@ -8,7 +8,6 @@ from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.errors import Check
 from gatecal.record.policy import Policy
-from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.release.evidence import RECENT_DAYS, DrawnAudit, RecentRate
 from gatecal.scoring.scored_rows import ScoredRows
@@ -66,7 +65,7 @@ class Audit(NamedTuple):
 
     def _conclusion(self, level: str, broken: list[str]) -> str | None:
         targets = ({"error": self.drawn.target} if self.drawn.requests else {}) | self.record.settings.target.rates
-        how_to_audit = "" if self.record.sampling == FALLBACK else f" Run `gatecal label {self.gate} --audit`."
+        how_to_audit = f" Run `gatecal label {self.gate} --audit`."
         if level == "failed":
             remedy = how_to_label_afresh(self.record, self.gate)
             return f"That shows {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."

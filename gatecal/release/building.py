@@ -25,8 +25,8 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
     require_expectations(workspace, gate)
     store = workspace.store
     today = workspace.inputs(gate)
-    source = workspace.population(gate).rows().snapshot().source
-    check_rows(today, source)
+    if today.has("labels"):
+        check_rows(today, workspace.population(gate).rows().snapshot().source)
     made_from = [(artifact.key, artifact.manifest["files"]) for artifact in today.record_artifacts().values()]
     question = ["record", made_from, today.settings.to_json(), mix_version(workspace, gate), code_hash()]
     records = store.gate(gate)
@@ -43,20 +43,22 @@ def build_record(workspace: Workspace, gate: str, run: Run) -> Record:
 def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
     """Return a new record that is not stored."""
     from gatecal.release.mix import as_prevalence, rarer_in_traffic
-    from gatecal.stages.record import make_record
+    from gatecal.stages.record import figures_from, make_record, sealed_record
     from gatecal.stages.scores import record_rows
 
     require_expectations(workspace, gate)
-    source = workspace.population(gate).rows().snapshot().source
+    today = workspace.inputs(gate)
+    source = workspace.population(gate).rows().snapshot().source if today.has("labels") else None
     pool = workspace.tables.pool_of(gate)
     provenance = Provenance(
         run_id=run.id,
         trigger=run.trigger,
         pool_source=pool.snapshot().source.key if pool and not workspace.population(gate).past_pool() else None,
         traffic=_traffic_now(workspace, gate),
-        labels_source=source.key,
+        labels_source=source.key if source else "",
     )
-    today = workspace.inputs(gate)
+    if source is None:
+        return sealed_record(gate, today, figures_from(today.settings, today.record_artifacts()), provenance)
     record = make_record(gate, today, source, provenance)
     if workspace.project.gate(gate).takes_its_mix_from_traffic:
         labelled = record_rows(workspace.store, record).certified_by(record)

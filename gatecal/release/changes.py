@@ -32,10 +32,11 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 
 
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
-    reasons = stale_reasons(record, live_state(workspace, gate, record))
+    live = live_state(workspace, gate, record)
+    reasons = _against_a_memory(workspace, gate, record, live) if record.learning else stale_reasons(record, live)
     if change := workspace.population(gate).change_since(record):
         reasons["corpus"] = change.sentence
-    if "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
+    if not record.learning and "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
         if problem := remainder(workspace, record, gone).problem:
             reasons["corpus"] = problem
         elif gone.answers:
@@ -49,6 +50,15 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
         reasons.setdefault("settings", f"the store's index was {record.store_index}, and is now {index.settings}")
     if record.rules_version != VERSIONS["record"] or _has_outdated_candidates(workspace, record):
         reasons.setdefault("settings", "it was made under rules that have since been corrected")
+    return reasons
+
+
+def _against_a_memory(workspace: Workspace, gate: str, record: Record, live: Live) -> dict[str, str]:
+    """New feedback is no reason against a gate that learns, and any edit of its pool is one."""
+    reasons = stale_reasons(record, live._replace(labels=None, rows_lost=None, pool_size=None))
+    pool = workspace.tables.pool_of(gate)
+    if (pool.summary["key"] if pool else None) != record.inputs.get("pool"):
+        reasons["corpus"] = "the pool was edited"
     return reasons
 
 
@@ -77,7 +87,7 @@ def inputs_digest(workspace: Workspace, gate: str) -> str:
     settings = old_facts.as_first_released(live.settings or {})
     index = [found.settings, found.answers] if (found := workspace.tables.store_index(gate)) else []
     data = workspace.population(gate).data_keys().values()
-    if settings.get("turnover"):  # only its size can call for another record
+    if settings.get("turnover") and not settings.get("budget"):  # only its size can call for another record
         current = workspace.store.gate(gate).current()
         is_resized = current and "growth" in stale_reasons(current, live)
         return digest(

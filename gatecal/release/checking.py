@@ -57,8 +57,8 @@ def _findings(workspace: Workspace, gate: str, baseline: Record | None, record: 
 
 
 def _figures(workspace: Workspace, baseline: Record | None, record: Record) -> Json:
-    if baseline is None:
-        return {name: {"new": getattr(record, name)} for name in FIGURES}
+    if baseline is None or baseline.learning or record.learning:
+        return {name: {"new": getattr(record, name)} for name in FIGURES if getattr(record, name) is not None}
     return {
         name: {
             "old": getattr(baseline, name),

@@ -15,18 +15,30 @@ from gatecal.release.facts_store import note_upkeep
 from gatecal.release.looking import Look
 from gatecal.release.notify import notify
 from gatecal.release.served_inputs import own_models
+from gatecal.release.situations import Situation
 from gatecal.wording.verdict import what_holds
+
+BUDGET = "budget"
+_AGAINST_A_BUDGET = (
+    Situation.FEEDBACK_MISSING,
+    Situation.BUDGET_EMPTY,
+    Situation.SURE_OF_NOTHING,
+    Situation.FEEDBACK_LATE,
+    Situation.FALLBACK_TOO_NOISY,
+)
 
 
 def checks_for(config: GateTable) -> dict[str, str]:
     """Return the statement of each drift check that the gate gets."""
     has_sample = config.sampling is FIXED_SAMPLE
-    is_drawn_from = config.traffic and config.target.error
+    has_traffic = config.traffic and not config.labels_from
+    is_drawn_from = has_traffic and config.target.error
     checks = {
         "binding": ("The current record matches the live model, corpus, labels and settings.", True),
         "promise": ("Against today's pool, the current cuts still meet their targets.", has_sample),
         "movement": ("The previous cuts would still meet the targets on the new scores.", has_sample),
-        "traffic": ("Recent traffic resembles the traffic at calibration.", config.traffic),
+        BUDGET: ("The gate gets its feedback, and its budget and its fallback let it serve.", config.labels_from),
+        "traffic": ("Recent traffic resembles the traffic at calibration.", has_traffic),
         "audit": ("Freshly labelled rows do not show a target to be broken.", config.audit or is_drawn_from),
         "label_age": (
             "The pool has not outgrown the labelled sample.",
@@ -41,7 +53,9 @@ def drift_inputs(workspace: Workspace, look: Look) -> str:
     gate = look.gate
     config = workspace.project.gates[gate]
     files: list[object] = []
-    for source in filter(None, (config.traffic, config.audit)):
+    if budget := look.facts.budget:
+        files.append(budget.state["position"])
+    for source in filter(None, () if config.labels_from else (config.traffic, config.audit)):
         with suppress(GatecalError):
             files.append(workspace.project.extra_table(gate, source).signature())
     if look.record and (audited := audit_of(workspace, gate, look.record).requests):  # an audit ages
@@ -55,7 +69,7 @@ def drift_inputs(workspace: Workspace, look: Look) -> str:
 def drift_checks(workspace: Workspace, look: Look, thorough: bool) -> list[Check]:
     """Return the checks that can be measured. A stale gate is a finding already, so only `thorough` embeds for one."""
     gate = look.gate
-    if (record := look.record) is None:
+    if (record := look.record) is None or look.facts.budget:
         return []
     question = ["drift", gate, drift_inputs(workspace, look)]
     if known := workspace.store.recall(question):
@@ -77,6 +91,10 @@ def drift_checks(workspace: Workspace, look: Look, thorough: bool) -> list[Check
 def with_the_verdict(look: Look, measured: list[Check]) -> list[Check]:
     """Return the measured checks, with those that only show the verdict: `binding`, and an audit that stays failed."""
     checks = {check.name: check for check in [_binding_check(look), *measured]}
+    if look.facts.budget:
+        verdict = look.verdict
+        has_failed = verdict.situation in _AGAINST_A_BUDGET
+        checks[BUDGET] = Check(BUDGET, not has_failed, verdict.summary * has_failed, verdict.health == "broken")
     has_failed_now = AUDIT in checks and checks[AUDIT].level == "failed"
     if (failure := look.verdict.stops.get(AUDIT)) and not has_failed_now:
         message = f"Services accept nothing, since {failure}. That stands until newer labels outweigh it."

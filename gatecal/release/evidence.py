@@ -72,7 +72,7 @@ class DrawnAudit(NamedTuple):
 
 def audit_of(workspace: Workspace, gate: str, record: Record) -> DrawnAudit:
     """Return what the gate's audits say of this record. Each request is held to the target that it was served under."""
-    if not (audited := workspace.population(gate).audited()):
+    if record.learning or not (audited := workspace.population(gate).audited()):
         return DrawnAudit()
     records = workspace.store.gate(gate)
     served = {name: records.load(name) if name else record for name in {request.record for request in audited}}
@@ -95,13 +95,13 @@ def with_evidence(workspace: Workspace, gate: str, facts: Facts, record: Record)
     config = workspace.project.gates[gate]
     audit = audit_of(workspace, gate, record)
     failed_file = facts.upkeep.failed_audit_file
-    if failed_file and failed_file.record != record.id:
+    if failed_file and failed_file.record != record.id and not record.learning:
         refuted = workspace.store.gate(gate).load(failed_file.record)
         failed_file = None if fresh_since(workspace, gate, record, refuted, failed_file.at) else failed_file
     watched = {TRAFFIC: config.traffic, AUDIT_FILE: config.audit}
     findings = {name: level for name, level in facts.findings.items() if watched.get(name, True)}
     upkeep = replace(facts.upkeep, failed_audit_file=failed_file, audit_counts_from=audit.counts_from)
-    return _with_the_audit(replace(facts, findings=_noted(findings, AUDIT, audit.level), upkeep=upkeep))
+    return _with_the_audit(replace(facts, findings=_noted(findings, AUDIT, audit.level), upkeep=upkeep), record)
 
 
 def with_checks(workspace: Workspace, facts: Facts, record: Record | None, checks: Sequence[Check]) -> Facts:
@@ -120,7 +120,9 @@ def with_checks(workspace: Workspace, facts: Facts, record: Record | None, check
             failed_file = _after_the_file(workspace, not_none(record), failed_file, figures)
     promise_failed_at = (facts.promise_failed_at or files.now()) if findings.get(PROMISE) == "failed" else None
     upkeep = replace(facts.upkeep, failed_audit_file=failed_file)
-    return _with_the_audit(replace(facts, findings=findings, promise_failed_at=promise_failed_at, upkeep=upkeep))
+    return _with_the_audit(
+        replace(facts, findings=findings, promise_failed_at=promise_failed_at, upkeep=upkeep), record
+    )
 
 
 def _outweighed_since(
@@ -146,11 +148,12 @@ def _after_the_file(
     return None if found.new >= min(found.before or 1, rows_that_could_certify(record)) else failure
 
 
-def _with_the_audit(facts: Facts) -> Facts:
+def _with_the_audit(facts: Facts, record: Record | None) -> Facts:
+    """An audit has no say against a record that learns, whose every answer may be checked."""
     stale = {reason: detail for reason, detail in facts.stale.items() if reason != AUDIT}
     if facts.findings.get(AUDIT) == "failed":
         stale[AUDIT] = DRAWN_AUDIT_FAILED
-    elif facts.upkeep.failed_audit_file:
+    elif facts.upkeep.failed_audit_file and not (record and record.learning):
         stale[AUDIT] = AUDIT_FILE_FAILED
     return replace(facts, stale=stale)
 

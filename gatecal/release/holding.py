@@ -22,6 +22,8 @@ AS_GOOD = 0.95  # of the coverage, where labels are asked for one by one
 def hold_for(workspace: Workspace, gate: str, record: Record, reasons: dict[str, str]) -> tuple[list[str], Hold | None]:
     """Return the reasons that the record can hold through, and what is then left of it."""
     changes = [reason for reason in reasons if reason in ("model", *POOL_REASONS)]
+    if record.learning:  # Its budget keeps the promise on any pool and model, and its successor never waits.
+        return changes if withdrawn(workspace, gate, record).marks is not None else [], None
     searches_the_live_pool = record.store_index or record.settings.turnover
     is_same_kind = record.kind == workspace.project.gates[gate].kind
     if not (changes and is_same_kind and KINDS[record.kind].can_hold) or searches_the_live_pool:

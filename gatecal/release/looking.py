@@ -12,6 +12,7 @@ from gatecal.project.workspace import Workspace
 from gatecal.record.facts import AUDIT, AUDIT_FILE, DAMAGED, NO_REGRESSION, PUBLISHED, REQUIRE, Facts
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
+from gatecal.release.budgets import with_the_budget
 from gatecal.release.changes import inputs_digest, reasons_against, vector_check
 from gatecal.release.evidence import with_evidence
 from gatecal.release.expectations import require_expectations, suites_version
@@ -59,6 +60,7 @@ def look_at(workspace: Workspace, gate: str, stored: Stored | None = None) -> Lo
             record = records.load(facts.record)
             facts = replace(facts, has_accepted=facts.has_accepted or record.coverage > 0)
             facts = with_evidence(workspace, gate, facts, record)
+        facts = with_the_budget(workspace, gate, facts, record)
         return Look(gate, stored, _with_todays_inputs(workspace, gate, facts, record, stored.history), record)
     except GatecalError as error:
         is_damage = isinstance(error, DamagedError)
@@ -85,7 +87,11 @@ def with_todays_pool(workspace: Workspace, look: Look) -> Look:
     facts = look.facts
     if look.error:
         return look
-    if not (record and record.settings.turnover and KINDS[record.kind].searches_pool) or record.store_index:
+    if (
+        not (record and record.settings.turnover and KINDS[record.kind].searches_pool)
+        or record.store_index
+        or record.learning
+    ):
         return look.having(replace(facts, pool=None))
     try:
         if "model" in facts.stale:
@@ -146,7 +152,6 @@ def _for_the_last_promotion(stored: Stored) -> Facts:
 def _with_todays_inputs(
     workspace: Workspace, gate: str, facts: Facts, record: Record | None, history: list[Json]
 ) -> Facts:
-    config = workspace.project.gates[gate]
     attempt = attempt_key(workspace, gate)
     vectors = vector_check(workspace, gate)
     facts = replace(
@@ -156,7 +161,6 @@ def _with_todays_inputs(
         has_foreign_vectors=bool(vectors and vectors["blocks"]),
         is_pinned=bool(history) and history[-1]["holds_for"] == attempt[0],
         candidate_lacks=_candidate_lacks(workspace, gate, facts),
-        check_share=config.check_share if config.labels_from else None,
     )
     if record is None:
         return facts

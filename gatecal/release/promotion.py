@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.errors import Check, DamagedError, FindingError, ForeignVectorsError, GatecalError
+from gatecal.labels.feedback_ledger import FeedbackLedger
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import AUDIT, DAMAGED, NO_REGRESSION, POOL_REASONS, PUBLISHED, REQUIRE, WITHDRAWN, LastRun
+from gatecal.record.learning import MEMORY
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
 from gatecal.release.announcing import store_look
@@ -65,6 +67,11 @@ def promote(workspace: Workspace, gate: str, record: Record) -> bool:
     """
     if refusal := _refusal(record_checks(record, workspace.project.gate(gate).require_certified)):
         raise FindingError(f"Record {record.id} cannot be promoted. {refusal}")
+    head = FeedbackLedger(workspace.store.storage, gate).head() if record.learning else None
+    if head and record.learning and record.learning.forgettings < head.forgettings:
+        raise FindingError(
+            f"Record {record.id} cannot be promoted, since a scope has been forgotten after it was made."
+        )
     stored_inputs(workspace.store, record)  # the drift checks and `verify` need them
     mend(workspace, gate)
     with changing_facts(workspace.store, gate):
@@ -150,7 +157,8 @@ def _append(workspace: Workspace, look: Look, record: Record, run: Run, holds_fo
     """Append the promotion. Services go on with the record before it until the new facts are stored."""
     gate = look.gate
     changes = {reason: text for reason, text in look.facts.stale.items() if reason not in (AUDIT, DAMAGED, PUBLISHED)}
-    causes = {} if run == BY_HAND else changes
+    due = look.facts.budget and look.facts.budget.run_is_due
+    causes = {} if run == BY_HAND else changes or ({MEMORY: due} if due else {})
     entry: Json = {"record": record.id, "reasons": list(causes), "details": list(causes.values())}
     entry |= {"run_id": run.id, "trigger": run.trigger, "holds_for": holds_for}
     entry["baseline"] = None if look.facts.record == record.id else baseline_for(workspace, gate)

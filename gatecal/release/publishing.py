@@ -12,6 +12,7 @@ from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.steps import own_steps
 from gatecal.project.workspace import Workspace
+from gatecal.record.learning import CURSOR_FILE, ITEMS_FILE, MEMORY_FILE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
 from gatecal.sources.stores.database import Database
@@ -86,6 +87,11 @@ def stored_files(store: Store, record: Record, scratch: Path, pool: str | None =
                     f"The model in {model.folder} has changed since record {record.id}. Run the gate again."
                 )
             files |= {f"{role}/{name}": path for name, path in model.settings.files(model).items()}
+    if record.learning:
+        files |= {
+            name: stored(store, "memory", record.inputs["memory"]).file(name) for name in (MEMORY_FILE, ITEMS_FILE)
+        }
+        files[CURSOR_FILE] = inputs.artifact("feedback").file(CURSOR_FILE)
     if "index" in record.inputs and not record.store_index:
         served = inputs.using(pool=stored(store, "pool", pool)) if pool else inputs
         vectors = pool_vectors(served)

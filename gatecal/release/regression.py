@@ -86,6 +86,8 @@ def losses(store: Store, before: Record, record: Record) -> list[str]:
             and sum(ends) / 2 >= least
         }
 
+    if before.learning or record.learning:  # What it accepts follows its traffic, and its budget bounds the errors.
+        return []
     is_no_worse = all(FIGURES[name][1] * change <= 0 for name, change in _changes(before, record).items())
     return [] if is_no_worse else list(store.memo(["losses", before.id, record.id, code_hash()], compared).values())
 

@@ -13,7 +13,7 @@ from gatecal.release.served_inputs import own_models
 def why_it_waits(workspace: Workspace, look: Look, record: Record) -> str | None:
     """Return None unless the record is of much less use than a certified one that can still be served."""
     current = look.record
-    if not (current and current.verdict == "certified" and look.verdict.serves):
+    if not (current and current.verdict == "certified" and look.verdict.serves) or current.learning or record.learning:
         return None
     with suppress(GatecalError):  # a damaged record must not block its replacement
         if record.verdict != "certified":

@@ -21,6 +21,7 @@ from gatecal.record.facts import (
     WITHDRAWN,
     Facts,
 )
+from gatecal.record.learning import MEMORY, NO_LOG
 from gatecal.record.schema import Record
 from gatecal.release.situations import Situation
 from gatecal.wording import verdict as wording
@@ -28,7 +29,7 @@ from gatecal.wording import verdict as wording
 State = Literal["missing", "fresh", "stale", "holding"]
 
 # These reasons are no change of an input, so a new record would not mend them.
-_NOT_CHANGES = (AUDIT, DAMAGED, PUBLISHED)
+_NOT_CHANGES = (AUDIT, DAMAGED, PUBLISHED, NO_LOG)
 
 
 class Caller(NamedTuple):
@@ -39,6 +40,8 @@ class Caller(NamedTuple):
     knows_its_model: bool = False  # it has stated its model, or has been probed
     mismatches: Mapping[str, str] = {}  # between the record and what the caller has stated or loaded
     behind: str | None = None  # why it cannot follow the gate
+    log_problem: str | None = None  # why it cannot log the requests of a gate that learns
+    spending: tuple[float, bool] | None = None  # its own balance of such a gate's budget, and whether it has a cut
 
 
 class Verdict(NamedTuple):
@@ -140,10 +143,11 @@ def _stops(facts: Facts, record: Record, caller: Caller) -> dict[str, str]:
         harmless |= {WITHDRAWN, *facts.holds}
         # A later pool leaves this one usable, unless it has dropped an answer.
         since_replaced = {name: text for name, text in since_replaced.items() if name not in ("corpus", "growth")}
-        if facts.pool and is_overdue(facts, caller.now):
+        if (facts.pool or (record.learning and record.settings.turnover)) and is_overdue(facts, caller.now):
             expired = {"corpus": wording.expired("the daemon has stopped looking")}
     found = {reason: detail for reason, detail in facts.stale.items() if reason not in harmless}
-    return expired | found | since_replaced | dict(caller.mismatches)
+    unlogged = {NO_LOG: caller.log_problem} if caller.log_problem else {}
+    return expired | found | since_replaced | dict(caller.mismatches) | unlogged
 
 
 def _state(facts: Facts, reasons: Mapping[str, str], on_its_own_pool: bool) -> State:
@@ -181,6 +185,8 @@ def _run_for(facts: Facts, changes: list[str]) -> list[str]:
         return ["recovery"]
     if facts.is_pinned:
         return []
+    if is_fresh and facts.budget and facts.budget.run_is_due:
+        return [MEMORY]
     if is_fresh:
         return [PROMISE] if (facts.promise_failed_at or "") > (last.at if last else "") else []
     return [] if _would_end_alike(facts) else changes or ["missing"]
@@ -216,7 +222,7 @@ def _situations(
     """Yield each situation that applies, the gravest first."""
     last = facts.last_run
     is_rightly_idle = record and record.verdict == "certified" and KINDS[record.kind].may_accept_nothing
-    accepts_nothing = bool(record and not record.coverage and not is_rightly_idle)
+    accepts_nothing = bool(record and not (record.coverage or record.learning or is_rightly_idle))
     applies = {
         Situation.DAMAGED: DAMAGED in stops,
         Situation.AUDIT_FAILED: AUDIT in stops,
@@ -245,4 +251,23 @@ def _situations(
         Situation.DAEMON_STOPPED: is_overdue(facts, caller.now),
         Situation.OK: True,
     }
-    return (situation for situation, holds in applies.items() if holds)
+    applies |= _of_a_budget(facts, record, caller) if record else {}
+    return (situation for situation in Situation if applies.get(situation))
+
+
+def _of_a_budget(facts: Facts, record: Record, caller: Caller) -> dict[Situation, object]:
+    """Return which situations of a gate that learns apply. A service knows its own balance and cut best."""
+    budget = facts.budget
+    if not (budget and record.learning):
+        return {Situation.NO_LOG: caller.log_problem}
+    balance, has_a_cut = caller.spending or (budget.state["balance"], record.coverage > 0)
+    is_empty = balance < 1
+    return {
+        Situation.NO_LOG: caller.log_problem,
+        Situation.FEEDBACK_MISSING: is_empty and budget.lacks_feedback,
+        Situation.BUDGET_EMPTY: is_empty,
+        Situation.SURE_OF_NOTHING: budget.has_served and budget.is_sure_of_nothing,
+        Situation.FEEDBACK_LATE: budget.lacks_feedback,
+        Situation.FALLBACK_TOO_NOISY: record.learning.noise and record.learning.noise.is_too_high,
+        Situation.LEARNING: not (has_a_cut or budget.has_served),
+    }

@@ -42,7 +42,7 @@ def withdrawn(workspace: Workspace, gate: str, record: Record) -> Withdrawn:
     if change := workspace.population(gate).change_since(record):
         return Withdrawn(items=change.gone, marks=change.marks, share_kept=change.share_kept)
     pool = workspace.tables.pool_of(gate)
-    if record.settings.turnover:  # it is served with today's pool
+    if "pool" not in record.inputs or (record.settings.turnover and not record.learning):  # It has today's pool.
         return Withdrawn()
     if not (pool and KINDS[record.kind].searches_pool and pool.rows_lost_since(record.inputs["pool"])):
         return Withdrawn()

@@ -4,13 +4,14 @@ import io
 import math
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
+from gatecal.learning.tally import Tally
 from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
 from gatecal.report.history import Promotion, when
@@ -221,6 +222,60 @@ def of_production(found: Production, target: float | None) -> dict[str, str]:
 
     drawn = {"Requests answered": _chart("day (UTC)", "decisions in the log", decisions)} if found.days else {}
     return drawn | ({"Audited error": _chart("day (UTC)", "errors among accepted", errors)} if found.audits else {})
+
+
+class Day(NamedTuple):
+    """It is one day of a gate that learns."""
+
+    date: date
+    requests: int
+    lowest_balance: float
+    tally: Tally
+    so_far: Tally
+
+
+def of_learning(days: Sequence[Day], target: float, full: float) -> dict[str, str]:
+    places = [day.date.toordinal() for day in days]
+    dot = {"marker": "o", "markersize": 3, "clip_on": False}
+
+    def served(axes: Any) -> None:
+        answered = [day.tally.served for day in days]
+        others = [day.requests - day.tally.served for day in days]
+        axes.bar(places, answered, color=POSITIVE_COLOUR, label="served")
+        axes.bar(places, others, bottom=answered, color=BAND_COLOUR, label="sent to the fallback")
+
+    def errors(axes: Any) -> None:
+        lines: dict[str, tuple[list[float | None], dict[str, Any]]] = {
+            "the day's bound": ([day.tally.error_bound for day in days], {"color": "#bbb", **dot}),
+            "bound for all days so far": ([day.so_far.error_bound for day in days], {"color": NEGATIVE_COLOUR}),
+            "the day's estimate": ([day.tally.error for day in days], {"color": POSITIVE_COLOUR, "ls": "", **dot}),
+        }
+        for name, (rates, style) in lines.items():
+            axes.plot(places, np.array(rates, float), label=name, **style)
+        axes.axhline(target, linestyle=":", color="#555", label="target")
+        axes.set_yscale("symlog", linthresh=target, linscale=0.5)
+        axes.set_ylim(0, 1)
+        axes.set_yticks(ticks := [0, target, *(tick for tick in (0.2, 0.5, 1) if tick > 1.5 * target)])
+        axes.set_yticklabels([f"{100 * tick:g}%" for tick in ticks])
+        axes.yaxis.set_minor_locator(NullLocator())
+
+    def budget(axes: Any) -> None:
+        axes.plot(places, [day.lowest_balance for day in days], color=POSITIVE_COLOUR, label="the day's lowest", **dot)
+        axes.axhline(full, linestyle=":", color="#555", label="full")
+        axes.axhline(0, color="#555", linewidth=0.8)
+
+    def by_day(label: str, draw: Callable[[Any], None]) -> str:
+        def with_days(axes: Any) -> None:
+            draw(axes)
+            _name_days(axes, [day.date for day in days])
+
+        return _chart("day (UTC)", label, with_days)
+
+    return {
+        "What it served": by_day("requests", served),
+        "Its errors": by_day("answers that differ from the fallback's", errors),
+        "Its budget": by_day("wrong answers that it can afford", budget),
+    }
 
 
 def _name_days(axes: Any, days: list[date]) -> None:

@@ -62,7 +62,7 @@ def history_table(records: GateRecords, shown: list[Promotion], this: Record) ->
             when(entry),
             record.id[:8] + " (this)" * (record.id == this.id),
             *(
-                "by slice" if record.served_slices else record.printed(cut)
+                "-" if record.learning else "by slice" if record.served_slices else record.printed(cut)
                 for cut in (record.operating_point.t_low, record.operating_point.t_high)
             ),
             *(share(record.observed(rate)) for rate in ("far", "frr")),

@@ -41,7 +41,9 @@ def _gate(store: Store, status: Json) -> Json:
                 "record": record,
                 "promise": promise(record),
                 "rules": rules(for_reading(record)),
-                "histogram": Markup(histogram_svg(for_reading(record), stored_log(store, record))),
+                "histogram": None
+                if record.learning
+                else Markup(histogram_svg(for_reading(record), stored_log(store, record))),
                 "promoted": history.when(last),
                 "reason": history.reason(last),
             }

@@ -13,13 +13,14 @@ from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan
 from gatecal.errors import Check, InputError
+from gatecal.labels.feedback_ledger import Head
 from gatecal.labels.queues import Labelling
 from gatecal.project.outputs import Output
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.release.lineage.trace import lineage, tree_text
 from gatecal.release.verdict import Verdict
-from gatecal.report import charts, history, thresholds
+from gatecal.report import charts, history, learning, thresholds
 from gatecal.report.cuts import for_reading
 from gatecal.report.examples import mistakes
 from gatecal.report.histogram import histogram_svg
@@ -43,6 +44,7 @@ from gatecal.wording.promise import WORDINGS, facts, promise, rules
 from gatecal.wording.rules import served_table
 
 _MOST_SLICES = 12
+_MOST_MEMORIES = 10
 
 
 class InProject(NamedTuple):
@@ -53,6 +55,7 @@ class InProject(NamedTuple):
     drift: Sequence[Check] = ()
     labelling: Labelling | None = None
     production: Production | None = None
+    head: Head | None = None  # of the ledger of a gate that learns
 
 
 def write_report(
@@ -65,6 +68,9 @@ def write_report(
     gate: InProject | None = None,
 ) -> Json | None:
     """Return the grade of the `current` threshold."""
+    if record.learning:
+        _write_the_days(output, engine, record, title, current, gate)
+        return None
     is_random_sample = can_grade_other_scores(record.settings)
     if current is not None and not is_random_sample:
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
@@ -109,6 +115,28 @@ def write_report(
         lineage=tree_text(lineage(engine.store, record.gate, record)),
     )
     return graded
+
+
+def _write_the_days(
+    output: Output, engine: Engine, record: Record, title: str, current: float | None, gate: InProject | None
+) -> None:
+    if current is not None or output.path.suffix.lower() in IMAGE_FORMATS:
+        raise InputError(f"Gate '{record.gate}' learns, and has no fixed cut to draw or to grade. Write an .html page.")
+    write_page(
+        output,
+        "learning.html",
+        title=title,
+        record=record,
+        notice=history.notice(gate.records, record) if gate and not gate.verdict else None,
+        verdict=gate and gate.verdict,
+        drift=gate.drift if gate else (),
+        promise=promise(record),
+        facts=facts(record),
+        **learning.sections(engine.store, record, gate.head if gate else None),
+        history=gate
+        and history.history_table(gate.records, history.promotions(gate.records)[-_MOST_MEMORIES:], record),
+        lineage=tree_text(lineage(engine.store, record.gate, record)),
+    )
 
 
 def _about_the_cuts(record: Record, shown: Record) -> str:

@@ -65,6 +65,10 @@ class Follower:
         return self._state.decider is not None
 
     @property
+    def learns(self) -> bool:
+        return self.as_loaded()[0].learns
+
+    @property
     def takes_signals(self) -> bool:
         return bool(self._state.scores.record.settings.signals)
 
@@ -139,6 +143,11 @@ class Follower:
         with self._loading.get():
             if self.has_been_asked and self._needs_loading(state := self._caught_up()):
                 self._load(state.latest)
+
+    def as_loaded(self) -> tuple[Served, "Decider | None"]:
+        """Return what requests are served by now. It loads nothing, and warns of nothing."""
+        state = self._caught_up()
+        return state.texts or state.signals or state.scores, state.decider
 
     def warn_once(self, about: object, message: str) -> None:
         if about not in self._warned and self._warned.setdefault(about, mark := object()) is mark:
@@ -222,7 +231,7 @@ class Follower:
         record = serving.record
         facts = serving.release.facts
         verdict = serving.verdict
-        if record.verdict == "provisional" and not facts.check_share:  # which is how such a gate starts
+        if record.verdict == "provisional" and not serving.learns:
             self.warn_once(
                 (record.id, "provisional"),
                 f"serves the provisional record {record.id}, which carries no guarantee. "

@@ -3,24 +3,28 @@
 import json
 import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from gatecal.base.digests import Json
-from gatecal.errors import InputError
+from gatecal.base.forks import PerProcess
+from gatecal.base.paths import is_url
+from gatecal.errors import GatecalError, InputError, SourceError
 from gatecal.kinds.base import ScorerInput
 from gatecal.kinds.registry import KINDS, PAIRS
-from gatecal.record.feedback import is_drawn
 from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.serving import log as logs
-from gatecal.serving.checking import CHECK, NOT_GIVEN, check_line, check_share, feedback_line, request_ids
 from gatecal.serving.deciding import Stated, actions_on, decision_on, flattened, warn_of_omissions
+from gatecal.serving.feedback import NOT_GIVEN, checked_scope, feedback_line, request_of_a_score, requests_of
 from gatecal.serving.following import Follower
 from gatecal.serving.health import Health
 from gatecal.serving.on_stale import OnStale, StaleRule
@@ -30,9 +34,12 @@ from gatecal.serving.served import Served
 from gatecal.store.records import parse_record, read_record
 
 if TYPE_CHECKING:
+    from gatecal.scoring.decider import Decider
+    from gatecal.serving.learning import Learning, Process
     from gatecal.serving.log import DecisionLog
 
 _ASK_NEEDS = ("numpy", "pydantic", "tokenizers")
+_BEGINNING_TO_LEARN = PerProcess(threading.Lock)
 
 
 class LiveState(TypedDict, total=False):
@@ -69,6 +76,8 @@ class Gate:
         self._log: DecisionLog | None = None
         if log is not None:
             self._log = logs.DecisionLog(log, log_texts, log_share)
+        self._logs_to_its_traffic = partial(logs.DecisionLog, texts=log_texts, share=log_share) if log is None else None
+        self._learning: Learning | None = None
         self._follower = Follower(place, encoder, search, _as_stated(first, live))
         self._when_stale = StaleRule(on_stale, self._follower)
         self._when_stale.holds_back(self._follower.in_use())
@@ -125,7 +134,7 @@ class Gate:
             source.downloads_early = True
             source.release.files()
         if isinstance(place, RemotePlace):
-            place.after_refresh = weakref.WeakMethod(gate._follower.prepare)
+            place.after_refresh = weakref.WeakMethod(gate._prepare)
         return gate
 
     @property
@@ -136,12 +145,12 @@ class Gate:
     @property
     def stale(self) -> list[str]:
         """Why the record does not match what the service has stated or the daemon has found; empty when it does."""
-        return list(self._follower.in_use().verdict.reasons)
+        return list(self.serving().verdict.reasons)
 
     @property
     def health(self) -> Health:
         """The word "ok", "attention" or "broken". It also has a `summary` and a `next_step`."""
-        return Health.of(self._follower.in_use().verdict)
+        return Health.of(self.serving().verdict)
 
     @property
     def looked_at(self) -> datetime | None:
@@ -151,7 +160,8 @@ class Gate:
 
     def serving(self) -> Served:
         """Return the record that is being served, with its facts and its verdict."""
-        return self._follower.in_use()
+        serving = self._follower.in_use()
+        return self._learning_for(serving).seen_from_here(serving) if serving.learns else serving
 
     @property
     def is_damaged(self) -> bool:
@@ -161,46 +171,68 @@ class Gate:
     @property
     def dropped_rows(self) -> int:
         """How many rows its log has lost."""
-        return self._log.dropped if self._log else 0
+        return sum(log.dropped for log in (self._log, self._learning) if log)
 
     def update(self, **live: Unpack[LiveState]) -> None:
         """State what is live now. What was stated before and is not named again still stands."""
         self._follower.state_what_is_live(_as_stated(self._follower.in_use().record, live))
         self._when_stale.holds_back(self._follower.in_use())
 
-    def ask(self, text: Any, other: Any = None, *, slice: object = None, second: float | None = None) -> Outcome:
+    def ask(
+        self,
+        text: Any,
+        other: Any = None,
+        *,
+        slice: object = None,
+        second: float | None = None,
+        scope: str | None = None,
+    ) -> Outcome:
         """Decide a query, or a pair whose sides are texts or lists of fields.
 
-        `second` is your own score for a second stage that is a column.
+        `second` is your own score for a second stage that is a column. A gate that learns finds what it has
+        remembered under a `scope` only under that scope.
         """
         return self.ask_many(
-            [text if other is None else (text, other)], slices=None if slice is None else [slice], second=second
+            [text if other is None else (text, other)],
+            slices=None if slice is None else [slice],
+            second=second,
+            scope=[scope],
         )[0]
 
-    def ask_many(self, texts: Iterable[Any], *, slices: Any = None, second: Any = None) -> list[Outcome]:
-        """An outcome for each query, or for each (text_a, text_b)."""
+    def ask_many(
+        self, texts: Iterable[Any], *, slices: Any = None, second: Any = None, scope: Any = None
+    ) -> list[Outcome]:
+        """An outcome for each query, or for each (text_a, text_b). `scope` is one for all, or a list."""
         serving, decider = self._follower.for_texts()
         from gatecal.serving.asking import as_columns, outcomes
 
         columns = as_columns(decider, texts, slices, second)
+        if serving.learns:
+            return self._under_the_budget(serving, decider, columns, scope)
+        if scope is not None and (not isinstance(scope, list) or any(one is not None for one in scope)):
+            raise InputError(
+                f"Gate '{serving.record.gate}' remembers no request, so it has no scopes. Leave out scope."
+            )
         found = self._when_stale.applied_to(serving, outcomes(decider, columns))
         return self._logged(serving, found, columns)
 
     def ask_about(self, query: str, documents: Sequence[str]) -> list[Outcome]:
         """An outcome for each document that your own search found for the query. They are scored again here."""
         serving, decider = self._follower.for_texts()
-        from gatecal.serving.asking import judged
+        from gatecal.serving.asking import as_columns, judged
 
+        if serving.learns and not decider.scorer.kind.has_pairs:
+            raise InputError(
+                f"Gate '{serving.record.gate}' learns from what it finds in its own pool, and judges no other "
+                "documents. Use ask, or a pair gate."
+            )
+        if serving.learns:
+            return self._under_the_budget(serving, decider, as_columns(decider, [(query, one) for one in documents]))
         prefix = self._follower.loader.document_prefix(serving.release) if decider.encoder else ""
         serving = serving if decider.scorer.kind.has_pairs else serving.for_the_live_pool()
         found = self._when_stale.applied_to(serving, judged(decider, query, documents, prefix))
         if decider.scorer.kind.has_pairs or not found:
             return self._logged(serving, found, {"text_a": [query] * len(found), "text_b": list(documents)})
-        if self.takes_feedback:
-            raise InputError(
-                f"Gate '{serving.record.gate}' is certified on what it finds in its own pool, so feedback on other "
-                "documents cannot label it. Use ask, or a pair gate."
-            )
         best = max(found, key=lambda one: (one.action == ACCEPT, one.score is not None))
         self._logged(serving, [best], {"text": [query]})  # a pool gate's traffic is its queries
         return found
@@ -210,17 +242,22 @@ class Gate:
 
         `answer=None` says that no answer of the pool would do. It may come from any process that shares the log.
         """
-        serving = self._follower.in_use()
-        if check_share(serving) is None:
-            raise InputError(f"Gate '{serving.record.gate}' takes no feedback. Give it labels_from = \"fallback\".")
-        if self._log is None:
-            raise InputError("Feedback goes through the log. Open the gate with log=, the folder that `traffic` names.")
-        self._log.feedback(feedback_line(serving.record, id, answer, right))
+        serving, process = self._taking_feedback()
+        if answer is not NOT_GIVEN and not (self._log and self._log.keeps_texts):
+            raise InputError("With log_texts=False, no answer is logged. Give right=, or open it with log_texts=True.")
+        process.feedback(feedback_line(serving.record, id, answer, right))
+
+    def forget(self, *, scope: str | None) -> None:
+        """Remove for good what is remembered under a scope: here at once, and everywhere at the next look."""
+        serving, process = self._taking_feedback()
+        process.forget(checked_scope(scope))
+        if process.problem:
+            raise SourceError(f"Gate '{serving.record.gate}' could not log that, so call it again: {process.problem}")
 
     @property
     def takes_feedback(self) -> bool:
-        """Whether it draws requests for a check, and needs `feedback` on them."""
-        return self._log is not None and check_share(self._follower.in_use()) is not None
+        """Whether it learns from its fallback, and so needs `feedback` on what it escalates."""
+        return self._follower.learns
 
     async def ask_async(self, text: Any, other: Any = None, **options: Any) -> Outcome:
         """`ask` on a worker thread, so that the event loop goes on."""
@@ -245,21 +282,15 @@ class Gate:
         A gate with `signals` takes a dict of them, and one with `per_answer` the `answer` that would be served.
         `about` holds texts or ids for the log, by which someone can label the row.
         """
-        serving, given = self._with_scores(score)
-        value = math.nan if given is None else float(given.item() if hasattr(given, "item") else given)
+        serving = self._deciding(score)
+        if serving.learns:
+            return self._decided_under_the_budget(serving, score, about)
+        value = _as_a_number(self._scored(serving, score))
         stated = Stated(slice, answer, second, truncated, unreadable)
         if self._log is None:
             return self._decided(serving, value, stated)
         logged = {"slice": slice, "answer": answer, **(score if isinstance(score, Mapping) else {})}
-        request = self._request_for_a_score(serving)
-        if request and is_drawn(request) and callable(second):  # its label is about both scores
-            stated = stated._replace(second=second())
-        decision = self._decided(serving, value, stated)._replace(id=request)
-        if request:
-            logged |= {"request": request, "second_score": None if callable(stated.second) else stated.second}
-        if request and is_drawn(request):
-            self._log.drawn(serving.record, [{**logged, "score": value, "action": decision.action}])
-            decision = decision._replace(action=ESCALATE, reason=CHECK)
+        decision = self._decided(serving, value, stated)
         self._log.decided_one(serving.record, value, decision.action, logged, about)
         return decision
 
@@ -277,10 +308,11 @@ class Gate:
         """A NumPy array of actions. `second` is an array, or a function of the positions whose score is needed."""
         import numpy as np
 
-        serving, given = self._with_scores(scores)
+        serving = self._deciding(scores)
         record = serving.record
-        if self._log and check_share(serving) is not None:
+        if serving.learns:
             raise InputError(f"Gate '{record.gate}' needs feedback, and decide_many gives no ids for that. Use decide.")
+        given = self._scored(serving, scores)
         values = np.array(given, dtype=np.float64)
         if self._when_stale.holds_back(serving):
             actions = np.full(values.size, ESCALATE)
@@ -301,6 +333,8 @@ class Gate:
         """Wait until the decisions so far are in the log. A process does that by itself when it ends."""
         if self._log:
             self._log.flush()
+        if self._learning:
+            self._learning.flush()
 
     def score_pair(self, a: Any, b: Any) -> Any:
         """The record's metric for two vectors, or for the rows of two matrices. NaN where a vector is zero."""
@@ -324,33 +358,82 @@ class Gate:
 
         return score_of(self._plain_record(), similarities, answers, query, vectors)
 
-    def _request_for_a_score(self, serving: Served) -> str | None:
-        if check_share(serving) is None:
-            return None
-        if KINDS[serving.record.kind].texts:
-            raise InputError(
-                f"Gate '{serving.record.gate}' scores its drawn requests again, from their texts. Use ask."
+    def _prepare(self) -> None:
+        """Load a new release and catch up with a look, before any request needs that."""
+        self._follower.prepare()
+        if self._learning and self._learning.has_begun:
+            with suppress(GatecalError, OSError):  # The next request meets it again.
+                self._learning.process(*self._follower.as_loaded())
+
+    def _learning_for(self, serving: Served) -> "Learning":
+        from gatecal.serving.learning import Learning
+
+        budget = serving.release.facts.budget
+        if (
+            self._logs_to_its_traffic
+            and budget
+            and budget.log
+            and not (self._log and str(self._log.place) == budget.log)
+        ):
+            with suppress(InputError):  # It has no client for that bucket.
+                if is_url(budget.log) or Path(budget.log).is_dir():
+                    self._log = self._logs_to_its_traffic(budget.log)
+        place = self._log.place if self._log else None
+        with _BEGINNING_TO_LEARN.get():
+            if self._learning is None or self._learning.place != place:
+                self._learning = Learning(place, serving.record.gate)
+            return self._learning
+
+    def _taking_feedback(self) -> tuple[Served, "Process"]:
+        serving = self._follower.in_use()
+        if not serving.learns:
+            raise InputError(f"Gate '{serving.record.gate}' takes no feedback. Give it labels_from = \"fallback\".")
+        if (learning := self._learning_for(serving)).place is None:
+            raise InputError("Feedback goes through the log. Open the gate with log=, the place that `traffic` names.")
+        if not learning.has_begun:  # A process that only gives feedback needs no model and no memory.
+            return serving, learning.here
+        return serving, learning.process(*self._follower.as_loaded())
+
+    def _under_the_budget(self, serving: Served, decider: "Decider", columns: Json, scope: Any = None) -> list[Outcome]:
+        from gatecal.serving.asking import outcomes
+
+        record = serving.record
+        process = self._learning_for(serving).process(serving, decider)
+        if self._log and not self._log.keeps_texts:
+            raise InputError(f"Gate '{record.gate}' learns from the texts of its requests, so it needs log_texts=True.")
+        if not (requests := requests_of(record, columns, scope)):
+            return []
+        if record.learning:
+            found = process.ask(serving, requests, "stale" if self._when_stale.holds_back(serving) else None)
+        else:
+            found = process.vouch_for(self._when_stale.applied_to(serving, outcomes(decider, columns)), requests)
+        return self._logged(serving, found, columns)
+
+    def _decided_under_the_budget(self, serving: Served, score: Any, about: Mapping[str, Any] | None) -> Decision:
+        record = serving.record
+        if KINDS[record.kind].texts:
+            raise InputError(f"Gate '{record.gate}' learns from the texts of its requests. Use ask.")
+        request = request_of_a_score(record, score)
+        process = self._learning_for(serving).process(serving, None)
+        if record.learning:
+            stops = "; ".join(serving.verdict.stops.values())
+            (outcome,) = process.ask(
+                serving, [request], STALE_SINCE + stops if self._when_stale.holds_back(serving) else None
             )
-        return request_ids(serving, 1, self._when_stale.accepts_nothing(serving))[0]
+        else:
+            value = _as_a_number(self._scored(serving, score))
+            decided = self._decided(serving, value, Stated(None, None, None, None, None))
+            (outcome,) = process.vouch_for([Outcome(decided.action, decided.reason, record.id, None)], [request])
+        if self._log:
+            logged = {"request": outcome.id, **(score if isinstance(score, Mapping) else {})}
+            self._log.decided_one(
+                record, outcome.score if record.settings.signals else score, outcome.action, logged, about
+            )
+        return Decision(outcome.action, outcome.reason, outcome.record, outcome.id)
 
     def _logged(self, serving: Served, found: list[Outcome], columns: Mapping[str, Any]) -> list[Outcome]:
-        """With labels from the fallback, each gets an id, and the drawn ones are escalated."""
-        if self._log is None or not found:
-            return found
-        record = serving.record
-        is_checked = check_share(serving) is not None
-        if is_checked and not self._log.keeps_texts:
-            raise InputError(f"Gate '{record.gate}' scores its drawn requests again, so it needs log_texts=True.")
-        if is_checked:
-            is_dark = self._when_stale.accepts_nothing(serving)
-            requests = request_ids(serving, len(found), is_dark)
-            found = [one._replace(id=request) for one, request in zip(found, requests, strict=True)]
-            drawn = [row for row, request in enumerate(requests) if is_drawn(request)]
-            self._log.drawn(record, [check_line(found[row], columns, row) for row in drawn])
-            for row in drawn:
-                found[row] = found[row]._replace(action=ESCALATE, reason="stale" if is_dark else CHECK)
-        has_matches = record.settings.turnover or (is_checked and KINDS[record.kind].searches_pool)
-        self._log.asked(found, columns, with_matches=has_matches)
+        if self._log and found:
+            self._log.asked(found, columns, with_matches=serving.record.settings.turnover)
         return found
 
     def _decided(self, serving: Served, value: float, stated: Stated) -> Decision:
@@ -360,18 +443,27 @@ class Gate:
         return decision_on(serving, value, stated)
 
     def _plain_record(self) -> Record:
-        if (record := self._follower.for_scores().record).statistic == LEARNED:
+        if (record := self._follower.for_scores().record).statistic == LEARNED or record.learning:
             raise InputError(f"Gate '{record.gate}' has a learned score, which vectors alone do not give. Use ask.")
         return record
 
-    def _with_scores(self, given: Any) -> tuple[Served, Any]:
+    def _are_signals(self, given: Any) -> bool:
+        return isinstance(given, Mapping) or (hasattr(given, "columns") and self._follower.takes_signals)
+
+    def _deciding(self, given: Any) -> Served:
+        return self._follower.for_signals() if self._are_signals(given) else self._follower.for_scores()
+
+    def _scored(self, serving: Served, given: Any) -> Any:
         """The gate scores a dict or a frame of signals itself."""
-        if not (isinstance(given, Mapping) or (hasattr(given, "columns") and self._follower.takes_signals)):
-            return self._follower.for_scores(), given
+        if not self._are_signals(given):
+            return given
         from gatecal.serving.signals import scored_signals
 
-        serving = self._follower.for_signals()
-        return serving, scored_signals(serving.record, given)[0]
+        return scored_signals(serving.record, given)[0]
+
+
+def _as_a_number(score: Any) -> float:
+    return math.nan if score is None else float(score.item() if hasattr(score, "item") else score)
 
 
 def _as_record(record: Json | Record) -> Record:

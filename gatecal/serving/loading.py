@@ -84,7 +84,9 @@ class Loader:
                 "A record alone holds no model. Pass encoder=, or use Gate.open on a project or a saved gate."
             )
         prefix = (self.own_prefix(release) or "") if self._own else model.prefix(kind.task) if model else ""
-        search = self._searching(release, files, encoder) if kind.searches_pool else None
+        if record.learning and self._search:
+            raise InputError(f"Gate '{record.gate}' searches its own memory. Open it without search=.")
+        search = self._searching(release, files, encoder) if kind.searches_pool and not record.learning else None
         self._encoders = encoders
         return Decider(
             record, encoder, prefix, search=search, cross_encoder=encoders.get(second.key) if second else None

@@ -18,7 +18,6 @@ from gatecal.base.forks import PerProcess
 from gatecal.base.paths import url_or_path
 from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
-from gatecal.record.feedback import CHECKS, FEEDBACK, is_drawn
 from gatecal.record.schema import Record
 from gatecal.serving.log_files import InABucket, InAFolder, LogFiles
 from gatecal.serving.outcomes import Outcome
@@ -28,7 +27,7 @@ _MOST_WAITING = 100_000  # rows; past that, the writing is not keeping up and ro
 _LONGEST_TEXT = 100_000
 _POLL_SECONDS = 0.02
 # All that a log without texts keeps, beside a gate's signals. An answer is not among them: in a cache it is the reply.
-_WITHOUT_TEXTS = frozenset(("gate", "record", "epoch", "request", "score", "second_score", "action", "slice"))
+_WITHOUT_TEXTS = frozenset(("record", "request", "score", "second_score", "action", "slice"))
 
 
 class DecisionLog:
@@ -37,11 +36,9 @@ class DecisionLog:
     def __init__(self, folder: str | Path, texts: bool, share: float) -> None:
         if not isinstance(folder, str | os.PathLike) or not 0 < share <= 1:
             raise InputError("log is a folder or a bucket's URL, and log_share a number above 0 and up to 1.")
-        place = log_place(folder)
+        self.place = place = log_place(folder)
         self.keeps_texts = texts
         self._writer = PerProcess(lambda: _Writer(_files_in(place), share))
-        self._checks = PerProcess(lambda: _Writer(_files_in(place, CHECKS), 1))
-        self._feedback = PerProcess(lambda: _Writer(_files_in(place, FEEDBACK), 1))
 
     def asked(self, outcomes: Sequence[Outcome], columns: Mapping[str, Any], with_matches: bool = False) -> None:
         """`columns` has the texts, and any slices. `with_matches` keeps each nearest item, which may soon be gone."""
@@ -57,7 +54,9 @@ class DecisionLog:
         )
         self._writer.get().add(len(outcomes), self._allowed(rows))
 
-    def decided_one(self, record: Record, score: float, action: str, stated: Mapping[str, Any], about: Any) -> None:
+    def decided_one(
+        self, record: Record, score: float | None, action: str, stated: Mapping[str, Any], about: Any
+    ) -> None:
         if hasattr(about, "items"):
             about = {name: [cell] for name, cell in about.items()}
         self.decided(record, [score], [action], {name: [cell] for name, cell in stated.items()}, about)
@@ -75,27 +74,13 @@ class DecisionLog:
         )
         self._writer.get().add(len(scores), self._allowed(rows, record.settings.signals))
 
-    def drawn(self, record: Record, lines: Sequence[Json]) -> None:
-        """Each has a request with what the gate would have done with it."""
-        context = {"gate": record.gate, "record": record.id, "epoch": record.queue and record.queue.epoch}
-        if lines:
-            self._checks.get().add(
-                len(lines), self._allowed([context | line for line in lines], record.settings.signals)
-            )
-
-    def feedback(self, line: Json) -> None:
-        if "answer" in line and not self.keeps_texts:
-            raise InputError("With log_texts=False, no answer is logged. Give right=, or open it with log_texts=True.")
-        (self._checks if is_drawn(line["request"]) else self._feedback).get().add(1, [line])
-
     @property
     def dropped(self) -> int:
         """How many rows this process has lost."""
-        return sum(writer.get().dropped for writer in (self._writer, self._checks, self._feedback))
+        return self._writer.get().dropped
 
     def flush(self) -> None:
-        for writer in (self._writer, self._checks, self._feedback):
-            writer.get().flush()
+        self._writer.get().flush()
 
     def _allowed(self, rows: Iterable[Json], signals: Sequence[str] = ()) -> Iterable[Json]:
         if self.keeps_texts:
@@ -131,8 +116,8 @@ def log_place(given: str | Path) -> Path | str:
     return url.rstrip("/")
 
 
-def _files_in(place: Path | str, *names: str) -> LogFiles:
-    return InAFolder(place.joinpath(*names)) if isinstance(place, Path) else InABucket("/".join([place, *names]))
+def _files_in(place: Path | str) -> LogFiles:
+    return InAFolder(place) if isinstance(place, Path) else InABucket(place)
 
 
 class _Batch(NamedTuple):

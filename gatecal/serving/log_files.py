@@ -11,7 +11,6 @@ from pathlib import Path
 from gatecal.base.environment import hidden
 from gatecal.base.forks import NO_FORK, only_in_this_process
 from gatecal.errors import GatecalError
-from gatecal.record.feedback import CHECKS, FEEDBACK
 from gatecal.store import files
 from gatecal.store.objects import Objects
 
@@ -60,9 +59,8 @@ class InAFolder(LogFiles):
         file = self._file
         if file and file.exists() and _is_todays(file.name) and file.stat().st_size < _FILE_BYTES:
             return file
-        for folder in (*[self._folder.parent] * (self._folder.name in (CHECKS, FEEDBACK)), self._folder):
-            if not folder.exists():
-                files.make_private(folder)
+        if not self._folder.exists():
+            files.make_private(self._folder)
         self._file = self._folder / _new_name()
         return self._file
 

@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     """This is the answer to `ask`. A pool gate fills in the answer and the nearest item, whatever the action."""
 
     action: str
-    reason: str  # as `gatecal apply` words it, or "stale" or "check"
+    reason: str  # as `gatecal apply` words it, or "stale", "learning", "unsure", "check" or "no log"
     record: str
     score: float | None
     answer: str | None = None

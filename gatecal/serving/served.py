@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gatecal.base.digests import Json
 from gatecal.record.policy import Policy
+from gatecal.record.sampling import FALLBACK
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY
 from gatecal.record.staleness import Live, stale_reasons
@@ -31,6 +32,15 @@ class Served(NamedTuple):
         facts = self.release.facts
         return math.inf if is_overdue(facts, self.caller.now) else facts.overdue_at or math.inf
 
+    @property
+    def learns(self) -> bool:
+        """Whether the gate is under an error budget. A record from before it was is put under it too."""
+        return bool(self.release.facts.budget) or self.record.sampling == FALLBACK
+
+    def given(self, **known: Any) -> "Served":
+        """Return it with the verdict for a caller that knows more."""
+        return _decided(self.release, self.policy, self.caller._replace(**known))
+
     def for_the_live_pool(self) -> "Served":
         """Return the record for documents that the service has found itself, which the certified pool cannot help."""
         facts = self.release.facts
@@ -39,9 +49,7 @@ class Served(NamedTuple):
         }
         if not changes:
             return self
-        return _decided(
-            self.release, self.policy, self.caller._replace(mismatches={**self.caller.mismatches, **changes})
-        )
+        return self.given(mismatches={**self.caller.mismatches, **changes})
 
 
 def served(

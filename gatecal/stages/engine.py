@@ -42,6 +42,10 @@ class Engine(Resources):
                 from gatecal.stages.second_stage import score_band
 
                 return score_band
+            case "features" | "memory":
+                from gatecal.stages.memory import find_features, fit_memory
+
+                return find_features if stage == "features" else fit_memory
         return _pool_builder(stage)
 
 

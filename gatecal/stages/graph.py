@@ -36,6 +36,10 @@ def _searches(gate: "GateInputs") -> bool:
     return KINDS[gate.settings.kind].searches_pool
 
 
+def _has_a_pool(gate: "GateInputs") -> bool:
+    return _searches(gate) and gate.has("pool")
+
+
 def _learns(gate: "GateInputs") -> bool:
     return gate.settings.statistic == LEARNED and not KINDS[gate.settings.kind].trains_its_own_score
 
@@ -112,14 +116,14 @@ STAGES = {
         "snapshots",
         "pools/snapshot",
         "A validated copy of the pool's items, keyed by their content. It stores only the rows that are new.",
-        applies=_searches,
+        applies=_has_a_pool,
         is_built=False,
     ),
     "pool_embeddings": Stage(
         "embeddings",
         "pools/embeddings",
         "A vector for each item. A grown pool embeds only its new rows.",
-        applies=_searches,
+        applies=_has_a_pool,
         inputs={"snapshot": "pool", "model": "model"},
         extra=lambda gate: {"prefix": gate.model.prefix(DOCUMENT)},
         version="embeddings",
@@ -226,6 +230,29 @@ STAGES = {
             "sampling",
         ),
         extra=lambda gate: _scripts_rule(gate) if gate.has("second_model") else {},
+    ),
+    "feedback": Stage(
+        "feedback",
+        "gates/feedback",
+        "The fallback's answers: the stretch of the gate's ledger that a record is fitted on.",
+        applies=lambda gate: gate.has("feedback"),
+        is_built=False,
+    ),
+    "features": Stage(
+        "features",
+        "gates/features",
+        "A vector, or a row of signals, for each piece of feedback. Only new pieces are embedded.",
+        applies=lambda gate: gate.has("feedback"),
+        inputs=_named("feedback", "model"),
+        settings=("kind", "metric", "statistic", "signals", "allow_truncated", "lower_is_better", "declared_space"),
+    ),
+    "memory": Stage(
+        "memories",
+        "gates/memory",
+        "The requests that the gate remembers beside its pool, and its probability that an answer is right.",
+        applies=lambda gate: gate.has("feedback"),
+        inputs=_named("model", "feedback", "features", "pool", "pool_embeddings"),
+        settings=("max_memory",),
     ),
 }
 

@@ -124,6 +124,8 @@ class GateInputs:
 
         A pair gate is bound to its pool, although no score depends on that.
         """
+        if self.has("feedback"):
+            return list(dict.fromkeys([*self.inputs_of("memory"), "memory", *["pool"] * self.has("pool")]))
         optional = ("against", "judgements", "lesson", "learned", "signals", "second_model", "second_scores")
         later = ["pool"] * self.has("pool") + [name for name in optional if STAGES[name].applies(self)]
         return list(dict.fromkeys([*self.inputs_of("scores"), "scores", *later]))

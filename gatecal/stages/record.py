@@ -9,10 +9,13 @@ import pandas as pd
 from gatecal.base.digests import Json, code_hash
 from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.certifiers import can_grade_other_scores
+from gatecal.calibration.error_budget import budget_figures
 from gatecal.calibration.exclusions import REASON_NAMES
 from gatecal.calibration.figures import calibrate, held_back
 from gatecal.errors import Check, FindingError, InputError
 from gatecal.kinds.registry import KINDS
+from gatecal.learning.storing import restore_calibrator
+from gatecal.record.learning import MEMORY_FILE
 from gatecal.record.policy import Guards
 from gatecal.record.schema import SCHEMA_VERSION, CorpusSnapshot, Figures, Probes, Provenance, Record
 from gatecal.record.settings import STORE, Settings
@@ -83,6 +86,9 @@ def _by_file(found: Json, source: Artifact) -> Json:
 
 
 def figures_from(settings: Settings, found: Mapping[str, Artifact]) -> Figures:
+    if memory := found.get("memory"):
+        with np.load(memory.file(MEMORY_FILE)) as arrays:
+            return budget_figures(settings, found["feedback"].meta, memory.meta, restore_calibrator(arrays).calibration)
     return calibrate(labelled_rows(settings, found), settings)
 
 
@@ -100,8 +106,6 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
     check_rows(gate, source)
     settings = gate.settings
     inputs = gate.record_artifacts()
-    corpus = inputs.get("pool", inputs["labels"])
-    model = inputs.get("model")
     second = gate.second_model
     figures = figures_from(settings, inputs)
     figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
@@ -110,6 +114,16 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
         figures.second_stage.model = second.name
         figures.second_stage.model_version = second.version
     flagged = _flagged_rows(settings, inputs, figures, source)
+    provenance = replace(provenance, excluded_rows=excluded_rows(gate, source), flagged_rows=_by_file(flagged, source))
+    return sealed_record(name, gate, figures, provenance)
+
+
+def sealed_record(name: str, gate: GateInputs, figures: Figures, provenance: Provenance) -> Record:
+    """Return the figures as a record, with the conditions under which they hold."""
+    settings = gate.settings
+    inputs = gate.record_artifacts()
+    corpus = inputs.get("pool") or inputs.get("labels") or inputs["feedback"]
+    model = inputs.get("model")
     probes = model.meta["probes"] if model else None
     if model and KINDS[settings.kind].searches_pool:
         probes = model.meta.get("query_probes") or probes
@@ -129,11 +143,7 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
         settings=settings,
         code_hash=code_hash(),
         inputs={name: artifact.key for name, artifact in inputs.items()},
-        provenance=replace(
-            provenance,
-            excluded_rows=excluded_rows(gate, source),
-            flagged_rows=_by_file(flagged, source),
-        ),
+        provenance=provenance,
         probes=probes and Probes(**probes),
         checksum="",
     ).sealed()

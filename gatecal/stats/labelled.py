@@ -7,7 +7,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, Mask
 
-# An unsure row was skipped, is disputed or has had no feedback. An outdated label judged another answer, and is asked
+# An unsure row was skipped, or is disputed. An outdated label judged another answer, and is asked
 # for again. Both count against whichever cut is tested.
 RIGHT, WRONG, UNSURE, OUTDATED, UNLABELLED = range(5)
 

@@ -170,7 +170,7 @@ class GateRecords:
         for identifier in self.ids():
             with suppress(DamagedError):
                 other = self.load(identifier)
-                if (other.inputs["labels"], other.kind) == (record.inputs["labels"], record.kind):
+                if (other.inputs.get("labels"), other.kind) == (record.inputs["labels"], record.kind):
                     alike.append(other)
         return min(alike, key=lambda other: other.created_at)
 

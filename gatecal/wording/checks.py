@@ -64,6 +64,8 @@ class RecordCheck(NamedTuple):
 
 def checks_for(settings: Settings) -> list[RecordCheck]:
     """Return the checks that a record with these settings gets."""
+    if settings.budget:  # A gate that learns has no labelled rows, and nothing may keep its new record waiting.
+        return []
     kind = KINDS[settings.kind]
     weighs = settings.statistic == "auto" or uses_beta(settings.statistic)
     texts = kind.texts
@@ -102,8 +104,8 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
 def record_checks(record: Record, require_certified: bool = False) -> list[Check]:
     """A failed blocking check keeps the record from being promoted."""
     problems = {check.name: check.problem(record) for check in checks_for(record.settings)}
-    if problems["certified"] and require_certified:
-        problems["certified"] += " require_certified is set."
+    if require_certified and (problem := problems.get("certified")):
+        problems["certified"] = f"{problem} require_certified is set."
     blocking = {"informative", *["certified"] * require_certified}
     return [Check(name, problem is None, problem or "", name in blocking) for name, problem in problems.items()]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
 from gatecal.record.schema import Record
-from gatecal.wording import fixed_sample, queue, table
+from gatecal.wording import fixed_sample, learning, queue, table
 from gatecal.wording.rules import rules_of_the_cuts
 
 
@@ -43,33 +43,35 @@ WORDINGS: dict[str | None, Wording] = {
         holds_on="for the rows that it was made for",
         rules=table.rules,
     ),
+    # These are the records of an earlier release, which tested a cut on drawn requests.
     FALLBACK: Wording(
-        partial(queue.promise, fault=_DIFFER, when="however long feedback comes in"),
-        partial(queue.facts, fault=f"{_DIFFER}, or have had no feedback", asks_for_labels=False),
-        lambda _: (
-            "No cut is certified yet, so every request goes to the fallback. Pass each of its answers to "
-            "`Gate.feedback`. A first cut takes a few hundred."
-        ),
-        "Every request now goes to the fallback, and the next runs certify the gate anew from its feedback",
-        label_names=("drawn requests", "agree", "differ"),
+        partial(queue.promise, fault=_DIFFER),
+        partial(queue.facts, fault=_DIFFER),
+        lambda _: "No cut was certified.",
+        "Run `gatecal run {gate}`",
         fault=_DIFFER,
     ),
 }
+_LEARNING = WORDINGS[FALLBACK]._replace(promise=learning.promise, facts=learning.facts, rules=learning.rules)
+
+
+def _wording_of(record: Record) -> Wording:
+    return _LEARNING if record.learning else WORDINGS[record.sampling]
 
 
 def promise(record: Record) -> str:
     """The promise claims no more than was certified."""
-    return WORDINGS[record.sampling].promise(record)
+    return _wording_of(record).promise(record)
 
 
 def facts(record: Record) -> dict[str, str]:
     """Say what was observed, and under which conditions, by heading."""
-    return WORDINGS[record.sampling].facts(record)
+    return _wording_of(record).facts(record)
 
 
 def rules(record: Record) -> dict[str, str]:
     """Say when each action is taken."""
-    return WORDINGS[record.sampling].rules(record)
+    return _wording_of(record).rules(record)
 
 
 def why_provisional(record: Record) -> str:

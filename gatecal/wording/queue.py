@@ -8,8 +8,8 @@ from gatecal.wording.fixed_sample import guards_needed, with_turnover
 from gatecal.wording.numbers import percent
 
 
-def promise(record: Record, fault: str = "are wrong", when: str = "whenever the labelling stops") -> str:
-    """`fault` says what is the matter with an error, and `when` at which moments the bound holds."""
+def promise(record: Record, fault: str = "are wrong") -> str:
+    """`fault` says what is the matter with an error."""
     if record.verdict != "certified":
         return "No cut is certified yet, so every row is escalated."
     target = record.settings.target
@@ -22,13 +22,12 @@ def promise(record: Record, fault: str = "are wrong", when: str = "whenever the 
     slices = " So it does within each slice that has cuts of its own." * bool(record.served_slices)
     return (
         f"At most {percent(target.error or 0)} of accepted rows {fault}, and {rejected}. {holds} at "
-        f"{percent(target.confidence)} confidence {when}, for {rows} drawn like those of "
+        f"{percent(target.confidence)} confidence whenever the labelling stops, for {rows} drawn like those of "
         f"the log{size}.{slices} {' '.join(filter(None, [with_turnover(record), guards_needed(record)]))}"
     ).strip()
 
 
-def facts(record: Record, fault: str = "are wrong", asks_for_labels: bool = True) -> dict[str, str]:
-    what_is_next = next_step(record) if asks_for_labels else ""
+def facts(record: Record, fault: str = "are wrong") -> dict[str, str]:
     queue = not_none(record.queue)
     tested = f"; {record.error_rate:.1%} of the {queue.read:,} tested ones {fault}" * bool(queue.read)
     in_pool = f", and {record.excluded.in_pool:,} left out for being in the pool" * bool(record.excluded.in_pool)
@@ -36,7 +35,7 @@ def facts(record: Record, fault: str = "are wrong", asks_for_labels: bool = True
     found = {
         "accepted": f"{record.coverage:.1%} of the log{tested}",
         "rejected": f"{rejected:.1%} of the log" if record.operating_point.frr_bound else None,
-        "labelled": f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {what_is_next}".strip(),
+        "labelled": f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {next_step(record)}",
         "score": score_used(record) or "your own",
         **choices(record),
     }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gatecal.record.facts import AUDIT, DAMAGED, PUBLISHED, Facts, Hold
-from gatecal.record.sampling import FALLBACK
+from gatecal.record.learning import NO_LOG
 from gatecal.record.schema import Record
 from gatecal.release.situations import Situation
 from gatecal.wording.promise import WORDINGS, how_to_label_afresh
@@ -14,6 +14,9 @@ AUDIT_FILE_FAILED = "the audit's rows show a target to be broken"
 
 _RUN = "Run `gatecal run {gate}`."
 _SEE_STATUS = "`gatecal status {gate}` says why. Mend that, and run `gatecal run {gate}`."
+_GIVE_FEEDBACK = (
+    "Call `feedback` for each escalated request, in a process with the same log. It then recovers by itself."
+)
 _AUDIT_MORE = "{audit_more}, until the audit can tell."
 
 # The summary and the next step of each situation. The fields are those of `_fields`.
@@ -24,6 +27,34 @@ _WORDS = {
     ),
     Situation.AUDIT_FAILED: ("It accepts nothing, since {audit}.", "{label_afresh}."),
     Situation.STOPPED: ("It accepts nothing, since its record no longer holds: {stops}.", "{restart}"),
+    Situation.NO_LOG: (
+        "It accepts nothing, since its checks cannot be logged: {log_problem}.",
+        "Open it with log=, the place that its `traffic` names, and let the service read and write there.",
+    ),
+    Situation.FEEDBACK_MISSING: (
+        "It serves nothing, since checks without feedback have emptied its budget.",
+        _GIVE_FEEDBACK,
+    ),
+    Situation.BUDGET_EMPTY: (
+        "It serves nothing, since wrong checks have emptied its error budget.",
+        "Keep giving feedback: it learns from that, and right checks fill the budget again.{if_noisy}",
+    ),
+    Situation.SURE_OF_NOTHING: (
+        "It has stopped accepting, since none of its answers is sure enough for the target.",
+        "Keep giving feedback: it serves again once it has learned today's traffic.{if_noisy}",
+    ),
+    Situation.FEEDBACK_LATE: (
+        "Feedback is missing, so it cannot learn, and its checks count as wrong.",
+        _GIVE_FEEDBACK,
+    ),
+    Situation.FALLBACK_TOO_NOISY: (
+        "Its fallback disagrees with itself on about {noise} of the requests, which is too often for the target.",
+        "{steadier}",
+    ),
+    Situation.LEARNING: (
+        "It is learning, and sends every request to the fallback until it is sure of some.",
+        "Pass each of the fallback's answers to `Gate.feedback`. It takes 150 or more to begin.",
+    ),
     Situation.AUDIT_ABOVE_TARGET: ("Its audited error is clearly above the target.", _AUDIT_MORE),
     Situation.PROMISE_BROKEN: (
         "Its record misses a target on today's pool or traffic.",
@@ -136,6 +167,21 @@ def _fields(case: Case) -> dict[str, object]:
         "label": _how_to_label(gate, record),
         "takes_over": _what_takes_over(case),
         "restart": _what_restarts(case),
+        "log_problem": _cause(case.stops.get(NO_LOG, "")),
+        **_about_the_fallback(record),
+    }
+
+
+def _about_the_fallback(record: Record | None) -> dict[str, str]:
+    noise = record.learning.noise if record and record.learning else None
+    if not (noise and noise.is_too_high):
+        return {"if_noisy": ""}
+    rate = f"{noise.rate:.0%}"
+    steadier = f"Make the fallback steadier, or set target = {{ error = {noise.workable_error:g} }}."
+    return {
+        "noise": rate,
+        "steadier": steadier,
+        "if_noisy": f" Its fallback disagrees with itself on {rate}. {steadier}",
     }
 
 
@@ -149,16 +195,12 @@ def _cause(message: str) -> str:
 
 
 def _how_to_audit(gate: str, record: Record | None) -> str:
-    if record and record.sampling == FALLBACK:
-        return "Keep giving feedback"
     if record and record.settings.target.error:
         return f"Audit more rows, with `gatecal label {gate} --audit` or in the `audit` file"
     return "Add freshly labelled rows to the `audit` file"
 
 
 def _how_to_label(gate: str, record: Record | None) -> str:
-    if record and record.sampling == FALLBACK:
-        return "Keep giving feedback: the next runs certify the gate from it."
     if record and record.queue:
         return f"Label rows with `gatecal label {gate}`, and run `gatecal run {gate}`."
     return f"Add the labelled rows that `gatecal show {gate}` asks for, and run `gatecal run {gate}`."

@@ -206,9 +206,23 @@ def test_feedback_goes_into_the_log(project, server):
     assert server.post("/v1/gates/fed/feedback", json={"id": outcome["id"]}).status_code == 409
 
     def lines():
-        return [line for path in project.path.glob("log/fed/*/*.jsonl") for line in path.read_text().splitlines()]
+        return [
+            line
+            for path in project.path.glob("log/fed/_requests/fed/*.jsonl")
+            for line in path.read_text().splitlines()
+        ]
 
-    wait_for(lambda: sum(outcome["id"] in line for line in lines()) == 2, "the check and its feedback")
+    wait_for(lambda: sum(outcome["id"] in line for line in lines()) == 2, "the request and its feedback")
+
+
+def test_what_is_remembered_under_a_scope_is_found_only_there(server):
+    def asked(scope):
+        return ask(server, "fed", text="zebra xylophone quartz", scope=scope).json()
+
+    server.post("/v1/gates/fed/feedback", json={"id": asked("acme")["id"], "answer": "acme's own"})
+    assert [asked(scope)["answer"] == "acme's own" for scope in ("acme", "other", None)] == [True, False, False]
+    assert server.post("/v1/gates/fed/forget", json={"scope": "acme"}).status_code == 204
+    assert asked("acme")["answer"] != "acme's own"
 
 
 def when_let_through(texts):

@@ -4,7 +4,6 @@ import pytest
 
 from gatecal.learning.budget import DAY, HOUR, Budget
 from gatecal.learning.events import Check, Checked, Served, Tick, in_order
-from gatecal.learning.replica import Replica
 from gatecal.learning.terms import Terms
 
 TERMS = Terms()
@@ -25,7 +24,7 @@ def test_the_default_terms_give_the_published_figures():
     assert (TERMS.full, TERMS.allowance(), COST) == pytest.approx((116.3, 290.4, 23.25), abs=0.05)
 
 
-@pytest.mark.parametrize("terms", [{"error": 0}, {"risk": 1}, {"check_share": 0}, {"check_share": 1}])
+@pytest.mark.parametrize("terms", [{"error": 0}, {"risk": 1}, {"check_share": 0}, {"check_share": 1.1}])
 def test_impossible_terms_are_refused(terms):
     with pytest.raises(ValueError, match=next(iter(terms))):
         Terms(**terms)
@@ -138,26 +137,3 @@ def test_a_year_leaves_a_small_state_that_counts_every_answer():
     budget.apply(*hourly_events(365))
     assert len(json.dumps(budget.state())) < 70_000
     assert budget.period().served == 365 * 24 * 300
-
-
-def test_a_process_keeps_its_own_feedback_until_the_shared_state_has_it():
-    shared = Budget(TERMS)
-    replica = Replica(shared.state())
-    check = replica.decide("a", 0, 0.01, is_sure=True).event
-    replica.record(checked := Checked(0, check, False))
-    for taken, event in enumerate([check, checked], 1):
-        shared.apply(event)
-        replica.look(shared.state(), taken)
-        assert replica.budget.balance == pytest.approx(TERMS.full - COST)
-    with pytest.raises(ValueError, match="gone backward"):
-        replica.look(Budget(TERMS).state(), 0)
-
-
-def test_a_process_acts_at_once_on_feedback_for_another_ones_check():
-    replica = Replica(Budget(TERMS).state())
-    replica.record(Checked(1, Check(0, "a", 0.05), False))
-    assert replica.budget.balance == pytest.approx(TERMS.full - COST)
-
-
-def test_a_suspect_answer_is_always_checked():
-    assert Replica(Budget(TERMS).state()).decide("a", 0, 0.999, is_sure=True, is_suspect=True).action == "check"

@@ -1,7 +1,6 @@
 """The promise, against traffic that reads the budget before it decides whether the gate's answer will be wrong."""
 
 import math
-import random
 from collections import deque
 from functools import cache
 
@@ -9,8 +8,7 @@ import numpy as np
 import pytest
 
 from gatecal.learning.budget import Budget
-from gatecal.learning.events import Check, Checked, Served, Tick, in_order
-from gatecal.learning.replica import Replica
+from gatecal.learning.events import Check, Checked, Served, Tick
 from gatecal.learning.terms import Terms
 
 RUNS = 2000
@@ -106,34 +104,3 @@ def test_the_arrays_do_what_the_budget_does(traffic, feedback):
         if len(waiting) > delay:
             budget.apply(*waiting.popleft())
     assert budget.balance == pytest.approx(simulate(TRAFFIC[traffic], feedback, 1)[1][0], abs=0.02)
-
-
-def four_processes(seed):
-    """Every answer is wrong. Clocks are up to a minute apart, and one process dies before it logs any feedback."""
-    draws, shared = random.Random(seed), Budget(TERMS)
-    replicas = {name: Replica(shared.state()) for name in range(4)}
-    logs, taken, wrong = {name: [] for name in replicas}, dict.fromkeys(replicas, 0), 0
-    for number in range(1, 901):
-        name = number % len(replicas)
-        at = number + 20 * name - 30
-        action, _, event = replicas[name].decide(str(number), at, draws.random(), is_sure=True)
-        logs[name].append(event)
-        wrong += action == "accept"
-        if action == "check":
-            replicas[name].record(checked := Checked(at, event, False))
-            logs[name] += [checked] * (name != 3)
-        if number == 150:
-            del replicas[3]
-        if number % 300 == 0:
-            shared.apply(Tick(number), *in_order(event for name in logs for event in logs[name][taken[name] :]))
-            taken = {name: len(log) for name, log in logs.items()}
-            for name, replica in replicas.items():
-                replica.look(shared.state(), taken[name])
-    return wrong, shared.period()
-
-
-def test_four_processes_stay_within_their_allowance_and_the_bound_that_is_shown():
-    runs = [four_processes(seed) for seed in range(40)]
-    assert np.mean([wrong > TERMS.error * wrong + TERMS.allowance(4) for wrong, _ in runs]) <= TERMS.risk
-    assert np.mean([wrong / tally.served > tally.error_bound for wrong, tally in runs]) <= TERMS.risk
-    assert min(tally.unchecked for _, tally in runs) > 0

@@ -4,7 +4,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-import pandas as pd
 import pytest
 
 from gatecal import Gate
@@ -111,34 +110,3 @@ def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pg
     assert asking.exception() is None and len(counts) > 20 and min(counts) > 0.8 * len(first)
     assert served["nearest"].str.contains("edited").any() and "answer 3" not in set(served["answer"])
     assert "embed_anew" in gate.record["space_version"] and not any(run.is_failure for run in service.runs())
-
-
-@pytest.mark.xdist_group("public data")
-@pytest.mark.filterwarnings("ignore::gatecal.errors.StaleGateWarning")
-def test_a_router_with_no_labels_certifies_itself_from_its_fallback(clinc_project, public_data):
-    project = clinc_project.add('traffic = "log"\nlabels_from = "fallback"\nstatistic = "learned"\ntarget.error = 0.05')
-    project.configure("[project]\nsensor_interval = 2\n" + project.file.read_text())
-    requests = public_data.clinc("test", "oos_test").sample(frac=1, random_state=0)
-
-    def send(rows):
-        outcomes = gate.ask_many(rows["text"])
-        for outcome, answer in zip(outcomes, rows["answer"], strict=True):
-            if outcome.action != "accept":
-                gate.feedback(outcome.id, answer=answer)
-        return pd.DataFrame(outcomes).assign(right=lambda served: served["answer"] == rows["answer"].to_numpy())
-
-    assert project.cli("run").code == 0
-    gate = Gate.open(project.file, "g", log=project.path / "log")
-    assert set(send(requests[:900])["reason"]) == {"check"}
-    service = Service(project)
-    service.start()
-    try:
-        wait_for(lambda: gate.record["verdict"] == "certified", "a certified record", seconds=300)
-        accepted = send(requests[900:1700]).query("action == 'accept'")
-        service.let_sensors_look()
-    finally:
-        service.kill()
-    print(f"From its fallback: {len(accepted) / 800:.1%} answered, {1 - accepted['right'].mean():.1%} of them wrong")
-    assert len(accepted) > 0.6 * 800 and accepted["right"].mean() > 0.95
-    assert [entry["trigger"] for entry in project.history()][:2] == ["cli", "sensor:corpus_snapshot"]
-    assert len(project.history()) <= 3 and project.status()["code"] == 0

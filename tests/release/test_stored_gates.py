@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from gatecal import Gate, Project
-from gatecal.serving import checking
+from gatecal.serving import learning
 from tests import topics
 from tests.helpers import ROOT, Folder
 
@@ -71,11 +71,28 @@ def test_a_table_gives_new_rows_the_same_matches(tmp_path):
 
 def test_a_fallback_gate_decides_as_it_did_where_it_does_not_check(tmp_path, monkeypatch):
     project, expected = opened("fallback", "router", tmp_path)
-    monkeypatch.setattr(checking, "chance", random.Random(0))
+    monkeypatch.setattr(learning, "draws", random.Random(0))
     found = decisions(Gate.open(project.file, "router", log=tmp_path / "log"), list(expected["asked"]))
     pairs = [(now, then) for now, then in zip(found, expected["asked"].values(), strict=True) if now[1] != "check"]
     assert len(pairs) > 40
     assert [now for now, _ in pairs] == [then for _, then in pairs]
+
+
+@pytest.mark.parametrize("has_its_log", [True, False])
+def test_stored_feedback_trains_the_gate_that_learns(tmp_path, has_its_log):
+    project, expected = opened("fallback", "router", tmp_path)
+    if not has_its_log:
+        shutil.rmtree(project.path / "log")
+    project.look("router")
+    record = project.calibrate("router")
+    project.look("router")
+    assert (record["learning"]["position"] > len(expected["labels"])) == has_its_log
+    assert record["learning"]["position"] >= len(expected["labels"])
+    assert project.status("router")["state"] == "fresh"
+    served = pd.DataFrame(Gate.open(project.file, "router").ask_many(list(expected["asked"])))
+    assert served["reason"].isin(["past the cut", "check"]).mean() > 0.6
+    assert (served["action"] == "accept").mean() > 0.35
+    assert Project(project.file).verify(deep=True).problems == []
 
 
 @pytest.mark.parametrize("gate", ["router", "failed"])

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import gatecal
 from gatecal.record.facts import Facts, Hold, LastRun, Upkeep
+from gatecal.record.learning import BudgetFacts, FallbackNoise, Learning
 from gatecal.record.schema import QueueProgress, Record
 from gatecal.release.situations import Situation
 from gatecal.release.verdict import Caller, decide
@@ -30,6 +31,19 @@ def record():
 def verdict(record, caller=None, of_the_record=None, **facts):
     record = record and replace(record, **(of_the_record or {}))
     return decide("g", Facts(**{"record": record and record.id, "attempt": TODAY, **facts}), record, caller or Caller())
+
+
+def learning(balance=100, coverage=0.8, is_noisy=False, **known):
+    """Returns the facts and the record of a gate that learns."""
+    flags = {"has_served": True, "is_sure_of_nothing": False, "lacks_feedback": False, "run_is_due": None} | known
+    noise = FallbackNoise(rate=0.1, low=0.08, high=0.12, is_too_high=is_noisy, workable_error=0.19)
+    fitted = Learning(
+        position=0, forgettings=0, tested=0, remembered=0, learned_answers=0, has_answers=True, noise=noise
+    )
+    return {
+        "budget": BudgetFacts(state={"balance": balance}, read={}, looks=1, log="log", **flags),
+        "of_the_record": {"learning": fitted, "coverage": coverage},
+    }
 
 
 # The facts; then the situation, the state, whether it serves, the exit status, and the reasons for a run.
@@ -77,6 +91,17 @@ TABLE = [
         },
         *("CANDIDATE_WAITS", "stale", True, 1, []),
     ),
+    (learning(run_is_due="its feedback has grown"), "OK", "fresh", True, 0, ["memory"]),
+    (learning() | {"stale": CORPUS, "holds": ["corpus"]}, "RUN_DUE", "stale", True, 1, ["corpus"]),
+    (learning(coverage=0, has_served=False) | {"has_accepted": True}, "LEARNING", "fresh", True, 0, []),
+    (learning(coverage=0, has_served=False) | {"caller": Caller(spending=(100, True))}, "OK", "fresh", True, 0, []),
+    (learning(balance=-5), "BUDGET_EMPTY", "fresh", True, 1, []),
+    (learning() | {"caller": Caller(spending=(0, True))}, "BUDGET_EMPTY", "fresh", True, 1, []),
+    (learning(balance=0, lacks_feedback=True), "FEEDBACK_MISSING", "fresh", True, 1, []),
+    (learning(lacks_feedback=True), "FEEDBACK_LATE", "fresh", True, 0, []),
+    (learning(is_sure_of_nothing=True), "SURE_OF_NOTHING", "fresh", True, 1, []),
+    (learning(is_noisy=True), "FALLBACK_TOO_NOISY", "fresh", True, 0, []),
+    (learning() | {"caller": Caller(log_problem="the disk is full")}, "NO_LOG", "stale", False, 1, []),
 ]
 
 

@@ -66,7 +66,7 @@ def test_a_gate_on_scores_still_learns_from_its_fallback(folder):
     for score, label in score_rows(500, shift=4).sample(frac=1, random_state=0).to_numpy():
         gate.feedback(gate.decide(score, answer="Your PIN is 4711.").id, right=bool(label))
     assert "answer" not in filled(logged(folder, gate))
-    assert folder.calibrate()["verdict"] == "certified"
+    assert folder.calibrate()["coverage"] > 0.4
 
 
 def test_feedback_with_an_answer_is_refused(pool):
@@ -75,7 +75,7 @@ def test_feedback_with_an_answer_is_refused(pool):
     with pytest.raises(GatecalError, match="log_texts=True"):
         gate.feedback(request, answer="Your PIN is 4711.")
     gate.feedback(request, right=True)
-    assert filled(logged(pool, gate)) == {"time", "request", "right"}
+    assert filled(logged(pool, gate)) == {"id", "number", "at", "about", "right"}
 
 
 def test_an_audit_says_that_it_needs_the_texts(pool):

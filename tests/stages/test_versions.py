@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gatecal import Gate
 from gatecal.base.versions import VERSIONS
 from gatecal.kinds.table.layers import Layers
 from gatecal.record import probes
@@ -120,6 +121,23 @@ def fitted_stages(project):
     }
 
 
+def learning_stages(project):
+    project.add('[gates.fed]\nkind = "pool"\npool = "exact"\ntraffic = "log"\nlabels_from = "fallback"')
+    project.add("target.error = 0.1").calibrate("fed")
+    gate, queries = Gate.open(project.file, "fed"), example("queries")[::4].fillna("")
+    for outcome, answer in zip(gate.ask_many(queries["text"]), queries["answer"], strict=True):
+        gate.feedback(outcome.id, answer=answer)
+    inputs = project.calibrate("fed")["inputs"]
+    features, memory = (
+        np.load(next(stored(Store(project.store), name, inputs[name]).folder.glob("*.npz")))
+        for name in ("features", "memory")
+    )
+    return {
+        "features": numbers({"rows": features["rows"][:, ::48].tolist()}),
+        "memory": numbers({"signals": memory["signals"].mean(axis=0).tolist(), "weights": memory["weights"].tolist()}),
+    }
+
+
 def fingerprints(path):
     project, found = write_project(path), {stage: {} for stage in VERSIONS}
     stages = {
@@ -137,7 +155,7 @@ def fingerprints(path):
     project.write("words.csv", example("pairs")[:300])
     project.add('[gates.table]\nkind = "table"\nrows = "customers.csv"')
     project.write("customers.csv", example("customers")[:300])
-    found |= fitted_stages(project)
+    found |= fitted_stages(project) | learning_stages(project)
     for gate in ("pool", "pair"):
         record = project.gate(gate).record
         for name, key in record["inputs"].items():

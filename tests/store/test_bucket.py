@@ -137,12 +137,14 @@ def test_a_fallback_labels_a_gate_through_the_bucket_alone(folder, s3, new_machi
     assert project.run().ok
     new_machine()
     gate = Gate.open(folder.file, "g", log=f"{s3}/log")
-    for row in score_rows(400, shift=4).sample(frac=1, random_state=0).itertuples():
+    for row in score_rows(100, shift=4).sample(frac=1, random_state=0).itertuples():
         gate.feedback(gate.decide(row.score).id, right=bool(row.label))
     gate.flush()
     new_machine()
-    assert project.run().gates[0].verdict == "certified" and project.status().ok
-    assert folder.cli("show", "g", "--json").json["positive_set"]["source"].startswith("gates/g/labelling/queue-")
+    assert project.run().gates[0].health == "ok"
+    assert project.status().gates[0].budget["feedback"] == 200
+    assert project.verify().problems == []
+    assert "accept" in {Gate.open(folder.file, "g").decide(9).action for _ in range(5)}
 
 
 def test_eight_promoters_and_eight_labellers_lose_and_double_nothing(folder, s3):

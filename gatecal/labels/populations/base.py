@@ -77,13 +77,16 @@ class Population(ABC):
         """Take in the labels that have come by themselves. Only a run does this."""
         self.labelling.ledger.guard()
 
+    def keep_up(self, is_a_tick: bool) -> None:  # noqa: B027 - most populations wait for a run
+        """Take in what must not wait for a run. Each look of the daemon does this."""
+
     def audited(self) -> list[Audited]:
         """Return every accepted request that has been audited, in order, whichever record served it."""
         return self.labelling.ledger.read().audited()
 
-    def checked(self, record: Record) -> list[Audited]:
-        """Return the requests that this record would have accepted and that the fallback has judged."""
-        return []
+    def row_inputs(self) -> dict[str, Callable[[], Artifact]]:
+        """Return what a record is made from, by the name of its stage."""
+        return {"labels": lambda: self.rows().snapshot().rows}
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
         """Return the labels that are kept apart from their rows, by the name of their stage."""

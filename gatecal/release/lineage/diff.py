@@ -75,7 +75,8 @@ def _inputs(record: Record) -> Json:
     return {
         "model": record.space_version,
         "second_model": record.second_stage and record.second_stage.model_version,
-        "labels": record.inputs["labels"],
+        "labels": record.inputs.get("labels"),
+        "feedback": record.learning and record.learning.position,
         "judgements": record.inputs.get("judgements"),
         "pool": record.inputs.get("pool"),
         "pool_size": record.pool_size,

@@ -36,6 +36,8 @@ class Change(NamedTuple):
 
 def changes(store: Store | None, old: Record, new: Record) -> dict[str, Change]:
     """Return the changes of "auc", "coverage" and "escalated". A queue's labels give no AUC of its log."""
+    if old.learning or new.learning:  # Its shares are expected, and not counted on rows.
+        return {}
     if not (can_grade_other_scores(old.settings) and can_grade_other_scores(new.settings)):
         return _of_logs(old, new)
     with suppress(DamagedError):  # a record from elsewhere, or one whose scores were pruned

@@ -20,6 +20,8 @@ from gatecal.store.folder import FolderStorage
 from gatecal.store.records import CANDIDATES, FIRST_POOLS, GateRecords
 from gatecal.store.storage import Storage
 
+_MEMORIES_KEPT = 3
+_OF_A_MEMORY = ("feedback", "features", "memories")
 _SPARE_VERSIONS = 6  # of each kind of artifact, for each gate: the next run builds on them
 
 
@@ -74,9 +76,18 @@ def _after_expiry(workspace: Workspace, records: GateRecords) -> list[Record]:
     staying = _kept_ids(records, workspace.project.options.keep_records) | set(note["records"])
     firsts = {_but_for_the_pool(record): record.id for record in reversed(stored)}
     staying |= set(firsts.values())
+    staying = _without_old_memories(records, stored, staying)
     if newly := {record.id for record in stored} - staying:
         records.keep_note("released", {"records": sorted(prunable | newly)})
     return [record for record in stored if record.id in staying]
+
+
+def _without_old_memories(records: GateRecords, stored: list[Record], staying: set[str]) -> set[str]:
+    """A record that learns has a whole memory. Only the last few keep it, and none that has a forgotten scope."""
+    fitted = {record.id: record.learning.forgettings for record in stored if record.learning}
+    latest = max(fitted.values(), default=0)
+    usable = {name for name in _kept_ids(records, _MEMORIES_KEPT) if fitted.get(name) == latest}
+    return (staying - set(fitted)) | usable | _kept_ids(records, 1)
 
 
 def _but_for_the_pool(record: Record) -> str:
@@ -88,7 +99,7 @@ def _newest(store: Store, count: int) -> set[tuple[str, str]]:
     def made_at(artifact: tuple[str, str]) -> str:
         return str((store.manifest(*artifact) or {}).get("created_at"))
 
-    by_kind = ([(kind, key) for key in store.keys(kind)] for kind in set(FOLDERS.values()))
+    by_kind = ([(kind, key) for key in store.keys(kind)] for kind in set(FOLDERS.values()) - set(_OF_A_MEMORY))
     return {artifact for artifacts in by_kind for artifact in sorted(artifacts, key=made_at)[-count:]}
 
 
@@ -96,7 +107,7 @@ def _kept_ids(records: GateRecords, keep: int | None) -> set[str]:
     promoted = [entry["record"] for entry in records.history()]
     staying = set(promoted[-keep:]) if keep else set(records.ids()) - records.prunable()
     if current := records.current():  # the label-age check compares with the labels' first use
-        staying |= {current.id, records.first_use(current).id}
+        staying |= {current.id, current.id if current.learning else records.first_use(current).id}
     facts = records.facts()
     failure = facts.upkeep.failed_audit_file
     # The evidence against a record, and a regression from it, are weighed on its rows.

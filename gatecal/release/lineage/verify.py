@@ -17,6 +17,7 @@ from gatecal.labels.queues import Labelling
 from gatecal.old_formats import records as old_records
 from gatecal.record.schema import Record, record_id
 from gatecal.record.settings import LEARNED
+from gatecal.release.lineage.replaying import can_be_fitted_again, ledger_problems, memory_repeats
 from gatecal.release.lineage.trace import depends_on
 from gatecal.stages.engine import Engine
 from gatecal.stages.graph import FOLDERS, stored, stored_inputs
@@ -63,6 +64,7 @@ class Verifier:
             self._sealed(note)
         labelling = Labelling(self.storage, gate)
         label_entries = self._labelling(labelling)
+        self.problems |= ledger_problems(self.store, gate)
         prunable = records.prunable()
         for identifier in dict.fromkeys([*self._promoted(records), *records.ids()]):
             if document := self._sealed(key := records.key(identifier)):
@@ -109,8 +111,18 @@ class Verifier:
         elif all([self._artifact(folder) for folder in needed]):  # noqa: C419 - name every damaged file
             if differing := self._recompute(record):
                 self.problems[key] = f"its stored scores give another {', '.join(differing[:5])}"
+            elif record.learning:
+                self._fit_again(record)
             elif self.deep and not self._scores_repeat(record):
                 self.problems[artifact_key("scores", record.inputs["scores"])] = "its snapshots give other scores"
+
+    def _fit_again(self, record: Record) -> None:
+        if not can_be_fitted_again(self.store, record):
+            self.notes.append(
+                f"Feedback of record {record.id} was forgotten or has expired, so it was not fitted again."
+            )
+        elif not memory_repeats(self.store, record, self.cleanup):
+            self.problems[artifact_key("memories", record.inputs["memory"])] = "its feedback gives another memory"
 
     def _recompute(self, record: Record) -> list[str]:
         """Return the fields for which the record's stored scores give another value."""

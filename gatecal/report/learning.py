@@ -1,0 +1,57 @@
+"""The page of a gate that learns: what it has served, the bound on its errors, and its budget, day by day."""
+
+import time
+
+from markupsafe import Markup
+
+from gatecal.base.digests import Json
+from gatecal.labels.feedback_ledger import FeedbackLedger, Head
+from gatecal.labels.keeping import date_of
+from gatecal.learning.budget import DAY, Budget
+from gatecal.learning.tally import Tally
+from gatecal.record.schema import Record
+from gatecal.report import charts
+from gatecal.report.charts import Day
+from gatecal.report.rendering import Table
+from gatecal.store.artifacts import Store
+from gatecal.wording.learning import PERIODS, figures_of, tallies_of
+from gatecal.wording.numbers import share
+
+_DAYS_LISTED = 31
+_HEADER = ["served", "checks", "unchecked", "estimated error", "bound"]
+
+
+def sections(store: Store, record: Record, head: Head | None) -> Json:
+    """Without a head, the stored one is shown."""
+    memory = store.manifest("memories", record.inputs["memory"])
+    learned = memory["meta"]["learned"] if memory else {}
+    rows = [[answer, f"{count:,}"] for answer, count in learned.items()]
+    tables = {"Answers that it has learned": Table(["answer", "remembered requests"], rows, "The pool lacks these.")}
+    head = head or FeedbackLedger(store.storage, record.gate).head()
+    if not (head and any(requests for requests, _ in head.days.values())):
+        return {"periods": None, "charts": {}, "tables": tables}
+    budget = Budget.resume(head.budget)
+    days = [_day(budget, day, *figures) for day, figures in head.days.items()]
+    periods = [[PERIODS[name], *_cells(tally)] for name, tally in tallies_of(budget, time.time()).items()]
+    listed = [
+        [str(day.date), f"{day.requests:,}", *_cells(day.tally), f"{day.lowest_balance:.0f}"]
+        for day in reversed(days[-_DAYS_LISTED:])
+    ]
+    note = f"Each bound allows for {budget.terms.slack:.0f} wrong answers by bad luck, so a quiet day's is wide."
+    drawn = charts.of_learning(days, budget.terms.error, budget.terms.full)
+    return {
+        "periods": Table(["period", *_HEADER], periods),
+        "charts": {name: Markup(svg) for name, svg in drawn.items()},
+        "tables": {"Day by day": Table(["day (UTC)", "requests", *_HEADER, "lowest budget"], listed, note), **tables},
+    }
+
+
+def _day(budget: Budget, day: str, requests: float, lowest: float) -> Day:
+    end = (int(day) + 1) * DAY
+    return Day(date_of(day).date(), int(requests), lowest, budget.period(end - DAY, end), budget.period(end=end))
+
+
+def _cells(tally: Tally) -> list[str]:
+    figures = figures_of(tally)
+    counts = [f"{figures[name]:,}" for name in ("served", "checks", "unchecked")]
+    return [*counts, share(tally.error), share(tally.error_bound)]
