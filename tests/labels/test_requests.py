@@ -53,6 +53,7 @@ def test_the_audit_counts_each_request_and_asks_for_each_text_once(folder):
     assert audit["figures"]["error"] == pytest.approx(later.served(plain).error, abs=0.1)
 
 
+@pytest.mark.slow
 def test_zipf_traffic_through_the_served_gate(tmp_path):
     found = [served_errors(tmp_path / str(seed), seed) for seed in range(40)]
     print(f"Zipf traffic: median coverage {np.median([one.coverage for one in found]):.0%}")
