@@ -224,7 +224,7 @@ def test_mine_needs_no_label_and_shows_what_to_judge_by(text_project):
     )
 
 
-def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_clears_it(logged):
+def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_alone_does_not_clear_it(logged):
     project = Project(logged.file)
     answer(project, 400), logged.calibrate()
     gate = Gate.open(logged.file, "g", log=logged.path / "log")
@@ -233,8 +233,10 @@ def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_clears_
     answer(project, 200, audit=True)
     status = logged.status()
     assert (status["health"], status["code"]) == ("broken", 1) and "--restart" in status["checks"]["audit"]["message"]
-    assert "time" in project.label("g", restart=True) and logged.status()["reasons"] == ["labels"]
-    assert logged.calibrate()["verdict"] == "provisional" and logged.status()["code"] == 0
+    assert "time" in project.label("g", restart=True)
+    assert logged.status()["reasons"] == ["labels", "audit"]
+    assert logged.calibrate()["verdict"] == "provisional"
+    assert logged.status()["reasons"] == ["audit"]
 
 
 @pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
