@@ -22,7 +22,7 @@ from gatecal.project.workspace import Workspace
 from gatecal.release.building import Run, mix_version
 from gatecal.release.changes import inputs_digest
 from gatecal.release.expectations import suites_version
-from gatecal.release.looking import look_at
+from gatecal.release.looking import stored_look
 from gatecal.release.mending import mend
 from gatecal.release.notify import notify
 from gatecal.release.promotion import offer
@@ -51,7 +51,7 @@ def run_gates(workspace: Workspace, gates: list[str]) -> Session:
                 "run_failed",
                 gate,
                 f"the run failed: {error}",
-                look_at(workspace, gate).verdict,
+                stored_look(workspace, gate).verdict,
                 run_id=None,
             )
     if ready := [gate for gate in gates if gate not in session.errors]:

@@ -28,7 +28,7 @@ from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
 from gatecal.release.announcing import tell_services
 from gatecal.release.lineage.trace import current_at, lineage
-from gatecal.release.looking import look_at
+from gatecal.release.looking import stored_look
 from gatecal.release.promotion import promote
 from gatecal.release.status import gate_status
 from gatecal.serving.gate import Gate
@@ -414,7 +414,7 @@ def _flat(names: Sequence[Names]) -> list[str]:
 def _gate_run(workspace: Workspace, session: "Session", gate: str) -> tuple[Json, int]:
     """Return what the run did for a gate, and the exit status that this calls for."""
     offer = session.offers.get(gate)
-    verdict = (session.looks.get(gate) or look_at(workspace, gate)).verdict
+    verdict = (session.looks.get(gate) or stored_look(workspace, gate)).verdict
     message, status = explained(session.errors[gate]) if gate in session.errors else (None, 0)
     failed = [check for check in session.checks_of(gate) if not check.passed]
     if offer and offer.run.result in ("candidate", "held"):  # the owner has chosen to keep the older record
