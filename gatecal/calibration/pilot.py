@@ -42,7 +42,7 @@ class PilotSample:
     @cached_property
     def labelled(self) -> Ints:
         """Return the positions of the training rows."""
-        if self._settings.statistic == LEARNED or self._pilot.meta["epoch"]:
+        if self._settings.statistic == LEARNED:
             return self._rows.distinct(np.flatnonzero((self._labels <= WRONG) & ~self._certifies))
         picked = np.flatnonzero(self._labels[: self._picked] <= WRONG)
         return self._rows.distinct(np.concatenate([picked[~self._certifies[picked]], *self._in_each_stretch]))

@@ -160,7 +160,6 @@ class SequentialTest(Certifier):
             next_coverage=coverage,
             next_needs=needs,
             teaching=self._training_labels,
-            epoch=self.scored.meta["epoch"],
         )
 
     @property

@@ -216,7 +216,7 @@ class QueueProgress(Part):
     teaching: Tally | None = field(default=None, metadata={"shown": lambda count: count is not None})
     """How many of the labels teach, and so do not certify."""
     epoch: int | None = field(default=None, metadata=IF_SET)
-    """The number of the epoch, where labels that are missing cannot be asked for."""
+    """The number of the epoch, in an earlier release's record with labels from the fallback."""
 
 
 class MergedTable(Part):

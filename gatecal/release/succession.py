@@ -5,7 +5,7 @@ from contextlib import suppress
 from gatecal.errors import GatecalError
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
-from gatecal.release.holding import AS_GOOD, LEAST_SHARE_OF_COVERAGE, progress_of_successor
+from gatecal.release.holding import LEAST_SHARE_OF_COVERAGE, progress_of_successor
 from gatecal.release.looking import Look
 from gatecal.release.served_inputs import own_models
 
@@ -20,7 +20,7 @@ def why_it_waits(workspace: Workspace, look: Look, record: Record) -> str | None
             fault = "is not certified"
         elif record.coverage < LEAST_SHARE_OF_COVERAGE * current.coverage:
             fault = f"accepts {record.coverage:.1%} of the rows, under half of today's {current.coverage:.1%}"
-        elif record.coverage < _goal(workspace, look, current, record):
+        elif record.coverage < _goal(workspace, look, current):
             fault = f"accepts {record.coverage:.1%} of the rows where today's accepts {current.coverage:.1%}"
         else:
             return None
@@ -32,13 +32,9 @@ def why_it_waits(workspace: Workspace, look: Look, record: Record) -> str | None
     return None
 
 
-def _goal(workspace: Workspace, look: Look, current: Record, successor: Record) -> float:
+def _goal(workspace: Workspace, look: Look, current: Record) -> float:
     """Return the coverage at which a successor takes over, where that is more than half of today's."""
-    if look.facts.hold:
-        return progress_of_successor(workspace, look.gate, current, look.facts).goal or 0
-    was, now = (record.queue and record.queue.epoch for record in (current, successor))
-    is_trained_again = was and now and was != now and current.settings == successor.settings
-    return AS_GOOD * current.coverage if is_trained_again else 0
+    return (look.facts.hold and progress_of_successor(workspace, look.gate, current, look.facts).goal) or 0
 
 
 def _is_sound(workspace: Workspace, look: Look, current: Record, successor: Record) -> bool:

@@ -1,17 +1,19 @@
 """The row of numbers by which a gate that learns knows a request. Services and runs compute it alike."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.encoders.base import Encoder
 from gatecal.kinds.registry import KINDS
 from gatecal.record.policy import Guards
 from gatecal.record.settings import LEARNED, Settings
 from gatecal.stats.similarity import pair_scores
+
+if TYPE_CHECKING:  # A scores gate needs NumPy alone.
+    from gatecal.encoders.base import Encoder
 
 NO_SCORE = "no score"
 
@@ -21,7 +23,7 @@ class Features(NamedTuple):
     faults: list[str]  # Each is the reason to escalate a request, or empty.
 
 
-def features_of(requests: Sequence[Json], settings: Settings, encoder: Encoder | None, prefix: str) -> Features:
+def features_of(requests: Sequence[Json], settings: Settings, encoder: "Encoder | None", prefix: str) -> Features:
     """Each request has its `texts`, or for a scores gate its `numbers`."""
     if encoder is None:
         rows, faults = _of_numbers(np.array([request["numbers"] for request in requests], float), settings)
@@ -40,7 +42,7 @@ def _of_numbers(numbers: Floats, settings: Settings) -> tuple[Floats, np.ndarray
 
 
 def _of_texts(
-    requests: Sequence[Sequence[str]], settings: Settings, encoder: Encoder, prefix: str
+    requests: Sequence[Sequence[str]], settings: Settings, encoder: "Encoder", prefix: str
 ) -> tuple[Floats, np.ndarray]:
     texts = [text or "-" for sides in requests for text in sides]
     shape = len(requests), len(requests[0])

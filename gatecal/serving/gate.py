@@ -19,6 +19,7 @@ from gatecal.base.paths import is_url
 from gatecal.errors import GatecalError, InputError, SourceError
 from gatecal.kinds.base import ScorerInput
 from gatecal.kinds.registry import KINDS, PAIRS
+from gatecal.record.learning import NO_LOG
 from gatecal.record.policy import ACCEPT, ESCALATE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
@@ -384,6 +385,12 @@ class Gate:
                 self._learning = Learning(place, serving.record.gate)
             return self._learning
 
+    def _process_for(self, serving: Served, decider: "Decider | None") -> "Process":
+        process = self._learning_for(serving).process(serving, decider)
+        if problem := process.problem:
+            self._follower.warn_once(NO_LOG, f"accepts nothing while its checks cannot be logged: {problem}")
+        return process
+
     def _taking_feedback(self) -> tuple[Served, "Process"]:
         serving = self._follower.in_use()
         if not serving.learns:
@@ -398,7 +405,7 @@ class Gate:
         from gatecal.serving.asking import outcomes
 
         record = serving.record
-        process = self._learning_for(serving).process(serving, decider)
+        process = self._process_for(serving, decider)
         if self._log and not self._log.keeps_texts:
             raise InputError(f"Gate '{record.gate}' learns from the texts of its requests, so it needs log_texts=True.")
         if not (requests := requests_of(record, columns, scope)):
@@ -414,7 +421,7 @@ class Gate:
         if KINDS[record.kind].texts:
             raise InputError(f"Gate '{record.gate}' learns from the texts of its requests. Use ask.")
         request = request_of_a_score(record, score)
-        process = self._learning_for(serving).process(serving, None)
+        process = self._process_for(serving, None)
         if record.learning:
             stops = "; ".join(serving.verdict.stops.values())
             (outcome,) = process.ask(

@@ -8,13 +8,13 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gatecal.base.digests import Json
 from gatecal.base.forks import NO_FORK, only_in_this_process
-from gatecal.errors import GatecalError
+from gatecal.errors import GatecalError, SourceError
 from gatecal.learning.budget import DAY
 from gatecal.learning.lines import begun_at, is_id, new_file_name, new_id, place_of
 from gatecal.store import files
@@ -40,13 +40,14 @@ class _InAFolder:
 
     def sizes(self) -> dict[str, int]:
         found = {}
-        for path in self._folders[-1].glob(f"*{_SUFFIX}"):
-            with suppress(FileNotFoundError):
-                found[path.stem] = path.stat().st_size
+        with self._reading():  # Unlike a glob, this fails where the folder cannot be read.
+            for path in self._folders[-1].iterdir():
+                with suppress(FileNotFoundError):
+                    found[path.name.removesuffix(_SUFFIX)] = path.stat().st_size
         return found
 
     def read(self, name: str, start: int, one_line: bool = False) -> bytes:
-        with suppress(FileNotFoundError), self._path(name).open("rb") as stream:
+        with self._reading(), self._path(name).open("rb") as stream:
             stream.seek(start)
             return stream.readline() if one_line else stream.read()
         return b""
@@ -63,6 +64,16 @@ class _InAFolder:
 
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with suppress(FileNotFoundError):
+                yield
+        except OSError as error:
+            raise SourceError(
+                f"The log {error.filename} cannot be read: {error.strerror}. Check its path and rights."
+            ) from None
 
     def _path(self, name: str) -> Path:
         return self._folders[-1] / (name + _SUFFIX)

@@ -114,11 +114,11 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
     # A picked row may be one of the log's own. It must not train if it is to certify.
     row_ids = frame["row_id"].astype(object)
     is_to_certify = frame["is_picked"] & row_ids.isin(row_ids[frame["part"] == 1])
-    if judgements.epoch:  # Nobody is asked for the labels that such an epoch lacks.
+    if judgements.epoch:  # An earlier release counted a drawn request with no feedback as wrong.
         known = np.where(known > UNSURE, UNSURE, known)
     trains = (frame["use"] == "train") & ~(names.isin(later) | was_tested | is_to_certify)
     rows = frame.assign(label_state=known, trains=trains)
-    meta = {**queued.meta, "training_is_done": judgements.training_is_done, "epoch": judgements.epoch}
+    meta = {**queued.meta, "training_is_done": judgements.training_is_done}
     return replace(queued, rows=rows, meta=meta)
 
 

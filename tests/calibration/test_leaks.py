@@ -48,7 +48,7 @@ def queues(samples, rows, signals, slope):
     log |= {"score": values["cosine"], "label_state": np.where(is_right, RIGHT, WRONG)}
     order = {"queue_id": np.arange(count), "trains": np.arange(count) < PILOT_ROWS}
     order |= uses_at(pd.Series(places(count, PILOT_ROWS)))
-    meta = {"statistics": [None], "training_is_done": True, "epoch": None}
+    meta = {"statistics": [None], "training_is_done": True}
     for _ in range(samples):
         drawn = random.integers(size, size=count)
         queue = pd.DataFrame({name: column[drawn] for name, column in log.items()} | order)

@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import random
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -122,7 +124,8 @@ def test_status_names_a_target_for_a_fallback_that_disagrees_with_itself(folder)
     assert (decide(opened(folder), 200, scores=scores)["action"] == "accept").mean() > 0.2
 
 
-def test_a_gate_that_can_log_nowhere_accepts_nothing(scores):
+def test_a_gate_that_can_log_nowhere_accepts_nothing(scores, monkeypatch):
+    monkeypatch.setattr(learning, "_SECONDS_BETWEEN_TRIES", 0)
     (scores.path / "file").touch()
     unwritable = opened(scores, log=scores.path / "file" / "log")
     shutil.rmtree(scores.path / "log")
@@ -136,6 +139,25 @@ def test_a_gate_that_can_log_nowhere_accepts_nothing(scores):
     scores.look()
     for one in (unwritable, gate):
         assert "accept" in set(decide(one, 10, scores=SURE)["action"])
+
+
+def test_a_log_that_cannot_be_read_is_not_taken_for_an_empty_one(scores):
+    shutil.rmtree(scores.path / "log")
+    (scores.path / "log").touch()
+    assert "cannot be read" in scores.status()["error"]
+
+
+def test_a_published_scores_gate_learns_with_numpy_alone(scores):
+    run(scores.publishing_to("out"))
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["pydantic", "pandas", "scipy", "fsspec", "filelock", "pyarrow"]))
+import gatecal
+gate = gatecal.Gate.open("out/g")
+gate.feedback(gate.decide(-1.0).id, right=False)
+print("accept" in {gate.decide(1.0).action for _ in range(9)})
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=scores.path, text=True) == "True\n"
 
 
 @pytest.mark.parametrize("damage", ["deleted", "altered", "restored"])

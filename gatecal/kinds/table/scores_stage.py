@@ -98,7 +98,7 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
     frame = pd.DataFrame({"position": rows["position"].to_numpy(), LEARNED: rows["score"].to_numpy()})
     frame = frame.assign(queue_id=pd.Series(names, dtype=object), use="certify")
     frame["label_state"] = frame["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
-    own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right, "epoch": None}
+    own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right}
     return ScoredRows(frame, scores.meta | own, LEARNED)
 
 
