@@ -160,8 +160,10 @@ class Budget:
     @classmethod
     def resume(cls, state: dict[str, Any]) -> "Budget":
         budget = cls(Terms(**state["terms"]))
-        budget.balance, budget.position = state["balance"], state["position"]
-        budget._now, budget._certain = state["now"], state["certain"]
+        budget.balance = state["balance"]
+        budget.position = state["position"]
+        budget._now = state["now"]
+        budget._certain = state["certain"]
         budget._open = {id: _Open(*values) for id, values in state["open"].items()}
         budget._due = sorted((waiting.due, id) for id, waiting in budget._open.items() if waiting.paid is None)
         budget._tallies = {hour: Tally(*values) for hour, *values in state["tallies"]}

@@ -43,7 +43,8 @@ class Calibration:
         """The rows are oldest first, and `requests` says how many each stands for."""
         low, high = np.quantile(signals, [0.002, 0.998], axis=0)
         clipped = signals.clip(low, high)
-        mean, spread = clipped.mean(axis=0), np.where(high > low, clipped.std(axis=0), 1)
+        mean = clipped.mean(axis=0)
+        spread = np.where(high > low, clipped.std(axis=0), 1)
         design = _design((clipped - mean) / spread)
         slopes = design.shape[1] - 1
         weights = fit_logistic(design, right, np.append(np.full(slopes, _RIDGE * slopes), _RIDGE))
@@ -116,7 +117,8 @@ class Calibrator:
     def refit(self) -> None:
         """Fit again if enough feedback is new."""
         if len(self.examples) >= LEAST and self.unfitted >= _REFIT_EVERY:
-            self.calibration, self.unfitted = Calibration.fit(*self.arrays()), 0
+            self.calibration = Calibration.fit(*self.arrays())
+            self.unfitted = 0
 
     def arrays(self) -> tuple[Floats, Mask, Floats]:
         signals, right, weights = zip(*self.examples, strict=True) if self.examples else ((), (), ())

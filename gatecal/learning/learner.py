@@ -153,7 +153,9 @@ class Learner:
                 self.calibrator.learn(Example(now.signals, now.answer == piece.named, piece.weight))
 
     def _remember(self, feedback: Feedback) -> None:
-        answer, proposal, surprise = feedback.named, feedback.proposal, 1.0
+        answer = feedback.named
+        proposal = feedback.proposal
+        surprise = 1.0
         (vector,) = self._unit(feedback.vector[None])
         if proposal and proposal.answer is not None:
             if proposal.answer == answer:

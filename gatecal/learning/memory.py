@@ -37,7 +37,8 @@ class Memory:
     def _code(self, answer: str | None) -> int:
         if answer not in self.codes:
             code = next(reversed(self.answers)) + 1
-            self.codes[answer], self.answers[code] = code, answer
+            self.codes[answer] = code
+            self.answers[code] = answer
         return self.codes[answer]
 
     def set_pool(self, vectors: Floats, answers: Sequence[str], withdrawn: Collection[str] = ()) -> None:

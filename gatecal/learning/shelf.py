@@ -25,7 +25,9 @@ class Shelf:
     """Vectors are kept once, as they came. Whitened similarity is computed by moving the query instead."""
 
     def __init__(self, vectors: Floats, items: NDArray[Any], centres: dict[int, Centre]) -> None:
-        self._vectors, self._items, self.size = vectors, items, len(items)
+        self._vectors = vectors
+        self._items = items
+        self.size = len(items)
         self.centres = centres
         self.singles = sum(centre.size == 1 for centre in centres.values())  # the answers that have one item
 
@@ -47,9 +49,11 @@ class Shelf:
     def add(self, vector: Floats, code: int, surprise: float, position: int, whitening: Whitening) -> None:
         if self.size == len(self._items):
             room = self.size + self.size // 4 + 1
-            self._vectors, self._items = np.resize(self._vectors, (room, len(vector))), np.resize(self._items, room)
+            self._vectors = np.resize(self._vectors, (room, len(vector)))
+            self._items = np.resize(self._items, room)
         (whitened,), (length,) = whitening.apply(vector[None])
-        self._vectors[self.size], self._items[self.size] = vector, (code, length, surprise, position)
+        self._vectors[self.size] = vector
+        self._items[self.size] = (code, length, surprise, position)
         self.size += 1
         self._grow(code, Centre(whitened, 1))
 
@@ -72,7 +76,8 @@ class Shelf:
 
     def keep(self, is_kept: Mask) -> None:
         """Remove the other items. The centres are as they were until the next `whiten`."""
-        self._vectors, self._items = self.vectors[is_kept], self.items[is_kept]
+        self._vectors = self.vectors[is_kept]
+        self._items = self.items[is_kept]
         self.size = len(self._items)
 
     def nearest(self, moved: Floats, offsets: Floats, count: int) -> tuple[Ints, Floats]:

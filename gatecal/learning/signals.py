@@ -48,7 +48,8 @@ def vote(queries: Floats, shelves: Sequence[Shelf], whitening: Whitening) -> Vot
 
     same = codes[:, :, None] == codes[:, None, :]
     counts = same.sum(axis=2)
-    weights, centre_weights = np.exp(_SHARPNESS * near), np.exp(_SHARPNESS * central)
+    weights = np.exp(_SHARPNESS * near)
+    centre_weights = np.exp(_SHARPNESS * central)
     support = (same * weights[:, None, :]).sum(axis=2)
     fitted = (same * _regression(queries - whitening.mean, vectors - whitening.mean)[:, None, :]).sum(axis=2)
     votes = support * centre_weights
@@ -103,7 +104,8 @@ def _neighbours(whitened: Floats, shelves: Sequence[Shelf], whitening: Whitening
 
 def _centres(answers: Ints, shelves: Sequence[Shelf]) -> tuple[Floats, Floats]:
     """The direction of each answer's items on all the shelves, and their number."""
-    totals, sizes = np.zeros((len(answers), shelves[0].vectors.shape[1]), np.float32), np.zeros(len(answers))
+    totals = np.zeros((len(answers), shelves[0].vectors.shape[1]), np.float32)
+    sizes = np.zeros(len(answers))
     for shelf in shelves:
         for row, code in enumerate(answers.tolist()):
             if centre := shelf.centres.get(code):

@@ -72,7 +72,8 @@ def restore_learner(arrays: Arrays) -> Learner:
     memory.answers = dict(names["answers"])
     memory.codes = {answer: code for code, answer in memory.answers.items()}
     memory.withdrawn = set(names["withdrawn"])
-    ends, totals = np.cumsum(names["sizes"])[:-1], iter(arrays["centres"])
+    ends = np.cumsum(names["sizes"])[:-1]
+    totals = iter(arrays["centres"])
     parts = zip(np.split(arrays["vectors"], ends), np.split(arrays["items"], ends), names["centres"], strict=True)
     memory.pool, *shelves = (
         Shelf(vectors.copy(), items.copy(), {code: Centre(next(totals).copy(), size) for code, size in centres})

@@ -14,7 +14,9 @@ from gatecal.record.parts import not_none
 from gatecal.record.settings import Settings
 
 _MOST_PRICED = 0.9  # With a higher share, a full budget would be under 1. More checks are always safe.
-AIM_WHEN_FULL, AIM_WHEN_EMPTY = 0.8, 0.55  # as shares of the target
+# The cut aims at these shares of the target.
+AIM_WHEN_FULL = 0.8
+AIM_WHEN_EMPTY = 0.55
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def _piece(row: Json, said: Json, settings: Settings) -> Json:
     else:
         numbers = [row.get(name) for name in settings.signals or ["score"]]
         request |= {"numbers": [one if one == one else None for one in numbers], "names": settings.signals}
-    answer, item = as_text(row.get("answer")), as_text(row.get("nearest") or row.get("nearest_id"))
+    answer = as_text(row.get("answer"))
+    item = as_text(row.get("nearest") or row.get("nearest_id"))
     if KINDS[settings.kind].searches_pool and (answer or item):
         request["proposed"] = label_of(answer, item)
     return piece_of(request, said)

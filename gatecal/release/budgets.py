@@ -49,7 +49,8 @@ def _lacks_feedback(head: Head, budget: Budget, now: float) -> bool:
 
 def _last_fitted(workspace: Workspace, gate: str, facts: Facts) -> Record | None:
     """Return the record that waits for a manual promotion, so that it is not made again at every look."""
-    last, records = facts.last_run, workspace.store.gate(gate)
+    last = facts.last_run
+    records = workspace.store.gate(gate)
     is_waiting = last and last.result == "candidate" and last.record and records.has(last.record)
     return records.load(str(last.record)) if last and is_waiting else None
 

@@ -144,8 +144,12 @@ class Process:
             unreadable = str(error), time.monotonic() + _SECONDS_BETWEEN_TRIES
         with self._lock:
             budget.apply(*self._meanwhile)
-            self._budget, self._read, self.memory, self._meanwhile = budget, read, memory, None
-            self._looked_at, self._unreadable = _version(serving), unreadable
+            self._budget = budget
+            self._read = read
+            self.memory = memory
+            self._meanwhile = None
+            self._looked_at = _version(serving)
+            self._unreadable = unreadable
 
     def _read_on(self, budget: Budget, read: Cursor, memory: LiveMemory) -> None:
         if not (self._log and self.writer):
@@ -219,7 +223,8 @@ class Process:
         is_sure = outcome.action == ACCEPT
         chance = self._budget.chance if is_sure and not is_suspect else 1.0
         action = ESCALATE if not is_sure else CHECK if draws.random() < chance else ACCEPT
-        now, record = time.time(), self.memory.stored.record
+        now = time.time()
+        record = self.memory.stored.record
         decided = {"at": now, "action": action, "chance": chance, "kind": record.kind, "space": record.space_version}
         id = self.writer.add(decided | line)["id"]
         if action == ACCEPT:
@@ -245,7 +250,8 @@ class Process:
 
     def feedback(self, said: Json) -> None:
         assert self.writer
-        memory, piece = self.memory, None
+        memory = self.memory
+        piece = None
         request = self._request(said["about"]) if memory else None
         with self._lock:
             feedback = self.writer.add({"at": time.time(), **said})

@@ -132,7 +132,8 @@ class RequestLog:
                 count += len(whole)
             if count >= _BYTES_AT_ONCE:
                 yield lines
-                lines, count = [], 0
+                lines = []
+                count = 0
         if count:
             yield lines
 
@@ -186,11 +187,13 @@ class Writer:
             try:
                 for file in list(self._files):
                     with self._adding:
-                        start, end = 0 if self._log.files.is_remote else file.written, len(file.content)
+                        start = 0 if self._log.files.is_remote else file.written
+                        end = len(file.content)
                         content = bytes(file.content[start:]) if end > file.written else b""
                     if content:
                         self._log.files.write(file.name, content, start)
-                        file.written, self._has_written = end, True
+                        file.written = end
+                        self._has_written = True
                 self.problem = None
             except (GatecalError, OSError) as error:
                 self.problem = str(error)

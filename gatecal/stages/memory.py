@@ -115,7 +115,8 @@ def _pool_student(gate: GateInputs, items: Json, pieces: list[Json]) -> Student:
 
 def _pieces(gate: GateInputs) -> dict[int, Json]:
     """Return the feedback that can teach this gate, by its position."""
-    meta, settings = gate.artifact("feedback").meta, gate.settings
+    meta = gate.artifact("feedback").meta
+    settings = gate.settings
     pieces = FeedbackLedger(gate.engine.store.storage, meta["gate"]).pieces(meta["first"], meta["until"])
     return {
         position: piece

@@ -62,7 +62,8 @@ def progress_of(
     budget: Budget, pieces: int, record: Record | None, learned: Json, now: float
 ) -> tuple[list[str], Json]:
     """Return the notes and the figures of `status`. `learned` has the commonest answers that the pool lacks."""
-    terms, tallies = budget.terms, tallies_of(budget, now)
+    terms = budget.terms
+    tallies = tallies_of(budget, now)
     fitted = record.learning if record else None
     overdue = len(budget.overdue())
     notes = [_tally_in_words(PERIODS[name], tally) for name, tally in tallies.items() if tallies["all_time"].served]

@@ -148,7 +148,8 @@ class FallbackAnswers(Population):
         old |= {name for name in surplus if cursor.sizes[name] >= self._log.files.file_bytes}
         if not old:
             return
-        record, told = records.current(), records.facts().budget
+        record = records.current()
+        told = records.facts().budget
         if not (record and record.learning and told and record.learning.forgettings == head.forgettings):
             return  # Until a record has forgotten a scope, services learn of that from the log.
         gone = set()
