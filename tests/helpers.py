@@ -187,7 +187,8 @@ def is_above_five_percent(missed, what):
 
 def assert_at_most_five_percent(missed, what):
     """With this many samples, a true rate of 7% fails 24 times in 25."""
-    assert len(missed) >= SAMPLES and not is_above_five_percent(missed, what)
+    assert len(missed) >= SAMPLES
+    assert not is_above_five_percent(missed, what)
 
 
 def assert_no_step_is_miswired(missed, what):
@@ -276,7 +277,8 @@ def assert_dagster_agrees(project, instance, gate="g"):
         return tags["dagster/data_version"]
 
     follow(instance.fetch_materializations(dg.AssetKey(["gates", gate, "drift"]), 1).records[0])
-    assert seen.pop(f"gates/{gate}/record") == record["id"] and seen.pop(f"gates/{gate}/drift")
+    assert seen.pop(f"gates/{gate}/record") == record["id"]
+    assert seen.pop(f"gates/{gate}/drift")
     assert set(seen.values()) == set(record["inputs"].values())
     made = instance.get_latest_materialization_event(dg.AssetKey(["gates", gate, "record"])).asset_materialization
     assert made.metadata["inputs"].value == record["inputs"]

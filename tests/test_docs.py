@@ -98,9 +98,11 @@ def test_the_ci_job_fails_a_worse_gate_and_passes_a_harmless_change(in_demo, tmp
         shutil.rmtree(in_demo.store / kept)
     faq = in_demo.read("faq.csv")
     in_demo.write("faq.csv", faq[::-1].replace("Where is my order right now?", "Where is my order at the moment?"))
-    assert run_line(job).code == 0 and "check passed" in summary.read_text()
+    assert run_line(job).code == 0
+    assert "check passed" in summary.read_text()
     in_demo.write("faq.csv", faq[:90])
-    assert run_line(job).code == 1 and "The share escalated rose from 23.0%" in summary.read_text()
+    assert run_line(job).code == 1
+    assert "The share escalated rose from 23.0%" in summary.read_text()
 
 
 @pytest.mark.slow
@@ -137,7 +139,8 @@ def test_the_readme_takes_a_log_without_labels_to_a_served_gate(in_demo, monkeyp
     monkeypatch.setattr(labelling, "_ask", press_a_key)
     run_commands("README.md")
     run_python("README.md")
-    assert len(pressed) == 201 and capsys.readouterr().out.startswith("accept track_order\n")
+    assert len(pressed) == 201
+    assert capsys.readouterr().out.startswith("accept track_order\n")
 
 
 def test_every_page_with_commands_is_run_and_every_page_is_in_the_readme():

@@ -37,7 +37,9 @@ def test_importing_and_running_leave_the_process_as_it_was(pool_project):
     )
     (pool_project.path / "s.csv").write_text("score,label,note\n1,1,\n0,0," + "long" * 50_000)
     done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=pool_project.path, capture_output=True, text=True)
-    assert done.returncode == 0 and "g: certified" in done.stdout and "s: provisional" in done.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "g: certified" in done.stdout, done.stderr
+    assert "s: provisional" in done.stdout, done.stderr
 
 
 def test_a_run_on_scores_loads_no_extra_and_no_library_that_it_has_no_use_for(scores_project):

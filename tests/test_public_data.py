@@ -90,17 +90,17 @@ def test_pool_statistics_on_clinc(project):
         name: variant(project, f'statistic = "{name}"\nbeta = 20') for name in ("first_contact", "entropy", "settled")
     }
     assert (records["first_contact"]["auc"], records["entropy"]["auc"]) == pytest.approx((0.965, 0.68), abs=0.01)
-    assert (
-        records["settled"]["verdict"] == "uninformative"
-        and project.status(records["settled"]["gate"])["state"] == "missing"
-    )
+    assert records["settled"]["verdict"] == "uninformative"
+    assert project.status(records["settled"]["gate"])["state"] == "missing"
     decay = [point["auc"] for point in records["entropy"]["load_curve"]]
-    assert decay == sorted(decay, reverse=True) and decay[0] == pytest.approx(0.86, abs=0.02)
+    assert decay == sorted(decay, reverse=True)
+    assert decay[0] == pytest.approx(0.86, abs=0.02)
 
 
 def test_automatic_selection_on_clinc(project):
     record = variant(project, 'statistic = "auto"\ntarget = { error = 0.05 }')
-    assert record["verdict"] == "certified" and record["coverage"] >= 0.62
+    assert record["verdict"] == "certified"
+    assert record["coverage"] >= 0.62
 
 
 def test_banking_traffic_and_labels_trip_a_clinc_gate(project, public_data):
@@ -142,9 +142,11 @@ def test_unchanged_traffic_rarely_warns(project, size):
 def test_sick_and_paws_as_slices(project, public_data):
     rows = pd.concat([public_data.sick().assign(slice="sick"), public_data.paws().assign(slice="paws")])
     record = variant(project, "", rows)
-    assert record["threshold_spread"] > 0.1 and "slices_meet_target" in project.cli("show", record["gate"]).out
+    assert record["threshold_spread"] > 0.1
+    assert "slices_meet_target" in project.cli("show", record["gate"]).out
     for entry in variant(project, "per_slice = true", rows)["slices"].values():
-        assert entry["served"] and max(entry["far_bound"], entry["frr_bound"]) <= 0.05
+        assert entry["served"]
+        assert max(entry["far_bound"], entry["frr_bound"]) <= 0.05
 
 
 def test_only_re_paired_negatives_are_called_easy(project, public_data):
@@ -158,11 +160,13 @@ def test_only_re_paired_negatives_are_called_easy(project, public_data):
 def test_a_cross_encoder_closes_the_band_on_sick(project, public_data):
     require_torch()
     record = variant(project, NLI, public_data.sick())
-    assert record["verdict"] == "certified" and record["second_stage"]["ambiguity_fraction"] <= 0.1
+    assert record["verdict"] == "certified"
+    assert record["second_stage"]["ambiguity_fraction"] <= 0.1
     fresh = project.write("sick-train.csv", public_data.sick("train"))
     project.cli("apply", record["gate"], fresh, "-o", project.path / "decided.csv")
     decided = project.read("decided.csv")
     shares = decided.groupby("label")["action"].value_counts(normalize=True)
-    assert shares.get((0, "accept"), 0) <= 0.05 and shares.get((1, "reject"), 0) <= 0.05
+    assert shares.get((0, "accept"), 0) <= 0.05
+    assert shares.get((1, "reject"), 0) <= 0.05
     assert decided["second_score"].notna().mean() == pytest.approx(record["second_stage"]["share_sent"], abs=0.06)
     assert project.edit('label = "entailment"', 'label = "neutral"').status(record["gate"])["reasons"] == ["model"]

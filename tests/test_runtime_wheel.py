@@ -60,7 +60,8 @@ for missing in ("gate.ask('hi')", "gatecal.calibrate", "gate.open('s3://a/b')", 
         print(str(error).partition("pip install ")[2].split()[-1])
 """
     printed = call(tmp_path / "env/bin/python", "-c", program, cwd=tmp_path).split()
-    assert printed[:2] == ["accept", "reject"] and float(printed[2]) == pytest.approx(1)
+    assert printed[:2] == ["accept", "reject"]
+    assert float(printed[2]) == pytest.approx(1)
     assert printed[3:] == ["'gatecal-runtime[ask]'", ".", "s3fs", "'gatecal-runtime[langchain]'"]
 
 
@@ -83,7 +84,8 @@ def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
             return server.post("/v1/gates/g/ask", json={"text": text}).raise_for_status().json()
 
         replies = [[reply["action"], reply["answer"]] for reply in threads.map(ask, queries["text"][::5])]
-        assert len(replies) == 1100 and replies == applied[["action", "nearest_answer"]].to_numpy().tolist()
+        assert len(replies) == 1100
+        assert replies == applied[["action", "nearest_answer"]].to_numpy().tolist()
 
         def keep_asking():
             for text in takewhile(lambda _: not stop.is_set(), cycle(queries["text"])):
@@ -96,4 +98,5 @@ def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
             wait_for(lambda: second in records, "the new record")
         finally:
             stop.set()
-        assert [future.exception() for future in load] == [None, None] and records == {first, second}
+        assert [future.exception() for future in load] == [None, None]
+        assert records == {first, second}

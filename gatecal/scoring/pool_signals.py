@@ -62,7 +62,8 @@ def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
 
 def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple[Signals, Ints]:
     """The neighbours, the centres and the probe vote on the answer. Return the signals and the winner's rank."""
-    assert near.queries is not None and near.vectors is not None
+    assert near.queries is not None
+    assert near.vectors is not None
     known = space.names
     rows = np.arange(len(near.queries))
     answers = known.searchsorted(names).clip(max=len(known) - 1)

@@ -112,7 +112,8 @@ def _only_the_match(decider: Decider, decided: Decided, texts: Any) -> list[Outc
     """A statistic of the whole pool scores one item, whose answer it serves. It says nothing of any other document."""
     columns, found, _, served = decided
     (outcome,) = _listed(decider, columns)
-    assert found and served is not None
+    assert found
+    assert served is not None
     match = found[0].describe(served).get("text", [None])[0]
     if match is None:
         raise InputError("This gate's pool has no texts, so it cannot tell which document it has scored. Use ask.")

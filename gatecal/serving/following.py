@@ -133,7 +133,8 @@ class Follower:
             finally:
                 self._loading.get().release()
             state = self._state
-        assert state.texts and state.decider
+        assert state.texts
+        assert state.decider
         if (why := state.why_not_loaded) and state.texts.record.id != state.latest.record.id:
             self.warn_once(why, f"keeps its record, since {why}")
         return self._noted(state.texts), state.decider

@@ -176,7 +176,9 @@ class Process:
     def ask(self, serving: served.Served, requests: Sequence[Json], held_back: str | None) -> list[Outcome]:
         """Decide requests by the memory. `held_back` is a reason to escalate all of them."""
         memory = self.memory
-        assert memory and memory.student and self._budget
+        assert memory
+        assert memory.student
+        assert self._budget
         record = memory.stored.record
         rows, faults = memory.stored.features(requests)
         outcomes = {}
@@ -215,7 +217,8 @@ class Process:
     def _spend(self, candidate: _Candidate) -> Outcome:
         """Draw whether a request that would be accepted is checked, and log it. The caller holds the lock."""
         outcome, line, is_suspect = candidate
-        assert self._budget and self.memory
+        assert self._budget
+        assert self.memory
         if self.writer is None:
             return outcome._replace(action=ESCALATE, reason=NO_LOG)
         if self.problem:
@@ -271,7 +274,8 @@ class Process:
             return None
 
     def forget(self, scope: str | None) -> None:
-        assert self._log and self.writer
+        assert self._log
+        assert self.writer
         with self.looking:
             self.writer.write()
             line = self.writer.add(forgetting(scope, time.time(), self._log.sizes()))

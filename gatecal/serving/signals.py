@@ -32,5 +32,6 @@ def scored_signals(record: Record, values: Any) -> tuple[Floats, Signals]:
 
 @lru_cache(16)
 def _prepared(record: Record) -> LearnedScore:
-    assert record.learned and record.learned.model
+    assert record.learned
+    assert record.learned.model
     return LearnedScore(record.learned.model)

@@ -41,7 +41,8 @@ def _blend(w: Floats, vectors: Floats) -> Floats:
 
 
 def first_contact(near: Neighbourhood, beta: Beta) -> Floats:
-    assert near.queries is not None and near.vectors is not None
+    assert near.queries is not None
+    assert near.vectors is not None
     return closeness(near.queries, _blend(weights(near.similarities, beta), unit(near.vectors)), "cosine")
 
 
@@ -68,7 +69,8 @@ def support(near: Neighbourhood, beta: Beta) -> Floats:
 
 
 def settled(near: Neighbourhood, beta: Beta) -> Floats:
-    assert near.queries is not None and near.vectors is not None
+    assert near.queries is not None
+    assert near.vectors is not None
     vectors = unit(near.vectors)
     found = np.isfinite(near.similarities)
     state = previous = unit(near.queries)

@@ -78,7 +78,8 @@ def test_the_compared_part_can_be_named(gate):
         cache = cache_of(gate, question=lambda prompt: prompt.rpartition("|")[2])
         return shares_the_answer(cache, *(f"{name}|{text}" for name, text in zip(names, SAME[0], strict=True)))
 
-    assert hits("Alice", "Alice") and not hits("Alice", "Alicia")
+    assert hits("Alice", "Alice")
+    assert not hits("Alice", "Alicia")
 
 
 def block(text, **more):
@@ -184,7 +185,8 @@ def test_clear_removes_what_another_process_has_cached_and_nothing_else(gate, tm
     for number in range(30):
         GateCache(gate, store).update(f"question {number}", "model", [Generation(text="old")])
     GateCache(gate, store).clear()
-    assert GateCache(gate, store).lookup("question 0", "model") is None and len(store.get()["ids"]) == 600
+    assert GateCache(gate, store).lookup("question 0", "model") is None
+    assert len(store.get()["ids"]) == 600
 
 
 @pytest.mark.parametrize("setting", [{"statistic": "support"}, {"statistic": "learned"}, {"statistic": "ratio"}])

@@ -152,7 +152,8 @@ def test_the_stores_that_are_not_run_get_their_documented_units(text_project):
     }  # fmt: skip
     for (store, metric), threshold in expected.items():
         found = text_project.cli("export", "router", "--to", store, "--metric", metric, "--json").json
-        assert found["threshold"] == pytest.approx(threshold) and repr(found["threshold"]) in found["snippet"]
+        assert found["threshold"] == pytest.approx(threshold)
+        assert repr(found["threshold"]) in found["snippet"]
     assert (
         text_project.cli("export", "router", "--to", "json").json == text_project.cli("show", "router", "--json").json
     )
@@ -168,7 +169,8 @@ def test_refusals(pool_project):
         return result.err if result.code == 1 and not result.out else ""
 
     pool_project.calibrate()
-    assert "unit vectors" in refusal("faiss") and not refusal("pgvector")
+    assert "unit vectors" in refusal("faiss")
+    assert not refusal("pgvector")
     pool_project.write("pool.parquet", pool_rows(900))
     assert "stale" in refusal("pgvector")
     pool_project.edit('data = "pool', 'index = "SQ4"\ndata = "pool').calibrate()

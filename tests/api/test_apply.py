@@ -113,11 +113,14 @@ def test_explain_texts_shows_neighbours_as_plain_text(text_project):
     )
     record = text_project.edit("headroom = true", 'statistic = "support"').calibrate("router")
     found = text_project.cli("explain", "router", "Where is my order right now?", "--json").json
-    assert found["action"] == "accept" and found["neighbours"][0]["answer"] == "track_order"
+    assert found["action"] == "accept"
+    assert found["neighbours"][0]["answer"] == "track_order"
     similarities, weights = ([item[name] for item in found["neighbours"]] for name in ("similarity", "weight"))
     assert weights == pytest.approx(softmax(record["attention"]["beta"] * np.array(similarities)))
     printed = text_project.cli("explain", "router", AWKWARD[5]).out
-    assert r"[red]\x1b[2J" in printed and "</script><b>" in printed and "\x1b" not in printed
+    assert r"[red]\x1b[2J" in printed
+    assert "</script><b>" in printed
+    assert "\x1b" not in printed
 
 
 def test_mined_pairs_are_new_and_unlabelled_and_read_back_in(text_project):
@@ -130,11 +133,13 @@ def test_mined_pairs_are_new_and_unlabelled_and_read_back_in(text_project):
     )
     assert text_project.cli("mine", "dedup", "-o", sheet, "-n", 30).code == 0
     mined = pd.read_csv(sheet)
-    assert len(mined) == 30 and mined["label"].isna().all()
+    assert len(mined) == 30
+    assert mined["label"].isna().all()
     assert text_project.cli("mine", "dedup", "-o", sheet).code == 2
     text_project.write(sheet.name, mined.assign(label=0))
     record = text_project.calibrate("dedup")
-    assert record["negative_set"]["n"] == (pairs["label"] == 0).sum() and left_out(record) == {"not_random": 30}
+    assert record["negative_set"]["n"] == (pairs["label"] == 0).sum()
+    assert left_out(record) == {"not_random": 30}
 
 
 def test_mined_queries_are_a_seeded_draw_from_traffic(text_project):

@@ -26,7 +26,8 @@ def test_it_imports_no_dagster_and_leaves_no_file(scores_project):
     command = [sys.executable, "-X", "importtime", "-m", "gatecal", "calibrate", "scores.csv", "--current", "0.8"]
     done = subprocess.run(command, cwd=scores_project.path, capture_output=True, text=True, check=True)
     assert "It misses the FAR and FRR target" in done.stdout
-    assert "scipy" in done.stderr and "dagster" not in done.stderr
+    assert "scipy" in done.stderr
+    assert "dagster" not in done.stderr
     assert not scores_project.store.exists()
 
 
@@ -39,7 +40,8 @@ def test_distances_keep_their_units(folder):
     assert (point["t_low"], point["t_high"]) == pytest.approx((10 - mirrored["t_high"], 10 - mirrored["t_low"]))
     assert (point["far"], point["frr"], record["auc"]) == (mirrored["far"], mirrored["frr"], similar["auc"])
     forgotten = cli("calibrate", distances)
-    assert forgotten.code == 1 and "--lower-is-better" in forgotten.out
+    assert forgotten.code == 1
+    assert "--lower-is-better" in forgotten.out
 
 
 def test_named_labels_and_positions(folder):
@@ -47,7 +49,8 @@ def test_named_labels_and_positions(folder):
     path.write_text("dup\t0.9\ndup\t0.8\nnew\t0.2\nnew\t0.4\nunsure\tn/a\n")
     options = ["--no-header", "--columns", "score=2,label=1", "--positive", "dup", "--negative", "new", "--json"]
     record = cli("calibrate", path, *options).json
-    assert record["gap"] == [0.4, 0.8] and record["excluded"]["other_label"] == 1
+    assert record["gap"] == [0.4, 0.8]
+    assert record["excluded"]["other_label"] == 1
     assert record["operating_point"]["t_low"] == record["operating_point"]["t_high"] == pytest.approx(0.6)
 
 
@@ -67,12 +70,14 @@ def test_pairs_are_embedded(text_project):
 )
 def test_bad_options(scores_project, options, message):
     result = cli("calibrate", scores_project.path / "scores.csv", *options)
-    assert result.code == 2 and message in result.err
+    assert result.code == 2
+    assert message in result.err
 
 
 def test_constant_scores_are_uninformative(folder):
     result = cli("calibrate", folder.write("s.csv", score_rows().assign(score=1.0)))
-    assert result.code == 1 and "Nothing is promised" in result.out
+    assert result.code == 1
+    assert "Nothing is promised" in result.out
 
 
 @pytest.mark.parametrize("name", ["s.csv", "s.xlsx"])
@@ -88,7 +93,8 @@ def test_a_first_row_of_texts_is_data_if_its_label_tells_and_else_is_pointed_out
     pairs, path = text_project.read("pairs.csv").iloc[:, :3], text_project.path / "bare.csv"
     pairs.to_csv(path, header=False, index=False)
     record = cli("calibrate", path, "--columns", "text_a=1,text_b=2,label=3", "--json").json
-    assert record["auc"] == text_project.calibrate("dedup")["auc"] and "taken as a header" not in caplog.text
+    assert record["auc"] == text_project.calibrate("dedup")["auc"]
+    assert "taken as a header" not in caplog.text
     text_project.cli("apply", "dedup", path, "--columns", "text_a=1,text_b=2", "-o", text_project.path / "out.csv")
     assert "taken as a header" in caplog.text
 
@@ -98,6 +104,7 @@ def test_a_files_own_vectors_are_used_unless_a_model_is_named(text_project):
     vectors = vector_pairs(0.1 + 0.8 * pairs["label"], np.random.default_rng(0))
     path = text_project.write("both.parquet", pairs.join(vectors))
     result = cli("calibrate", path, "--json")
-    assert result.json["gap"] == pytest.approx([0.1, 0.9], abs=1e-6) and "own vectors" in result.err
+    assert result.json["gap"] == pytest.approx([0.1, 0.9], abs=1e-6)
+    assert "own vectors" in result.err
     embedded = cli("calibrate", path, "--model", "Xenova/all-MiniLM-L6-v2", "--json").json
     assert embedded["auc"] == text_project.calibrate("dedup")["auc"]

@@ -101,14 +101,17 @@ def test_cells_come_back_as_they_came(project, monkeypatch, source, target, rows
     for came, went in zip(load(path), load(applied(project, path.name, f"out.{target}")), strict=True):
         for name in KINDS:
             expected = expected_in(target, came[name])
-            assert went[name] == expected and (name == "real" or type(went[name]) is type(expected)), name
+            assert went[name] == expected, name
+            assert name == "real" or type(went[name]) is type(expected), name
 
 
 @pytest.mark.parametrize("target", FORMATS)
 def test_a_key_that_appears_late_is_kept(project, target):
     save(project.path / "in.jsonl", [{"score": 0.5}] * 8192 + [{"score": 0.5, "late": "here"}])
     rows = load(applied(project, "in.jsonl", f"out.{target}"))
-    assert rows[-1]["late"] == "here" and not rows[0].get("late") and ("late" in rows[0]) == (target != "jsonl")
+    assert rows[-1]["late"] == "here"
+    assert not rows[0].get("late")
+    assert ("late" in rows[0]) == (target != "jsonl")
 
 
 def test_nested_values_repeated_columns_and_formulas(project):
@@ -139,7 +142,8 @@ def test_what_a_format_cannot_hold_is_refused_by_name(project, source, cells, ta
     save(project.path / f"in.{source}", [{"score": 0.5, "odd": cell} for cell in cells])
     with pytest.raises(InputError, match=what) as refusal:
         applied(project, f"in.{source}", f"out.{target}")
-    assert "'odd'" in str(refusal.value) and not (project.path / f"out.{target}").exists()
+    assert "'odd'" in str(refusal.value)
+    assert not (project.path / f"out.{target}").exists()
 
 
 def test_more_rows_than_a_sheet_has_are_refused(project, monkeypatch):

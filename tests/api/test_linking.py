@@ -33,7 +33,8 @@ def test_within_gives_what_asking_about_every_pair_gives(text_project):
     table = text_project.write("table.csv", pd.DataFrame({"text": texts, "note": "=1+1"}))
     out, review = text_project.path / "out.csv", text_project.path / "review.csv"
     result = text_project.cli("apply", "dedup", table, "--within", "-o", out, "--review", review, "--neighbours", 40)
-    assert result.code == 0 and "bound is on pairs" in result.out
+    assert result.code == 0
+    assert "bound is on pairs" in result.out
     rows, every = text_project.read("out.csv"), list(combinations(range(60), 2))
     actions = dict(
         zip(every, (one.action for one in gate.ask_many([(texts[a], texts[b]) for a, b in every])), strict=True)
@@ -49,7 +50,8 @@ def test_within_gives_what_asking_about_every_pair_gives(text_project):
         for b in str(rows["escalated_with"].fillna("")[a]).split()
     }
     assert {(a, b) for a, b in listed if a < b < 60} == {pair for pair in every if actions[pair] == "escalate"}
-    assert rows["cluster"][60] == rows["cluster"][0] and (rows["cluster_size"][61:] == 1).all()
+    assert rows["cluster"][60] == rows["cluster"][0]
+    assert (rows["cluster_size"][61:] == 1).all()
     assert {"text_a", "text_b", "label"} <= set(text_project.read("review.csv"))
 
 
@@ -162,7 +164,8 @@ def test_the_pairs_hold_the_closest_spanning_tree(metric, neighbours):
     side = side_of_vectors(pd.DataFrame(index=range(150)), vectors, normalize=False)
     found = set(map(frozenset, near_pairs(side, side, metric, neighbours)[["a", "b"]].to_numpy().tolist()))
     tree = minimum_spanning_tree(1000 - closeness(vectors[:, None], vectors[None], metric))
-    assert set(map(frozenset, np.transpose(tree.nonzero()).tolist())) <= found and len(found) <= 150 * (neighbours + 1)
+    assert set(map(frozenset, np.transpose(tree.nonzero()).tolist())) <= found
+    assert len(found) <= 150 * (neighbours + 1)
 
 
 @pytest.mark.parametrize("has_ids", [True, False])
@@ -170,7 +173,8 @@ def test_a_clusters_name_depends_on_its_members_alone(angles, has_ids):
     table = at(0, 0.01, 1, 2, 2.01, 4).assign(**{"id" if has_ids else "note": list("abcdef")})
     first, turned, grown = (angles.apply("g", rows, within=True) for rows in (table[:5], table[4::-1], table[::-1]))
     assert first["cluster"].tolist() == turned["cluster"].tolist()[::-1] == grown["cluster"].tolist()[:0:-1]
-    assert first["cluster"].nunique() == 3 and (not has_ids or first["cluster"].tolist() == list("aacdd"))
+    assert first["cluster"].nunique() == 3
+    assert not has_ids or first["cluster"].tolist() == list("aacdd")
 
 
 def test_rival_and_shared_matches_are_named_in_any_order(angles):
@@ -189,7 +193,8 @@ def test_a_files_columns_keep_their_names_order_and_cells(text_project, options,
     Path("table.csv").write_text("\n".join(lines))
     result = text_project.cli("apply", "dedup", "table.csv", *options, "--columns", "text=Description", "-o", "out.csv")
     lines[0] = lines[0].replace("row", "input_row")
-    assert all(map(str.startswith, Path("out.csv").read_text().splitlines(), lines)) and "input_row" in result.err
+    assert all(map(str.startswith, Path("out.csv").read_text().splitlines(), lines))
+    assert "input_row" in result.err
 
 
 @pytest.fixture

@@ -164,7 +164,10 @@ def test_grade_counts_as_a_notebook_would_and_bounds_as_scipy_does(sign):
 def test_a_result_shows_itself_and_saves_pictures(tmp_path):
     result = gatecal.calibrate(score_rows().assign(slice="<script>"), query_type="<b>typed</b>")
     page = result._repr_html_()
-    assert "<svg" in page and "certified" in page and "At most 5%" in page and "<b>typed" not in page
+    assert "<svg" in page
+    assert "certified" in page
+    assert "At most 5%" in page
+    assert "<b>typed" not in page
     assert result.promise in repr(result)
     result.plot(tmp_path / "a.png"), result.report(tmp_path / "b.png"), result.report(tmp_path / "c.html")
     assert [(tmp_path / name).read_bytes()[1:4] for name in ("a.png", "b.png", "c.html")] == [b"PNG", b"PNG", b"!do"]
@@ -188,7 +191,8 @@ def test_a_saved_gate_never_runs_code_and_asks_for_the_function(tmp_path):
 def test_a_result_becomes_a_project_that_notices_changes(tmp_path):
     result = gatecal.calibrate(example("queries"), pool=example("faq"), embed=letters, far=0.1, k=5)
     project = result.to_project(tmp_path, "router")
-    assert project.show("router")["id"] == result.record["id"] and project.status().gates[0].state == "fresh"
+    assert project.show("router")["id"] == result.record["id"]
+    assert project.status().gates[0].state == "fresh"
     example("faq")[:100].to_parquet(tmp_path / "pool.parquet")
     assert project.status().gates[0].reasons == ["corpus"]
     with pytest.raises(GatecalError, match="exists"):
@@ -241,7 +245,8 @@ def test_a_zero_vector_is_never_accepted_and_never_found():
     queries.loc[0, "text"], pool.loc[0, "text"] = "ab", "cd"  # too short for `letters`
     result = gatecal.calibrate(queries, pool=pool, embed=letters)
     assert result.rows["action"][0] == result.gate.ask("ab").action == "escalate"
-    assert result.rows["score"][1:].notna().all() and "cd" not in set(result.rows["nearest"][1:])
+    assert result.rows["score"][1:].notna().all()
+    assert "cd" not in set(result.rows["nearest"][1:])
     assert [one.action for one in result.gate.ask_many(queries["text"])] == result.rows["action"].tolist()
 
 
@@ -266,7 +271,8 @@ def test_the_example_notebook_runs(tmp_path):
 def test_grade_is_on_the_plain_score_and_says_so(tmp_path):
     learned, plain = (gatecal.calibrate(example("pairs"), **keys) for keys in ({"statistic": "learned"}, {}))
     grade = learned.grade(0.8)
-    assert learned.record["statistic"] == "learned" and grade == plain.grade(0.8)
+    assert learned.record["statistic"] == "learned"
+    assert grade == plain.grade(0.8)
     assert (grade.score, grade.far, grade.frr) == ("the cosine", 48 / 390, 86 / 390)
     assert "accepts 12.3% of the negatives" in learned.report(tmp_path / "page.html", current=0.8).read_text()
 
@@ -275,7 +281,8 @@ def test_rows_of_triplets_and_of_a_database(tmp_path):
     texts = example("faq")["text"]
     triplets = pd.DataFrame({"anchor": texts[:80], "positive": texts[:80] + "?", "negative": texts[80:160].to_numpy()})
     rows = gatecal.calibrate(triplets, embed=letters).rows
-    assert len(rows) == 160 and rows["row"].tolist() == [number for number in range(1, 81) for _ in range(2)]
+    assert len(rows) == 160
+    assert rows["row"].tolist() == [number for number in range(1, 81) for _ in range(2)]
     assert ((rows["text_b"] == rows["text_a"] + "?") == (rows["action"] == "accept")).all()
     with closing(sqlite3.connect(tmp_path / "a.db")) as database:
         score_rows().to_sql("scores", database, index=False)

@@ -57,7 +57,8 @@ def test_each_result_is_its_commands_json(pool_project):
 def test_apply_hands_a_frame_back_with_its_own_index_and_columns(pool_project):
     record, rows = pool_project.calibrate(), query_rows().assign(action="mine")
     decided = Project(pool_project.file).apply("g", rows)
-    assert decided.index.equals(rows.index) and (decided["input_action"] == "mine").all()
+    assert decided.index.equals(rows.index)
+    assert (decided["input_action"] == "mine").all()
     assert (decided["action"] == "accept").mean() == record["coverage"]
 
 
@@ -65,7 +66,8 @@ def test_a_gate_that_fails_warns_and_leaves_the_others_running(scores_project):
     scores_project.add('[gates.broken]\nkind = "scores"\ndata = "missing.csv"')
     with pytest.warns(GatecalWarning, match="broken.*missing.csv"):
         result = Project(scores_project.file).run()
-    assert not result.ok and [run.result for run in result.gates] == ["promoted", "failed"]
+    assert not result.ok
+    assert [run.result for run in result.gates] == ["promoted", "failed"]
 
 
 def test_the_probes_catch_a_changed_function_and_not_a_comment(own_project):
@@ -90,4 +92,5 @@ def test_mine_compare_and_ask_work_with_a_function(own_project):
 )
 def test_a_wrong_name_is_explained(own_project, name, message):
     result = own_project.edit("myapp.embedding:embed", name).cli("run")
-    assert result.code == 2 and message in result.err
+    assert result.code == 2
+    assert message in result.err

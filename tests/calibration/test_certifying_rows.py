@@ -36,7 +36,8 @@ def test_a_mirror_with_the_other_label_or_a_second_stage_stays(folder, pairs):
     assert left_out(folder.gate().record) == {}
     folder.add('second_stage = { column = "judge" }')
     folder.write("pairs.parquet", pd.concat([pairs, mirrored(pairs)]).assign(judge=0.5))
-    assert left_out(folder.gate().record) == {} and "rows_are_independent" in folder.cli("show", "g").out
+    assert left_out(folder.gate().record) == {}
+    assert "rows_are_independent" in folder.cli("show", "g").out
 
 
 @pytest.mark.parametrize(
@@ -54,14 +55,17 @@ def test_a_sheets_reason_tells_whether_its_rows_certify(scores_project, reason, 
     sheet = score_rows(20, seed=1).assign(review_reason=reason)
     scores_project.write("scores.csv", pd.concat([score_rows(), sheet]))
     record = scores_project.gate().record
-    assert record["positive_set"]["n"] == 300 + 20 * counts and record["excluded"]["not_random"] == 40 * (not counts)
+    assert record["positive_set"]["n"] == 300 + 20 * counts
+    assert record["excluded"]["not_random"] == 40 * (not counts)
 
 
 def test_a_sheet_alone_certifies_only_when_that_is_asked_for(folder):
     sheet = folder.write("sheet.csv", score_rows().assign(review_reason="between the cuts"))
     refused, named = cli("calibrate", sheet), cli("calibrate", sheet, "--certify-on", "escalated")
-    assert refused.code == 1 and "--certify-on" in refused.err
-    assert named.code == 0 and "escalated rows, not all traffic" in named.out
+    assert refused.code == 1
+    assert "--certify-on" in refused.err
+    assert named.code == 0
+    assert "escalated rows, not all traffic" in named.out
     old = folder.write("old.csv", score_rows().assign(review_reason="near neighbours in the corpus"))
     assert "the closest of the mined pairs" in cli("calibrate", old, "--certify-on", "mined").out
 
@@ -88,7 +92,9 @@ def test_a_sheet_leaves_the_split_alone_and_a_split_parts_no_group(scores_projec
     scores_project.write("scores.csv", rows.assign(group=np.arange(1200) % 300, slice=np.arange(1200) % 300))
     record = scores_project.gate().record
     sides = record_rows(Store(scores_project.store), Record.of(record)).rows.groupby("slice")["trains"]
-    assert left_out(record) == {"same_group": 600} and (sides.size() == 2).all() and (sides.nunique() == 1).all()
+    assert left_out(record) == {"same_group": 600}
+    assert (sides.size() == 2).all()
+    assert (sides.nunique() == 1).all()
 
 
 def test_a_draw_from_traffic_passes_over_no_text_for_having_been_escalated(text_project):
@@ -122,15 +128,21 @@ def test_blank_texts_are_left_out_and_block_only_above_five_percent(text_project
     whole = text_project.read("pairs.csv")
     text_project.write("pairs.csv", whole[5:])
     expected, result = text_project.gate("dedup").record, with_blanks(5)
-    assert result.code == 0 and "5 with a blank text" in result.out and "rows 2, 3, 4, 5, 6" in result.out
+    assert result.code == 0
+    assert "5 with a blank text" in result.out
+    assert "rows 2, 3, 4, 5, 6" in result.out
     record = text_project.gate("dedup").record
-    assert left_out(record) == {"blank": 5} and record["operating_point"] == expected["operating_point"]
+    assert left_out(record) == {"blank": 5}
+    assert record["operating_point"] == expected["operating_point"]
     blocked = with_blanks(6)
-    assert blocked.code == 2 and "6.0% of the rows" in blocked.err
+    assert blocked.code == 2
+    assert "6.0% of the rows" in blocked.err
 
 
 def test_a_pools_blank_items_are_left_out_and_named(text_project):
     pool, expected = text_project.read("faq.csv"), text_project.gate("router").record["id"]
     text_project.write("faq.csv", pd.concat([pool, pd.DataFrame({"id": ["x", "y"], "answer": "none"})]))
     result = text_project.cli("run", "router")
-    assert result.code == 0 and expected in result.out and "faq.csv: rows 182, 183: the text is empty" in result.out
+    assert result.code == 0
+    assert expected in result.out
+    assert "faq.csv: rows 182, 183: the text is empty" in result.out

@@ -151,9 +151,11 @@ def test_cuts_for_each_answer_accept_more_and_every_door_agrees(pool_project):
     ].tolist()
     with pytest.warns(StaleGateWarning, match="strictest"):
         unnamed = gate.decide_many(decided["score"])
-    assert ((unnamed == decided["action"]) | (unnamed == "escalate")).all() and (unnamed != decided["action"]).any()
+    assert ((unnamed == decided["action"]) | (unnamed == "escalate")).all()
+    assert (unnamed != decided["action"]).any()
     assert "cut for each answer" in pool_project.cli("export", "g", "--to", "pgvector").err
-    assert project.verify(deep=True).ok and "topic 3" in pool_project.cli("show", "g").out + str(record["per_answer"])
+    assert project.verify(deep=True).ok
+    assert "topic 3" in pool_project.cli("show", "g").out + str(record["per_answer"])
     pool_project.write("pool.parquet", pd.DataFrame({"vector": list(items)}))
     assert "needs an `answer` column" in pool_project.cli("run").err
 
@@ -164,7 +166,8 @@ def test_the_labelled_answer_is_refused_as_a_slice(pool_project, copied):
     result = pool_project.add(f'per_slice = true\ncolumns = {{ slice = "{"topic" if copied else "answer"}" }}').cli(
         "run"
     )
-    assert result.code == 2 and "per_answer" in result.err
+    assert result.code == 2
+    assert "per_answer" in result.err
 
 
 def test_signals_from_the_file_to_a_service(folder):
@@ -183,9 +186,11 @@ def test_signals_from_the_file_to_a_service(folder):
     assert list(gate.decide_many(rows)) == list(gate.decide_many(decided["score"])) == decided["action"].tolist()
     assert {"bm25", "cosine"} <= set(decided) & set(folder.read("sheet.csv"))
     answers = [gate.decide({"bm25": a, "cosine": b}).action for a, b in ((4, 4), (-3, None), (None, None))]
-    assert answers == ["accept", "reject", "escalate"] and gate.decide(1.5).action == "escalate"
+    assert answers == ["accept", "reject", "escalate"]
+    assert gate.decide(1.5).action == "escalate"
     explained = folder.cli("explain", "g", "bm25=4", "cosine=0.7", "--json").json
-    assert explained["action"] == "accept" and explained["signals"][0]["signal"] == "bm25"
+    assert explained["action"] == "accept"
+    assert explained["signals"][0]["signal"] == "bm25"
     with pytest.raises(GatecalError, match="bm25, cosine"):
         gate.decide({"bm25": 1})
     folder.write("rows.csv", signal_rows(1500, seed=1))
@@ -210,7 +215,8 @@ def test_a_fit_that_does_not_beat_one_signal_is_reported_and_not_used(folder):
     rows = signal_rows(1500, shifts=(0, 3))
     folder.write("rows.csv", rows)
     record = folder.configure(SIGNALS).calibrate()
-    assert record["statistic"] == "signal:cosine" and record["learned"]["model"] is None
+    assert record["statistic"] == "signal:cosine"
+    assert record["learned"]["model"] is None
     assert "does not beat cosine" in folder.cli("show", "g").out
     expected = list(Gate(record).decide_many(rows["cosine"]))
     assert list(Gate(record).decide_many(rows)) == Project(folder.file).apply("g", rows)["action"].tolist() == expected
@@ -221,17 +227,16 @@ def test_with_few_labels_it_is_the_plain_gate(size):
     learned, plain = (
         gatecal.calibrate(example("pairs")[:size], embed=letters, **keys) for keys in ({"statistic": "learned"}, {})
     )
-    assert learned.record["operating_point"] == plain.record["operating_point"] and "too few" in repr(learned)
+    assert learned.record["operating_point"] == plain.record["operating_point"]
+    assert "too few" in repr(learned)
 
 
 def test_review_sheets_train_unless_they_repeat_a_drawn_row(few_trees):
     drawn, keys = signal_rows(600), {"signals": ["bm25", "cosine"]}
     sheet = pd.concat([signal_rows(400, seed=1), drawn]).assign(review_reason="between the cuts")
     alone, helped = (gatecal.calibrate(rows, **keys).record for rows in (drawn, pd.concat([drawn, sheet])))
-    assert (
-        helped["learned"]["rows"] == alone["learned"]["rows"] + 400
-        and helped["positive_set"]["n"] == alone["positive_set"]["n"]
-    )
+    assert helped["learned"]["rows"] == alone["learned"]["rows"] + 400
+    assert helped["positive_set"]["n"] == alone["positive_set"]["n"]
 
 
 def test_a_judge_is_one_more_signal_inside_the_band():
@@ -253,9 +258,8 @@ def test_fields_are_compared_one_by_one(folder):
     rows, fresh = products(900), products(200, seed=1)
     folder.write("rows.csv", rows)
     record, project = folder.configure(PRODUCTS).calibrate(), Project(folder.file)
-    assert record["ambiguity_fraction"] < 0.05 and max(
-        record["learned"]["shares"], key=record["learned"]["shares"].get
-    ).startswith("field_")
+    assert record["ambiguity_fraction"] < 0.05
+    assert max(record["learned"]["shares"], key=record["learned"]["shares"].get).startswith("field_")
     decided, gate = project.apply("g", fresh, review=folder.path / "sheet.csv"), project.gate("g")
     sides = [fresh.filter(like=side).to_numpy().tolist() for side in ("_a", "_b")]
     asked = gate.ask_many(list(zip(*sides, strict=True)))
@@ -264,7 +268,8 @@ def test_fields_are_compared_one_by_one(folder):
         np.median([gate.ask([title, brand, 300], [title[:-4], "Acme", 301]).score for title in fresh["title_a"][:30]])
         for brand in ("Acme", None, "Bolt")
     )
-    assert same > 0.9 > no_brand > 0.3 and other < 0.05
+    assert same > 0.9 > no_brand > 0.3
+    assert other < 0.05
     with pytest.raises(GatecalError, match="3 fields"):
         gate.ask("A red lamp Acme 300", "A red lamp Acme 300")
     with pytest.raises(GatecalError, match="3 fields"):
@@ -276,7 +281,8 @@ def test_fields_are_compared_one_by_one(folder):
     assert pd.factorize(folder.read("out.csv")["cluster"])[0].tolist() == [0, 1, 0]
     project.mine("g", folder.path / "mined.csv", count=20)
     folder.write("rows2.csv", folder.read("mined.csv").assign(label=0))
-    assert "text_b.3" in folder.read("mined.csv") and folder.calibrate()["learned"]["rows"] > record["learned"]["rows"]
+    assert "text_b.3" in folder.read("mined.csv")
+    assert folder.calibrate()["learned"]["rows"] > record["learned"]["rows"]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet", ".xlsx"])
@@ -294,7 +300,8 @@ def test_fields_are_joined_in_order_and_a_role_is_given_once(tmp_path, suffix):
         == gatecal.calibrate(joined, embed=letters).record["auc"]
     )
     result = cli("calibrate", path, "--columns", "text_a=title_a,text_a=brand_a,text_b=title_b")
-    assert result.code == 2 and "text_a twice" in result.err
+    assert result.code == 2
+    assert "text_a twice" in result.err
     with pytest.raises(GatecalError, match="no column 'make'"):
         gatecal.calibrate(path, embed=letters, columns={**columns, "text_a": ["title_a", "make"]})
 
@@ -311,7 +318,8 @@ def test_a_learned_router_is_one_score_everywhere(folder, has_answers):
         f'[project]\npublish = "out"\n{OWN}[pools.faq]\ndata = "faq.csv"\n{gate}target = {{ far = 0.1, frr = 0.1 }}'
     )
     project = Project(folder.file)
-    assert project.run().ok and (record := project.show("g"))["statistic"] == "learned"
+    assert project.run().ok
+    assert (record := project.show("g"))["statistic"] == "learned"
     decided, rows = (
         project.apply("g", queries),
         gatecal.calibrate(queries, pool=pool, embed=letters, statistic="learned", far=0.1, frr=0.1).rows,
@@ -326,29 +334,28 @@ def test_a_learned_router_is_one_score_everywhere(folder, has_answers):
         assert [one.answer for one in asked] == decided["served_answer"].tolist() != decided["nearest_answer"].tolist()
         assert served_errors(counted) == pytest.approx(record["error_rate"])
     explained = project.explain("g", queries["text"][0])
-    assert explained.score == pytest.approx(asked[0].score) and explained.signals[0]["effect"]
+    assert explained.score == pytest.approx(asked[0].score)
+    assert explained.signals[0]["effect"]
     project.report("g", page := folder.path / "report.html")
-    assert (
-        "carried by" in page.read_text()
-        and max(record["learned"]["shares"], key=record["learned"]["shares"].get) in page.read_text()
-    )
+    assert "carried by" in page.read_text()
+    assert max(record["learned"]["shares"], key=record["learned"]["shares"].get) in page.read_text()
     for refused in (lambda: published.score_neighbours([0.5] * 20), lambda: project.export("g", "pgvector")):
         with pytest.raises(GatecalError, match="learned"):
             refused()
     folder.write("faq.csv", pd.concat([pool, pool[:3].assign(id=list("xyz"), text=pool["text"][:3] + " thanks")]))
     status = project.status()
-    assert status.ok and {check.name: check.passed for check in status.gates[0].checks}["traffic"]
-    assert (
-        project.verify(deep=True).ok
-        and folder.calibrate()["inputs"]["answer_space"] != record["inputs"]["answer_space"]
-    )
+    assert status.ok
+    assert {check.name: check.passed for check in status.gates[0].checks}["traffic"]
+    assert project.verify(deep=True).ok
+    assert folder.calibrate()["inputs"]["answer_space"] != record["inputs"]["answer_space"]
 
 
 def test_a_run_that_escalates_much_says_what_learned_would_decide(folder):
     folder.write("rows.csv", products(600))
     project = Project(folder.configure(PRODUCTS.replace('statistic = "learned"\n', "")).file)
     (run,), rows = project.run().gates, project.compare("g").rows
-    assert [row["statistic"] for row in rows] == [None, "learned"] and rows[0]["ambiguity_fraction"] > 1 / 3
+    assert [row["statistic"] for row in rows] == [None, "learned"]
+    assert rows[0]["ambiguity_fraction"] > 1 / 3
     assert f"would decide {1 - rows[1]['ambiguity_fraction']:.0%}" in run.advice
     assert Project(folder.configure(PRODUCTS).file).run().gates[0].advice is None
 

@@ -37,7 +37,8 @@ def test_per_slice_serves_own_cuts_and_says_when_it_cannot(sliced):
     gate = Gate.open(project.file, "g")
     decisions = {name: gate.decide(2.5, slice=name) for name in ("low", "high", "rare", "new")}
     assert [decision.action for decision in decisions.values()] == ["accept", "reject", "escalate", "escalate"]
-    assert "too small" in decisions["rare"].reason and "unknown" in decisions["new"].reason
+    assert "too small" in decisions["rare"].reason
+    assert "unknown" in decisions["new"].reason
     rows["action"] = gate.decide_many(rows["score"], slices=rows["slice"])
     assert rows["action"].tolist() == [gate.decide(row.score, slice=row.slice).action for row in rows.itertuples()]
     assert (
@@ -77,10 +78,8 @@ def with_second_score(project, shift, sign=1):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_second_score_closes_the_band_and_is_asked_for_only_inside_it(scores_project, sign):
     rows, record = with_second_score(scores_project, shift=4, sign=sign)
-    assert (
-        record["verdict"] == "certified"
-        and record["second_stage"]["ambiguity_fraction"] < 0.05 < 0.7 < record["ambiguity_fraction"]
-    )
+    assert record["verdict"] == "certified"
+    assert record["second_stage"]["ambiguity_fraction"] < 0.05 < 0.7 < record["ambiguity_fraction"]
     gate, asked = Gate.open(scores_project.file, "g"), []
     actions = [
         gate.decide(row.score, second=lambda row=row: asked.append(row.Index) or row.judge).action
@@ -100,9 +99,11 @@ def test_a_second_score_closes_the_band_and_is_asked_for_only_inside_it(scores_p
 
 def test_a_second_stage_that_does_not_help_is_reported_and_not_used(scores_project):
     _, record = with_second_score(scores_project, shift=0)
-    assert not record["second_stage"]["used"] and record["operating_point"]["second_cuts"] is None
+    assert not record["second_stage"]["used"]
+    assert record["operating_point"]["second_cuts"] is None
     result = scores_project.cli("run")
-    assert result.code == 0 and "does not help" in result.out
+    assert result.code == 0
+    assert "does not help" in result.out
     assert (
         Gate.open(scores_project.file, "g").decide(0.5, second=lambda: pytest.fail("it was asked")).action == "escalate"
     )

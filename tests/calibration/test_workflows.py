@@ -125,11 +125,13 @@ def test_pairs_that_share_a_text_count_once_with_a_group_and_warn_without(folder
     assert {gate.record["verdict"], *(one.verdict for one in found)} == {"certified"}
     missed = [shares(one.policy, normal(0) / 10)[0] > 0.05 for one in found]
     assert_no_step_is_miswired(missed, f"FAR with {pairs_of_a_text} pairs in a group")
-    assert gate.record["negative_set"]["n"] == 100 and "each group counting once" in printed(folder)
+    assert gate.record["negative_set"]["n"] == 100
+    assert "each group counting once" in printed(folder)
     assert "rows_are_independent" not in printed(folder)
     folder.write("pairs.parquet", rows.drop(columns="group"))
     assert folder.gate().record["effective_share"] == pytest.approx(1 / pairs_of_a_text)
-    assert "Add a `group` column" in printed(folder) and "the real confidence is lower" in printed(folder)
+    assert "Add a `group` column" in printed(folder)
+    assert "the real confidence is lower" in printed(folder)
 
 
 def test_groups_do_not_flatter_an_error_target(scores_project):
@@ -155,7 +157,8 @@ def test_an_error_target_holds_at_the_stated_prevalence(scores_project, prevalen
     certified = [one.verdict == "certified" for one in found]
     missed = [one.verdict == "certified" and true_error(one.policy, prevalence, 3.5) > 0.05 for one in found]
     assert_no_step_is_miswired(missed, f"error at a prevalence of {prevalence}")
-    assert np.mean(certified) > 0.6 and f"where {prevalence:.0%} of the rows are positives" in printed(scores_project)
+    assert np.mean(certified) > 0.6
+    assert f"where {prevalence:.0%} of the rows are positives" in printed(scores_project)
 
 
 @pytest.mark.parametrize(("rows", "prevalence"), [(4000, 0.05), (2000, 0.1), (1500, 0.5)])
@@ -186,7 +189,9 @@ def test_labelling_the_advised_number_in_one_go_certifies_and_keeps_the_guarante
     certified = [one.verdict == "certified" for one in found]
     missed = [one.verdict == "certified" and true_error(one.policy, 0.08, 3.5) > 0.05 for one in found]
     assert_no_step_is_miswired(missed, "error after the advised labels")
-    assert np.mean(certified) > 0.9 and "carry no guarantee" in advice and "in one go" in advice
+    assert np.mean(certified) > 0.9
+    assert "carry no guarantee" in advice
+    assert "in one go" in advice
 
 
 @pytest.mark.slow
@@ -235,7 +240,9 @@ def test_mined_pairs_are_a_random_draw_and_certify_only_for_their_own_kind(text_
     text_project.write("pairs-mined.csv", sheet.assign(label=truth[key(sheet)].to_numpy()))
     assert left_out(text_project.gate("dedup").record) == {"not_random": 200}
     gate = text_project.edit('kind = "pair"', 'kind = "pair"\ncertify_on = ["mined"]').gate("dedup")
-    assert gate.record["verdict"] == "certified" and left_out(gate.record) == {"other_population": 100}
-    assert share(gate, "reject", scores[truth == 1]) <= 0.05 and share(gate, "accept", scores[truth == 0]) <= 0.05
+    assert gate.record["verdict"] == "certified"
+    assert left_out(gate.record) == {"other_population": 100}
+    assert share(gate, "reject", scores[truth == 1]) <= 0.05
+    assert share(gate, "accept", scores[truth == 0]) <= 0.05
     assert "mined rows, not all traffic" in text_project.cli("show", "dedup").out
     assert set(key(mined("rest.csv", 10_000, 9))) == set(scores.index) - set(key(sheet))

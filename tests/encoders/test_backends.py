@@ -73,7 +73,8 @@ def test_every_encoder(tmp_path, endpoint, backend, name):
         tmp_path, backend=backend, name=name, base_url=endpoint.url if backend == "openai" else None
     ).load()
     vectors, truncated = encoder.encode(TEXTS)
-    assert vectors.dtype == np.float32 and np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)
+    assert vectors.dtype == np.float32
+    assert np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.05
     assert truncated.tolist() == [False] * 4 + [backend != "openai"]
     alone = np.concatenate([encoder.encode([text]).vectors for text in TEXTS])
@@ -139,7 +140,8 @@ def test_a_cross_encoder_on_a_pool_gate_scores_only_the_band_and_only_once(text_
     result = text_project.add('second_stage = { model = "cross-encoder/ms-marco-MiniLM-L6-v2" }').cli(
         "run", "router", "--json"
     )
-    assert result.code == 0 and 0 < result.json["embedded"] - 180 - 120 < 120
+    assert result.code == 0
+    assert 0 < result.json["embedded"] - 180 - 120 < 120
     assert text_project.add("target = { far = 0.051 }").cli("run", "router", "--json").json["embedded"] == 0
     with text_project.workspace() as workspace, pytest.raises(InputError, match="several outputs"):
         workspace.engine.describe(
@@ -159,7 +161,9 @@ def test_an_endpoint_is_retried_keeps_what_was_paid_for_and_never_shows_the_key(
     failures = iter([200, 429, 503])
     endpoint.status = lambda: next(failures, 200 if len(endpoint.requests) < 12 else 401)
     failed = served_project(text_project, endpoint).cli("run", "router")
-    assert failed.code == 2 and "refused" in failed.err and KEY not in failed.err
+    assert failed.code == 2
+    assert "refused" in failed.err
+    assert KEY not in failed.err
     paid = sum(len(texts) - 1 for texts in endpoint.requests[9:])  # after the probes
     endpoint.status = lambda: 200
     assert text_project.cli("run", "router", "--json").json["embedded"] == 300 - paid < 300
@@ -215,7 +219,8 @@ def test_a_bad_given_vector_is_named_by_row(pool_project, vector, message):
     vectors[6] = vector
     pool_project.write("pool.parquet", pd.DataFrame({"vector": vectors}))
     result = pool_project.cli("run")
-    assert result.code == 2 and f"pool.parquet: row 7: {message}" in result.err
+    assert result.code == 2
+    assert f"pool.parquet: row 7: {message}" in result.err
 
 
 def test_given_pair_vectors_give_the_same_cuts_as_the_model(text_project, model_folder):

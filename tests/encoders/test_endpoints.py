@@ -80,14 +80,17 @@ def test_dimensions_input_types_a_key_of_its_own_and_azure(folder, server, monke
     server.embed = lambda body: letters([body["input_type"] * 4 + text for text in body["input"]]) + 0.1
     assert "Set AZURE_KEY" in served(folder, server, keys).cli("run").err
     monkeypatch.setenv("AZURE_KEY", "azure-secret")
-    assert folder.cli("run").code == 0 and Gate.open(folder.file, "g").ask("where is it").answer
+    assert folder.cli("run").code == 0
+    assert Gate.open(folder.file, "g").ask("where is it").answer
     sent = {
         kind: {text for one in server.seen if one.body["input_type"] == kind for text in one.body["input"]}
         for kind in "qd"
     }
-    assert sent["d"] == set(example("faq")["text"]) and set(example("queries")["text"][::2]) < sent["q"]
+    assert sent["d"] == set(example("faq")["text"])
+    assert set(example("queries")["text"][::2]) < sent["q"]
     for request in server.seen:
-        assert urlsplit(request.path).path == "/openai/deployments/m/embeddings" and len(request.body["input"]) <= 50
+        assert urlsplit(request.path).path == "/openai/deployments/m/embeddings"
+        assert len(request.body["input"]) <= 50
         assert parse_qs(urlsplit(request.path).query) == {"api-version": ["2024-10-21"]}
         assert (request.headers["api-key"], request.body["dimensions"]) == ("azure-secret", 64)
     assert folder.edit("batch_size = 50", "").status()["state"] == "fresh"
@@ -100,11 +103,14 @@ def test_a_text_that_is_too_long_is_named_and_escalated(folder, server):
         "queries.csv", pd.concat([example("queries")[::2], pd.DataFrame([{"text": long, "label": 1}])])
     )
     result = folder.cli("run")
-    assert result.code == 0 and "queries.csv: row 429" in " ".join(result.out.split())
+    assert result.code == 0
+    assert "queries.csv: row 429" in " ".join(result.out.split())
     assert Gate.open(folder.file, "g").ask(long).action == "escalate"
     folder.write("faq.csv", example("faq").assign(text=lambda rows: rows["text"].mask(rows.index == 5, long + "now")))
     result = folder.cli("run")
-    assert result.code == 2 and "faq.csv: row 7" in result.err and "too long" in result.err
+    assert result.code == 2
+    assert "faq.csv: row 7" in result.err
+    assert "too long" in result.err
 
 
 @pytest.mark.parametrize(("header", "pause"), [("45", 45), ("Fri, 01 Jan 2100 00:00:00 GMT", None), (None, 0.5)])
@@ -118,9 +124,12 @@ def test_a_busy_endpoint_is_waited_for_as_long_as_it_asks(folder, server, monkey
     )
     server.refuse = lambda: next(refusals, None)
     if pause:
-        assert served(folder, server).calibrate() and len(pauses) == 9 and pauses[0] == pause
+        assert served(folder, server).calibrate()
+        assert len(pauses) == 9
+        assert pauses[0] == pause
     else:
-        assert "slow down" in served(folder, server).status()["error"] and not pauses
+        assert "slow down" in served(folder, server).status()["error"]
+        assert not pauses
 
 
 def test_a_hung_probe_is_given_up_and_is_no_change(folder, server, monkeypatch):
@@ -128,7 +137,9 @@ def test_a_hung_probe_is_given_up_and_is_no_change(folder, server, monkeypatch):
     monkeypatch.setattr(probed, "_SECONDS_FOR_A_PROBE", 0.3)
     server.seen, server.refuse = [], lambda: time.sleep(1)
     status = folder.status()
-    assert status["state"] == "fresh" and "could not be probed" in status["notes"][0] and len(server.seen) == 1
+    assert status["state"] == "fresh"
+    assert "could not be probed" in status["notes"][0]
+    assert len(server.seen) == 1
 
 
 @pytest.mark.parametrize(("noise", "change"), [(0, 0.02), (0.06, 0.5)], ids=["steady", "noisy"])
@@ -171,8 +182,11 @@ def test_discord_teams_and_slack_get_bodies_that_they_take(scores_project):
             )
             notify(ProjectFile.load(scores_project.file), "run_failed", "g", text, None)
     (headers, discord), (_, teams), (_, slack) = heard
-    assert "urllib" not in headers["User-Agent"] and len(discord["content"]) == 2000 and r"\[x\]" in discord["content"]
-    assert discord["allowed_mentions"] == {"parse": []} and "<!channel>" not in slack["text"]
+    assert "urllib" not in headers["User-Agent"]
+    assert len(discord["content"]) == 2000
+    assert r"\[x\]" in discord["content"]
+    assert discord["allowed_mentions"] == {"parse": []}
+    assert "<!channel>" not in slack["text"]
     (card,) = teams["attachments"]
     assert (teams["type"], card["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
     assert "@everyone" in card["content"]["body"][0]["inlines"][0]["text"]
@@ -191,5 +205,6 @@ def test_a_request_above_a_minutes_allowance_is_halved_and_each_wait_is_shown(se
 
     server.refuse, texts = refuse, example("faq")["text"][:100].tolist()
     encoder = EndpointSettings(name="small", base_url=server.url, normalize=False).locate(tmp_path).load()
-    assert np.array_equal(encoder.encode(texts).vectors, letters(texts)) and len(server.seen) < 12
+    assert np.array_equal(encoder.encode(texts).vectors, letters(texts))
+    assert len(server.seen) < 12
     assert caplog.text.count("answered 429. Trying again in 0.001 s") == 2

@@ -40,29 +40,30 @@ def judged(folder):
 def test_its_score_is_certified_cached_and_capped(judged):
     folder, endpoint = judged
     capped = folder.cli("run")
-    assert capped.code == 2 and "max_calls" in capped.err and endpoint.calls == 300
-    assert folder.cli("run").code == 0 and 300 < endpoint.calls <= 500
+    assert capped.code == 2
+    assert "max_calls" in capped.err
+    assert endpoint.calls == 300
+    assert folder.cli("run").code == 0
+    assert 300 < endpoint.calls <= 500
     record, project, calls = folder.cli("show", "g", "--json").json, Project(folder.file), endpoint.calls
-    assert (
-        record["verdict"] == "certified"
-        and record["second_stage"]["ambiguity_fraction"] < record["ambiguity_fraction"] / 2
-    )
+    assert record["verdict"] == "certified"
+    assert record["second_stage"]["ambiguity_fraction"] < record["ambiguity_fraction"] / 2
     assert (
         record["operating_point"]["second_cuts"]["t_high"] > 0.7
     )  # taking its word at 50 would accept 30% of negatives
-    assert (
-        project.verify(deep=True).ok
-        and folder.edit("300", "20").status()["state"] == "fresh"
-        and endpoint.calls == calls
-    )
+    assert project.verify(deep=True).ok
+    assert folder.edit("300", "20").status()["state"] == "fresh"
+    assert endpoint.calls == calls
     with pytest.warns(GatecalWarning, match="max_calls"):
         decided = project.apply("g", PAIRS[500:])
-    assert endpoint.calls == calls + 20 and decided["second_score"].notna().sum() == 20
+    assert endpoint.calls == calls + 20
+    assert decided["second_score"].notna().sum() == 20
     gate, (a, b, action) = (
         Gate.open(folder.file, "g"),
         decided.dropna(subset="second_score")[["text_a", "text_b", "action"]].iloc[0],
     )
-    assert [gate.ask(a, b).action for _ in range(2)] == [action] * 2 and endpoint.calls == calls + 21
+    assert [gate.ask(a, b).action for _ in range(2)] == [action] * 2
+    assert endpoint.calls == calls + 21
     endpoint.status = 401
     with pytest.warns(GatecalWarning, match="failed"):
         assert gate.ask(a, b + " too").action == "escalate"
@@ -121,4 +122,5 @@ def test_a_refused_pair_is_escalated_alone(tmp_path, refused):
 def test_prune_keeps_the_answers_of_a_run_that_stopped(judged):
     folder, endpoint = judged
     assert "answers so far are kept" in folder.cli("run").err
-    assert folder.cli("prune").code == folder.cli("run").code == 0 and endpoint.calls <= 500
+    assert folder.cli("prune").code == folder.cli("run").code == 0
+    assert endpoint.calls <= 500

@@ -126,9 +126,8 @@ def test_prompts_and_external_weights_reach_the_record_and_the_service(tiny, fol
     assert project.cli("show", "g", "--json").json["negative_set"]["mean"] == pytest.approx(expected.mean(), abs=1e-5)
     for encoder in (None, reference, reference.encode, reference.encode_query):
         gate = Gate.open(folder.path / "out/g", encoder=encoder)
-        assert [outcome.score for outcome in gate.ask_many(texts)] == pytest.approx(
-            expected, abs=1e-5
-        ) and not gate.stale
+        assert [outcome.score for outcome in gate.ask_many(texts)] == pytest.approx(expected, abs=1e-5)
+        assert not gate.stale
     reference.max_seq_length = 48  # which no short text shows
     with pytest.warns(match="probe texts"):
         assert Gate.open(folder.path / "out/g", embed=reference.encode_query).stale == ["model"]
@@ -164,14 +163,16 @@ def test_an_upgrade_makes_stale_only_what_it_corrects(tiny, folder, first_releas
     project_with(folder, "").calibrate()
     first_release.undo()
     status = folder.status()
-    assert status["reasons"] == (["model"] if cause else []) and folder.cli("verify", "--deep").code == 0
+    assert status["reasons"] == (["model"] if cause else [])
+    assert folder.cli("verify", "--deep").code == 0
 
 
 def test_a_bare_export_of_the_first_release_is_served_until_its_pooling_is_stated(tiny, folder, first_release):
     tiny.stripped(tiny.export(tiny.embedder(folder.path / "model")))
     project_with(folder, "").calibrate()
     first_release.undo()
-    assert "Set pooling" in folder.status()["error"] and folder.cli("verify", "--deep").code == 0
+    assert "Set pooling" in folder.status()["error"]
+    assert folder.cli("verify", "--deep").code == 0
     assert Gate.open(folder.file, "g").ask(TEXTS[0]).score is not None
 
 
@@ -196,7 +197,8 @@ def test_a_second_stage_scores_as_predict_does(tiny, tmp_path, build, keys, opti
     model = SecondStageTable(model="model", **keys).locate(tmp_path).today(Store(tmp_path))
     expected = CrossEncoder(str(folder)).predict(pairs, **options)
     found = model.load().encode(list(map(json.dumps, pairs))).vectors[:, 0]
-    assert found == pytest.approx(expected[:, 1] if keys else expected, abs=1e-5) and len(set(found)) == 3
+    assert found == pytest.approx(expected[:, 1] if keys else expected, abs=1e-5)
+    assert len(set(found)) == 3
     assert (not model.traits) == is_as_before
 
 
@@ -208,7 +210,8 @@ def test_a_chat_template_is_part_of_the_model(tiny, tmp_path):
         .key
         for question in ("same?", "different?")
     ]
-    assert keys[0] != keys[1] and (tmp_path / "model/chat_template.jinja").exists()
+    assert keys[0] != keys[1]
+    assert (tmp_path / "model/chat_template.jinja").exists()
 
 
 @pytest.mark.parametrize("states_ids", [True, False], ids=["the hub", "a mirror"])
@@ -248,6 +251,7 @@ def test_a_commit_that_changes_only_the_readme_is_no_new_model(tiny, folder, tmp
     record = project_with(folder, "").edit('"model"', '"someone/model"').calibrate()["id"]
     assert "weights.bin" in [path.name for path in fetched]
     commit("b", "README.md", "A better model card.")
-    assert folder.status()["state"] == "fresh" and folder.calibrate()["id"] == record
+    assert folder.status()["state"] == "fresh"
+    assert folder.calibrate()["id"] == record
     commit("c", "sentence_bert_config.json", '{"max_seq_length": 30}')
     assert folder.status()["reasons"] == ["model"]

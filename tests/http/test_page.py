@@ -146,7 +146,8 @@ def test_three_people_certify_a_router_and_node_asks_it_through_a_recalibration(
                 node.communicate()
             assert node.returncode == 0
     found = [(answers[text]["action"], answers[text]["answer"], answers[text]["record"]) for text in texts]
-    assert first["verdict"] == "certified" and found == [(one.action, one.answer, first["id"]) for one in expected]
+    assert first["verdict"] == "certified"
+    assert found == [(one.action, one.answer, first["id"]) for one in expected]
     assert any(one.action == "accept" for one in expected)
 
 
@@ -159,7 +160,8 @@ def test_nothing_is_lost_or_doubled(folder, people):
         assert standing(project) == {first: "right"}
         page.reload()
         ana.press("u")
-        assert ana.row == first and not standing(project)
+        assert ana.row == first
+        assert not standing(project)
         page.route("**/api/label", lambda route: (route.fetch(), route.abort()), times=1)  # stored, and never told
         ana.press("n")
         page.goto(f"{server.address}/page.css"), page.go_back()
@@ -170,7 +172,8 @@ def test_nothing_is_lost_or_doubled(folder, people):
         assert ana.row == second
     with serving(project, "label", "g", "--web", port=server.port):
         ana.moves_on_from(second)
-        assert standing(project) == {first: "wrong", second: "skipped"} and len(journal(project)) == 4
+        assert standing(project) == {first: "wrong", second: "skipped"}
+        assert len(journal(project)) == 4
 
 
 @pytest.fixture(scope="module")
@@ -185,8 +188,10 @@ def test_texts_stay_text_and_the_right_answer_is_picked_by_key(hostile, people):
     project, server = hostile
     ana = people(server, HOSTILE)
     row = ana.row
-    assert all(text.endswith(HOSTILE) for text in ana.texts) and not ana.page.locator("b, img").count()
-    assert "chat" in (shown := ana.page.inner_text("main")) and "0.4321" not in shown
+    assert all(text.endswith(HOSTILE) for text in ana.texts)
+    assert not ana.page.locator("b, img").count()
+    assert "chat" in (shown := ana.page.inner_text("main"))
+    assert "0.4321" not in shown
     answer = next(name for name in project.read("faq.csv")["answer"] if name != ana.texts[1])
     ana.page.keyboard.press("a"), ana.page.keyboard.type(answer.upper()), ana.page.keyboard.press("Enter")
     ana.moves_on_from(row)
@@ -207,7 +212,8 @@ def test_a_disagreement_is_settled_by_touch_and_undone(hostile, people):
     cy.page.tap("#right"), cy.moves_on_from(row)
     assert standing(project)[row] == "right"
     cy.page.tap("#undone")
-    assert cy.row == row and standing(project)[row] == "disputed"
+    assert cy.row == row
+    assert standing(project)[row] == "disputed"
 
 
 def test_another_site_can_neither_read_nor_label(hostile, browser):
@@ -244,7 +250,8 @@ def test_a_table_shows_its_differences_and_its_review_behind_a_token(folder, peo
         ana = people(server, "ana", token="s3cret")
         ana.press("y")
         ana.turn_to("Review")
-        assert ana.row and ana.page.locator("mark").count()
+        assert ana.row
+        assert ana.page.locator("mark").count()
         assert ana.page.locator("th").all_inner_texts() == list(rows.columns[:-1])
         row = ana.press("n")
     assert standing(folder)[row] == "wrong"
@@ -258,7 +265,9 @@ def test_a_failing_audit_of_a_gate_on_scores_stops_it(folder, people):
     gate = Gate.open(folder.file, "g")
     with serving(folder, "label", "g", "--web") as server:
         ana = people(server, "ana")
-        assert ana.row and "ticket" in ana.page.inner_text("#card") and gate.decide(6).action == "accept"
+        assert ana.row
+        assert "ticket" in ana.page.inner_text("#card")
+        assert gate.decide(6).action == "accept"
         for _ in range(12):
             ana.press("n")
         wait_for(lambda: gate.decide(6).action == "escalate", "the audit to fail")

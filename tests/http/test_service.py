@@ -84,7 +84,8 @@ def test_the_outcomes_are_asks_alone_together_and_beside_bad_requests(project, s
     bodies = [body for text in texts for body in ({"text": text}, {"text_a": "a", "text_b": "b"})]
     with ThreadPoolExecutor(16) as threads:
         replies = list(threads.map(lambda body: ask(server, "router", **body), bodies))
-    assert [reply.json() for reply in replies[::2]] == expected and {r.status_code for r in replies[1::2]} == {409}
+    assert [reply.json() for reply in replies[::2]] == expected
+    assert {r.status_code for r in replies[1::2]} == {409}
     assert ask(server, "router", inputs=[{"text": text} for text in texts]).json() == {"outcomes": expected}
     pair = {"text_a": "The shop opens at 9.", "text_b": ["The shop opens", "at", 9]}
     assert ask(server, "dedup", **pair).json() == same(Gate.open(project.file, "dedup").ask(*pair.values()))
@@ -118,7 +119,8 @@ def test_the_outcomes_are_asks_alone_together_and_beside_bad_requests(project, s
 def test_bad_input_names_its_field(server, path, body, status, field):
     content = body if isinstance(body, str) else json.dumps(body)
     reply = server.post(f"/v1/gates/{path}", content=content, headers={"content-type": "application/json"})
-    assert (reply.status_code, reply.json()["field"]) == (status, field) and len(reply.text) < 500
+    assert (reply.status_code, reply.json()["field"]) == (status, field)
+    assert len(reply.text) < 500
 
 
 def test_all_but_the_health_checks_need_the_token(server):
@@ -141,7 +143,8 @@ def test_a_gate_is_served_from_its_first_record_on(project, server):
     record = project.calibrate("later")
     wait_for(lambda: server.get("/v1/gates/later").json()["record"] == record["id"], "the record")
     gates = {gate["gate"]: gate for gate in server.wait_until_ready().get("/v1/gates").json()["gates"]}
-    assert gates["later"]["state"] == "fresh" and "At most 5% of negatives" in gates["later"]["promise"]
+    assert gates["later"]["state"] == "fresh"
+    assert "At most 5% of negatives" in gates["later"]["promise"]
 
 
 def test_coheres_client_gets_the_accepted_documents_best_first(project, server):
@@ -244,11 +247,14 @@ def test_a_full_server_refuses_at_once_and_sigterm_loses_nothing(folder):
             shut.unlink(), server.wait_until_ready(), shut.touch()
             asked = [threads.submit(ask, server, "router", inputs=[{"text": "my order"}] * 256) for _ in range(9)]
             (refused,) = wait_for(lambda: [one.result() for one in asked if one.done()], "a refusal")
-            assert refused.status_code == 503 and refused.headers["retry-after"] and server.get("/metrics").is_success
+            assert refused.status_code == 503
+            assert refused.headers["retry-after"]
+            assert server.get("/metrics").is_success
             server.process.terminate()
         finally:
             shut.unlink(missing_ok=True)
-        assert sorted(one.result().status_code for one in asked) == [200] * 8 + [503] and server.process.wait() == 0
+        assert sorted(one.result().status_code for one in asked) == [200] * 8 + [503]
+        assert server.process.wait() == 0
     assert sum(len(pd.read_json(path, lines=True)) for path in folder.path.glob("log/*.jsonl")) == 8 * 256
 
 

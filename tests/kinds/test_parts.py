@@ -79,7 +79,8 @@ def test_sorting_by_hashes_reaches_nearly_every_duplicate(monkeypatch):
     ends = candidates.candidates(rows, every, every)
     things = table.rows["thing"].to_numpy()
     reached = np.unique(ends[:, things[ends[0]] == things[ends[1]]])
-    assert len(reached) > 0.99 * table.rows.duplicated("thing", keep=False).sum() and ends.shape[1] <= 6 * 5000
+    assert len(reached) > 0.99 * table.rows.duplicated("thing", keep=False).sum()
+    assert ends.shape[1] <= 6 * 5000
 
 
 def test_clusters_are_scipys_average_linkage_where_every_pair_is_scored():
@@ -90,7 +91,8 @@ def test_clusters_are_scipys_average_linkage_where_every_pair_is_scored():
     survivors, scores = clustering.cluster(pairs, np.arange(60), np.zeros(60, int))
     expected = fcluster(linkage(squareform(1 - chances, checks=False), "average"), 0.5, "distance")
     assert survivors.tolist() == pd.Series(range(60)).groupby(expected).transform("min").tolist()
-    assert np.nanmin(scores) >= 0.5 and np.isnan(scores).sum() == expected.max()
+    assert np.nanmin(scores) >= 0.5
+    assert np.isnan(scores).sum() == expected.max()
 
 
 def test_one_pair_does_not_join_two_clusters_and_a_new_row_bridges_none():
@@ -98,7 +100,8 @@ def test_one_pair_does_not_join_two_clusters_and_a_new_row_bridges_none():
     ends = np.array([*inside, (4, 5), *((row, 10) for row in range(10))]).T
     pairs = clustering.Pairs(ends, np.full(31, 0.99), (ends[1] == 10) * 1)
     survivors, _ = clustering.cluster(pairs, np.arange(11), np.arange(11) // 10)
-    assert survivors[:10].tolist() == [0] * 5 + [5] * 5 and survivors[10] in (0, 5)
+    assert survivors[:10].tolist() == [0] * 5 + [5] * 5
+    assert survivors[10] in (0, 5)
 
 
 def test_the_most_complete_row_survives_and_then_the_lowest_id():
@@ -111,7 +114,8 @@ def test_evidence_from_a_table_is_a_ratio_of_hypergeometric_chances():
     bets = {2: 0.2, 8: 0.7, 18: 0.1}
     found = sum(stake * hypergeom.pmf(errors, 500, count, rows) for count, stake in bets.items())
     expected = found >= 20 * hypergeom.pmf(errors, 500, 26, rows)
-    assert is_enough(wrong, 0.05, 0.05, among=500).tolist() == expected.tolist() and 0 < expected.mean() < 1
+    assert is_enough(wrong, 0.05, 0.05, among=500).tolist() == expected.tolist()
+    assert 0 < expected.mean() < 1
     assert is_enough(np.zeros(3), 0.05, 0.05, among=3).tolist() == [False, False, True]
 
 
@@ -159,7 +163,8 @@ def mistakes_after_teaching(found, is_copy, seed):
 def test_the_best_of_a_million_pairs_can_be_asked_about():
     scores = np.random.default_rng(0).random(1_000_000)
     sample = sample_of_pairs([scores], seed=0)
-    assert len(sample) < 50_000 and np.isin(np.argsort(-scores)[:50], sample).all()
+    assert len(sample) < 50_000
+    assert np.isin(np.argsort(-scores)[:50], sample).all()
 
 
 def settled_links(doubts, labels):
@@ -177,7 +182,8 @@ def test_reviewed_pairs_correct_the_chances_of_those_that_are_left(matches, to_r
     settled = settled_links(doubts, {(row, row + 50): row < matches for row in range(10)})
     shift = brentq(lambda shift: matches - 10 * expit(logit(0.15) + shift) - shift, -5, 5)
     assert settled.remaining == pytest.approx(expit(logit([0.15, 0.05]) + shift) @ [10, 30])
-    assert len(settled.review) == to_review and settled.is_merged.sum() == matches
+    assert len(settled.review) == to_review
+    assert settled.is_merged.sum() == matches
 
 
 def test_a_row_that_a_label_has_matched_is_offered_to_no_other():

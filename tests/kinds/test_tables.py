@@ -45,8 +45,10 @@ def wrong_share(rows):
 def labelled(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("table")).configure(GATE)
     folder.write("people.csv", FIRST.rows)
-    assert folder.cli("run").code == 0 and set(merged(folder)["action"]) == {"escalate"}
-    assert give_labels(folder, 220).certified and folder.cli("run").code == 0
+    assert folder.cli("run").code == 0
+    assert set(merged(folder)["action"]) == {"escalate"}
+    assert give_labels(folder, 220).certified
+    assert folder.cli("run").code == 0
     return folder
 
 
@@ -60,11 +62,14 @@ def test_a_table_is_merged_as_it_came_and_every_command_takes_it(table):
     rows = table.read("out.csv")
     assert rows.drop(columns=["survivor", "score", "action"]).equals(table.read("people.csv"))
     removed, wrong, _ = tables.quality(FIRST, rows["survivor"])
-    assert removed > 0.93 and wrong < 0.05 and (rows["survivor"] != rows["id"]).equals(rows["action"] == "accept")
+    assert removed > 0.93
+    assert wrong < 0.05
+    assert (rows["survivor"] != rows["id"]).equals(rows["action"] == "accept")
     filled = rows.set_index("id")[PEOPLE.fields].notna().sum(axis=1)
     assert (rows["survivor"].map(filled) >= rows["id"].map(filled)).all()
     figures = table.cli("show", "g", "--json").json["table"]
-    assert figures["merged"] == (rows["action"] == "accept").sum() and figures["remaining"] < 30
+    assert figures["merged"] == (rows["action"] == "accept").sum()
+    assert figures["remaining"] < 30
     assert "merged rows are not the same thing as their survivor" in " ".join(table.cli("show", "g").out.split())
     for command in (
         ["status"],
@@ -107,7 +112,8 @@ def test_the_report_of_a_merge_never_replaces_its_table(tmp_path):
 
 def test_the_order_of_the_rows_changes_nothing():
     one, other = (tables.run(FIRST._replace(rows=rows), budget=200) for rows in (FIRST.rows, FIRST.rows[::-1]))
-    assert one.record["id"] == other.record["id"] and one.rows.equals(other.rows[::-1])
+    assert one.record["id"] == other.record["id"]
+    assert one.rows.equals(other.rows[::-1])
 
 
 def test_the_review_is_short_and_its_labels_settle_those_rows(folder):
@@ -119,9 +125,11 @@ def test_the_review_is_short_and_its_labels_settle_those_rows(folder):
     project = Project(table.file)
     before = project.apply("g", review=table.path / "review.csv").set_index("id")
     sheet = table.read("review.csv")
-    assert list(sheet)[:5] == ["queue_id", "id_a", "id_b", "first_name_a", "first_name_b"] and 0 < len(sheet) < 150
+    assert list(sheet)[:5] == ["queue_id", "id_a", "id_b", "first_name_a", "first_name_b"]
+    assert 0 < len(sheet) < 150
     doubts = before["score"][before["action"] == "escalate"].sort_values(ascending=False)
-    assert len(doubts) == len(sheet) and doubts.index[0] in sheet.loc[0, ["id_a", "id_b"]].tolist()
+    assert len(doubts) == len(sheet)
+    assert doubts.index[0] in sheet.loc[0, ["id_a", "id_b"]].tolist()
     is_same = sheet["id_a"].map(THINGS) == sheet["id_b"].map(THINGS)
     project.label("g", take=sheet.assign(label=is_same))
     table.calibrate()
@@ -156,7 +164,9 @@ def test_a_month_of_changes_scores_only_new_rows_and_renames_nothing(table):
         record = table.calibrate()
         while (status := table.status())["state"] == "holding":
             today = merged(table)
-            assert status["code"] == 0 and status["items_waiting"] == 20 and wrong_share(today) < 0.05
+            assert status["code"] == 0
+            assert status["items_waiting"] == 20
+            assert wrong_share(today) < 0.05
             assert set(today["action"][new["id"]]) == {"escalate"}
             asked += status["labels_needed"]
             give_labels(table, status["labels_needed"])
@@ -164,7 +174,9 @@ def test_a_month_of_changes_scores_only_new_rows_and_renames_nothing(table):
         (version,) = (
             node for node in nodes(table.cli("lineage", "g", "--json").json) if node.get("name") == "candidates"
         )
-        assert status["state"] == "fresh" and version["scored"] == 20 and record["table"]["rows"] == len(rows)
+        assert status["state"] == "fresh"
+        assert version["scored"] == 20
+        assert record["table"]["rows"] == len(rows)
         today = merged(table)
         stayed = before.index[(before["action"] == "accept") & (today["action"][before.index] == "accept")]
         assert today["survivor"][stayed].equals(before["survivor"][stayed])
@@ -175,7 +187,9 @@ def test_a_month_of_changes_scores_only_new_rows_and_renames_nothing(table):
         assert today["survivor"][rightly_merged.index].equals(rightly_merged["survivor"])
         assert set(today["survivor"][before.index]) <= set(before.index)
         before = today
-    assert asked < 100 and wrong_share(today) < 0.05 and Project(table.file).verify(deep=True).ok
+    assert asked < 100
+    assert wrong_share(today) < 0.05
+    assert Project(table.file).verify(deep=True).ok
 
 
 def nodes(tree):
@@ -190,9 +204,11 @@ def test_a_survivor_that_is_gone_is_never_served(table):
     question = FIRST.rows.set_index("id").loc[members[0]].to_dict()
     assert gate.ask(question).answer == gone
     table.write("people.csv", FIRST.rows.query("id != @gone")), table.look()
-    assert gone not in set(merged(table)["survivor"]) and gate.ask(question).reason == "withdrawn"
+    assert gone not in set(merged(table)["survivor"])
+    assert gate.ask(question).reason == "withdrawn"
     give_labels(table, 30), table.calibrate(), table.look()
-    assert merged(table)["survivor"][members].nunique() == 1 and gate.ask(question).answer in members
+    assert merged(table)["survivor"][members].nunique() == 1
+    assert gate.ask(question).answer in members
 
 
 def test_ask_gives_a_new_row_its_match_also_when_published(table):
@@ -203,7 +219,8 @@ def test_ask_gives_a_new_row_its_match_also_when_published(table):
         found = pd.DataFrame(gate.ask_many(new))
         is_accepted = (found["action"] == "accept").to_numpy()
         assert (found["answer"].map(THINGS).to_numpy() == new["thing"])[is_accepted].mean() > 0.95
-        assert is_accepted[has_match].mean() > 0.85 and (found["action"][~has_match] == "reject").mean() > 0.85
+        assert is_accepted[has_match].mean() > 0.85
+        assert (found["action"][~has_match] == "reject").mean() > 0.85
         assert [gate.ask(row) for row in new[:5].to_dict("records")] == gate.ask_many(new[:5])
     assert gate.ask({"city": ""}).action == "reject"
     with pytest.raises(GatecalError, match="a dict, or a list, of first_name"):
@@ -224,12 +241,11 @@ def test_teaching_again_uses_every_label_and_two_people_get_other_pairs(table):
     project = Project(table.file)
     first = project.show("g")
     ana, ben = (project.label("g", count=15, by=name, teach=name == "ana") for name in ("ana", "ben"))
-    assert len(ana) == len(ben) == 15 and not set(ana["queue_id"]) & set(ben["queue_id"])
+    assert len(ana) == len(ben) == 15
+    assert not set(ana["queue_id"]) & set(ben["queue_id"])
     give_labels(table, 15, by="ana"), give_labels(table, 150, by="ben")
-    assert (
-        table.calibrate()["queue"]["teaching"] > 2 * first["queue"]["teaching"] * 0.8
-        and wrong_share(merged(table)) < 0.05
-    )
+    assert table.calibrate()["queue"]["teaching"] > 2 * first["queue"]["teaching"] * 0.8
+    assert wrong_share(merged(table)) < 0.05
 
 
 @pytest.mark.parametrize("one_to_one", [True, False])
@@ -244,9 +260,13 @@ def test_linking_two_tables_with_other_names_and_forms(one_to_one, tmp_path):
     result = tables.run(Table(new, PEOPLE.fields, other), against_columns=names, one_to_one=one_to_one)
     found, wrong, _ = tables.quality(Table(new, [], known), result.rows["survivor"])
     matches = result.rows["survivor"].dropna()
-    assert found > 0.9 and wrong < 0.05 and matches.is_unique == one_to_one and "their match" in result.promise
+    assert found > 0.9
+    assert wrong < 0.05
+    assert matches.is_unique == one_to_one
+    assert "their match" in result.promise
     project = result.to_project(tmp_path / "linked")
-    assert project.show("gate")["table"] == result.record["table"] and project.status().ok
+    assert project.show("gate")["table"] == result.record["table"]
+    assert project.status().ok
     assert project.gate("gate").ask(new.loc[matches.index[0]].to_dict()).answer == matches.iloc[0]
 
 
@@ -258,7 +278,8 @@ def test_a_match_in_a_table_without_ids_comes_with_its_cells(as_files, tmp_path)
         sides = [Folder(tmp_path).write(f"{number}.csv", side) for number, side in enumerate(sides)]
     found = gatecal.deduplicate(sides[0], against=sides[1], fields=PEOPLE.fields, label=tables.is_same).rows
     is_matched = found["action"] == "accept"
-    assert 10 < is_matched.sum() < len(found) and found["match_thing"].notna().tolist() == is_matched.tolist()
+    assert 10 < is_matched.sum() < len(found)
+    assert found["match_thing"].notna().tolist() == is_matched.tolist()
     assert (found["match_thing"] == found["thing"])[is_matched].all()
 
 
@@ -267,7 +288,8 @@ def test_a_match_in_a_table_without_ids_comes_with_its_cells(as_files, tmp_path)
 def test_rare_duplicates_are_found(count, duplicates, seed):
     rare = people.with_few_duplicates(count, duplicates, seed)
     removed, wrong, _ = tables.quality(rare, tables.run(rare, seed).rows["survivor"])
-    assert removed >= 0.9 and wrong <= 0.05
+    assert removed >= 0.9
+    assert wrong <= 0.05
 
 
 def test_running_text_is_embedded_and_rows_need_no_id():
@@ -294,14 +316,18 @@ def test_a_small_table_is_settled_by_its_labels(count, has_duplicates):
     rows = (rows if has_duplicates else rows.drop_duplicates("thing"))[:count]
     result = tables.run(Table(rows, PEOPLE.fields))
     groups = result.rows.groupby("survivor")["thing"]
-    assert (groups.nunique() == 1).all() and groups.ngroups <= rows["thing"].nunique() + 1 and result.promise
+    assert (groups.nunique() == 1).all()
+    assert groups.ngroups <= rows["thing"].nunique() + 1
+    assert result.promise
 
 
 def test_the_user_is_asked_and_may_stop(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.StringIO("what\ny\nn\ns\nq\n"))
     result = gatecal.deduplicate(FIRST.rows.drop(columns="thing"))
-    assert result.record["queue"]["labelled"] == 3 and "first_name" in capsys.readouterr().out
-    assert result.record["table"]["fields"] == PEOPLE.fields and result.record["table"]["merged"] == 1
+    assert result.record["queue"]["labelled"] == 3
+    assert "first_name" in capsys.readouterr().out
+    assert result.record["table"]["fields"] == PEOPLE.fields
+    assert result.record["table"]["merged"] == 1
 
 
 def test_a_column_that_has_a_results_name_is_kept():
@@ -342,7 +368,9 @@ def test_the_promise_holds_where_look_alikes_are_not_the_same():
 )
 def test_public_tables(public_data, name, removed, f1):
     runs = pd.DataFrame([tables.figures(tables.TABLES[name](), seed) for seed in range(3)])
-    assert runs["removed"].median() >= removed and runs["F1"].median() >= f1 and not runs["missed"].any()
+    assert runs["removed"].median() >= removed
+    assert runs["F1"].median() >= f1
+    assert not runs["missed"].any()
 
 
 @pytest.mark.slow
@@ -370,4 +398,5 @@ def test_a_title_is_not_taken_for_the_header_where_no_field_is_named(above, suff
     if suffix == "xlsx":
         pd.DataFrame(line.split(",") for line in text.splitlines()).to_excel(path, index=False, header=False)
     result = gatecal.deduplicate(path, budget=0)
-    assert result.record["table"]["fields"] == PEOPLE.fields and result.rows["survivor"].tolist() == list(rows["id"])
+    assert result.record["table"]["fields"] == PEOPLE.fields
+    assert result.rows["survivor"].tolist() == list(rows["id"])

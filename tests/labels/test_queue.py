@@ -40,12 +40,15 @@ def answer(project, labels, truth=lambda rows: rows["truth"], **options):
 
 
 def test_sheets_to_a_certified_gate(logged):
-    assert logged.status()["state"] == "missing" and not logged.store.exists()
-    assert logged.cli("run").code == 0 and Gate.open(logged.file, "g").decide(99).action == "escalate"
+    assert logged.status()["state"] == "missing"
+    assert not logged.store.exists()
+    assert logged.cli("run").code == 0
+    assert Gate.open(logged.file, "g").decide(99).action == "escalate"
     for number, suffix in enumerate([".csv", ".xlsx", ".csv", ".xlsx"]):
         sheet, read = logged.path / f"sheet{number}{suffix}", pd.read_csv if suffix == ".csv" else pd.read_excel
         written, rows = logged.cli("label", "g", "-o", sheet, "--count", 120, "--json").json, read(sheet)
-        assert written["rows"] == len(rows) and list(rows) == [
+        assert written["rows"] == len(rows)
+        assert list(rows) == [
             "queue_id",
             "id",
             "note",
@@ -58,15 +61,17 @@ def test_sheets_to_a_certified_gate(logged):
         )
         taken = logged.cli("label", "g", "--take", sheet, "--by", "ana", "--json").json
         assert taken["taken"] == len(rows)
-    assert taken["certified"] and logged.status()["reasons"] == ["labels"] and logged.cli("run").code == 0
+    assert taken["certified"]
+    assert logged.status()["reasons"] == ["labels"]
+    assert logged.cli("run").code == 0
     record, gate = logged.cli("show", "g", "--json").json, Gate.open(logged.file, "g")
     assert (record["sampling"], record["verdict"], record["coverage"]) == ("queue", "certified", taken["coverage"])
     coverage, error = LOGS["router"].truth(record["operating_point"]["t_high"])
-    assert error < 0.05 and coverage == pytest.approx(record["coverage"], abs=0.03) and coverage > 0.3
-    assert (
-        list(gate.decide_many([99, -99])) == ["accept", "escalate"]
-        and "no row is rejected" in logged.cli("show", "g").out
-    )
+    assert error < 0.05
+    assert coverage == pytest.approx(record["coverage"], abs=0.03)
+    assert coverage > 0.3
+    assert list(gate.decide_many([99, -99])) == ["accept", "escalate"]
+    assert "no row is rejected" in logged.cli("show", "g").out
     assert "by ana" in logged.cli("lineage", "g").out
     for command in (
         ["report", "g", "-o", logged.path / "a.html"],
@@ -105,7 +110,8 @@ def test_taking_twice_corrections_and_bad_sheets(logged):
     assert project.label("g", take=rows[3:4].assign(label=1)).labelled == 5
     logged.calibrate()
     whole = journal.read_bytes()
-    assert whole.startswith(before) and project.verify().ok
+    assert whole.startswith(before)
+    assert project.verify().ok
     for damaged in (before, whole.replace(b"wrong", b"right", 1)):
         journal.write_bytes(damaged)
         assert [problem["path"] for problem in project.verify().problems] == [str(journal)]
@@ -119,7 +125,8 @@ def test_label_studio(logged):
         result = [{"from_name": "label", "type": "choices", "value": {"choices": [choice]}}]
         task["annotations"] = [{"completed_by": 7, "was_cancelled": cancelled, "result": result}]
     path.write_text(json.dumps(tasks))
-    assert "holds labels" in logged.cli("label", "g", "-o", path).err and project.label("g", take=path).taken == 3
+    assert "holds labels" in logged.cli("label", "g", "-o", path).err
+    assert project.label("g", take=path).taken == 3
     project.label("g", export=logged.path / "all.csv")
     assert logged.read("all.csv")[["label", "by"]].to_numpy().tolist() == [["1", 7], ["0", 7], ["skipped", 7]]
 
@@ -127,7 +134,9 @@ def test_label_studio(logged):
 def test_one_key_a_row_with_undo_and_a_kill(logged):
     arguments, journal = ["label", "g", "-p", str(logged.file)], logged.store / "gates/g/labelling/labels.jsonl"
     result = CliRunner().invoke(app, arguments, input="yxnusq", catch_exceptions=False)
-    assert "Stored 2 labels" in result.stdout and "more labels" in result.stderr and "score" not in result.stderr
+    assert "Stored 2 labels" in result.stdout
+    assert "more labels" in result.stderr
+    assert "score" not in result.stderr
     labels = [json.loads(line).get("label") for line in journal.read_text().splitlines()]
     assert list(filter(None, labels)) == ["right", "wrong", "undone", "skipped"]
     keyboard, terminal = pty.openpty()
@@ -142,7 +151,8 @@ def test_a_queue_that_a_run_started_on_a_young_log_is_widened_before_the_first_l
     rows[:150].to_csv(logged.path / "log" / "first.csv", index=False)
     assert logged.calibrate()["queue"]["rows"] == 150
     rows.to_csv(logged.path / "log" / "first.csv", index=False)
-    assert answer(Project(logged.file), 400).certified and logged.calibrate()["queue"]["rows"] == 6000
+    assert answer(Project(logged.file), 400).certified
+    assert logged.calibrate()["queue"]["rows"] == 6000
 
 
 @pytest.mark.filterwarnings("ignore:The queue began")
@@ -157,7 +167,8 @@ def test_later_traffic_joins_the_end(logged):
     assert not answer(project, 500).certified
     rows[150:].to_csv(log / "later.csv", index=False)
     order = project.label("g", count=10)
-    assert (order["id"].astype(int) >= 150).all() and len(list(logged.store.glob("gates/g/labelling/queue-*/*"))) == 2
+    assert (order["id"].astype(int) >= 150).all()
+    assert len(list(logged.store.glob("gates/g/labelling/queue-*/*"))) == 2
 
 
 def test_labels_are_used_again_after_the_pool_has_grown(folder):
@@ -170,16 +181,21 @@ def test_labels_are_used_again_after_the_pool_has_grown(folder):
     def truth(rows):
         return rows["answer"] == rows["served_answer"]
 
-    assert answer(project, 260, truth).certified and project.run().ok and folder.status()["labels_needed"] == 0
+    assert answer(project, 260, truth).certified
+    assert project.run().ok
+    assert folder.status()["labels_needed"] == 0
     folder.write("pool.parquet", pd.concat([pool_rows(), clustered(150, range(25), 5)]))
     status = folder.status()
     (usable,) = (int(note.split()[0]) for note in status["notes"] if "hold today" in note)
-    assert status["reasons"] == ["growth"] and 200 < usable < 260 and status["labels_needed"] > 0
+    assert status["reasons"] == ["growth"]
+    assert 200 < usable < 260
+    assert status["labels_needed"] > 0
     assert answer(project, status["labels_needed"] + 80, truth).certified
     certified = folder.calibrate()
     lures = queries[:200:2].assign(vector=lambda rows: rows["vector"] + 0.01, answer="other").drop(columns="id")
     folder.write("pool.parquet", pd.concat([folder.read("pool.parquet"), lures]))
-    assert folder.calibrate()["coverage"] < certified["coverage"] / 2 and project.show("g")["id"] == certified["id"]
+    assert folder.calibrate()["coverage"] < certified["coverage"] / 2
+    assert project.show("g")["id"] == certified["id"]
     from gatecal.assets.graph import AssetGraph
 
     graph = {"/".join(key.path): node for key, node in AssetGraph(folder.workspace().project).nodes.items()}
@@ -195,9 +211,11 @@ def test_a_bare_table_is_labelled_by_its_near_pairs(folder):
         folder.configure(f'[models.own]\nbackend = "function"\nname = "tests.helpers:letters"\n{gate}').file
     )
     assert answer(project, 350, lambda rows: rows["id_a"] == rows["id_b"]).certified
-    assert project.run().ok and project.status().ok
+    assert project.run().ok
+    assert project.status().ok
     clusters = project.apply("g", table, within=True, columns={"text": "name"}).groupby("cluster")["id"]
-    assert (clusters.nunique() == 1).mean() > 0.9 and clusters.ngroups < 400
+    assert (clusters.nunique() == 1).mean() > 0.9
+    assert clusters.ngroups < 400
 
 
 @pytest.mark.parametrize(
@@ -210,7 +228,8 @@ def test_a_bare_table_is_labelled_by_its_near_pairs(folder):
 )
 def test_what_a_queue_cannot_certify_is_refused(folder, keys, message):
     result = folder.configure(f'[gates.g]\nkind = "scores"\n{keys}').cli("run")
-    assert result.code == 2 and message in result.err
+    assert result.code == 2
+    assert message in result.err
 
 
 def test_mine_needs_no_label_and_shows_what_to_judge_by(text_project):
@@ -218,10 +237,8 @@ def test_mine_needs_no_label_and_shows_what_to_judge_by(text_project):
     (text_project.path / "queries.csv").unlink()
     assert text_project.add('traffic = "log.csv"').cli("mine", "router", "-o", text_project.path / "m.csv").code == 0
     mined, pool = text_project.read("m.csv"), example("faq").set_index("id")
-    assert (
-        sorted(mined["id"]) == list(range(50))
-        and mined["nearest"].tolist() == pool["text"][mined["nearest_id"]].tolist()
-    )
+    assert sorted(mined["id"]) == list(range(50))
+    assert mined["nearest"].tolist() == pool["text"][mined["nearest_id"]].tolist()
 
 
 def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_alone_does_not_clear_it(logged):
@@ -232,7 +249,8 @@ def test_the_audit_of_a_scores_gate_reads_its_decision_log_and_a_restart_alone_d
     gate.decide_many(scores - 2 * right + 2, about={"truth": right * 1}), gate.flush()
     answer(project, 200, audit=True)
     status = logged.status()
-    assert (status["health"], status["code"]) == ("broken", 1) and "--restart" in status["checks"]["audit"]["message"]
+    assert (status["health"], status["code"]) == ("broken", 1)
+    assert "--restart" in status["checks"]["audit"]["message"]
     assert "time" in project.label("g", restart=True)
     assert logged.status()["reasons"] == ["labels", "audit"]
     assert logged.calibrate()["verdict"] == "provisional"
@@ -270,12 +288,15 @@ def test_clinc150_from_a_log_to_a_caught_drift(clinc_project, public_data):
         return rows["text"].map(intents) == rows["served_answer"]
 
     done = answer(project, 500, truth)
-    assert done.certified and done.labelled <= 500 and project.run().ok
+    assert done.certified
+    assert done.labelled <= 500
+    assert project.run().ok
     gate = Gate.open(folder.file, "g", log=folder.path / "log")
     served = pd.DataFrame(gate.ask_many(later["text"][:1200])).assign(right=later["answer"][:1200].to_numpy())
     accepted = served[served["action"] == "accept"]
     print(f"From a log: coverage {done.coverage:.1%}, error {(accepted['answer'] != accepted['right']).mean():.1%}")
-    assert len(accepted) > 300 and (accepted["answer"] != accepted["right"]).mean() < 0.05
+    assert len(accepted) > 300
+    assert (accepted["answer"] != accepted["right"]).mean() < 0.05
     gate.flush(), answer(project, 200, truth, audit=True)
     assert folder.status()["checks"]["audit"]["passed"]
     # A fifth of the intents come to mean something else, in the same words.
@@ -283,4 +304,5 @@ def test_clinc150_from_a_log_to_a_caught_drift(clinc_project, public_data):
     intents |= dict.fromkeys(drifted["text"][drifted["answer"].isin(changed)], "something new")
     gate.ask_many(drifted["text"]), gate.flush(), answer(project, 200, truth, audit=True)
     status = folder.status()
-    assert status["code"] == 1 and not status["checks"]["audit"]["passed"]
+    assert status["code"] == 1
+    assert not status["checks"]["audit"]["passed"]

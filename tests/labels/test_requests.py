@@ -49,7 +49,8 @@ def test_the_audit_counts_each_request_and_asks_for_each_text_once(folder):
     assert folder.status()["checks"]["audit"]["figures"] == {"doubt": "not measured"}
     label(project, later, 100, audit=True)
     audit = folder.status()["checks"]["audit"]
-    assert not audit["passed"] and audit["figures"]["rows"] > 130
+    assert not audit["passed"]
+    assert audit["figures"]["rows"] > 130
     assert audit["figures"]["error"] == pytest.approx(later.served(plain).error, abs=0.1)
 
 

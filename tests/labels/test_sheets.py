@@ -134,7 +134,8 @@ def test_people_who_ask_at_once_get_rows_of_their_own_until_those_run_out(projec
     with ThreadPoolExecutor(3) as threads:
         sheets = dict(zip(people, threads.map(lambda name: project.label("g", count=25, by=name), people), strict=True))
     every = pd.concat(sheets.values())
-    assert every["queue_id"].is_unique and min(map(len, sheets.values())) > 0
+    assert every["queue_id"].is_unique
+    assert min(map(len, sheets.values())) > 0
     assert set(sheets["first"]["queue_id"]) <= set(project.label("g", count=25, by="first")["queue_id"])
     assert "rows are with first, second, third" in " ".join(project.status().gates[0].notes)
     project.label("g", take=sheets["second"].assign(label=1))
@@ -150,14 +151,16 @@ def test_the_terminal_holds_a_row_only_while_it_is_shown(project):
 
     seen = []
     project.label("g", ask=ask, by="first")
-    assert seen[0] != seen[1] and project.label("g", count=1, by="other")["text"][0] == seen[0]
+    assert seen[0] != seen[1]
+    assert project.label("g", count=1, by="other")["text"][0] == seen[0]
 
 
 def test_a_disagreement_is_kept_reported_and_wrong_until_it_is_settled(project, folder):
     rows = project.label("g", count=3)
     project.label("g", take=rows.assign(label=[0, 1, "skip"]), by="first")
     done = project.label("g", take=rows.assign(label=1), by="second")
-    assert done.disputed == 1 and "disagree on 1 row" in done.message + " ".join(project.status().gates[0].notes)
+    assert done.disputed == 1
+    assert "disagree on 1 row" in done.message + " ".join(project.status().gates[0].notes)
     sheet = exported(project)
     assert sheet[["label", "disputed"]].to_numpy().tolist() == [
         ["", "first: wrong; second: right"],

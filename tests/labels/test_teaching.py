@@ -47,7 +47,8 @@ def assert_served_as_certified(folder, record, log):
     """`apply` decides the log as the record counted it, and the record can be made again."""
     actions = Project(folder.file).apply("g", log)["action"]
     escalated = (record["second_stage"] or record)["ambiguity_fraction"]
-    assert (actions == "accept").mean() == pytest.approx(record["coverage"], abs=1e-9) and record["coverage"]
+    assert (actions == "accept").mean() == pytest.approx(record["coverage"], abs=1e-9)
+    assert record["coverage"]
     assert (actions == "escalate").mean() == pytest.approx(escalated, abs=1e-9)
     for command in (["verify", "--deep"], ["status"], ["show", "g"], ["report", "g", "-o", folder.path / "a.html"]):
         assert folder.cli(*command).code == 0, command
@@ -63,8 +64,10 @@ def test_a_router_takes_every_score(router, keys):
     record = router.calibrate()
     assert_served_as_certified(router, record, topics.requests(3000).to_frame())
     accepted = topics.asked(Gate.open(router.file, "g"))
-    assert record["coverage"] > 0.55 and (accepted["answer"] == right_answers(accepted)).mean() > 0.95
-    assert record["queue"]["teaching"] < record["queue"]["labelled"] and record["statistic"] != "auto"
+    assert record["coverage"] > 0.55
+    assert (accepted["answer"] == right_answers(accepted)).mean() > 0.95
+    assert record["queue"]["teaching"] < record["queue"]["labelled"]
+    assert record["statistic"] != "auto"
 
 
 def test_the_pool_teaches_a_better_score_and_a_weaker_queue_says_so(folder):
@@ -79,7 +82,9 @@ def test_the_pool_teaches_a_better_score_and_a_weaker_queue_says_so(folder):
     assert len(Project(folder.add('statistic = "learned"').file).label("g", count=100)) == 30
     topics.give_labels(folder, 300, lambda rows: rows["text"].map(known) == rows["served_answer"])
     record = folder.calibrate()
-    assert record["learned"]["from_the_pool"] and record["learned"]["rows"] == 30 and record["coverage"] > 0.45
+    assert record["learned"]["from_the_pool"]
+    assert record["learned"]["rows"] == 30
+    assert record["coverage"] > 0.45
 
 
 def test_no_certifying_label_moves_the_score(router):
@@ -102,9 +107,11 @@ def test_a_pair_gate_asks_where_its_fit_is_in_doubt_and_compares_fields(folder):
     assert len(Project(folder.file).label("g")) <= 20
     topics.give_labels(folder, 260, by_truth)
     record = folder.calibrate()
-    assert record["learned"]["model"]["fields"] == 2 and 70 < record["learned"]["rows"] <= 80
+    assert record["learned"]["model"]["fields"] == 2
+    assert 70 < record["learned"]["rows"] <= 80
     accepted = assert_served_as_certified(folder, record, log) == "accept"
-    assert record["coverage"] > 0.4 and log["truth"][accepted].mean() > 0.95
+    assert record["coverage"] > 0.4
+    assert log["truth"][accepted].mean() > 0.95
 
 
 def test_a_scores_gate_learns_from_its_signals(folder):
@@ -113,7 +120,8 @@ def test_a_scores_gate_learns_from_its_signals(folder):
     log = pd.DataFrame({name: random.normal(1.8 * truth) for name in ("cosine", "bm25")}).assign(truth=truth * 1)
     topics.give_labels(scores_log(folder, log, 'signals = ["cosine", "bm25"]'), 400, by_truth)
     accepted = assert_served_as_certified(folder, folder.calibrate(), log) == "accept"
-    assert accepted.mean() > 0.35 and truth[accepted].mean() > 0.95
+    assert accepted.mean() > 0.35
+    assert truth[accepted].mean() > 0.95
 
 
 def test_each_slice_gets_a_cut_that_holds_in_it(folder):
@@ -127,8 +135,10 @@ def test_each_slice_gets_a_cut_that_holds_in_it(folder):
     record = folder.calibrate()
     accepted = log[assert_served_as_certified(folder, record, log) == "accept"]
     cuts = {name: entry["t_high"] for name, entry in record["slices"].items()}
-    assert set(cuts) == {"en", "de"} and 1 < cuts["de"] - cuts["en"] < 3
-    assert (accepted.groupby("slice")["truth"].mean() > 0.95).all() and " in de" in folder.cli("show", "g").out
+    assert set(cuts) == {"en", "de"}
+    assert 1 < cuts["de"] - cuts["en"] < 3
+    assert (accepted.groupby("slice")["truth"].mean() > 0.95).all()
+    assert " in de" in folder.cli("show", "g").out
 
 
 @pytest.mark.parametrize("distance", [False, True])
@@ -142,8 +152,11 @@ def test_a_second_stage_and_a_reject_cut(folder, distance):
     topics.give_labels(folder, 800, by_truth)
     record = folder.calibrate()
     actions = assert_served_as_certified(folder, record, log)
-    assert record["second_stage"]["used"] and record["coverage"] > 0.38 and truth[actions == "accept"].mean() > 0.95
-    assert (actions == "reject").mean() > 0.35 and (actions == "reject")[truth].mean() < 0.1
+    assert record["second_stage"]["used"]
+    assert record["coverage"] > 0.38
+    assert truth[actions == "accept"].mean() > 0.95
+    assert (actions == "reject").mean() > 0.35
+    assert (actions == "reject")[truth].mean() < 0.1
     assert "at most 10% of the rows that it would be right to accept" in " ".join(folder.cli("show", "g").out.split())
 
 
@@ -151,7 +164,8 @@ def test_a_second_stage_that_adds_nothing_is_not_used(folder):
     log = drawn("router", 0).assign(rerank=np.random.default_rng(1).random(6000))
     topics.give_labels(scores_log(folder, log, 'second_stage = { column = "rerank" }'), 300, by_truth)
     record = folder.calibrate()
-    assert record["verdict"] == "certified" and not record["second_stage"]["used"]
+    assert record["verdict"] == "certified"
+    assert not record["second_stage"]["used"]
 
 
 def test_a_right_answer_stays_usable_under_another_model(router):
@@ -163,7 +177,8 @@ def test_a_right_answer_stays_usable_under_another_model(router):
     before = router.calibrate()["queue"]["labelled"]
     router.write("pool.csv", topics.items(40, "fewer"))
     after = router.edit("topics:embed", "topics:embed_anew").calibrate()["queue"]
-    assert (after["labelled"], after["outdated"]) == (before, 0) and before > 250
+    assert (after["labelled"], after["outdated"]) == (before, 0)
+    assert before > 250
     project.label("g", export=router.path / "all.csv")
     assert set(router.read("all.csv")["right_answer"]) <= {
         "none",
@@ -191,13 +206,16 @@ def test_a_review_sheet_teaches_the_next_epoch(router):
     sheet = router.read("review.csv")
     router.write("review.csv", sheet.assign(label=is_right(sheet)))
     taken = router.cli("label", "g", "--take", router.path / "review.csv", "--json").json
-    assert taken["taken"] == len(sheet) > 50 and "--teach" in taken["message"]
+    assert taken["taken"] == len(sheet) > 50
+    assert "--teach" in taken["message"]
     same = router.calibrate()
     assert (same["learned"], same["coverage"]) == (first["learned"], first["coverage"])
     assert not project.label("g", take=project.label("g", teach=True, count=1).assign(label="")).certified
-    assert router.calibrate()["learned"]["rows"] == 250 + len(sheet) and project.show("g")["id"] == same["id"]
+    assert router.calibrate()["learned"]["rows"] == 250 + len(sheet)
+    assert project.show("g")["id"] == same["id"]
     topics.give_labels(router, 250, is_right)
-    assert router.calibrate()["id"] == project.show("g")["id"] != same["id"] and project.verify(deep=True).ok
+    assert router.calibrate()["id"] == project.show("g")["id"] != same["id"]
+    assert project.verify(deep=True).ok
 
 
 def test_a_picked_row_does_not_teach_if_it_is_also_to_certify(router):
@@ -233,7 +251,9 @@ def test_an_exhausted_queue_gives_a_frame_with_its_columns(folder):
     columns = list(project.label("g", count=1))
     topics.give_labels(folder, 500, by_truth)
     rows = project.label("g")
-    assert rows.empty and list(rows) == columns and project.label("g", take=rows.assign(label=rows["truth"])).taken == 0
+    assert rows.empty
+    assert list(rows) == columns
+    assert project.label("g", take=rows.assign(label=rows["truth"])).taken == 0
 
 
 @pytest.mark.parametrize("share", [0.4, 0.25, 0.9])
@@ -257,10 +277,13 @@ def test_the_forecast_holds_and_says_when_to_stop(folder):
     before = standing()
     topics.give_labels(folder, 200, by_truth)
     soon, later = before.forecasts
-    assert (soon.labels, later.labels) == (50, 200) and later.low <= standing().coverage <= later.high
-    assert before.worth_more and "The next 50 labels are likely to certify" in before.message
+    assert (soon.labels, later.labels) == (50, 200)
+    assert later.low <= standing().coverage <= later.high
+    assert before.worth_more
+    assert "The next 50 labels are likely to certify" in before.message
     topics.give_labels(folder, 900, by_truth)
-    assert not standing().worth_more and "hardly worth it" in standing().message
+    assert not standing().worth_more
+    assert "hardly worth it" in standing().message
 
 
 def test_a_target_out_of_reach_is_named_early_with_one_that_is_not(folder):
@@ -269,7 +292,9 @@ def test_a_target_out_of_reach_is_named_early_with_one_that_is_not(folder):
     project = Project(scores_log(folder, log).file)
     topics.give_labels(folder, 120, by_truth)
     done = project.label("g", take=project.label("g", count=1).assign(label=""))
-    assert not done.worth_more and 0.12 < done.target_in_reach <= 0.3 and "No cut is in reach at 5%" in done.message
+    assert not done.worth_more
+    assert 0.12 < done.target_in_reach <= 0.3
+    assert "No cut is in reach at 5%" in done.message
     topics.give_labels(folder.edit("0.05", str(done.target_in_reach)), 300, by_truth)
     assert folder.calibrate()["verdict"] == "certified"
 
@@ -281,5 +306,6 @@ def test_a_small_labelled_file_starts_from_the_pools_own_score(folder):
     plain = folder.configure(gate).calibrate()
     record = folder.add('statistic = "learned"').calibrate()
     assert (record["statistic"], record["learned"]["rows"], record["selection"]) == ("learned", 0, None)
-    assert record["coverage"] > plain["coverage"] and "taught by the pool" in folder.cli("show", "g").out
+    assert record["coverage"] > plain["coverage"]
+    assert "taught by the pool" in folder.cli("show", "g").out
     assert Project(folder.file).verify(deep=True).ok

@@ -53,7 +53,8 @@ def test_a_cluster_gives_the_same_record_also_when_a_worker_dies(text_project, c
         for name in names
         if "gatecal" in name
     ]
-    assert min(before.values()) > 5 and sum(before.values()) > 300 / 8 + 5  # the search too
+    assert min(before.values()) > 5
+    assert sum(before.values()) > 300 / 8 + 5
     shutil.rmtree(text_project.store)
     cached_at_the_kill = []
 
@@ -66,7 +67,8 @@ def test_a_cluster_gives_the_same_record_also_when_a_worker_dies(text_project, c
     killer.start()
     assert text_project.cli("run", "router", "--json").json["gates"][0]["record"] == expected
     killer.join()
-    assert 0 < len(cached_at_the_kill) < 300 / 8 and len(executed()) == 1
+    assert 0 < len(cached_at_the_kill) < 300 / 8
+    assert len(executed()) == 1
 
 
 def test_a_local_cluster(pool_project):

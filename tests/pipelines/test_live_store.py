@@ -36,7 +36,8 @@ def test_each_change_of_a_table_gives_one_run_or_the_right_refusal(pgvector, fol
         pgvector.execute("ALTER TABLE faq RENAME TO away")
         service.let_sensors_look("no such table")
         pgvector.execute("ALTER TABLE away RENAME TO faq")
-        assert len(service.runs()) == runs and events[1].count("source_failed") == 1
+        assert len(service.runs()) == runs
+        assert events[1].count("source_failed") == 1
 
         pgvector.put(faq(other_letters)[:115])
         wait_for(lambda: service.runs()[-1].is_failure, "the refusal")
@@ -44,7 +45,8 @@ def test_each_change_of_a_table_gives_one_run_or_the_right_refusal(pgvector, fol
         service.let_sensors_look("were refused")
         status = project.status()
         assert [run.tags["gatecal/reasons"] for run in service.runs()[runs:]] == status["reasons"] == ["model"]
-        assert status["record"] == record and "about 50%" in status["last_run"]["message"]
+        assert status["record"] == record
+        assert "about 50%" in status["last_run"]["message"]
 
         def finish_migration():
             for rows in (faq(other_letters), more(20, embed=other_letters), more(30, 2000, other_letters)):
@@ -100,13 +102,18 @@ def test_a_service_never_stops_accepting_while_its_table_and_its_model_change(pg
             wait_for(lambda: "answer 3" not in set(topics.asked(gate, questions)["answer"]), "the withdrawal")
             project.edit("topics:embed", "topics:embed_anew")
             wait_for(lambda: holds_for("corpus", "model"), "holding", every=2)
-            assert "answer 3" in set(first["answer"]) and gate.record["id"] == record
+            assert "answer 3" in set(first["answer"])
+            assert gate.record["id"] == record
             wait_for(follows_once_labelled, "the new pool", seconds=400, every=1)
             served = topics.asked(gate, questions)
         finally:
             stop.set()
             service.kill()
             print(service.log.read_text())
-    assert asking.exception() is None and len(counts) > 20 and min(counts) > 0.8 * len(first)
-    assert served["nearest"].str.contains("edited").any() and "answer 3" not in set(served["answer"])
-    assert "embed_anew" in gate.record["space_version"] and not any(run.is_failure for run in service.runs())
+    assert asking.exception() is None
+    assert len(counts) > 20
+    assert min(counts) > 0.8 * len(first)
+    assert served["nearest"].str.contains("edited").any()
+    assert "answer 3" not in set(served["answer"])
+    assert "embed_anew" in gate.record["space_version"]
+    assert not any(run.is_failure for run in service.runs())

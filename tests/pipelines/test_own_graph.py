@@ -53,7 +53,8 @@ def users_definitions(project_file, rows):
 def test_one_run_writes_the_pool_recalibrates_and_hands_on_the_new_gate(pool_project, instance):
     old = pool_project.status()["record"]
     pool_project.edit('data = "pool.parquet"', 'data = "pool.parquet"\ndeps = ["warehouse/faq-v1.2"]')
-    assert pool_project.status()["state"] == "fresh" and pool_project.cli("run").code == 0
+    assert pool_project.status()["state"] == "fresh"
+    assert pool_project.cli("run").code == 0
     # A gate that fails early makes gatecal look at the pool before the user's asset has written it.
     pool_project.add('[gates.a]\nkind = "pool"\npool = "items"\ndata = "none.parquet"')
     definitions = users_definitions(pool_project.file, pool_rows(700, seed=5))
@@ -61,7 +62,8 @@ def test_one_run_writes_the_pool_recalibrates_and_hands_on_the_new_gate(pool_pro
     job = definitions.resolve_implicit_global_asset_job_def()
     result = job.execute_in_process(instance=instance, raise_on_error=False)
     served = result.output_for_node("deployed")
-    assert served["pool_size"] == 700 and old != served["id"] == pool_project.status()["record"]
+    assert served["pool_size"] == 700
+    assert old != served["id"] == pool_project.status()["record"]
     assert_dagster_agrees(pool_project, instance)
 
 
@@ -74,16 +76,19 @@ def test_a_worse_record_fails_a_check_and_with_require_stops_the_users_asset(poo
 
     pool_project.add("require.max_auc_drop = 0.01")
     result = run()
-    assert failed(result) == {"require": "ERROR", "no_regression": "WARN"} and not result.is_node_success("deployed")
+    assert failed(result) == {"require": "ERROR", "no_regression": "WARN"}
+    assert not result.is_node_success("deployed")
     pool_project.edit("require.max_auc_drop = 0.01", "")
     result = run()
-    assert result.success and failed(result)["no_regression"] == "WARN"
+    assert result.success
+    assert failed(result)["no_regression"] == "WARN"
 
 
 @pytest.mark.parametrize("deps", ['["gates/g/record"]', '["two words"]'])
 def test_deps_that_cannot_be_upstream_are_refused(pool_project, deps):
     result = pool_project.add(f"deps = {deps}").cli("run")
-    assert result.code == 2 and "deps" in result.err
+    assert result.code == 2
+    assert "deps" in result.err
 
 
 @pytest.mark.parametrize(
@@ -91,7 +96,8 @@ def test_deps_that_cannot_be_upstream_are_refused(pool_project, deps):
 )
 def test_lineage_is_true_whatever_was_selected(pool_project, instance, keys):
     pool_project.write("pool.parquet", pool_rows(seed=5))
-    assert materialize(pool_project, instance, *keys).success and len(pool_project.history()) == 2
+    assert materialize(pool_project, instance, *keys).success
+    assert len(pool_project.history()) == 2
     assert_dagster_agrees(pool_project, instance)
 
 
@@ -176,7 +182,8 @@ def test_prune_leaves_a_starting_run_alone(pool_project, monkeypatch):
     after_each_read(
         monkeypatch, lambda: pruned.append(subprocess.run([*GATECAL, "prune", "-p", pool_project.file]).returncode)
     )
-    assert pool_project.cli("run").code == 0 and set(pruned) == {1}
+    assert pool_project.cli("run").code == 0
+    assert set(pruned) == {1}
 
 
 @pytest.mark.parametrize("reads", [1, 2])
@@ -187,5 +194,7 @@ def test_two_gates_whose_shared_file_changes_mid_run_say_so(scores_project, monk
     longer = pd.concat([score_rows(), score_rows(seed=1)])
     after_each_read(monkeypatch, lambda: next(left) == 1 and scores_project.write("scores.csv", longer))
     result = scores_project.cli("run")
-    assert result.code == 2 and "still being written" in result.err and "Unexpected" not in result.err
+    assert result.code == 2
+    assert "still being written" in result.err
+    assert "Unexpected" not in result.err
     assert scores_project.cli("run").code == 0

@@ -21,18 +21,22 @@ def test_the_published_schema_is_the_current_one():
 
 def test_the_demo_certifies_both_gates_and_a_second_run_does_nothing(folder):
     first = cli("demo", folder.path, "--json")
-    assert first.code == 0 and first.json["embedded"] > 1000
+    assert first.code == 0
+    assert first.json["embedded"] > 1000
     assert [(gate["verdict"], gate["promoted"]) for gate in first.json["gates"]] == [("certified", True)] * 2
     records = set(folder.store.glob("gates/*/records/*"))
     second = folder.cli("run", "--json").json
-    assert second["embedded"] == 0 and not any(gate["promoted"] for gate in second["gates"])
+    assert second["embedded"] == 0
+    assert not any(gate["promoted"] for gate in second["gates"])
     assert [gate["record"] for gate in second["gates"]] == [gate["record"] for gate in first.json["gates"]]
     assert set(folder.store.glob("gates/*/records/*")) == records
     for gate in ("dedup", "router"):
         jsonschema.validate(folder.cli("show", gate, "--json").json, SCHEMA)
         assert len(folder.history(gate)) == 1
     summary = folder.cli("show", "router").out
-    assert "At most 5% of negatives are accepted" in summary and "pool size of 180" in summary and "▒" in summary
+    assert "At most 5% of negatives are accepted" in summary
+    assert "pool size of 180" in summary
+    assert "▒" in summary
     assert folder.cli("status").code == 0
 
 
@@ -70,10 +74,10 @@ def test_assets_carry_versions_descriptions_metadata_and_checks(text_project):
     }
     record = text_project.cli("show", "router", "--json").json
     versions = {key: materialization.tags["dagster/data_version"] for key, materialization in made.items()}
-    assert len(made) == len(specs) and all(materialization.metadata for materialization in made.values())
-    assert (
-        versions["gates/router/record"] == record["id"] and versions["pools/faq/snapshot"] == record["inputs"]["pool"]
-    )
+    assert len(made) == len(specs)
+    assert all(materialization.metadata for materialization in made.values())
+    assert versions["gates/router/record"] == record["id"]
+    assert versions["pools/faq/snapshot"] == record["inputs"]["pool"]
     checks = {check.check_name for check in result.get_asset_check_evaluations() if check.passed}
     assert {
         "no_empty_text",
@@ -93,7 +97,8 @@ def test_a_failed_expectation_blocks_its_gate_even_when_the_record_is_asked_for_
     (failed,) = [
         check for check in result.get_asset_check_evaluations() if check.severity.value == "ERROR" and not check.passed
     ]
-    assert failed.check_name == "finite_scores" and "row 9" in failed.metadata["finding"].value
+    assert failed.check_name == "finite_scores"
+    assert "row 9" in failed.metadata["finding"].value
     assert not result.get_asset_materialization_events()
     assert not job.execute_in_process(
         raise_on_error=False, asset_selection=[dg.AssetKey(["gates", "g", "record"])]
@@ -107,7 +112,8 @@ def test_one_gates_failure_leaves_the_others_running_and_its_record_in_place(sco
     before = scores_project.calibrate()["id"]
     scores_project.write("scores.csv", score_rows(shift=-2))
     result = scores_project.cli("run", "--json")
-    assert result.code == 1 and "looks reversed" in result.err
+    assert result.code == 1
+    assert "looks reversed" in result.err
     assert [(gate["verdict"], gate["promoted"]) for gate in result.json["gates"]] == [
         ("uninformative", False),
         ("certified", True),
@@ -148,7 +154,9 @@ BAD_INPUT = {
 def test_bad_input_gives_one_message_and_stores_nothing(text_project, message):
     BAD_INPUT[message](text_project)
     result = text_project.cli("run", "router")
-    assert result.code == 2 and message in result.err and result.err.count("Error:") == 1
+    assert result.code == 2
+    assert message in result.err
+    assert result.err.count("Error:") == 1
     assert not text_project.store.exists()
 
 
@@ -170,19 +178,21 @@ def test_repeats_conflicts_and_queries_in_the_pool_are_left_out_and_named(text_p
     rows = {reason: places["queries.csv"] for reason, places in record["provenance"]["excluded_rows"].items()}
     assert rows == {"repeated": [122], "conflicting": [3, 123], "in_pool": [124]}
     record = text_project.add('repeats = "keep"').calibrate("router")
-    assert record["excluded"]["repeated"] == 0 and record["positive_set"]["n"] + record["negative_set"]["n"] == 120
+    assert record["excluded"]["repeated"] == 0
+    assert record["positive_set"]["n"] + record["negative_set"]["n"] == 120
 
 
 def test_many_queries_in_the_pool_block_the_gate_unless_they_are_masked(text_project):
     queries, pool = text_project.read("queries.csv"), text_project.read("faq.csv")
     text_project.write("queries.csv", pd.concat([queries, pool[["text", "answer"]][:20].assign(label=1)]))
     result = text_project.cli("run", "router")
-    assert result.code == 1 and "20 of 140 rows are queries that are in the pool" in result.err
+    assert result.code == 1
+    assert "20 of 140 rows are queries that are in the pool" in result.err
     assert text_project.status("router")["state"] == "missing"
     record = text_project.add('in_pool = "mask"').calibrate("router")
-    assert (
-        record["tallies"]["masked"] == 20 and record["excluded"]["in_pool"] == 0 and record["histogram"]["high"] < 0.99
-    )
+    assert record["tallies"]["masked"] == 20
+    assert record["excluded"]["in_pool"] == 0
+    assert record["histogram"]["high"] < 0.99
 
 
 def test_few_labels_give_a_provisional_gate_unless_certainty_is_required(scores_project):
@@ -190,7 +200,8 @@ def test_few_labels_give_a_provisional_gate_unless_certainty_is_required(scores_
     assert scores_project.add("require_certified = true").cli("run").code == 1
     assert scores_project.status()["state"] == "missing"
     result = scores_project.edit("= true", "= false").cli("run")
-    assert result.code == 0 and "19 more positives and 19 more negatives" in result.out
+    assert result.code == 0
+    assert "19 more positives and 19 more negatives" in result.out
     assert scores_project.cli("show", "g", "--json").json["verdict"] == "provisional"
 
 
@@ -211,7 +222,8 @@ def test_records_outlive_dagsters_database(scores_project):
     assert len(scores_project.history()) == 1
     with dg.DagsterInstance.from_config(str(scores_project.store / "dagster")) as instance:
         (run,) = instance.get_runs()
-        assert run.is_success and {"gatecal/store", "gatecal/gate", "gatecal/reasons"} <= set(run.tags)
+        assert run.is_success
+        assert {"gatecal/store", "gatecal/gate", "gatecal/reasons"} <= set(run.tags)
 
 
 def test_init_does_not_overwrite_a_project(scores_project):

@@ -71,20 +71,23 @@ def test_the_definitions_load_without_a_warning(pool_project):
 def test_three_sensors_run_by_default_and_say_what_they_looked_at(daemon):
     assert [sensor.default_status.value for sensor in daemon.definitions.sensors] == ["RUNNING"] * 3
     assert daemon.settle() == []
-    assert "clusters@1" in daemon.skips and "pool size 400" in daemon.skips
+    assert "clusters@1" in daemon.skips
+    assert "pool size 400" in daemon.skips
 
 
 def test_a_change_that_all_three_notice_gives_one_run(daemon, pool_project):
     pool_project.edit('revision = "1"', 'revision = "2"').write("pool.parquet", pool_rows(600, seed=5))
     (request,) = daemon.settle()
     assert (request.tags["gatecal/gate"], request.tags["gatecal/reasons"]) == ("g", "model,corpus,growth")
-    assert daemon.execute(request).success and daemon.settle() == []
+    assert daemon.execute(request).success
+    assert daemon.settle() == []
 
 
 def test_a_file_that_keeps_changing_is_left_alone(daemon, pool_project):
     for size in (500, 600, 700):
         pool_project.write("pool.parquet", pool_rows(size))
-        assert daemon.tick() == [] and "stopped changing" in daemon.skips
+        assert daemon.tick() == []
+        assert "stopped changing" in daemon.skips
     assert len(daemon.tick()) == 1
 
 
@@ -93,7 +96,8 @@ def test_a_quiet_tick_reads_no_file(daemon, monkeypatch):
     monkeypatch.setattr("gatecal.sources.read.read_table", lambda *_: pytest.fail("a table was read"))
     monkeypatch.setattr("gatecal.stages.snapshots.LiveTable._at_one_moment", lambda *_: pytest.fail("a file was read"))
     monkeypatch.setattr("gatecal.stages.snapshots.load_rows", lambda *_: pytest.fail("a snapshot was read"))
-    assert daemon.tick() == [] and "fresh" in daemon.skips
+    assert daemon.tick() == []
+    assert "fresh" in daemon.skips
 
 
 def test_failures_back_off_end_and_show_in_status(daemon, pool_project):
@@ -103,11 +107,14 @@ def test_failures_back_off_end_and_show_in_status(daemon, pool_project):
         for request in daemon.tick():
             assert not daemon.execute(request).success
             gaps.append(tick)
-    assert len(gaps) == 4 and gaps[3] - gaps[2] > gaps[1] - gaps[0] > 1 and "gave up" in daemon.skips
+    assert len(gaps) == 4
+    assert gaps[3] - gaps[2] > gaps[1] - gaps[0] > 1
+    assert "gave up" in daemon.skips
     assert "no negative rows" in pool_project.status()["notes"][0]
     pool_project.write("queries.parquet", query_rows(seed=3))
     (request,) = daemon.settle()
-    assert daemon.execute(request).success and pool_project.status()["notes"] == []
+    assert daemon.execute(request).success
+    assert pool_project.status()["notes"] == []
 
 
 @pytest.mark.parametrize(
@@ -127,7 +134,8 @@ def test_no_sensor_undoes_a_rollback(daemon, pool_project):
     pool_project.write("pool.parquet", pool_rows(seed=5))
     pool_project.calibrate()
     pool_project.cli("promote", "g", first)
-    assert daemon.settle() == [] and "by hand" in daemon.skips
+    assert daemon.settle() == []
+    assert "by hand" in daemon.skips
     (event,) = daemon.instance.fetch_materializations(dg.AssetKey(["gates", "g", "record"]), 9).records
     assert event.asset_materialization.tags["dagster/data_version"] == first
 
@@ -144,17 +152,21 @@ def test_no_sensor_undoes_a_rollback(daemon, pool_project):
 def test_restoring_a_file_after_a_failed_run_gives_one_good_run(daemon, pool_project, setting, rows):
     pool_project.add(setting).write("queries.parquet", rows)
     daemon.definitions = build_definitions(pool_project.file)
-    assert not daemon.execute(daemon.settle()[0]).success and pool_project.status()["notes"]
+    assert not daemon.execute(daemon.settle()[0]).success
+    assert pool_project.status()["notes"]
     pool_project.write("queries.parquet", query_rows())
     assert (pool_project.status()["state"], pool_project.status()["notes"]) == ("fresh", [])
     (request,) = daemon.settle()
-    assert request.tags["gatecal/reasons"] == "recovery" and daemon.execute(request).success
-    assert daemon.settle() == [] and len(pool_project.history()) == 1
+    assert request.tags["gatecal/reasons"] == "recovery"
+    assert daemon.execute(request).success
+    assert daemon.settle() == []
+    assert len(pool_project.history()) == 1
 
 
 def test_a_broken_project_file_is_reported(daemon, pool_project):
     pool_project.add("statistc = 1")
-    assert daemon.tick() == [] and "Did you mean 'statistic'" in daemon.skips
+    assert daemon.tick() == []
+    assert "Did you mean 'statistic'" in daemon.skips
 
 
 def test_the_schedules(daemon, pool_project):
@@ -164,13 +176,14 @@ def test_the_schedules(daemon, pool_project):
         return repository.get_schedule_def(name).evaluate_tick(context).run_requests
 
     (request,) = requests("recalibrate_all")
-    assert daemon.execute(request).success and requests("check_drift") == []
+    assert daemon.execute(request).success
+    assert requests("check_drift") == []
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(10, seed=5)]))
     (request,) = requests("check_drift")
-    assert daemon.execute(request).success and len(pool_project.history()) == 1
-    assert (
-        daemon.execute(requests("recalibrate_all")[0]).success and pool_project.history()[-1]["trigger"] == "schedule"
-    )
+    assert daemon.execute(request).success
+    assert len(pool_project.history()) == 1
+    assert daemon.execute(requests("recalibrate_all")[0]).success
+    assert pool_project.history()[-1]["trigger"] == "schedule"
 
 
 def test_dead_runs_are_failed_but_not_one_that_is_starting_nor_those_of_another_project(daemon, pool_project):
@@ -193,13 +206,16 @@ def test_new_labels_from_a_queue_start_one_run(folder, monkeypatch):
     with dg.DagsterInstance.ephemeral() as instance:
         daemon = Daemon(folder, instance, monkeypatch)
         (first,) = daemon.settle()
-        assert daemon.execute(first).success and daemon.settle() == []
+        assert daemon.execute(first).success
+        assert daemon.settle() == []
         for _ in range(3):
             rows = project.label("g")
             project.label("g", take=rows.assign(label=rows["truth"]))
         (request,) = daemon.settle()
-        assert request.tags["gatecal/reasons"] == "labels" and daemon.execute(request).success
-        assert project.show("g")["verdict"] == "certified" and daemon.settle() == []
+        assert request.tags["gatecal/reasons"] == "labels"
+        assert daemon.execute(request).success
+        assert project.show("g")["verdict"] == "certified"
+        assert daemon.settle() == []
 
 
 def test_a_failed_promise_starts_one_recalibration(daemon, pool_project):
@@ -207,15 +223,19 @@ def test_a_failed_promise_starts_one_recalibration(daemon, pool_project):
     pool_project.write("pool.parquet", pd.concat([pool_rows(), lures.drop(columns="label")]))
     assert not pool_project.status()["checks"]["promise"]["passed"]
     (request,) = daemon.settle()
-    assert request.tags["gatecal/reasons"] == "promise" and daemon.execute(request).success
-    assert pool_project.status()["code"] == 0 and daemon.settle() == []
+    assert request.tags["gatecal/reasons"] == "promise"
+    assert daemon.execute(request).success
+    assert pool_project.status()["code"] == 0
+    assert daemon.settle() == []
 
 
 def test_a_withdrawn_answer_starts_a_run_whatever_churn_says(daemon, pool_project):
     pool_project.edit('data = "pool', 'churn = 0.2\ndata = "pool')
     pool_project.write("pool.parquet", pool_rows().query("answer != 'topic 3'"))
     (request,) = daemon.settle()
-    assert request.tags["gatecal/reasons"] == "withdrawn" and daemon.execute(request).success and daemon.settle() == []
+    assert request.tags["gatecal/reasons"] == "withdrawn"
+    assert daemon.execute(request).success
+    assert daemon.settle() == []
 
 
 @pytest.mark.parametrize("can_hold", [False, True])
@@ -226,27 +246,28 @@ def test_a_record_waits_only_for_as_long_as_the_current_one_is_served(daemon, po
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7)]))
     pool_project.write("queries.parquet", query_rows(40))
     (request,) = daemon.settle_with_looks()
-    assert (
-        daemon.execute(request).success
-        and len(pool_project.history()) == promotions
-        and daemon.settle_with_looks() == []
-    )
+    assert daemon.execute(request).success
+    assert len(pool_project.history()) == promotions
+    assert daemon.settle_with_looks() == []
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(90, seed=7), pool_rows(15, seed=8)]))
     if can_hold:
         assert reasons_of(daemon.settle_with_looks()) == ["verdict"]
         assert pool_project.status()["state"] == "holding"
     else:
         (request,) = daemon.settle_with_looks()
-        assert daemon.execute(request).success and len(pool_project.history()) == promotions + 1
+        assert daemon.execute(request).success
+        assert len(pool_project.history()) == promotions + 1
 
 
 def test_a_table_that_grows_gets_one_run(daemon, pool_project):
     pool_project.configure('[gates.g]\nkind = "table"\nrows = "rows.csv"').write("rows.csv", example("customers")[:80])
     daemon.definitions = build_definitions(pool_project.file)
-    assert daemon.execute(daemon.settle()[0]).success and daemon.settle() == []
+    assert daemon.execute(daemon.settle()[0]).success
+    assert daemon.settle() == []
     pool_project.write("rows.csv", example("customers")[:90])
     (request,) = daemon.settle()
-    assert daemon.execute(request).success and daemon.settle() == []
+    assert daemon.execute(request).success
+    assert daemon.settle() == []
     assert Project(pool_project.file).show("g")["table"]["rows"] == 90
 
 
@@ -259,7 +280,8 @@ def test_a_missing_file_fails_one_check_with_its_cause(daemon, pool_project, nam
     (pool_project.path / "queries.parquet").unlink()
     checks = by_hand(daemon, name).get_asset_check_evaluations()
     (error,) = (check for check in checks if check.severity == dg.AssetCheckSeverity.ERROR)
-    assert not error.passed and "queries.parquet" in error.metadata["finding"].value
+    assert not error.passed
+    assert "queries.parquet" in error.metadata["finding"].value
 
 
 @pytest.mark.parametrize("is_unattended", [True, False])
@@ -270,7 +292,9 @@ def test_an_asset_that_failed_by_hand_recovers_once_its_file_is_mended(daemon, p
     pool_project.write("queries.parquet", query_rows())
     result = daemon.execute(daemon.settle()[0]) if is_unattended else by_hand(daemon, "record")
     checks = [check for check in result.get_asset_check_evaluations() if check.asset_key.path[-1] == "labels"]
-    assert checks and all(check.passed for check in checks) and daemon.settle() == []
+    assert checks
+    assert all(check.passed for check in checks)
+    assert daemon.settle() == []
 
 
 def test_a_rollback_without_the_labels_file_holds_when_that_is_back(daemon, pool_project):
@@ -279,13 +303,16 @@ def test_a_rollback_without_the_labels_file_holds_when_that_is_back(daemon, pool
     assert daemon.execute(daemon.settle()[0]).success
     (event,) = daemon.instance.fetch_materializations(dg.AssetKey(["gates", "g", "record"]), 1).records
     facts = {name: entry.value for name, entry in event.asset_materialization.metadata.items()}
-    assert facts["replaced"] == first and "label" in facts["made_because"]
+    assert facts["replaced"] == first
+    assert "label" in facts["made_because"]
     away = file.rename(file.with_name("away"))
-    assert not daemon.execute(daemon.settle()[0]).success and pool_project.cli("promote", "g", first).code == 0
+    assert not daemon.execute(daemon.settle()[0]).success
+    assert pool_project.cli("promote", "g", first).code == 0
     away.rename(file)
     for request in daemon.settle():
         daemon.execute(request)
-    assert pool_project.status()["record"] == first and "gatecal run" not in pool_project.cli("status").out
+    assert pool_project.status()["record"] == first
+    assert "gatecal run" not in pool_project.cli("status").out
 
 
 def test_after_a_rollback_the_checks_describe_the_served_record(daemon, pool_project):
@@ -355,10 +382,8 @@ def test_an_auditor_sees_facts_and_no_hashes_in_the_tags(daemon, pool_project):
     file = pool_project.write("queries.parquet", query_rows(seed=7))
     result = daemon.execute(daemon.settle()[0])
     (facts,) = (event.metadata for event in result.asset_materializations_for_node("gates__g__record"))
-    assert (
-        facts["model"].value.startswith("clusters@1")
-        and "At 95% confidence".lower() in str(facts["promise"].records).lower()
-    )
+    assert facts["model"].value.startswith("clusters@1")
+    assert "At 95% confidence".lower() in str(facts["promise"].records).lower()
     assert facts["sources"].records[0].data == {
         "read as": "labels",
         "name": "queries.parquet",
@@ -376,14 +401,19 @@ def test_a_tick_leaves_a_large_pool_to_a_run_that_looks(daemon, pool_project, mo
     monkeypatch.setattr("gatecal.stages.snapshots.MOST_ROWS_FOR_A_TICK", 100)
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(10, seed=7)]))
     (look,) = daemon.settle()
-    assert reasons_of([look]) == ["look"] and daemon.execute(look).success
-    assert daemon.settle() == [] and "pool size 410" in daemon.skips and len(pool_project.history()) == 1
+    assert reasons_of([look]) == ["look"]
+    assert daemon.execute(look).success
+    assert daemon.settle() == []
+    assert "pool size 410" in daemon.skips
+    assert len(pool_project.history()) == 1
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(200, seed=7)]))
     assert daemon.execute(daemon.settle()[0]).success
     pool_project.write("pool.parquet", pd.concat([pool_rows(), pool_rows(201, seed=7)]))  # it never rests for long
     (request,) = daemon.settle()
-    assert "growth" in reasons_of([request])[0] and daemon.execute(request).success
-    assert daemon.settle() == [] and pool_project.status()["state"] == "fresh"
+    assert "growth" in reasons_of([request])[0]
+    assert daemon.execute(request).success
+    assert daemon.settle() == []
+    assert pool_project.status()["state"] == "fresh"
 
 
 def test_one_look_is_enough_where_the_tick_shares_no_memory_with_it(daemon, pool_project, monkeypatch):
@@ -391,7 +421,8 @@ def test_one_look_is_enough_where_the_tick_shares_no_memory_with_it(daemon, pool
     monkeypatch.setattr("gatecal.store.memos.Memos.recall", lambda *_: None)
     assert daemon.execute(daemon.settle()[0]).success
     before = Gate.open(pool_project.file, "g").looked_at
-    assert [request for _ in range(6) for request in daemon.tick()] == [] and "fresh" in daemon.skips
+    assert [request for _ in range(6) for request in daemon.tick()] == []
+    assert "fresh" in daemon.skips
     assert Gate.open(pool_project.file, "g").looked_at > before  # services hear that the sensors live
 
 
@@ -407,7 +438,9 @@ def test_a_tick_embeds_and_publishes_nothing(daemon, pool_project, monkeypatch):
         before = set(pool_project.path.glob("out/g/files/*")) | set(pool_project.store.glob("cache/vectors/*/*"))
         (look,) = daemon.settle()
         after = set(pool_project.path.glob("out/g/files/*")) | set(pool_project.store.glob("cache/vectors/*/*"))
-        assert after == before and daemon.execute(look).success and daemon.settle() == []
+        assert after == before
+        assert daemon.execute(look).success
+        assert daemon.settle() == []
     newest = example("faq")["text"][169]
     assert Gate.open(pool_project.path / "out/g", encoder=letters).ask(newest).nearest == newest
 

@@ -109,7 +109,8 @@ def test_a_fresh_gate_starts_no_run_and_only_loopback_is_listened_on(service):
         for connection in process.net_connections()
         if connection.status == "LISTEN"
     }
-    assert listening == {"127.0.0.1"} and "Stack Trace" not in service.log.read_text()
+    assert listening == {"127.0.0.1"}
+    assert "Stack Trace" not in service.log.read_text()
 
 
 def test_touching_and_reordering_start_no_run(service):
@@ -179,14 +180,16 @@ def test_a_restart_recovers_from_a_kill_in_the_middle_of_a_run(service):
     assert service.project.status()["state"] == "stale"
     service.start()
     wait_for(lambda: service.runs()[-1].is_success, "recovery from a kill")
-    assert service.instance.get_run_by_id(killed.run_id).is_failure and service.project.status()["state"] == "fresh"
+    assert service.instance.get_run_by_id(killed.run_id).is_failure
+    assert service.project.status()["state"] == "fresh"
 
 
 def test_a_second_service_on_the_store_is_refused(service):
     service.let_sensors_look()
     command = [*GATECAL, "serve", "--port", str(free_port())]
     second = subprocess.run(command, cwd=service.project.path, capture_output=True, text=True)
-    assert second.returncode == 2 and "Another `gatecal serve`" in second.stderr
+    assert second.returncode == 2
+    assert "Another `gatecal serve`" in second.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -197,7 +200,8 @@ def test_a_signal_stops_everything(service, number):
     children = service.process.children(recursive=True)
     service.process.send_signal(number)
     assert service.process.wait(60) == 0
-    assert len(children) >= 3 and not any(map(is_alive, children))
+    assert len(children) >= 3
+    assert not any(map(is_alive, children))
 
 
 def test_in_a_users_instance_the_schedule_fires_and_their_runs_are_left_alone(scores_project, tmp_path):

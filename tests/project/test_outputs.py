@@ -29,7 +29,8 @@ def assert_refused(project, *arguments):
         }
 
     before, result = files(), cli(*arguments)
-    assert result.code == 2 and all(files()[path] == content for path, content in before.items()), arguments
+    assert result.code == 2, arguments
+    assert all((files()[path] == content for path, content in before.items())), arguments
     assert {path.suffix for path in set(files()) - set(before)} <= {".lock"}
     return result.err
 

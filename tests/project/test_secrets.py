@@ -40,7 +40,8 @@ def test_an_endpoints_key_stays_in_the_project_file(folder, monkeypatch, address
         assert Gate.open(folder.path / "out/g").ask("a red bike", "a red bike").action == "accept"
         state["is_down"] = True
         shown = folder.cli("status")
-    assert "could not be probed" in shown.out and KEY not in shown.out + shown.err
+    assert "could not be probed" in shown.out
+    assert KEY not in shown.out + shown.err
     assert KEY.encode() not in everything_under(folder.store, folder.path / "out")
 
 
@@ -60,7 +61,8 @@ def test_an_endpoints_key_stays_in_the_project_file(folder, monkeypatch, address
 def test_whatever_is_not_known_to_be_harmless_is_a_secret(address):
     from gatecal.base.environment import hidden, secrets_in
 
-    assert secrets_in(address) and KEY not in hidden(f"{address} has failed", address)
+    assert secrets_in(address)
+    assert KEY not in hidden(f"{address} has failed", address)
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,8 @@ def test_a_broken_promise_is_a_finding_below_the_growth_factor(pool_project):
     pool_project.write("pool.parquet", pd.concat([pool_rows(), lures.drop(columns="label")]))
     status = pool_project.status()
     assert (status["state"], status["code"]) == ("fresh", 1)
-    assert (
-        status["checks"]["promise"]["figures"]["far"] >= 40 / 300 and "broken" in status["checks"]["promise"]["message"]
-    )
+    assert status["checks"]["promise"]["figures"]["far"] >= 40 / 300
+    assert "broken" in status["checks"]["promise"]["message"]
 
 
 def test_movement_tells_what_the_old_cuts_would_have_cost(scores_project):
@@ -26,7 +25,8 @@ def test_movement_tells_what_the_old_cuts_would_have_cost(scores_project):
     scores_project.calibrate()
     status = scores_project.status()
     movement = status["checks"]["movement"]
-    assert status["code"] == 0 and not movement["passed"]
+    assert status["code"] == 0
+    assert not movement["passed"]
     assert movement["figures"]["t_high_moved"] == pytest.approx(1)
     assert movement["figures"]["far"] == (rows.query("label == 0")["score"] >= old["t_high"]).mean()
 
@@ -45,7 +45,8 @@ def test_traffic_needs_significance_and_size_and_only_warns(scores_project):
 
 def test_a_missing_traffic_file_warns_and_does_not_stop_calibration(scores_project):
     result = scores_project.add('traffic = "later.csv"').cli("run")
-    assert result.code == 0 and "later.csv" in result.out
+    assert result.code == 0
+    assert "later.csv" in result.out
 
 
 def test_an_audit_fails_only_on_evidence(pool_project):
@@ -75,7 +76,8 @@ def test_old_negatives_become_positives_or_are_offered_for_review(text_project):
         text_project.calibrate("router")
     status = text_project.status("router")
     sheet = pd.read_csv(status["checks"]["label_age"]["figures"]["review_sheet"])
-    assert status["code"] == 0 and sheet["label"].isna().all()
+    assert status["code"] == 0
+    assert sheet["label"].isna().all()
     assert sheet["text"][:10].isin(queries["text"][uncovered]).sum() >= 8
 
 
@@ -86,4 +88,5 @@ def test_the_load_curve_and_headroom(pool_project):
     assert [point["far"] for point in curve] == sorted(point["far"] for point in curve)
     assert (curve[-1]["far"], curve[-1]["auc"]) == (plain["operating_point"]["far"], plain["auc"])
     roomy = pool_project.add("headroom = true").calibrate()["operating_point"]
-    assert roomy["far_bound"] <= 0.04 < plain["operating_point"]["far_bound"] and roomy["target"]["far"] == 0.05
+    assert roomy["far_bound"] <= 0.04 < plain["operating_point"]["far_bound"]
+    assert roomy["target"]["far"] == 0.05

@@ -50,7 +50,8 @@ def test_a_service_holds_from_the_moment_of_a_change_and_one_on_the_live_pool_do
     router.look()
     assert (router.status()["state"], router.status()["code"], gate.stale) == ("stale", 1, ["corpus"])
     assert asked(gate).equals(before)
-    assert searching.ask(question).reason == "stale" and gate.decide(0.99).action == "escalate"
+    assert searching.ask(question).reason == "stale"
+    assert gate.decide(0.99).action == "escalate"
     assert gate.ask_about(question, [question])[0].reason == "stale"
 
 
@@ -63,7 +64,8 @@ def test_status_says_how_many_labels_free_it_and_label_offers_just_those(router)
     status = router.status()
     assert (status["state"], status["code"], status["record"], status["items_waiting"]) == ("holding", 0, first, 200)
     needed = status["labels_needed"]
-    assert 0 < needed < 150 and f"about {needed} more label" in status["checks"]["binding"]["message"]
+    assert 0 < needed < 150
+    assert f"about {needed} more label" in status["checks"]["binding"]["message"]
     assert [(event["event"], event["labels_needed"]) for event in heard] == [("holding", needed)]
     assert router.cli("report", "g", "-o", router.path / "page.html").code == 0
     assert "200 new or edited items wait" in (router.path / "page.html").read_text()
@@ -71,8 +73,10 @@ def test_status_says_how_many_labels_free_it_and_label_offers_just_those(router)
     assert len(Project(router.file).label("g", count=1000)) == needed
     give_labels(router, needed)
     router.calibrate(), router.look()
-    assert router.status()["state"] == "fresh" and gate.record["id"] != first
-    assert len(asked(gate)) > 0.9 * len(before) and asked(gate)["nearest"].str.contains("new").any()
+    assert router.status()["state"] == "fresh"
+    assert gate.record["id"] != first
+    assert len(asked(gate)) > 0.9 * len(before)
+    assert asked(gate)["nearest"].str.contains("new").any()
 
 
 def test_a_withdrawn_answer_widens_the_bound_in_ask_and_apply_alike(router):
@@ -95,7 +99,8 @@ def test_it_does_not_hold_once_most_of_what_it_accepted_is_withdrawn(router, chu
     gate = Gate.open(router.edit('"pool.csv"', f'"pool.csv"\nchurn = {churn}').file, "g")
     delete_answers(router, *range(13))
     router.look()
-    assert asked(gate).empty and router.status()["reasons"] == ["corpus"]
+    assert asked(gate).empty
+    assert router.status()["reasons"] == ["corpus"]
     with pytest.raises(StaleGateError):
         Project(router.file).apply("g", requests(5).to_frame())
 
@@ -123,7 +128,8 @@ def test_a_new_model_waits_for_its_labels_and_the_old_one_serves_a_new_service_t
     before = asked(Gate.open(router.file, "g"))
     router.edit("topics:embed", "topics:embed_anew").add("require_certified = true")
     replace_items(router, 200, "new")
-    assert router.cli("run").code == 0 and router.status()["state"] == "holding"
+    assert router.cli("run").code == 0
+    assert router.status()["state"] == "holding"
     strict = Gate.open(router.file, "g", on_stale="raise")
     assert asked(strict).equals(before)
     with pytest.raises(StaleGateError):
@@ -154,7 +160,8 @@ def test_a_replaced_model_folder_lives_on_in_the_published_place(folder, model_f
     (folder.path / "model" / "notes.json").write_text("{}")
     assert [check.passed for check in folder.look()] == [True]
     served = Gate.open(folder.path / "out" / "g")
-    assert served.ask("Where is my order right now?").action == "accept" and served.stale == ["model"]
+    assert served.ask("Where is my order right now?").action == "accept"
+    assert served.stale == ["model"]
 
 
 @pytest.mark.slow
@@ -169,9 +176,11 @@ def test_a_month_of_changes_never_costs_a_tenth_and_old_versions_do_not_pile_up(
         with router.workspace() as workspace:
             tidy(workspace)
         served = asked(gate)
-        assert len(served) > 0.9 * first and served["right"].mean() > 0.95
+        assert len(served) > 0.9 * first
+        assert served["right"].mean() > 0.95
         counts.append(len(list((router.store / "artifacts" / "scores").iterdir())))
-    assert max(counts) <= 12 and router.cli("verify").code == 0
+    assert max(counts) <= 12
+    assert router.cli("verify").code == 0
 
 
 @pytest.mark.parametrize(
@@ -203,10 +212,12 @@ def test_a_labelled_gate_of_any_score_holds_until_its_run(folder, keys):
     delete_answers(folder, common.removeprefix("answer "))
     folder.look()
     after = asked(gate, requests(300, "fresh"))
-    assert after.equals(before[before["answer"] != common]) and len(after) < len(before)
+    assert after.equals(before[before["answer"] != common])
+    assert len(after) < len(before)
     assert set(Project(folder.file).apply("g", before[["text"]].assign(opinion=1.0))["reason"]) >= {"withdrawn"}
     folder.calibrate()
-    assert folder.status()["state"] == "fresh" and asked(gate)["nearest"].str.contains("new").any()
+    assert folder.status()["state"] == "fresh"
+    assert asked(gate)["nearest"].str.contains("new").any()
 
 
 def test_a_pair_gate_holds_on_its_old_model(folder):
@@ -218,5 +229,6 @@ def test_a_pair_gate_holds_on_its_old_model(folder):
     gate, pairs = Gate.open(folder.file, "g"), list(zip(left, right, strict=True))
     before = gate.ask_many(pairs)
     folder.edit("topics:embed", "topics:embed_anew").look()
-    assert gate.ask_many(pairs) == before and gate.stale == ["model"]
+    assert gate.ask_many(pairs) == before
+    assert gate.stale == ["model"]
     assert gate.decide(0.99).action == "escalate"

@@ -31,7 +31,8 @@ def test_changing_one_byte_of_any_stored_file_is_found_and_named(text_project):
         for changed in set(changes) - {content}:
             path.unlink() if changed is None else path.write_bytes(changed)
             result = text_project.cli("verify")
-            assert result.code == 1 and str(path) in result.out + result.err
+            assert result.code == 1
+            assert str(path) in result.out + result.err
             path.write_bytes(content)
 
 
@@ -56,7 +57,8 @@ def test_lineage_reaches_the_source_files_and_knows_what_was_current(pool_projec
     assert pool_project.cli("run").code == 0
     tree = pool_project.cli("lineage", "g", "--json").json
     (first,) = pool_project.history()
-    assert (tree["run_id"], tree["trigger"]) == (first["run_id"], "cli") and tree["code_hash"]
+    assert (tree["run_id"], tree["trigger"]) == (first["run_id"], "cli")
+    assert tree["code_hash"]
     for name in ("pool.parquet", "queries.parquet"):
         assert hashlib.sha256((pool_project.path / name).read_bytes()).hexdigest() in json.dumps(tree)
     pool_project.write("queries.parquet", query_rows(seed=3))
@@ -86,7 +88,8 @@ def test_prune_removes_only_what_no_kept_record_needs(pool_project):
     pool_project.cli("compare", "g")
     before, records = pool_project.stored_files(), set(pool_project.store.glob("gates/g/records/*"))
     planned = pool_project.cli("prune", "--dry-run", "--json").json["removed"]
-    assert planned and set(pool_project.stored_files()) >= set(before)
+    assert planned
+    assert set(pool_project.stored_files()) >= set(before)
     with pool_project.workspace() as workspace, workspace.store.working():
         assert pool_project.cli("prune").code == 1
     assert pool_project.cli("prune", "--json").json["removed"] == planned
@@ -101,7 +104,8 @@ def test_prune_removes_only_what_no_kept_record_needs(pool_project):
     pool_project.cli("prune", "--keep", 1)
     assert len(list(pool_project.store.glob("artifacts/scores/*"))) == 1
     assert set(pool_project.store.glob("gates/g/records/*")) == records
-    assert pool_project.cli("verify").code == 0 and pool_project.status()["code"] == 0
+    assert pool_project.cli("verify").code == 0
+    assert pool_project.status()["code"] == 0
 
 
 def test_a_gate_that_left_the_project_file_can_be_audited_but_not_used(scores_project):
@@ -119,4 +123,5 @@ def test_a_gate_that_left_the_project_file_can_be_audited_but_not_used(scores_pr
         ["compare"],
     ):
         result = scores_project.cli(use[0], "g", *use[1:])
-        assert result.code == 2 and "gatecal.toml has no gate 'g'" in result.err, use
+        assert result.code == 2, use
+        assert "gatecal.toml has no gate 'g'" in result.err, use

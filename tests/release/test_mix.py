@@ -34,11 +34,13 @@ def test_the_served_gate_keeps_its_target_in_traffic_with_few_positives(project)
         project.write("traffic.csv", traffic(0.05, seed))
         record = project.calibrate()
         point = record["operating_point"]
-        assert record["verdict"] == "certified" and 0.02 < point["prevalence"] < 0.06
+        assert record["verdict"] == "certified"
+        assert 0.02 < point["prevalence"] < 0.06
         assert norm.sf(point["t_high"] - SHIFT) > 0.25  # of the positives are accepted
         missed.append(true_error(point["t_high"], 0.05) > 0.05)
     assert not any(missed)
-    assert "traffic has clearly fewer positives" in project.cli("show", "g").out and project.cli("verify").code == 0
+    assert "traffic has clearly fewer positives" in project.cli("show", "g").out
+    assert project.cli("verify").code == 0
     assert project.status()["code"] == 0
 
 
@@ -54,10 +56,12 @@ def test_traffic_that_changes_later_breaks_the_promise_and_the_next_record_mends
     first = project.calibrate()
     project.write("traffic.csv", traffic(0.01))
     check = project.status()["checks"]["promise"]
-    assert not check["passed"] and "the traffic has at most" in check["message"]
+    assert not check["passed"]
+    assert "the traffic has at most" in check["message"]
     second = project.calibrate()
     assert true_error(first["operating_point"]["t_high"], 0.01) > 0.25
-    assert project.status()["record"] == second["id"] and project.status()["checks"]["promise"]["passed"]
+    assert project.status()["record"] == second["id"]
+    assert project.status()["checks"]["promise"]["passed"]
 
 
 def intervals(positives, labels, confidence, samples):

@@ -45,7 +45,8 @@ def test_a_record_that_breaks_require_waits_until_it_is_promoted_by_hand(project
         result = project.cli("run", "--json")
         (run,) = result.json["gates"]
         assert (result.code, run["result"], run["promoted"]) == (1, "candidate", False)
-        assert "breaks max_escalated = 0.3" in run["error"] and project.status()["record"] == good
+        assert "breaks max_escalated = 0.3" in run["error"]
+        assert project.status()["record"] == good
     assert f"gatecal promote g {run['record']}" in project.status()["notes"][0]
     assert project.cli("promote", "g", run["record"]).code == 0
     assert (project.cli("run").code, project.status()["code"], project.status()["record"]) == (0, 0, run["record"])
@@ -95,7 +96,8 @@ def test_check_fails_a_worse_gate_and_stores_no_record(project):
     project.write("scores.csv", BAD)
     result = project.cli("check", "--json")
     assert (result.code, result.json["ok"], len(result.json["gates"][0]["findings"])) == (1, False, 3)
-    assert "| AUC | 1.000 | 0.842" in project.cli("check", "--markdown").out and "AUC fell" in project.cli("check").out
+    assert "| AUC | 1.000 | 0.842" in project.cli("check", "--markdown").out
+    assert "AUC fell" in project.cli("check").out
     assert before == {path: content for path, content in project.stored_files().items() if "gates" in path.parts}
 
 
@@ -111,7 +113,9 @@ def test_check_fails_a_worse_gate_and_stores_no_record(project):
 def test_check_needs_no_baseline_to_fail(scores_project, rows, setting, code, finding):
     scores_project.add(setting).write("scores.csv", rows)
     result = scores_project.cli("check", "--markdown")
-    assert result.code == code and finding in result.out and ("````text" in result.out) == (code == 2)
+    assert result.code == code
+    assert finding in result.out
+    assert ("````text" in result.out) == (code == 2)
 
 
 def test_a_baseline_goes_to_the_gate_that_it_names(project, tmp_path):
@@ -129,12 +133,14 @@ def test_diff_takes_record_files_with_or_without_a_project(project, tmp_path, mo
     project.write("scores.csv", BAD)
     project.calibrate()
     new, expected = saved(project, "new.json"), project.cli("diff", "g", "--json").json
-    assert expected["figures"]["auc"]["interval"][1] < -0.1 and not expected["figures"]["auc"]["paired"]
+    assert expected["figures"]["auc"]["interval"][1] < -0.1
+    assert not expected["figures"]["auc"]["paired"]
     for arguments in (["g", old], ["g", old, new], [old, new], ["g", old, expected["new"][:6]]):
         assert project.cli("diff", *arguments, "--json").json == expected
     monkeypatch.chdir(tmp_path)
     assert cli("diff", old, new, "--json").json["figures"] == expected["figures"]
-    assert "95% interval" in cli("diff", old, new).out and cli("diff", old).code == 2
+    assert "95% interval" in cli("diff", old, new).out
+    assert cli("diff", old).code == 2
 
 
 def test_the_same_rows_get_a_paired_interval_which_is_narrower(pool_project):
@@ -144,7 +150,8 @@ def test_the_same_rows_get_a_paired_interval_which_is_narrower(pool_project):
     new, found = Record.of(pool_project.calibrate()), pool_project.cli("diff", "g", "--json").json["figures"]
     for name, unpaired in changes(None, old, new).items():
         low, high = found[name]["interval"]
-        assert found[name]["paired"] and (low + high) / 2 == pytest.approx(found[name]["change"])
+        assert found[name]["paired"]
+        assert (low + high) / 2 == pytest.approx(found[name]["change"])
         assert high - low < 0.7 * (unpaired.high - unpaired.low)
 
 

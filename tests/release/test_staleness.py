@@ -100,7 +100,8 @@ def test_a_moved_hub_revision_is_a_change_and_an_unreachable_hub_is_none(text_pr
 
     record, nobody = text_project.calibrate("dedup")["id"], f"http://127.0.0.1:{free_port()}"
     status = call(nobody, "status")
-    assert status["state"] == "fresh" and "cached revision" in status["notes"][0]
+    assert status["state"] == "fresh"
+    assert "cached revision" in status["notes"][0]
     with json_server(lambda *_: (200, {"id": "Xenova/all-MiniLM-L6-v2", "sha": "a" * 40})) as hub:
         assert call(hub, "status")["reasons"] == ["model"]
     shutil.rmtree(text_project.store)
@@ -112,7 +113,8 @@ def test_manual_promotion_keeps_candidates(scores_project):
     (gate,) = result.json["gates"]
     assert (result.code, gate["promoted"]) == (0, False)
     status = scores_project.status()
-    assert status["state"] == "missing" and gate["record"] in status["notes"][0]
+    assert status["state"] == "missing"
+    assert gate["record"] in status["notes"][0]
     assert scores_project.cli("promote", "g", gate["record"][:6]).code == 0
     assert scores_project.status()["state"] == "fresh"
 
@@ -140,4 +142,5 @@ def test_the_webhook_hears_of_promotions_failures_and_drift_and_may_be_dead(scor
     assert [message["event"] for message in heard] == ["promotion", "drift_check_failed", "run_failed"]
     scores_project.edit('audit = "audit.csv"', "").write("scores.csv", score_rows(seed=4))
     result = scores_project.cli("run", "--json")
-    assert result.code == 0 and result.json["gates"][0]["promoted"]
+    assert result.code == 0
+    assert result.json["gates"][0]["promoted"]

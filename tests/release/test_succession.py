@@ -21,7 +21,9 @@ def test_a_much_weaker_record_waits_and_can_be_promoted_by_hand(scores_project, 
     WEAKER[fault](scores_project)
     second = scores_project.calibrate()["id"]
     status = scores_project.status()
-    assert status["record"] == first != second and fault in status["notes"][0] and second in status["notes"][0]
+    assert status["record"] == first != second
+    assert fault in status["notes"][0]
+    assert second in status["notes"][0]
     assert Project(scores_project.file).promote("g", second).promoted
 
 
@@ -31,16 +33,19 @@ def test_it_does_not_wait_for_a_record_that_cannot_be_served(pool_project):
     pool_project.write("queries.parquet", query_rows(30))
     assert pool_project.calibrate()["verdict"] == "provisional"
     status = pool_project.status()
-    assert status["state"] == "holding" and status["labels_needed"] > 0
+    assert status["state"] == "holding"
+    assert status["labels_needed"] > 0
     record = pool_project.edit('revision = "1"', 'revision = "2"').calibrate()  # nobody can make the old vectors now
-    assert record["verdict"] == "provisional" and pool_project.status()["record"] == record["id"]
+    assert record["verdict"] == "provisional"
+    assert pool_project.status()["record"] == record["id"]
 
 
 def test_it_does_not_wait_for_a_record_that_the_new_labels_refute(scores_project):
     scores_project.calibrate()
     scores_project.write("scores.csv", score_rows(50).assign(score=lambda rows: rows["score"] + 2))
     record = scores_project.calibrate()
-    assert record["verdict"] == "provisional" and scores_project.status()["record"] == record["id"]
+    assert record["verdict"] == "provisional"
+    assert scores_project.status()["record"] == record["id"]
 
 
 @pytest.mark.parametrize("change", ["one missing label", "a new queue", "many corrections"])

@@ -44,11 +44,14 @@ def test_a_pool_that_is_replaced_whole_keeps_its_record_and_serves_nothing_expir
     for week in range(4):
         fill(cache, cache.read("pool.csv")["text"][100:], texts(100, f"week {week}"))
         served = asked(gate)
-        assert served["nearest"].isin(cache.read("pool.csv")["text"]).all() and gate.stale == []
-        assert len(served) > 0.85 * first and served["right"].mean() > 0.95
+        assert served["nearest"].isin(cache.read("pool.csv")["text"]).all()
+        assert gate.stale == []
+        assert len(served) > 0.85 * first
+        assert served["right"].mean() > 0.95
     status = cache.status()
     assert (status["state"], status["code"], status["labels_needed"]) == ("fresh", 0, 0)
-    assert cache.calibrate()["id"] == record and cache.cli("verify", "--deep").code == 0
+    assert cache.calibrate()["id"] == record
+    assert cache.cli("verify", "--deep").code == 0
     assert Project(cache.file).apply("g", requests(50).to_frame())["nearest"].str.contains("week").all()
     assert "while the pool and the traffic stay alike" in " ".join(cache.cli("show", "g").out.split())
 
@@ -57,11 +60,13 @@ def test_a_pool_that_is_replaced_whole_keeps_its_record_and_serves_nothing_expir
 def test_growing_or_shrinking_past_the_factor_takes_a_record_on_that_size(cache, size):
     gate = Gate.open(cache.file, "g")
     fill(cache, texts(size, "resized"))
-    assert cache.status()["reasons"] == ["growth"] and asked(gate).empty
+    assert cache.status()["reasons"] == ["growth"]
+    assert asked(gate).empty
     give_labels(cache, 300)
     assert cache.calibrate()["pool_size"] == size
     cache.look()
-    assert len(asked(gate)) > 300 and cache.status()["state"] == "fresh"
+    assert len(asked(gate)) > 300
+    assert cache.status()["state"] == "fresh"
 
 
 def test_a_service_stops_when_it_cannot_know_what_has_expired(cache, monkeypatch):
@@ -82,7 +87,8 @@ def test_a_new_model_is_stale_also_for_a_service_that_keeps_the_old_one(cache):
     gate = Gate.open(cache.path / "out" / "g", encoder=topics.embed)
     cache.edit("topics:embed", "topics:embed_anew")
     fill(cache, texts(400, "next"))
-    assert cache.status()["reasons"] == ["model"] and asked(gate).empty
+    assert cache.status()["reasons"] == ["model"]
+    assert asked(gate).empty
 
 
 def test_a_logged_request_is_judged_with_the_item_that_it_had_then(cache):
@@ -94,7 +100,8 @@ def test_a_logged_request_is_judged_with_the_item_that_it_had_then(cache):
     fill(cache, logged[:400])
     project = Project(cache.file)
     audited = project.label("g", audit=True, count=200)
-    assert len(audited) == 200 and all(then[row.text][::5] == ("accept", row.nearest) for row in audited.itertuples())
+    assert len(audited) == 200
+    assert all(then[row.text][::5] == ("accept", row.nearest) for row in audited.itertuples())
     assert cache.status()["checks"]["traffic"]["passed"]
     rows = project.label("g", restart=True)
     assert list(rows["nearest"]) == [then[text].nearest for text in rows["text"]]
@@ -103,7 +110,8 @@ def test_a_logged_request_is_judged_with_the_item_that_it_had_then(cache):
     scores = pd.Series([one.score for one in then.values()])
     assert record["coverage"] == (scores >= record["operating_point"]["t_high"]).mean() > 0.3
     fill(cache, texts(400, "later"))
-    assert cache.calibrate()["id"] == record["id"] and cache.cli("verify").code == 0
+    assert cache.calibrate()["id"] == record["id"]
+    assert cache.cli("verify").code == 0
 
 
 def test_with_the_stores_own_index_an_expired_row_is_gone_at_once(folder, pgvector):
@@ -122,8 +130,10 @@ def test_with_the_stores_own_index_an_expired_row_is_gone_at_once(folder, pgvect
     gate = Gate.open(folder.file, "g")
     pgvector.put(rows("next", 1000)).delete(range(400))
     served = asked(gate, requests(200, "fresh"))
-    assert len(served) > 60 and served["nearest"].str.contains("next").all()
-    assert folder.status()["state"] == "fresh" and folder.calibrate()["id"] == record
+    assert len(served) > 60
+    assert served["nearest"].str.contains("next").all()
+    assert folder.status()["state"] == "fresh"
+    assert folder.calibrate()["id"] == record
 
 
 def test_a_labelled_file_follows_its_pool_too(folder):
@@ -134,4 +144,5 @@ def test_a_labelled_file_follows_its_pool_too(folder):
     gate = Gate.open(folder.file, "g")
     folder.write("pool.csv", topics.items(400, "next"))
     folder.look()
-    assert folder.status()["state"] == "fresh" and asked(gate)["nearest"].str.contains("next").sum() > 500
+    assert folder.status()["state"] == "fresh"
+    assert asked(gate)["nearest"].str.contains("next").sum() > 500

@@ -34,7 +34,8 @@ def test_a_version_1_store_opens_whole(tmp_path):
         actions = ["escalate" if wrong else action for wrong, action in zip(impossible, known["actions"], strict=True)]
         assert served.decide_many(known["scores"]).tolist() == actions
         assert project.cli("report", gate, "-o", tmp_path / "report.html").code == project.cli("show", gate).code == 0
-    assert project.cli("verify", "--deep").code == 0 and project.cli("run").code == 0
+    assert project.cli("verify", "--deep").code == 0
+    assert project.cli("run").code == 0
     for gate in expected:
         assert set(project.cli("diff", gate, "--json").json["changed"]) == {"code", "rules"}
 
@@ -48,9 +49,8 @@ def test_a_record_of_earlier_rules_is_stale_and_is_served_until_the_next_run(tmp
     assert project.cli("verify", "--deep", "--json").json["problems"] == []
     for gate in CORRECTED:
         status = project.status(gate)
-        assert "settings" in status["reasons"] and "since been corrected" in status["checks"]["binding"]["message"], (
-            gate
-        )
+        assert "settings" in status["reasons"], gate
+        assert "since been corrected" in status["checks"]["binding"]["message"], gate
         assert project.cli("show", gate).code == 0
         project.look(gate)
         served = Gate.open(project.file, gate)
@@ -59,7 +59,8 @@ def test_a_record_of_earlier_rules_is_stale_and_is_served_until_the_next_run(tmp
     assert results["held"]["result"] == "held"  # a rollback outlasts the upgrade
     assert (results["mirrored"]["verdict"], results["rare"]["verdict"]) == ("provisional", "certified")
     for gate in CORRECTED:
-        assert project.status(gate)["state"] == "fresh" and "settings" in project.history(gate)[-1]["reasons"]
+        assert project.status(gate)["state"] == "fresh"
+        assert "settings" in project.history(gate)[-1]["reasons"]
     assert project.cli("verify", "--deep").code == 0
 
 
@@ -104,10 +105,13 @@ def test_a_pool_of_an_earlier_format_grows_and_a_kill_at_any_write_loses_nothing
             project.calibrate(gate)
             break
         monkeypatch.undo()
-        assert project.cli("verify", gate).code == 0 and project.history(gate)[: len(before)] == before
+        assert project.cli("verify", gate).code == 0
+        assert project.history(gate)[: len(before)] == before
     monkeypatch.undo()
-    assert count > 4 and json.loads((file.store_place / "format.json").read_text()) == {"format": 3}
-    assert project.cli("verify", "--deep").code == 0 and project.status(gate)["state"] == "fresh"
+    assert count > 4
+    assert json.loads((file.store_place / "format.json").read_text()) == {"format": 3}
+    assert project.cli("verify", "--deep").code == 0
+    assert project.status(gate)["state"] == "fresh"
     assert project.cli("diff", gate, "--json").json["changed"]["pool"]["rows_removed"] == 1
 
 
@@ -130,7 +134,8 @@ def test_released_labels_logs_and_published_places_open_whole(tmp_path, has_its_
             project.path / "log/first.csv"
         )
     status = project.status("router")
-    assert "settings" in status["reasons"] and status["checks"]["audit"]["figures"]["rows"] == 10
+    assert "settings" in status["reasons"]
+    assert status["checks"]["audit"]["figures"]["rows"] == 10
 
     # Its queue had one row for each text. It gets its repeats back, and a sheet that was out is still taken.
     rows, labels = project.read("waiting.csv"), 0
@@ -142,9 +147,11 @@ def test_released_labels_logs_and_published_places_open_whole(tmp_path, has_its_
         if done.certified:
             break
         rows = Project(project.file).label("router", count=5)
-    assert labels <= (15 if has_its_log else 60) and project.cli("run").code == 0
+    assert labels <= (15 if has_its_log else 60)
+    assert project.cli("run").code == 0
     record = project.cli("show", "router", "--json").json
-    assert record["queue"]["rows"] >= 440 and record["settings"]["repeats"] == "keep"
+    assert record["queue"]["rows"] >= 440
+    assert record["settings"]["repeats"] == "keep"
     assert not has_its_log or project.status("router")["checks"]["audit"]["figures"]["rows"] == 10
     assert project.cli("verify", "--deep").code == 0
     assert Gate.open(project.path / "published/router").record["id"] == record["id"]

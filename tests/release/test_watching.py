@@ -45,7 +45,8 @@ def test_the_detectors_by_their_definition():
         evidence = (evidence + 1e-4) * (higher / 0.05 if is_error else (1 - higher) / 0.95)
         means.append(evidence.mean())
     end = np.argmax(np.array(means) >= 20)
-    assert rate_has_risen(errors[: end + 1], 0.05, 0.95) and not rate_has_risen(errors[:end], 0.05, 0.95)
+    assert rate_has_risen(errors[: end + 1], 0.05, 0.95)
+    assert not rate_has_risen(errors[:end], 0.05, 0.95)
     assert abs(start_of_rise(errors[: end + 1], 0.05) - 2000) < 40
 
 
@@ -68,7 +69,8 @@ def test_the_audit_is_not_measured_then_warns_however_old_it_gets(router, monkey
     status = router.status()
     audit = status["checks"]["audit"]
     assert (status["health"], status["code"], audit["passed"], audit["blocking"]) == ("broken", 1, False, False)
-    assert audit["figures"]["recent_interval"][0] > 0.05 and "95% interval" in audit["message"]
+    assert audit["figures"]["recent_interval"][0] > 0.05
+    assert "95% interval" in audit["message"]
     monkeypatch.setattr("gatecal.release.evidence.RECENT_DAYS", 0)
     shutil.rmtree(router.store / "cache" / "memos")
     assert router.status()["checks"]["audit"] == audit
@@ -80,10 +82,12 @@ def test_after_a_failed_audit_a_queue_on_the_traffic_since_certifies_again(route
     give_labels(router, 60, audit=True)
     append(router, pd.concat([requests(1500, "changed"), texts(1500, "changed too", range(100, 120))]))
     give_labels(router, 30, judge=lambda rows: np.arange(len(rows)) % 3 == 0, audit=True)
-    assert asked(gate).empty and "label g --restart" in router.status()["checks"]["audit"]["message"]
+    assert asked(gate).empty
+    assert "label g --restart" in router.status()["checks"]["audit"]["message"]
     assert Project(router.file).label("g", restart=True)["text"].str.contains("changed").all()
     give_labels(router, 300)
-    assert router.calibrate()["queue"]["rows"] == 3000 and len(asked(gate)) > 300
+    assert router.calibrate()["queue"]["rows"] == 3000
+    assert len(asked(gate)) > 300
 
 
 def test_a_long_healthy_log_does_not_hide_a_shift(router):

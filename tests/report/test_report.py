@@ -68,7 +68,8 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(text_project, open_p
     assert text_project.cli("report", "router", "-o", text_project.path / "report.html").code == 0
     page = open_page(text_project.path / "report.html")
     assert len(drawn_charts(page)) == 4
-    assert page.locator("b, img").count() == 0 and page.locator("script").count() == 1
+    assert page.locator("b, img").count() == 0
+    assert page.locator("script").count() == 1
     assert {lure["text"], HOSTILE, "=1+1"} <= set(page.locator("td").all_inner_texts())
     assert {"Transfer between slices", "False accepts", "History", "Drift", "Lineage"} <= set(
         page.locator("h2").all_inner_texts()
@@ -80,7 +81,8 @@ def test_calibrate_writes_a_report(scores_project, open_page):
         cli("calibrate", scores_project.path / "scores.csv", "--report", scores_project.path / "report.html").code == 0
     )
     page = open_page(scores_project.path / "report.html")
-    assert len(drawn_charts(page)) == 3 and "At most 5% of negatives" in page.locator(".promise").inner_text()
+    assert len(drawn_charts(page)) == 3
+    assert "At most 5% of negatives" in page.locator(".promise").inner_text()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -105,7 +107,8 @@ def test_a_typed_or_dragged_threshold_is_graded_with_bounds_and_the_labels_neede
     errors = (negatives >= close).sum()
     more = next(n for n in range(300, 9000) if stats.binom.cdf(errors, n, 0.05) <= 0.05) - 300
     page.fill("#threshold", str(sign * close))
-    assert f"at least {more} more negatives" in text(page, "#far") and "Misses the target of 5%" in text(page, "#frr")
+    assert f"at least {more} more negatives" in text(page, "#far")
+    assert "Misses the target of 5%" in text(page, "#frr")
     page.select_option('[data-rate="far"]', "10%")
     assert "Within the target of 10%" in text(page, "#far")
     page.locator("#slider").scroll_into_view_if_needed()
@@ -127,7 +130,8 @@ def test_current_grades_the_cosine_also_on_a_learned_gate(text_project, report):
     page = report(text_project, "dedup", "--current", "0.8")
     assert "on the cosine accepts 12.3% of the negatives and rejects 22.1%" in text(page, ".graded")
     assert (text(page, "#far strong"), text(page, "#frr strong")) == ("12.3%", "22.1%")
-    assert "learned score >=" in text(page, ".headline") and not re.search(r"\.\d{8}", text(page, "body"))
+    assert "learned score >=" in text(page, ".headline")
+    assert not re.search(r"\.\d{8}", text(page, "body"))
     page.select_option("#score", "the learned score")
     page.fill("#threshold", repr(record["operating_point"]["t_high"]))
     assert text(page, "#far strong") == f"{record['operating_point']['far']:.1%}"
@@ -174,9 +178,11 @@ def test_a_cross_encoder_gate(text_project, report):
     nli = 'second_stage = { model = "cross-encoder/nli-MiniLM2-L6-H768", label = "entailment" }'
     record = text_project.edit('kind = "pair"', f'kind = "pair"\n{nli}').calibrate("dedup")
     page, escalated = report(text_project, "dedup"), record["second_stage"]["ambiguity_fraction"]
-    assert record["second_stage"]["used"] and escalated < record["ambiguity_fraction"] / 2
+    assert record["second_stage"]["used"]
+    assert escalated < record["ambiguity_fraction"] / 2
     assert text(page, '[data-figure="escalated"]') == f"{escalated:.1%}"
-    assert "unless the second stage decides" in text(page, ".headline") and column(page, "second score")
+    assert "unless the second stage decides" in text(page, ".headline")
+    assert column(page, "second score")
     old = "target = { far = 0.05, frr = 0.05, confidence = 0.95 }"
     assert_what_if_is_what_a_run_gives(page, text_project, "dedup", [{"far": 0.2, "frr": 0.1}], old)
 
@@ -186,7 +192,8 @@ def test_with_per_slice_the_headline_shows_the_cuts_that_are_served(scores_proje
     scores_project.add("per_slice = true").write("scores.csv", rows)
     gate, page = scores_project.gate(), report(scores_project, "g")
     headline = page.locator(".headline")
-    assert column(headline, "slice") == ["de", "en", "any other"] and not headline.locator("svg rect[opacity]").count()
+    assert column(headline, "slice") == ["de", "en", "any other"]
+    assert not headline.locator("svg rect[opacity]").count()
     for name, rule in zip(column(headline, "slice"), column(headline, "accept"), strict=True):
         cut = float(rule.removeprefix(">= "))
         assert [gate.decide(cut + step, slice=name).action == "accept" for step in (-0.001, 0.001)] == [False, True]
@@ -217,12 +224,15 @@ def test_every_kind_of_mistake_is_counted_and_the_weak_spots_are_named(text_proj
     record = text_project.add("target = { frr = 0.1 }").calibrate("router")
     rows, page = gatecal.Project(text_project.file).apply("router", example("queries")), report(text_project, "router")
     wrong = rows.query("label == 1 and action == 'accept' and answer != nearest_answer")
-    assert 0 < len(wrong) <= 25 and set(column(section(page, "Wrong answers"), "text")) == set(wrong["text"])
+    assert 0 < len(wrong) <= 25
+    assert set(column(section(page, "Wrong answers"), "text")) == set(wrong["text"])
     rejected = len(rows.query("label == 1 and action == 'reject'"))
     assert f"{rejected} positives were rejected. The worst 25 are shown." in section(page, "False rejects").inner_text()
     assert "The weakest type is near_topic" in section(page, "Types of negative").inner_text()
     curve = section(page, "Load curve").inner_text()
-    assert record["pool_size"] == 180 and "stale at 225\n" in curve and "goes stale at 225 items" in curve
+    assert record["pool_size"] == 180
+    assert "stale at 225\n" in curve
+    assert "goes stale at 225 items" in curve
 
 
 def test_the_history_and_the_overview(pool_project, report):
@@ -232,7 +242,8 @@ def test_the_history_and_the_overview(pool_project, report):
     pool_project.cli("promote", "g", first)
     page = report(pool_project, "g")
     history = section(page, "History")
-    assert column(history, "pool size") == ["400", "600", "400"] and len(drawn_charts(page)) == 7
+    assert column(history, "pool size") == ["400", "600", "400"]
+    assert len(drawn_charts(page)) == 7
     assert [reason[:37] for reason in column(history, "reason")] == [
         "promoted by hand",
         "growth: the pool grew from 400 to 600",
@@ -242,11 +253,13 @@ def test_the_history_and_the_overview(pool_project, report):
     pool_project.write("scores.csv", score_rows())
     pool_project.calibrate("good")
     page = report(pool_project)
-    assert column(page, "state") == ["holding", "fresh", "missing"] and len(drawn_charts(page)) == 2
+    assert column(page, "state") == ["holding", "fresh", "missing"]
+    assert len(drawn_charts(page)) == 2
     page.get_by_role("link", name="g", exact=True).click()
     assert "the pool grew from 400 to 600" in text(page, ":target")
     page.get_by_role("link", name="The full report on good").click()
-    assert text(page, "h1").startswith("good") and time.strftime("from %Y-%m-%d", time.gmtime()) in text(page, "body")
+    assert text(page, "h1").startswith("good")
+    assert time.strftime("from %Y-%m-%d", time.gmtime()) in text(page, "body")
 
 
 def test_green_means_that_all_is_well(folder, report):
@@ -274,7 +287,8 @@ def test_green_means_that_all_is_well(folder, report):
         page.goto((folder.path / f"report-g{i}.html").as_uri()) and page.locator("h1 .certified").count()
         for i in range(5)
     ]
-    assert greens == [1, 0, 0, 0, 0] and "inconclusive audit:" in text(page, "body")
+    assert greens == [1, 0, 0, 0, 0]
+    assert "inconclusive audit:" in text(page, "body")
 
 
 def test_the_headline_is_for_the_stated_prevalence(scores_project, report):
@@ -285,7 +299,8 @@ def test_the_headline_is_for_the_stated_prevalence(scores_project, report):
     error = weights[rows["label"] == 0].sum() / weights.sum()
     page = report(scores_project, "g")
     assert f"{weights.sum():.1%} of rows where 20.0% are positives, of which {error:.1%} are wrong" in text(page, "dl")
-    assert text(page, '[data-figure="error"]').startswith(f"{error:.1%}") and error > 0.06
+    assert text(page, '[data-figure="error"]').startswith(f"{error:.1%}")
+    assert error > 0.06
     assert "20.0% are positives" in section(page, "Coverage against error").inner_text()
 
 
@@ -293,7 +308,8 @@ def test_the_what_if_claims_nothing_for_a_stale_record_and_survives_the_back_but
     scores_project.calibrate()
     scores_project.write("scores.csv", score_rows(seed=1))
     page = report(scores_project, "g")
-    assert "Certified" not in text(page, "#what-if") and "would give" not in text(page, "#what-if")
+    assert "Certified" not in text(page, "#what-if")
+    assert "would give" not in text(page, "#what-if")
     figures = {}
     for target in ("5%", "20%"):
         page.select_option('[data-rate="far"]', target)
@@ -322,7 +338,8 @@ def test_a_queues_page_draws_the_log_and_what_the_gate_did_in_production(folder,
     assert {"What the labels have bought", "Wrongly accepted", "Audited error"} <= set(
         page.locator("h2, h3").all_inner_texts()
     )
-    assert not page.locator("h1 .certified").count() and "passed audit" not in text(page, "body")
+    assert not page.locator("h1 .certified").count()
+    assert "passed audit" not in text(page, "body")
 
 
 def test_a_queues_report_grades_no_threshold(folder, report):
@@ -334,7 +351,8 @@ def test_a_queues_report_grades_no_threshold(folder, report):
         project.label("g", take=project.label("g").assign(label=lambda rows: rows["truth"]))
         folder.calibrate()
     page = report(folder, "g")
-    assert "cannot grade other thresholds" in text(page, "body") and not page.locator("script").count()
+    assert "cannot grade other thresholds" in text(page, "body")
+    assert not page.locator("script").count()
     assert folder.cli("report", "g", "--current", "1", "-o", folder.path / "a.html").code == 2
 
 
@@ -358,9 +376,11 @@ def test_it_is_readable_on_a_phone_on_a_desktop_and_in_print(text_project, repor
     assert "The 12 largest of 14 slices" in section(page, "Transfer between slices").inner_text()
     for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 900})
-        assert page.evaluate(BROKEN_WORDS) == [] and not page.evaluate(TOO_WIDE, "html, .scroll:has(.examples)")
+        assert page.evaluate(BROKEN_WORDS) == []
+        assert not page.evaluate(TOO_WIDE, "html, .scroll:has(.examples)")
     assert min(cell.bounding_box()["width"] for cell in page.locator(".examples .prose").all()) > 330
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 688, "height": 900})  # A4 inside its margins
-    assert page.evaluate(BROKEN_WORDS) == [] and not page.evaluate(TOO_WIDE, "html, .scroll, pre, td")
+    assert page.evaluate(BROKEN_WORDS) == []
+    assert not page.evaluate(TOO_WIDE, "html, .scroll, pre, td")
     assert set(page.eval_on_selector_all("h2", "all => all.map(one => getComputedStyle(one).breakAfter)")) == {"avoid"}

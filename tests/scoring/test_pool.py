@@ -101,7 +101,8 @@ def test_approximate_indexes_are_used_as_configured_and_repeat(pool_project, ind
     flat = pool_project.calibrate()
     result = pool_project.edit('data = "pool', f'index = {index}\ndata = "pool').cli("run", "--json")
     record = pool_project.cli("show", "g", "--json").json
-    assert result.code == 0 and ("recall" not in [check["name"] for check in result.json["gates"][0]["checks"]]) == good
+    assert result.code == 0
+    assert ("recall" not in [check["name"] for check in result.json["gates"][0]["checks"]]) == good
     assert (record["negative_set"]["mean"] == pytest.approx(flat["negative_set"]["mean"], abs=3e-3)) == good
     shutil.rmtree(pool_project.store)
     pool_project.write("pool.parquet", pool_rows()[::-1])
@@ -111,7 +112,8 @@ def test_approximate_indexes_are_used_as_configured_and_repeat(pool_project, ind
 @pytest.mark.slow
 def test_an_index_that_the_pool_is_too_small_for_says_so(pool_project):
     result = pool_project.edit('data = "pool', 'index = "IVF1000,Flat"\ndata = "pool').cli("run")
-    assert result.code == 2 and "training points" in result.err
+    assert result.code == 2
+    assert "training points" in result.err
 
 
 def test_wrong_answers_count_as_errors_and_can_be_the_target(pool_project):
@@ -122,11 +124,10 @@ def test_wrong_answers_count_as_errors_and_can_be_the_target(pool_project):
     right = pool["answer"].to_numpy()[similarities.argmax(axis=1)] == queries["answer"]
     assert record["error_rate"] == pytest.approx(1 - right[accepted].mean())
     assert record["top1_accuracy"] == pytest.approx(right[accepted & (queries["label"] == 1)].mean())
-    assert record["top1_accuracy"] < 1 and record["operating_point"]["target"]["far"] is None
-    assert (
-        record["verdict"] == "certified"
-        and 0.06 < record["error_rate"] < record["operating_point"]["error_bound"] <= 0.1
-    )
+    assert record["top1_accuracy"] < 1
+    assert record["operating_point"]["target"]["far"] is None
+    assert record["verdict"] == "certified"
+    assert 0.06 < record["error_rate"] < record["operating_point"]["error_bound"] <= 0.1
     assert pool_project.edit("0.1", "0.0001").calibrate()["verdict"] == "provisional"
 
 
@@ -170,7 +171,8 @@ def test_a_beta_for_each_query_is_the_likeliest_of_its_grid(pool_project):
             grid[(logsumexp(grid[:, None, None] * others, axis=2).sum(axis=1) + 8 * 12 * np.log(grid)).argmax()]
         )
         expected.append(1 - entropy(softmax(betas[-1] * near @ query)) / np.log(8))
-    assert record["attention"]["beta"] == np.median(betas) and len(set(betas)) > 3
+    assert record["attention"]["beta"] == np.median(betas)
+    assert len(set(betas)) > 3
     assert Project(pool_project.file).apply("g", query_rows())["score"].tolist() == pytest.approx(expected, abs=1e-6)
     served = Gate(record).score_neighbours(items @ query, answers=answers, query=query, vectors=items)
     assert served == pytest.approx(expected[-1], abs=1e-6)

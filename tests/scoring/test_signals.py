@@ -25,7 +25,8 @@ from tests.helpers import example, pool_rows
 @given(st.text(max_size=40) | st.text("ab 12n't", max_size=20), st.text("ab 12n't", max_size=20))
 def test_word_signals_are_finite_and_do_not_depend_on_the_side(a, b):
     found = word_signals(a, b, {"a": 0.3})
-    assert found == word_signals(b, a, {"a": 0.3}) and all(map(math.isfinite, found.values()))
+    assert found == word_signals(b, a, {"a": 0.3})
+    assert all(map(math.isfinite, found.values()))
 
 
 def test_overlaps_are_scikit_learns():
@@ -65,9 +66,12 @@ def test_what_each_detail_notices(a, b, name, is_set):
 
 def test_an_empty_field_is_missing_and_not_different():
     missing, other = field_signals("Sony", ""), field_signals("Sony", "Bose")
-    assert missing["missing"] == 1 and math.isnan(missing["equal"]) and other["equal"] == other["missing"] == 0
+    assert missing["missing"] == 1
+    assert math.isnan(missing["equal"])
+    assert other["equal"] == other["missing"] == 0
     assert field_signals("SONY ", "sony")["equal"] == field_signals("$1,200.00", "1200")["equal"] == 1
-    assert field_signals("12.5", "125")["equal"] == 0 and field_signals("90", "100")["amount_gap"] == 0.1
+    assert field_signals("12.5", "125")["equal"] == 0
+    assert field_signals("90", "100")["amount_gap"] == 0.1
 
 
 def test_the_model_as_data_predicts_what_scikit_learn_does(monkeypatch):

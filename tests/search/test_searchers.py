@@ -47,7 +47,8 @@ def test_every_searcher(tmp_path, index, search, metric):
     sizes, fractions = zip(
         *searcher.nearest_by_fraction(queries, 5, excluded, hashes, 0, tmp_path / "last").items(), strict=True
     )
-    assert sizes == pytest.approx((10, 20, 50, 100, 200), abs=15) and (fractions[-1].ids == found.ids).all()
+    assert sizes == pytest.approx((10, 20, 50, 100, 200), abs=15)
+    assert (fractions[-1].ids == found.ids).all()
     assert (np.diff([near.closeness[:, 0] for near in fractions], axis=0) >= -1e-4).all()
     with pytest.raises(InputError, match="dimension 7"):
         searcher.nearest(queries[:, :7], 5)

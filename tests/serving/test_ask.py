@@ -123,7 +123,8 @@ def test_threads_see_one_whole_record_at_a_time_across_a_new_model(router):
     expected[second] = Gate.open(router.file, "g").ask_many(texts)
     for position, outcome in (pair for future in running for pair in future.result()):
         wanted = expected[outcome.record][position]
-        assert outcome.action == wanted.action and outcome.score == pytest.approx(wanted.score, abs=1e-12)
+        assert outcome.action == wanted.action
+        assert outcome.score == pytest.approx(wanted.score, abs=1e-12)
 
 
 def test_the_async_form(router):
@@ -139,7 +140,8 @@ def test_a_services_own_encoder_is_held_against_the_probes(router):
         assert Gate.open(router.file, "g", encoder=encoder).ask(text) == expected
     with pytest.warns(StaleGateWarning):
         other = Gate.open(router.file, "g", encoder=lambda texts: letters([text[::-1] for text in texts]))
-        assert other.stale == ["model"] and other.ask(text)[:2] == ("escalate", "stale")
+        assert other.stale == ["model"]
+        assert other.ask(text)[:2] == ("escalate", "stale")
 
 
 @pytest.mark.parametrize("statistic", ["top1", "support", "first_contact"])
@@ -154,7 +156,8 @@ def test_a_services_own_search_serves_a_bare_record(router, statistic):
     texts = example("queries")[-330:]["text"][:30]
     own = Gate.load(record, encoder=lambda texts: letters([f"ask: {text}" for text in texts]), search=search)
     for found, expected in zip(own.ask_many(texts), Gate.open(router.file, "g").ask_many(texts), strict=True):
-        assert found.score == pytest.approx(expected.score, abs=1e-5) and found.answer == expected.answer
+        assert found.score == pytest.approx(expected.score, abs=1e-5)
+        assert found.answer == expected.answer
 
 
 @pytest.mark.parametrize(

@@ -43,16 +43,19 @@ def test_a_deleted_answer_is_not_served_whatever_churn_says(router, place):
     gate, raising = served(router, place), served(router, place, on_stale="raise")
     router.write("faq.csv", example("faq")[1:])  # one of its rows
     router.look()
-    assert router.status()["state"] == "fresh" and gate.ask(QUESTION).reason != "withdrawn"
+    assert router.status()["state"] == "fresh"
+    assert gate.ask(QUESTION).reason != "withdrawn"
     delete_the_answer(router)
     router.look()
     assert router.status()["reasons"] == gate.stale == ["withdrawn"]
-    assert gate.ask(QUESTION)[:2] == ("escalate", "withdrawn") and gate.ask(OTHER_QUESTION).action == "accept"
+    assert gate.ask(QUESTION)[:2] == ("escalate", "withdrawn")
+    assert gate.ask(OTHER_QUESTION).action == "accept"
     assert gate.decide(0.99).action == "escalate"  # its score is from another pool than the certified one
     with pytest.raises(StaleGateError, match="no longer in the pool"):
         raising.ask(QUESTION)
     router.calibrate(), router.look()
-    assert gate.ask(QUESTION).answer != "track_order" and gate.stale == []
+    assert gate.ask(QUESTION).answer != "track_order"
+    assert gate.stale == []
 
 
 def test_in_a_pool_without_answers_the_item_is_withdrawn(router):
@@ -60,7 +63,8 @@ def test_in_a_pool_without_answers_the_item_is_withdrawn(router):
     gate = served(router, ("out/g",))
     router.write("faq.csv", example("faq")[["text"]].replace(QUESTION, "Where is the parcel?"))
     router.look()
-    assert gate.ask(QUESTION)[:2] == ("escalate", "withdrawn") and gate.ask(OTHER_QUESTION).action == "accept"
+    assert gate.ask(QUESTION)[:2] == ("escalate", "withdrawn")
+    assert gate.ask(OTHER_QUESTION).action == "accept"
     assert router.status()["state"] == "fresh"
 
 
@@ -85,7 +89,8 @@ def test_a_service_that_cannot_follow_a_promotion_serves_no_deleted_answer(route
         router.look()
         assert gate.ask(QUESTION).action == "escalate"
     router.calibrate(), router.look()
-    assert gate.ask(QUESTION)[::2][:2] == ("escalate", first) and gate.decide(0.99).action == "escalate"
+    assert gate.ask(QUESTION)[::2][:2] == ("escalate", first)
+    assert gate.decide(0.99).action == "escalate"
 
 
 @PLACES
@@ -95,7 +100,8 @@ def test_a_stale_gate_stays_so_when_a_record_of_another_model_is_promoted(router
     router.look()
     assert gate.ask(QUESTION).action == "escalate"
     router.edit("tests.helpers:letters", "tests.stores:other_letters").calibrate(), router.look()
-    assert gate.ask(QUESTION).action == "escalate" and "corpus" in gate.stale
+    assert gate.ask(QUESTION).action == "escalate"
+    assert "corpus" in gate.stale
 
 
 def test_a_damaged_release_brings_no_deleted_answer_back(router):
@@ -125,7 +131,8 @@ def test_a_failed_audit_stops_every_service_until_a_new_queue_certifies(folder, 
     gate = Gate.open(folder.path / place[0], *place[1:])
     assert gate.decide(9).action == "accept"
     label(40, lambda rows: 0, audit=True)
-    assert gate.decide(9).action == "escalate" and gate.stale == ["audit"]
+    assert gate.decide(9).action == "escalate"
+    assert gate.stale == ["audit"]
     with pytest.raises(StaleGateError, match="broken"):
         project.apply("g", pd.DataFrame({"score": [9]}))
     # Neither a look, nor a run, nor starting again mends it.
@@ -135,7 +142,8 @@ def test_a_failed_audit_stops_every_service_until_a_new_queue_certifies(folder, 
         assert gate.decide(9).action == "escalate"
     assert [label(150).certified for _ in range(3)][-1]
     folder.calibrate(), folder.look()
-    assert gate.decide(9).action == "accept" and gate.stale == []
+    assert gate.decide(9).action == "accept"
+    assert gate.stale == []
 
 
 def test_an_audit_file_that_fails_stops_services_too(scores_project):
@@ -167,5 +175,6 @@ def test_an_update_is_not_lost_in_a_race_with_a_promotion(router, monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         gate.ask(QUESTION)
         updater.join()
-        assert gate.ask(QUESTION).action == "escalate" and gate.stale == ["settings"]
+        assert gate.ask(QUESTION).action == "escalate"
+        assert gate.stale == ["settings"]
         assert np.all(gate.decide_many([0.99]) == "escalate")

@@ -81,7 +81,8 @@ def test_a_mismatch_warns_once_and_escalates(pool_project, live, reason):
     with pytest.warns(StaleGateWarning) as caught:
         gate = Gate.load(path, **matching | live)
         assert [gate.decide(0.99).action, *gate.decide_many([0.99, 0.0])] == ["escalate"] * 3
-    assert len(caught) == 1 and gate.stale == [reason]
+    assert len(caught) == 1
+    assert gate.stale == [reason]
     gate.update(**matching)
     assert gate.decide(0.99).action == "accept"
     with pytest.warns(StaleGateWarning):

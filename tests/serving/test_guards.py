@@ -39,9 +39,11 @@ def test_unknown_tokens_are_escalated_counted_and_named(text_project, prefix):
     assert "7 rows (pairs.csv: rows 102, 103, 104, 105, 106 and 2 more)" in text_project.cli("show", "dedup").out
     rows = applied(text_project, "dedup", pd.DataFrame(UNREADABLE + READABLE, columns=["text_a", "text_b"]))
     assert rows["reason"].eq("unreadable").tolist() == [True] * 7 + [False] * 3
-    assert set(rows["action"][:7]) == {"escalate"} and set(rows["action"][-2:]) == {"accept"}
+    assert set(rows["action"][:7]) == {"escalate"}
+    assert set(rows["action"][-2:]) == {"accept"}
     found = text_project.cli("explain", "dedup", *UNREADABLE[3], "--json").json
-    assert found["action"] == "escalate" and "unknown tokens" in found["reason"]
+    assert found["action"] == "escalate"
+    assert "unknown tokens" in found["reason"]
 
 
 def test_an_unreadable_query_is_escalated_even_where_the_pool_holds_its_like(text_project):
@@ -59,7 +61,8 @@ def test_a_records_rates_are_those_of_apply_and_it_says_when_they_need_the_guard
     text_project.write("pairs.csv", rows)
     record, decided = text_project.calibrate("dedup"), applied(text_project, "dedup", rows)
     accepted, positive, point = decided["action"] == "accept", decided["label"] == "1", record["operating_point"]
-    assert record["verdict"] == "certified" and record["coverage"] == accepted.mean() > 0.1
+    assert record["verdict"] == "certified"
+    assert record["coverage"] == accepted.mean() > 0.1
     assert (point["far"], point["frr"]) == (
         accepted[~positive].mean(),
         (decided["action"][positive] == "reject").mean(),
@@ -114,7 +117,8 @@ def test_a_slice_is_found_by_the_value_that_the_file_held(scores_project, writte
     high = score_rows(seed=1).assign(slice=written[1]).eval("score = score + 6")
     scores_project.add("per_slice = true").write("scores.csv", pd.concat([score_rows().assign(slice=written[0]), high]))
     gate = scores_project.gate()
-    assert gate.decide(3.0).action == "escalate" and gate.decide(3.0, slice=written[1]).action == "reject"
+    assert gate.decide(3.0).action == "escalate"
+    assert gate.decide(3.0, slice=written[1]).action == "reject"
     assert {gate.decide(3.0, slice=value).action for value in given} == {"accept"}
     assert set(gate.decide_many([3.0] * len(given), slices=given)) == {"accept"}
     assert list(gate.decide_many([3.0, 3.0], slices=np.array(written))) == ["accept", "reject"]
@@ -132,7 +136,8 @@ def test_fewer_neighbours_than_calibrated_are_refused(pool_project, statistic):
 
     with pytest.raises(GatecalError, match="20 nearest items, and 5 were given"):
         score(5)
-    assert np.isfinite(score(20)) and np.isnan(score(20, np.where(similarities > 0.7, similarities, np.nan)))
+    assert np.isfinite(score(20))
+    assert np.isnan(score(20, np.where(similarities > 0.7, similarities, np.nan)))
 
 
 def test_ratio_needs_only_the_neighbours_up_to_its_rival(pool_project):
@@ -150,18 +155,19 @@ def test_uncounted_wrong_answers_are_said_to_be_so(pool_project):
         pool_project.write("queries.parquet", rows)
         pool_project.calibrate()
         said = pool_project.cli("show", "g").out
-        assert "accepted rows are wrong" not in said and "wrong answers go uncounted" in said
-        assert (
-            "Wrong answers are not counted" in said
-            and "may still get the wrong answer" in said
-            and "answers_are_judged" in said
-        )
+        assert "accepted rows are wrong" not in said
+        assert "wrong answers go uncounted" in said
+        assert "Wrong answers are not counted" in said
+        assert "may still get the wrong answer" in said
+        assert "answers_are_judged" in said
 
 
 def test_a_gate_that_accepts_nothing_says_so(scores_project):
     scores_project.write("scores.csv", pd.concat([score_rows(), pd.DataFrame({"score": [9.0] * 20, "label": 0})]))
     result = scores_project.cli("run")
-    assert result.code == 0 and "g: certified" in result.out and "The gate accepts nothing" in result.out
+    assert result.code == 0
+    assert "g: certified" in result.out
+    assert "The gate accepts nothing" in result.out
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0.999, 1e-4), (0, 1e-9), (1e7, 1), (0, 1)])

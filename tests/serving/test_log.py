@@ -35,11 +35,13 @@ def test_processes_share_a_folder_and_files_rotate(scores_project, tmp_path, mon
         [getattr(worker, step)() for worker in workers]
     gate.flush(), gate.decide(9), gate.flush()
     found = pd.DataFrame(lines(tmp_path / "log"))
-    assert len(found) == 602 and found["id"].nunique() == 600 and len(list((tmp_path / "log").iterdir())) >= 5
-    assert found["action"].tolist() == list(Gate(record).decide_many(found["score"])) and set(found["record"]) == {
-        record["id"]
-    }
-    assert found["text"].dropna().tolist() == ["a\nb ?"] and pd.to_datetime(found["time"]).notna().all()
+    assert len(found) == 602
+    assert found["id"].nunique() == 600
+    assert len(list((tmp_path / "log").iterdir())) >= 5
+    assert found["action"].tolist() == list(Gate(record).decide_many(found["score"]))
+    assert set(found["record"]) == {record["id"]}
+    assert found["text"].dropna().tolist() == ["a\nb ?"]
+    assert pd.to_datetime(found["time"]).notna().all()
 
 
 def test_sampling_and_a_log_that_cannot_be_written(scores_project, tmp_path, caplog):
@@ -58,7 +60,8 @@ def test_a_slow_disk_holds_up_no_request(scores_project, tmp_path, monkeypatch):
     monkeypatch.setattr("gatecal.serving.log_files.InAFolder.write", lambda *_: disk.wait(20))
     monkeypatch.setattr("gatecal.serving.log._MOST_WAITING", 10)
     gate = Gate.load(scores_project.calibrate(), log=tmp_path)
-    assert {gate.decide(9).action for _ in range(100)} == {"accept"} and gate._log._writer.get().unwritten == 11
+    assert {gate.decide(9).action for _ in range(100)} == {"accept"}
+    assert gate._log._writer.get().unwritten == 11
     disk.set()
 
 
@@ -131,7 +134,8 @@ def test_a_bad_about_costs_no_row(scores_project, tmp_path, about):
     gate.decide_many([1.0] * 50, about={"id": range(50, 100)})
     gate.flush()
     found = lines(tmp_path / "log")
-    assert len(found) == 104 and [row["id"] for row in found[:50] + found[54:]] == list(range(100))
+    assert len(found) == 104
+    assert [row["id"] for row in found[:50] + found[54:]] == list(range(100))
 
 
 def test_a_full_disk_leaves_no_empty_file_and_no_torn_line(scores_project, small_disk):

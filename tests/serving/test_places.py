@@ -59,7 +59,8 @@ def test_run_publishes_to_s3_all_that_ask_needs(text_project, s3):
     project = Project(text_project.publishing_to(f"{s3}/gates").file)
     assert project.run("router").ok
     expected, gate = project.gate("router").ask(QUESTION), Gate.open(f"{s3}/gates/router", refresh=0.1)
-    assert gate.ask(QUESTION) == expected and expected.answer == "track_order"
+    assert gate.ask(QUESTION) == expected
+    assert expected.answer == "track_order"
     text_project.edit("headroom = true", 'statistic = "support"')
     second = project.run("router").gates[0].record
     wait_for(lambda: gate.ask(QUESTION).record == second, "the promotion")
@@ -123,7 +124,8 @@ def test_the_pointer_is_written_last(pool_project, monkeypatch):
         patch.setattr("fsspec.implementations.local.LocalFileSystem.put_file", lambda *_: open("/", "w"))  # noqa: SIM115, PTH123
         assert "is not published" in pool_project.look()[0].message
     assert Gate.open(pool_project.path / "out" / "g").record["id"] == first
-    assert pool_project.look()[0].passed and Gate.open(pool_project.path / "out", "g").record["id"] == second
+    assert pool_project.look()[0].passed
+    assert Gate.open(pool_project.path / "out", "g").record["id"] == second
 
 
 @pytest.mark.parametrize("place", [("gatecal.toml", "g"), ("out/g",)])
@@ -134,12 +136,15 @@ def test_a_service_learns_that_the_daemon_found_the_gate_stale(pool_project, pla
     pool_project.write("pool.parquet", pool_rows(900, seed=5))
     pool_project.look()
     with pytest.warns(StaleGateWarning, match="escalates everything"):
-        assert gate.decide(0.99).action == "escalate" and "corpus" in gate.stale
+        assert gate.decide(0.99).action == "escalate"
+        assert "corpus" in gate.stale
     release(pool_project)
-    assert gate.decide(0.99).action == "accept" and gate.stale == []
+    assert gate.decide(0.99).action == "accept"
+    assert gate.stale == []
     pool_project.add("target = { far = 0.1 }").look()
     with pytest.warns(StaleGateWarning, match="due for recalibration"):
-        assert gate.decide(0.99).action == "accept" and gate.stale == ["settings"]
+        assert gate.decide(0.99).action == "accept"
+        assert gate.stale == ["settings"]
 
 
 @pytest.mark.parametrize("harm", ["removed", "behind", "a file is lost"])
@@ -166,7 +171,8 @@ def test_a_service_can_tell_that_the_daemon_has_died(scores_project, monkeypatch
     monkeypatch.setattr(time, "time", lambda: clock() + 3600)
     with pytest.warns(StaleGateWarning, match="last looked") as warned:
         assert [gate.decide(9).action for _ in range(3)] == ["accept"] * 3
-    assert len(warned) == 1 and "daemon last looked" in scores_project.status()["notes"][0]
+    assert len(warned) == 1
+    assert "daemon last looked" in scores_project.status()["notes"][0]
     shutil.rmtree(scores_project.path / "out")
     scores_project.look()  # which also finds the place empty, and fills it again
     with warnings.catch_warnings(action="error"):
@@ -191,4 +197,6 @@ def test_no_cdn_keeps_the_pointer_and_no_misspelt_bucket_is_made(scores_project,
     pointer = system.call_s3("head_object", Bucket="bucket", Key=s3.partition("bucket/")[2] + "/g/current.json")
     assert pointer["CacheControl"] == "no-cache"
     (check,) = scores_project.edit("s3://bucket", "s3://bukcet").look()
-    assert not check.passed and "has no bucket" in check.message and "bukcet" not in system.ls("", refresh=True)
+    assert not check.passed
+    assert "has no bucket" in check.message
+    assert "bukcet" not in system.ls("", refresh=True)

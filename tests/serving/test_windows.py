@@ -38,4 +38,5 @@ def test_calibrate_and_a_service_need_nothing_of_posix(text_project):
     text_project.publishing_to("out").calibrate("router"), text_project.look("router")
     command, environment = [sys.executable, "-c", PROGRAM], os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=text_project.path, env=environment, capture_output=True, text=True)
-    assert len(done.stdout.split()) == 2 and list(text_project.path.glob("log/*.jsonl")), done.stderr
+    assert len(done.stdout.split()) == 2, done.stderr
+    assert list(text_project.path.glob("log/*.jsonl")), done.stderr

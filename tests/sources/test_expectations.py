@@ -61,7 +61,8 @@ def test_a_pool_that_fails_its_suite_is_not_stored_and_the_check_shows_it(checke
     assert set((checked_pool.store / "artifacts" / "snapshots").iterdir()) == snapshots
     assert len(checked_pool.history()) == 1
     checked_pool.write("pool.parquet", grown.assign(locale="de"))
-    assert checked_pool.cli("run").code == 0 and len(checked_pool.history()) == 2
+    assert checked_pool.cli("run").code == 0
+    assert len(checked_pool.history()) == 2
     assert suite_checks(checked_pool) == [True, False, True]
 
 

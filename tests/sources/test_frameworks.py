@@ -24,7 +24,8 @@ def project_from(tmp_path, address, *options):
 
 
 def assert_it_serves_the_faq(project):
-    assert project.calibrate("gate")["pool_size"] == len(FAQ) and project.status("gate")["state"] == "fresh"
+    assert project.calibrate("gate")["pool_size"] == len(FAQ)
+    assert project.status("gate")["state"] == "fresh"
     project.look("gate")
     asked = Gate.open(project.file, "gate").ask(FAQ["text"][7])
     assert (asked.nearest, asked.answer) == (FAQ["text"][7], FAQ["answer"][7])

@@ -42,7 +42,8 @@ def test_an_edit_in_the_middle_of_a_long_cell_is_seen(mysql, folder):
     engine = sa.create_engine(mysql)
     rows.to_sql("faq", engine, index=False, dtype={"embedding": sa.LargeBinary})
     project = project_on(folder, {"source": "sql", "url": mysql, "table": "faq", "filter": {"about.tenant": "a"}})
-    assert project.calibrate()["pool_size"] == 180 and project.status()["state"] == "fresh"
+    assert project.calibrate()["pool_size"] == 180
+    assert project.status()["state"] == "fresh"
     with engine.begin() as connection:
         connection.exec_driver_sql("UPDATE faq SET answer = INSERT(answer, 700, 1, 'b') WHERE id = 5")
     assert project.status()["reasons"] == ["corpus"]

@@ -32,10 +32,12 @@ def test_growth_reads_little_more_than_the_new_rows(project, pgvector, rows_read
     assert sum(rows_read) == 180
     rows_read.clear()
     pgvector.put(more(20))
-    assert project.calibrate()["pool_size"] == 200 and 20 <= sum(rows_read) < 50
+    assert project.calibrate()["pool_size"] == 200
+    assert 20 <= sum(rows_read) < 50
     rows_read.clear()
     pgvector.execute("VACUUM FREEZE faq")
-    assert project.status()["state"] == "fresh" and not rows_read
+    assert project.status()["state"] == "fresh"
+    assert not rows_read
 
 
 def test_a_snapshot_is_of_one_moment_while_the_table_is_written_to(project, pgvector, monkeypatch):
@@ -85,7 +87,8 @@ def test_a_query_a_view_and_partitions_are_read_and_watched(project, pgvector, s
     expected = project.calibrate()["id"]
     pgvector.execute(setup or "SELECT 1")
     project_on(project, {"source": "sql", "url": "${DATABASE_URL}", **keys}).add("[project]\nsensor_interval = 1")
-    assert project.calibrate()["id"] == expected and sensor_look(project) == []
+    assert project.calibrate()["id"] == expected
+    assert sensor_look(project) == []
     pgvector.put(faq()[9:10].assign(answer="edited"))
     assert ["corpus"] in (sensor_look(project) for _ in range(2))
     project.calibrate()
@@ -106,13 +109,15 @@ def test_half_a_migration_is_an_error_and_no_reason(project, pgvector, change, c
     project.calibrate()
     pgvector.execute(change)
     status = project.status()
-    assert (status["code"], status["reasons"]) == (2, []) and cause in status["error"]
+    assert (status["code"], status["reasons"]) == (2, [])
+    assert cause in status["error"]
 
 
 def test_a_few_rows_that_await_their_vectors_are_left_out(project, pgvector):
     record = project.calibrate()["id"]
     pgvector.execute("INSERT INTO faq VALUES (500, 'just in', 'news', NULL)")
-    assert project.status()["state"] == "fresh" and project.calibrate()["id"] == record
+    assert project.status()["state"] == "fresh"
+    assert project.calibrate()["id"] == record
 
 
 def test_a_column_that_is_swapped_by_its_name_is_noticed(project, pgvector):
@@ -126,7 +131,8 @@ def test_an_approximate_index_is_calibrated_as_it_answers(project, pgvector):
     exact = project.calibrate()
     pgvector.execute("CREATE INDEX ON faq USING ivfflat (embedding vector_cosine_ops) WITH (lists = 30)")
     record = project.edit("[gates.g]", 'index = "store"\nsearch = "enable_seqscan=off"\n[gates.g]').calibrate()
-    assert "lists='30'" in record["store_index"] and "ivfflat.probes=1" in record["store_index"]
+    assert "lists='30'" in record["store_index"]
+    assert "ivfflat.probes=1" in record["store_index"]
     assert record["positive_set"]["mean"] < exact["positive_set"]["mean"] - 0.005
     assert project.cli("run").code == 0
     queries, gate = example("queries")["text"][:40].tolist(), Gate.open(project.file, "g")
@@ -134,10 +140,8 @@ def test_an_approximate_index_is_calibrated_as_it_answers(project, pgvector):
     theirs = [pgvector.execute(search.format(vector.tolist()))[0][0] for vector in letters(queries)]
     assert Project(project.file).apply("g", queries)["score"].tolist() == pytest.approx(theirs)
     assert pd.DataFrame(gate.ask_many(queries))["score"].tolist() == pytest.approx(theirs)
-    assert (
-        project.cli("export", "g", "--to", "pgvector").code == 0
-        and project.cli("export", "g", "--to", "qdrant").code == 1
-    )
+    assert project.cli("export", "g", "--to", "pgvector").code == 0
+    assert project.cli("export", "g", "--to", "qdrant").code == 1
     pgvector.execute(f"ALTER DATABASE {pgvector.address.rpartition('/')[2]} SET ivfflat.probes = 9")
     assert project.status()["reasons"] == ["settings"]
     with pytest.warns(StaleGateWarning, match="probes=9"):
@@ -180,7 +184,8 @@ def test_pgvector_in_a_schema_of_its_own_with_an_index_on_half_precision(pgvecto
     pgvector.put(faq()).execute("CREATE INDEX ON faq USING hnsw ((embedding::halfvec(256)) halfvec_cosine_ops)")
     pgvector.execute("CREATE SCHEMA extensions; ALTER EXTENSION vector SET SCHEMA extensions")
     project = project_on(folder, pgvector.data, 'index = "store"\nsearch = "enable_seqscan=off"')
-    assert "hnsw" in (settings := project.calibrate()["store_index"]) and "halfvec" in settings
+    assert "hnsw" in (settings := project.calibrate()["store_index"])
+    assert "halfvec" in settings
     project.look()
     assert Gate.open(project.file, "g").ask(faq()["question"][7]).nearest_id == "8"
 

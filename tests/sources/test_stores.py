@@ -52,13 +52,15 @@ def test_a_store_gives_the_record_of_a_file_and_each_change_its_reason(store, fo
     store.put(faq()[:20]).put(more(30))
     assert project.status()["state"] == "fresh"
     store.put(more(30, 2000))
-    assert project.status()["reasons"] == ["growth"] and project.calibrate()["pool_size"] == 240
+    assert project.status()["reasons"] == ["growth"]
+    assert project.calibrate()["pool_size"] == 240
     store.put(faq()[7:8].assign(answer="edited"))
     assert project.status()["reasons"] == ["corpus"]
     project.calibrate()
     store.delete([100])
     store.put(more(1, 3000))
-    assert project.status()["reasons"] == ["corpus"] and project.calibrate()["pool_size"] == 240
+    assert project.status()["reasons"] == ["corpus"]
+    assert project.calibrate()["pool_size"] == 240
     store.put(faq()[50:51].assign(embedding=[faq()["embedding"][50] + np.float32(1e-3)]))
     assert project.status()["reasons"] == ["corpus"]
     assert project.cli("verify", "--deep", "--json").json["problems"] == []
@@ -69,9 +71,12 @@ def test_a_half_re_embedded_store_is_stale_by_its_model_and_is_refused(store, fo
     record = project.calibrate()["id"]
     store.put(faq(other_letters)[::2])
     status = project.status()
-    assert status["reasons"] == ["model"] and "about 50%" in status["checks"]["binding"]["message"]
+    assert status["reasons"] == ["model"]
+    assert "about 50%" in status["checks"]["binding"]["message"]
     result = project.cli("run")
-    assert result.code == 1 and "about 50%" in result.err and project.history()[-1]["record"] == record
+    assert result.code == 1
+    assert "about 50%" in result.err
+    assert project.history()[-1]["record"] == record
     store.put(faq(other_letters))
     assert "about 100%" in project.status()["checks"]["binding"]["message"]
     assert project.edit("tests.helpers:letters", "tests.stores:other_letters").calibrate()["id"] != record
@@ -102,9 +107,11 @@ def test_an_emptied_or_missing_store_is_an_error_and_no_reason(store, folder):
     project.calibrate()
     store.delete(range(1, 181))
     status = project.status()
-    assert (status["code"], status["reasons"]) == (2, []) and "empty" in status["error"]
+    assert (status["code"], status["reasons"]) == (2, [])
+    assert "empty" in status["error"]
     assert "there is no such" in project.edit('"faq', '"other').status()["error"]
-    assert project.cli("run").code == 2 and len(project.history()) == 1
+    assert project.cli("run").code == 2
+    assert len(project.history()) == 1
 
 
 def test_a_filter_picks_the_rows(store, folder):
@@ -121,7 +128,8 @@ def test_labels_traffic_and_audits_come_from_a_store(store, folder):
     folder.configure(f'[gates.g]\nkind = "scores"\ndata = {data}\ntraffic = {data}\naudit = {{ data = {data} }}')
     assert folder.calibrate()["id"] == expected
     checks = folder.status()["checks"]
-    assert checks["traffic"]["passed"] and checks["audit"]["figures"]["rows"] == 200
+    assert checks["traffic"]["passed"]
+    assert checks["audit"]["figures"]["rows"] == 200
 
 
 def test_a_queue_draws_from_a_log_in_a_store(store, folder):
@@ -129,7 +137,8 @@ def test_a_queue_draws_from_a_log_in_a_store(store, folder):
     data = stores.inline(store.put(example("queries")[["text"]][:300]).data).as_string()
     project_on(folder, "pool.csv", gate_keys="target = { error = 0.1 }").edit(stores.COLUMNS, "")
     sheet = Project(folder.edit('data = "queries.csv"', f"traffic = {data}").file).label("g", count=5)
-    assert len(sheet) == 5 and set(sheet["text"]) <= set(example("queries")["text"])
+    assert len(sheet) == 5
+    assert set(sheet["text"]) <= set(example("queries")["text"])
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean"])
@@ -145,9 +154,12 @@ def test_a_stores_own_index_calibrates_and_answers(kind, metric, folder, request
     data, keys = {**store.data, "filter": {"tenant": "a"}}, f'metric = "{metric}"\n[project]\npublish = "out"'
     exact = project_on(folder, data, "", keys).edit(':letters"', ':letters"\nnormalize = true').calibrate()
     own = folder.edit("[gates.g]", 'index = "store"\n[gates.g]').calibrate()
-    assert own["store_index"].startswith(kind) and "tenant" in own["store_index"] and own["id"] != exact["id"]
+    assert own["store_index"].startswith(kind)
+    assert "tenant" in own["store_index"]
+    assert own["id"] != exact["id"]
     assert own["operating_point"]["t_high"] == pytest.approx(exact["operating_point"]["t_high"], abs=1e-4)
-    assert folder.cli("run").code == 0 and folder.cli("verify", "--deep").code == 0
+    assert folder.cli("run").code == 0
+    assert folder.cli("verify", "--deep").code == 0
     queries = example("queries")["text"][1:60:2]
     applied = Project(folder.file).apply("g", queries)
     for gate in (Gate.open(folder.file, "g"), Gate.open(folder.path / "out/g", encoder=stores.letters)):
@@ -169,7 +181,8 @@ def test_an_index_with_another_metric_or_other_settings_is_named(chroma, folder)
     project.add('metric = "dot"').calibrate()
     store.collection.modify(configuration={"hnsw": {"ef_search": 7}})
     status = project.status()
-    assert status["reasons"] == ["settings"] and "ef_search=7" in status["checks"]["binding"]["message"]
+    assert status["reasons"] == ["settings"]
+    assert "ef_search=7" in status["checks"]["binding"]["message"]
 
 
 def test_rows_that_change_during_a_read_are_read_again(chroma, folder, monkeypatch):
@@ -195,7 +208,8 @@ def test_a_store_that_is_down_is_an_error_that_shows_no_secret(folder, monkeypat
     )
     for command in ("status", "run"):
         result = project.cli(command)
-        assert result.code == 2 and "Check that the store is up" in result.err
+        assert result.code == 2
+        assert "Check that the store is up" in result.err
         assert not any(secret in result.out + result.err for secret in ("s3cret", "some-user", "hidden-db", str(port)))
     monkeypatch.delenv("PLACE")
     assert "PLACE is not set" in project.cli("status").err
@@ -207,8 +221,10 @@ def test_init_writes_a_project_for_the_store(store, folder, tmp_path):
     result = cli("init", tmp_path / "new", "--from", store.address, *named)
     project = Folder(tmp_path / "new")
     columns = tomllib.loads(project.file.read_text())["pools"]["items"]["columns"]
-    assert (columns["text"], columns["id"], columns["answer"]) == ("question", "id", "intent") and "vector" in columns
-    assert "256 dimensions" in result.out and "s3cret" not in result.out + project.file.read_text()
+    assert (columns["text"], columns["id"], columns["answer"]) == ("question", "id", "intent")
+    assert "vector" in columns
+    assert "256 dimensions" in result.out
+    assert "s3cret" not in result.out + project.file.read_text()
     project.write("queries.csv", example("queries")[::2])
     project.edit('name = "NAME-OF-YOUR-MODEL"', 'backend = "function"\nname = "tests.helpers:letters"')
     assert project.edit("# data =", "data =").calibrate("gate")["pool_size"] == 180
@@ -277,7 +293,8 @@ def test_a_chroma_server_that_stops_answering_is_given_up(chroma, folder, monkey
     with json_server(respond) as url:
         result = project_on(folder, store.data | {"url": url}).cli("status")
         ended.set()
-    assert result.code == 2 and "timed out" in result.out + result.err
+    assert result.code == 2
+    assert "timed out" in result.out + result.err
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ def test_any_history_of_a_pool_gives_the_record_of_a_cold_run(folder, tmp_path, 
         cold = Folder(shutil.copytree(folder.path, tmp_path / str(step), ignore=shutil.ignore_patterns(".gatecal")))
         assert project.calibrate()["id"] == cold.calibrate()["id"]
     asked = [Gate.open(one.file, "g").ask_many(example("queries")["text"][:20]) for one in (project, cold)]
-    assert asked[0] == asked[1] and project.cli("verify", "--deep").code == 0
+    assert asked[0] == asked[1]
+    assert project.cli("verify", "--deep").code == 0
     before = stored_rows(project)
     assert project.cli("prune", "--keep", "1").code == project.cli("verify", "--deep").code == 0
     assert stored_rows(project) < before
@@ -73,9 +74,11 @@ def test_growth_stores_and_reads_only_what_grew(pool_project, monkeypatch):
     read, read_file = [], formats.read_file
     monkeypatch.setattr(formats, "read_file", lambda path, spec: read.append(path.name) or read_file(path, spec))
     pool_project.write("pool2.parquet", pool_rows(40, seed=5))
-    assert pool_project.calibrate()["pool_size"] == 440 == stored_rows(pool_project) and read == ["pool2.parquet"]
+    assert pool_project.calibrate()["pool_size"] == 440 == stored_rows(pool_project)
+    assert read == ["pool2.parquet"]
     pool_project.write("pool.parquet", pd.concat([pool_rows(10, seed=6), pool_rows()[5:]]))
-    assert pool_project.calibrate()["pool_size"] == 445 and stored_rows(pool_project) == 450
+    assert pool_project.calibrate()["pool_size"] == 445
+    assert stored_rows(pool_project) == 450
 
 
 def test_a_damaged_segment_is_named_and_rebuilt(pool_project):
@@ -83,7 +86,8 @@ def test_a_damaged_segment_is_named_and_rebuilt(pool_project):
     path = max(pool_project.store.glob("artifacts/segments/*/vectors.f32"))
     path.write_bytes(path.read_bytes()[:-4] + b"junk")
     assert pool_project.cli("verify", "--json").json["problems"] == [{"path": str(path), "problem": "altered"}]
-    assert pool_project.calibrate()["id"] == record and pool_project.cli("verify").code == 0
+    assert pool_project.calibrate()["id"] == record
+    assert pool_project.cli("verify").code == 0
 
 
 def test_an_id_that_an_older_file_has_is_refused_with_its_row(pool_project):
@@ -103,9 +107,11 @@ def test_a_few_new_rows_of_another_model_are_found_among_many_old_ones(folder):
     project_on(folder, "pool*.parquet").calibrate()
     folder.write("pool2.parquet", faq(other_letters)[:2].drop(columns="id"))
     status = folder.status()
-    assert status["state"] == "fresh" and "about 0.22% of the stored vectors" in status["notes"][0]
+    assert status["state"] == "fresh"
+    assert "about 0.22% of the stored vectors" in status["notes"][0]
     folder.write("pool3.parquet", faq(other_letters)[2:100].drop(columns="id"))
-    assert folder.status()["reasons"] == ["model"] and "about 10%" in folder.status()["checks"]["binding"]["message"]
+    assert folder.status()["reasons"] == ["model"]
+    assert "about 10%" in folder.status()["checks"]["binding"]["message"]
 
 
 def test_labelled_vectors_are_held_against_a_named_model():

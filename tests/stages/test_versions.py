@@ -214,7 +214,8 @@ def today(tmp_path_factory):
 @pytest.mark.parametrize("stage", VERSIONS)
 def test_a_stage_gives_the_result_of_its_version(today, stage):
     known = json.loads(KNOWN.read_text())[stage]
-    assert today[stage] and today[stage] == pytest.approx(known[str(VERSIONS[stage])], abs=2e-3), __doc__
+    assert today[stage], __doc__
+    assert today[stage] == pytest.approx(known[str(VERSIONS[stage])], abs=0.002), __doc__
 
 
 @pytest.mark.parametrize(
@@ -231,7 +232,8 @@ def test_a_new_version_reuses_no_old_result(text_project, monkeypatch, stage, na
     before = text_project.gate("router").record["inputs"]
     monkeypatch.setitem(VERSIONS, stage, VERSIONS[stage] + 1)
     after = text_project.gate("router").record["inputs"]
-    assert all(after[name] != before[name] for name in names) and after["labels"] == before["labels"]
+    assert all(after[name] != before[name] for name in names)
+    assert after["labels"] == before["labels"]
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ def test_the_evidence_by_its_definition():
     wrong = np.arange(900) % 40 == 39
     expected = evidence_by_its_definition(np.cumsum(wrong), np.arange(1, 901))
     assert np.exp(log_evidence(np.cumsum(wrong), np.arange(1, 901), 0.05)) == pytest.approx(expected)
-    assert is_enough(wrong, 0.05, 0.05).tolist() == (expected >= 20).tolist() and 0 < (expected >= 20).mean() < 1
+    assert is_enough(wrong, 0.05, 0.05).tolist() == (expected >= 20).tolist()
+    assert 0 < (expected >= 20).mean() < 1
     assert (least_rows(0.05, 0.05), least_rows(0.01, 0.05)) == (77, 390)
 
 
@@ -61,7 +62,8 @@ def test_a_first_cut_that_is_too_loose_leaves_a_stricter_start():
     scores = np.random.default_rng(0).random(4000)
     rows = LabelledRows(np.where(scores > 0.85, RIGHT, WRONG), 400, 3600)
     queue = Queue(rows, scores, np.where(scores > 0.5, 9, -9), 0.05, 0.05)
-    assert queue.cuts[queue.runs_ahead[0].cuts[0]] < 0.8 and 0.84 < queue.cut < 0.86
+    assert queue.cuts[queue.runs_ahead[0].cuts[0]] < 0.8
+    assert 0.84 < queue.cut < 0.86
 
 
 @pytest.mark.slow
@@ -75,7 +77,8 @@ def test_a_reject_cut_keeps_its_frr_and_a_planted_fault_is_caught():
 
     rates = np.array([frr(seed, 0.05) for seed in range(SAMPLES)])
     assert_at_most_five_percent(rates > 0.05, "reject cut")
-    assert np.median(rates) > 0.02 and is_above_five_percent([frr(seed, 0.1) > 0.05 for seed in range(100)], "planted")
+    assert np.median(rates) > 0.02
+    assert is_above_five_percent([frr(seed, 0.1) > 0.05 for seed in range(100)], "planted")
 
 
 @pytest.mark.slow

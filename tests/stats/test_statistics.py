@@ -89,7 +89,9 @@ def test_the_error_bound_agrees_with_scipy_and_scales_the_odds_of_a_negative():
 @given(st.integers(1, 200_000), st.sampled_from([0.2, 0.05, 0.001]))
 def test_the_sequence_spends_the_risk_once_and_starts_where_a_test_can_first_succeed(rows, rate):
     counts, shares = np.transpose(sequence(rows, rate, 0.95))
-    assert (np.diff(counts) > 0).all() and counts[-1] == rows and sum(shares) == pytest.approx(1)
+    assert (np.diff(counts) > 0).all()
+    assert counts[-1] == rows
+    assert sum(shares) == pytest.approx(1)
     assert counts[0] == rows or (1 - rate) ** counts[0] <= 0.05 * shares[0]
     assert counts[0] <= np.ceil(np.log(0.02) / np.log(1 - rate))
 

@@ -50,15 +50,19 @@ def test_an_empty_machine_embeds_only_what_is_new(folder, s3, new_machine):
     local = folder.configure(f'{ROUTER}data = "queries.csv"').calibrate()
     shutil.rmtree(folder.store)
     project = Project(in_bucket(folder, s3).file)
-    assert project.run().gates[0].record == local["id"] and not folder.store.exists()
+    assert project.run().gates[0].record == local["id"]
+    assert not folder.store.exists()
     new_machine()
-    assert project.status().ok and project.run().embedded == 0
+    assert project.status().ok
+    assert project.run().embedded == 0
     new_machine()
     folder.write("faq.csv", example("faq")[:176]), folder.write("queries.csv", example("queries")[:303])
     grown = project.run()
-    assert grown.ok and grown.embedded == 19
+    assert grown.ok
+    assert grown.embedded == 19
     new_machine()
-    assert project.prune(keep=1).removed and project.verify(deep=True).ok
+    assert project.prune(keep=1).removed
+    assert project.verify(deep=True).ok
     assert project.gate("g").ask(example("faq")["text"][170]).answer == example("faq")["answer"][170]
 
 
@@ -70,7 +74,8 @@ def test_an_unchanged_run_on_an_empty_machine_asks_little_and_fetches_no_vectors
     folder.write("faq.csv", example("faq")), folder.write("queries.csv", example("queries")[-330:])
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counting(counts := Counter()))
     assert project.run().gates[0].result == "unchanged"
-    assert 10 < counts["requests"] <= 100 and not counts["vector bytes fetched"]
+    assert 10 < counts["requests"] <= 100
+    assert not counts["vector bytes fetched"]
 
 
 @pytest.fixture
@@ -109,7 +114,8 @@ def test_a_log_in_a_bucket_outlasts_an_outage_with_no_row_lost_or_doubled(scores
     for score in range(12):
         relay.requests_left = {4: 1, 5: 0, 6: 0}.get(score, math.inf)
         gate.decide(score), gate.flush()
-    assert [line["score"] for line in logged(s3)] == list(range(12)) and len(Objects(s3).under("")) > 1
+    assert [line["score"] for line in logged(s3)] == list(range(12))
+    assert len(Objects(s3).under("")) > 1
 
 
 LOGGING = """
@@ -164,10 +170,12 @@ def test_eight_promoters_and_eight_labellers_lose_and_double_nothing(folder, s3)
     with ThreadPoolExecutor(16) as threads:
         promoted, given = threads.map(promote, range(8)), threads.map(label, "abcdefgh")
         names = [name for rows in given for name in rows]
-    assert list(promoted) and sorted(entry["record"] for entry in Store(s3).gate("other").history()) == list(range(8))
+    assert list(promoted)
+    assert sorted(entry["record"] for entry in Store(s3).gate("other").history()) == list(range(8))
     with folder.workspace() as workspace:
         stored = [entry.queue_id for entry in workspace.project.labelling("g").ledger.read().given]
-    assert len(set(names)) == 16 and sorted(stored) == sorted(names)
+    assert len(set(names)) == 16
+    assert sorted(stored) == sorted(names)
 
 
 def test_a_writer_that_has_lost_its_claim_overwrites_nothing(s3):
@@ -203,7 +211,8 @@ def test_a_writer_that_is_killed_leaves_nothing_half_visible_and_its_claim_runs_
             told += writer.stdout.read().split()
     store = Store(s3)
     made = [entry["key"] for entry in Journal(store.storage, "made.jsonl").entries()]
-    assert set(told) <= set(made) <= set(store.keys("scores")) and len(set(made)) == len(made)
+    assert set(told) <= set(made) <= set(store.keys("scores"))
+    assert len(set(made)) == len(made)
     assert all((store.find("scores", key).folder / "c").read_text() == key for key in store.keys("scores"))
 
 
@@ -211,7 +220,8 @@ def test_prune_removes_what_a_killed_upload_has_left(scores_project, s3):
     in_bucket(scores_project, s3).calibrate()
     for name in ("!unfinished", "rows.parquet"):
         Objects(s3).put(f"artifacts/scores/half/{name}", b"")
-    assert Project(scores_project.file).prune().removed and not Objects(s3).under("artifacts/scores/half")
+    assert Project(scores_project.file).prune().removed
+    assert not Objects(s3).under("artifacts/scores/half")
 
 
 def test_a_living_holder_keeps_its_claim(s3, monkeypatch):
@@ -224,7 +234,8 @@ def test_a_living_holder_keeps_its_claim(s3, monkeypatch):
 def test_a_server_that_ignores_conditions_is_refused(scores_project, s3, monkeypatch):
     monkeypatch.setattr(Objects, "_created", lambda self, key, content: self.put(key, content) or True)
     result = in_bucket(scores_project, s3).cli("run")
-    assert result.code == 2 and "ignores conditional writes" in result.err
+    assert result.code == 2
+    assert "ignores conditional writes" in result.err
 
 
 @pytest.mark.parametrize("release", ["store_v1", "store_v2", "store_v2_labelled"])
@@ -238,9 +249,11 @@ def test_a_released_store_goes_into_a_bucket_and_back(release, s3, tmp_path, new
 
     there = cli("copy-store", source, s3, "--json")
     new_machine()
-    assert there.code == 0 and there.json["records"], there.out
+    assert there.code == 0, there.out
+    assert there.json["records"], there.out
     assert (returned := cli("copy-store", s3, back)).code == 0, returned.err
-    assert contents(back) == contents(source) and "a store already" in cli("copy-store", source, s3).err
+    assert contents(back) == contents(source)
+    assert "a store already" in cli("copy-store", source, s3).err
 
 
 def test_a_released_bucket_opens_whole(s3, tmp_path):
@@ -300,5 +313,7 @@ def test_the_real_daemon_with_only_a_bucket_and_postgresql_between_its_machines(
                 (run,) = (run for run in instance.get_runs() if run.tags["gatecal/trigger"].startswith("sensor"))
         finally:
             os.killpg(daemon.pid, signal.SIGKILL)
-    assert run.is_success and [entry["run_id"] for entry in pool_project.history()] == [None, run.run_id]
-    assert gate.record["pool_size"] == 600 and len(list(pool_project.path.glob("homes/*/gatecal"))) >= 2
+    assert run.is_success
+    assert [entry["run_id"] for entry in pool_project.history()] == [None, run.run_id]
+    assert gate.record["pool_size"] == 600
+    assert len(list(pool_project.path.glob("homes/*/gatecal"))) >= 2

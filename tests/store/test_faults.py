@@ -61,7 +61,8 @@ def test_thirty_kills_lose_nothing(text_project, monkeypatch):
                 assert text_project.cli("verify").code == 0
                 assert text_project.history("router")[: len(before)] == before
                 assert Gate.open(text_project.file, "router").record["verdict"]
-            assert run()[0] == 0 and text_project.status("router")["state"] == "fresh"
+            assert run()[0] == 0
+            assert text_project.status("router")["state"] == "fresh"
             assert len(text_project.history("router")) == len(before) + 1
             assert sum(count - 1 for count in Counter(log.read_text().splitlines()).values()) <= killed * CHUNK
             kills += killed
@@ -76,12 +77,14 @@ def test_a_full_disk_loses_nothing(pool_project, small_disk):
     for room in (0, 100_000, 400_000, 700_000):
         (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - room))
         done = subprocess.run([*GATECAL, "run"], cwd=pool_project.path, capture_output=True, text=True)
-        assert done.returncode == 2 and "free some space" in done.stderr.lower() and "Traceback" not in done.stderr, (
-            done.stderr
-        )
-        assert pool_project.history()[:1] == before and pool_project.cli("verify").code == 0
+        assert done.returncode == 2, done.stderr
+        assert "free some space" in done.stderr.lower(), done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        assert pool_project.history()[:1] == before
+        assert pool_project.cli("verify").code == 0
         (small_disk / "filler").unlink()
-    assert pool_project.cli("run").code == 0 and pool_project.status()["state"] == "fresh"
+    assert pool_project.cli("run").code == 0
+    assert pool_project.status()["state"] == "fresh"
 
 
 @pytest.mark.slow
@@ -91,8 +94,10 @@ def test_two_runs_at_once_promote_one_record(pool_project):
     ]
     gates = [json.loads(run.communicate()[0])["gates"][0] for run in runs]
     assert [run.returncode for run in runs] == [0, 0]
-    assert sorted(gate["promoted"] for gate in gates) == [False, True] and gates[0]["record"] == gates[1]["record"]
-    assert len(pool_project.history()) == 1 and pool_project.cli("verify").code == 0
+    assert sorted(gate["promoted"] for gate in gates) == [False, True]
+    assert gates[0]["record"] == gates[1]["record"]
+    assert len(pool_project.history()) == 1
+    assert pool_project.cli("verify").code == 0
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,8 @@ def test_a_damaged_record_is_reported_and_never_served_or_deleted(scores_project
         ["explain", "g", 1],
     ):
         result = scores_project.cli(*command)
-        assert result.code == 1 and path.name in result.out + result.err, command
+        assert result.code == 1, command
+        assert path.name in result.out + result.err, command
     with pytest.raises(GatecalError, match="damaged"):
         Gate.open(scores_project.file, "g")
     scores_project.write("scores.csv", score_rows(seed=1))
@@ -136,7 +142,8 @@ def test_a_newer_store_is_refused(scores_project):
     before = scores_project.stored_files()
     for command in ("run", "status", "prune", "verify"):
         result = scores_project.cli(command)
-        assert result.code == 2 and "Upgrade gatecal" in result.err
+        assert result.code == 2
+        assert "Upgrade gatecal" in result.err
     assert scores_project.stored_files() == before
 
 
@@ -184,8 +191,11 @@ def test_an_error_inside_a_library_is_not_blamed_on_the_user(text_project, monke
 
     monkeypatch.setattr(where, fail)
     result = text_project.cli("run", "router")
-    assert result.code == 3 and "Traceback" in result.err and "not in your input" in result.err
-    assert "something new" in result.err and "Check its name" not in result.err
+    assert result.code == 3
+    assert "Traceback" in result.err
+    assert "not in your input" in result.err
+    assert "something new" in result.err
+    assert "Check its name" not in result.err
 
 
 @pytest.mark.parametrize(
@@ -195,4 +205,6 @@ def test_an_error_inside_a_library_is_not_blamed_on_the_user(text_project, monke
 def test_a_broken_model_file_is_the_users_to_mend(text_project, model_folder, name, content):
     (shutil.copytree(model_folder, text_project.path / "model") / name).write_text(content)
     result = text_project.edit("Xenova/all-MiniLM-L6-v2", "model").cli("run", "dedup")
-    assert result.code == 2 and "model" in result.err and "Traceback" not in result.err
+    assert result.code == 2
+    assert "model" in result.err
+    assert "Traceback" not in result.err

@@ -18,7 +18,8 @@ def storage(request, tmp_path):
 def test_of_many_writers_of_a_key_exactly_one_wins(storage):
     with ThreadPoolExecutor(8) as threads:
         stored = list(threads.map(lambda i: storage.write_once("a/key", b"%d" % i), range(40)))
-    assert sum(stored) == 1 and storage.read("a/key") == b"%d" % stored.index(True)
+    assert sum(stored) == 1
+    assert storage.read("a/key") == b"%d" % stored.index(True)
 
 
 def test_a_star_stays_within_one_name_and_a_missing_key_has_nothing(storage):
@@ -32,7 +33,8 @@ def test_an_append_replaces_what_a_crash_has_left_and_changes_the_version(storag
     storage.append("log.jsonl", b"one\ntw", after=0)
     before = storage.version("log.jsonl")
     storage.append("log.jsonl", b"three\n", after=4)
-    assert storage.read("log.jsonl") == b"one\nthree\n" and storage.version("log.jsonl") != before
+    assert storage.read("log.jsonl") == b"one\nthree\n"
+    assert storage.version("log.jsonl") != before
 
 
 def test_a_claim_keeps_others_out_until_it_ends(storage):
@@ -43,7 +45,8 @@ def test_a_claim_keeps_others_out_until_it_ends(storage):
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(count_up, range(20)))
-    assert storage.read("count") == b"20" and not storage.claimed("count*")
+    assert storage.read("count") == b"20"
+    assert not storage.claimed("count*")
 
 
 def test_a_folder_is_put_fetched_and_removed_whole(storage, tmp_path):
