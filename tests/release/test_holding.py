@@ -8,28 +8,13 @@ import pytest
 
 from gatecal import Gate, Project, StaleGateError
 from tests import topics
-from tests.helpers import Folder, example, webhook
+from tests.helpers import example, webhook
 from tests.topics import asked, give_labels, items, requests
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning"),
     pytest.mark.xdist_group("holding"),
 ]
-
-
-@pytest.fixture(scope="module")
-def certified(tmp_path_factory):
-    project = topics.with_a_log(Folder(tmp_path_factory.mktemp("holding")), topics.ROUTER).publishing_to("out")
-    project.write("pool.csv", items(400))
-    give_labels(project, 300)
-    assert project.calibrate()["verdict"] == "certified"
-    project.look()
-    return project
-
-
-@pytest.fixture
-def router(certified, tmp_path):
-    return Folder(shutil.copytree(certified.path, tmp_path / "project"))
 
 
 def replace_items(project, count, name):
