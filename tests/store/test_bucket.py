@@ -256,6 +256,7 @@ def test_a_released_store_goes_into_a_bucket_and_back(release, s3, tmp_path, new
     assert "a store already" in cli("copy-store", source, s3).err
 
 
+@pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
 def test_a_released_bucket_opens_whole(s3, tmp_path):
     """The fixture holds the bucket's objects as they were written: a table's store, and a fallback's log."""
     project = Folder(shutil.copytree(ROOT / "tests/store_v2_bucket", tmp_path / "project"))
@@ -266,7 +267,10 @@ def test_a_released_bucket_opens_whole(s3, tmp_path):
     assert project.cli("verify", "--deep", "--json").json["problems"] == []
     for gate, records in expected["history"].items():
         assert [entry["record"] for entry in project.history(gate)] == records
-        assert project.status(gate)["state"] == "fresh"
+        status = project.status(gate)
+        # The table is due to be scored anew, and the fallback's gate to begin learning. Both serve until then.
+        assert status["health"] == "attention"
+        assert status["reasons"] == {"people": ["settings"], "scores": ["labels", "settings"]}[gate]
     assert Project(project.file).apply("people")["survivor"].tolist() == expected["survivors"]
     assert Gate.open(project.file, "scores").decide_many(expected["scores"]).tolist() == expected["actions"]
     project.cli("label", "people", "--export", project.path / "labels.csv")
