@@ -272,7 +272,9 @@ def test_a_released_bucket_opens_whole(s3, tmp_path):
         assert status["health"] == "attention"
         assert status["reasons"] == {"people": ["settings"], "scores": ["labels", "settings"]}[gate]
     assert Project(project.file).apply("people")["survivor"].tolist() == expected["survivors"]
-    assert Gate.open(project.file, "scores").decide_many(expected["scores"]).tolist() == expected["actions"]
+    decisions = map(Gate.open(project.file, "scores", log=tmp_path / "log").decide, expected["scores"])
+    # A check is a request that would have been accepted.
+    assert ["accept" if one.reason == "check" else one.action for one in decisions] == expected["actions"]
     project.cli("label", "people", "--export", project.path / "labels.csv")
     assert dict(project.read("labels.csv")[["queue_id", "label"]].astype(str).to_numpy()) == expected["labels"]
 
