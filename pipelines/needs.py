@@ -48,5 +48,6 @@ def _need(look: Look, seen: str) -> Need:
     if (shown := facts.upkeep.shown) not in (None, verdict.mark):
         return Need([VERDICT], [str(shown), verdict.mark], seen, f"its health is now {verdict.health}")
     last = facts.last_run
-    refusal = last.message if last and last.result == "refused" and verdict.changes else None
-    return Need([], [], " ".join(filter(None, [f"{verdict.state} ({seen}).", verdict.summary, refusal])))
+    if last and last.result == "refused" and verdict.changes:
+        return Need([], [], f"{verdict.state}, and today's inputs were refused: {last.message}")
+    return Need([], [], f"{verdict.state} ({seen}). {verdict.summary}")

@@ -48,7 +48,9 @@ def test_a_signal_ends_the_process_and_the_next_run_works(scores_project, call, 
     program = f"""
 import signal, gatecal, gatecal.stages.scores
 from gatecal.cli import app
+# A test run in the background, and Dagster after it, can leave either signal ignored for its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
 {STEP} = lambda *_: signal.raise_signal(signal.{name})
 {call}
 """
