@@ -85,8 +85,8 @@ class Verdict(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """Return a digest that changes whenever the verdict reads differently."""
-        return digest(self.record, self.state, self.summary, self.next_step)
+        """Return a digest of the verdict, without the figures that move with every edit of a live pool."""
+        return digest(self.record, self.state, self.situation.name, sorted(self.reasons), self.labels_needed)
 
     def called(self, record: Record) -> str:
         """Return what the record may be called beside this verdict."""

@@ -47,6 +47,7 @@ def test_each_change_of_a_table_gives_one_run_or_the_right_refusal(pgvector, fol
         assert [run.tags["gatecal/reasons"] for run in service.runs()[runs:]] == status["reasons"] == ["model"]
         assert status["record"] == record
         assert "about 50%" in status["last_run"]["message"]
+        assert sum(run.tags.get("gatecal/reasons") == "verdict" for run in service.instance.get_runs()) <= 2
 
         def finish_migration():
             for rows in (faq(other_letters), more(20, embed=other_letters), more(30, 2000, other_letters)):

@@ -55,8 +55,9 @@ class Service:
         self.project.write("pool.parquet", change(self.project.read("pool.parquet")))
 
     def runs(self):
-        """Without those that only look, and the hourly drift check, which comes whenever the clock says."""
+        """Without those that only look or show a verdict, and the hourly drift check, which comes by the clock."""
         runs = [run for run in self.instance.get_runs(ascending=True) if run.job_name != "look_at_gates"]
+        runs = [run for run in runs if run.tags.get("gatecal/reasons") != "verdict"]
         return [run for run in runs if run.tags.get("dagster/schedule_name") != "check_drift"]
 
     def let_sensors_look(self, finding="g: fresh"):
