@@ -20,8 +20,8 @@ from benchmarks.projects import calibrate, scratch
 from gatecal import Gate
 from gatecal.base.texts import clean
 from gatecal.project.file import ProjectFile
-from gatecal.project.workspace import Workspace
-from gatecal.release.announcing import tell_services
+from gatecal.release.building import Run
+from gatecal.release.upkeep import look_after
 from gatecal.serving import learning
 
 BETWEEN_LOOKS = 250
@@ -65,10 +65,7 @@ def second(texts):
 
 
 def look(folder):
-    with Workspace(ProjectFile.load(folder)) as workspace:
-        is_due = tell_services(workspace, "gate", recheck=False)[0].verdict.run_for
-    if is_due:
-        calibrate(folder)
+    look_after(ProjectFile.load(folder), "gate", Run(None, "benchmark"))
 
 
 def serve(stream, folder, has_a_new_model):

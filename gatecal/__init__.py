@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gatecal.api.calibration import calibrate, compare
     from gatecal.api.deduplicating import deduplicate
     from gatecal.api.project import Project
+    from gatecal.caching.decorator import cached
 
 __all__ = [
     "Decision",
@@ -22,6 +23,7 @@ __all__ = [
     "Result",
     "StaleGateError",
     "StaleGateWarning",
+    "cached",
     "calibrate",
     "compare",
     "deduplicate",
@@ -37,5 +39,9 @@ def __getattr__(name: str) -> Any:
             from gatecal.api.project import Project
 
             return Project
+        if name == "cached":
+            from gatecal.caching.decorator import cached
+
+            return cached
         from gatecal.api import calibrated, calibration, deduplicating
     return next(vars(module)[name] for module in (calibrated, calibration, deduplicating) if name in vars(module))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gatecal.adapters.filters import Keep, judge
-from gatecal.adapters.prompts import differing_parts
+from gatecal.adapters.prompts import differing_parts, text_of
 from gatecal.base.digests import digest
 from gatecal.errors import InputError, needs_extra
 from gatecal.kinds.registry import KINDS
@@ -30,7 +30,6 @@ _NO_TEXT = "(a prompt that is only ever repeated exactly)"
 _MOST_SEARCHED = 1000
 _CLEARED_AT_ONCE = 500
 _MOST_WAITING = 1000
-_PLAIN_KEYS = {"type", "text", "id", "cache_control"}  # of a text block; any other key may change the reply
 
 
 class GateCompressor(BaseDocumentCompressor):  # type: ignore[misc]
@@ -235,17 +234,6 @@ def _text_and_rest(prompt: str) -> tuple[str, list[object]]:
         fields = {name: value for name, value in last["kwargs"].items() if name != "id"}
     except (ValueError, LookupError, TypeError, AttributeError):
         return prompt, []
-    text = _text_of(fields.pop("content", ""))
+    text = text_of(fields.pop("content", ""))
     is_a_users = kind == "HumanMessage" or (kind == "ChatMessage" and fields.get("role") in ("user", "human"))
     return text if is_a_users else "", [earlier, fields]
-
-
-def _text_of(content: object) -> str:
-    """Return a message's text, as a string or in blocks. It is empty if there is anything else, such as an image."""
-    texts: list[Any] = []
-    for block in content if isinstance(content, list) else [content]:
-        if isinstance(block, dict) and block.get("type") == "text" and set(block) <= _PLAIN_KEYS:
-            texts.append(block.get("text"))
-        else:
-            texts.append(block)
-    return "\n".join(texts) if all(isinstance(text, str) for text in texts) else ""

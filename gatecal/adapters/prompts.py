@@ -1,16 +1,30 @@
-"""The part in which two prompts differ. A long template that they share would make any two questions look alike."""
+"""What is compared of a prompt: a message's text, and the part in which two texts differ."""
 
 import re
 from itertools import takewhile
+from typing import Any
 
 _AFTER_A_BREAK = re.compile(r"(?<=\n)|(?<=[.!?:>] )|(?<=[。\uff01\uff1f\uff1a])")
 _WORD = re.compile(r"\S+\s*|\s+")
 _WORDS_OF_A_TEMPLATE = 12  # so many in a row are seldom shared by chance
+_PLAIN_KEYS = {"type", "text", "id", "cache_control"}  # of a text block; any other key may change the reply
+
+
+def text_of(content: object) -> str:
+    """Return a message's text, as a string or in blocks. It is empty if there is anything else, such as an image."""
+    texts: list[Any] = []
+    for block in content if isinstance(content, list) else [content]:
+        if isinstance(block, dict) and block.get("type") == "text" and set(block) <= _PLAIN_KEYS:
+            texts.append(block.get("text"))
+        else:
+            texts.append(block)
+    return "\n".join(texts) if all(isinstance(text, str) for text in texts) else ""
 
 
 def differing_parts(one: str, other: str) -> tuple[str, str] | None:
     """Return the prompts without the lines, sentences and long runs of words that they share at both ends.
 
+    A long template would make any two questions look alike.
     None if they fill a template differently in two places, since the text between those would hide both.
     """
     sides = _trimmed([_AFTER_A_BREAK.split(text) for text in (one, other)], 1)

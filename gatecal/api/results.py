@@ -43,6 +43,7 @@ class GateStatus(Part):
     labels_needed: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
     items_waiting: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
     budget: Json | None = field(default=None, metadata=IF_SET)
+    savings: Json | None = field(default=None, metadata=IF_SET)
     feedback_overdue: int | None = field(default=None, metadata={"shown": lambda count: count is not None})
 
 

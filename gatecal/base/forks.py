@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -15,14 +16,18 @@ class PerProcess(Generic[T]):
     A child keeps its parent's value unused. Letting go of it could close a connection that the parent still needs.
     """
 
-    def __init__(self, make: Callable[[], T]) -> None:
+    def __init__(self, make: Callable[[], T], once: bool = False) -> None:
+        """With `once`, threads that come together do not each make one, of which all but the first are dropped."""
         self._make = make
+        self._making = PerProcess(threading.Lock) if once else None
         self._values: dict[int, T] = {}
 
     def get(self) -> T:
         process = os.getpid()
         if process not in self._values:
-            self._values.setdefault(process, self._make())
+            with self._making.get() if self._making else nullcontext():
+                if process not in self._values:
+                    self._values.setdefault(process, self._make())
         return self._values[process]
 
 

@@ -140,3 +140,24 @@ def http(
         service.serve(places, host, port, log, terminal.inform)
     else:
         open_project(project).http(host, port, log, terminal.inform)
+
+
+@command
+def proxy(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where it keeps its replies and what it learns.")],
+    upstream: Annotated[str, typer.Option(metavar="URL", help="The base_url that your clients have now.")],
+    error: Annotated[float | None, typer.Option(help="The share of hits that may be wrong; 0.05 at first.")] = None,
+    ttl: Annotated[str | None, typer.Option(metavar="TIME", help="How long a reply is served, such as 1d.")] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The model that compares replies; else each request's own.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The embedding model: a hub id or a folder.")] = None,
+    check_share: Annotated[float | None, typer.Option(help="The least share of hits that is checked.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Serve a semantic cache in front of an OpenAI-compatible server."""
+    from gatecal.caching.folder import CacheFolder
+    from gatecal.caching.proxy import service
+
+    service.serve(CacheFolder(folder, error, check_share, model), upstream, ttl, judge, host, port, terminal.inform)

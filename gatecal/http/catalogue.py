@@ -6,17 +6,20 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from gatecal.base.digests import Json
 from gatecal.base.environment import hidden
 from gatecal.base.paths import url_or_path
 from gatecal.errors import DamagedError, GatecalError, InputError
 from gatecal.http.batching import Batcher
 from gatecal.http.door import Refusal
+from gatecal.learning.budget import Budget
 from gatecal.record.facts import Facts
 from gatecal.release.verdict import Caller, Verdict, decide
 from gatecal.serving.gate import Gate
 from gatecal.serving.log import log_place
 from gatecal.store.layout import PROJECT_FILE, check_name, read_project_file
 from gatecal.store.published import POINTER
+from gatecal.wording.savings import figures_of_savings
 
 _SECONDS_BETWEEN_TRIES = 2
 
@@ -44,6 +47,13 @@ class Entry:
         if self.gate:
             return self.gate.serving().verdict
         return decide(self.name, Facts().damaged(self.problem) if self.is_damaged else Facts(), None, Caller())
+
+    def savings(self) -> Json:
+        """Return a cache's figures as of the last look, or none for any other gate."""
+        budget = self.gate.serving().release.facts.budget if self.gate else None
+        if not (budget and budget.savings):
+            return {}
+        return figures_of_savings(budget.savings, Budget.resume(budget.state).period())
 
     def refusal(self) -> Refusal:
         return Refusal(503, f"Gate '{self.name}' is not ready: {self.problem}")

@@ -57,7 +57,7 @@ class Door:
             self._check_the_sender(scope)
             if self._in_flight > MOST_REQUESTS and scope["path"] not in self._urgent:
                 raise Refusal(503, f"{MOST_REQUESTS} requests are in flight. Try again, or add a server.")
-            whole = [await _whole_body(receive)]
+            whole: list[Message] = [{"type": "http.request", "body": await whole_body(receive)}]
 
             async def replay() -> Message:
                 return whole.pop() if whole else await receive()
@@ -79,12 +79,16 @@ class Door:
         sign = "HTTP/1.0" if scope["http_version"] == "1.0" else next(filter(_PROXY_HEADER.fullmatch, headers), None)
         if sign:
             raise Refusal(403, f"This request seems to come through a proxy ({sign}). That needs GATECAL_TOKEN.", sign)
-        # Any site in the user's browser can reach loopback: from its own origin, or by a name that it points there.
-        host = headers.get("host", "")
-        if not is_loopback(_name_in(host)):
-            raise Refusal(403, "Without GATECAL_TOKEN, only requests to localhost are served.", "Host")
-        if headers.get("origin", f"http://{host}") != f"http://{host}":
-            raise Refusal(403, "Without GATECAL_TOKEN, no request from another site is served.", "Origin")
+        check_the_site(headers)
+
+
+def check_the_site(headers: Headers) -> None:
+    """Any site in the user's browser can reach loopback: from its own origin, or by a name that it points there."""
+    host = headers.get("host", "")
+    if not is_loopback(_name_in(host)):
+        raise Refusal(403, "Without GATECAL_TOKEN, only requests to localhost are served.", "Host")
+    if headers.get("origin", f"http://{host}") != f"http://{host}":
+        raise Refusal(403, "Without GATECAL_TOKEN, no request from another site is served.", "Origin")
 
 
 def _name_in(host: str) -> str:
@@ -93,16 +97,16 @@ def _name_in(host: str) -> str:
     return ""
 
 
-async def _whole_body(receive: Receive) -> Message:
+async def whole_body(receive: Receive, most: int = MOST_BYTES, seconds: float = _SECONDS_FOR_A_BODY) -> bytes:
     body = bytearray()
     try:
-        async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+        async with asyncio.timeout(seconds):
             while (message := await receive())["type"] == "http.request":
                 body += message.get("body", b"")
-                if len(body) > MOST_BYTES:
-                    raise Refusal(413, f"A body may have {MOST_BYTES:,} bytes. Send less at a time.", "body")
+                if len(body) > most:
+                    raise Refusal(413, f"A body may have {most:,} bytes. Send less at a time.", "body")
                 if not message.get("more_body"):
-                    return {"type": "http.request", "body": bytes(body)}
+                    return bytes(body)
     except TimeoutError:
         pass
-    raise Refusal(408, f"The body did not arrive within {_SECONDS_FOR_A_BODY} seconds.", "body")
+    raise Refusal(408, f"The body did not arrive within {seconds} seconds.", "body")

@@ -35,7 +35,7 @@ def new_app(**options: Any) -> FastAPI:
     return app
 
 
-def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None]) -> None:
+def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None], **options: Any) -> None:
     """Until SIGTERM or Ctrl-C, and then until what is in flight has been answered."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
@@ -48,6 +48,7 @@ def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None])
             ws="none",
             timeout_keep_alive=_SECONDS_KEPT_ALIVE,
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+            **options,
         )
         # uvicorn raises the signal again once it has finished. That must not end the process before its log is written.
         before = signal.getsignal(signal.SIGTERM)

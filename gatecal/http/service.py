@@ -43,7 +43,7 @@ def application(catalogue: Catalogue, token: str | None) -> ASGIApp:
     problem = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     problems = {status: {"content": problem, "description": text} for status, text in _PROBLEMS.items()}
     app = server.new_app(title="gatecal", version="1", responses=problems, generate_unique_id_function=_name_of)
-    metrics = Metrics(catalogue)
+    metrics = Metrics(catalogue.entries)
     gate_name = Annotated[str, Path(examples=list(catalogue.entries))]
     _add_decisions(app, catalogue, metrics, gate_name)
     _add_reports(app, catalogue, metrics, gate_name)
@@ -115,11 +115,11 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
 def _add_reports(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name: Any) -> None:
     @app.get("/v1/gates")
     def gates() -> bodies.Gates:
-        return bodies.Gates(gates=list(map(_state_of, catalogue.entries.values())))
+        return bodies.Gates(gates=list(map(state_of, catalogue.entries.values())))
 
     @app.get("/v1/gates/{gate}")
     def gate(gate: gate_name) -> bodies.GateState:
-        return _state_of(catalogue.entry(gate))
+        return state_of(catalogue.entry(gate))
 
     @app.get("/healthz")
     async def healthz() -> bodies.Health:
@@ -177,7 +177,7 @@ def _as_input(asked: bodies.Query | bodies.Pair | bodies.Row) -> Input:
     return Input(question, bodies.as_typed(asked.slice), asked.second, asked.scope)
 
 
-def _state_of(entry: Entry) -> bodies.GateState:
+def state_of(entry: Entry) -> bodies.GateState:
     verdict = entry.verdict()
     if entry.gate is None:
         return bodies.GateState(gate=entry.name, state="missing", reasons=[entry.problem], **verdict.in_words())

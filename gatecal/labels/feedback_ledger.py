@@ -12,9 +12,10 @@ from typing import Any
 
 from gatecal.base.digests import Json, seal, unseal
 from gatecal.errors import DamagedError
-from gatecal.learning.budget import Budget
+from gatecal.learning.budget import DAY, Budget
 from gatecal.learning.events import Check, Checked, Event, Served, Tick
 from gatecal.learning.terms import Terms
+from gatecal.record.learning import Savings
 from gatecal.record.parts import Part
 from gatecal.store.layout import gate_key
 from gatecal.store.storage import Storage
@@ -54,10 +55,17 @@ class Head(Part):
     unanswered_since: float | None = None
     unsure: int = 0
     """The requests since the last one that reached the cut."""
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each UTC day, a cache's `Savings`. The first has those of all days before it too."""
 
     @classmethod
     def beginning_with(cls, budget: Json) -> "Head":
         return cls(id=secrets.token_hex(8), budget=budget, origin=budget)
+
+    def savings(self, since: float = 0) -> Savings | None:
+        """Return those of the day of this moment and of all later days, or None if the gate is no cache."""
+        days = (counts for day, counts in self.counts.items() if int(day) >= since // DAY)
+        return Savings.total(days) if self.counts else None
 
     @property
     def first(self) -> int:

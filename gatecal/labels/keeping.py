@@ -1,9 +1,11 @@
 """One look of the keeper of a gate's budget: from a batch of the log's lines to the ledger's next head."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from gatecal.base.digests import Json
 from gatecal.labels.feedback_ledger import Head
 from gatecal.learning.budget import DAY, HOUR, Budget
 from gatecal.learning.events import Event, Served, Tick
@@ -43,11 +45,22 @@ def advanced(head: Head, batch: Batch, cursor: Cursor, terms: Terms, now: float)
         unanswered=0 if batch.pieces else head.unanswered + len(escalated),
         unanswered_since=since,
         unsure=unsure + head.unsure * (last_sure is None),
+        counts=_counted(head.counts, batch.counts),
     ), events
 
 
 def date_of(day: str) -> datetime:
     return datetime.fromtimestamp(int(day) * DAY, UTC)
+
+
+def _counted(before: Json, lines: Iterable[Json]) -> Json:
+    days = defaultdict[str, Counter[str]](Counter, {day: Counter(counts) for day, counts in before.items()})
+    for line in lines:
+        days[str(int(line["at"] // DAY))].update(line["counts"])
+    in_order = sorted(days, key=int)
+    for day in in_order[:-DAYS_SHOWN]:
+        days[in_order[-DAYS_SHOWN]].update(days[day])
+    return {day: dict(days[day]) for day in in_order[-DAYS_SHOWN:]}
 
 
 def _joined(events: Iterable[Event]) -> Iterator[Event]:

@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     events: list[Served | Check | Checked]
     pieces: list[Json]
     forgotten: list[str | None]  # These scopes lose all that earlier batches have taught.
+    counts: Sequence[Json] = ()
 
 
 @dataclass
@@ -62,7 +63,8 @@ class Cursor:
                 pieces += [piece] if piece else []
             elif not self.covers(feedback["about"]):
                 self.waiting = [*self.waiting, feedback][-_MOST_WAITING:]
-        return Batch(list(requests.values()), in_order(events), pieces, forgotten)
+        counts = [line for line in lines if "counts" in line]
+        return Batch(list(requests.values()), in_order(events), pieces, forgotten, counts)
 
     def answer(self, request: Json, feedback: Json, read: "Cursor") -> tuple[list[Check | Checked], Json | None]:
         """Return what the feedback does to a budget that has `read` so far, and what it teaches.

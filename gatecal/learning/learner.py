@@ -9,7 +9,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.learning.calibration import WINDOW, Calibrator, Example
-from gatecal.learning.memory import Memory, Scope
+from gatecal.learning.memory import UNSHARED, Memory, Scope, Swapping
 from gatecal.learning.misses import Misses
 
 _REPLAY_BATCH = 25
@@ -38,6 +38,8 @@ class Feedback(NamedTuple):
     proposal: Proposal | None = None  # without one, the request is only remembered
     was_sure: bool = False  # its probability reached the cut
     weight: float = 1.0  # as in `Example`
+    tests: bool = True  # False where the probability had no say in what became of the request
+    merges: Sequence[str] = ()  # These answers have turned out to be the same as this one.
 
     @property
     def has_signals(self) -> bool:
@@ -87,6 +89,9 @@ class Learner:
             for answer, row, probability, run, is_readable in rows
         ]
 
+    def is_suspect(self, answer: str, scope: Scope) -> bool:
+        return self.misses.get((scope, answer), Misses()).is_suspect
+
     def likeliest(self, vector: Floats, scope: Scope = None, count: int = 3) -> list[str]:
         """The answers that a judge should compare a new reply with, the likeliest first."""
         return self.memory.ranking(self._unit(vector[None])[0], scope)[:count]
@@ -96,11 +101,11 @@ class Learner:
         self._remember(feedback)
         self._test(feedback)
 
-    def refit(self) -> None:
+    def refit(self, swapping: Swapping = UNSHARED) -> None:
         """Do the fitting that is due. Mostly there is none."""
-        self.memory.refit()
+        self.memory.refit(swapping)
         if not self.memory.unfitted:
-            self.misses = {key: run for key, run in self.misses.items() if self.memory.has(key[1], key[0])}
+            self.misses = {key: run for key, run in self.misses.items() if self.memory.size_of(key[1], key[0])}
         self.calibrator.refit()
 
     def train(self, feedback: Iterable[Feedback]) -> None:
@@ -125,7 +130,7 @@ class Learner:
         for start in range(first, len(feedback), _REPLAY_BATCH):
             self.memory.refit()
             batch = feedback[start : start + _REPLAY_BATCH]
-            untested = [piece for piece in batch if not piece.has_signals]
+            untested = [piece for piece in batch if piece.tests and not piece.has_signals]
             for scope in dict.fromkeys(piece.scope for piece in untested):
                 self._test_again([piece for piece in untested if piece.scope == scope], scope)
             for piece in batch:
@@ -138,7 +143,7 @@ class Learner:
         self.misses = {key: run for key, run in self.misses.items() if key[0] != scope}
 
     def _test(self, feedback: Feedback) -> None:
-        if (proposal := feedback.proposal) and proposal.answer is not None:
+        if feedback.tests and (proposal := feedback.proposal) and proposal.answer is not None:
             self.calibrator.learn(Example(proposal.signals, proposal.answer == feedback.named, feedback.weight))
 
     def _remember_unless_withdrawn(self, feedback: Feedback) -> None:
@@ -169,6 +174,8 @@ class Learner:
             self.misses[feedback.scope, answer] = run._replace(evidence=0.0)  # the fallback still gives it
         if self.memory.limit and vector.any():
             self.memory.add(vector, answer, feedback.scope, surprise)
+        if answer is not None:
+            self.memory.merge(feedback.merges, answer, feedback.scope)
 
     def _miss(self, proposal: Proposal, feedback: Feedback) -> None:
         key = feedback.scope, proposal.answer

@@ -1,4 +1,4 @@
-"""The lines that services log for a gate that learns: requests, feedback on them, and scopes to forget.
+"""The lines that services log for a gate that learns: requests, feedback, scopes to forget, and a cache's counts.
 
 Every line has an `id` that says where it lies, its `number` in its file, and the time `at` which it was written.
 """
@@ -13,6 +13,9 @@ from gatecal.record.policy import ACCEPT, ESCALATE, slice_named
 
 CHECK = "check"
 _ITEM = "\0"  # It starts the label of a pool's item that has no answer.
+UNTESTED: Json = {"tests": False}  # It marks a request of which the probability must learn nothing.
+UNCOMPARED: Json = UNTESTED | {"proposed": None}  # Nor does such a request speak against any answer.
+_REPLY = re.compile(r"reply:[0-9a-f]{16}")
 _ID = re.compile(r"r[0-9a-f]{30}|[cr][0-9a-f]{16}")  # The shorter ones are those of earlier releases.
 
 
@@ -52,17 +55,29 @@ def is_an_item(label: str) -> bool:
     return label.startswith(_ITEM)
 
 
+def label_of_a_reply(text: str) -> str:
+    """Return what the learner calls a cache's answer that has no name."""
+    return f"reply:{digest(text)[:16]}"
+
+
+def is_a_reply(label: str) -> bool:
+    return bool(_REPLY.fullmatch(label))
+
+
 def mark_of_label(label: str) -> str:
     """Return the mark by which a gate's facts would withdraw it."""
     return label[1:] if is_an_item(label) else answer_mark(label)
 
 
 def piece_of(request: Json, feedback: Json) -> Json:
-    """Return a piece of feedback: the request, with the fallback's `answer` or whether the gate's was `right`."""
+    """Return a piece of feedback: the request, with the fallback's `answer` or whether the gate's was `right`.
+
+    A cache `also` says what its judge has found.
+    """
     if "right" in feedback:
         return request | {"right": feedback["right"]}
     answer = slice_named(clean(as_text(feedback["answer"])), [request.get("proposed") or ""])
-    return request | {"answer": answer or None}
+    return request | feedback.get("also", {}) | {"answer": answer or None}
 
 
 def is_right(piece: Json) -> bool:

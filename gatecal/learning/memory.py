@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from gatecal.learning.signals import SIGNALS, vote
 from gatecal.learning.whitening import Whitening
 
 Scope = str | None
+Swapping = AbstractContextManager[object]  # It is held while a fit takes the place of what is being searched.
+UNSHARED: Swapping = nullcontext()
 _GROWTH = 0.1  # the share of new items at which the whitening is fitted again
 _WHITENING_SAMPLE = 20_000
 _TRIMMED_TO = 0.95
@@ -54,7 +57,7 @@ class Memory:
         items = np.zeros(len(answers), ITEM)
         items["code"] = [self._code(answer) for answer in answers]
         self.pool = Shelf(vectors, items, {})
-        self._fit()
+        self._fit(self.scopes)
 
     def add(self, vector: Floats, answer: str | None, scope: Scope, surprise: float) -> None:
         """`surprise` runs from 0, where the gate was sure of this answer, to 1."""
@@ -85,8 +88,10 @@ class Memory:
                 if self.codes.get(answer) in shelf.centres:
                     shelf.rename(self.codes[answer], self._code(into))
 
-    def has(self, answer: str | None, scope: Scope) -> bool:
-        return any(self.codes.get(answer) in shelf.centres for shelf in self._shelves(scope))
+    def size_of(self, answer: str | None, scope: Scope) -> int:
+        """The number of items that have this answer."""
+        centres = (shelf.centres.get(self.codes.get(answer, -1)) for shelf in self._shelves(scope))
+        return sum(centre.size for centre in centres if centre)
 
     def learned(self) -> Counter[str]:
         """The answers that the pool lacks and that may be served, each with its number of items."""
@@ -117,17 +122,16 @@ class Memory:
     def _shelves(self, scope: Scope) -> list[Shelf]:
         return [shelf for shelf in (self.pool, self.scopes.get(scope)) if shelf and shelf.size]
 
-    def refit(self) -> None:
+    def refit(self, swapping: Swapping = UNSHARED) -> None:
         """Trim the memory if it is over its limit, and fit the whitening again if a tenth of the items are new."""
-        is_over = self.size > self.limit
-        if is_over:
-            self._trim()
-        if is_over or self.unfitted >= max(_GROWTH * (self.size + self.pool.size), 25):
-            self._fit()
+        if self.size > self.limit:
+            self._fit(self._trimmed(), swapping)
+        elif self.unfitted >= max(_GROWTH * (self.size + self.pool.size), 25):
+            self._fit(self.scopes, swapping)
 
-    def _fit(self) -> None:
-        self.scopes = {scope: shelf for scope, shelf in self.scopes.items() if shelf.size}
-        shelves = [self.pool, *self.scopes.values()]
+    def _fit(self, scopes: dict[Scope, Shelf], swapping: Swapping = UNSHARED) -> None:
+        scopes = {scope: shelf for scope, shelf in scopes.items() if shelf.size}
+        shelves = [self.pool, *scopes.values()]
         codes = np.concatenate([shelf.items["code"] for shelf in shelves])
         step = len(codes) // _WHITENING_SAMPLE + 1
         starts = np.cumsum([0, *(shelf.size for shelf in shelves)])
@@ -135,9 +139,13 @@ class Memory:
             [one.vectors[-start % step :: step] for one, start in zip(shelves, starts, strict=False)]
         )
         has_answer = codes[::step] > 0
-        self.whitening = Whitening.fit(sample[has_answer], codes[::step][has_answer])
-        for shelf in shelves:
-            shelf.whiten(self.whitening)
+        whitening = Whitening.fit(sample[has_answer], codes[::step][has_answer])
+        pool, *others = (shelf.whitened(whitening) for shelf in shelves)
+        with swapping:
+            self.whitening = whitening
+            self.pool = pool
+            self.scopes = dict(zip(scopes, others, strict=True))
+        self.size = len(codes) - pool.size
         self.unfitted = 0
         self._release_answers()
 
@@ -146,14 +154,13 @@ class Memory:
         self.answers = {code: answer for code, answer in self.answers.items() if code in used}
         self.codes = {answer: code for code, answer in self.answers.items()}
 
-    def _trim(self) -> None:
+    def _trimmed(self) -> dict[Scope, Shelf]:
         shelves = list(self.scopes.values())
         usefulness = np.concatenate([self._usefulness(shelf) for shelf in shelves])
-        self.size = int(self.limit * _TRIMMED_TO)
         is_kept = np.zeros(len(usefulness), bool)
-        is_kept[np.argsort(-usefulness, kind="stable")[: self.size]] = True
-        for shelf, part in zip(shelves, np.split(is_kept, np.cumsum([one.size for one in shelves])), strict=False):
-            shelf.keep(part)
+        is_kept[np.argsort(-usefulness, kind="stable")[: int(self.limit * _TRIMMED_TO)]] = True
+        parts = np.split(is_kept, np.cumsum([one.size for one in shelves]))
+        return {scope: shelf.only(part) for (scope, shelf), part in zip(self.scopes.items(), parts, strict=False)}
 
     def _usefulness(self, shelf: Shelf) -> Floats:
         """The log of each item's worth. It is higher if the item was a surprise, is new, or has few like it."""

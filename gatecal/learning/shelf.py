@@ -39,17 +39,18 @@ class Shelf:
     def items(self) -> NDArray[Any]:
         return self._items[: self.size]
 
-    def whiten(self, whitening: Whitening) -> None:
-        whitened, self.items["length"] = whitening.apply(self.vectors)
-        self.centres = {
-            code: Centre(whitened[rows].sum(axis=0), len(rows)) for code, rows in rows_by_group(self.items["code"])
-        }
-        self.singles = sum(centre.size == 1 for centre in self.centres.values())
+    def whitened(self, whitening: Whitening) -> "Shelf":
+        """Return the shelf under another whitening. This one stays as it is, since it may be being searched."""
+        items = self.items.copy()
+        whitened, items["length"] = whitening.apply(self.vectors)
+        centres = {code: Centre(whitened[rows].sum(axis=0), len(rows)) for code, rows in rows_by_group(items["code"])}
+        return Shelf(self._vectors, items, centres)
 
     def add(self, vector: Floats, code: int, surprise: float, position: int, whitening: Whitening) -> None:
-        if self.size == len(self._items):
-            room = self.size + self.size // 4 + 1
+        room = self.size + self.size // 4 + 1
+        if self.size == len(self._vectors):
             self._vectors = np.resize(self._vectors, (room, len(vector)))
+        if self.size == len(self._items):
             self._items = np.resize(self._items, room)
         (whitened,), (length,) = whitening.apply(vector[None])
         self._vectors[self.size] = vector
@@ -72,13 +73,14 @@ class Shelf:
         """Remove an answer's items."""
         if centre := self.centres.pop(code, None):
             self.singles -= centre.size == 1
-            self.keep(self.items["code"] != code)
+            is_kept = self.items["code"] != code
+            self._vectors = self.vectors[is_kept]
+            self._items = self.items[is_kept]
+            self.size = len(self._items)
 
-    def keep(self, is_kept: Mask) -> None:
-        """Remove the other items. The centres are as they were until the next `whiten`."""
-        self._vectors = self.vectors[is_kept]
-        self._items = self.items[is_kept]
-        self.size = len(self._items)
+    def only(self, is_kept: Mask) -> "Shelf":
+        """Return a shelf of these items. It has no centres until it is whitened."""
+        return Shelf(self.vectors[is_kept], self.items[is_kept], {})
 
     def nearest(self, moved: Floats, offsets: Floats, count: int) -> tuple[Ints, Floats]:
         """The rows and whitened similarities of each query's nearest items, in no order."""

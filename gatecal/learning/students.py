@@ -14,7 +14,7 @@ from gatecal.learning import storing
 from gatecal.learning.calibration import WINDOW, Calibrator, Example
 from gatecal.learning.learner import Feedback, Learner, Proposal, Unnamed
 from gatecal.learning.lines import is_right, was_sure, weight_of
-from gatecal.learning.memory import Scope
+from gatecal.learning.memory import Scope, Swapping
 
 
 class Student(ABC):
@@ -25,7 +25,11 @@ class Student(ABC):
 
     @abstractmethod
     def learn(self, piece: Json, row: Floats) -> None:
-        """Act on one piece of feedback, and do the fitting that is then due."""
+        """Act on one piece of feedback. This is quick."""
+
+    @abstractmethod
+    def refit(self, swapping: Swapping) -> None:
+        """Do the fitting that is due. Proposals may go on meanwhile, under the same lock as `swapping`."""
 
     @abstractmethod
     def replay(self, pieces: Sequence[Json], rows: Sequence[Floats]) -> None:
@@ -47,11 +51,14 @@ class SignalStudent(Student):
         return [Proposal(None, row, chance) for row, chance in zip(rows, chances, strict=True)]
 
     def learn(self, piece: Json, row: Floats) -> None:
-        self.replay([piece], [row])
+        self.calibrator.learn(Example(row.astype(float), is_right(piece), weight_of(piece)))
+
+    def refit(self, swapping: Swapping) -> None:
+        self.calibrator.refit()
 
     def replay(self, pieces: Sequence[Json], rows: Sequence[Floats]) -> None:
         for piece, row in zip(pieces[-WINDOW:], rows[-WINDOW:], strict=True):
-            self.calibrator.learn(Example(row.astype(float), is_right(piece), weight_of(piece)))
+            self.learn(piece, row)
         self.calibrator.refit()
 
     def forget(self, scope: Scope) -> None:
@@ -70,7 +77,10 @@ class PoolStudent(Student):
         return self.learner.propose(rows, scope)
 
     def learn(self, piece: Json, row: Floats) -> None:
-        self.learner.train([_feedback(piece, row)])
+        self.learner.learn(_feedback(piece, row))
+
+    def refit(self, swapping: Swapping) -> None:
+        self.learner.refit(swapping)
 
     def replay(self, pieces: Sequence[Json], rows: Sequence[Floats]) -> None:
         self.learner.replay([_feedback(piece, row) for piece, row in zip(pieces, rows, strict=True)])
@@ -93,4 +103,5 @@ def _feedback(piece: Json, vector: Floats) -> Feedback:
     signals = np.array(piece.get("signals") or [np.nan], float)
     proposal = Proposal(piece.get("proposed"), signals, piece.get("probability") or 0.0)
     answer = Unnamed(piece["right"]) if "right" in piece else piece["answer"]
-    return Feedback(vector, answer, piece.get("scope"), proposal, was_sure(piece), weight_of(piece))
+    known = piece.get("tests", True), piece.get("merges", ())
+    return Feedback(vector, answer, piece.get("scope"), proposal, was_sure(piece), weight_of(piece), *known)

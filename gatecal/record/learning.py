@@ -1,11 +1,16 @@
 """What a record and the facts say of a gate that learns from its fallback."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import field
+
 from gatecal.base.digests import Json
-from gatecal.record.parts import Part, Share, Tally
+from gatecal.record.parts import IF_SET, Part, Share, Tally
 
 CHECK_SHARE = 0.05  # by default
 FEEDBACK_MINUTES = 60
 MAX_MEMORY = 100_000
+_JUDGE_CALLS_TO_BEGIN = 1000  # A cache has to learn before it can save anything.
 
 MEMORY = "memory"  # It is a reason for a run, and never makes the gate stale.
 NO_LOG = "no log"
@@ -42,6 +47,37 @@ class Learning(Part):
     noise: FallbackNoise | None
 
 
+class Savings(Part):
+    """What a cache has done in some period."""
+
+    requests: Tally = 0
+    answered: Tally = 0
+    """The requests that needed no call of their own."""
+    unchecked: Tally = 0
+    """The exact repeats among those that were served outside the budget."""
+    checks: Tally = 0
+    judge_calls: Tally = 0
+    tokens_avoided: Tally = 0
+    judge_tokens: Tally = 0
+
+    @classmethod
+    def total(cls, counts: Iterable[Mapping[str, int]]) -> "Savings":
+        return cls.of(sum(map(Counter, counts), Counter[str]()))
+
+    @property
+    def calls_saved(self) -> int:
+        return self.answered - self.judge_calls
+
+    @property
+    def tokens_saved(self) -> int:
+        return self.tokens_avoided - self.judge_tokens
+
+    @property
+    def judging_ratio(self) -> float:
+        """The judge's calls for each that is avoided. Above 1, it costs more than it saves."""
+        return self.judge_calls / (self.answered + _JUDGE_CALLS_TO_BEGIN)
+
+
 class BudgetFacts(Part):
     """The shared budget as of the last look. A service adds what the log holds beyond it."""
 
@@ -58,3 +94,7 @@ class BudgetFacts(Part):
     lacks_feedback: bool
     run_is_due: str | None
     """Why the memory calls for a new record."""
+    savings: Savings | None = field(default=None, metadata=IF_SET)
+    """For a cache, those of all time."""
+    recent_savings: Savings | None = field(default=None, metadata=IF_SET)
+    """Those of its last week."""

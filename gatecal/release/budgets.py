@@ -34,6 +34,8 @@ def with_the_budget(workspace: Workspace, gate: str, facts: Facts, record: Recor
         is_sure_of_nothing=head.unsure >= _MANY_UNSURE,
         lacks_feedback=_lacks_feedback(head, budget, time.time()),
         run_is_due=_why_a_run_is_due(head, _last_fitted(workspace, gate, facts) or record),
+        savings=head.savings(),
+        recent_savings=head.savings(time.time() - 7 * DAY),
     )
     return replace(facts, budget=found)
 

@@ -27,6 +27,7 @@ class Situation(Enum):
     BEHIND = auto()
     FEEDBACK_LATE = auto()
     FALLBACK_TOO_NOISY = auto()
+    COSTS_MORE = auto()
     LEARNING = auto()
     NOT_BEGUN = auto()
     ACCEPTS_NOTHING = auto()

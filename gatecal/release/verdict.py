@@ -269,5 +269,6 @@ def _of_a_budget(facts: Facts, record: Record, caller: Caller) -> dict[Situation
         Situation.SURE_OF_NOTHING: budget.has_served and budget.is_sure_of_nothing,
         Situation.FEEDBACK_LATE: budget.lacks_feedback,
         Situation.FALLBACK_TOO_NOISY: record.learning.noise and record.learning.noise.is_too_high,
+        Situation.COSTS_MORE: budget.recent_savings and budget.recent_savings.judging_ratio > 1,
         Situation.LEARNING: not (has_a_cut or budget.has_served),
     }

@@ -12,7 +12,7 @@ from gatecal.learning.lines import is_id, scope_mark
 from gatecal.record.schema import Record
 
 NOT_GIVEN = object()
-_LONGEST_TEXT = 100_000
+LONGEST_TEXT = 100_000
 
 
 def feedback_line(record: Record, request: object, answer: object, right: object) -> Json:
@@ -40,7 +40,7 @@ def requests_of(record: Record, columns: Mapping[str, Any], scope: Any) -> list[
     if len(scopes) != len(rows):
         raise InputError(f"There are {len(scopes):,} scopes for {len(rows):,} texts. Give one, or one for each.")
     return [
-        {"texts": [text[:_LONGEST_TEXT] for text in texts], "scope": checked_scope(one)}
+        {"texts": [text[:LONGEST_TEXT] for text in texts], "scope": checked_scope(one)}
         for texts, one in zip(rows, scopes, strict=True)
     ]
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from gatecal.base.digests import Json
 from gatecal.base.forks import PerProcess
@@ -120,7 +120,7 @@ class Gate:
         log_share: float = 1,
         refresh: float = 5,
         **live: Unpack[LiveState],
-    ) -> "Gate":
+    ) -> Self:
         """Serve a project's gate, or one that was saved or published to a folder or a URL, and follow its promotions.
 
         `encoder` and `search` are the service's own, for `ask`. A URL is looked at every `refresh` seconds.

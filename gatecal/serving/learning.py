@@ -8,7 +8,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,13 +18,14 @@ from gatecal.errors import GatecalError
 from gatecal.learning.budget import Budget
 from gatecal.learning.events import Check, Checked, Served, Tick
 from gatecal.learning.intake import Cursor, forgetting
-from gatecal.learning.lines import CHECK, label_of, mark_of_label
+from gatecal.learning.lines import CHECK, UNTESTED, label_of, mark_of_label
 from gatecal.learning.terms import Terms
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.learning import NO_LOG
 from gatecal.record.policy import ACCEPT, ESCALATE
+from gatecal.scoring.features import Features
 from gatecal.serving import served
-from gatecal.serving.memories import LiveMemory, StoredMemory
+from gatecal.serving.memories import LiveMemory, StoredMemory, logged_vector
 from gatecal.serving.outcomes import Outcome
 from gatecal.serving.request_log import RequestLog, Writer
 
@@ -32,8 +33,16 @@ if TYPE_CHECKING:
     from gatecal.scoring.decider import Decider
 
 _SECONDS_BETWEEN_TRIES = 2
+_LIKELY = 0.9  # the probability that is logged for an exact repeat
 
 draws = random.SystemRandom()  # No caller can foresee it, and it has no state that forked workers would share.
+
+
+class Objection(NamedTuple):
+    """It says why a caller could not serve an answer, however sure the gate is."""
+
+    reason: str
+    line: Json  # This goes into the request's line.
 
 
 class _Candidate(NamedTuple):
@@ -103,6 +112,7 @@ class Process:
         self.looking = threading.Lock()
         self._log = log
         self._lock = threading.Lock()
+        self._training = threading.Lock()  # Whoever changes the memory holds it, so a fit needs no other lock.
         self._budget: Budget | None = None
         self._read = Cursor()  # The budget has all that this covers.
         self._looked_at: object = None
@@ -129,6 +139,10 @@ class Process:
         if self._unreadable and time.monotonic() > self._unreadable[1]:
             return True
         return _version(serving) != self._looked_at
+
+    def fall_behind(self) -> None:
+        """Make the next call read the log again, although the gate has had no new look."""
+        self._looked_at = None
 
     def look(self, serving: served.Served, stored: StoredMemory) -> None:
         memory = self.memory if self.memory and self.memory.stored is stored else LiveMemory(stored)
@@ -166,21 +180,33 @@ class Process:
     def _teach(self, memory: LiveMemory, pieces: Sequence[Json], forgotten: Sequence[str | None] = ()) -> None:
         if student := memory.student:
             for scope in forgotten:
-                with self._lock:
+                with self._training, self._lock:
                     student.forget(scope)
             for piece, row in memory.lessons(pieces):
-                with self._lock:
-                    if not memory.cursor.is_forgotten(piece):  # It may have been while the piece was embedded.
-                        student.learn(piece, row)
+                with self._training:
+                    with self._lock:
+                        if not memory.cursor.is_forgotten(piece):  # It may have been while the piece was embedded.
+                            student.learn(piece, row)
+                    student.refit(self._lock)
 
-    def ask(self, serving: served.Served, requests: Sequence[Json], held_back: str | None) -> list[Outcome]:
-        """Decide requests by the memory. `held_back` is a reason to escalate all of them."""
+    def ask(
+        self,
+        serving: served.Served,
+        requests: Sequence[Json],
+        held_back: str | None,
+        objection_to: Callable[[str], Objection | None] | None = None,
+        embed: Callable[[StoredMemory, Sequence[Json]], Features] = StoredMemory.features,
+    ) -> list[Outcome]:
+        """Decide requests by the memory. `held_back` is a reason to escalate all of them.
+
+        An objection is heard before the draw, so that only what can be served earns budget or is checked.
+        """
         memory = self.memory
         assert memory
         assert memory.student
         assert self._budget
         record = memory.stored.record
-        rows, faults = memory.stored.features(requests)
+        rows, faults = embed(memory.stored, requests)
         outcomes = {}
         for scope in dict.fromkeys(request.get("scope") for request in requests):
             places = [place for place, request in enumerate(requests) if request.get("scope") == scope]
@@ -191,16 +217,39 @@ class Process:
                     is_gone = label and (memory.has_lost(label) or mark_of_label(label) in serving.verdict.withdrawn)
                     cut = memory.student.calibrator.cut(self._budget.terms, self._budget.balance)
                     doubt = "learning" if cut == math.inf else "unsure" if proposal.probability < cut else None
-                    reason = held_back or faults[place] or doubt or (WITHDRAWN if is_gone else None)
+                    objected, more = (label and objection_to and objection_to(label)) or (None, {})
+                    reason = held_back or faults[place] or objected or doubt or (WITHDRAWN if is_gone else None)
                     score = None if faults[place] else proposal.probability
                     shown = memory.shown(proposal, rows[place])
                     outcome = Outcome(
                         ESCALATE if reason else ACCEPT, reason or "past the cut", record.id, score, *shown
                     )
                     line = requests[place] | {"proposed": label, "probability": proposal.probability}
-                    line |= memory.for_the_log(proposal, rows[place], is_served=not reason)
+                    line |= memory.for_the_log(proposal, rows[place], is_served=not reason) | more
                     outcomes[place] = self._spend(_Candidate(outcome, line, proposal.is_suspect))
         return self._written([outcomes[place] for place in range(len(requests))])
+
+    def repeat(self, request: Json, answer: str) -> Outcome:
+        """Decide a request that the fallback has given this answer to before. Only a check escalates it."""
+        assert self.memory
+        assert self._budget
+        outcome = Outcome(ACCEPT, "exact repeat", self.memory.stored.record.id, None, answer)
+        line = request | {"proposed": answer, "probability": _LIKELY} | UNTESTED
+        with self._lock:
+            self._budget.apply(Tick(time.time()))
+            outcome = self._spend(_Candidate(outcome, line, self.memory.learner.is_suspect(answer, request["scope"])))
+        return self._written([outcome])[0]
+
+    def likeliest(self, request: Json) -> dict[str, int]:
+        """Return the answers near a logged request, the likeliest first, each with its number of items."""
+        assert self.memory
+        if not (request.get("vector") and request["space"] == self.memory.stored.record.space_version):
+            return {}
+        scope = request["scope"]
+        with self._training:
+            learner = self.memory.learner
+            answers = learner.likeliest(logged_vector(request), scope)
+            return {answer: learner.memory.size_of(answer, scope) for answer in answers}
 
     def vouch_for(self, outcomes: Sequence[Outcome], requests: Sequence[Json]) -> list[Outcome]:
         """Put the outcomes of a record that does not learn under the budget, until one that does takes over."""
@@ -255,7 +304,7 @@ class Process:
         assert self.writer
         memory = self.memory
         piece = None
-        request = self._request(said["about"]) if memory else None
+        request = self.request(said["about"]) if memory else None
         with self._lock:
             feedback = self.writer.add({"at": time.time(), **said})
             if memory and request:
@@ -265,8 +314,8 @@ class Process:
         if memory and piece:
             self._teach(memory, [piece])
 
-    def _request(self, id: str) -> Json | None:
-        """Feedback whose request cannot be read now still counts at the next look."""
+    def request(self, id: str) -> Json | None:
+        """Return a request's line. Feedback whose request cannot be read now still counts at the next look."""
         assert self.writer
         try:
             return self.writer.request(id)

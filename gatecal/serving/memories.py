@@ -11,7 +11,7 @@ from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
 from gatecal.learning.intake import Cursor
-from gatecal.learning.learner import Proposal
+from gatecal.learning.learner import Learner, Proposal
 from gatecal.learning.lines import can_teach, in_space, is_an_item
 from gatecal.learning.storing import Arrays
 from gatecal.learning.students import PoolStudent, restored
@@ -60,6 +60,12 @@ class LiveMemory:
         for row, label in enumerate(stored.items.get("label", ())):
             self._rows_of.setdefault(label, []).append(row)
 
+    @property
+    def learner(self) -> Learner:
+        """Only a pool gate has one."""
+        assert isinstance(self.student, PoolStudent)
+        return self.student.learner
+
     def has_lost(self, label: str) -> bool:
         """Return whether the label is that of an item which the pool no longer has."""
         return is_an_item(label) and label not in self._rows_of
@@ -90,7 +96,8 @@ class LiveMemory:
         ]
         unknown = [piece for piece in pieces if not piece.get("vector")]
         computed = iter(self.stored.features(unknown).rows if unknown else ())
-        return [
-            (piece, np.frombuffer(base64.b64decode(piece["vector"]), "<f4") if piece.get("vector") else next(computed))
-            for piece in pieces
-        ]
+        return [(piece, logged_vector(piece) if piece.get("vector") else next(computed)) for piece in pieces]
+
+
+def logged_vector(request: Json) -> Floats:
+    return np.frombuffer(base64.b64decode(request["vector"]), "<f4")

@@ -155,6 +155,7 @@ class Writer:
     def __init__(self, log: RequestLog) -> None:
         self.problem: str | None = None
         self.dropped = 0
+        self.size = 0  # the bytes of all its lines
         self._log = log
         self._files: list[_File] = []
         self._has_written = False
@@ -178,7 +179,9 @@ class Writer:
             if len(self._files) > _MOST_UNWRITTEN_FILES:  # The oldest has the last checks that were drawn.
                 self.dropped += self._files.pop(1).lines
             line = {"id": new_id(file.name, len(file.content)), "number": file.lines, **line}
-            file.content += json.dumps(line, separators=(",", ":")).encode() + b"\n"
+            content = json.dumps(line, separators=(",", ":")).encode() + b"\n"
+            file.content += content
+            self.size += len(content)
             file.lines += 1
         return line
 

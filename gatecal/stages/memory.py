@@ -14,7 +14,7 @@ from gatecal.labels.feedback_ledger import FeedbackLedger
 from gatecal.learning.calibration import Calibrator
 from gatecal.learning.disagreement import disagreement
 from gatecal.learning.learner import Learner
-from gatecal.learning.lines import can_teach, in_space, is_an_item, label_of
+from gatecal.learning.lines import can_teach, in_space, is_a_reply, is_an_item, label_of
 from gatecal.learning.students import PoolStudent, SignalStudent, Student
 from gatecal.record.facts import SERVED_ROLES
 from gatecal.record.learning import ITEMS_FILE, MEMORY_FILE
@@ -80,7 +80,7 @@ def fit_memory(gate: GateInputs, folder: Path) -> Json:
         "items": memory.size if memory else 0,
         "tested": len(student.calibrator.examples),
         "learned_answers": len(learned),
-        "learned": dict(learned[:_MOST_NAMED]),
+        "learned": dict([one for one in learned if not is_a_reply(one[0])][:_MOST_NAMED]),
         "has_answers": any(items.get("answer", ())),
         "disagreement": noise and list(noise),
     }

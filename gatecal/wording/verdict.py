@@ -17,6 +17,7 @@ _SEE_STATUS = "`gatecal status {gate}` says why. Mend that, and run `gatecal run
 _GIVE_FEEDBACK = (
     "Call `feedback` for each escalated request, in a process with the same log. It then recovers by itself."
 )
+_MEND_THE_JUDGE = "Find out why its calls or its judge fail: its process logs that. It then recovers by itself."
 _AUDIT_MORE = "{audit_more}, until the audit can tell."
 
 # The summary and the next step of each situation. The fields are those of `_fields`.
@@ -33,7 +34,7 @@ _WORDS = {
     ),
     Situation.FEEDBACK_MISSING: (
         "It serves nothing, since checks without feedback have emptied its budget.",
-        _GIVE_FEEDBACK,
+        "{give_feedback}",
     ),
     Situation.BUDGET_EMPTY: (
         "It serves nothing, since wrong checks have emptied its error budget.",
@@ -45,15 +46,19 @@ _WORDS = {
     ),
     Situation.FEEDBACK_LATE: (
         "Feedback is missing, so it cannot learn, and its checks count as wrong.",
-        _GIVE_FEEDBACK,
+        "{give_feedback}",
     ),
     Situation.FALLBACK_TOO_NOISY: (
         "Its fallback disagrees with itself on about {noise} of the requests, which is too often for the target.",
         "{steadier}",
     ),
+    Situation.COSTS_MORE: (
+        "Its judge has made more calls in the last week than it has saved, so it judges less.",
+        "Give it a cheaper judge, fewer scopes or a longer ttl, or take the cache out.",
+    ),
     Situation.LEARNING: (
         "It is learning, and sends every request to the fallback until it is sure of some.",
-        "Pass each of the fallback's answers to `Gate.feedback`. It takes 150 or more to begin.",
+        "{teach} It takes 150 or more to begin.",
     ),
     Situation.AUDIT_ABOVE_TARGET: ("Its audited error is clearly above the target.", _AUDIT_MORE),
     Situation.PROMISE_BROKEN: (
@@ -153,7 +158,10 @@ def _fields(case: Case) -> dict[str, object]:
     gate = case.gate
     record = case.record
     last = case.facts.last_run
+    is_a_cache = case.facts.budget and case.facts.budget.savings
     return {
+        "give_feedback": _MEND_THE_JUDGE if is_a_cache else _GIVE_FEEDBACK,
+        "teach": "Let requests come." if is_a_cache else "Pass each of the fallback's answers to `Gate.feedback`.",
         "gate": gate,
         "record": case.facts.record,
         "candidate": last and last.record,

@@ -60,6 +60,8 @@ class FunctionSettings(ProbedSettings):
 
     def imported(self) -> Any:
         module_name, _, path = self.name.partition(":")
+        if "<" in path:
+            raise InputError(f"Only the program that has passed {self.name} can call it. Put it into a module.")
         with _importing:
             sys.path.insert(0, folder := str(self.folder or ""))
             try:

@@ -30,6 +30,7 @@ from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.store.layout import place_named
 from gatecal.wording.learning import progress_of
+from gatecal.wording.savings import figures_of_savings, savings_in_words
 
 LOG_DAYS = 30
 LOG_FILES = 256  # Beyond so many, the oldest that are full go sooner.
@@ -85,8 +86,12 @@ class FallbackAnswers(Population):
         memory = self.store.manifest("memories", record.inputs["memory"]) if record and record.learning else None
         learned = memory["meta"]["learned"] if memory else {}
         head = self.standing()
-        notes, figures = progress_of(Budget.resume(head.budget), head.position, record, learned, time.time())
-        if not any(requests for requests, _ in head.days.values()):
+        budget = Budget.resume(head.budget)
+        notes, figures = progress_of(budget, head.position, record, learned, time.time())
+        if savings := head.savings():
+            notes.insert(0, savings_in_words(savings, budget.period()))
+            figures["savings"] = figures_of_savings(savings, budget.period())
+        elif not any(requests for requests, _ in head.days.values()):
             notes.append(f"No request has been logged to its `traffic` yet: {hidden(self.place, str(self.place))}")
         return Progress(notes, figures=figures)
 

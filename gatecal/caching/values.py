@@ -1,0 +1,104 @@
+"""A cached function's arguments and results, as JSON. Nothing is pickled."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, get_type_hints
+from uuid import UUID
+
+from pydantic import BaseModel, SecretBytes, SecretStr, TypeAdapter
+
+from gatecal.caching.requests import Reply
+from gatecal.errors import InputError
+
+_TOLD_BY_REPR = (
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    Enum,
+    UUID,
+    Decimal,
+    date,
+    time,
+    timedelta,
+    PurePath,
+)
+# The gate would read these words as numbers, and so take "True" for "true".
+_NAME = re.compile(r"(?!(?:true|false|nan|inf|infinity)$)[a-z_][\w.-]{0,40}(?: [\w().-]{1,20}){0,4}", re.I | re.A)
+_DECLARED = "->"
+
+
+def identity_of(name: str, value: object) -> object:
+    """Return a JSON value that is the same for equal arguments in any process, and differs for any others."""
+    if isinstance(value, _TOLD_BY_REPR):
+        return repr(value)
+    if isinstance(value, SecretStr | SecretBytes):
+        return repr(value.get_secret_value())
+    if isinstance(value, list | tuple):
+        return [identity_of(name, item) for item in value]
+    if isinstance(value, set | frozenset | Mapping):
+        items = value.items() if isinstance(value, Mapping) else value
+        return {"unordered": sorted(json.dumps(identity_of(name, item)) for item in items)}
+    if isinstance(value, BaseModel):
+        return {type(value).__qualname__: identity_of(name, [dict(value), value.__pydantic_private__])}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return {type(value).__qualname__: identity_of(name, fields)}
+    raise InputError(
+        f"the argument '{name}' holds a {type(value).__name__}, and nothing tells when two of those are the same. "
+        "Pass texts, numbers, lists, dicts, dataclasses or pydantic models, and keep clients outside the function."
+    )
+
+
+class Results:
+    """A result is stored only if it comes back equal. Its type is the function's declared one, or else its own."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._adapters: dict[str, TypeAdapter[Any] | None] = {}
+        self._types: dict[str, Any] = {
+            kind.__name__: kind for kind in (type(None), bool, int, float, list, dict, tuple)
+        }
+
+    def reply(self, result: object) -> Reply:
+        if type(result) is str:
+            return Reply(json.dumps(["str", result]), result, name=result if _NAME.fullmatch(result) else None)
+        kind = type(result).__qualname__
+        self._types.setdefault(kind, type(result))
+        for name in (_DECLARED, kind):
+            with suppress(ValueError, TypeError):
+                if adapter := self._adapter(name):
+                    plain = adapter.dump_python(result, mode="json", by_alias=True, warnings=False)
+                    again = self.result(body := json.dumps([name, plain]))
+                    if type(again) is type(result) and again == result:
+                        return Reply(body, json.dumps([kind, plain], sort_keys=True, ensure_ascii=False))
+        raise InputError(
+            f"a {kind} does not come back equal from JSON. Declare the function's return type, or return plain values."
+        )
+
+    def result(self, body: str) -> Any:
+        name, plain = json.loads(body)
+        if name == "str":
+            return plain
+        if not (adapter := self._adapter(name)):
+            raise InputError(f"a stored {name} cannot be read until the function has returned one. Declare its type.")
+        return adapter.validate_json(json.dumps(plain))
+
+    def _adapter(self, name: str) -> TypeAdapter[Any] | None:
+        if name not in self._adapters and (name == _DECLARED or name in self._types):
+            adapter = None
+            with suppress(NameError, LookupError, TypeError, RuntimeError):  # It has no type that pydantic knows.
+                kind = get_type_hints(self._function)["return"] if name == _DECLARED else self._types[name]
+                adapter = TypeAdapter(kind)
+            self._adapters[name] = adapter
+        return self._adapters.get(name)
