@@ -32,7 +32,7 @@ ON_THE_EXAMPLE = [
     "dagster",
     "maintenance",
 ]
-GUIDES = [name for name in PAGES if name.startswith(("guide", "fallback"))]
+GUIDES = [name for name in PAGES if name.startswith(("guide", "fallback", "own-cache"))]
 
 
 def blocks(page, language):
