@@ -158,7 +158,7 @@ class GateCache(BaseCache):  # type: ignore[misc]
         answers_are_names = self.same_answer in (operator.eq, str.__eq__)
         replies = [(found, _as_text(_generations(found))) for found in near]
         for found, reply in replies:
-            given_to = (ReuseTerms.of(other.page_content, reply) for other, its in replies if its == reply)
+            given_to = (Prompt.of(other.page_content).literals for other, its in replies if its == reply)
             if ReuseTerms.of(found.page_content, reply).allow(prompt, answers_are_names and ignores_literals(given_to)):
                 return found
         return None

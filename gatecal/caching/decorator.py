@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from gatecal.api.project import Project
+from gatecal.base.identities import identity_of
 from gatecal.caching.cache import Stats, caches
 from gatecal.caching.faults import tolerating
 from gatecal.caching.folder import CacheFolder, CacheProject, seconds_of
 from gatecal.caching.pairwise import PairwiseJudge, Same
 from gatecal.caching.requests import Request
 from gatecal.caching.turns import Turn, awaiting_a_turn, taking_a_turn
-from gatecal.caching.values import Results, identity_of
+from gatecal.caching.values import Results
 from gatecal.errors import InputError
 
 P = ParamSpec("P")

@@ -13,7 +13,7 @@ from gatecal.caching.database import Connection
 from gatecal.caching.requests import Reply, Request
 from gatecal.learning.lines import label_of_a_reply
 from gatecal.serving.feedback import LONGEST_TEXT
-from gatecal.serving.reuse import Prompt, ReuseTerms
+from gatecal.serving.reuse import Prompt, ReuseTerms, ignores_literals
 
 FILE = "replies.db"
 FREE_REPEATS = 100  # The first exact repeats need no gate, so a cache hits before its model has loaded.
@@ -86,7 +86,7 @@ class Replies:
         The oldest comes first: it has passed the most checks, and a judge's slip then changes nothing that is served.
         """
         known = scope, answer
-        any_literals = is_named and self._ignores_literals(*known)
+        any_literals = is_named and ignores_literals(self._literals_given(*known))
         where = "" if any_literals else "AND literals = ?"
         values = [] if any_literals else [prompt.literals]
         query = f"{_STORED} WHERE scope = ? AND answer = ? {where} AND at > ? ORDER BY at LIMIT {_MOST_TRIED}"
@@ -195,12 +195,11 @@ class Replies:
         self._reader.close()
         self._writer.close()
 
-    def _ignores_literals(self, scope: str, answer: str) -> bool:
-        """Return whether the answer was given to prompts with different literals, and so does not turn on them."""
+    def _literals_given(self, scope: str, answer: str) -> Sequence[str | None]:
+        """Return the least and the greatest literals of the answer's prompts, which the index finds at once."""
         among = "FROM replies WHERE scope = ?1 AND answer = ?2"
-        return bool(
-            self._read(f"SELECT (SELECT min(literals) {among}) < (SELECT max(literals) {among})", scope, answer)[0][0]
-        )
+        query = f"SELECT (SELECT min(literals) {among}), (SELECT max(literals) {among})"
+        return list(self._read(query, scope, answer)[0])
 
     def _oldest(self) -> float:
         return max(time.time() - self._ttl, 0) if self._ttl else 0

@@ -42,12 +42,12 @@ class ReuseTerms(NamedTuple):
         return (any_literals or prompt.literals == self.literals) and self.echoed <= prompt.words
 
 
-def ignores_literals(given_to: Iterable[ReuseTerms]) -> bool:
-    """Return whether one answer was given to prompts with different literals, and so does not turn on them.
+def ignores_literals(given_to: Iterable[str | None]) -> bool:
+    """Return whether an answer does not turn on literals, from the `literals` of the prompts that it was given to.
 
     That follows only where answers are names, such as intents. Two free texts can be equal by chance, as "Yes." is.
     """
-    return len({terms.literals for terms in given_to}) > 1
+    return len(set(given_to)) > 1
 
 
 def echoed_words(prompt: str, reply: str) -> set[str]:

@@ -122,6 +122,7 @@ def test_a_reply_may_repeat_common_words():
 
 def test_an_answer_that_was_given_for_different_numbers_holds_for_any():
     one, again, other = (ReuseTerms.of(text, "track") for text in ("Where is 17?", "Find 17", "Where is 71?"))
-    assert (ignores_literals([one, again]), ignores_literals([one, other])) == (False, True)
+    assert not ignores_literals([one.literals, again.literals])
+    assert ignores_literals([one.literals, other.literals])
     assert one.allow(Prompt.of("Where is 99?"), any_literals=True)
     assert not ReuseTerms.of("Priya, 17", "Priya").allow(Prompt.of("Tom, 99"), any_literals=True)
