@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from gatecal.base.faults import tolerating
 from gatecal.base.forks import PerProcess, keep_torch_off_lost_threads, only_in_this_process
 from gatecal.caching.counts import Counts
-from gatecal.caching.faults import tolerating
 from gatecal.caching.flights import Flights
 from gatecal.caching.folder import GATE, CacheFolder
 from gatecal.caching.gate import CacheGate

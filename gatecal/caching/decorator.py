@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from gatecal.api.project import Project
+from gatecal.base.faults import tolerating
 from gatecal.base.identities import identity_of
 from gatecal.caching.cache import Stats, caches
-from gatecal.caching.faults import tolerating
 from gatecal.caching.folder import CacheFolder, CacheProject, seconds_of
 from gatecal.caching.pairwise import PairwiseJudge, Same
 from gatecal.caching.requests import Request

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Collection
 from functools import cached_property
 
+from gatecal.base.faults import tolerating
 from gatecal.caching.counts import Counts
-from gatecal.caching.faults import tolerating
 from gatecal.caching.folder import GATE, CacheFolder
 from gatecal.caching.gate import CacheGate
 from gatecal.caching.replies import Replies

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import wait
 from typing import Any
 
-from gatecal.caching.faults import tolerating
+from gatecal.base.faults import tolerating
 from gatecal.caching.judging import Verdicts
 
 Same = Callable[[Any, Any], Any]

@@ -4,9 +4,9 @@ import queue
 import threading
 
 from gatecal.base.digests import Json
+from gatecal.base.faults import tolerating
 from gatecal.caching import judging
 from gatecal.caching.counts import Counts
-from gatecal.caching.faults import tolerating
 from gatecal.caching.gate import CacheGate
 from gatecal.caching.guarding import Guard
 from gatecal.caching.judging import Judge, Merger, Verdicts, chance_of_judging

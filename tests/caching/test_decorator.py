@@ -166,7 +166,7 @@ def failing(texts):
 
 @pytest.mark.parametrize("fault", ["model", "hanging model", "folder", "replies", "log", "gatecal"])
 def test_a_call_goes_through_whatever_fails(tmp_path, monkeypatch, caplog, fault):
-    monkeypatch.setattr("gatecal.caching.faults._logged_at", {})
+    monkeypatch.setattr("gatecal.base.faults._logged_at", {})
     monkeypatch.setattr("gatecal.caching.gate._SECONDS_TO_EMBED", 0.2)
     folder = tmp_path / "cache"
     released = threading.Event()
@@ -243,7 +243,7 @@ def test_arguments_are_told_apart_by_all_that_they_hold():
 
 
 def test_a_call_with_an_argument_that_has_no_identity_goes_through_and_says_why(cached, monkeypatch, caplog):
-    monkeypatch.setattr("gatecal.caching.faults._logged_at", {})
+    monkeypatch.setattr("gatecal.base.faults._logged_at", {})
 
     class Bot:
         def __init__(self, tenant):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from gatecal.caching.faults import tolerating
+from gatecal.base.faults import tolerating
 from gatecal.caching.judging import Verdicts
 from gatecal.caching.proxy.chats import MALFORMED
 from gatecal.caching.proxy.completions import text_in, tokens_of
