@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,13 @@ class ScoredRows:
 
     def groups(self, column: str) -> dict[str, "ScoredRows"]:
         found = self.rows.groupby(column).indices if column in self.rows else {}
-        return {name: self.where(rows) for name, rows in sorted(found.items()) if name}
+        names = sorted(filter(None, found))
+        if not names:
+            return {}
+        # Picking rows costs far more than slicing them, so they are picked once.
+        ordered = self.where(np.concatenate([found[name] for name in names]))
+        ends = pairwise(accumulate((len(found[name]) for name in names), initial=0))
+        return {name: ordered.where(slice(*rows)) for name, rows in zip(names, ends, strict=True)}
 
     def certified_by(self, record: Record) -> "ScoredRows":
         """Return the rows that a record's figures count: all but those that its choices were made on."""
@@ -83,14 +90,25 @@ class ScoredRows:
 
     def column(self, name: str) -> Any:
         """A learned score may serve another answer, so it has some columns of its own."""
-        found = [column for column in (f"{name}:{self.statistic}", name) if column in self.rows]
-        return self.rows[found[0]].to_numpy() if found else None
+        if name not in self._columns:
+            found = [column for column in (f"{name}:{self.statistic}", name) if column in self._names]
+            self._columns[name] = self.rows[found[0]].to_numpy() if found else None
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        """pandas takes longer to hand out a column than most work on it takes."""
+        return {}
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.rows.columns.tolist())
 
     @cached_property
     def is_positive(self) -> Mask:
         return self.mask("label")
 
-    @property
+    @cached_property
     def own_scores(self) -> Floats:
         """These are the scores in the user's own units."""
         return np.asarray(self.rows[score_column(self.statistic)].to_numpy())
@@ -107,7 +125,7 @@ class ScoredRows:
         """Return whether accepting the row is right."""
         return self.is_positive & ~self.mask("wrong_answer")
 
-    @property
+    @cached_property
     def second_scores(self) -> Floats | None:
         return self.rows["second_score"].to_numpy() if "second_score" in self.rows else None
 

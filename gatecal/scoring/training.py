@@ -43,12 +43,16 @@ def fit_model(signals: Signals, right: Mask, folds: Ints, seed: int, words: Mapp
             log_odds[~rows] = model.decision_function(standard[~rows])
         return log_odds
 
-    with warnings.catch_warnings(action="ignore"):  # a fit that stops early is judged like any other
+    def forest_on(rows: Mask) -> Any:
+        with _unchecked():  # Each thread has a configuration of its own.
+            return _forest(seed).fit(standard[rows], right[rows])
+
+    with _unchecked(), warnings.catch_warnings(action="ignore"):  # a fit that stops early is judged like any other
         lines = {c: held_out([_line(c).fit(standard[rows], right[rows]) for rows in splits]) for c in _RIDGES}
         ridge = min(lines, key=lambda c: log_loss(lines[c], right))
         line = _line(ridge).fit(standard, right)
         every = np.ones(len(right), dtype=bool)
-        *parts, forest = thread_map(lambda rows: _forest(seed).fit(standard[rows], right[rows]), [*splits, every])
+        *parts, forest = thread_map(forest_on, [*splits, every])
     from_trees = held_out(parts)
     blends = {share: (1 - share) * lines[ridge] + share * from_trees for share in _TREE_SHARES}
     share = min(blends, key=lambda share: log_loss(blends[share], right) * (_CLEAR_GAIN if share == 0.5 else 1))
@@ -79,6 +83,13 @@ def better_of(fitted: Fitted, prior: LearnedModel, signals: Signals, right: Mask
         held_out[folds == fold] = LearnedScore(adjusted_on(folds != fold)).score(signals)[folds == fold]
     own, pools = (log_loss(logit(scores.clip(1e-9, 1 - 1e-9)), right) for scores in (fitted.held_out, held_out))
     return fitted if own < _CLEAR_GAIN * pools else Fitted(adjusted_on(folds >= 0), held_out, is_from_the_pool=True)
+
+
+def _unchecked() -> Any:
+    """The parameters are constants, and scikit-learn would check them again for every tree."""
+    from sklearn import config_context
+
+    return config_context(skip_parameter_validation=True)
 
 
 def _line(ridge: float) -> Any:

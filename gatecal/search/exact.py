@@ -25,7 +25,7 @@ _BLOCK_ITEMS = 8192
 SPARE_CANDIDATES = 8
 _ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
-_RESCORED_AT_ONCE = 256  # few enough to stay in the processor's cache
+_NUMBERS_AT_ONCE = 256 * 384  # few enough to stay in the processor's cache
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
@@ -123,10 +123,14 @@ class _Search:
         return Neighbours(ids, rough)
 
     def _rescore(self, queries: Ints, items: Ints) -> Floats:
+        size = max(_NUMBERS_AT_ONCE // self.queries.shape[1], 1)
+
         def score(rows: Ints) -> Floats:
-            parts = (rows[start : start + _RESCORED_AT_ONCE] for start in range(0, len(rows), _RESCORED_AT_ONCE))
+            parts = (rows[start : start + size] for start in range(0, len(rows), size))
             return np.concatenate(
                 [[], *(closeness(self.queries[queries[part]], self.pool[items[part]], self.metric) for part in parts)]
             )
 
+        if len(items) <= size * cores():  # Starting threads would take longer.
+            return score(np.arange(len(items)))
         return np.concatenate(list(thread_map(score, np.array_split(np.arange(len(items)), cores()))))

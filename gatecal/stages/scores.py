@@ -99,11 +99,13 @@ def load_scored_rows(settings: Settings, found: Mapping[str, Artifact]) -> Score
     """Load the rows of `scores`, with whatever the later stages among the artifacts add."""
     scores = found["scores"]
     meta = found["scores"].meta
-    rows = load_rows(scores).rename(columns=_STORED_AS)
-    left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE).rename(columns=_STORED_AS)
+    rows = load_rows(scores)
+    left_out = load_rows(scores, file=EXCLUDED_FILE)
+    for frame in (rows, left_out):  # `rename` would copy them.
+        frame.columns = pd.Index([_STORED_AS.get(name, name) for name in frame.columns.tolist()], dtype="str")
     if (learned := found.get(LEARNED)) and "shares" in learned.meta:
         rows = rows.join(load_rows(learned))
-        left_out = left_out.join(pd.read_parquet(learned.folder / EXCLUDED_FILE))
+        left_out = left_out.join(load_rows(learned, file=EXCLUDED_FILE))
         fitted = {**learned.meta, "model": model_in(learned)}
         meta = {**meta, "statistics": [*meta["statistics"], LEARNED], LEARNED: fitted}
     if (prior := found.get("lesson")) and prior.meta["rows"]:

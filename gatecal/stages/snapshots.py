@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gatecal.search.vectors import VectorWriter
     from gatecal.sources.read import Table
 
+_ROWS_FOR_THREADS = 20_000
 ROWS_FILE = "rows.parquet"
 _LONGEST_WAIT = 120
 _MOST_PASSES = 3
@@ -42,12 +43,16 @@ class Patience(NamedTuple):
             raise TooMuchForATick(f"{name} has to be read, and has over {MOST_ROWS_FOR_A_TICK:,} rows")
 
 
-def load_rows(artifact: Artifact, *columns: str) -> Any:
+def load_rows(artifact: Artifact, *columns: str, file: str = ROWS_FILE) -> Any:
     """Return the artifact's table as a DataFrame: those of the named columns that it has, or all."""
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(artifact.folder / ROWS_FILE) as file:
-        return file.read([name for name in columns if name in file.schema_arrow.names] if columns else None).to_pandas()
+    with pq.ParquetFile(artifact.folder / file) as parquet:
+        stored = parquet.schema_arrow.names
+        # Threads cost more than they save on a small table.
+        is_large = parquet.metadata.num_rows > _ROWS_FOR_THREADS
+        table = parquet.read([name for name in columns if name in stored] if columns else None, use_threads=is_large)
+    return table.to_pandas(use_threads=is_large)
 
 
 def save_rows(frame: Any, folder: Path, name: str = ROWS_FILE) -> None:

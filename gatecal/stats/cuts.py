@@ -67,8 +67,9 @@ class Sample:
         return self.past_the_guards or self.classes
 
     def accepted(self, cut: float, weight: float) -> Accepted:
-        sides = (self.acceptable.positives, self.acceptable.negatives, self.wrong_answers)
-        positives, negatives, wrong = (int(len(side) - side.searchsorted(cut)) for side in sides)
+        acceptable = self.acceptable
+        sides = (acceptable.positives, acceptable.negatives, self.wrong_answers)
+        positives, negatives, wrong = [len(side) - int(side.searchsorted(cut)) for side in sides]
         return Accepted(positives - wrong, negatives, wrong, weight)
 
 
@@ -173,7 +174,8 @@ class _ErrorTarget:
 
         Its bound pays for every cut that was tried.
         """
-        cut = min((cut for cut, _ in self.steps if self.holds_at(cut)), default=self._above_every_error())
+        loosest_first = sorted(cut for cut, _ in self.steps)
+        cut = next(filter(self.holds_at, loosest_first), self._above_every_error())
         return cut, self._bound(cut, 1 / (len(self.steps) + 1))
 
     def _bound(self, cut: float, share: float) -> float:

@@ -4,7 +4,7 @@ The trained log-odds may be off in their level and their slope, and some rows ar
 posterior over these three is kept on a grid.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -18,6 +18,7 @@ _FLOORS = np.array([0, 0.003, 0.008, 0.015, 0.025, 0.04, 0.06, 0.09, 0.13, 0.19,
 _PRIOR_OF_FLOORS = np.array([30, 22, 18, 11, 7, 4, 2.5, 2, 1.5, 1, 1])
 _STEPS = np.linspace(-2.5, 2.5, 15)  # The grid's points lie so many standard deviations from the mean.
 _BINS = np.linspace(-8, 12, 101)
+_WIDTH = _BINS[1] - _BINS[0]
 
 
 def _grid() -> tuple[Floats, Floats]:
@@ -31,12 +32,25 @@ def _grid() -> tuple[Floats, Floats]:
 _CURVES, _PRIOR = _grid()
 
 
+@cache
+def _log_curves() -> tuple[Floats, Floats]:
+    """Return the log-likelihoods of a wrong row and of a right one, for each point and bin."""
+    return np.log(_CURVES), np.log1p(-_CURVES)
+
+
+def _bins_of(values: Floats) -> Ints:
+    """Return the first bin that is not below each value. Dividing is several times as fast as searching."""
+    values = values.clip(_BINS[0], _BINS[-1])
+    nearest = np.rint((values - _BINS[0]) / _WIDTH).astype(int)
+    return np.asarray(nearest + (_BINS[nearest] < values))
+
+
 class ErrorProbabilities:
     """This estimates each row's probability of an error, from its trained log-odds of being right."""
 
     def __init__(self, log_odds: Floats, labels: Ints, labelled: Ints) -> None:
         """`labelled` has one row for each label."""
-        self._bins = _BINS.searchsorted(np.nan_to_num(log_odds) - (_BINS[1] - _BINS[0]) / 2).clip(max=len(_BINS) - 1)
+        self._bins = _bins_of(np.nan_to_num(log_odds) - _WIDTH / 2)
         self._rows = labelled[(labels[labelled] < OUTDATED) & np.isfinite(log_odds[labelled])]
         self._is_right = labels[self._rows] == RIGHT
 
@@ -54,6 +68,7 @@ class ErrorProbabilities:
     def _posterior(self) -> Floats:
         bins = self._bins[self._rows]
         right, wrong = (np.bincount(bins[rows], minlength=len(_BINS)) for rows in (self._is_right, ~self._is_right))
-        weights = _PRIOR + np.log(_CURVES) @ wrong + np.log1p(-_CURVES) @ right
+        if_wrong, if_right = _log_curves()
+        weights = _PRIOR + if_wrong @ wrong + if_right @ right
         weights = np.exp(weights - weights.max())
         return np.asarray(weights / weights.sum())

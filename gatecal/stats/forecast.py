@@ -38,17 +38,22 @@ def _costs(queue: Queue, run: Run, budget: int) -> Floats:
     is_wrong[:, ~is_open] = labelled.labels[rows[first][~is_open]] != RIGHT
     is_asked = np.zeros_like(is_wrong)
     costs = np.full((len(run.cuts), DRAWS), np.inf)
-    goes_on = np.ones(DRAWS, dtype=bool)
+    draws = np.arange(DRAWS)  # Only these have passed every cut so far, within the budget.
     for cost, stream, number in zip(costs, streams, run.cuts, strict=True):
         labels = label[rows.searchsorted(stream)]
-        suffices = queue.is_enough(is_wrong[:, labels], number, run.risk)
-        goes_on &= suffices.any(axis=1)
-        if not goes_on.any():
+        suffices = queue.is_enough(is_wrong.take(labels, axis=1), number, run.risk)
+        passes = suffices.any(axis=1)
+        if not passes.any():
             break
         distinct, position = np.unique(labels, return_index=True)
-        is_asked[:, distinct] |= (position <= suffices.argmax(axis=1)[:, None]) & is_open[distinct]
-        cost[goes_on] = is_asked[goes_on].sum(axis=1)
-        goes_on &= cost <= budget
+        first_needed = np.full(len(is_open), len(labels))
+        first_needed[distinct] = position
+        is_asked |= (first_needed <= suffices.argmax(axis=1)[:, None]) & is_open
+        cost[draws[passes]] = np.count_nonzero(is_asked[passes], axis=1)
+        goes_on = cost[draws] <= budget
+        draws = draws[goes_on]
+        is_wrong = is_wrong[goes_on]
+        is_asked = is_asked[goes_on]
     return costs
 
 

@@ -37,7 +37,8 @@ class LabelledRows:
 
     def up_to_the_first_gap(self, rows: Ints) -> Ints:
         """Return those of these rows that a test may read."""
-        return rows[: np.append(self.labels[rows], UNLABELLED).argmax()]
+        gaps = (self.labels[rows] == UNLABELLED).nonzero()[0]
+        return rows[: gaps[0]] if len(gaps) else rows
 
 
 def cuts_below(scores: Floats, counts: Ints) -> Floats:

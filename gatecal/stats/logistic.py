@@ -23,9 +23,15 @@ def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
 def fit_with_ridges(design: Floats, right: Mask, ridges: Floats, start: Floats | None = None) -> Floats:
     """Fit logistic weights, which their ridges draw toward 0. `start` has log-odds that the columns add to."""
     weights = np.zeros(design.shape[1])
+    diagonal = np.diag(ridges)
+    path: list[bytes] = []
     for _ in range(_STEPS):
+        if (bits := weights.tobytes()) in path:  # Only rounding moves them now, in a cycle whose end is known.
+            first = path.index(bits)
+            return np.frombuffer(path[first + (_STEPS - first) % (len(path) - first)]).copy()
+        path.append(bits)
         probabilities = expit(design @ weights + (0 if start is None else start))
-        curvature = design.T * (probabilities * (1 - probabilities)) @ design + np.diag(ridges)
+        curvature = design.T * (probabilities * (1 - probabilities)) @ design + diagonal
         step = np.linalg.solve(curvature, design.T @ (right - probabilities) - ridges * weights)
         # From a start that is sure and wrong, a full step would overshoot.
         weights += step if start is None else step / max(np.abs(step).max(), 1)

@@ -87,12 +87,20 @@ class Rejecting:
     def _rate(self, cut: float) -> float:
         """Return the share of right rows below this cut that the target allows."""
         accepting = self.accepting
+        is_below = self.scores[accepting.rows.pilot_size :] < cut
+        rejected = binomial.upper_bound(int(np.count_nonzero(is_below)), len(is_below), self._confidence)
+        return self.frr / (1 - self.frr) * self._right_and_accepted / rejected
+
+    @cached_property
+    def _right_and_accepted(self) -> float:
+        """At least this share of the log is right and accepted."""
+        accepting = self.accepting
         assert accepting.cut is not None
-        pilot_size = accepting.rows.pilot_size
-        count = len(self.scores) - pilot_size
-        confidence = 1 - _RISK_OF_A_SHARE * accepting.risk
-        rejected = binomial.upper_bound(int((self.scores[pilot_size:] < cut).sum()), count, confidence)
-        accepted = binomial.lower_bound(int((accepting.scores[pilot_size:] >= accepting.cut).sum()), count, confidence)
+        is_above = accepting.scores[accepting.rows.pilot_size :] >= accepting.cut
+        accepted = binomial.lower_bound(int(np.count_nonzero(is_above)), len(is_above), self._confidence)
         # A cut with twice the error rate passes with a probability of about the risk squared.
-        right = accepted * (1 - 2 * accepting.rate)
-        return self.frr / (1 - self.frr) * right / rejected
+        return accepted * (1 - 2 * accepting.rate)
+
+    @property
+    def _confidence(self) -> float:
+        return 1 - _RISK_OF_A_SHARE * self.accepting.risk

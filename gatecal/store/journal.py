@@ -1,6 +1,7 @@
 """Entries that are only ever appended to. Each line names the checksum of the one before."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,11 +26,12 @@ class Journal(NamedTuple):
         return self.storage.version(self.key)
 
     def entries(self) -> list[Json]:
-        return self._parsed(self._whole_lines())
+        return _parsed(self._checked(self._whole_lines()))
 
     def readable(self) -> tuple[list[Json], bool]:
         """Return the entries up to any damaged line, and whether that is all of them."""
-        return _chained(self._whole_lines())
+        lines, is_whole = _chained(self._whole_lines())
+        return _parsed(lines), is_whole
 
     def mend(self, last: Json | None) -> None:
         """Keep the readable entries, and end them with a copy of the last one. The file as it was is set aside."""
@@ -51,7 +53,7 @@ class Journal(NamedTuple):
         if not new:
             return
         content = self._whole_lines()
-        previous = next((entry["checksum"] for entry in self._parsed(content)[-1:]), None)
+        previous = next((json.loads(line)["checksum"] for line in self._checked(content)[-1:]), None)
         sealed = []
         for entry in new:
             sealed.append(seal({**entry, "at": now(), "previous": previous}))
@@ -65,27 +67,41 @@ class Journal(NamedTuple):
         end = content.rfind(b"\n") + 1
         return content if unseal(content[end:]) else content[:end]
 
-    def _parsed(self, content: bytes) -> list[Json]:
-        entries, is_whole = _chained(content)
+    def _checked(self, content: bytes) -> list[bytes]:
+        lines, is_whole = _chained(content)
         if not is_whole:
-            raise DamagedError(f"{self.name} is damaged at line {len(entries) + 1}. Restore it from a backup.")
-        return entries
+            raise DamagedError(f"{self.name} is damaged at line {len(lines) + 1}. Restore it from a backup.")
+        return lines
 
 
-def _chained(content: bytes) -> tuple[list[Json], bool]:
-    entries: list[Json] = []
-    for line in content.splitlines():
-        entry = json.loads(line) if _is_sealed(line) else None
-        if entry is None or entry["previous"] != (entries[-1]["checksum"] if entries else None):
-            return entries, False
-        entries.append(entry)
-    return entries, True
+class _Link(NamedTuple):
+    previous: str | None
+    checksum: str
+
+
+def _chained(content: bytes) -> tuple[list[bytes], bool]:
+    """Return the lines up to any damaged one, and whether that is all of them."""
+    lines = content.splitlines()
+    previous = None
+    for number, line in enumerate(lines):
+        link = _link(line)
+        if link is None or link.previous != previous:
+            return lines[:number], False
+        previous = link.checksum
+    return lines, True
 
 
 @lru_cache(2**14)
-def _is_sealed(line: bytes) -> bool:
+def _link(line: bytes) -> _Link | None:
     """A journal is read again after each append, and checking its lines is most of that work."""
-    return unseal(line) is not None
+    entry = unseal(line)
+    return None if entry is None else _Link(entry["previous"], entry["checksum"])
+
+
+def _parsed(lines: list[bytes]) -> list[Json]:
+    """One document is parsed far faster than each of its lines."""
+    entries: list[Json] = json.loads(b"[%s]" % b",".join(line.removeprefix(BOM_UTF8) for line in lines))
+    return entries
 
 
 def _lines(entries: Sequence[Json]) -> bytes:
