@@ -5,9 +5,9 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, settings
 
 from benchmarks import datasets
 from benchmarks import postgres as postgres_server
+from gatecal.api import advice
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.local.tokens import tokenizer_in
 from gatecal.encoders.onnx.encoder import OnnxEncoder
@@ -38,6 +39,7 @@ from tests.helpers import (
 )
 from tests.objects import object_server
 from tests.quick_dagster import keep_compiled_statements
+from tests.shared_vectors import SharedVectors
 
 # No test may fail for a busy machine.
 settings.register_profile(
@@ -79,21 +81,25 @@ def without_waiting_for_the_disk():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_trying_a_learned_score():
+    """A run or a queue fits one for its advice, which takes a second. It yields the limits that it replaces."""
+    limits = {name: getattr(advice, name) for name in ("_MOST_ROWS_TO_FIT", "_MOST_ITEMS_TO_TRY")}
+    with pytest.MonkeyPatch.context() as patch:
+        for name in limits:
+            patch.setattr(advice, name, 0)
+        yield limits
+
+
 @pytest.fixture(autouse=True)
-def without_trying_a_learned_score(request, monkeypatch):
-    """A run fits one for its advice, which takes a second. Only these tests read that."""
-    if request.path.name not in ("test_learned.py", "test_docs.py", "test_golden.py"):
-        monkeypatch.setattr("gatecal.api.advice._MOST_ROWS_TO_FIT", 0)
-
-
-@pytest.fixture(scope="session")
-def known_vectors():
-    return {}
-
-
-@pytest.fixture(scope="session")
-def known_readings():
-    return {}
+def with_advice(request, without_trying_a_learned_score, monkeypatch):
+    """Only these tests read the advice."""
+    if (
+        request.path.name in ("test_learned.py", "test_docs.py", "test_golden.py")
+        or "weaker_queue" in request.node.name
+    ):
+        for name, limit in without_trying_a_learned_score.items():
+            monkeypatch.setattr(advice, name, limit)
 
 
 def is_from_the_hub(path):
@@ -101,29 +107,37 @@ def is_from_the_hub(path):
 
 
 @pytest.fixture(autouse=True)
-def sharing_the_default_model(request, known_vectors, known_readings, monkeypatch):
-    """The real model embeds each text once for all tests, but for those that are about how it is run."""
-    own = ("test_forks.py", "test_ask.py", "test_faults.py")
-    if request.path.parent.name == "encoders" or request.path.name in own:
-        return
+def with_a_model_of_its_own(request, sharing_the_default_model, monkeypatch):
+    """These tests are about how the model is run."""
+    own = ("test_ask.py", "test_an_error_inside_a_library_is_not_blamed_on_the_user")
+    if request.path.parent.name == "encoders" or request.path.name in own or request.node.originalname in own:
+        for name, real in sharing_the_default_model.items():
+            monkeypatch.setattr(name, real)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sharing_the_default_model(tmp_path_factory, worker_id):
+    """The real model embeds each text once for all tests and their fixtures. It yields the parts that it replaces."""
+    own = tmp_path_factory.getbasetemp()
+    known_vectors = SharedVectors((own if worker_id == "master" else own.parent) / "vectors.sqlite")
+    known_sessions = {}
+    known_readings = {}
     run, load = OnnxEncoder._run, onnxruntime.InferenceSession
 
     def remembered(self, skipped, tokens):
-        if self.session not in known_vectors.values():
+        weights = [str(path) for path, session in known_sessions.items() if session is self.session]
+        if not weights:
             return run(self, skipped, tokens)
-        model = (id(self.session), self.model.pooling, self.model.normalize, str(self.traits), skipped)
-        known = known_vectors.setdefault(model, {})
-        if new := list({tuple(ids) for ids in tokens} - known.keys()):
-            known.update(zip(new, run(self, skipped, new), strict=True))
-        return np.array([known[tuple(ids)] for ids in tokens])
+        model = (weights, self.model.pooling, self.model.normalize, str(self.traits), skipped)
+        return known_vectors.of(model, tokens, partial(run, self, skipped))
 
     def loaded(weights, *arguments, **options):
         path = Path(weights).resolve()
         if not is_from_the_hub(path):
             return load(weights, *arguments, **options)
-        if path not in known_vectors:
-            known_vectors[path] = load(weights, *arguments, **options)
-        return known_vectors[path]
+        if path not in known_sessions:
+            known_sessions[path] = load(weights, *arguments, **options)
+        return known_sessions[path]
 
     def once(read):
         def remembered_reading(folder, *arguments):
@@ -135,10 +149,16 @@ def sharing_the_default_model(request, known_vectors, known_readings, monkeypatc
 
         return remembered_reading
 
-    monkeypatch.setattr("gatecal.encoders.onnx.encoder.tokenizer_in", once(tokenizer_in))
-    monkeypatch.setattr("gatecal.encoders.onnx.settings.external_data", once(external_data))
-    monkeypatch.setattr(OnnxEncoder, "_run", remembered)
-    monkeypatch.setattr(onnxruntime, "InferenceSession", loaded)
+    parts = {
+        "gatecal.encoders.onnx.encoder.tokenizer_in": (tokenizer_in, once(tokenizer_in)),
+        "gatecal.encoders.onnx.settings.external_data": (external_data, once(external_data)),
+        "gatecal.encoders.onnx.encoder.OnnxEncoder._run": (run, remembered),
+        "onnxruntime.InferenceSession": (load, loaded),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, (_, shared) in parts.items():
+            patch.setattr(name, shared)
+        yield {name: real for name, (real, _) in parts.items()}
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import threading
 import time
 import zlib
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
@@ -247,9 +247,13 @@ def letters(texts):
     """An embedding function with no model behind it: counts of three letters in a row."""
     vectors = np.zeros((len(texts), 256), dtype=np.float32)
     for vector, text in zip(vectors, texts, strict=True):
-        for start in range(len(text) - 2):
-            vector[zlib.crc32(text[start : start + 3].lower().encode()) % 256] += 1
+        vector += np.bincount(_trigram_places(text), minlength=256)
     return vectors
+
+
+@lru_cache(2**15)
+def _trigram_places(text):
+    return np.array([zlib.crc32(text[at : at + 3].lower().encode()) % 256 for at in range(len(text) - 2)], np.uint8)
 
 
 @contextmanager

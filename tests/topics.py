@@ -1,6 +1,7 @@
 """A router and a cache on texts that name their own topic, with models that need no files."""
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,13 @@ def topic_of(text):
     return int(text.split()[1]) if text.startswith("topic ") else 199
 
 
+@lru_cache(2**15)
+def _noise(seed):
+    return np.random.default_rng(seed).normal(size=24)
+
+
 def embed(texts, salt=0):
-    noise = [np.random.default_rng(zlib.crc32(text.encode()) + salt).normal(size=24) for text in texts]
+    noise = [_noise(zlib.crc32(text.encode()) + salt) for text in texts]
     return CENTRES[list(map(topic_of, texts))] + 0.75 * np.array(noise)
 
 

@@ -109,6 +109,7 @@ def test_a_function_that_was_edited_in_the_notebook_is_not_served_old_vectors():
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("encoders")
 def test_a_sentence_transformer_and_a_langchain_model_embed_as_they_do_themselves():
     require_torch()
     from langchain_core.embeddings import Embeddings

@@ -65,8 +65,9 @@ def served_errors(decided):
 
 @pytest.fixture
 def few_trees(monkeypatch):
-    """The guarantee does not depend on how good the fit is."""
+    """The guarantee does not depend on how good the fit is. So few trees are not worth a thread."""
     monkeypatch.setattr("gatecal.scoring.training._TREES", 8)
+    monkeypatch.setattr("gatecal.scoring.training.thread_map", map)
 
 
 def learned_outcomes(shifts, noise, trials, leaks=False):

@@ -16,7 +16,7 @@ from gatecal import Gate, GatecalError, Project
 from gatecal.errors import GatecalWarning
 from tests.helpers import Folder, assert_no_step_is_miswired, example
 
-pytestmark = pytest.mark.filterwarnings("ignore::gatecal.errors.StaleGateWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::gatecal.errors.StaleGateWarning"), pytest.mark.xdist_group("tables")]
 
 PEOPLE = people.made_up(1000)
 FIRST = Table(PEOPLE.rows[:900], PEOPLE.fields)

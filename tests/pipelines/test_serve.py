@@ -76,13 +76,17 @@ class Service:
 
         now = pd.Timestamp.now("UTC").timestamp()
         for sensor in ("model_version", "corpus_snapshot", "pool_growth"):
-            wait_for(lambda sensor=sensor: fresh_since(sensor), f"a tick of {sensor}")
+            wait_for(lambda sensor=sensor: fresh_since(sensor), f"a tick of {sensor}", every=1)
 
     def expect(self, change, *reasons):
         """The change leads to exactly these successful runs."""
         before = len(self.runs())
         change()
-        wait_for(lambda: sum(run.is_success for run in self.runs()[before:]) >= len(reasons), f"runs for {reasons}")
+
+        def have_succeeded():
+            return sum(run.is_success for run in self.runs()[before:]) >= len(reasons)
+
+        wait_for(have_succeeded, f"runs for {reasons}", every=1)
         self.let_sensors_look()
         assert [run.tags["gatecal/reasons"] for run in self.runs()[before:]] == list(reasons)
 
@@ -219,7 +223,7 @@ def test_in_a_users_instance_the_schedule_fires_and_their_runs_are_left_alone(sc
     }
     service.start()
     try:
-        wait_for(lambda: service.process.poll() or any(run.is_success for run in service.runs()), "a run", seconds=240)
+        wait_for(lambda: service.process.poll() or any(run.is_success for run in service.runs()), "a run", 240, 1)
         assert service.runs()[3].tags["dagster/schedule_name"] == "recalibrate_all"
         assert_dagster_agrees(scores_project, service.instance)
         children = service.process.children(recursive=True)

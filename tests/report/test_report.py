@@ -13,7 +13,8 @@ from gatecal.record.schema import Record
 from tests import topics
 from tests.helpers import SCORES_GATE, cli, example, pool_rows, require_torch, score_rows
 
-pytestmark = pytest.mark.xdist_group("report")
+# One worker starts the browser, and it is the one that has loaded PyTorch.
+pytestmark = pytest.mark.xdist_group("encoders")
 
 HOSTILE = "</script><b>bold</b><img src=x onerror=console.error(1)>"
 
@@ -172,9 +173,9 @@ def test_an_error_target_can_be_varied_too(pool_project, report):
     assert_what_if_is_what_a_run_gives(report(pool_project, "g"), pool_project, "g", pairs, old)
 
 
-def test_a_cross_encoder_gate(text_project, report):
+def test_a_cross_encoder_gate(text_project, report, share_vectors):
     require_torch()
-    text_project.write("pairs.csv", example("pairs")[:400])
+    share_vectors(text_project).write("pairs.csv", example("pairs")[:400])
     nli = 'second_stage = { model = "cross-encoder/nli-MiniLM2-L6-H768", label = "entailment" }'
     record = text_project.edit('kind = "pair"', f'kind = "pair"\n{nli}').calibrate("dedup")
     page, escalated = report(text_project, "dedup"), record["second_stage"]["ambiguity_fraction"]

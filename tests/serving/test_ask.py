@@ -82,9 +82,10 @@ def test_the_guards_of_the_real_model(text_project):
 
 
 @pytest.mark.slow
-def test_a_cross_encoder_is_asked_too(text_project):
+@pytest.mark.xdist_group("encoders")
+def test_a_cross_encoder_is_asked_too(text_project, share_vectors):
     require_torch()
-    text_project.write("pairs.csv", example("pairs"))
+    share_vectors(text_project).write("pairs.csv", example("pairs"))
     second = 'second_stage = { model = "cross-encoder/nli-MiniLM2-L6-H768", label = "entailment" }'
     text_project.edit('kind = "pair"', f'kind = "pair"\n{second}').calibrate("dedup")
     asked = assert_asks_as_apply_decides(text_project, "dedup", example("pairs")[["text_a", "text_b"]][:20])

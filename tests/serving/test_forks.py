@@ -103,6 +103,7 @@ def test_workers_share_no_connection_to_an_endpoint(folder):
         assert_each_request_gets_its_own_match(router(folder, model), True)
 
 
+@pytest.mark.xdist_group("encoders")
 def test_pytorch_does_not_hang_in_a_worker(folder):
     require_torch()
     model = '[models.m]\nbackend = "sentence-transformers"\nname = "sentence-transformers/all-MiniLM-L6-v2"\n'
