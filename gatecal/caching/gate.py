@@ -25,6 +25,7 @@ _SECONDS_TO_EMBED = 2
 class CacheGate(Gate):
     process: Process
     _serving: Served
+    _decider: object = None
     _overdue: Future[Features] | None = None
 
     def follow(self, rereading: bool = False) -> None:
@@ -34,7 +35,9 @@ class CacheGate(Gate):
         self._follower.prepare()
         serving, decider = self._follower.as_loaded() if self._follower.has_been_asked else self._follower.for_texts()
         self.process = self._learning_for(serving).process(serving, decider)
-        self._has_a_local_model = stored_model(serving.release.parts["model"]).settings.has_files
+        if decider is not self._decider:
+            self._has_a_local_model = stored_model(serving.release.parts["model"]).settings.has_files
+            self._decider = decider
         self._serving = serving
 
     @property
