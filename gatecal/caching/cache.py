@@ -139,7 +139,7 @@ class Cache:
         if exact:
             return _found(gate.repeat(request.text, request.scope, exact.answer), exact)
         guard = Guard(self._replies, request.scope, request.prompt, request.has_named_answers)
-        return _found(gate.ask_unless(request.text, request.scope, guard.objection_to), guard.shown)
+        return _found(gate.ask_unless(request.text, request.scope, guard), guard.shown)
 
     def _keep_teaching(self) -> None:
         assert self.gate

@@ -3,18 +3,21 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from gatecal.base.digests import Json
 from gatecal.base.texts import clean
+from gatecal.caching.guarding import Guard
 from gatecal.encoders.backends import stored_model
 from gatecal.errors import SourceError
 from gatecal.learning.lines import scope_mark
 from gatecal.record.learning import Savings
+from gatecal.record.parts import not_none
 from gatecal.scoring.features import Features
 from gatecal.serving.feedback import LONGEST_TEXT
 from gatecal.serving.gate import Gate
-from gatecal.serving.learning import Objection, Process
+from gatecal.serving.learning import Process
 from gatecal.serving.memories import StoredMemory
 from gatecal.serving.outcomes import Outcome
 from gatecal.serving.served import Served
@@ -45,11 +48,10 @@ class CacheGate(Gate):
         budget = self._serving.release.facts.budget
         return (budget and budget.recent_savings) or Savings()
 
-    def ask_unless(
-        self, text: str, scope: str, objection_to: Callable[[str], Objection | None], held_back: str | None = None
-    ) -> Outcome:
+    def ask_unless(self, text: str, scope: str, guard: Guard, held_back: str | None = None) -> Outcome:
         serving = self._serving
         reason = held_back or ("stale" if serving.verdict.stops else None)
+        objection_to = partial(guard.objection_to, not_none(serving.record.settings.target.error))
         return self.process.ask(serving, [_request(text, scope)], reason, objection_to, self._features)[0]
 
     def repeat(self, text: str, scope: str, answer: str) -> Outcome | None:

@@ -81,7 +81,7 @@ class Teacher:
     def _ask_now(self, gate: CacheGate, lesson: Lesson) -> str | None:
         """The request came before the gate was open."""
         guard = Guard(self._replies, lesson.scope, Prompt.of(lesson.text), lesson.is_named)
-        return gate.ask_unless(lesson.text, lesson.scope, guard.objection_to, held_back="learning").id
+        return gate.ask_unless(lesson.text, lesson.scope, guard, held_back="learning").id
 
     def _judged(
         self, gate: CacheGate, lesson: Lesson, request: Json, reply: Stored, judge: Judge | None

@@ -194,7 +194,7 @@ class Process:
         serving: served.Served,
         requests: Sequence[Json],
         held_back: str | None,
-        objection_to: Callable[[str], Objection | None] | None = None,
+        objection_to: Callable[[str, float], Objection | None] | None = None,
         embed: Callable[[StoredMemory, Sequence[Json]], Features] = StoredMemory.features,
     ) -> list[Outcome]:
         """Decide requests by the memory. `held_back` is a reason to escalate all of them.
@@ -217,7 +217,8 @@ class Process:
                     is_gone = label and (memory.has_lost(label) or mark_of_label(label) in serving.verdict.withdrawn)
                     cut = memory.student.calibrator.cut(self._budget.terms, self._budget.balance)
                     doubt = "learning" if cut == math.inf else "unsure" if proposal.probability < cut else None
-                    objected, more = (label and objection_to and objection_to(label)) or (None, {})
+                    objection = objection_to(label, proposal.probability) if label and objection_to else None
+                    objected, more = objection or (None, {})
                     reason = held_back or faults[place] or objected or doubt or (WITHDRAWN if is_gone else None)
                     score = None if faults[place] else proposal.probability
                     shown = memory.shown(proposal, rows[place])
