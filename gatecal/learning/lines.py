@@ -77,7 +77,7 @@ def piece_of(request: Json, feedback: Json) -> Json:
     if "right" in feedback:
         return request | {"right": feedback["right"]}
     answer = slice_named(clean(as_text(feedback["answer"])), [request.get("proposed") or ""])
-    return request | feedback.get("also", {}) | {"answer": answer or None}
+    return {**request, **feedback.get("also", {}), "answer": answer or None}
 
 
 def is_right(piece: Json) -> bool:
