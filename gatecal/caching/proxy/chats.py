@@ -12,7 +12,10 @@ from gatecal.caching.requests import Request
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)  # what JSON of another shape raises
 SCOPE_HEADER = "x-gatecal-scope"
 # Any of these may name the caller or the account, or change the reply, at some upstream.
-_OF_THE_CALLER = re.compile(r"(?!idempotency).*(auth|key|token|secret|organi[sz]ation|project|tenant|beta).*")
+_OF_THE_CALLER = re.compile(
+    r"(?!.*(idempotency|user-agent))"
+    r".*(auth|key|token|secret|organi[sz]ation|project|tenant|account|customer|user|beta|provider|model|config).*"
+)
 _OF_THE_TRANSPORT = ("messages", "stream", "stream_options")
 
 
@@ -41,6 +44,8 @@ def chat_of(body: bytes, headers: Mapping[str, str], address: str) -> Chat | Non
         asked = json.loads(body)
         *earlier, last = asked["messages"]
         if last["role"] != "user" or not all(map(_is_plain, asked["messages"])) or not _has_one_text_reply(asked):
+            return None
+        if not isinstance(asked.get("stream"), bool | None):
             return None
         owned_by = owners(headers, asked.get("user"))
         context = owned_by | {

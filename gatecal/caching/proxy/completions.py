@@ -14,17 +14,20 @@ _LETTERS_IN_A_TOKEN = 4  # for an upstream that has not given its usage
 _MOST_BYTES = 16 * 2**20  # of a stream that is collected
 _NOT_TEXT = ("tool_calls", "function_call", "audio", "refusal")
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_ASKED = "gatecal_request"  # In a stored completion, this names the request that it was made for.
+_OF_ANY_REQUEST = ("model", "usage", "system_fingerprint", "service_tier", "object")
 _END_OF_AN_EVENT = re.compile(rb"\r?\n\r?\n")
 
 
-def reply_of(completion: Json, asked_bytes: int) -> Reply | None:
+def reply_of(completion: Json, chat: Chat, asked_bytes: int) -> Reply | None:
     """Return None if it calls a tool, or has not ended by itself. A malformed one raises one of MALFORMED."""
     (choice,) = completion["choices"]
     message = choice["message"]
     text = message.get("content")
     if choice["finish_reason"] != "stop" or any(map(message.get, _NOT_TEXT)) or not (text and isinstance(text, str)):
         return None
-    return Reply(json.dumps(completion), text, tokens_of(completion, asked_bytes + len(text)))
+    body = json.dumps(completion | {_ASKED: chat.request.key})
+    return Reply(body, text, tokens_of(completion, asked_bytes + len(text)))
 
 
 def tokens_of(completion: Json, letters: int) -> int:
@@ -78,7 +81,10 @@ class Stream:
 
 def replayed(body: str, chat: Chat) -> tuple[str, bytes]:
     """Return a hit's content type and content. It has a new id, since frameworks drop a message whose id they know."""
-    completion = json.loads(body) | {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
+    completion = json.loads(body)
+    if completion.pop(_ASKED, None) != chat.request.key:
+        completion = _only_the_text(completion)
+    completion |= {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
     usage = completion.pop("usage", None) or _NO_USAGE
     if not chat.is_streamed:
         return "application/json", json.dumps(completion | {"usage": usage}).encode()
@@ -91,6 +97,13 @@ def replayed(body: str, chat: Chat) -> tuple[str, bytes]:
     ]
     events = [json.dumps(completion | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
     return "text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode()
+
+
+def _only_the_text(completion: Json) -> Json:
+    """The guards and the judge have read nothing else, and a model's reasoning quotes the prompt that it was for."""
+    message = {"role": "assistant", "content": completion["choices"][0]["message"]["content"]}
+    choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+    return {name: completion[name] for name in _OF_ANY_REQUEST if name in completion} | {"choices": choices}
 
 
 def _given(fields: Json) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class Relay:
             request = httpx.Request("POST", url, headers=plain, content=body)
             async with aclosing(await self._send(request, turn.found.kind if turn.found else "miss")) as response:
                 await (
-                    _pass_on_and_keep(response, send, turn, len(body))
+                    _pass_on_and_keep(response, send, turn, chat, len(body))
                     if response.is_success
                     else _pass_on(response, send)
                 )
@@ -130,12 +130,12 @@ async def _pass_on(response: httpx.Response, send: Send) -> None:
         await send({"type": "http.response.body"})
 
 
-async def _pass_on_and_keep(response: httpx.Response, send: Send, turn: Turn, asked_bytes: int) -> None:
+async def _pass_on_and_keep(response: httpx.Response, send: Send, turn: Turn, chat: Chat, asked_bytes: int) -> None:
     """The reply is stored before its last bytes are sent, so that a client which has it can count on a hit."""
 
     def keep(completion: Callable[[], Json]) -> None:
         with suppress(*MALFORMED):
-            turn.keep(reply_of(completion(), asked_bytes))
+            turn.keep(reply_of(completion(), chat, asked_bytes))
 
     await _start(response, send, b"content-encoding", b"content-length")
     with suppress(httpx.HTTPError):
