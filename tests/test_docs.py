@@ -33,6 +33,7 @@ ON_THE_EXAMPLE = [
     "maintenance",
 ]
 GUIDES = [name for name in PAGES if name.startswith(("guide", "fallback", "own-cache"))]
+A_PROXYS_CLIENT = r"```python\n[^`]*base_url[^`]*```\s*(```text\n[^`]*```)?"  # test_proxy_clients.py runs these.
 
 
 def blocks(page, language):
@@ -54,7 +55,9 @@ def run_line(line):
 def run_lines(script):
     """Returns what was printed. The servers have tests of their own."""
     lines = [
-        line for line in script.splitlines() if line.startswith("gatecal ") and not re.search(" (serve|http)", line)
+        line
+        for line in script.splitlines()
+        if line.startswith("gatecal ") and not re.search(" (serve|http|proxy)", line)
     ]
     results = {line: run_line(line) for line in lines}
     assert {line: result.err for line, result in results.items() if result.code} == {}
@@ -63,7 +66,8 @@ def run_lines(script):
 
 def run_python(page):
     for block in blocks(page, "python"):
-        exec(block, {})
+        if "base_url" not in block:
+            exec(block, {})
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +116,8 @@ def test_a_guide_works_as_it_is_printed(page, demo, tmp_path, monkeypatch, capsy
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo / ".gatecal/cache/vectors", tmp_path / ".gatecal/cache/vectors")
     names, printed = {}, ""
-    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE):
+    text = re.sub(A_PROXYS_CLIENT, "", PAGES[page].read_text())
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "toml":
             Path("gatecal.toml").write_text(block)
         elif language == "text":
@@ -144,7 +149,7 @@ def test_the_readme_takes_a_log_without_labels_to_a_served_gate(in_demo, monkeyp
 
 
 def test_every_page_with_commands_is_run_and_every_page_is_in_the_readme():
-    run = {"README.md", "pull-requests.md", *GUIDES, *(f"{page}.md" for page in ON_THE_EXAMPLE)}
+    run = {"README.md", "proxy.md", "pull-requests.md", *GUIDES, *(f"{page}.md" for page in ON_THE_EXAMPLE)}
     assert {page for page in PAGES if blocks(page, "sh")} <= run
     assert set(PAGES) - set(re.findall(r"[\w-]+\.md", PAGES["README.md"].read_text())) == {"README.md"}
 
