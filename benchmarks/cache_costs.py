@@ -18,6 +18,7 @@ import time
 from collections import defaultdict
 from contextlib import closing, contextmanager
 
+import httpx
 import numpy as np
 
 import gatecal
@@ -111,6 +112,7 @@ def over_http(folder):
     with subprocess.Popen([*GATECAL, "http", folder, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
         try:
             port = next(found[1] for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
+            wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success, "its gate")
             yield http.client.HTTPConnection("127.0.0.1", int(port))
         finally:
             server.kill()
