@@ -4,9 +4,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import thread  # noqa: F401 - its own clean-up must be registered first, so as to run last
+from contextlib import suppress
 from functools import cached_property
 
+import filelock  # noqa: F401 - its hooks for a fork must be registered first, so as to run after the wait for a step
+
 from gatecal.base.faults import tolerating
+from gatecal.base.forks import only_in_this_process
 from gatecal.caching.counts import Counts
 from gatecal.caching.folder import GATE, CacheFolder
 from gatecal.caching.gate import CacheGate
@@ -23,6 +28,7 @@ _SECONDS_BETWEEN_STEPS = 1
 _SECONDS_BETWEEN_LOOKS = 10
 _SECONDS_WHEN_IDLE = 600
 _REQUESTS_BETWEEN_LOOKS = 1000
+_SECONDS_FOR_A_STEP = 30  # when the process ends
 _CLAIM = "upkeep"
 
 # A child that was forked during a step would inherit the locks of the libraries that it loads.
@@ -50,6 +56,15 @@ class Keeper:
 
     def start(self) -> None:
         self._thread.start()
+        # Python closes its thread pools before it runs `atexit`, and a download needs them.
+        with suppress(RuntimeError):  # It is ending already.
+            threading._register_atexit(only_in_this_process(self._finish_its_step))  # type: ignore[attr-defined]
+
+    def _finish_its_step(self) -> None:
+        """Without this, a program that ends within a second would never get its first record."""
+        has_begun = not self._stopped.is_set() and self.has_tried.wait(_SECONDS_FOR_A_STEP)
+        if has_begun and self._stepping.acquire(timeout=_SECONDS_FOR_A_STEP):
+            self._stepping.release()
 
     def stop(self, timeout: float) -> None:
         self._stopped.set()

@@ -242,3 +242,18 @@ def test_forked_workers_that_are_killed_teach_their_parent(tmp_path):
     *statuses, calls, exit_status = map(int, done.stdout.split() or pytest.fail(done.stderr))
     assert (statuses, exit_status, done.returncode, done.stderr) == ([signal.SIGKILL] * 3, 0, 0, "")
     assert calls < 15
+
+
+SHORT = """
+import sys, gatecal
+print(gatecal.cached(sys.argv[1])(lambda text: sys.argv[2])("Where is my order?"))
+"""
+
+
+@pytest.mark.slow
+def test_a_program_that_ends_at_once_leaves_a_gate_and_says_nothing(tmp_path):
+    for reply in ("first", "second"):
+        done = subprocess.run([sys.executable, "-c", SHORT, tmp_path, reply], capture_output=True, text=True)
+        assert (done.stdout, done.stderr, done.returncode) == ("first\n", "", 0)
+    (status,) = gatecal.Project(tmp_path).status().gates
+    assert (status.state, status.budget["feedback"]) == ("fresh", 1)
