@@ -1,0 +1,1 @@
+"""The context gate, which keeps the fewest passages among which the right one stays."""
