@@ -15,11 +15,16 @@ class TermStatistics(Part):
     """How many passages hold each term."""
 
 
-class Line(Part):
-    """The log-odds are the intercept, plus each signal times its weight."""
+class Choice(Part):
+    """Gives the probability that some candidate answers the question, and each candidate's share of it."""
 
+    utility: dict[str, float]
+    """A candidate's utility is the sum of its signals times these weights."""
+    rank_weight: float
+    """The shares are the softmax of: utility - rank_weight * ln(rank by utility, from 1)."""
+    answerable: dict[str, float]
+    """The log-odds of an answer weigh the candidates' mean signals, each candidate counting by its share."""
     intercept: float
-    weights: dict[str, float]
 
 
 class ContextModel(Part):
@@ -27,14 +32,20 @@ class ContextModel(Part):
 
     questions: Tally
     """How many questions with a relevant candidate it was fitted on; 0 if there were too few."""
-    first: Line | None
+    first: Choice | None
     """Null if there were too few. The score is then e to the power of the cosine's gap to the best."""
-    doubt: Interval = field(default_factory=lambda: [0.01, 1.0])
-    """A candidate whose first score lies within these goes to the cross-encoder, if the gate has one."""
-    second: Line | None = None
-    """It scores the candidates that the cross-encoder has read. Null if none is to be run."""
+    opening_cost: float = 25.0
+    """Keeping anything for a question that no candidate answers costs as much as so many passages."""
+    retriever_mean: float | None = None
+    """It stands in for a missing score of the user's retriever. Null if the model reads none."""
+    doubt: Interval = field(default_factory=lambda: [0.01, 0.95])
+    """A cross-encoder reads the candidates with at least the first share, unless one has the second probability."""
+    second: Choice | None = None
+    """It chooses among the candidates that the cross-encoder has read. Null if none is to be run."""
+    cross_is_probability: bool = False
+    """Whether the cross-encoder's scores are turned into log-odds first."""
 
     @property
     def reads_retriever(self) -> bool:
         """Return whether the score needs that of the user's own retriever."""
-        return self.first is not None and any(name.startswith("retriever") for name in self.first.weights)
+        return self.retriever_mean is not None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, Mask
-from gatecal.kinds.context.bm25 import bm25
+from gatecal.kinds.context.bm25 import SIGNALS, word_signals
 from gatecal.record.context_model import TermStatistics
 
 Ragged = Sequence[Sequence[float] | Floats] | Floats
@@ -20,7 +20,7 @@ class Candidates(NamedTuple):
     """
 
     cosine: Floats  # of the best window; higher is nearer
-    words: Floats  # BM25 and its kin, along a third axis
+    words: Floats  # `bm25.SIGNALS`, along a third axis
     retriever: Floats  # the score of the user's own retriever
     cross: Floats  # a cross-encoder's score, as a probability or as log-odds, where it was run
 
@@ -51,9 +51,9 @@ def candidates_of(
     `cosines` and `retriever` have a row for each question, with a score for each of its documents.
     """
     cosine = padded(cosines)
-    words = np.full((*cosine.shape, 1), np.nan)
+    words = np.full((*cosine.shape, len(SIGNALS)), np.nan)
     for row, (question, texts) in enumerate(zip(questions, documents, strict=True)):
-        words[row, : len(texts), 0] = bm25(question, texts, statistics)
+        words[row, : len(texts)] = word_signals(question, texts, statistics)
     missing = np.full(cosine.shape, np.nan)
     return Candidates(cosine, words, missing if retriever is None else padded(retriever), missing)
 
