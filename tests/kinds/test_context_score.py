@@ -147,11 +147,15 @@ def test_with_too_few_questions_the_score_is_the_gap():
     assert np.log(scores) == pytest.approx(candidates.cosine - candidates.cosine.max(axis=1, keepdims=True))
 
 
-@pytest.mark.parametrize("relevant_each", [1, 4])
+@pytest.mark.parametrize("relevant_each", [1, 2])
 def test_the_fitted_score_keeps_fewer_passages_than_the_gap(relevant_each):
     questions = drawn(2000, 1, relevant_each)
     fitted = kept(scorer.fit(*drawn(60, 0, relevant_each)), *questions)
     assert fitted.mean() < 0.8 * kept(scorer.fit(*drawn(0)), *questions).mean()
+
+
+def test_one_of_many_relevant_passages_is_enough():
+    assert kept(scorer.fit(*drawn(60, 0, 6)), *drawn(2000, 1, 6)).mean() < 2
 
 
 def test_it_keeps_nothing_for_many_unanswerable_questions_though_it_was_shown_none():
