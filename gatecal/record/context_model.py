@@ -34,14 +34,14 @@ class ContextModel(Part):
     """How many questions with a relevant candidate it was fitted on; 0 if there were too few."""
     first: Choice | None
     """Null if there were too few. The score is then e to the power of the cosine's gap to the best."""
-    opening_cost: float = 25.0
+    opening_cost: float = 20.0
     """Keeping anything for a question that no candidate answers costs as much as so many passages."""
     retriever_mean: float | None = None
     """It stands in for a missing score of the user's retriever. Null if the model reads none."""
     doubt: Interval = field(default_factory=lambda: [0.01, 0.95])
     """A cross-encoder reads the candidates with at least the first share, unless one has the second probability."""
     second: Choice | None = None
-    """It chooses among the candidates that the cross-encoder has read. Null if none is to be run."""
+    """It chooses among those that were read, by `cross` and the two sums of `first`. Null if none is to be read."""
     cross_is_probability: bool = False
     """Whether the cross-encoder's scores are turned into log-odds first."""
 

@@ -219,7 +219,7 @@ def test_a_cross_encoders_score_counts_only_where_serving_would_ask_for_it():
     assert scorer.score(model, everywhere).tolist() == scorer.score(model, served).tolist()
 
 
-@pytest.mark.parametrize(("questions", "training"), [(60, 0), (90, 0), (100, 20), (300, 60), (50_000, 1000)])
+@pytest.mark.parametrize(("questions", "training"), [(60, 0), (90, 0), (100, 20), (300, 42), (50_000, 1000)])
 def test_training_leaves_enough_questions_to_certify(questions, training):
     assert scorer.training_count(questions, binomial.rows_needed(0, 0.05, 0.95)) == training
 

@@ -9,9 +9,11 @@ from gatecal.record.context_model import Choice
 Signals = dict[str, Floats]  # each has the shape (questions, candidates)
 
 # A ridge draws each weight toward its prior. Weights are per standard deviation, so no model's scale matters.
-_PRIORS = {"cosine": 1.0, "retriever": 0.0, "cross": 2.0}
-_WORD_PRIOR = 0.4
+# Each signal has one for the utility, and one for the odds of an answer.
+_PRIORS = {"cosine": (1, 0.5), "retriever": (0, 0), "utility": (0.7, 0), "odds": (0, 0.8), "cross": (1.5, 1)}
+_WORD_PRIOR = (0.4, 0.3)
 _RIDGE = 3.0
+_ANSWERABLE_RIDGE = 10.0
 _ANSWERABLE_ODDS = 3.0  # The odds before any signal is seen, whatever share of the labelled questions has an answer.
 _STEPS = 50
 
@@ -25,13 +27,23 @@ def choose(choice: Choice, signals: Signals, present: Mask) -> tuple[Floats, Flo
     return sigmoid(log_odds)[:, None], shares
 
 
+def summary(choice: Choice, signals: Signals) -> Signals:
+    """Return the two sums that a choice makes of each candidate's signals, as signals for a further choice."""
+    values = np.stack(list(signals.values()), axis=2)
+    return {
+        "utility": values @ [choice.utility[name] for name in signals],
+        "odds": values @ [choice.answerable[name] for name in signals],
+    }
+
+
 def fit_choice(signals: Signals, present: Mask, relevant: Mask, weights: Floats) -> Choice:
     """Fit it on questions with these weights. At least one has a relevant candidate."""
     relevant = relevant & present
     values = _stacked(signals, present)
     answered = relevant.any(axis=1)
+    share_prior, answerable_prior = np.array([_PRIORS.get(name, _WORD_PRIOR) for name in signals]).T
     utility, rank_weight = _fit_shares(
-        list(signals), values[answered], present[answered], relevant[answered], weights[answered]
+        share_prior, values[answered], present[answered], relevant[answered], weights[answered]
     )
 
     # A question without its relevant candidates is one that has no answer, so no label needs to say so.
@@ -42,7 +54,9 @@ def fit_choice(signals: Signals, present: Mask, relevant: Mask, weights: Floats)
     utilities = values @ utility
     means = _expected(values, _softmax(utilities - rank_weight * _log_ranks(utilities, shown), shown))
     has_answer = np.arange(len(means)) < answered.sum()
-    answerable, intercept = _fit_answerable(means, has_answer, np.append(weights[answered], weights[has_others]))
+    answerable, intercept = _fit_answerable(
+        answerable_prior, means, has_answer, np.append(weights[answered], weights[has_others])
+    )
     return Choice(
         utility=dict(zip(signals, utility.tolist(), strict=True)),
         rank_weight=rank_weight,
@@ -51,14 +65,11 @@ def fit_choice(signals: Signals, present: Mask, relevant: Mask, weights: Floats)
     )
 
 
-def _fit_shares(
-    names: list[str], values: Floats, present: Mask, relevant: Mask, weights: Floats
-) -> tuple[Floats, float]:
+def _fit_shares(prior: Floats, values: Floats, present: Mask, relevant: Mask, weights: Floats) -> tuple[Floats, float]:
     """Return the weights of the signals, and that of the rank."""
     centred = values - _expected(values, present / present.sum(axis=1, keepdims=True))[:, None]
     spread = _spread(centred[present], _spread(values[present], 1.0))
-    prior = np.array([_PRIORS.get(name, _WORD_PRIOR) for name in names])
-    slopes = _conditional_logit(centred / spread, present, relevant, weights, prior, np.full(len(names), _RIDGE))
+    slopes = _conditional_logit(centred / spread, present, relevant, weights, prior, np.full(len(prior), _RIDGE))
     slopes = slopes / spread
     # One relevant passage is enough. Where questions have several, the rank makes the later ones count for less.
     utility = centred @ slopes
@@ -68,7 +79,7 @@ def _fit_shares(
     return slopes * max(sharpness, 0.1), max(float(rank_weight), 0.0)
 
 
-def _fit_answerable(means: Floats, has_answer: Mask, weights: Floats) -> tuple[Floats, float]:
+def _fit_answerable(prior: Floats, means: Floats, has_answer: Mask, weights: Floats) -> tuple[Floats, float]:
     """Fit a logistic regression, which is a choice between a question's signals and nothing."""
     if has_answer.all():
         return np.zeros(means.shape[1]), float(np.log(_ANSWERABLE_ODDS))
@@ -77,8 +88,8 @@ def _fit_answerable(means: Floats, has_answer: Mask, weights: Floats) -> tuple[F
     rows = np.column_stack([(means - centre) / spread, np.ones(len(means))])
     design = np.stack([rows, np.zeros_like(rows)], axis=1)
     chosen = np.column_stack([has_answer, ~has_answer])
-    ridges = np.append(np.full(len(centre), _RIDGE), 0.01)
-    fitted = _conditional_logit(design, np.ones_like(chosen), chosen, weights, np.zeros(len(ridges)), ridges)
+    ridges = np.append(np.full(len(centre), _ANSWERABLE_RIDGE), 0.01)
+    fitted = _conditional_logit(design, np.ones_like(chosen), chosen, weights, np.append(prior, 0), ridges)
     slopes = fitted[:-1] / spread
     seen_odds = weights[has_answer].sum() / weights[~has_answer].sum()
     return slopes, float(fitted[-1] - slopes @ centre + np.log(_ANSWERABLE_ODDS / seen_odds))

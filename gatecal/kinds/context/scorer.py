@@ -17,7 +17,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.kinds.context.bm25 import SIGNALS
-from gatecal.kinds.context.choice import Signals, choose, fit_choice
+from gatecal.kinds.context.choice import Signals, choose, fit_choice, summary
 from gatecal.kinds.context.signals import Candidates, gap
 from gatecal.record.context_model import ContextModel
 from gatecal.record.parts import not_none
@@ -33,11 +33,11 @@ def training_count(questions: int, needed: int) -> int:
     """Return how many of the answerable questions should train. The others certify.
 
     `needed` is how many certify the target with no miss: `binomial.rows_needed(0, frr, confidence)`.
-    Unanswerable questions are split in the same proportion. The score has few weights, so a fifth is enough.
+    Unanswerable questions are split in the same proportion. The score has few weights, so a seventh is enough.
     """
     fewest, most = _TRAINING
     spare = questions - round(1.2 * needed)  # Some questions have no relevant candidate, and certify nothing.
-    return min(max(questions // 5, fewest), most, spare) if spare >= fewest else 0
+    return min(max(questions // 7, fewest), most, spare) if spare >= fewest else 0
 
 
 def fit(candidates: Candidates, relevant: Mask, groups: Ints | None = None) -> ContextModel:
@@ -50,7 +50,7 @@ def fit(candidates: Candidates, relevant: Mask, groups: Ints | None = None) -> C
     questions = int((relevant & present).any(axis=1).sum())
     if questions < _FEWEST:
         return ContextModel(questions=0, first=None)
-    weights = np.ones(len(present))
+    weights: Floats = np.ones(len(present))
     if groups is not None:
         _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         weights = sizes[members] ** -0.5
@@ -126,4 +126,4 @@ def _with_cross(model: ContextModel, candidates: Candidates) -> Signals:
     if model.cross_is_probability:
         cross = cross.clip(_NEAR_CERTAIN, 1 - _NEAR_CERTAIN)
         cross = np.log(cross / (1 - cross))
-    return _signals(model, candidates) | {"cross": cross}
+    return summary(not_none(model.first), _signals(model, candidates)) | {"cross": cross}
