@@ -4,10 +4,10 @@ from dagster import AssetKey
 
 from gatecal.base.digests import digest
 from gatecal.project.file import ProjectFile
-from gatecal.record.sampling import FIXED_SAMPLE, TABLE
+from gatecal.record.sampling import FIXED_SAMPLE, QUESTIONS, TABLE
 from gatecal.stages.graph import STAGES
 
-_ROW_ASSETS = {FIXED_SAMPLE: "labels", TABLE: "rows"}
+_ROW_ASSETS = {FIXED_SAMPLE: "labels", QUESTIONS: "labels", TABLE: "rows"}
 
 
 def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:

@@ -31,7 +31,7 @@ _ICONS = {
 
 def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], deps: Collection[AssetKey]) -> Node:
     """`users` holds each gate with a stage that this asset stands for."""
-    gate, name = next(user for user in users if STAGES[user[1]].description)
+    gate, name = max(users, key=lambda user: bool(STAGES[user[1]].description))
 
     def build(session: Session) -> Built:
         workspace = session.workspace

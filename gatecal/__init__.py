@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from gatecal.errors import GatecalError, GatecalWarning, StaleGateError, StaleGateWarning, needs_full_install
 from gatecal.serving.gate import Gate
-from gatecal.serving.outcomes import Decision, Outcome
+from gatecal.serving.outcomes import Decision, Outcome, Passage
 
 if TYPE_CHECKING:
     from gatecal.api.calibrated import Result
@@ -19,6 +19,7 @@ __all__ = [
     "GatecalError",
     "GatecalWarning",
     "Outcome",
+    "Passage",
     "Project",
     "Result",
     "StaleGateError",

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gatecal.base.digests import Json
+from gatecal.base.roles import RELEVANT
+from gatecal.base.texts import plain
 from gatecal.encoders.function.naming import name_of
 from gatecal.errors import InputError
 
@@ -66,6 +68,8 @@ def _column(name: str, values: Any) -> Any:
     import numpy as np
     import pyarrow as pa
 
+    from gatecal.sources.columns.batches import as_ids
+
     if getattr(values, "ndim", 1) == 2:
         return pa.FixedSizeListArray.from_arrays(np.ravel(values), values.shape[1])
     if isinstance(values, str) or not hasattr(values, "__len__"):
@@ -74,6 +78,8 @@ def _column(name: str, values: Any) -> Any:
         return values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):  # cells of mixed types
         cells = [None if cell is None or (cell != cell) is True else cell for cell in values]
+        if plain(name) == RELEVANT:
+            return pa.array(list(map(as_ids, cells)))
         if any(isinstance(cell, list | dict | tuple | np.ndarray) for cell in cells):  # as a role, that asks for a path
             return pa.array([{"mixed cells": True}] * len(cells))
         return pa.array([None if cell is None else str(cell) for cell in cells])

@@ -14,7 +14,7 @@ from gatecal.api.without_project import WithoutProject
 from gatecal.base.digests import Json
 from gatecal.base.paths import url_or_path
 from gatecal.base.roles import SIGNAL
-from gatecal.calibration.exclusions import REASON_NAMES
+from gatecal.calibration.exclusions import EVERY_REASON
 from gatecal.calibration.grading import grade
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import Facts
@@ -68,7 +68,7 @@ class Result(WithoutProject):
         found = every.rows.filter(["second_score"]).assign(
             score=every.rows[score_column(scored.statistic)],
             action=np.select([accepted, rejected], ["accept", "reject"], "escalate"),
-            left_out=every.rows["reason"].map(REASON_NAMES).astype(object).mask(is_split, "split"),
+            left_out=every.rows["reason"].map(EVERY_REASON).astype(object).mask(is_split, "split"),
         )
         labelled = load_rows(stored(self._store, "labels", inputs["labels"]))
         places = load_rows(stored(self._store, "labels_source", self._record.provenance.labels_source))

@@ -14,7 +14,7 @@ from gatecal.api.arguments import as_model, as_source
 from gatecal.api.calibrated import GATE, Result
 from gatecal.base.digests import Json
 from gatecal.base.paths import local_path
-from gatecal.base.roles import TRIPLET_ROLES
+from gatecal.base.roles import RELEVANT, TRIPLET_ROLES
 from gatecal.base.sections import explain_invalid, suggest
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL
 from gatecal.encoders.base import EmbeddingModel
@@ -42,7 +42,9 @@ _POOL_KEYS = {
     "churn": "churn",
     "snapshot": "snapshot",
 }
-_KEYS = {"limits", *_MODEL_KEYS, *_POOL_KEYS, *TargetTable.model_fields}.union(*(gate.model_fields for gate in GATES))
+_KEYS = {"limits", "qrels", *_MODEL_KEYS, *_POOL_KEYS, *TargetTable.model_fields}.union(
+    *(gate.model_fields for gate in GATES)
+)
 
 
 def calibrate(
@@ -54,7 +56,7 @@ def calibrate(
     cache: str | Path | None = None,
     **settings: Any,
 ) -> Result:
-    """Find the cuts for labelled scores, pairs, or queries against a `pool`.
+    """Find the cuts for labelled scores, pairs, queries against a `pool`, or questions with `relevant` passages.
 
     `data` and `pool` are paths or frames. `model` is a hub id or a folder, and `embed` your own function from a list
     of texts to their vectors. Other arguments are the keys of a gate, its target, its model and its pool, such as
@@ -114,6 +116,8 @@ def _workspace(
     described = as_model(model if embed is None else embed) | take(_MODEL_KEYS)
     limits = gate.pop("limits", {})
     gate |= {"data": as_source(data), "target": {**gate.get("target", {}), **take(TargetTable.model_fields)}}
+    if "qrels" in gate:
+        gate |= {"qrels": as_source(gate["qrels"]), "kind": gate.get("kind", "context")}
     pools: Json = {}
     if pool is not None:
         pools = {
@@ -121,6 +125,9 @@ def _workspace(
         }
         gate |= {"pool": "pool"}
     store = Store.temporary()
+    readings = _readings(gate, described)
+    if "kind" not in gate:  # Rows that have the columns of another kind of gate keep that.
+        readings.append(("context", described))
     documents = [
         {
             "project": {"store": str(store.local), "limits": limits},
@@ -128,7 +135,7 @@ def _workspace(
             "pools": pools,
             "gates": {GATE: {**gate, "kind": kind}},
         }
-        for kind, keys in _readings(gate, described)
+        for kind, keys in readings
     ]
     project, document = _fitting(documents)
     with Workspace(project, store=store) as workspace:
@@ -147,10 +154,14 @@ def _plain(value: Any) -> Any:
 def _readings(gate: Json, model: Json) -> list[tuple[str, Json]]:
     """Return the kinds and models to try. What the rows have computed already comes first, unless a model is named."""
     named = set(gate.get("columns") or ())
-    kind = gate.get("kind") or ("pool" if "pool" in gate else "pair")
+    is_beir = "pool" in gate and not gate.get("join") and "join" in with_beir_layout(gate | {"kind": "context"}, Path())
+    has_questions = is_beir or named & {RELEVANT, "document"}
+    kind = gate.get("kind") or ("context" if has_questions else "pool" if "pool" in gate else "pair")
     scores = ("scores", model)
     texts = (kind, model)
     vectors = (kind, {**model, "backend": "vectors"})
+    if kind == "context":
+        return [texts]
     if kind == "scores" or "score" in named or gate.get("lower_is_better") or gate.get("signals"):
         return [scores]
     if named & {"vector", "vector_a", "vector_b"}:
@@ -173,7 +184,9 @@ def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
     errors = []
     for document in documents:
         try:
-            ProjectTables.model_validate(document)
+            ProjectTables.model_validate(
+                {**document, "gates": {GATE: with_beir_layout(document["gates"][GATE], Path())}}
+            )
         except ValidationError as error:  # a key may suit a later reading
             errors.append(InputError(explain_invalid(error).removeprefix(f"gates.{GATE}").lstrip(".: ")))
             continue
@@ -192,5 +205,8 @@ def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
         return found, documents[i]["models"]["model"].get("backend") != "vectors"
 
     likeliest = errors[max(range(len(errors)), key=fit)]
-    needs = " Scores need score and label; pairs text_a, text_b and label; queries text, label and a pool."
+    needs = (
+        " Scores need score and label; pairs text_a, text_b and label; queries text, label and a pool; "
+        "questions text, relevant and a pool."
+    )
     raise InputError(f"{likeliest}{needs * bool(likeliest.checks)}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 TEXT_ROLES = ("text", "text_a", "text_b")
 VECTOR_ROLES = ("vector", "vector_a", "vector_b")
 TRIPLET_ROLES = ("anchor", "positive", "negative")
+RELEVANT = "relevant"  # the ids of the passages that answer a question
 SIGNAL = "signal:"  # before the name of a column that a learned score reads
 WORDS = "words:"  # before the name of a stored signal that compares two texts
 SHEET_MARK = "review_reason"  # the column that marks a sheet written by gatecal

@@ -15,6 +15,7 @@ VERSIONS = {
     "temperature": 1,
     "answer_space": 1,
     "lesson": 1,
+    "passages": 1,
     "candidates": 2,
     "scores": 2,
     "learned": 3,

@@ -3,8 +3,9 @@
 from gatecal.calibration.certifier import Certifier
 from gatecal.calibration.fixed_sample import FixedSample
 from gatecal.calibration.sequential import SequentialTest
+from gatecal.kinds.context.certifier import QuestionQueueTest, QuestionsTest
 from gatecal.kinds.table.certifier import TableTest
-from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUESTION_QUEUE, QUESTIONS, QUEUE, TABLE
 from gatecal.record.settings import Settings
 from gatecal.scoring.scored_rows import ScoredRows
 
@@ -13,6 +14,8 @@ CERTIFIERS: dict[str | None, type[Certifier]] = {
     QUEUE: SequentialTest,
     FALLBACK: SequentialTest,  # Only an earlier release's records have rows. Today's have error_budget.py.
     TABLE: TableTest,
+    QUESTIONS: QuestionsTest,
+    QUESTION_QUEUE: QuestionQueueTest,
 }
 
 

@@ -19,7 +19,7 @@ from gatecal.sources.sheets import CLOSEST, MINED, RANDOM, mined_among, most_nei
 _TRAINING_SHARE = 1 / 3  # of the rows, for whatever is chosen from labels
 _FOLDS = 4
 
-KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP = range(7)
+KEPT, REPEATED, CONFLICTING, IN_POOL, NOT_RANDOM, OTHER_POPULATION, SAME_GROUP, NOT_RETRIEVED = range(8)
 REASON_NAMES = {
     REPEATED: "repeated",
     CONFLICTING: "conflicting",
@@ -28,6 +28,7 @@ REASON_NAMES = {
     OTHER_POPULATION: "other_population",
     SAME_GROUP: "same_group",
 }
+EVERY_REASON = REASON_NAMES | {NOT_RETRIEVED: "not_retrieved"}  # with those that only some kinds of gate have
 
 
 class UsableRows(NamedTuple):

@@ -26,11 +26,15 @@ class GateKind:
     texts: ClassVar[tuple[str, ...]] = ()  # the roles of a row's texts; they also tell whether two rows are one
     searches_pool: ClassVar[bool] = False
     merges_rows: ClassVar[bool] = False
+    selects_passages: ClassVar[bool] = False  # Then it is called with `select`, and reads each passage to its end.
     can_hold: ClassVar[bool] = True  # Then a record may go on with its own inputs after those have changed.
     may_accept_nothing: ClassVar[bool] = False  # Then a certified record that accepts no row is healthy.
     trains_its_own_score: ClassVar[bool] = False  # Then the stages of a learned score do not apply to it.
     # Records that share these inputs are versions of one calibration, and only the pool or the table has changed.
     lasting_inputs: ClassVar[tuple[str, ...]] = ("labels", "judgements", "model", "second_model")
+    # Its scores depend on these stages and settings too.
+    further_inputs: ClassVar[tuple[str, ...]] = ()
+    further_settings: ClassVar[tuple[str, ...]] = ()
     refusals: ClassVar[Mapping[str, str]] = {}  # For each thing that it cannot do, this has a message about {gate}.
 
     def check_it_can(self, action: str, gate: str) -> None:

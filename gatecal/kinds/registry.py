@@ -62,5 +62,38 @@ class Tables(GateKind):
     }
 
 
+class Contexts(GateKind):
+    """Which passages should a question keep? The folder `context` scores them."""
+
+    texts = ("text",)
+    searches_pool = True  # One that filters the user's own retriever has no pool.
+    selects_passages = True
+    trains_its_own_score = True
+    further_inputs = ("passages", "second_model")
+    further_settings = ("target",)
+    refusals: ClassVar[Mapping[str, str]] = {
+        "be audited": "Gate '{gate}' is checked by new questions: add them to `data`, or use `label --restart`.",
+        "be taught again": "Gate '{gate}' learns its score from the first questions of a queue. Use --restart.",
+        **{
+            action: f"Gate '{{gate}}' keeps passages for a question, and cannot {action}. See `select` and `report`."
+            for action in (
+                "decide other rows",
+                "decide scores",
+                "explain texts",
+                "explain scores",
+                "export a threshold",
+                "be mined",
+                "be compared",
+            )
+        },
+    }
+
+
 PAIRS = Pairs()
-KINDS: dict[str, GateKind] = {"pair": PAIRS, "pool": Queries(), "scores": Scores(), "table": Tables()}
+KINDS: dict[str, GateKind] = {
+    "pair": PAIRS,
+    "pool": Queries(),
+    "scores": Scores(),
+    "table": Tables(),
+    "context": Contexts(),
+}

@@ -232,7 +232,7 @@ class ProjectFile:
 
     def _gate_table(self, gate: str, source: TableSettings, labelled: bool, secondary: bool) -> TableSpec:
         config = self.gates[gate]
-        required, optional = KINDS[config.kind].roles(self._has_vectors(self.gate_model(gate)), labelled)
+        required, optional = config.roles(self._has_vectors(self.gate_model(gate)), labelled)
         if not secondary:
             required += _vectors_beside(required, source)
         if signals := self.settings(gate).signals:

@@ -9,15 +9,17 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
 
 from gatecal.base.digests import Json
+from gatecal.base.roles import RELEVANT
 from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
 from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
+from gatecal.errors import InputError
 from gatecal.kinds.base import GateKind
 from gatecal.kinds.registry import KINDS
 from gatecal.record.learning import CHECK_SHARE, FEEDBACK_MINUTES, MAX_MEMORY
-from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUESTION_QUEUE, QUESTIONS, QUEUE, TABLE
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.statistics import STATISTICS
 from gatecal.sources.settings import Source, TableSettings
@@ -29,6 +31,11 @@ _JUDGE_KEYS = {"base_url", "api_key_env", "api_version", "prompt", "max_calls"}
 _KEYS_OF_A_TABLE = {
     *("kind", "columns", "header", "encoding", "table", "target", "seed", "positive", "negative"),
     *("require_certified", "require", "deps", "promotion"),
+}
+_KEYS_OF_A_CONTEXT = {
+    *("kind", "data", "columns", "header", "encoding", "table", "join", "target", "seed", "positive", "negative"),
+    *("repeats", "growth_factor", "query_type", "require_certified", "expectations", "deps", "promotion"),
+    *("traffic", "second_stage"),
 }
 MOST_FIELDS = 50
 
@@ -206,6 +213,10 @@ class GateTable(TableSettings):
     @property
     def takes_its_mix_from_traffic(self) -> bool:
         return self.traffic_shows_its_mix and not self.prevalence
+
+    def roles(self, given_vectors: bool, labelled: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the required and the optional columns of its rows."""
+        return KINDS[self.kind].roles(given_vectors, labelled)
 
     def settings(self, pool: PoolTable | None) -> Settings:
         values = self.model_dump(include={field.name for field in fields(Settings)}) | self._derived(pool)
@@ -399,7 +410,59 @@ class TableGate(GateTable):
         }
 
 
-_OWN_KEYS: dict[str, type[GateTable]] = {"table": TableGate}
+class ContextTarget(TargetTable):
+    far: Rate | None = None
+
+
+class ContextGate(GateTable):
+    pool: str | None = None
+    model: str | None = None
+    k: Annotated[int, Field(ge=1, le=1000)] = 10
+    lower_is_better: bool = False
+    target: ContextTarget = Field(default_factory=ContextTarget)
+
+    @property
+    def sampling(self) -> str:
+        return QUESTION_QUEUE if self.data is None else QUESTIONS
+
+    def roles(self, given_vectors: bool, labelled: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        if given_vectors:
+            raise InputError("a context gate needs a model that embeds texts, since it is asked with a question's.")
+        if not labelled:
+            return ("text",), ("group",)
+        return (
+            (("text", RELEVANT), ("group", "grade"))
+            if self.pool
+            else (("text", "document", "label"), ("group", "score"))
+        )
+
+    def _derived(self, pool: PoolTable | None) -> Json:
+        if pool and pool.turnover:
+            raise InputError("a context gate's labels name passages, so its pool cannot have `turnover`. Set `churn`.")
+        matching = {"scores_are_distances": True} if self.lower_is_better else {}
+        own = {"statistic": None, "lower_is_better": False, "allow_truncated": True, "matching": matching}
+        return own | (pool.model_dump(include={"index", "search"}) if pool else {})
+
+    def _queue_conflicts(self) -> dict[str, object]:
+        return {"data is missing. Add it; or to label a log, give 'traffic'.": self.data is None and not self.traffic}
+
+    def _conflicts(self) -> dict[str, object]:
+        own = set(ContextGate.model_fields) - set(GateTable.model_fields)
+        unused = sorted(self.model_fields_set - own - _KEYS_OF_A_CONTEXT)
+        return {
+            **{f"a context gate cannot use '{key}'. Remove it.": True for key in unused},
+            "a context gate bounds the share of questions that lose their passage, and no other rate. Set "
+            "target = { frr = 0.05 }.": self.target.far or self.target.error,
+            "a context gate uses the model of its pool. Remove 'model'.": self.model and self.pool,
+            "'traffic' needs a 'pool' in which to find each question's candidates.": self.traffic and not self.pool,
+            "'lower_is_better' is about the `score` of your own retriever. Remove it, or 'pool'.": self.pool
+            and self.lower_is_better,
+            "a context gate's second stage is a cross-encoder: give its 'model'.": self.second_stage
+            and not self.second_stage.model,
+        }
+
+
+_OWN_KEYS: dict[str, type[GateTable]] = {"table": TableGate, "context": ContextGate}
 
 
 def _table_of(name: str, kind: GateKind) -> type[GateTable]:

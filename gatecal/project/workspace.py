@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from gatecal.kinds.context.population import LoggedQuestions
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.population import TableRows
 from gatecal.labels.populations.base import Population
@@ -14,7 +15,7 @@ from gatecal.labels.populations.logged_requests import LoggedRequests
 from gatecal.project.file import ProjectFile
 from gatecal.project.models import Models
 from gatecal.project.tables import Tables
-from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUESTION_QUEUE, QUESTIONS, QUEUE, TABLE
 from gatecal.record.schema import Record
 from gatecal.record.settings import STORE
 from gatecal.stages.inputs import GateInputs
@@ -30,6 +31,8 @@ POPULATIONS: dict[str | None, type[Population]] = {
     QUEUE: LoggedRequests,
     FALLBACK: FallbackAnswers,
     TABLE: TableRows,
+    QUESTIONS: LabelledFile,
+    QUESTION_QUEUE: LoggedQuestions,
 }
 
 
@@ -109,7 +112,7 @@ class Workspace:
         ]
         models = map(self.models.identified, self.project.located_models(gate).values())
         described = list(map(self.engine.describe, models))
-        if KINDS[settings.kind].searches_pool and not settings.budget:
+        if KINDS[settings.kind].searches_pool and settings.has_pool and not settings.budget:
             from gatecal.search.base import check_dimensions
             from gatecal.search.searchers import index_for
 

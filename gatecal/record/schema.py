@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Literal, Self
 
 from gatecal.base.digests import Json, digest, seal
+from gatecal.record.context import Context
 from gatecal.record.learned import AnswerOffsets, Learned
 from gatecal.record.learning import Learning
 from gatecal.record.parts import IF_SET, Interval, Part, Share, Tally
@@ -111,6 +112,8 @@ class Excluded(Part):
     not_random: Tally = 0
     other_population: Tally = 0
     same_group: Tally = 0
+    not_retrieved: Tally = field(default=0, metadata=IF_SET)
+    """Questions whose relevant passages are in the pool, but not among their candidates."""
 
 
 class Tallies(Part):
@@ -322,6 +325,7 @@ class Figures(Part):
     sampling: str | None = field(default=None, metadata=IF_SET)
     queue: QueueProgress | None = field(default=None, metadata=IF_SET)
     table: MergedTable | None = field(default=None, metadata=IF_SET)
+    context: Context | None = field(default=None, metadata=IF_SET)
     learning: Learning | None = field(default=None, metadata=IF_SET)
     neighbours: int | None = field(default=None, metadata=IF_SET)
     """For mined pairs, how many nearest rows each row of the table was paired with."""
@@ -331,6 +335,10 @@ class Figures(Part):
     @property
     def served_slices(self) -> dict[str, SliceCuts]:
         return {name: entry for name, entry in self.slices.items() if isinstance(entry, SliceCuts) and entry.served}
+
+    @property
+    def asks_a_second_stage(self) -> bool:
+        return bool(self.operating_point.second_cuts or (self.context and self.second_stage and self.second_stage.used))
 
     @property
     def escalated(self) -> float:

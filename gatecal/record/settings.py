@@ -63,7 +63,7 @@ class Settings(Part):
     rejects: bool = field(default=False, metadata=IF_SET)
     """Whether a queue is to certify a reject cut too."""
     matching: Json = field(default_factory=dict, metadata=IF_SET)
-    """For a table: how its rows are compared and matched."""
+    """The keys that only its kind of gate has, such as how a table's rows are compared and matched."""
     signals: list[str] = field(default_factory=list, metadata=IF_SET)
     budget: Json = field(default_factory=dict, metadata=IF_SET)
     """For a gate that learns from its fallback: `check_share` and `feedback_minutes`."""

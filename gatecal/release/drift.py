@@ -9,7 +9,7 @@ from gatecal.kinds.registry import KINDS
 from gatecal.project.settings import GateTable
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import AUDIT
-from gatecal.record.sampling import FIXED_SAMPLE
+from gatecal.record.sampling import FIXED_SAMPLE, WITH_THEIR_LABELS
 from gatecal.release.evidence import audit_of
 from gatecal.release.facts_store import note_upkeep
 from gatecal.release.looking import Look
@@ -30,19 +30,22 @@ _AGAINST_A_BUDGET = (
 
 def checks_for(config: GateTable) -> dict[str, str]:
     """Return the statement of each drift check that the gate gets."""
-    has_sample = config.sampling is FIXED_SAMPLE
+    has_sample = config.sampling in WITH_THEIR_LABELS
     has_traffic = config.traffic and not config.labels_from
     is_drawn_from = has_traffic and config.target.error
     checks = {
         "binding": ("The current record matches the live model, corpus, labels and settings.", True),
         "promise": ("Against today's pool, the current cuts still meet their targets.", has_sample),
-        "movement": ("The previous cuts would still meet the targets on the new scores.", has_sample),
+        "movement": (
+            "The previous cuts would still meet the targets on the new scores.",
+            config.sampling is FIXED_SAMPLE,
+        ),
         BUDGET: ("The gate gets its feedback, and its budget and its fallback let it serve.", config.labels_from),
         "traffic": ("Recent traffic resembles the traffic at calibration.", has_traffic),
         "audit": ("Freshly labelled rows do not show a target to be broken.", config.audit or is_drawn_from),
         "label_age": (
             "The pool has not outgrown the labelled sample.",
-            has_sample and KINDS[config.kind].searches_pool,
+            has_sample and KINDS[config.kind].searches_pool and config.pool_name,
         ),
     }
     return {name: statement for name, (statement, applies) in checks.items() if applies}

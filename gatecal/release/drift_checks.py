@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from gatecal.base.digests import Json
-from gatecal.calibration.certifiers import can_grade_other_scores, certifier_for
+from gatecal.calibration.certifiers import certifier_for
 from gatecal.errors import Check, GatecalError
 from gatecal.kinds.registry import KINDS
 from gatecal.labels.populations.log_rows import is_bare_table
@@ -14,6 +14,7 @@ from gatecal.project.outputs import claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.parts import not_none
 from gatecal.record.policy import Cuts, Policy
+from gatecal.record.sampling import WITH_THEIR_LABELS
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.record.staleness import stale_reasons
@@ -53,7 +54,7 @@ class Drift:
         self.store = workspace.store
         self.complete = True
         self.targets = record.settings.target.rates
-        self.searches_pool = KINDS[record.kind].searches_pool
+        self.reviews_negatives = KINDS[record.kind].searches_pool and not KINDS[record.kind].selects_passages
 
     def run(self, names: list[str]) -> list[Check]:
         checks = []
@@ -72,7 +73,7 @@ class Drift:
     @property
     def can_grade(self) -> bool:
         """Return whether the record's labelled rows can grade it on another pool or model."""
-        return can_grade_other_scores(self.record.settings)
+        return self.record.sampling in WITH_THEIR_LABELS
 
     def promise(self) -> Check:
         """Check the record's own labelled rows, scored against today's pool."""
@@ -181,7 +182,7 @@ class Drift:
             f"A fresh labelled sample is due: since these labels were first used, {' and '.join(changes)}. "
             "Old negatives may be answerable now, which makes the gate needlessly strict."
         )
-        sheet = self._review(first) if self.may_score and self.searches_pool else None
+        sheet = self._review(first) if self.may_score and self.reviews_negatives else None
         advice = f" The negatives whose scores rose most are in {sheet}." if sheet else ""
         return Check("label_age", False, message + advice, figures={"review_sheet": sheet})
 

@@ -75,11 +75,10 @@ def stored_files(store: Store, record: Record, scratch: Path, pool: str | None =
     from gatecal.stages.embeddings import pool_vectors
     from gatecal.stages.engine import Engine
 
-    if own := own_steps(KINDS[record.kind]).served_files:
-        return own(store, record, scratch)
-    files: dict[str, Path] = {}
+    own = own_steps(KINDS[record.kind]).served_files
+    files = own(store, record, scratch) if own else {}
     inputs = GateInputs.of_record(Engine(store, ExitStack()), record)
-    for role in ("model", "second_model") if record.operating_point.second_cuts else ("model",):
+    for role in ("model", "second_model") if record.asks_a_second_stage else ("model",):
         if inputs.has(role):
             model = inputs.given[role]()
             if model.folder and model.settings.digest(model, store) != model.revision:

@@ -12,11 +12,11 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import digest
 from gatecal.base.roles import TEXT_ROLES, VECTOR_ROLES, is_field, is_number_role
-from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.errors import Check
 from gatecal.labels.populations.log_rows import LogRows, arrivals, content_hashes, read_requests
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import Cuts
+from gatecal.record.sampling import WITH_THEIR_LABELS
 from gatecal.record.schema import Record
 from gatecal.scoring.decider import Decider
 from gatecal.stages.deciders import decider_of
@@ -90,7 +90,7 @@ class Traffic:
 def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInputs, today: GateInputs) -> Check:
     traffic = Traffic(workspace, gate, record, today)
     before = _at_calibration(workspace, gate, record, then)
-    was_sampled = record.provenance.traffic or not can_grade_other_scores(record.settings)
+    was_sampled = record.provenance.traffic or record.sampling not in WITH_THEIR_LABELS
     baseline = "the traffic at calibration" if was_sampled else "the labelled rows"
     for subject, after in (("Traffic", traffic.sample()), ("Recent traffic", traffic.recent())):
         if after is None:
@@ -110,9 +110,10 @@ def traffic_check(workspace: Workspace, gate: str, record: Record, then: GateInp
 
 def _at_calibration(workspace: Workspace, gate: str, record: Record, then: GateInputs) -> Signals:
     """Return the traffic that the record was made beside; or else its own rows."""
-    if not (record.provenance.traffic and can_grade_other_scores(record.settings)):
+    if not (record.provenance.traffic and record.sampling in WITH_THEIR_LABELS):
         scored = rows_of_record(workspace.store, record)
-        return _signals_of(record, scored.scores, rows_behind(then, scored))
+        scores = scored.column("as_traffic")  # where a labelled row's own score depends on its label
+        return _signals_of(record, scored.scores if scores is None else scores, rows_behind(then, scored))
     inputs = then.using(labels=stored(workspace.store, "traffic", record.provenance.traffic))
     frame = usable_rows(inputs.artifact("labels")).reset_index(drop=True)
     given = [role for role in VECTOR_ROLES if role in frame and not inputs.model.settings.embeds_texts]

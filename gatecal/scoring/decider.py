@@ -1,7 +1,7 @@
 """New rows from their texts or vectors to a decision, by the steps that calibration took."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
-from gatecal.errors import GatecalWarning
+from gatecal.errors import GatecalWarning, InputError
 from gatecal.kinds.base import ScorerInput
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.policy import ACCEPT, ESCALATE, Policy, is_score
@@ -22,6 +22,7 @@ from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.texts import second_opinions, unreadable_rows
 from gatecal.search.neighbours import MISSING, Neighbours
+from gatecal.serving.outcomes import Passage
 from gatecal.stats.similarity import unit
 
 # From queries' vectors and k to their nearest items, with the pool that those are in.
@@ -90,6 +91,13 @@ class Decider:
             columns["action"] = np.where(is_gone, ESCALATE, columns["action"])
             columns["reason"] = np.where(is_gone, WITHDRAWN, columns["reason"])
         return scored
+
+    def judge(self, question: Any, documents: Any, scores: Any, withdrawn: Collection[str]) -> list[Passage]:
+        """Return every candidate passage of a question with its action, best first."""
+        raise InputError(
+            f"Gate '{self.record.gate}' is a {self.record.kind} gate, and selects no passages. Use ask or ask_about, "
+            'or calibrate with kind = "context".'
+        )
 
     def _stated(self, rows: Mapping[str, Any]) -> Json:
         flags = np.zeros(len(next(iter(rows.values()))), dtype=bool)

@@ -72,7 +72,7 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
         columns = decider.decide(as_columns(decider, [(query, document) for document in documents]), {}).columns
         return _unless_unread(decider, _listed(decider, columns), columns["truncated"], columns["unreadable"])
     assert decider.encoder
-    texts = np.array(list(map(_text, documents)), dtype=object)
+    texts = np.array(list(map(cleaned, documents)), dtype=object)
     vectors, truncated = decider.encoder.encode([document_prefix + (text or "-") for text in texts])
     unreadable = unreadable_rows(decider.encoder, {"text": texts}) & (texts != "")
     if judges_each_document(decider.record):
@@ -105,7 +105,7 @@ def _one_by_one(decider: Decider, query: str, texts: Any, vectors: Floats) -> Js
         return Pool(Vectors(vectors, own), {"text": texts}, None), Neighbours(own[:, None], scores[:, None])
 
     one_each = replace(decider, search=search, encoder=Remembering(decider.encoder))
-    return one_each.decide({"text": np.array([_text(query)] * len(own), dtype=object)}, {}).columns
+    return one_each.decide({"text": np.array([cleaned(query)] * len(own), dtype=object)}, {}).columns
 
 
 def _only_the_match(decider: Decider, decided: Decided, texts: Any) -> list[Outcome]:
@@ -143,15 +143,15 @@ def _sides(question: Any, roles: tuple[str, ...]) -> list[list[str]]:
         wanted = "two texts: a pair" if len(roles) == 2 else "one text: a query"
         raise InputError(f"This gate is asked about {wanted}. It was given {len(sides)}.")
     sides = [list(side.values()) if isinstance(side, Mapping) else side for side in sides]
-    return [list(map(_field, side)) if isinstance(side, _LISTS) else [_text(side)] for side in sides]
+    return [list(map(_field, side)) if isinstance(side, _LISTS) else [cleaned(side)] for side in sides]
 
 
 def _field(value: Any) -> str:
     """A number reads as it does from a table."""
-    return _text(str(value).removesuffix(".0") if isinstance(value, Real) and value == value else value)
+    return cleaned(str(value).removesuffix(".0") if isinstance(value, Real) and value == value else value)
 
 
-def _text(text: Any) -> str:
+def cleaned(text: Any) -> str:
     if text is None or (isinstance(text, float) and math.isnan(text)) or type(text).__name__ == "NAType":
         return ""
     if not isinstance(text, str):

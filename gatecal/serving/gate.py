@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib.util import find_spec
@@ -20,7 +21,7 @@ from gatecal.errors import GatecalError, InputError, SourceError
 from gatecal.kinds.base import ScorerInput
 from gatecal.kinds.registry import KINDS, PAIRS
 from gatecal.record.learning import NO_LOG
-from gatecal.record.policy import ACCEPT, ESCALATE
+from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.serving import log as logs
@@ -29,7 +30,7 @@ from gatecal.serving.feedback import NOT_GIVEN, checked_scope, feedback_line, re
 from gatecal.serving.following import Follower
 from gatecal.serving.health import Health
 from gatecal.serving.on_stale import OnStale, StaleRule
-from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome
+from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome, Passage
 from gatecal.serving.places import OneRelease, Place, PublishedPlace, Release, RemotePlace, open_place
 from gatecal.serving.served import Served
 from gatecal.store.records import parse_record, read_record
@@ -222,6 +223,10 @@ class Gate:
         serving, decider = self._follower.for_texts()
         from gatecal.serving.asking import as_columns, judged
 
+        if decider.scorer.kind.selects_passages:
+            record, passages = self.judge_passages(query, documents)
+            passages.sort(key=lambda one: one.index or 0)
+            return [Outcome(one.action, one.reason, record, one.score) for one in passages]
         if serving.learns and not decider.scorer.kind.has_pairs:
             raise InputError(
                 f"Gate '{serving.record.gate}' learns from what it finds in its own pool, and judges no other "
@@ -237,6 +242,32 @@ class Gate:
         best = max(found, key=lambda one: (one.action == ACCEPT, one.score is not None))
         self._logged(serving, [best], {"text": [query]})  # a pool gate's traffic is its queries
         return found
+
+    def select(self, question: str, documents: Iterable[Any] | None = None, *, scores: Any = None) -> list[Passage]:
+        """The passages to keep for a question, best first: of the gate's pool, or of your own retriever's `documents`.
+
+        `scores` are that retriever's, for a gate that was calibrated with them. A stale gate keeps every candidate.
+        """
+        return [one for one in self.judge_passages(question, documents, scores=scores)[1] if one.action != REJECT]
+
+    async def select_async(self, question: str, documents: Any = None, *, scores: Any = None) -> list[Passage]:
+        """`select` on a worker thread, so that the event loop goes on."""
+        import asyncio
+
+        return await asyncio.to_thread(self.select, question, documents, scores=scores)
+
+    def judge_passages(self, question: str, documents: Any = None, *, scores: Any = None) -> tuple[str, list[Passage]]:
+        """The record's id, and every candidate of `select`, with the rejected ones."""
+        serving, decider = self._follower.for_texts()
+        serving = serving if documents is None else serving.for_the_live_pool()
+        found = decider.judge(question, documents, scores, serving.verdict.withdrawn)
+        if self._when_stale.holds_back(serving):
+            found = [replace(one, action=ESCALATE, reason="stale") for one in found]
+        if self._log:
+            kept = [one for one in found if one.action != REJECT]
+            best = Outcome(kept[0].action if kept else REJECT, "", serving.record.id, found[0].score if found else None)
+            self._log.asked([best], {"text": [question], "kept": [len(kept)]})
+        return serving.record.id, found
 
     def feedback(self, id: str | None, *, answer: object = NOT_GIVEN, right: bool | None = None) -> None:
         """Tell the gate what its fallback made of a request: its own `answer`, or whether the gate's was `right`.
@@ -450,7 +481,7 @@ class Gate:
         return decision_on(serving, value, stated)
 
     def _plain_record(self) -> Record:
-        if (record := self._follower.for_scores().record).statistic == LEARNED or record.learning:
+        if (record := self._deciding(None).record).statistic == LEARNED or record.learning:
             raise InputError(f"Gate '{record.gate}' has a learned score, which vectors alone do not give. Use ask.")
         return record
 
@@ -458,7 +489,10 @@ class Gate:
         return isinstance(given, Mapping) or (hasattr(given, "columns") and self._follower.takes_signals)
 
     def _deciding(self, given: Any) -> Served:
-        return self._follower.for_signals() if self._are_signals(given) else self._follower.for_scores()
+        serving = self._follower.for_signals() if self._are_signals(given) else self._follower.for_scores()
+        record = serving.release.record
+        KINDS[record.kind].check_it_can("decide scores", record.gate)
+        return serving
 
     def _scored(self, serving: Served, given: Any) -> Any:
         """The gate scores a dict or a frame of signals itself."""

@@ -17,6 +17,8 @@ from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import tokenizer_in
 from gatecal.errors import InputError, needs_full_install
+from gatecal.kinds.context.retrieval import TERMS_FILE, WINDOWS_FILE, Retriever
+from gatecal.kinds.context.selecting import ContextDecider
 from gatecal.kinds.registry import KINDS
 from gatecal.record import probes
 from gatecal.scoring.decider import Decider, Search
@@ -73,12 +75,12 @@ class Loader:
         encoders = {
             model.key: self._encoders.get(model.key) or self._encoder(role, model, release, files)
             for role, model in models.items()
-            if role == "model" or record.operating_point.second_cuts
+            if role == "model" or record.asks_a_second_stage
         }
         model = models.get("model")
         second = models.get("second_model")
         encoder = encoders[model.key] if model else self._own
-        lacks_second = record.operating_point.second_cuts and record.settings.second_stage == "model" and not second
+        lacks_second = record.asks_a_second_stage and record.settings.second_stage == "model" and not second
         if encoder is None or lacks_second:
             raise InputError(
                 "A record alone holds no model. Pass encoder=, or use Gate.open on a project or a saved gate."
@@ -86,11 +88,24 @@ class Loader:
         prefix = (self.own_prefix(release) or "") if self._own else model.prefix(kind.task) if model else ""
         if record.learning and self._search:
             raise InputError(f"Gate '{record.gate}' searches its own memory. Open it without search=.")
-        search = self._searching(release, files, encoder) if kind.searches_pool and not record.learning else None
+        searches = kind.searches_pool and record.settings.has_pool and not record.learning
+        search = self._searching(release, files, encoder) if searches else None
         self._encoders = encoders
-        return Decider(
+        plain = Decider(
             record, encoder, prefix, search=search, cross_encoder=encoders.get(second.key) if second else None
         )
+        return self._of_a_context(plain, release, files) if kind.selects_passages else plain
+
+    def _of_a_context(self, plain: Decider, release: Release, files: dict[str, Path]) -> Decider:
+        if TERMS_FILE not in files:
+            raise InputError("A record alone holds no term statistics. Use Gate.open on a project or a saved gate.")
+        assert plain.encoder
+        # The windows are those of the certified pool, which a service's own search does not number alike.
+        own = {name: files[name] for name in (TERMS_FILE, *[WINDOWS_FILE] * (not self._search)) if name in files}
+        prefixes = (plain.prefix, self.document_prefix(release))
+        retriever = Retriever(plain.encoder, *prefixes, plain.search, plain.cross_encoder, own)
+        _ = retriever.terms, retriever.windows  # Their files may be gone by the first request.
+        return ContextDecider(plain.record, plain.encoder, plain.prefix, search=plain.search, retriever=retriever)
 
     def _of_a_table(self, release: Release, files: dict[str, Path]) -> Decider:
         with needs_full_install("Asking a table gate"):

@@ -27,7 +27,7 @@ _MOST_WAITING = 100_000  # rows; past that, the writing is not keeping up and ro
 _LONGEST_TEXT = 100_000
 _POLL_SECONDS = 0.02
 # All that a log without texts keeps, beside a gate's signals. An answer is not among them: in a cache it is the reply.
-_WITHOUT_TEXTS = frozenset(("record", "request", "score", "second_score", "action", "slice"))
+_WITHOUT_TEXTS = frozenset(("record", "request", "score", "second_score", "action", "slice", "kept"))
 
 
 class DecisionLog:

@@ -1,5 +1,6 @@
 """What a gate answers, and the reasons that it gives for a score."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score
@@ -26,6 +27,18 @@ class Outcome(NamedTuple):
     nearest: str | None = None
     nearest_id: str | None = None
     id: str | None = None  # for `feedback`, where the fallback labels the gate
+
+
+@dataclass(frozen=True)
+class Passage:
+    """This is a candidate of `select`. One that the gate cannot judge is escalated, and so is kept."""
+
+    id: str | None
+    text: str
+    score: float | None
+    index: int | None  # among the documents that were given
+    action: str
+    reason: str
 
 
 def why_held_back(

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from gatecal.base.digests import Json
+from gatecal.base.roles import RELEVANT
 from gatecal.errors import InputError
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.spec import Part, RawBatch, TableSpec
 
 _JUDGEMENTS = {"text_a": "query-id", "text_b": "corpus-id", "label": "score"}
+_QRELS = {"text": "query-id", RELEVANT: "corpus-id", "grade": "score"}
 _BEIR_FILES = [
     ("qrels.tsv", "qrels/test.tsv", "qrels/dev.tsv"),
     ("queries.jsonl", "queries.jsonl.gz"),
@@ -21,8 +23,11 @@ _ID_NAMES = ("id", "docid", "qid", "query-id", "corpus-id", "pid")  # `_id` is `
 
 
 def with_beir_layout(gate: Json, base: Path) -> Json:
-    """A pair gate whose `data` is a BEIR folder gets the keys that read it."""
-    if not isinstance(data := gate.get("data"), str) or gate.get("kind") != "pair" or gate.get("join"):
+    """A pair or context gate whose `data` is a BEIR folder, or has `qrels` beside it, gets the keys that read it."""
+    if gate.get("kind") == "context" and "qrels" in gate and "data" in gate:
+        others = {key: value for key, value in gate.items() if key != "qrels"}
+        return {**others, "data": gate["qrels"], "join": {"text": {"data": gate["data"]}}}
+    if not isinstance(data := gate.get("data"), str) or gate.get("kind") not in ("pair", "context") or gate.get("join"):
         return gate
     folder = base / Path(data).expanduser()
     found = (
@@ -33,6 +38,8 @@ def with_beir_layout(gate: Json, base: Path) -> Json:
     if not all(found):
         return gate
     qrels, queries, corpus = (str(Path(data, str(name))) for name in found)
+    if gate["kind"] == "context":
+        return {**gate, "data": qrels, "join": {"text": queries}}
     grades = {} if gate.get("positive") else {"positive": [">=1"], "negative": ["<=0"]}
     return {**gate, "data": qrels, "join": {"text_a": queries, "text_b": corpus}, **grades}
 
@@ -54,10 +61,7 @@ def _read(part: Part, spec: TableSpec) -> Iterator[RawBatch]:
 
     from gatecal.sources.columns import cells
 
-    usual = _with_columns(
-        spec, {role: name for role, name in _JUDGEMENTS.items() if role in spec.roles} | spec.source.columns
-    )
-    batches = _first_fitting([spec, usual], lambda one: list(part.read(one)))
+    batches = _first_fitting([spec, *_usual_readings(spec)], lambda one: list(part.read(one)))
     for role, table in spec.joined.items():
         ids = [cells.texts(batch.columns[role], batch.rows, spec).to_pylist() for batch in batches]
         texts = _texts_of({name for names in ids for name in names}, table)
@@ -66,6 +70,14 @@ def _read(part: Part, spec: TableSpec) -> Iterator[RawBatch]:
                 raise InputError(f"row {row}: {table.name} has no id {name!r}. Add it there, or remove the row.")
             batch.columns[role] = pa.array([texts[name] for name in names], pa.large_string())
     yield from batches
+
+
+def _usual_readings(spec: TableSpec) -> list[TableSpec]:
+    """TREC's qrels have no header, and a second column that nothing reads."""
+    names = _QRELS if RELEVANT in spec.roles else _JUDGEMENTS
+    beir = _with_columns(spec, {role: name for role, name in names.items() if role in spec.roles} | spec.source.columns)
+    trec = _with_columns(spec, {"text": 1, RELEVANT: 3, "grade": 4}, header=False)
+    return [beir, *[trec] * (names is _QRELS and not spec.source.columns)]
 
 
 def _texts_of(wanted: set[str], table: TableSpec) -> dict[str, str]:

@@ -132,12 +132,19 @@ STAGES = {
         "indexes",
         "pools/index",
         "The index as configured, since that is what production searches.",
-        applies=_searches,
+        applies=_has_a_pool,
         inputs=_named("pool_embeddings"),
         settings=("index", "search", "metric"),
         extra=lambda gate: (
             {"store": [gate.store_index.settings, gate.store_index.answers]} if gate.asks_the_store else {}
         ),
+    ),
+    "passages": Stage(
+        "passages",
+        "pools/passages",
+        "The pool's term statistics, and a vector for each window of a passage that is too long for the model.",
+        applies=lambda gate: _has_a_pool(gate) and KINDS[gate.settings.kind].selects_passages,
+        inputs=_named("pool", "model", "pool_embeddings"),
     ),
     "temperature": Stage(
         "temperatures",
@@ -217,7 +224,7 @@ STAGES = {
         "scores",
         "gates/second_stage",
         "The second stage's score for each row that the first stage escalates.",
-        applies=lambda gate: gate.settings.second_stage,
+        applies=lambda gate: gate.settings.second_stage and not KINDS[gate.settings.kind].trains_its_own_score,
         inputs=_named("scores", "learned", "second_model"),
         settings=(
             "target",
@@ -259,6 +266,16 @@ STAGES = {
 # What else a record names: where the snapshots' rows stood, and the traffic at calibration.
 _OTHER_FOLDERS = {"labels_source": "sources", "pool_source": "sources", "traffic": "snapshots"}
 FOLDERS = {name: stage.folder for name, stage in STAGES.items()} | _OTHER_FOLDERS
+
+
+def stage_of(kind: str, name: str) -> Stage:
+    """Return a stage as a kind of gate takes it."""
+    stage = STAGES[name]
+    if name != "scores":
+        return stage
+    own = KINDS[kind]
+    inputs = {**stage.inputs, **_named(*own.further_inputs)}
+    return stage._replace(inputs=inputs, settings=(*stage.settings, *own.further_settings))
 
 
 def stored(store: Store, name: str, key: str) -> Artifact:

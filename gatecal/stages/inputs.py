@@ -17,7 +17,7 @@ from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.record.settings import PER_QUERY, STORE, Settings
 from gatecal.sources.stores.database import StoreIndex
-from gatecal.stages.graph import STAGES, stored
+from gatecal.stages.graph import STAGES, stage_of, stored
 from gatecal.stages.snapshots import load_rows
 from gatecal.store.artifacts import Artifact
 
@@ -113,7 +113,11 @@ class GateInputs:
         return (place_of(self.given["pool_table"](), text) if self.has("pool_table") else None) or f"{text[:40]!r}"
 
     def inputs_of(self, stage: str) -> dict[str, str]:
-        return {name: other for name, other in STAGES[stage].inputs.items() if STAGES[other].applies(self)}
+        return {
+            name: other
+            for name, other in stage_of(self.settings.kind, stage).inputs.items()
+            if STAGES[other].applies(self)
+        }
 
     def record_artifacts(self) -> dict[str, Artifact]:
         """Return every artifact that the record comes from, built where it is missing."""
@@ -132,7 +136,7 @@ class GateInputs:
 
     def artifact(self, name: str) -> Artifact:
         """Return the stage's result, built with all that it needs unless it is stored."""
-        stage = STAGES[name]
+        stage = stage_of(self.settings.kind, name)
         engine = self.engine
         if not stage.is_built or self.has(name):
             given = self.given[name]()
@@ -148,7 +152,9 @@ class GateInputs:
         return engine.put(stage.folder, digest(stage.folder, keys, params), build, {"inputs": keys, "params": params})
 
     def _settings_behind(self, name: str) -> set[str]:
-        return set(STAGES[name].settings).union(*map(self._settings_behind, self.inputs_of(name).values()))
+        return set(stage_of(self.settings.kind, name).settings).union(
+            *map(self._settings_behind, self.inputs_of(name).values())
+        )
 
 
 def _as_it_was(index: Artifact) -> StoreIndex:

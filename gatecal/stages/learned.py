@@ -11,6 +11,7 @@ from gatecal.base.arrays import Floats, Mask, seeded
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.kinds.registry import KINDS
+from gatecal.kinds.steps import own_steps
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.scoring import training
@@ -87,6 +88,8 @@ def _fit(scored: ScoredRows, rows: pd.DataFrame, seed: int, prior: Prior | None)
 
 def scored_as(gate: GateInputs, record: Record) -> ScoredRows:
     """Return the gate's rows with the record's own first score. Nothing is fitted."""
+    if own := own_steps(KINDS[record.kind]).scored_as:
+        return own(gate, record)
     scored = load_scored_rows(gate.settings, {"scores": gate.artifact("scores")}).as_served(record)
     if (scorer := Scorer.of(record)).learned:
         scored.rows[LEARNED] = _scores(scorer, with_signals(gate, scored))

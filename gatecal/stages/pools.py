@@ -9,6 +9,7 @@ from gatecal.base.digests import Json
 from gatecal.base.parallel import thread_map
 from gatecal.errors import Check
 from gatecal.record.settings import STORE
+from gatecal.scoring.decider import Search
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
 from gatecal.search.approximate import StoreSearcher
@@ -51,6 +52,11 @@ def open_pool(gate: GateInputs, indexed: bool = True) -> tuple[Pool, Searcher]:
     learns = indexed and STAGES["answer_space"].applies(gate)
     space = AnswerSpace.load(gate.artifact("answer_space").folder / SPACE_FILE) if learns else None
     return Pool(exact.pool, items, answers, space), searcher
+
+
+def searching(gate: GateInputs) -> Search:
+    pool, searcher = open_pool(gate)
+    return lambda queries, k: (pool, searcher.nearest(queries, k))
 
 
 def _asking_store(gate: GateInputs) -> StoreSearcher:

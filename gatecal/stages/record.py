@@ -10,7 +10,7 @@ from gatecal.base.digests import Json, code_hash
 from gatecal.base.roles import TEXT_ROLES
 from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.error_budget import budget_figures
-from gatecal.calibration.exclusions import REASON_NAMES
+from gatecal.calibration.exclusions import EVERY_REASON
 from gatecal.calibration.figures import calibrate, held_back
 from gatecal.errors import Check, FindingError, InputError
 from gatecal.kinds.registry import KINDS
@@ -73,9 +73,9 @@ def excluded_rows(gate: GateInputs, source: Artifact) -> Json:
         return {}
     places = load_rows(source)
     left_out = pd.read_parquet(scores.folder / EXCLUDED_FILE)
-    found = {name: places.take(left_out["position"][left_out["reason"] == code]) for code, name in REASON_NAMES.items()}
+    found = {name: places.take(left_out["position"][left_out["reason"] == code]) for code, name in EVERY_REASON.items()}
     labelled = load_rows(labels, "label", *TEXT_ROLES)
-    other = (labelled["label"] == OTHER).to_numpy()
+    other = (labelled["label"] == OTHER).to_numpy() if "label" in labelled else np.zeros(len(labelled), dtype=bool)
     found |= {"other_label": places[other], "blank": places[~other & is_blank_row(labels, labelled)]}
     return _by_file(found, source)
 

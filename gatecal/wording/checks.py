@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.errors import Check
+from gatecal.kinds.context import wording as context
 from gatecal.kinds.registry import KINDS
 from gatecal.record.parts import not_none
 from gatecal.record.sampling import FIXED_SAMPLE
@@ -40,7 +41,8 @@ def row_checks_for(settings: Settings) -> list[RowCheck]:
         "in_pool",
         'are queries that are in the pool, and are left out ({}). Remove them, or set in_pool = "mask".',
     )
-    return [agree] * bool(KINDS[settings.kind].texts) + [held_out] * KINDS[settings.kind].searches_pool
+    kind = KINDS[settings.kind]
+    return [agree] * bool(kind.texts) + [held_out] * (kind.searches_pool and not kind.selects_passages)
 
 
 def row_checks(settings: Settings, excluded: Json, kept: int, places: Json) -> list[Check]:
@@ -74,7 +76,7 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
     weighs = weighs and settings.beta == "auto" and kind.searches_pool
     checks = [
         RecordCheck("informative", "The AUC's 95% interval lies above 0.5.", _uninformative),
-        RecordCheck("certified", "Every target is met by its confidence bound.", _provisional),
+        _CERTIFIED,
         RecordCheck("accepts_something", "The accept cut lets some labelled rows through.", _accepts_nothing),
         RecordCheck("texts_fit_the_model", "The model truncated no text.", _truncated, texts),
         RecordCheck("texts_are_readable", "No text is mostly unknown tokens.", _unreadable, texts),
@@ -98,7 +100,7 @@ def checks_for(settings: Settings) -> list[RecordCheck]:
         RecordCheck("answers_differ", "Answers need cuts of their own.", _idle_answers, settings.per_answer),
         RecordCheck("temperature_is_settled", "The derived temperature lies inside its grid.", _unsettled, weighs),
     ]
-    return [check for check in checks if check.applies]
+    return [check for check in _OWN_CHECKS.get(settings.kind, checks) if check.applies]
 
 
 def record_checks(record: Record, require_certified: bool = False) -> list[Check]:
@@ -258,3 +260,14 @@ def _unsettled(record: Record) -> str | None:
     if not uses_beta(record.statistic) or not (record.attention and record.attention.at_edge):
         return None
     return f"The derived temperature, {record.attention.beta:.3g}, is at the edge of its grid. Try a fixed beta."
+
+
+_CERTIFIED = RecordCheck("certified", "Every target is met by its confidence bound.", _provisional)
+_OWN_CHECKS = {
+    "context": [
+        _CERTIFIED,
+        RecordCheck("texts_are_readable", "The model reads every question.", context.unreadable),
+        RecordCheck("relevant_ids_are_in_the_pool", "The pool has every relevant id.", context.gone_ids),
+        RecordCheck("second_stage_helps", "A cross-encoder, if there is one, is used.", _idle_stage),
+    ]
+}

@@ -55,6 +55,7 @@ def left_out(record: Record) -> list[str]:
         "not_random": "from review sheets, not drawn at random",
         "other_population": "outside certify_on",
         "same_group": "from a group that counts already",
+        "not_retrieved": "whose relevant passage is not among the candidates",
     }
     phrases = [
         f"{excluded[reason]:,} {name} ({name_places(places[reason], excluded[reason])})"

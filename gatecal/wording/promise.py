@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.kinds.context import wording as context
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUESTION_QUEUE, QUESTIONS, QUEUE, TABLE
 from gatecal.record.schema import Record
 from gatecal.wording import fixed_sample, learning, queue, table
 from gatecal.wording.rules import rules_of_the_cuts
@@ -24,6 +25,15 @@ class Wording(NamedTuple):
 
 _RESTART = "Run `gatecal label {gate} --restart`, label the new queue, and run the gate: it then accepts again"
 _DIFFER = "differ from the fallback's answer"
+_OF_QUESTIONS = Wording(
+    context.promise,
+    context.facts,
+    context.why_provisional,
+    "Recalibrate on freshly labelled questions",
+    "the questions that can be served",
+    ("questions", "with a relevant passage", "with no answer"),
+    rules=context.rules,
+)
 
 WORDINGS: dict[str | None, Wording] = {
     FIXED_SAMPLE: Wording(
@@ -43,6 +53,8 @@ WORDINGS: dict[str | None, Wording] = {
         holds_on="for the rows that it was made for",
         rules=table.rules,
     ),
+    QUESTIONS: _OF_QUESTIONS,
+    QUESTION_QUEUE: _OF_QUESTIONS._replace(relabelling=_RESTART),
     # These are the records of an earlier release, which tested a cut on drawn requests.
     FALLBACK: Wording(
         partial(queue.promise, fault=_DIFFER),

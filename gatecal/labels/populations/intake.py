@@ -47,7 +47,7 @@ def take_in(
         new = log.take(shuffled(np.flatnonzero(is_wanted), config.seed, len(parts)))
         count = len(new.frame)
         pilot_size = 0 if parts else pilot_size_for(count)
-        least = least_rows(config.target.error or 1, 1 - config.target.confidence)
+        least = least_rows(config.target.error or config.target.frr, 1 - config.target.confidence)
         if not parts and count - pilot_size < least:
             raise InputError(
                 f"Gate '{gate}' has {count:,} new rows in its log, and its target takes {least:,} labels at the very "

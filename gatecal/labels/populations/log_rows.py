@@ -39,6 +39,7 @@ _HIDDEN = set(
             "nearest_answer",
             "right_answer",
             "request",
+            "kept",
             SHEET_MARK,
         ),
     )

@@ -181,7 +181,7 @@ class Verifier:
         has_a_model = record.statistic == LEARNED and not KINDS[record.kind].trains_its_own_score
         if has_a_model and not self._model_gives_its_scores(record):
             return False
-        repeatable = record.settings.second_stage and not self._is_gone(inputs.second_model, record)
+        repeatable = "second_scores" in record.inputs and not self._is_gone(inputs.second_model, record)
         second = {"second_scores": inputs.artifact("second_scores")} if repeatable else {}
         old = record_rows(self.store, record).rows.set_index("position")
         new = load_scored_rows(record.settings, {"scores": inputs.artifact("scores"), **second})

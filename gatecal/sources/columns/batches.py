@@ -1,12 +1,13 @@
 """Rows of any format as batches of raw columns. A batch is limited in bytes as well as in rows."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gatecal.base.roles import VECTOR_ROLES
+from gatecal.base.roles import RELEVANT, VECTOR_ROLES
 from gatecal.base.texts import as_text
 from gatecal.errors import InputError
 from gatecal.sources.columns import header
@@ -89,7 +90,9 @@ def is_blank(cells: Sequence[Any]) -> bool:
 def _texts(role: str, cells: Sequence[Any], rows: Any) -> pa.Array:
     texts = list(cells)
     for i in [i for i, cell in enumerate(texts) if type(cell) is not str]:
-        if isinstance(texts[i], list | dict | np.ndarray | tuple):
+        if role == RELEVANT:
+            texts[i] = as_ids(texts[i])
+        elif isinstance(texts[i], list | dict | np.ndarray | tuple):
             what, path = (
                 ("objects", "NAME.text") if isinstance(texts[i], dict) else ("lists", "NAME[0], or NAME[-1].content")
             )
@@ -104,6 +107,14 @@ def _texts(role: str, cells: Sequence[Any], rows: Any) -> pa.Array:
             f"row {rows[texts.index(error.object)]}: the {role} holds half of a character, "
             f"{error.object[error.start]!a}, as a cut emoji leaves. Remove it."
         ) from None
+
+
+def as_ids(cell: Any) -> str:
+    """Return a cell of ids as a text. Several are written as JSON."""
+    if isinstance(cell, dict):
+        return json.dumps({as_text(name): as_text(grade or 0) for name, grade in cell.items()})
+    is_listed = isinstance(cell, list | np.ndarray | tuple | set | frozenset)
+    return json.dumps(sorted(map(as_text, cell))) if is_listed else as_text(cell)
 
 
 def _vectors(cells: Sequence[Any], rows: Any) -> pa.Array:
