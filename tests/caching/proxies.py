@@ -93,7 +93,7 @@ class Call(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             (caller.judge if is_the_judge else caller.script)(self)
 
-    do_GET = do_POST = do_DELETE = answer
+    do_GET = do_POST = do_DELETE = do_OPTIONS = answer
 
     def reply(self, content, status=200, headers=()):
         content = content if isinstance(content, bytes) else json.dumps(content).encode()

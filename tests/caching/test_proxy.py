@@ -383,8 +383,18 @@ def test_with_a_token_a_ttl_and_a_judge_until_sigterm(upstream, tmp_path, key, c
     with proxying(tmp_path / "chat", upstream.url, *options, GATECAL_TOKEN="open sesame") as proxy:
         assert proxy.get("/metrics").status_code == 401
         assert proxy.get("/metrics", headers={"Authorization": "Bearer open sesame"}).status_code == 200
+        strangers = [proxy.chat(key), proxy.get("/v1/models"), proxy.chat(key, path="/v1/gatecal/forget")]
+        assert [one.status_code for one in strangers] == [401] * 3
+        assert caller.calls == []
+        page = {"Origin": "http://site.test"}
+        assert proxy.options(CHAT, headers=page | {"Access-Control-Request-Method": "POST"}).status_code == 200
+        _, hit = (proxy.chat("open sesame", headers=page) for _ in range(2))
+        assert (kind_of(hit), hit.headers["access-control-allow-origin"]) == ("hit", "*")
+
+        proxy.headers["X-Gatecal-Token"] = "open sesame"
         judged_by(proxy.once_ready(), key, caller, ["Soon.", "Shortly."], caller.judge)
         assert json.loads(caller.judged[0]["body"])["model"] == "large"
+        assert not any("x-gatecal-token" in call["headers"] for call in caller.calls + caller.judged)
 
         caller.script = as_usual
         assert [kind_of(proxy.chat(key)) for _ in range(2)] == ["miss", "hit"]

@@ -11,6 +11,7 @@ from gatecal.caching.requests import Request
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)  # what JSON of another shape raises
 SCOPE_HEADER = "x-gatecal-scope"
+TOKEN_HEADER = "x-gatecal-token"
 # Any of these may name the caller or the account, or change the reply, at some upstream.
 _OF_THE_CALLER = re.compile(
     r"(?!.*(idempotency|user-agent))"

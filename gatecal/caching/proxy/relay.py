@@ -1,6 +1,7 @@
 """One request's way through the proxy. What the upstream sends is passed on as it arrives."""
 
 import asyncio
+import hmac
 import json
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
@@ -14,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from gatecal.base.digests import Json
 from gatecal.caching.cache import Cache
-from gatecal.caching.proxy.chats import MALFORMED, Chat, callers_headers, chat_of
+from gatecal.caching.proxy.chats import MALFORMED, TOKEN_HEADER, Chat, callers_headers, chat_of
 from gatecal.caching.proxy.completions import Stream, replayed, reply_of
 from gatecal.caching.proxy.judge import ChatJudge
 from gatecal.caching.proxy.upstream import Pairs, Upstream, passed_on
@@ -25,24 +26,26 @@ MOST_BYTES = 64 * 2**20
 _SECONDS_FOR_A_BODY = 120
 _LARGE = 2**16  # Reading such a body would hold up the other requests.
 _CHAT_PATHS = ("/v1/chat/completions", "/chat/completions")
+# A page on another site must send the token, so its browser has first asked the upstream whether it may.
+_FOR_A_PAGE = {"Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "X-Gatecal"}
 
 
 class Relay:
     """`judge` names the judge's model, and `count` is told each request's kind."""
 
     def __init__(
-        self, cache: Cache, upstream: Upstream, judge: str | None, is_private: bool, count: Callable[[str], None]
+        self, cache: Cache, upstream: Upstream, judge: str | None, token: str | None, count: Callable[[str], None]
     ) -> None:
         self._cache = cache
         self._upstream = upstream
         self._judge = judge
-        self._is_private = is_private
+        self._token = token
         self._count = count
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if self._is_private:
-                check_the_site(Headers(scope=scope))
+            if not (self._token and _is_a_preflight(scope)):
+                check_the_caller(Headers(scope=scope), self._token)
             body = await whole_body(receive, MOST_BYTES, _SECONDS_FOR_A_BODY)
             await _until_the_client_hangs_up(self._answer(scope, receive, send, body), receive)
         except Refusal as refusal:
@@ -65,7 +68,7 @@ class Relay:
         judge = ChatJudge(self._upstream.judges_client, url, callers_headers(headers), self._judge or chat.model)
         async with awaiting_a_turn(self._cache, chat.request, judge) as turn:
             if turn.body is not None:
-                return await self._hit(turn.body, chat)(scope, receive, send)
+                return await self._hit(turn.body, chat, "origin" in headers)(scope, receive, send)
             plain = [*passed_on(scope["headers"], b"accept-encoding"), (b"accept-encoding", b"identity")]
             request = httpx.Request("POST", url, headers=plain, content=body)
             async with aclosing(await self._send(request, turn.found.kind if turn.found else "miss")) as response:
@@ -75,10 +78,11 @@ class Relay:
                     else _pass_on(response, send)
                 )
 
-    def _hit(self, body: str, chat: Chat) -> Response:
+    def _hit(self, body: str, chat: Chat, is_for_a_page: bool) -> Response:
         self._count("hit")
         kind, content = replayed(body, chat)
-        return Response(content, headers={"X-Gatecal": "hit", "Date": formatdate(usegmt=True)}, media_type=kind)
+        headers = {"X-Gatecal": "hit", "Date": formatdate(usegmt=True)} | (_FOR_A_PAGE if is_for_a_page else {})
+        return Response(content, headers=headers, media_type=kind)
 
     async def _send(self, request: httpx.Request, kind: str) -> httpx.Response:
         self._count(kind)
@@ -90,6 +94,20 @@ class Relay:
         return response
 
 
+def check_the_caller(headers: Headers, token: str | None) -> None:
+    """The upstream may check no key, and the proxy must not open it to the network."""
+    if not token:
+        return check_the_site(headers)
+    given = [headers.get(TOKEN_HEADER, ""), headers.get("authorization", "").partition(" ")[2]]
+    if not any(hmac.compare_digest(one.encode("latin-1"), token.encode()) for one in given):
+        raise Refusal(401, "Send GATECAL_TOKEN in the header X-Gatecal-Token, or as the API key.", "X-Gatecal-Token")
+
+
+def _is_a_preflight(scope: Scope) -> bool:
+    """A browser sends no token with it."""
+    return scope["method"] == "OPTIONS" and "access-control-request-method" in Headers(scope=scope)
+
+
 def refused(refusal: Refusal) -> Response:
     """Return it in the form from which OpenAI's clients read a message."""
     error = {"message": str(refusal), "type": "gatecal_error", "param": refusal.field, "code": None}
@@ -99,7 +117,7 @@ def refused(refusal: Refusal) -> Response:
 def joined_headers(scope: Scope) -> dict[str, str]:
     """An upstream may read either of two headers with one name, so both count."""
     headers = Headers(scope=scope)
-    return {name: ", ".join(headers.getlist(name)) for name in headers}
+    return {name: ", ".join(headers.getlist(name)) for name in headers if name != TOKEN_HEADER}
 
 
 async def _until_the_client_hangs_up(work: Coroutine[Any, Any, None], receive: Receive) -> None:

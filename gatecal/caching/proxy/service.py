@@ -12,11 +12,11 @@ from gatecal.base.digests import Json
 from gatecal.caching.cache import Cache
 from gatecal.caching.folder import GATE, CacheFolder, seconds_of
 from gatecal.caching.proxy.chats import owners
-from gatecal.caching.proxy.relay import Relay, joined_headers
+from gatecal.caching.proxy.relay import Relay, check_the_caller, joined_headers
 from gatecal.caching.proxy.upstream import Upstream
 from gatecal.http import bodies, server
 from gatecal.http.catalogue import Entry
-from gatecal.http.door import Door, check_the_site
+from gatecal.http.door import Door
 from gatecal.http.metrics import Metrics
 from gatecal.http.service import state_of
 from gatecal.record.policy import ACCEPT, ESCALATE
@@ -53,7 +53,7 @@ def serve(
 
 
 def application(cache: Cache, upstream: Upstream, judge: str | None, token: str | None) -> ASGIApp:
-    """The token guards only the reports. All else carries the caller's own key, which is the upstream's to check."""
+    """The token guards all but the health checks."""
     entry = _CacheEntry(cache)
     metrics = Metrics({GATE: entry})
     app = server.new_app(openapi_url=None)
@@ -83,8 +83,7 @@ def application(cache: Cache, upstream: Upstream, judge: str | None, token: str 
     @app.post(_FORGET, status_code=204, response_class=Response)
     def forget(request: Request, user: str | None = None) -> None:
         """Remove what is stored under the caller's key, or only for one `user` or X-Gatecal-Scope."""
-        if not token:
-            check_the_site(request.headers)
+        check_the_caller(request.headers, token)
         named = owners(joined_headers(request.scope), user)
         cache.forget({name: value for name, value in named.items() if value is not None})
 
@@ -92,7 +91,7 @@ def application(cache: Cache, upstream: Upstream, judge: str | None, token: str 
         metrics.count(GATE, ACCEPT if kind == "hit" else ESCALATE, kind)
 
     reports = Door(app, token, _HEALTH, urgent=["/metrics"])
-    relay = Relay(cache, upstream, judge, not token, count)
+    relay = Relay(cache, upstream, judge, token, count)
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         await (app if scope["path"] == _FORGET else reports if scope["path"] in _OWN else relay)(scope, receive, send)

@@ -11,7 +11,7 @@ Pairs = list[tuple[bytes, bytes]]
 
 _OF_ONE_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
-    b"upgrade host expect x-gatecal x-gatecal-scope".split()
+    b"upgrade host expect x-gatecal x-gatecal-scope x-gatecal-token".split()
 )
 _SECONDS_TO_CONNECT = 30  # How long a reply may take is the client's to say.
 _SECONDS_FOR_THE_JUDGE = 120
