@@ -26,6 +26,7 @@ from benchmarks import streams
 from benchmarks.projects import scratch, unit_vectors
 from gatecal.caching.cache import Cache
 from gatecal.caching.folder import GATE, CacheFolder
+from gatecal.caching.functions import identity_of_function
 from gatecal.caching.proxy.chats import chat_of
 from gatecal.caching.requests import Reply, Request
 from gatecal.learning.lines import scope_mark
@@ -80,7 +81,7 @@ def decorator(place):
         classify(text)
     classify.flush()
     gate = gatecal.Gate.open(copy_of(place / "cache") / "gatecal.toml", GATE)
-    scope = Request("", {}, has_named_answers=True).scope
+    scope = Request("", {"()": identity_of_function(classify.__wrapped__)}, has_named_answers=True).scope
     assert gate.ask(next(iter(intents)), scope=scope).answer
     seconds = defaultdict(list)
     for text in list(intents)[BEFORE:]:

@@ -14,6 +14,7 @@ from gatecal.base.faults import tolerating
 from gatecal.base.identities import identity_of
 from gatecal.caching.cache import Stats, caches
 from gatecal.caching.folder import CacheFolder, CacheProject, seconds_of
+from gatecal.caching.functions import identity_of_function, inner
 from gatecal.caching.pairwise import PairwiseJudge, Same
 from gatecal.caching.requests import Request
 from gatecal.caching.turns import Turn, awaiting_a_turn, taking_a_turn
@@ -73,7 +74,7 @@ def cached(
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             return await front.call_async(args, kwargs)
 
-        wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+        wrapper = functools.wraps(function)(call_async if inspect.iscoroutinefunction(inner(function)) else call)
         with tolerating("The cache's folder cannot be used"):
             place.create()
         vars(wrapper).update(stats=front.stats, flush=front.flush, forget=front.forget, project=CacheProject(place))
@@ -84,8 +85,8 @@ def cached(
 
 class _Front:
     def __init__(self, function: Callable[..., Any], folder: CacheFolder, ttl: float | None, same: Same | None) -> None:
-        name = getattr(function, "__name__", "The function")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        name = inner(function).__qualname__
+        if inspect.isgeneratorfunction(inner(function)) or inspect.isasyncgenfunction(inner(function)):
             raise InputError(f"{name} yields, and only a whole result can be cached. For streams, use `gatecal proxy`.")
         self._signature = inspect.signature(function)
         parameters = [one for one in self._signature.parameters.values() if one.name not in ("self", "cls")]
@@ -94,7 +95,8 @@ class _Front:
         self._text = parameters[0].name
         self._passed_by = f"{name} is not cached"
         self._function = function
-        self._results = Results(function)
+        self._identity = {"()": identity_of_function(function)}  # No parameter can have this name.
+        self._results = Results(inner(function))
         self._judge = PairwiseJudge(same, self._results.result) if same else None
         self._caches = caches(folder, ttl, self._judge)
 
@@ -149,7 +151,7 @@ class _Front:
                     more = context.pop(name)
                     context |= {f"**{key}" if key in context else key: value for key, value in more.items()}
             identities = {name: identity_of(name, value) for name, value in context.items()}
-            return Request(text, identities, has_named_answers=self._judge is None)
+            return Request(text, identities | self._identity, has_named_answers=self._judge is None)
         return None
 
     def _served(self, turn: Turn) -> Any:

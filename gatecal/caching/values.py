@@ -1,5 +1,6 @@
 """A cached function's results, as JSON. Nothing is pickled."""
 
+import inspect
 import json
 import re
 from collections.abc import Callable
@@ -29,6 +30,8 @@ class Results:
     def reply(self, result: object) -> Reply:
         if type(result) is str:
             return Reply(json.dumps(["str", result]), result, name=result if _NAME.fullmatch(result) else None)
+        if inspect.isawaitable(result):
+            raise InputError("it returns an awaitable. Define it with `async def`, and await that.")
         kind = type(result).__qualname__
         self._types.setdefault(kind, type(result))
         for name in (_DECLARED, kind):
