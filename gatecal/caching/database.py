@@ -5,13 +5,16 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from gatecal.errors import SourceError
 from gatecal.store import files
 
 _SECONDS_FOR_A_LOCK = 1  # A caller may be waiting.
+_SETTINGS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;"
 _all = weakref.WeakSet["Connection"]()
 _listing = threading.Lock()
 
@@ -22,6 +25,7 @@ class Connection:
         self._schema = schema
         self._lock = threading.Lock()
         self._open: sqlite3.Connection | None = None
+        self._inode: int | None = None
         with _listing:
             _all.add(self)
 
@@ -29,6 +33,8 @@ class Connection:
     def using(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
+                if self._inode != _inode_of(self._path):  # The file has been deleted or replaced.
+                    self._close()
                 self._open = self._open or self._connect()
                 yield self._open
             except sqlite3.Error as error:
@@ -41,17 +47,28 @@ class Connection:
             self._close()
 
     def _connect(self) -> sqlite3.Connection:
-        if not self._path.exists():
-            self._path.touch(files.private_mode(self._path.parent))
-        connection = sqlite3.connect(self._path, _SECONDS_FOR_A_LOCK, isolation_level=None, check_same_thread=False)
-        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")
-        connection.executescript(self._schema)
+        """One at a time connects, since SQLite does not wait for another that is setting up a new file."""
+        mode = files.private_mode(self._path.parent)
+        with FileLock(f"{self._path}.lock", _SECONDS_FOR_A_LOCK, mode=mode):
+            if not self._path.exists():
+                for suffix in ("-wal", "-shm"):  # Other connections may still have those of a deleted file open.
+                    Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+                self._path.touch(mode)
+            self._inode = _inode_of(self._path)
+            connection = sqlite3.connect(self._path, _SECONDS_FOR_A_LOCK, isolation_level=None, check_same_thread=False)
+            connection.executescript(_SETTINGS + self._schema)
         return connection
 
     def _close(self) -> None:
         if self._open:
             self._open.close()
         self._open = None
+
+
+def _inode_of(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_ino
+    return None
 
 
 def _close_all() -> None:
