@@ -5,7 +5,9 @@ Nothing here raises on a request's way. A fault is logged, and the request misse
 
 import atexit
 import os
+import threading
 import time
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -122,10 +124,14 @@ class Cache:
         return Stats(figures_of_savings(Savings.of(self.counts.total), Tally()))
 
     def close(self) -> None:
-        atexit.unregister(self._at_exit)
         self._teacher.stop(_SECONDS_TO_END)
         self._keeper.stop(6 * _SECONDS_TO_END)
         self._replies.close()
+        atexit.unregister(self._at_exit)
+
+    def close_after_its_step(self) -> None:
+        self._keeper.finish_its_step()
+        self.close()
 
     def _lookup(self, request: Request) -> Found:
         exact = self._replies.exact(request.key)
@@ -147,15 +153,24 @@ class Cache:
 
 
 def caches(folder: CacheFolder, ttl: float | None, judge: Judge | None) -> PerProcess[Cache]:
-    """A forked worker makes its own cache, since it has none of its parent's threads."""
+    """A forked worker makes its own cache, since it has none of its parent's threads. A dropped one is closed."""
     born_in = os.getpid()
+    made: dict[int, Cache] = {}
 
     def make() -> Cache:
         if os.getpid() != born_in:
             keep_torch_off_lost_threads()
-        return Cache(folder, ttl, judge, has_a_judge=judge is not None)
+        made[os.getpid()] = Cache(folder, ttl, judge, has_a_judge=judge is not None)
+        return made[os.getpid()]
 
-    return PerProcess(make, once=True)
+    def close() -> None:
+        """The collector may run this on any thread, also on one of the cache's own."""
+        if cache := made.get(os.getpid()):
+            threading.Thread(target=cache.close_after_its_step, name="gatecal-closer", daemon=True).start()
+
+    each = PerProcess(make, once=True)
+    weakref.finalize(each, close).atexit = False
+    return each
 
 
 def _found(outcome: Outcome | None, shown: Stored | None) -> Found:

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection
 from concurrent.futures import thread  # noqa: F401 - its own clean-up must be registered first, so as to run last
 from contextlib import suppress
@@ -57,12 +58,13 @@ class Keeper:
     def start(self) -> None:
         self._thread.start()
         # Python closes its thread pools before it runs `atexit`, and a download needs them.
+        finish = weakref.WeakMethod(self.finish_its_step)  # The hook cannot be taken back.
         with suppress(RuntimeError):  # It is ending already.
-            threading._register_atexit(only_in_this_process(self._finish_its_step))  # type: ignore[attr-defined]
+            threading._register_atexit(only_in_this_process(lambda: (alive := finish()) and alive()))  # type: ignore[attr-defined]
 
-    def _finish_its_step(self) -> None:
+    def finish_its_step(self) -> None:
         """Without this, a program that ends within a second would never get its first record."""
-        has_begun = not self._stopped.is_set() and self.has_tried.wait(_SECONDS_FOR_A_STEP)
+        has_begun = self.has_tried.wait(_SECONDS_FOR_A_STEP)
         if has_begun and self._stepping.acquire(timeout=_SECONDS_FOR_A_STEP):
             self._stepping.release()
 
@@ -112,7 +114,7 @@ class Keeper:
         with self._stepping:
             self.write_counts()
             is_due = must_look or self._is_due()
-            if is_due and self.gate is None:
+            if is_due and self.gate is None and not self._may_have_a_new_model:
                 with tolerating("The cache's gate cannot be opened"), _NO_FORK:
                     self._open_if_it_has_a_record()
             if is_due and not self._stopped.is_set():
@@ -130,6 +132,11 @@ class Keeper:
                 with tolerating("The cache cannot learn"):
                     self._after_a_step()
 
+    @property
+    def _may_have_a_new_model(self) -> bool:
+        """The program's own `embed` can have changed since its last start, and kept its name."""
+        return self.gate is None and self._folder.embed is not None
+
     def _is_due(self) -> bool:
         requests = self._counts.total["requests"] - self._requests_then
         pause = _SECONDS_BETWEEN_LOOKS if requests or not self.gate else _SECONDS_WHEN_IDLE
@@ -146,7 +153,7 @@ class Keeper:
         is_left_to_another = store.claimed(_CLAIM) or (self._folder.is_importable and store.claimed("serve"))
         if must_look or self.gate is None or not is_left_to_another:
             with store.claim(_CLAIM):
-                look_after(project, GATE, Run(None, "cache"))
+                look_after(project, GATE, Run(None, "cache"), is_a_tick=not self._may_have_a_new_model)
         self._replies.trim(project.settings(GATE).max_memory or MAX_MEMORY)
 
     def _open_if_it_has_a_record(self) -> None:

@@ -27,10 +27,14 @@ class Teacher:
         self._judge = judge
         self._merger = Merger()
         self._waiting = queue.Queue[tuple[int, Judge | None] | None]()
+        self._unlearned: set[int] = set()
+        self._progress = threading.Condition()
         self._threads: list[threading.Thread] = []
         self._is_stopping = False
 
     def add(self, reply: int, judge: Judge | None = None) -> None:
+        with self._progress:
+            self._unlearned.add(reply)
         self._waiting.put((reply, judge or self._judge))
 
     def keep_up(self, gate: CacheGate, has_a_judge: bool) -> None:
@@ -42,18 +46,19 @@ class Teacher:
             self._threads[-1].start()
 
     def wait(self, timeout: float | None = None) -> None:
-        """Return once all is learned; or at once, if the gate is not open."""
-        with self._waiting.all_tasks_done:
-            self._waiting.all_tasks_done.wait_for(
-                lambda: not (self._threads and self._waiting.unfinished_tasks), timeout
-            )
+        """Return once all so far is learned, whatever comes meanwhile; or at once, if the gate is not open."""
+        with self._progress:
+            so_far = set(self._unlearned)
+            self._progress.wait_for(lambda: not self._threads or so_far.isdisjoint(self._unlearned), timeout)
 
     def stop(self, timeout: float) -> None:
         """What is not learned by then stays stored, for the next process."""
         self.wait(timeout)
         self._is_stopping = True
-        threads = self._threads
-        self._threads = []
+        with self._progress:
+            threads = self._threads
+            self._threads = []
+            self._progress.notify_all()
         for _ in threads:
             self._waiting.put(None)
         for thread in threads:
@@ -63,7 +68,9 @@ class Teacher:
         while (task := self._waiting.get()) and not self._is_stopping:
             with tolerating("The cache cannot learn from a reply"):
                 self._learn(gate, *task)
-            self._waiting.task_done()
+            with self._progress:
+                self._unlearned.discard(task[0])
+                self._progress.notify_all()
 
     def _learn(self, gate: CacheGate, id: int, judge: Judge | None) -> None:
         if not (lesson := self._replies.lesson(id)):

@@ -48,7 +48,7 @@ def taking_a_turn(cache: Cache, request: Request) -> Iterator[Turn]:
         return
     with cache.flights.joining(request.key) as (flight, leads):
         turn.led = flight if leads else None
-        turn.share(None if leads else flight.result())
+        turn.share(None if leads else flight.reply())
         turn.look_up()
         yield turn
 
@@ -63,7 +63,7 @@ async def awaiting_a_turn(cache: Cache, request: Request, judge: Judge | None = 
         return
     with cache.flights.joining(request.key) as (flight, leads):
         turn.led = flight if leads else None
-        turn.share(None if leads else await asyncio.wrap_future(flight))
+        turn.share(None if leads else await flight.awaited_reply())
         if turn.found is None and turn.body is None:
             await asyncio.to_thread(turn.look_up)
         yield turn

@@ -14,9 +14,9 @@ from gatecal.release.looking import Look
 from gatecal.release.promotion import offer, record_failure
 
 
-def look_after(project: ProjectFile, gate: str, run: Run) -> None:
-    """Look at the gate, and make a new record if its verdict calls for one."""
-    with suppress(TooMuchForATick), Workspace(project, is_a_tick=True) as workspace:
+def look_after(project: ProjectFile, gate: str, run: Run, is_a_tick: bool = True) -> None:
+    """Look at the gate, and make a new record if its verdict calls for one. A tick trusts the last model check."""
+    with suppress(TooMuchForATick), Workspace(project, is_a_tick=is_a_tick) as workspace:
         if not _needs_a_run(_look(workspace, gate)):
             return
     with Workspace(project) as workspace:
