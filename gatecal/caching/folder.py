@@ -1,7 +1,9 @@
 """A cache's folder. It is an ordinary project, whose file follows the arguments that the cache is made with."""
 
+import json
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from numbers import Real
@@ -23,13 +25,15 @@ from gatecal.store.layout import PROJECT_FILE, place_named, read_project_file
 
 GATE = "cache"
 _MODEL = "model"
+_ERROR = 0.05
+_ARGUMENTS = "arguments.json"  # It tells what the arguments have set from what the file's owner has.
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _PART_OF_A_DURATION = r"(\d+(?:\.\d+)?) ?(ms|min|[smhdw]) ?"
 _GATE = {"kind": "pool", "traffic": "log", "labels_from": "fallback"}
 
 
 class CacheFolder:
-    """It checks its arguments at once, and writes nothing before `create`. An argument of None keeps the file's key."""
+    """It checks its arguments at once, and writes nothing before `create`. A None keeps an owner's edit."""
 
     def __init__(
         self,
@@ -55,9 +59,13 @@ class CacheFolder:
     def create(self) -> None:
         if not self.path.exists():
             files.make_private(self.path)
-        content = self._document().as_string().encode()
-        if not (self.file.exists() and self.file.read_bytes() == content):
-            files.write(self.file, content)
+        arguments = {_MODEL: self._table_of_the_model(), "error": self._error, "check_share": self._check_share}
+        for path, text in {
+            self.file: self._document().as_string(),
+            self.path / _ARGUMENTS: json.dumps(arguments),
+        }.items():
+            if not (path.exists() and path.read_bytes() == text.encode()):
+                files.write(path, text.encode())
 
     def load(self) -> ProjectFile:
         project = ProjectFile.load(self.file)
@@ -76,15 +84,30 @@ class CacheFolder:
                 raise InputError(f"{self.file} is another project. Give the cache a folder of its own.")
             document = tomlkit.parse(self.file.read_text("utf-8-sig"))
         models = document.setdefault("models", tomlkit.table(is_super_table=True))
-        if self._model or _MODEL not in models:
-            models[_MODEL] = {"name": DEFAULT_MODEL} | self._model
+        before = self._earlier_arguments()
+        if (self._model or models.get(_MODEL) in (None, before.get(_MODEL))) and models.get(
+            _MODEL
+        ) != self._table_of_the_model():
+            models[_MODEL] = self._table_of_the_model()
         gates = document.setdefault("gates", tomlkit.table(is_super_table=True))
-        gate = gates.setdefault(GATE, _GATE | {"target": {"error": 0.05}})
+        gate = gates.setdefault(GATE, _GATE | {"target": {"error": _ERROR}})
         if self._error is not None:
             gate["target"]["error"] = self._error
+        elif before.get("error") and gate.get("target", {}).get("error") == before["error"]:
+            gate["target"]["error"] = _ERROR
         if self._check_share is not None:
             gate["check_share"] = self._check_share
+        elif gate.get("check_share") == before.get("check_share"):
+            gate.pop("check_share", None)
         return document
+
+    def _table_of_the_model(self) -> Json:
+        return {"name": DEFAULT_MODEL} | self._model
+
+    def _earlier_arguments(self) -> Json:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.path / _ARGUMENTS).read_bytes()))
+        return {}
 
 
 class CacheProject(Project):

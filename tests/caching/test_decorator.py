@@ -14,8 +14,9 @@ import pydantic
 import pytest
 
 import gatecal
+from gatecal.base.identities import identity_of
 from gatecal.caching.folder import seconds_of
-from gatecal.caching.values import Results, identity_of
+from gatecal.caching.values import Results
 from gatecal.errors import InputError
 from tests.caching.talk import Llm, embed
 from tests.helpers import wait_for
@@ -296,7 +297,7 @@ def test_the_project_file_follows_the_arguments_and_keeps_its_owners_edits(cache
     cached(error=0.02)(Llm().name)
     file = tmp_path / "cache" / "gatecal.toml"
     file.write_text("# Mine.\n" + file.read_text().replace('kind = "pool"', 'kind = "pool"\nmax_memory = 500'))
-    name = cached(check_share=0.1)(Llm().name)
+    name = cached(error=0.02, check_share=0.1)(Llm().name)
     name.flush()
     settings = name.project.show("cache")["settings"]
     assert (settings["target"]["error"], settings["budget"]["check_share"], settings["max_memory"]) == (0.02, 0.1, 500)
