@@ -125,7 +125,8 @@ def report(title, model, passages, questions, seeds, tested, **options):
     print(f"\n{title}\n| rule | passages kept | questions that lose theirs | seeds over 5% | unanswerable, refused |")
     for rule, rows in runs.groupby("rule", sort=False):
         kept, lost, refused = (rows[name].astype(float).dropna().median() for name in ("kept", "lost", "refused"))
-        print(f"| {rule} | {kept:.2f} | {lost:.1%} | {(rows['lost'] > FRR).sum()} of {seeds} | {refused:.0%} |")
+        share = "" if np.isnan(refused) else f"{refused:.0%}"
+        print(f"| {rule} | {kept:.2f} | {lost:.1%} | {(rows['lost'] > FRR).sum()} of {seeds} | {share} |")
 
 
 def kept(model):
