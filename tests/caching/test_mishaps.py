@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import gc
 import shutil
+import subprocess
+import sys
 import threading
 import tomllib
 import weakref
@@ -173,3 +175,19 @@ def test_another_embed_of_the_same_name_takes_over_at_the_start(tmp_path, close_
         close_caches()
     assert len(function.project.history("cache").history) == 2
     assert (caplog.text, recwarn.list) == ("", [])
+
+
+FORKING = """
+import os, signal, sys, time
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+import gatecal.encoders.onnx.encoder
+time.sleep(0.5)
+if not (child := os.fork()):
+    signal.alarm(20)
+    sys.exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+def test_a_worker_that_was_forked_after_the_models_library_had_loaded_ends_well():
+    assert subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True).stdout == "0\n"
