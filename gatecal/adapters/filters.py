@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.record.policy import ACCEPT, REJECT
 from gatecal.serving.gate import Gate
 from gatecal.serving.outcomes import Outcome
@@ -26,10 +27,13 @@ def judge(gate: Gate, query: str, documents: Sequence[str], keep: Keep) -> list[
             f"Gate '{gate.record['gate']}' needs feedback on the requests that it draws, which a filter cannot give. "
             "Ask it, and give the feedback yourself."
         )
-    return [
+    found = [
         Judged(position, outcome, outcome.action == ACCEPT if keep == "accepted" else outcome.action != REJECT)
         for position, outcome in enumerate(gate.ask_about(query, documents))
     ]
+    if KINDS[gate.record["kind"]].selects_passages:  # as `select` gives them
+        found.sort(key=lambda one: (one.outcome.score is None, -(one.outcome.score or 0)))
+    return found
 
 
 def ranked(documents: Sequence[Judged], top_n: int | None, lower_is_better: bool) -> list[tuple[Judged, float]]:

@@ -85,4 +85,9 @@ def what_learning_would_gain(workspace: Workspace, gate: str) -> str | None:
 
 
 def _could_learn(settings: Settings) -> bool:
-    return bool(KINDS[settings.kind].texts and settings.metric == "cosine" and settings.statistic != LEARNED)
+    return bool(
+        KINDS[settings.kind].texts
+        and not KINDS[settings.kind].trains_its_own_score
+        and settings.metric == "cosine"
+        and settings.statistic != LEARNED
+    )

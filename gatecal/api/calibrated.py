@@ -16,6 +16,7 @@ from gatecal.base.paths import url_or_path
 from gatecal.base.roles import SIGNAL
 from gatecal.calibration.exclusions import EVERY_REASON
 from gatecal.calibration.grading import grade
+from gatecal.kinds.registry import KINDS
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import Facts
 from gatecal.record.policy import Policy
@@ -95,6 +96,7 @@ class Result(WithoutProject):
 
     def grade(self, threshold: float) -> Grade:
         """Return what accepting from this threshold on the plain score does to the labelled rows."""
+        KINDS[self._record.kind].check_it_can("grade a threshold outside its page", GATE)
         return Grade.of(grade(self._record, self._scored, threshold))
 
     def plot(self, path: str | Path | None = None) -> Any:

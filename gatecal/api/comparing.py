@@ -31,6 +31,7 @@ def compare(
     """Return a row for each model and statistic, with the first stage alone."""
     today = workspace.inputs(gate)
     rows = []
+    KINDS[today.settings.kind].check_it_can("be compared", gate)
     if not can_grade_other_scores(today.settings):
         raise InputError(
             f"The labels of gate '{gate}' were picked by one score, so they cannot compare it with others."

@@ -16,14 +16,13 @@ from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, in_words, look_at_its_record
 from gatecal.base.digests import Json
 from gatecal.base.paths import is_url
-from gatecal.calibration.outlook import Outlook
-from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult, StaleGateError
+from gatecal.kinds.context.dispatcher import QuestionDispatcher
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.dispatcher import TableDispatcher
 from gatecal.labels import audit, exchange
 from gatecal.labels.dispatcher import Dispatcher
-from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, Entry
+from gatecal.labels.entries import UNDONE, Entry, Opinion
 from gatecal.labels.leases import Leases
 from gatecal.labels.populations.epochs import add_picked_rows
 from gatecal.labels.review import read_review
@@ -39,13 +38,13 @@ from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed
-from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
+# For a question, the number of the passage that answers it takes the place of "right".
 Ask = Callable[[Json, str], str | None]
 
 _SECONDS_FOR_ONE_ROW = 15 * 60
-_DISPATCHERS: dict[str, type[Dispatcher]] = {"table": TableDispatcher}
+_DISPATCHERS: dict[str, type[Dispatcher]] = {"table": TableDispatcher, "context": QuestionDispatcher}
 
 
 class Labeller:
@@ -64,6 +63,7 @@ class Labeller:
     def train_again(self) -> None:
         self._require_a_queue()
         workspace = self.dispatcher.workspace
+        KINDS[self.config.kind].check_it_can("be taught again", self.gate)
         if not workspace.project.settings(self.gate).is_trained:
             raise InputError(f"Labels cannot teach the plain score of gate '{self.gate}'. Set statistic = \"learned\".")
         if AUDIT in look_at(workspace, self.gate).verdict.stops:
@@ -132,30 +132,31 @@ class Labeller:
                 status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
                 if not offers or (label := ask(offers[0].shown, status)) is None:
                     break
-                if label in (RIGHT, WRONG, SKIPPED):
+                if label != UNDONE:
+                    opinion = self.dispatcher.opinion(label, None, offers[0].shown)
                     done.append(offers[0])
-                    self._store(offers[0], label)
-                elif label != UNDONE:
-                    raise InputError(f"A label is {RIGHT!r}, {WRONG!r} or {SKIPPED!r}, not {label!r}.")
+                    self._store(offers[0], opinion)
                 elif done:
-                    self._store(done.pop(), UNDONE)
+                    self._store(done.pop(), Opinion(UNDONE, None))
         finally:
             self.dispatcher.release([offer.queue_id for offer in offers], self.person, within=_SECONDS_FOR_ONE_ROW)
             self.tell_of_the_audit()
 
-    def _store(self, offer: Entry, label: str) -> None:
+    def _store(self, offer: Entry, opinion: Opinion) -> None:
         """Ctrl-C comes most often just after the last key, while its label is still on the way to the disk."""
         try:
-            self._give(offer, label)
+            self._give(offer, opinion)
         except BaseException:
-            self._give(offer, label)
+            self._give(offer, opinion)
             raise
 
-    def _give(self, offer: Entry, label: str) -> None:
+    def _give(self, offer: Entry, opinion: Opinion) -> None:
         with self.dispatcher.writing() as labels:
             row = labels.rows.get(offer.queue_id)
-            if dict(row.labels if row else ()).get(self.person, UNDONE) != label:
-                labels.give(offer.queue_id, label, self.person, shown=offer.shown)
+            if dict(row.labels if row else ()).get(self.person, UNDONE) != opinion.label:
+                labels.give(
+                    offer.queue_id, opinion.label, self.person, shown=offer.shown, right_answer=opinion.right_answer
+                )
 
     def _standing_after_an_error(self, taken: int) -> results.Labelled | None:
         with suppress(Exception):  # the labels are in the store, and the first error says what is wrong
@@ -164,12 +165,11 @@ class Labeller:
 
     def export(self, output: str | Path) -> results.Sheet:
         rows = list(self.dispatcher.labelling.ledger.read().standing().values())
-        exchange.write_sheet(self._claim(output), exchange.labels_frame(rows))
+        exchange.write_sheet(self._claim(output), exchange.labels_frame(rows, self.dispatcher.vocabulary().write))
         return results.Sheet(gate=self.gate, rows=len(rows), path=str(output))
 
-    def what_is_bought(self, rows: SequentialTest, outlook: Outlook) -> str:
-        cut = f"a cut that accepts {accepted_share(rows.coverage, rows.settings)}" if rows.coverage else "no cut yet"
-        return f"{rows.progress.labelled:,} labels certify {cut}. {self._next_step(rows, outlook)}"
+    def what_is_bought(self) -> tuple[Json, str]:
+        return self.dispatcher.standing(self._goals)
 
     def audit_so_far(self) -> str:
         workspace = self.dispatcher.workspace
@@ -181,15 +181,14 @@ class Labeller:
 
     def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
         """Return a sheet's labels, and whether it is a review sheet, whose rows the queue did not hand out."""
-        names = dict.fromkeys(self.config.positive, RIGHT) | dict.fromkeys(self.config.negative, WRONG)
-        words = exchange.Vocabulary(names, self.dispatcher.answers)
+        words = self.dispatcher.vocabulary()
         name = source.data.name
         shown = self.dispatcher.labelling.ledger.read().shown
         try:
             return exchange.read_labels(name, exchange.sheet_rows(source), shown, words), False
         except InputError as error:
             review = None
-            if lacks_columns(error) and self.dispatcher.has_queue and self.config.traffic:
+            if lacks_columns(error) and self.dispatcher.has_queue and self.config.traffic and not words.read:
                 with suppress(InputError):  # then it is neither kind of sheet
                     review = read_review(self.population, source)
             if review is None:
@@ -225,6 +224,7 @@ class Labeller:
     def _next_of_the_queue(self, count: int, seconds: float) -> list[Entry]:
         dispatcher = self.dispatcher
         if not dispatcher.has_queue:
+            KINDS[self.config.kind].check_it_can("be labelled beside its data", self.gate)
             raise InputError(
                 f"Gate '{self.gate}' has labelled `data`, and so no queue. `gatecal mine` proposes more rows for it."
             )
@@ -232,7 +232,7 @@ class Labeller:
             warnings.warn(message, GatecalWarning, stacklevel=6)
         self._has_begun = True
         offers = dispatcher.lease(count, self.person, seconds, self._goals)
-        has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.rows().is_training
+        has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.is_training
         return dispatcher.lease(count, self.person, seconds) if has_run_out and dispatcher.extend() else offers
 
     @cached_property
@@ -285,18 +285,10 @@ class Labeller:
             "disputed": len(labels.disputed),
         }
         if self.dispatcher.has_queue:
-            rows = self.dispatcher.rows()
-            outlook = Outlook(rows)
-            found |= {
-                "certified": bool(rows.coverage),
-                "coverage": rows.coverage,
-                "next_needs": len(reach[1]) if (reach := rows.rows_to_reach(self._goals)) else rows.progress.next_needs,
-                "forecasts": [results.Forecast(**forecast._asdict()) for forecast in outlook.forecasts],
-                "worth_more": outlook.is_worth_more,
-                "target_in_reach": outlook.target_in_reach,
-            }
-            progress = self.what_is_bought(rows, outlook)
-            if not rows.coverage and self._advice:
+            figures, progress = self.what_is_bought()
+            found |= figures
+            found["forecasts"] = [results.Forecast(**one._asdict()) for one in figures.get("forecasts", ())]
+            if not figures["certified"] and self._advice:
                 progress += f" {self._advice}"
         else:
             record = self.dispatcher.workspace.records(self.gate).find()
@@ -318,16 +310,11 @@ class Labeller:
     def _advice(self) -> str | None:
         return what_learning_would_gain(self.dispatcher.workspace, self.gate)
 
-    def _next_step(self, rows: SequentialTest, outlook: Outlook) -> str:
-        if not (reach := rows.rows_to_reach(self._goals)):
-            return what_labels_would_bring(outlook)
-        if count := len(reach[1]):
-            return f"The change takes over after about {count:,} more."
-        return "That lets the change take over at the next run."
-
     def _claim(self, output: str | Path) -> Output:
         if (path := Path(output)).suffix.lower() != ".json":
             check_format(path)
+        else:
+            KINDS[self.config.kind].check_it_can("be labelled in Label Studio", self.gate)
         return claim([path], self.dispatcher.workspace.project)[0]
 
 

@@ -199,6 +199,7 @@ class Project:
             if record.settings.signals and isinstance(values[0], Mapping):
                 return results.Explanation.of(explain_signals(workspace.store, record, values[0], slice, second))
             if len(values) == 1 and isinstance(values[0], Real):
+                KINDS[record.kind].check_it_can("explain scores", gate)
                 return results.Explanation.of(explain_score(workspace.store, record, float(values[0]), slice, second))
             KINDS[workspace.project.gate(gate).kind].check_it_can("explain texts", gate)
             look = _usable(workspace, gate, allow_stale)

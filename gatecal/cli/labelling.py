@@ -12,7 +12,8 @@ from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, ProjectPath, command, open_project, print_json
 from gatecal.cli.options import Host, Port
 from gatecal.errors import InputError
-from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG
+from gatecal.kinds.registry import KINDS
+from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, passages_of
 
 _KEYS = {"y": RIGHT, "1": RIGHT, "n": WRONG, "0": WRONG, "s": SKIPPED, "u": UNDONE, "q": None, "": None}
 _LONGEST = 20_000
@@ -40,10 +41,11 @@ def label(
     as_json: AsJson = False,
 ) -> None:
     """Label a gate's log, in a browser, one key a row or in sheets, until a cut is certified."""
+    from gatecal.project.file import ProjectFile
+
     if web:
         if any((output, take, export, restart, teach, count, by, as_json)):
             raise InputError("--web takes only --audit, --host and --port. Each person gives their name on the page.")
-        from gatecal.project.file import ProjectFile
         from gatecal.web.routes import serve
 
         load = partial(ProjectFile.load, open_project(project).path)
@@ -61,9 +63,8 @@ def label(
     elif output and not done.rows:
         terminal.say(f"Wrote {output} with no rows: none is free until the log grows.")
     elif output:
-        terminal.say(
-            f"Wrote {done.rows:,} rows to {output}. From the top, fill in `label`: 1 if accepting is right, or 0."
-        )
+        wanted = KINDS[ProjectFile.load(open_project(project).path).gate(gate).kind].sheet_label
+        terminal.say(f"Wrote {done.rows:,} rows to {output}. From the top, fill in `label`: {wanted}.")
         terminal.say(f"Then: gatecal label {gate} --take {output}")
         if not by:
             terminal.say("For a sheet with other rows, name its labeller with --by.")
@@ -79,6 +80,8 @@ def _ask(row: Json, progress: str) -> str | None:
         terminal.say(f"  {name.replace('_', ' '):<{width}}  ", to=sys.stderr, end="")
         rest = f" [cut here: {len(value) - _LONGEST:,} more characters; a sheet has all]" if value[_LONGEST:] else ""
         terminal.say(" ".join(value[:_LONGEST].split()) + rest, bold=name.startswith(("text", "served")), to=sys.stderr)
+    if passages := passages_of(row):
+        return _which_of(len(passages))
     terminal.inform("\nIs accepting this right?  [y]es  [n]o  [s]kip, which counts as no  [u]ndo  [q]uit")
     while True:
         try:
@@ -87,3 +90,19 @@ def _ask(row: Json, progress: str) -> str | None:
             return None
         if key in _KEYS:
             return _KEYS[key]
+
+
+def _which_of(passages: int) -> str | None:
+    """A number may have two digits, so each answer ends with Enter."""
+    terminal.inform(f"\nWhich passage answers it?  1-{passages}  [n]one  [s]kip  [u]ndo  [q]uit, and then Enter")
+    known = {str(number + 1) for number in range(passages)}
+    while True:
+        try:
+            line = sys.stdin.readline()
+        except KeyboardInterrupt:
+            return None
+        words = line.lower().replace(",", " ").split()
+        if words and set(words) <= known:
+            return " ".join(words)
+        if not line or (len(words) == 1 and words[0] in ("n", "0", "s", "u", "q")):
+            return _KEYS["".join(words)]

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
 from gatecal.adapters.filters import Keep
 from gatecal.errors import InputError
@@ -114,6 +114,27 @@ class Document(BaseModel):
     text: Text
 
 
+class Candidate(Document):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    id: Cell | None = None
+    score: float | None = Field(None, description="Your retriever's, for a gate that was calibrated with such.")
+
+
+class Selecting(Body):
+    text: Text = Field(validation_alias=AliasChoices("text", "question", "query"), description="The question.")
+    documents: (
+        list[
+            Annotated[
+                Annotated[Text, Tag("<text>")] | Annotated[Candidate, Tag("<object>")],
+                _one_of(_kind_of_value, "a text, or an object with `text`"),
+            ]
+        ]
+        | None
+    ) = Field(None, max_length=MOST_DOCUMENTS, description="What your own retriever has found.")
+    scores: list[float] | None = Field(None, max_length=MOST_DOCUMENTS, description="Its score for each of them.")
+
+
 class _Rerank(Body):
     model_config = ConfigDict(extra="ignore")  # clients send options of their own
 
@@ -187,6 +208,20 @@ class Outcome(Decision):
 
 class Outcomes(BaseModel):
     outcomes: list[Outcome]
+
+
+class Passage(BaseModel):
+    id: str | None
+    text: str
+    score: float | None
+    index: int | None
+    action: Action
+    reason: str
+
+
+class Selected(BaseModel):
+    passages: list[Passage]
+    record: str
 
 
 class Ranked(BaseModel):

@@ -12,9 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gatecal.http.catalogue import Entry
 from gatecal.learning.lines import CHECK
-from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome
+from gatecal.serving.outcomes import STALE_SINCE, Decision, Outcome, Passage
 
 _SCORES = [-10, -1, *(step / 20 for step in range(21)), 2, 5, 10, 100]
+_KEPT = [0, 1, 2, 3, 4, 5, 7, 10, 20, 50]
 _SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
 _SAVINGS = {
     "requests": "The requests that a cache has had, in all its processes.",
@@ -36,15 +37,22 @@ class Metrics(Collector):
         self._registry = registry = CollectorRegistry()
         self._decisions = Counter("gatecal_decisions", "Decisions.", ["gate", "action", "reason"], registry=registry)
         self._scores = Histogram("gatecal_score", "Their scores.", ["gate"], buckets=_SCORES, registry=registry)
+        self._kept = Histogram(
+            "gatecal_passages_kept", "For each question.", ["gate"], buckets=_KEPT, registry=registry
+        )
         self._seconds = Histogram(
             "gatecal_request_seconds", "Requests.", ["route", "status"], buckets=_SECONDS, registry=registry
         )
         ProcessCollector(registry=registry)
         registry.register(self)
 
-    def asked(self, gate: str, outcomes: Iterable[Outcome]) -> None:
+    def asked(self, gate: str, outcomes: Iterable[Outcome | Passage]) -> None:
         for outcome in outcomes:
             self.count(gate, outcome.action, outcome.reason, outcome.score)
+
+    def selected(self, gate: str, candidates: Iterable[Passage], kept: int) -> None:
+        self.asked(gate, candidates)
+        self._kept.labels(gate).observe(kept)
 
     def decided(self, gate: str, decision: Decision, score: object) -> None:
         """A decision's own reason quotes its score and its slice."""

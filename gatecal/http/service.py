@@ -17,6 +17,7 @@ from gatecal.http.batching import Input
 from gatecal.http.catalogue import Catalogue, Entry
 from gatecal.http.door import Door, Refusal
 from gatecal.http.metrics import Metrics
+from gatecal.record.policy import REJECT
 
 _HEALTH = ("/healthz", "/readyz")
 _PROBLEMS = {
@@ -73,6 +74,15 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
             decision = catalogue.gate(gate).decide(**given)
         metrics.decided(gate, decision, body.score)
         return decision._asdict()
+
+    @app.post("/v1/gates/{gate}/select")
+    def select(gate: gate_name, body: bodies.Selecting) -> bodies.Selected:
+        """The passages to keep for a question, best first."""
+        with _about("documents" if body.documents is not None else "text"):
+            record, found = catalogue.gate(gate).judge_passages(body.text, body.documents, scores=body.scores)
+        kept = [bodies.Passage(**vars(one)) for one in found if one.action != REJECT]
+        metrics.selected(gate, found, len(kept))
+        return bodies.Selected(passages=kept, record=record)
 
     @app.post("/v1/gates/{gate}/feedback", status_code=204, response_class=Response)
     def feedback(gate: gate_name, body: bodies.Feedback) -> None:

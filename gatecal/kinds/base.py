@@ -35,6 +35,7 @@ class GateKind:
     # Its scores depend on these stages and settings too.
     further_inputs: ClassVar[tuple[str, ...]] = ()
     further_settings: ClassVar[tuple[str, ...]] = ()
+    sheet_label: ClassVar[str] = "1 if accepting is right, or 0"  # what a labeller writes
     refusals: ClassVar[Mapping[str, str]] = {}  # For each thing that it cannot do, this has a message about {gate}.
 
     def check_it_can(self, action: str, gate: str) -> None:

@@ -69,10 +69,12 @@ class Contexts(GateKind):
     searches_pool = True  # One that filters the user's own retriever has no pool.
     selects_passages = True
     trains_its_own_score = True
+    sheet_label = "the number of the passage that answers the question, or 0 if none does"
     further_inputs = ("passages", "second_model")
     further_settings = ("target",)
     refusals: ClassVar[Mapping[str, str]] = {
         "be audited": "Gate '{gate}' is checked by new questions: add them to `data`, or use `label --restart`.",
+        "be labelled beside its data": "Gate '{gate}' has labelled `data`. To label a log, give `traffic` instead.",
         "be taught again": "Gate '{gate}' learns its score from the first questions of a queue. Use --restart.",
         **{
             action: f"Gate '{{gate}}' keeps passages for a question, and cannot {action}. See `select` and `report`."
@@ -84,6 +86,8 @@ class Contexts(GateKind):
                 "export a threshold",
                 "be mined",
                 "be compared",
+                "grade a threshold outside its page",
+                "be labelled in Label Studio",
             )
         },
     }

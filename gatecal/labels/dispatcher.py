@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import sequential_test
+from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import InputError
-from gatecal.labels.entries import Entry, Labels, Use
-from gatecal.labels.exchange import Given
+from gatecal.labels.entries import RIGHT, SKIPPED, WRONG, Entry, Labels, Opinion, Use
+from gatecal.labels.exchange import Given, Vocabulary
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.leases import Leases
 from gatecal.labels.populations.epochs import train_again
@@ -27,6 +28,7 @@ from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, with_judgements
 from gatecal.stages.segments import Items
+from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 
 _FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
 
@@ -56,6 +58,46 @@ class Dispatcher:
         """Return the queue on today's model and pool, with the labels as they are now."""
         return sequential_test(with_judgements(self._scored, self.judgements()), self._inputs.settings)
 
+    @property
+    def is_training(self) -> bool:
+        return self.rows().is_training
+
+    def standing(self, goals: Sequence[float]) -> tuple[Json, str]:
+        """Return what the labels have bought so far, in figures and in words."""
+        rows = self.rows()
+        outlook = Outlook(rows)
+        reach = rows.rows_to_reach(goals)
+        figures = {
+            "certified": bool(rows.coverage),
+            "coverage": rows.coverage,
+            "next_needs": len(reach[1]) if reach else rows.progress.next_needs,
+            "forecasts": outlook.forecasts,
+            "worth_more": outlook.is_worth_more,
+            "target_in_reach": outlook.target_in_reach,
+        }
+        cut = f"a cut that accepts {accepted_share(rows.coverage, rows.settings)}" if rows.coverage else "no cut yet"
+        if not reach:
+            step = what_labels_would_bring(outlook)
+        elif count := len(reach[1]):
+            step = f"The change takes over after about {count:,} more."
+        else:
+            step = "That lets the change take over at the next run."
+        return figures, f"{rows.progress.labelled:,} labels certify {cut}. {step}"
+
+    def opinion(self, label: str, answer: str | None, shown: Json) -> Opinion:
+        """Return what a labeller has said. A right answer says whether the served one is, and is empty for none."""
+        if label not in (RIGHT, WRONG, SKIPPED):
+            raise InputError(f"A label is {RIGHT!r}, {WRONG!r} or {SKIPPED!r}, not {label!r}.")
+        if answer is None:
+            return Opinion(label, None)
+        if label == SKIPPED or not shown.get("served_answer"):
+            raise InputError("This row takes no right answer.")
+        return Opinion(RIGHT if answer == shown["served_answer"] else WRONG, answer)
+
+    def vocabulary(self) -> Vocabulary:
+        config = self.population.config
+        return Vocabulary(dict.fromkeys(config.positive, RIGHT) | dict.fromkeys(config.negative, WRONG), self.answers)
+
     def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = ()) -> list[Entry]:
         """Return the queue's next rows that nobody else has. They are this person's for so long, or until labelled.
 
@@ -64,7 +106,7 @@ class Dispatcher:
         self.prepare()  # which may take minutes, and so is done before the claim is made
         with self.writing() as labels:
             leases = Leases(self.labelling)
-            offers = self._next_offers(self.rows(), count, goals, lambda name: leases.is_free(name, person))
+            offers = self._next_offers(count, goals, lambda name: leases.is_free(name, person))
             labels.draw(offers)
             leases.grant((offer.queue_id for offer in offers), person, seconds)
         return offers
@@ -104,9 +146,8 @@ class Dispatcher:
         for name in ("_scored", "_of_the_log", "_shown"):
             vars(self).pop(name, None)
 
-    def _next_offers(
-        self, test: SequentialTest, count: int, goals: Sequence[float], is_free: Callable[[str], bool]
-    ) -> list[Entry]:
+    def _next_offers(self, count: int, goals: Sequence[float], is_free: Callable[[str], bool]) -> list[Entry]:
+        test = self.rows()
         names = self._of_the_log["queue_id"].to_numpy()
         reach = test.rows_to_reach(goals)
         ways = (reach[1] if reach and len(reach[1]) else test.offers(), test.offers_meanwhile())

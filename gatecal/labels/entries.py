@@ -6,6 +6,7 @@ whose label stands as right is right. A skipped or a disputed row counts as wron
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from typing import Any, Literal, NamedTuple
 
 from gatecal.base.digests import Json
@@ -22,6 +23,8 @@ DISPUTED = "disputed"
 # from reading the id as a number.
 QUEUE = "q"
 AUDIT = "a"
+
+PASSAGE = "passage_"  # before the number of a candidate that is shown beside a question
 
 
 class Entry(NamedTuple):
@@ -190,3 +193,13 @@ class Labels:
 
 def row_id_of(queue_id: str) -> str:
     return queue_id[1:].partition("-")[0]
+
+
+def passages_of(shown: Json) -> list[str]:
+    """Return the candidates of a question, where the label says which of them answers it."""
+    names = takewhile(shown.__contains__, (f"{PASSAGE}{number}" for number in count(1)))
+    return [shown[name] for name in names] if set(shown) - {"text"} == set(filter(_is_passage, shown)) else []
+
+
+def _is_passage(name: str) -> bool:
+    return name.startswith(PASSAGE)

@@ -11,7 +11,7 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field
 from gatecal.base.texts import as_text, plain
 from gatecal.errors import InputError
-from gatecal.labels.entries import DISPUTED, RIGHT, SKIPPED, WRONG, Entry, RowLabels
+from gatecal.labels.entries import DISPUTED, PASSAGE, RIGHT, SKIPPED, WRONG, Entry, Opinion, RowLabels, passages_of
 from gatecal.labels.label_studio import read_tasks, write_tasks
 from gatecal.labels.right_answers import NO_ANSWER, RIGHT_ANSWER, RightAnswers
 from gatecal.labels.spreadsheet import is_same_cell
@@ -57,6 +57,9 @@ class Vocabulary(NamedTuple):
 
     labels: Mapping[str, str]  # the gate's own words for its labels
     answers: Callable[[], Collection[str]]  # those of its pool
+    # Where a label is no yes or no, these read a cell beside what was shown, and write a stored label.
+    read: Callable[[str, Json], Opinion] | None = None
+    write: Callable[[RowLabels], str] | None = None
 
 
 def offers_frame(offers: Sequence[Entry], person: str | None, blank: Callable[[], Json]) -> pd.DataFrame:
@@ -71,12 +74,12 @@ def offers_frame(offers: Sequence[Entry], person: str | None, blank: Callable[[]
     return _frame(offers, {"label": "", **answers, SHEET_MARK: reasons})
 
 
-def labels_frame(rows: Sequence[RowLabels]) -> pd.DataFrame:
+def labels_frame(rows: Sequence[RowLabels], write: Callable[[RowLabels], str] | None = None) -> pd.DataFrame:
     """Return a row for each stored label. Its reason has the label's revision, so that an old copy undoes nothing."""
     latest = [row.latest for row in rows]
     own = {
-        "label": [_EXPORTED[str(row.label)] for row in rows],
-        **({RIGHT_ANSWER: list(map(_named_answer, rows))} if any(map(_named_answer, rows)) else {}),
+        "label": [write(row) if write else _EXPORTED[str(row.label)] for row in rows],
+        **({RIGHT_ANSWER: list(map(_named_answer, rows))} if not write and any(map(_named_answer, rows)) else {}),
         "by": [", ".join(row.opinions) for row in rows],
         "at": [entry.at for entry in latest],
         "corrects": [entry.corrects or "" for entry in latest],
@@ -128,13 +131,15 @@ def read_labels(
             raise InputError(
                 f"{where}: this gate handed out no row {queue_id[:40]!r}. Check the gate, and its queue_id."
             )
-        if word and label_key(word) not in words:
+        if word and label_key(word) not in words and not vocabulary.read:
             raise InputError(f"{where}: {word[:40]!r} is no label. Write 1 if accepting is right, 0 if not, or skip.")
         offer = _matching(shown[queue_id], cells, where)
         label = words.get(label_key(word))
         right_answer = answers.named(typed, offer, label, where) if typed else None
         if right_answer is not None:
             label = RIGHT if right_answer == offer["served_answer"] else WRONG
+        if vocabulary.read:
+            label, right_answer = _read(vocabulary.read, word, offer, where)
         reason, _, person = cells.get(plain(SHEET_MARK), "").partition(_FOR)
         revision = _REVISION.search(reason.lower())
         given = Given(
@@ -151,6 +156,13 @@ def read_labels(
             raise InputError(f"{where}: {queue_id} has two different labels. Keep the right one.")
     answers.warn_of_unknown_ones()
     return list(found.values())
+
+
+def _read(read: Callable[[str, Json], Opinion], word: str, offer: Json, where: str) -> Opinion:
+    try:
+        return read(word, offer)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def is_handed_out_reason(reason: str) -> bool:
@@ -201,6 +213,7 @@ def _matching(handed_out: list[Json], cells: dict[str, str], where: str) -> Json
 def _judged(shown: Json) -> list[str]:
     """Return the columns that a label is about. Without texts, a row is judged by whatever else it shows."""
     texts = [name for name in shown if name in TEXT_ROLES or is_field(name)]
+    texts += [f"{PASSAGE}{number + 1}" for number in range(len(passages_of(shown)))]
     if not texts:
         return [name for name in shown if plain(name) not in map(plain, _OWN_COLUMNS)]
     return [*texts, *[name for name in ("served_answer", "nearest", "nearest_id") if shown.get(name)][:1]]

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -198,6 +198,21 @@ def coverage_by_labels(points: Sequence[tuple[int, float]], subject: str) -> str
         _as_percent(axes.yaxis)
 
     return _chart("labels given", f"share of {subject} accepted", draw)
+
+
+def of_keeping(curves: Mapping[str, Sequence[Any]], points: Mapping[str, Any], least_served: float) -> str:
+    """Each point starts with the passages that are kept, and the share of questions that are served."""
+
+    def draw(axes: Any) -> None:
+        for (name, curve), colour in zip(curves.items(), _COLOURS, strict=False):
+            axes.plot([one[0] for one in curve], [one[1] for one in curve], color=colour, label=name)
+        for (name, one), marker in zip(points.items(), "osX", strict=False):
+            axes.plot(one[0], one[1], marker, color="#222", label=name, clip_on=False)
+        axes.axhline(least_served, color="#888", linestyle=":", label="target")
+        axes.set(xlim=(0, None), ylim=(max(min(0.75, *(one[1] - 0.05 for one in points.values())), 0), 1.005))
+        _as_percent(axes.yaxis)
+
+    return _chart("passages kept, on average", "questions served", draw)
 
 
 def of_production(found: Production, target: float | None) -> dict[str, str]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gatecal.base.digests import Json
 from gatecal.record.schema import Record
-from gatecal.report import merged_table
+from gatecal.report import context, merged_table
 from gatecal.report.cuts import for_reading
 from gatecal.report.rendering import Table
 from gatecal.store.artifacts import Store
@@ -45,9 +46,14 @@ class KindPage(NamedTuple):
     stacks_wide_tables: bool = False
     lists_wrong_rows: bool = True
     in_log_odds: bool = False  # This suits probabilities that crowd near 1.
+    # A page of its own: its template, and from the user's threshold to its sections and that threshold's grade.
+    own: tuple[str, Callable[[Store, Record, float | None], tuple[Json, Json | None]]] | None = None
 
 
-_PAGES = {"table": KindPage(_of_a_table, stacks_wide_tables=True, lists_wrong_rows=False, in_log_odds=True)}
+_PAGES = {
+    "table": KindPage(_of_a_table, stacks_wide_tables=True, lists_wrong_rows=False, in_log_odds=True),
+    "context": KindPage(own=("context.html", context.sections)),
+}
 
 
 def page_of(record: Record) -> KindPage:

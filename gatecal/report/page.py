@@ -13,6 +13,7 @@ from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan
 from gatecal.errors import Check, InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.labels.feedback_ledger import Head
 from gatecal.labels.queues import Labelling
 from gatecal.project.outputs import Output
@@ -71,8 +72,14 @@ def write_report(
     if record.learning:
         _write_the_days(output, engine, record, title, current, gate)
         return None
+    if (own := page_of(record).own) and output.path.suffix.lower() not in IMAGE_FORMATS:
+        template, sections_of = own
+        sections, own_grade = sections_of(engine.store, record, current)
+        _write_its_own(output, template, engine, record, title, gate, sections)
+        return own_grade
     is_random_sample = can_grade_other_scores(record.settings)
     if current is not None and not is_random_sample:
+        KINDS[record.kind].check_it_can("grade a threshold outside its page", record.gate)
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
     everything = record_rows(engine.store, record) if is_random_sample else None
     graded = grade(record, everything, current) if everything and current is not None else None
@@ -122,9 +129,19 @@ def _write_the_days(
 ) -> None:
     if current is not None or output.path.suffix.lower() in IMAGE_FORMATS:
         raise InputError(f"Gate '{record.gate}' learns, and has no fixed cut to draw or to grade. Write an .html page.")
+    sections = learning.sections(engine.store, record, gate.head if gate else None)
+    _write_its_own(output, "learning.html", engine, record, title, gate, sections)
+
+
+def _write_its_own(
+    output: Output, template: str, engine: Engine, record: Record, title: str, gate: InProject | None, sections: Json
+) -> None:
+    """Write the page of a gate that two cuts on a histogram would not describe."""
     write_page(
         output,
-        "learning.html",
+        template,
+        called=gate.verdict.called(record) if gate and gate.verdict else record.verdict,
+        warnings=[check for check in record_checks(record) if not check.passed],
         title=title,
         record=record,
         notice=history.notice(gate.records, record) if gate and not gate.verdict else None,
@@ -132,7 +149,7 @@ def _write_the_days(
         drift=gate.drift if gate else (),
         promise=promise(record),
         facts=facts(record),
-        **learning.sections(engine.store, record, gate.head if gate else None),
+        **sections,
         history=gate
         and history.history_table(gate.records, history.promotions(gate.records)[-_MOST_MEMORIES:], record),
         lineage=tree_text(lineage(engine.store, record.gate, record)),

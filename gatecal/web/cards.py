@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from gatecal.base.digests import Json
-from gatecal.labels.entries import Entry
+from gatecal.labels.entries import Entry, passages_of
 
 _FIRST_SIDE = re.compile(r"(.*)_a(\.\d+)?")
 _TOKEN = re.compile(r"\w+|\s+|.", re.DOTALL)
@@ -16,6 +16,8 @@ _PROMINENT = ("text", "served_answer", "nearest")
 
 def card(offer: Entry, opinions: Sequence[tuple[str, str]] = ()) -> Json:
     cells = {name: str(value or "") for name, value in offer.shown.items() if name not in _VERDICTS}
+    if passages := passages_of(offer.shown):
+        cells = {"text": cells["text"]}
     compared = []
     for name in list(cells):
         if (match := _FIRST_SIDE.fullmatch(name)) and (other := f"{match[1]}_b{match[2] or ''}") in cells:
@@ -26,6 +28,7 @@ def card(offer: Entry, opinions: Sequence[tuple[str, str]] = ()) -> Json:
     return {
         "queue_id": offer.queue_id,
         "compared": compared,
+        "passages": passages,
         **{name: cells.pop(name, None) for name in _PROMINENT},
         "others": [[name, value] for name, value in cells.items() if value],
         "opinions": opinions,

@@ -8,8 +8,8 @@ from typing import Literal
 
 from gatecal.api.labelling import Labeller
 from gatecal.base.digests import Json
-from gatecal.calibration.outlook import Outlook
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.dispatcher import TableDispatcher
 from gatecal.labels.entries import RIGHT, UNDONE, WRONG, Labels
 from gatecal.labels.leases import Leases
@@ -43,8 +43,10 @@ class LabellingWork:
     @property
     def tasks(self) -> list[Task]:
         dispatcher = self._labeller.dispatcher
-        check: Task = "review" if isinstance(dispatcher, TableDispatcher) else "audit"
-        return ["queue", check, "disagreements"] if dispatcher.has_queue else [check, "disagreements"]
+        checks: list[Task] = ["review"] if isinstance(dispatcher, TableDispatcher) else []
+        if "be audited" not in KINDS[self._labeller.config.kind].refusals:
+            checks.append("audit")
+        return ["queue", *checks, "disagreements"] if dispatcher.has_queue else [*checks, "disagreements"]
 
     def rows(self, task: Task, person: str) -> list[Json]:
         """Return the cards of the next rows, which are this person's for a while."""
@@ -66,8 +68,8 @@ class LabellingWork:
             verdict = stored_look(self._workspace, self.gate).verdict.in_words()
             if task == "audit" or not labeller.dispatcher.has_queue:
                 return {"message": labeller.audit_so_far(), "coverage": None, **verdict}
-            rows = labeller.dispatcher.rows()
-            return {"message": labeller.what_is_bought(rows, Outlook(rows)), "coverage": rows.coverage, **verdict}
+            figures, message = labeller.what_is_bought()
+            return {"message": message, "coverage": figures["coverage"], **verdict}
 
     def tell_of_the_audit(self) -> None:
         self._labeller.tell_of_the_audit()
@@ -83,7 +85,8 @@ class LabellingWork:
         with dispatcher.writing() as labels:
             if queue_id not in labels.shown:
                 raise InputError("This gate has handed out no such row. Reload the page.")
-            label = _agreeing(label, answer, labels.shown[queue_id][-1])
+            if label != UNDONE or answer is not None:
+                label, answer = dispatcher.opinion(label, answer, labels.shown[queue_id][-1])
             settles = task == "disagreements" and label in (RIGHT, WRONG)
             is_idle = task == "disagreements" and not settles and not _undoes_a_ruling(labels, queue_id, label, person)
             if not (is_idle or any(entry.step == step for entry in labels.entries)):
@@ -130,15 +133,6 @@ class LabellingWork:
     @cached_property
     def _answers(self) -> list[tuple[str, str]]:
         return sorted((answer.casefold(), answer) for answer in self._labeller.dispatcher.answers())
-
-
-def _agreeing(label: str, answer: str | None, shown: Json) -> str:
-    """The right answer says whether the served one is. It is empty where no answer would do."""
-    if answer is None:
-        return label
-    if label not in (RIGHT, WRONG) or not shown.get("served_answer"):
-        raise InputError("This row takes no right answer.")
-    return RIGHT if answer == shown["served_answer"] else WRONG
 
 
 def _undoes_a_ruling(labels: Labels, queue_id: str, label: str, person: str) -> bool:

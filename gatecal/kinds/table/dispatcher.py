@@ -9,7 +9,6 @@ import pandas as pd
 from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
 from gatecal.base.roles import field_roles
-from gatecal.calibration.sequential import SequentialTest
 from gatecal.kinds.table.certifier import TableTest
 from gatecal.kinds.table.population import TableRows
 from gatecal.kinds.table.rows import keys_of_pairs
@@ -75,10 +74,8 @@ class TableDispatcher(Dispatcher):
             for name, *row in zip(names, *cells, strict=True)
         ]
 
-    def _next_offers(
-        self, test: SequentialTest, count: int, goals: Sequence[float], is_free: Callable[[str], bool]
-    ) -> list[Entry]:
-        assert isinstance(test, TableTest)
+    def _next_offers(self, count: int, goals: Sequence[float], is_free: Callable[[str], bool]) -> list[Entry]:
+        test = self.rows()
         names: Iterable[str] = test.pairs_to_label(self.for_slack)
         if (reach := test.rows_to_reach(goals)) and len(reach[1]):
             names = test.scored.rows["queue_id"].take(reach[1])

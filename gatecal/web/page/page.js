@@ -51,11 +51,13 @@ function report(error) {
 
 function draw() {
   const row = sitting?.rows[0];
-  if ($("card").dataset.row !== row?.queue_id) $("card").replaceChildren(...(row ? card(row) : []));
+  if ($("card").dataset.row !== row?.queue_id) $("card").replaceChildren(...(row ? card(row, (number) => give("right", number)) : []));
   $("card").dataset.row = row?.queue_id ?? "";
   $("card").hidden = !row;
   $("keys").hidden = $("progress").hidden = !sitting;
   $("pick").hidden = !row?.served_answer;
+  $("right").hidden = Boolean(row?.passages?.length);
+  $("wrong").firstChild.textContent = $("right").hidden ? "None of these " : "Wrong ";
   for (const id of ["right", "wrong", "skipped", "pick"]) $(id).disabled = !row;
   $("undone").disabled = !kept.done.length;
   for (const button of $("tasks").children) button.ariaCurrent = button.value === kept.task;
@@ -222,7 +224,7 @@ $("start").onsubmit = (event) => {
 };
 
 addEventListener("keydown", (event) => {
-  const id = KEYS[event.key.toLowerCase()];
+  const id = $(`passage-${event.key}`)?.id ?? KEYS[event.key.toLowerCase()];
   const isChord = event.ctrlKey || event.metaKey || event.altKey;
   if (!id || !sitting || isChord || event.repeat || $("picker").open || $(id).hidden) return;
   event.preventDefault();

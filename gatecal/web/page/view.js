@@ -32,10 +32,23 @@ function requestAndAnswer(row) {
   return [element("h2", "", served.length ? "Is this answer right?" : "Is accepting this right?"), sides];
 }
 
-export function card(row) {
+function questionAndPassages(row, choose) {
+  const buttons = row.passages.map((text, place) => {
+    const button = element("button", "quiet passage", element("kbd", "", place + 1), paragraph("", text));
+    return Object.assign(button, { id: `passage-${place + 1}`, onclick: () => choose(String(place + 1)) });
+  });
+  return [element("h2", "", "Which passage answers this?"), paragraph("large", row.text), ...buttons];
+}
+
+function subject(row, choose) {
+  if (row.passages?.length) return questionAndPassages(row, choose);
+  return row.compared.length ? twoRecords(row.compared) : requestAndAnswer(row);
+}
+
+export function card(row, choose) {
   const isBare = !row.compared.length && !row.text;
   return [
-    ...(row.compared.length ? twoRecords(row.compared) : requestAndAnswer(row)),
+    ...subject(row, choose),
     ...row.others.flatMap(([name, value]) => (isBare ? titled(name, value) : [paragraph("aside", `${name}: ${value}`)])),
     ...row.opinions.map(([person, label]) => paragraph("aside", `${person} said: ${label}`)),
   ];
