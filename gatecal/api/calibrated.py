@@ -26,6 +26,7 @@ from gatecal.report.picture import histogram_figure, summary_html, write_picture
 from gatecal.scoring.scored_rows import score_column
 from gatecal.serving.gate import Gate
 from gatecal.serving.places import OneRelease, Release
+from gatecal.stages.embeddings import is_blank_row
 from gatecal.stages.graph import stored
 from gatecal.stages.scores import record_rows
 from gatecal.stages.segments import Items
@@ -80,9 +81,13 @@ class Result(WithoutProject):
             if "answer" in items:
                 serving = every.rows.get(f"serving:{scored.statistic}", every.rows["nearest"])
                 found["served_answer"] = items.described(serving, "answer")["answer"].to_numpy()
-        found = found.set_axis(every.rows["position"]).reindex(labelled.index)
+        found = found.set_axis(every.rows["position"])
+        found = found[~found.index.duplicated()].reindex(labelled.index)
+        has_no_label = labelled["label"] < 0 if "label" in labelled else False
+        # A question with several rows has its figures in one of them.
+        is_blank = is_blank_row(stored(self._store, "labels", inputs["labels"]), labelled)
         found["left_out"] = found["left_out"].mask(
-            found["action"].isna(), np.where(labelled["label"] < 0, "other_label", "blank")
+            found["action"].isna(), np.select([has_no_label, is_blank], ["other_label", "blank"], "same_question")
         )
         order = places.sort_values(["file", "row"]).index
         # A row of triplets stands for two pairs, so it has no one score.

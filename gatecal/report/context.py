@@ -62,12 +62,13 @@ def sections(store: Store, record: Record, current: float | None) -> tuple[Json,
     points = {"this gate": policies.at(policies.scores >= context.cut)}
     if context.fixed_k:
         points[f"certified k = {context.fixed_k}"] = policies.at(policies.ranks < context.fixed_k)
-    grade = graded = None
+    grade: Json | None = None
+    graded = None
     if current is not None:
         floor = -current if record.settings.matching.get(DISTANCES) else current
         points["your floor"] = own = policies.at(policies.plain >= floor)
         grade = {"threshold": current, "score": policies.plain_name, "frr": 1 - own.served, "mean_kept": own.kept}
-        graded = _in_words(record, grade)
+        graded = grade["sentence"] = _in_words(record, grade)
     curves: dict[str, Any] = {
         "the gate's score": policies.curve(policies.scores),
         "a fixed k": policies.curve(-policies.ranks),

@@ -11,7 +11,9 @@ from gatecal.wording.tables import answer_cuts, signal_table
 
 
 def grade_in_words(grade: Json, targets: Mapping[str, float]) -> str:
-    """Say what the user's own threshold does."""
+    """Say what the user's own threshold does. The grade from a page of a kind's own brings its words."""
+    if "sentence" in grade:
+        return str(grade["sentence"])
     rates = {"far": grade["far"], "frr": grade["frr"], "error": grade["error_rate"]}
     on = f" on {grade['score']}" if grade["score"] != "the score" else ""
     sentences = [

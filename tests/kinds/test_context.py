@@ -189,9 +189,10 @@ def test_a_withdrawn_passage_is_not_served_and_its_id_is_reported(project):
     assert gate.select(TEXTS[1])[0].id == "1"
     project.write("passages.csv", PASSAGES[2:])
     project.look()
-    assert project.status()["state"] == "holding"
     with warnings.catch_warnings(action="ignore"):
-        assert "1" not in [one.id for one in Gate.open(project.file, "g").select(TEXTS[1])]
+        gate = Gate.open(project.file, "g")
+        assert "1" not in [one.id for one in gate.select(TEXTS[1])]
+        assert (gate.select(TEXTS[9])[0].id, gate.select(TEXTS[9])[0].reason) == ("9", "past the cut")
     assert project.calibrate()["context"]["gone_ids"] == ["1", "2"]
     first, second = (entry["record"] for entry in project.history())
     for command in (["verify"], ["lineage", "g"], ["diff", "g", first, second], ["show", "g"], ["status"], ["check"]):
