@@ -126,7 +126,11 @@ def test_only_a_users_function_is_imported_by_a_string():
 
 def test_every_built_stage_has_a_builder():
     engine = Engine(Store.temporary(), ExitStack())
-    builders = [engine.builder(name, KINDS["pool"]) for name, stage in STAGES.items() if stage.is_built]
+    builders = [
+        engine.builder(name, KINDS["context" if name == "passages" else "pool"])
+        for name, stage in STAGES.items()
+        if stage.is_built
+    ]
     assert len(set(builders)) == len(builders) > 10
 
 

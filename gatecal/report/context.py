@@ -43,8 +43,8 @@ class Policies:
         self.plain_name = "your retriever's score" if test.scored.meta["has_given_scores"] else "the cosine"
 
     def at(self, is_kept: Mask) -> Point:
-        served = (is_kept & self.relevant).any(axis=1)[self.relevant.any(axis=1)]
-        refused = ~is_kept.any(axis=1)[self.has_no_answer]
+        served = (is_kept & self.relevant)[self.relevant.any(axis=1)].sum(axis=1) > 0
+        refused = is_kept[self.has_no_answer].sum(axis=1) == 0
         return Point(
             float(is_kept.sum(axis=1).mean()), float(served.mean()), float(refused.mean()) if len(refused) else None
         )

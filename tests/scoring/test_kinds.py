@@ -10,7 +10,7 @@ from gatecal.scoring.scorer import Scorer
 from tests.helpers import SCORES_GATE, VECTOR_GATE, VECTOR_PAIR_GATE, pool_rows, query_rows, score_rows, vector_pairs
 
 
-@pytest.fixture(params=[name for name, kind in KINDS.items() if not kind.merges_rows])
+@pytest.fixture(params=[name for name, kind in KINDS.items() if not kind.trains_its_own_score])
 def project(request, folder):
     pairs = vector_pairs(score_rows()["score"] / 8, np.random.default_rng(0)).join(score_rows()["label"])
     text, name, rows = {

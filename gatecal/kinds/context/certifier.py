@@ -227,7 +227,7 @@ class QuestionQueueTest(QuestionsTest):
         lacking = max(self.least_questions - len(self.positives), 0)
         requests = int(np.ceil(lacking * (len(self.sample) + 1) / (len(self.positives) + 1)))
         tested = self.queue[~self.queue["trains"]][: len(self.sample) + requests]
-        return int(is_training.sum()) + tested["queue_id"][~tested["is_labelled"]].nunique()
+        return int(is_training.sum() + tested["queue_id"][~tested["is_labelled"]].nunique())
 
     def in_words(self) -> str:
         labelled = self.queue["queue_id"][self.queue["is_labelled"]].nunique()

@@ -163,7 +163,7 @@ class Retriever:
     def _embedded(self, questions: Sequence[str]) -> tuple[Floats, Mask]:
         """A question is readable if the model has read all of it."""
         vectors, truncated = self.encoder.encode([self.query_prefix + (text or "-") for text in questions])
-        has_a_vector = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
+        has_a_vector = np.asarray(np.isfinite(vectors).all(axis=1) & vectors.any(axis=1))
         is_lost = np.array(self.encoder.unreadable(questions), dtype=bool) | [not text for text in questions]
         return np.where(has_a_vector[:, None], vectors, np.float32(1)), has_a_vector & ~truncated & ~is_lost
 
