@@ -9,6 +9,7 @@ from gatecal.record.context import Context
 from gatecal.record.learned import AnswerOffsets, Learned
 from gatecal.record.learning import Learning
 from gatecal.record.parts import IF_SET, Interval, Part, Share, Tally
+from gatecal.record.sampling import QUESTION_QUEUE
 from gatecal.record.settings import Metric, Settings, Target
 from gatecal.record.shares import Shares
 
@@ -335,6 +336,11 @@ class Figures(Part):
     @property
     def served_slices(self) -> dict[str, SliceCuts]:
         return {name: entry for name, entry in self.slices.items() if isinstance(entry, SliceCuts) and entry.served}
+
+    @property
+    def is_from_a_queue(self) -> bool:
+        """Return whether `gatecal label` gives it more labels."""
+        return bool(self.queue) or self.sampling == QUESTION_QUEUE
 
     @property
     def asks_a_second_stage(self) -> bool:

@@ -116,7 +116,7 @@ def _weighed(workspace: Workspace, look: Look, record: Record) -> tuple[LastRun,
     is_current = look.facts.record == record.id
     is_holding = look.verdict.on_its_own_pool and not (is_current or look.facts.is_pinned)
     # A record that only lacks labels for a new pool or model is no failure, whatever the gate requires.
-    lacks_labels = record.verdict == "provisional" or bool(record.queue)
+    lacks_labels = record.verdict == "provisional" or record.is_from_a_queue
     may_wait = is_holding and lacks_labels
     ending = LastRun(result="promoted", record=record.id)
     if may_wait and (why := why_it_waits(workspace, look, record)):

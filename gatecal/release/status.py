@@ -102,7 +102,7 @@ def _notes(look: Look) -> list[str]:
     last = facts.last_run
     if facts.is_pinned:
         notes.append("This record was promoted by hand, and stays until an input changes.")
-    if look.record and look.record.verdict == "provisional" and not look.record.queue:
+    if look.record and look.record.verdict == "provisional" and not look.record.is_from_a_queue:
         notes.append(f"The record is provisional: `gatecal show {look.gate}` says how many labels would certify it.")
     if facts.looked_at and is_overdue(facts, look.now):
         moment = datetime.fromtimestamp(facts.looked_at, UTC)

@@ -209,7 +209,7 @@ def _how_to_audit(gate: str, record: Record | None) -> str:
 
 
 def _how_to_label(gate: str, record: Record | None) -> str:
-    if record and record.queue:
+    if record and record.is_from_a_queue:
         return f"Label rows with `gatecal label {gate}`, and run `gatecal run {gate}`."
     return f"Add the labelled rows that `gatecal show {gate}` asks for, and run `gatecal run {gate}`."
 

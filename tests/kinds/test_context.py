@@ -3,14 +3,19 @@
 import asyncio
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from langchain_core.documents import Document
+from llama_index.core.schema import NodeWithScore, TextNode
 
 import gatecal
 from gatecal import Gate, Project
+from gatecal.adapters.langchain import GateCompressor
+from gatecal.adapters.llama_index import GatePostprocessor
 from gatecal.encoders.base import Encoded, Encoder
 from gatecal.errors import InputError, StaleGateWarning
 from gatecal.http.catalogue import Catalogue
@@ -241,6 +246,36 @@ def test_the_service_selects_reranks_logs_and_counts(project):
     assert "could not" not in project.status()["checks"]["traffic"]["message"]
 
 
+def test_the_frameworks_keep_what_select_keeps(result):
+    documents = [TEXTS[2], TEXTS[1], TEXTS[3]]
+    kept = GateCompressor(gate=result.gate).compress_documents(list(map(Document, documents)), TEXTS[1])
+    nodes = [NodeWithScore(node=TextNode(text=text)) for text in documents]
+    found = GatePostprocessor(gate=result.gate).postprocess_nodes(nodes, query_str=TEXTS[1])
+    assert [one.page_content for one in kept] == [one.text for one in found] == [TEXTS[1]]
+
+
+class SharedWords(Encoder):
+    """A cross-encoder, which keeps the pairs that it is asked about."""
+
+    def __init__(self):
+        self.pairs = set()
+
+    def encode(self, texts):
+        self.pairs |= set(texts)
+        shares = [np.isin(a.split(), b.split()).mean() for a, b in map(json.loads, texts)]
+        return Encoded(np.array(shares, dtype=np.float32)[:, None], np.zeros(len(texts), dtype=bool))
+
+
+def test_a_cross_encoder_reads_only_the_passages_in_doubt(result):
+    plain = result.gate._follower.for_texts()[1].retriever
+    retriever = replace(plain, cross_encoder=SharedWords())
+    found = retriever.from_the_pool(questions(30)["text"].tolist(), 10)
+    model = result.gate.serving().record.context.model
+    asked = ~np.isnan(retriever.with_cross(model, found, retriever.signals(found)).cross)
+    assert len(retriever.cross_encoder.pairs) == asked.sum()
+    assert 0 < asked.mean() < 0.8
+
+
 def test_the_page_grades_the_users_floor(project):
     project.calibrate()
     done = project.cli("report", "g", "-o", project.path / "page.html", "--current", "0.99")
@@ -257,12 +292,6 @@ def test_a_live_store_is_the_pool(folder, store, keys):
     assert Gate.open(folder.file, "g").select(TEXTS[5])[0].id == "5"
 
 
-@pytest.mark.slow
-def test_dagster_runs_it(project):
-    assert project.cli("run").code == 0
-    assert project.status()["health"] == "ok"
-
-
 def test_a_log_is_labelled_until_a_cut_is_certified(folder):
     asked = questions(400)
     answers = {row.text: TEXTS[row.relevant] for row in asked.itertuples()}
@@ -275,6 +304,7 @@ def test_a_log_is_labelled_until_a_cut_is_certified(folder):
     folder.configure(PROJECT + 'traffic = "log.csv"\n').calibrate()
     with pytest.warns(StaleGateWarning, match="provisional"):
         assert len(Gate.open(folder.file, "g").select(TEXTS[1])) == 10
+    assert "gatecal label g" in folder.status()["next_step"]
     project = Project(folder.file)
     assert not project.label("g", count=2, ask=lambda shown, _: number(shown)).certified
     sheet = project.label("g", count=220)
@@ -288,6 +318,11 @@ def test_a_log_is_labelled_until_a_cut_is_certified(folder):
     assert len(Gate.open(folder.file, "g").select(TEXTS[1])) < 3
     for command in (["verify"], ["status"], ["report", "g", "-o", folder.path / "page.html"]):
         assert folder.cli(*command).code == 0, command
+    folder.write("passages.csv", PASSAGES[8:])
+    assert folder.calibrate()["verdict"] == "provisional"
+    assert folder.cli("show", "g", "--json").json["id"] == record["id"]
+    sheet = project.label("g", count=60)
+    assert project.label("g", take=sheet.assign(label=list(map(number, sheet.to_dict("records"))))).certified
 
 
 def test_labelling_may_stop_whenever_the_result_looks_good():

@@ -59,6 +59,11 @@ class QuestionsTest(Certifier):
     def positives(self) -> ScoredRows:
         return self.sample.where(self.sample.is_positive)
 
+    @property
+    def to_be_served(self) -> ScoredRows:
+        """The record's coverage is a share of these questions."""
+        return self.positives
+
     @cached_property
     def allowed(self) -> int | None:
         return self.allowed_misses(len(self.positives))
@@ -115,7 +120,7 @@ class QuestionsTest(Certifier):
             error_rate=outcome.rate("error"),
             labels_needed=LabelsNeeded(positives=lacking, negatives=0, positives_advised=advised),
             everything=self.scored,
-            counted=self.positives,
+            counted=self.to_be_served,
             labelled=sample,
             own_figures={
                 "context": context,
@@ -214,6 +219,11 @@ class QuestionQueueTest(QuestionsTest):
         """Return every request, labelled or not."""
         rows: pd.DataFrame = self.scored.meta["queue"]
         return rows
+
+    @property
+    def to_be_served(self) -> ScoredRows:
+        """Before any label, every request may have a relevant passage."""
+        return self.positives if len(self.positives) else ScoredRows(self.queue, self.scored.meta)
 
     @cached_property
     def unlabelled(self) -> pd.DataFrame:

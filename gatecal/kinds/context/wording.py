@@ -1,7 +1,6 @@
 """What is said about a context gate's record."""
 
 from gatecal.record.parts import not_none
-from gatecal.record.sampling import QUESTION_QUEUE
 from gatecal.record.schema import Record
 from gatecal.wording.figures import left_out
 from gatecal.wording.numbers import listed, percent
@@ -17,7 +16,7 @@ def promise(record: Record) -> str:
     if record.verdict != "certified":
         keeps_all = " The gate keeps every candidate." * (record.operating_point.t_low == 0)
         return f"No promise yet: there are too few labelled {_subject(record)}.{keeps_all}"
-    when = " whenever the labelling stops," * (record.sampling == QUESTION_QUEUE)
+    when = " whenever the labelling stops," * record.is_from_a_queue
     groups = " Each group counts once." * bool(record.excluded.same_group)
     return (
         f"Of the {_subject(record)}, at most {percent(target.frr)} keep none. That holds at "
@@ -75,7 +74,7 @@ def rules(record: Record) -> dict[str, str]:
 
 def why_provisional(record: Record) -> str:
     needed = record.labels_needed
-    remedy = f" Run `gatecal label {record.gate}`." * (record.sampling == QUESTION_QUEUE)
+    remedy = f" Run `gatecal label {record.gate}`." * record.is_from_a_queue
     return (
         f"{record.positive_set.n:,} labelled {_subject(record)} are too few to certify the target. It takes at least "
         f"{needed.positives:,} more, and about {needed.positives_advised:,} more to learn a score too.{remedy}"
