@@ -110,7 +110,12 @@ def fitted_stages(project):
     taught = json.loads((lesson.folder / "model.json").read_text())["signals"]
     words = stored(Store(project.store), "signals", project.calibrate("queue")["inputs"]["signals"])
     layers = Layers.of(stored(Store(project.store), "candidates", project.calibrate("table")["inputs"]["candidates"]))
+    project.write("long.csv", pd.DataFrame({"id": ["a", "b"], "text": ["fix a bike", " ".join(THINGS * 20)]}))
+    project.write("asked.csv", pd.DataFrame({"text": ["repair my bike"], "relevant": ["a"]}))
+    project.add('[pools.long]\ndata = "long.csv"\n[gates.context]\nkind = "context"\npool = "long"\ndata = "asked.csv"')
+    passages = stored(Store(project.store), "passages", project.calibrate("context")["inputs"]["passages"])
     return {
+        "passages": numbers(passages.meta | json.loads(passages.file("terms.json").read_text())),
         "candidates": numbers({name: values.mean() for name, values in layers.signals(0, slice(None)).items()}),
         "lesson": numbers({signal["name"]: signal["mean"] for signal in taught[:6]} | {"rows": lesson.meta["rows"]}),
         "signals": numbers(pd.read_parquet(words.folder / "rows.parquet").mean().to_dict()),
