@@ -53,6 +53,7 @@ def deduplicate(
     fields: Sequence[str] | None = None,
     id: str | None = None,
     against: Any = None,
+    must_agree: Sequence[str] | None = None,
     error: float = 0.05,
     label: Label | None = None,
     budget: int = 300,
@@ -71,7 +72,8 @@ def deduplicate(
         raise InputError("budget must be a number of labels, from 0 up.")
     store = Store.temporary()
     gate: Json = {"kind": "table", "rows": as_source(rows), "target": {"error": error, "confidence": confidence}}
-    gate |= {"fields": [fields] if isinstance(fields, str) else list(map(str, fields))} if fields is not None else {}
+    for key, names in {"fields": fields, "must_agree": must_agree}.items():
+        gate |= {key: [names] if isinstance(names, str) else list(map(str, names))} if names is not None else {}
     gate |= {"columns": {"id": id}} if id is not None else {}
     gate |= {"against": {"data": as_source(against)}} if against is not None else {}
     gate |= {"model": "model"} if model is not None else {}

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, create_model, field_validator, model
 from gatecal.base.digests import Json
 from gatecal.base.roles import RELEVANT
 from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
+from gatecal.base.texts import plain
 from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
@@ -40,6 +41,7 @@ _KEYS_OF_A_CONTEXT = {
 MOST_FIELDS = 50
 
 Share = Annotated[float, Field(ge=0, le=1)]
+FieldNames = Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(max_length=MOST_FIELDS)]
 
 
 def _asset_key(key: str) -> str:
@@ -368,7 +370,8 @@ class ScoresGate(GateTable):
 
 class TableGate(GateTable):
     rows: Source
-    fields: Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(max_length=MOST_FIELDS)] = []
+    fields: FieldNames = []
+    must_agree: FieldNames = []
     against: str | TableSettings | None = None
     against_columns: dict[str, str] | list[str] = {}
     one_to_one: bool | None = None
@@ -376,6 +379,12 @@ class TableGate(GateTable):
     embed: bool | None = None
     metric: Metric | None = None
     target: TargetTable = Field(default_factory=lambda: TargetTable(error=0.05))
+
+    @model_validator(mode="after")
+    def _what_must_agree_is_compared(self) -> Self:
+        if self.fields:
+            self.fields.extend(name for name in self.must_agree if plain(name) not in map(plain, self.fields))
+        return self
 
     @property
     def sources(self) -> list[RowSource]:
@@ -386,7 +395,8 @@ class TableGate(GateTable):
         return TableSettings.model_validate({"data": self.against}) if isinstance(self.against, str) else self.against
 
     def _derived(self, pool: PoolTable | None) -> Json:
-        matching = self.model_dump(include={"fields", "against_columns", "model", "embed"}, exclude_defaults=True)
+        keys = {"fields", "must_agree", "against_columns", "model", "embed"}
+        matching = self.model_dump(include=keys, exclude_defaults=True)
         matching["one_to_one"] = bool(self.against) and self.one_to_one is not False
         return {"statistic": LEARNED, "matching": matching}
 
