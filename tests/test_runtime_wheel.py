@@ -65,6 +65,17 @@ for missing in ("gate.ask('hi')", "gatecal.calibrate", "gate.open('s3://a/b')", 
     assert printed[3:] == ["'gatecal-runtime[ask]'", ".", "s3fs", "'gatecal-runtime[langchain]'"]
 
 
+def test_it_selects_the_passages_that_the_full_install_does(wheel, tmp_path):
+    install(tmp_path, f"gatecal-runtime[ask] @ {wheel.as_uri()}")
+    result = gatecal.calibrate(example("questions"), pool=example("passages"))
+    result.save(tmp_path / "saved")
+    questions = list(example("questions")["text"][:20])
+    program = "import gatecal, sys; gate = gatecal.Gate.open('saved')\n"
+    program += "print([[passage.id for passage in gate.select(question)] for question in sys.argv[1:]])"
+    printed = call(tmp_path / "env/bin/python", "-c", program, *questions, cwd=tmp_path)
+    assert printed.strip() == str([[passage.id for passage in result.gate.select(one)] for one in questions])
+
+
 def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
     wheel, tmp_path, clinc_project, public_data
 ):

@@ -205,6 +205,8 @@ def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
         return found, documents[i]["models"]["model"].get("backend") != "vectors"
 
     likeliest = errors[max(range(len(errors)), key=fit)]
+    if not errors[-1].checks and f"'{RELEVANT}'" in str(likeliest):  # The columns suit a context, and a key does not.
+        raise errors[-1]
     needs = (
         " Scores need score and label; pairs text_a, text_b and label; queries text, label and a pool; "
         "questions text, relevant and a pool."

@@ -331,3 +331,9 @@ def test_labelling_may_stop_whenever_the_result_looks_good():
     misses = (np.random.default_rng(0).random((4000, 800)) < 0.05).cumsum(axis=1)
     assert allowed[-1] > 10
     assert_at_most_five_percent((misses <= allowed).any(axis=1), "a cut that loses 5% of the questions")
+
+
+def test_a_target_that_a_context_has_not_is_named_as_the_cause():
+    questions = pd.DataFrame({"text": ["where?"], "relevant": ["a"]})
+    with pytest.raises(gatecal.GatecalError, match="frr"):
+        gatecal.calibrate(questions, pool=pd.DataFrame({"id": ["a"], "text": ["here"]}), far=0.05)

@@ -22,7 +22,7 @@ WITHOUT_SCORES = "scores_without_the_retrievers"
 KEEPS_ALL = 0.0  # No score is below it.
 
 _ROUNDING = 1e-5  # of a score. Another batch or processor must not drop the passage that the cut was placed at.
-_ADVISED = 3  # times the least number of questions, of which a third train
+_ADVISED = 3  # times the least number of questions, so that some can train and a few may miss
 
 
 def candidate_scores(rows: pd.DataFrame, column: str = "scores") -> Floats:
