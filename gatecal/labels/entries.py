@@ -47,8 +47,14 @@ class Entry(NamedTuple):
     corrects: str | None = None
     sheet: str | None = None
     step: str | None = None  # The labelling page names each of its requests, which it may send twice.
+    repeats: str | None = None  # This is another look at that row, under an id that does not give it away.
     at: str = ""
     checksum: str | None = None
+
+    @property
+    def about(self) -> str:
+        """Return the id under which the row was first handed out."""
+        return self.repeats or self.queue_id
 
 
 class Opinion(NamedTuple):
