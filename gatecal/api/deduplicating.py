@@ -191,7 +191,7 @@ class _Session:
 
     def _rows_of(self, offer: Entry) -> list[Json]:
         """The row of the first table comes first."""
-        places = [index.get_indexer(keys_of_pairs([offer.queue_id]).ravel()) for index in self._keys]
+        places = [index.get_indexer(keys_of_pairs([offer.about]).ravel()) for index in self._keys]
         return [
             row
             for table, at in zip(self._tables, places, strict=True)
