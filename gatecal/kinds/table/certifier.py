@@ -74,8 +74,9 @@ class TableTest(SequentialTest):
 
     @cached_property
     def _every_row(self) -> LabelledRows:
-        count = len(self.scored)
-        return LabelledRows(self.scored.rows["label_state"].to_numpy(), 0, count, np.arange(count))
+        """The copies of a merged row are wrong if it is. So each counts in the test, and they share its label."""
+        rows = self.scored.rows
+        return LabelledRows(rows["label_state"].to_numpy(), 0, len(rows), rows["queue_id"].factorize()[0])
 
     @property
     def _labels_given(self) -> int:

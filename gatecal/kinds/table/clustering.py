@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from gatecal.base.arrays import Floats, Ints, Mask
+from gatecal.kinds.table.agreement import Agreement
 
 LIKELY = 0.5  # the probability from which rows are merged
 _PAIRS_EXPECTED = 2  # between two clusters that are one, for each row of the smaller
@@ -31,17 +32,18 @@ class Clusters(NamedTuple):
     scores: Floats  # the weakest join on the way there; NaN if it stays
 
 
-def cluster(pairs: Pairs, ranks: Ints, versions: Ints) -> Clusters:
+def cluster(pairs: Pairs, ranks: Ints, versions: Ints, values: Ints | None = None) -> Clusters:
     """Cluster by average linkage, a version at a time. Of each cluster, the row with the lowest rank survives.
 
     A later version's rows may join a cluster. They never join two that were there before, so they rename none.
+    `values` are those that must agree within a cluster.
     """
     count = len(ranks)
     likely = pairs.where(pairs.probabilities >= LIKELY)
     graph = coo_array((np.ones(len(likely.probabilities), bool), tuple(likely.ends)), shape=(count, count))
     component = connected_components(graph, directed=False)[1]
     pairs = pairs.where(component[pairs.ends[0]] == component[pairs.ends[1]])
-    forest = _Forest(ranks, versions)
+    forest = _Forest(ranks, versions, Agreement(values))
     for version in np.unique(pairs.versions).tolist():
         forest.grow(pairs.where(pairs.versions == version), version)
     return flattened(np.array(forest.parents), np.array(forest.joins))
@@ -56,15 +58,20 @@ def flattened(parents: Ints, joins: Floats) -> Clusters:
     return Clusters(parents, np.where(np.isinf(joins), np.nan, joins))
 
 
-def link(pairs: Pairs, count: int, one_to_one: bool) -> Clusters:
-    """The first end of each pair is matched with the second. The strongest pairs go first, and old ones before new."""
+def link(pairs: Pairs, count: int, one_to_one: bool, values: Ints | None = None, given: Ints | None = None) -> Clusters:
+    """The first end of each pair is matched with the second. The strongest pairs go first, and old ones before new.
+
+    `given` has the matches that need no score, and for any other row itself.
+    """
     likely = pairs.where(pairs.probabilities >= LIKELY)
-    survivors = np.arange(count)
+    survivors = np.arange(count) if given is None else given.copy()
     scores = np.full(count, np.nan)
-    taken = set[int]()
+    matched = np.flatnonzero(survivors != np.arange(count))
+    taken = {*matched.tolist(), *(survivors[matched].tolist() if one_to_one else ())}
+    agreement = Agreement(values)
     ordered = likely.where(np.lexsort((-likely.probabilities, likely.versions)))
     for row, match, probability in zip(*ordered.ends.tolist(), ordered.probabilities.tolist(), strict=True):
-        if row not in taken and match not in taken:
+        if row not in taken and match not in taken and agreement.joins(match, row):
             taken.update((row, match) if one_to_one else (row,))
             survivors[row] = match
             scores[row] = probability
@@ -77,7 +84,8 @@ def linkage(total: float, pairs: int, smaller: int, larger: int) -> float:
 
 
 class _Forest:
-    def __init__(self, ranks: Ints, versions: Ints) -> None:
+    def __init__(self, ranks: Ints, versions: Ints, agreement: Agreement) -> None:
+        self._agreement = agreement
         self.parents = list(range(len(ranks)))
         self.joins = [0.0] * len(ranks)
         self._ranks = ranks.tolist()
@@ -117,6 +125,8 @@ class _Forest:
         self, between: dict[int, dict[int, list[float]]], one: int, other: int, probability: float
     ) -> list[tuple[float, int, int]]:
         stays, goes = sorted((one, other), key=self._ranks.__getitem__)
+        if not self._agreement.joins(stays, goes):
+            return []
         self.parents[goes] = stays
         self.joins[goes] = probability
         self._sizes[stays] += self._sizes[goes]
