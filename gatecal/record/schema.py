@@ -221,6 +221,10 @@ class QueueProgress(Part):
     """How many of the labels teach, and so do not certify."""
     epoch: int | None = field(default=None, metadata=IF_SET)
     """The number of the epoch, in an earlier release's record with labels from the fallback."""
+    second_looks: Tally | None = field(default=None, metadata=IF_SET)
+    """How many labels were asked for again."""
+    slips: Tally | None = field(default=None, metadata=IF_SET)
+    """How many labels those overruled."""
 
 
 class MergedTable(Part):
@@ -238,6 +242,14 @@ class MergedTable(Part):
     to_review: Tally
     remaining: float
     """An estimate of the rows that stay although they have a duplicate or a match."""
+    remaining_range: Interval | None = field(default=None, metadata=IF_SET)
+    """Where that number is likely to lie. There is none until the score is trained."""
+    remaining_labels: Tally = field(default=0, metadata=IF_SET)
+    """How many labels on the random sample of the pairs below the cut speak for the range."""
+    copies: Tally = field(default=0, metadata=IF_SET)
+    """Merged rows that are exact copies of their survivor. The promise is about the other merged rows."""
+    contested: Tally = field(default=0, metadata=IF_SET)
+    """Rows that are escalated since `one_to_one` has given their likely match to another row."""
 
 
 class Histogram(Part):
@@ -368,7 +380,9 @@ class Figures(Part):
         point = self.operating_point
         if self.table:
             rows = self.table.rows or 1
-            return Shares(self.table.merged / rows, self.table.to_review / rows, self.error_rate)
+            return Shares(
+                self.table.merged / rows, (self.table.to_review + self.table.contested) / rows, self.error_rate
+            )
         if point.prevalence is None or point.far is None or point.frr_if_escalations_rejected is None:
             return Shares(self.coverage, self.escalated, self.error_rate)
         positives = self.positive_set.n

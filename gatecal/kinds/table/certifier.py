@@ -102,6 +102,8 @@ class TableTest(SequentialTest):
             settled=int(settled.is_labelled.sum()),
             to_review=len(settled.review),
             remaining=round(settled.remaining, 1),
+            copies=int(settled.is_copy.sum()),
+            contested=len(settled.contested),
         )
         learned = Learned(used=True, rows=meta["teaching"], shares=meta["shares"], model=meta["model"])
         return {"table": table, "learned": learned}

@@ -74,8 +74,11 @@ class Settled(NamedTuple):
         return float(self.left["score"].sum())
 
 
-def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settled:
-    """Taking out a wrong merge, or adding a right one, can only lower the share of wrong ones."""
+def settle(proposals: Proposals, cut: float, right: Mapping[str, bool], verdicts: Sequence[str] = ()) -> Settled:
+    """Taking out a wrong merge, or adding a right one, can only lower the share of wrong ones.
+
+    `verdicts` names the labels that the user gave unasked.
+    """
     rows = proposals.rows
     own = np.arange(len(rows))
     ends = proposals.places_of(list(right))
@@ -101,12 +104,14 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settl
         same = same[:, things[same[0]] == things[same[1]]]
         _undo_contradictions(parents, things, different)
     is_labelled = np.isin(_codes(own, parents, len(rows)), _codes(same[0], same[1], len(rows))) & (parents != own)
+    insisted = same[:, np.isin(_codes(same[0], same[1], len(rows)), codes[np.isin(list(right), verdicts)[is_there]])]
+    _make_room(proposals, parents, is_labelled, insisted)
     agreement = Agreement(of_clusters(proposals.values, flattened(parents, scores).survivors))
     (_add_matches if proposals.is_linked else _add_merges)(proposals, parents, is_labelled, same, agreement)
     survivors = flattened(parents, scores).survivors
     scores[is_labelled] = 1
     scores[is_refuted & ~is_labelled] = 0
-    follows = is_copy & (survivors != originals)
+    follows = is_copy & (parents == originals) & (survivors != originals)
     scores[follows] = scores[originals[follows]]
     is_labelled[follows] = is_labelled[originals[follows]]
     unaccepted = pd.DataFrame({"a": own, "b": proposed, "score": scores})[(proposed != own) & (parents == own)]
@@ -114,7 +119,7 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool]) -> Settl
     left = _still_open(pairs, survivors, codes, proposals)
     contested = _contested(pairs, survivors, ends, is_same, proposals)
     contested = contested[~contested["a"].isin(left["a"][left["score"] >= WORTH_A_LOOK])]
-    return Settled(survivors, scores, is_labelled, is_copy & ~follows, left, contested)
+    return Settled(survivors, scores, is_labelled, is_copy & (survivors == originals), left, contested)
 
 
 def _unrefuted(originals: Ints, different: Ints) -> Ints:
@@ -156,17 +161,30 @@ def _undo_contradictions(parents: Ints, things: Ints, different: Ints) -> None:
         parents[undone] = undone
 
 
+def _proven_root(row: int, parents: Ints, is_labelled: Mask) -> int:
+    while is_labelled[row]:
+        row = parents[row]
+    return row
+
+
+def _make_room(proposals: Proposals, parents: Ints, is_labelled: Mask, same: Ints) -> None:
+    """Undo the unproven merges that keep these pairs apart, so that their labels can join them."""
+    survivors = flattened(parents, np.ones(len(parents))).survivors
+    sides = proposals.rows["side"].to_numpy()
+    for pair in same[:, survivors[same[0]] != survivors[same[1]]].T.tolist():
+        if disagree(*proposals.values[pair]):
+            continue
+        rows = [_proven_root(row, parents, is_labelled) for row in pair]
+        if proposals.one_to_one:
+            rows += np.flatnonzero((parents == max(pair, key=sides.__getitem__)) & ~is_labelled).tolist()
+        parents[rows] = rows
+
+
 def _add_merges(proposals: Proposals, parents: Ints, is_labelled: Mask, same: Ints, agreement: Agreement) -> None:
     """A label joins two survivors only if nothing unproven lies between them and its rows."""
     ranks = proposals.rows["rank"].to_numpy()
-
-    def proven_root(row: int) -> int:
-        while is_labelled[row]:
-            row = parents[row]
-        return row
-
     for pair in same.T.tolist():
-        stays, goes = sorted(map(proven_root, pair), key=ranks.__getitem__)
+        stays, goes = sorted((_proven_root(row, parents, is_labelled) for row in pair), key=ranks.__getitem__)
         if stays != goes and parents[stays] == stays and parents[goes] == goes and agreement.joins(stays, goes):
             parents[goes] = stays
             is_labelled[goes] = True
