@@ -14,6 +14,8 @@ from gatecal.kinds.table.cells import Kind, normalised
 from gatecal.record.settings import Settings
 from gatecal.scoring.spelling import details_of
 
+_COLUMN = "agreed_"  # before the number of a stored column of values
+
 
 def agreeing_fields(settings: Settings, fields: Sequence[str]) -> list[int]:
     """Return the numbers of the fields that must agree."""
@@ -37,6 +39,14 @@ def agreed_values(columns: Sequence[Any], kinds: Sequence[Kind], numbers: Sequen
             texts = texts + np.array(details, dtype=object)[coded.indices.to_numpy()]
         values[is_filled, place] = pd.util.hash_array(texts[is_filled]) | np.uint64(1)
     return values
+
+
+def agreed_columns(values: Ints) -> dict[str, Ints]:
+    return {f"{_COLUMN}{number}": column for number, column in enumerate(values.T)}
+
+
+def agreed_in(rows: pd.DataFrame) -> Ints:
+    return np.asarray(rows.filter(like=_COLUMN), dtype=np.uint64)
 
 
 def disagree(one: Ints, other: Ints) -> Mask:

@@ -7,12 +7,11 @@ import pandas as pd
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.kinds.table import clustering, copies
-from gatecal.kinds.table.agreement import agreed_values, agreeing_fields, disagree, of_clusters
+from gatecal.kinds.table.agreement import agreed_columns, agreed_values, agreeing_fields, disagree, of_clusters
 from gatecal.kinds.table.cells import stored_kinds
 from gatecal.kinds.table.clustering import Clusters, Pairs
 from gatecal.kinds.table.layers import Layers, TableVersion
 from gatecal.kinds.table.rows import columns_of, survivor_ranks
-from gatecal.kinds.table.settling import AGREED
 from gatecal.stages.inputs import GateInputs
 
 _LEAST_DOUBT = 0.01
@@ -58,7 +57,7 @@ class Proposer:
             survivor=place[clusters.survivors],
             score=clusters.scores,
             original=place[self._originals],
-            **{f"{AGREED}{number}": values for number, values in enumerate(self._values.T)},
+            **agreed_columns(self._values),
         )
         rows = found[self._is_present].assign(position=np.arange(self._is_present.sum()))
         return rows, doubts.assign(a=place[doubts["a"]], b=place[doubts["b"]])

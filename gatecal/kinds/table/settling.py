@@ -10,12 +10,11 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import expit, logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
-from gatecal.kinds.table.agreement import Agreement, disagree, of_clusters
+from gatecal.kinds.table.agreement import Agreement, agreed_in, disagree, of_clusters
 from gatecal.kinds.table.clustering import LIKELY, flattened
 from gatecal.kinds.table.rows import keys_of_pairs
 from gatecal.stats.logistic import fit_with_ridges
 
-AGREED = "agreed_"  # before the number of a column whose values must agree
 WORTH_A_LOOK = 0.1  # the probability from which a pair is left to review
 _RIDGE_OF_THE_SHIFT = 1.0
 
@@ -41,7 +40,7 @@ class Proposals(NamedTuple):
     @property
     def values(self) -> Ints:
         """Return the values that must agree."""
-        return np.asarray(self.rows.filter(like=AGREED), dtype=np.uint64)
+        return agreed_in(self.rows)
 
     def places_of(self, names: Sequence[str]) -> Ints:
         """Return both ends of these pairs, with -1 for a row that is gone."""
