@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from gatecal.base.arrays import Ints, Mask
@@ -30,7 +31,7 @@ def agreed_values(columns: Sequence[Any], kinds: Sequence[Kind], numbers: Sequen
     """Return a column for each of these fields, with a number for each value and 0 for an empty cell."""
     values = np.zeros((len(columns[0]), len(numbers)), np.uint64)
     for place, number in enumerate(numbers):
-        cells = normalised(columns[number], kinds[number])
+        cells = normalised(pa.chunked_array(columns[number]).combine_chunks(), kinds[number])
         texts = pc.replace_substring(cells.letters, " ", "").to_numpy(zero_copy_only=False)
         is_filled = texts != ""
         if cells.spellings is not None:  # 2.5 and 25 have the same letters

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import Floats
+from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json
 from gatecal.kinds.table import candidates, signals
+from gatecal.kinds.table.agreement import agreed_in, agreed_values, agreeing_fields, disagree
 from gatecal.kinds.table.cells import stored_kinds
 from gatecal.kinds.table.clustering import linkage
 from gatecal.kinds.table.conflicts import Conflicts
@@ -46,6 +47,7 @@ class SearchedTable:
         self.searched = candidates.transposed(self.encoded)
         self.bests = np.load(files[BESTS])
         self.survivors = self.rows["survivor"].to_numpy()
+        self.values = agreed_in(self.rows)
         self.sizes = np.bincount(self.survivors, minlength=len(self.rows))
 
     def encode(self, rows: Any, vectors: Floats | None) -> Encoded:
@@ -65,7 +67,10 @@ class TableDecider(Decider):
             meanings = np.nan_to_num(unit(self.encoder.encode(texts).vectors)).astype(np.float32)
         queries = table.encode(rows, meanings)
         step = max(_COMPARISONS_AT_ONCE // table.encoded.size, 1)
-        found = [self._best(queries.take(slice(start, start + step))) for start in range(0, queries.size, step)]
+        agreeing = agreeing_fields(self.record.settings, not_none(self.record.table).fields)
+        values = agreed_values(columns_of(rows, count), table.kinds, agreeing)
+        parts = (slice(start, start + step) for start in range(0, queries.size, step))
+        found = [self._best(queries.take(part), values[part]) for part in parts]
         best = pd.concat(found, ignore_index=True)
         scores = best["score"].to_numpy()
         is_near = scores >= WORTH_A_LOOK
@@ -84,8 +89,8 @@ class TableDecider(Decider):
         }
         return Decided(columns, None, {}, None)
 
-    def _best(self, queries: Encoded) -> pd.DataFrame:
-        """Return each query's likeliest survivor and its score."""
+    def _best(self, queries: Encoded, values: Ints) -> pd.DataFrame:
+        """Return each query's likeliest survivor and its score, of those whose cluster agrees with its `values`."""
         table = self.table
         asked, near = np.unique(candidates.nearest_of(table.searched, queries), axis=1)
         found = signals.between(table.kinds, (queries.take(asked), table.encoded.take(near)))
@@ -100,6 +105,7 @@ class TableDecider(Decider):
             probabilities = self.scorer.learned.score({name: values.astype(float) for name, values in found.items()})
             probabilities = Conflicts(found).doubting(probabilities, table.harmless)
         pairs = pd.DataFrame({"row": asked, "survivor": table.survivors[near], "probability": probabilities})
+        pairs = pairs[~disagree(values[asked], table.values[table.survivors[near]])]
         groups = pairs.groupby(["row", "survivor"], as_index=False)["probability"].agg(["sum", "size"])
         sizes = table.sizes[groups["survivor"]]
         scores = np.array(list(map(linkage, groups["sum"], groups["size"], repeat(1), sizes)))

@@ -22,7 +22,9 @@ _IDEOGRAPHS = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{1,2})"  # These scrip
 
 def groups_of_copies(columns: Sequence[Any], kinds: Sequence[Kind]) -> Ints:
     """Return a number that exact copies share, and NO_GROUP for every other row."""
-    fields = [normalised(cells, kind) for cells, kind in zip(columns, kinds, strict=True)]
+    fields = [
+        normalised(pa.chunked_array(cells).combine_chunks(), kind) for cells, kind in zip(columns, kinds, strict=True)
+    ]
     values = np.column_stack(list(map(_values, fields)))
     groups = pd.DataFrame(values).groupby(list(range(len(fields))), sort=False).ngroup().to_numpy()
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)

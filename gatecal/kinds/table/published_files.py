@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatecal.encoders.backends import stored_model
 from gatecal.kinds.table import asking
+from gatecal.kinds.table.agreement import agreed_columns, of_clusters
 from gatecal.kinds.table.layers import WEIGHTS_FILE, Layers, TableVersion
 from gatecal.kinds.table.scores_stage import proposals_in
 from gatecal.kinds.table.settling import settle
@@ -31,7 +32,8 @@ def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
     survivors = np.arange(is_searched.sum()) if proposals.is_linked else settled.survivors
     files = {name: scratch / Path(name).name for name in (asking.ROWS, asking.BESTS, asking.ABOUT)}
     np.save(files[asking.BESTS], layers.bests(len(layers.rows))[..., places[is_searched]])
-    rows[is_searched].assign(survivor=survivors).to_parquet(files[asking.ROWS], index=False)
+    values = of_clusters(proposals.values, settled.survivors)[is_searched]
+    rows[is_searched].assign(survivor=survivors, **agreed_columns(values)).to_parquet(files[asking.ROWS], index=False)
     embedding = version.meta["embedding"]
     about = {"kinds": version.meta["kinds"], "model": embedding and {**embedding, "folder": None}}
     about["harmless"] = found["scores"].meta.get("harmless", [])
