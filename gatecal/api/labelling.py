@@ -20,6 +20,7 @@ from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResu
 from gatecal.kinds.context.dispatcher import QuestionDispatcher
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.dispatcher import TableDispatcher
+from gatecal.kinds.table.verdicts import rows_by_ids
 from gatecal.labels import audit, exchange
 from gatecal.labels.dispatcher import Dispatcher
 from gatecal.labels.entries import UNDONE, Entry, Opinion
@@ -38,6 +39,7 @@ from gatecal.sources.settings import TableSettings
 from gatecal.sources.writing.tables import check_format
 from gatecal.wording.figures import disputes
 from gatecal.wording.numbers import listed
+from gatecal.wording.slips import slips_found, unconfirmed
 
 # From a row and a line on the progress to "right", "wrong", "skipped", "undone" for the last one, or None to stop.
 # For a question, the number of the passage that answers it takes the place of "right".
@@ -95,6 +97,9 @@ class Labeller:
         self.require_people()
         path = Path(sheet).resolve() if is_path(sheet) and not is_url(str(sheet)) else None
         with storing_labels(path, self.dispatcher.workspace.project) if path else nullcontext():
+            if isinstance(self.dispatcher, TableDispatcher) and (own := rows_by_ids(source)):
+                new = self.dispatcher.take_verdicts(source.data.name, own, self.person, str(path) if path else None)
+                return self._standing(len(new), "Your own verdicts settle their pairs, and certify nothing.")
             labels, is_review = self._labels_in(source)
             taken = self.dispatcher.take(labels, self.named, self.person, str(path) if path else None)
         if taken.outdated_rows:
@@ -153,7 +158,7 @@ class Labeller:
     def _give(self, offer: Entry, opinion: Opinion) -> None:
         with self.dispatcher.writing() as labels:
             row = labels.rows.get(offer.queue_id)
-            if dict(row.labels if row else ()).get(self.person, UNDONE) != opinion.label:
+            if (row.opinions if row else {}).get(self.person, Opinion(UNDONE, None)).label != opinion.label:
                 labels.give(
                     offer.queue_id, opinion.label, self.person, shown=offer.shown, right_answer=opinion.right_answer
                 )
@@ -283,6 +288,7 @@ class Labeller:
             "taken": taken,
             "labelled": len(labels.standing()),
             "disputed": len(labels.disputed),
+            "slip_rate": labels.slips.rate,
         }
         if self.dispatcher.has_queue:
             figures, progress = self.what_is_bought()
@@ -301,6 +307,8 @@ class Labeller:
         sentences = [
             *notes,
             progress,
+            slips_found(labels.slips),
+            unconfirmed(len(labels.unconfirmed), self.gate),
             disputes(len(labels.disputed), self.gate),
             Leases(self.dispatcher.labelling).of_others(self.person),
         ]

@@ -201,6 +201,7 @@ class Labelled(Part):
     forecasts: list[Forecast] = field(default_factory=list)
     worth_more: bool = False
     target_in_reach: float | None = None
+    slip_rate: float = 0
 
 
 class Difference(Part):

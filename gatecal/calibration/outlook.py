@@ -27,6 +27,7 @@ class Outlook:
         self.error_target = test.settings.target.rates["error"]
         self.coverage = test.coverage
         self.training_labels_left = test.training_labels_left
+        self.slips = test.slips
 
     @property
     def progress(self) -> QueueProgress:
@@ -61,6 +62,8 @@ class Outlook:
     @property
     def is_worth_more(self) -> bool:
         test = self._test
+        if not test.coverage and self.slips.leave_no_room(self.error_target):
+            return False
         if test.rows_to_review:
             return True
         if not test.coverage:

@@ -22,6 +22,7 @@ from gatecal.stats import binomial
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.labelled import OUTDATED, RIGHT, UNSURE, WRONG, LabelledRows
 from gatecal.stats.queue import OPTIMISTIC, PESSIMISTIC, Step
+from gatecal.stats.slips import Slips
 
 _LIKELY_FOR_A_FIRST_CUT = 1.5  # A first cut usually takes this many times the fewest labels.
 
@@ -72,6 +73,10 @@ class SequentialTest(Certifier):
     def rows_to_review(self) -> int | None:
         """Return the number of rows that a label would decide by itself. It is None where labels decide no row."""
         return None
+
+    @property
+    def slips(self) -> Slips:
+        return self.scored.meta.get("slips") or Slips()
 
     def at_target(self, rate: float) -> Self:
         """Return this test with another error target, on the same rows and score."""

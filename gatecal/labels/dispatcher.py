@@ -4,10 +4,11 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow.parquet as pq
+from scipy.special import expit
 
 from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
@@ -15,6 +16,7 @@ from gatecal.calibration.certifiers import sequential_test
 from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.errors import InputError
+from gatecal.labels import second_look
 from gatecal.labels.entries import RIGHT, SKIPPED, WRONG, Entry, Labels, Opinion, Use
 from gatecal.labels.exchange import Given, Vocabulary
 from gatecal.labels.judgements import Judgements
@@ -28,9 +30,17 @@ from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, with_judgements
 from gatecal.stages.segments import Items
+from gatecal.stats.labelled import UNSURE
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 
 _FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
+
+
+class Next(NamedTuple):
+    """A queue has these rows to label next, and these labels surprise its score."""
+
+    fresh: list[Entry]
+    surprises: set[str] | None  # None during the training, whose rounds must stay put and whose score is not there yet
 
 
 class Dispatcher:
@@ -101,12 +111,15 @@ class Dispatcher:
     def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = ()) -> list[Entry]:
         """Return the queue's next rows that nobody else has. They are this person's for so long, or until labelled.
 
+        Second looks are among them.
         While one of the coverages in `goals` is within reach, these are just the rows for that.
         """
         self.prepare()  # which may take minutes, and so is done before the claim is made
         with self.writing() as labels:
             leases = Leases(self.labelling)
-            offers = self._next_offers(count, goals, lambda name: leases.is_free(name, person))
+            fresh, surprises = self._next_offers(count, goals, lambda name: leases.is_free(name, person), labels)
+            looks = [] if surprises is None else second_look.due(labels, surprises, self.labelling.queue())
+            offers = second_look.woven(fresh, looks, count, labels, person, leases)
             labels.draw(offers)
             leases.grant((offer.queue_id for offer in offers), person, seconds)
         return offers
@@ -146,7 +159,7 @@ class Dispatcher:
         for name in ("_scored", "_of_the_log", "_shown"):
             vars(self).pop(name, None)
 
-    def _next_offers(self, count: int, goals: Sequence[float], is_free: Callable[[str], bool]) -> list[Entry]:
+    def _next_offers(self, count: int, goals: Sequence[float], is_free: Callable[[str], bool], labels: Labels) -> Next:
         test = self.rows()
         names = self._of_the_log["queue_id"].to_numpy()
         reach = test.rows_to_reach(goals)
@@ -155,10 +168,15 @@ class Dispatcher:
         chosen = next(filter(None, (_first_texts(rows, names, count) for rows in free)), [])
         uses = self._of_the_log["use"].iloc[chosen]
         queue = self.labelling.queue()
-        return [
+        fresh = [
             Entry(name, use, shown, queue, not test.is_training)
             for name, use, shown in zip(names[chosen], uses, self._cells_of(chosen), strict=True)
         ]
+        if test.is_training:
+            return Next(fresh, None)
+        judged = np.flatnonzero(test.labelled.labels < UNSURE)
+        chances = dict(zip(names[judged], expit(test.ranking.log_odds[judged]), strict=True))
+        return Next(fresh, second_look.surprising(labels, chances))
 
     def release(self, names: Iterable[str], person: str, within: float) -> None:
         """End this person's leases on these rows, but for those that last longer."""

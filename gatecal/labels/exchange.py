@@ -11,7 +11,18 @@ from gatecal.base.digests import Json
 from gatecal.base.roles import SHEET_MARK, TEXT_ROLES, is_field
 from gatecal.base.texts import as_text, plain
 from gatecal.errors import InputError
-from gatecal.labels.entries import DISPUTED, PASSAGE, RIGHT, SKIPPED, WRONG, Entry, Opinion, RowLabels, passages_of
+from gatecal.labels.entries import (
+    DISPUTED,
+    PASSAGE,
+    RIGHT,
+    SKIPPED,
+    UNCONFIRMED,
+    WRONG,
+    Entry,
+    Opinion,
+    RowLabels,
+    passages_of,
+)
 from gatecal.labels.label_studio import read_tasks, write_tasks
 from gatecal.labels.right_answers import NO_ANSWER, RIGHT_ANSWER, RightAnswers
 from gatecal.labels.spreadsheet import is_same_cell
@@ -27,7 +38,7 @@ _WORDS = {
     **dict.fromkeys(("0", "false", "no", "n", WRONG), WRONG),
     **dict.fromkeys(("skip", "s", "?", SKIPPED), SKIPPED),
 }
-_EXPORTED = {RIGHT: "1", WRONG: "0", SKIPPED: SKIPPED, DISPUTED: ""}
+_EXPORTED = {RIGHT: "1", WRONG: "0", SKIPPED: SKIPPED, DISPUTED: "", UNCONFIRMED: ""}
 # A log's column of such a name may be another one in a sheet: an export's, or Label Studio's own.
 _OWN_COLUMNS = ("by", "at", "corrects", DISPUTED, "annotator", "created_at", "updated_at")
 _OF_AN_AUDIT = "audit"
@@ -80,10 +91,12 @@ def labels_frame(rows: Sequence[RowLabels], write: Callable[[RowLabels], str] | 
     own = {
         "label": [write(row) if write else _EXPORTED[str(row.label)] for row in rows],
         **({RIGHT_ANSWER: list(map(_named_answer, rows))} if not write and any(map(_named_answer, rows)) else {}),
-        "by": [", ".join(row.opinions) for row in rows],
+        "by": [", ".join(dict(row.labels)) for row in rows],
         "at": [entry.at for entry in latest],
         "corrects": [entry.corrects or "" for entry in latest],
-        DISPUTED: ["; ".join(map(": ".join, row.labels)) if row.label == DISPUTED else "" for row in rows],
+        DISPUTED: [
+            "; ".join(map(": ".join, row.labels)) if row.label in (DISPUTED, UNCONFIRMED) else "" for row in rows
+        ],
         SHEET_MARK: [f"{_reason(row.latest)}, revision {row.revision}" for row in rows],
     }
     return _frame(latest, own)
@@ -117,7 +130,6 @@ def read_labels(
 
     `shown` has each way in which a row was handed out.
     """
-    words = _WORDS | {label_key(word): label for word, label in vocabulary.labels.items()}
     answers = RightAnswers(name, vocabulary.answers)
     found: dict[tuple[str, str | None], Given] = {}
     for row, cells in rows:
@@ -131,10 +143,8 @@ def read_labels(
             raise InputError(
                 f"{where}: this gate handed out no row {queue_id[:40]!r}. Check the gate, and its queue_id."
             )
-        if word and label_key(word) not in words and not vocabulary.read:
-            raise InputError(f"{where}: {word[:40]!r} is no label. Write 1 if accepting is right, 0 if not, or skip.")
+        label = label_of(word, vocabulary, where) if word and not vocabulary.read else None
         offer = _matching(shown[queue_id], cells, where)
-        label = words.get(label_key(word))
         right_answer = answers.named(typed, offer, label, where) if typed else None
         if right_answer is not None:
             label = RIGHT if right_answer == offer["served_answer"] else WRONG
@@ -156,6 +166,13 @@ def read_labels(
             raise InputError(f"{where}: {queue_id} has two different labels. Keep the right one.")
     answers.warn_of_unknown_ones()
     return list(found.values())
+
+
+def label_of(word: str, vocabulary: Vocabulary, where: str) -> str:
+    words = _WORDS | {label_key(own): label for own, label in vocabulary.labels.items()}
+    if label_key(word) not in words:
+        raise InputError(f"{where}: {word[:40]!r} is no label. Write 1 if accepting is right, 0 if not, or skip.")
+    return words[label_key(word)]
 
 
 def _read(read: Callable[[str, Json], Opinion], word: str, offer: Json, where: str) -> Opinion:

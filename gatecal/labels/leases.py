@@ -23,6 +23,10 @@ class Leases:
     def is_free(self, queue_id: str, person: str) -> bool:
         return queue_id not in self._rows or self._rows[queue_id][0] == person
 
+    @property
+    def people(self) -> set[str]:
+        return {person for person, _ in self._rows.values()}
+
     def grant(self, queue_ids: Iterable[str], person: str, seconds: float) -> None:
         until = time.time() + seconds
         granted = {name: (person, max(until, self._rows.get(name, ("", 0))[1])) for name in queue_ids}

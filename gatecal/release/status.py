@@ -18,6 +18,7 @@ from gatecal.release.looking import Look, look_at, refutes_todays_labels
 from gatecal.release.regression import regression_checks
 from gatecal.release.verdict import Caller, Verdict, decide, is_overdue
 from gatecal.wording.figures import disputes
+from gatecal.wording.slips import slips_found, unconfirmed
 
 _LAST_RUN_FIELDS = ("result", "record", "message", "run_id", "at")
 
@@ -91,9 +92,14 @@ def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
     if not labelling.ledger.version:
         return []
 
-    return list(
-        filter(None, [disputes(len(labelling.ledger.read().disputed), gate), Leases(labelling).of_others(None)])
-    )
+    labels = labelling.ledger.read()
+    notes = [
+        slips_found(labels.slips),
+        unconfirmed(len(labels.unconfirmed), gate),
+        disputes(len(labels.disputed), gate),
+        Leases(labelling).of_others(None),
+    ]
+    return list(filter(None, notes))
 
 
 def _notes(look: Look) -> list[str]:

@@ -118,7 +118,7 @@ def with_judgements(queued: ScoredRows, judgements: Judgements) -> ScoredRows:
         known = np.where(known > UNSURE, UNSURE, known)
     trains = (frame["use"] == "train") & ~(names.isin(later) | was_tested | is_to_certify)
     rows = frame.assign(label_state=known, trains=trains)
-    meta = {**queued.meta, "training_is_done": judgements.training_is_done}
+    meta = {**queued.meta, "training_is_done": judgements.training_is_done, "slips": judgements.slips}
     return replace(queued, rows=rows, meta=meta)
 
 

@@ -5,8 +5,10 @@ from typing import NamedTuple, Protocol
 
 from gatecal.record.schema import QueueProgress
 from gatecal.record.settings import Settings
+from gatecal.stats.slips import Slips
 from gatecal.wording.numbers import percent
 from gatecal.wording.promise import WORDINGS
+from gatecal.wording.slips import slips_as_the_cause
 
 
 class Forecast(NamedTuple):
@@ -24,6 +26,7 @@ class OutlookFigures(Protocol):
     error_target: float
     coverage: float
     training_labels_left: int
+    slips: Slips
 
     @property
     def progress(self) -> QueueProgress: ...
@@ -65,6 +68,8 @@ def _ahead(outlook: OutlookFigures) -> str:
         )
     if needs == 0:
         return _all_have_passed(outlook)
+    if not outlook.coverage and (cause := slips_as_the_cause(outlook.slips, outlook.error_target)):
+        return cause
     if not outlook.is_a_cut_in_reach:
         return _out_of_reach(outlook)
     soon, later = outlook.forecasts

@@ -5,14 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, cast
 
+import numpy as np
+import pandas as pd
+
 from gatecal.base.digests import Json
 from gatecal.errors import InputError
 from gatecal.kinds.context.certifier import QuestionQueueTest
 from gatecal.kinds.context.population import LoggedQuestions
-from gatecal.kinds.context.queue import as_an_answer, passages_in
+from gatecal.kinds.context.queue import as_an_answer, passages_in, question_score
 from gatecal.kinds.context.stages import labelled_questions
-from gatecal.labels.dispatcher import Dispatcher
-from gatecal.labels.entries import PASSAGE, RIGHT, SKIPPED, WRONG, Entry, Opinion, RowLabels, passages_of
+from gatecal.labels.dispatcher import Dispatcher, Next
+from gatecal.labels.entries import PASSAGE, RIGHT, SKIPPED, WRONG, Entry, Labels, Opinion, RowLabels, passages_of
 from gatecal.labels.exchange import Vocabulary
 from gatecal.labels.populations.intake import widen
 from gatecal.stages.inputs import GateInputs
@@ -73,20 +76,32 @@ class QuestionDispatcher(Dispatcher):
         super().forget()
         vars(self).pop("_inputs", None)
 
-    def _next_offers(self, count: int, goals: Sequence[float], is_free: Callable[[str], bool]) -> list[Entry]:
-        waiting = self.test().unlabelled
+    def _next_offers(self, count: int, goals: Sequence[float], is_free: Callable[[str], bool], labels: Labels) -> Next:
+        test = self.test()
+        waiting = test.unlabelled
         queue = self.labelling.queue()
         offers: list[Entry] = []
         for row in cast(Any, waiting.itertuples()):
             if len(offers) < count and is_free(row.queue_id):
                 shown = {"text": row.text, **{f"{PASSAGE}{i}": text for i, text in enumerate(row.passages, 1)}}
                 offers.append(Entry(row.queue_id, "train" if row.trains else "certify", shown, queue, not row.trains))
-        return offers
+        if waiting["trains"].any():
+            return Next(offers, None)
+        labelled = test.queue[test.queue["is_labelled"]].drop_duplicates("queue_id")
+        groups = (rows for _, rows in labelled.groupby("trains"))
+        return Next(offers, {name for rows in groups for name in _surprising(rows, test.settings.target.frr)})
 
     @cached_property
     def _inputs(self) -> GateInputs:
         self.workspace.preflight(self.gate)
         return self.workspace.inputs(self.gate)
+
+
+def _surprising(labelled: pd.DataFrame, share: float) -> list[str]:
+    """Return the questions whose named passage is not the best one, and scores low enough to hold the cut down."""
+    named = labelled[labelled["label"] == 1]
+    best = np.array([question_score(scores, []) for scores in named["scores"]])
+    return list(named["queue_id"][(named["score"] < best) & (named["score"] <= named["score"].quantile(share))])
 
 
 def _written(row: RowLabels) -> str:

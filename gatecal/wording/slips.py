@@ -1,0 +1,34 @@
+"""What is said about the labellers' slips."""
+
+from gatecal.stats.slips import Slips
+from gatecal.wording.numbers import percent
+
+
+def slips_found(slips: Slips | None) -> str:
+    """It is empty until a label has been looked at again."""
+    if not (slips and slips.looked_at):
+        return ""
+    looks = f"{slips.looked_at:,} of {slips.rows:,} labelled rows had a second look"
+    if not slips.found:
+        return f"{looks}, which found no slip."
+    return f"{looks}, which found {slips.found:,} slip{'s' * (slips.found > 1)}: a rate of {slips.rate:.1%} or more."
+
+
+def slips_as_the_cause(slips: Slips | None, target: float) -> str | None:
+    """Return why no cut is certified, if the slips are the cause."""
+    if not (slips and slips.leave_no_room(target)):
+        return None
+    return (
+        f"Slips are the cause: {slips.rate:.0%} or more of the labels are wrong, which leaves no room for a target of "
+        f"{percent(target)}, even after a second look. Agree on what counts as right and correct the labels in an "
+        "export, or loosen the target."
+    )
+
+
+def unconfirmed(count: int, gate: str) -> str:
+    if not count:
+        return ""
+    return (
+        f'On {count:,} unlikely pair{"s" * (count > 1)}, one "yes" is not enough to merge. '
+        f"`gatecal label {gate}` asks again."
+    )
