@@ -165,6 +165,8 @@ class SequentialTest(Certifier):
             next_coverage=coverage,
             next_needs=needs,
             teaching=self._training_labels,
+            second_looks=self.slips.looked_at or None,
+            slips=self.slips.found or None,
         )
 
     @property

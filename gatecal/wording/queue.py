@@ -3,9 +3,11 @@
 from gatecal.kinds.registry import KINDS
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
+from gatecal.stats.slips import Slips
 from gatecal.wording.figures import choices, score_used
 from gatecal.wording.fixed_sample import guards_needed, with_turnover
 from gatecal.wording.numbers import percent
+from gatecal.wording.slips import slips_as_the_cause, slips_found
 
 
 def promise(record: Record, fault: str = "are wrong") -> str:
@@ -36,22 +38,39 @@ def facts(record: Record, fault: str = "are wrong") -> dict[str, str]:
         "accepted": f"{record.coverage:.1%} of the log{tested}",
         "rejected": f"{rejected:.1%} of the log" if record.operating_point.frr_bound else None,
         "labelled": f"{queue.labelled:,} of the log's {queue.rows:,} rows{in_pool}. {next_step(record)}",
+        "slips": slips(record),
         "score": score_used(record) or "your own",
         **choices(record),
     }
     return {heading: text for heading, text in found.items() if text}
 
 
+def slips(record: Record) -> str:
+    return slips_found(_slips_of(record))
+
+
 def why_provisional(record: Record) -> str:
-    return f"No cut is certified yet. {next_step(record)} Give them with `gatecal label`."
+    remedy = _blame_on_slips(record) or f"{next_step(record)} Give them with `gatecal label`."
+    return f"No cut is certified yet. {remedy}"
 
 
 def next_step(record: Record) -> str:
     queue = not_none(record.queue)
     again = f" {queue.outdated:,} labelled rows would now get another answer." * bool(queue.outdated)
+    if cause := _blame_on_slips(record):
+        return cause
     if queue.next_needs is None:
         return f"No further cut is likely. `gatecal status {record.gate}` says what would change that.{again}"
     if not queue.next_needs:
         return "Every cut has passed."
     goal = "A first cut" if queue.next_coverage is None else f"Accepting {queue.next_coverage:.1%} of the rows"
     return f"{goal} is likely to take about {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"
+
+
+def _slips_of(record: Record) -> Slips:
+    queue = not_none(record.queue)
+    return Slips(queue.labelled, queue.second_looks or 0, queue.slips or 0)
+
+
+def _blame_on_slips(record: Record) -> str | None:
+    return None if record.coverage else slips_as_the_cause(_slips_of(record), record.settings.target.rates["error"])
