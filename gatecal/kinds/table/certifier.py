@@ -10,6 +10,7 @@ from gatecal.base.digests import Json
 from gatecal.calibration.queue_parts import QueuePart
 from gatecal.calibration.ranking import Ranking
 from gatecal.calibration.sequential import SequentialTest
+from gatecal.kinds.table.remainder import remainder, sample_below_the_cut
 from gatecal.kinds.table.rows import pair_ids
 from gatecal.kinds.table.settling import Proposals, Settled, settle
 from gatecal.record.learned import Learned
@@ -19,6 +20,8 @@ from gatecal.record.schema import MergedTable
 from gatecal.record.settings import LEARNED
 from gatecal.stats.labelled import LabelledRows
 from gatecal.stats.queue import TableQueue
+
+_LABELS_FOR_EACH_SAMPLED = 16  # While labels can still merge rows, one in so many goes to the estimate of what remains.
 
 
 class TableTest(SequentialTest):
@@ -60,17 +63,38 @@ class TableTest(SequentialTest):
             yield from self.scored.meta["wanted"]
             return
         names = self.scored.rows["queue_id"].to_numpy()
+        if self.coverage:
+            due = (self._labels_given - self._training_labels) // _LABELS_FOR_EACH_SAMPLED
+            yield from self._without_a_label(self._sample[:due])
         for _, step in self.steps():
             yield from names[step.rows]
         if not self.coverage:
             yield from names[list(self.offers())]
         yield from self.pairs_to_review()
+        yield from self._without_a_label(self._sample)
         if for_slack:
             yield from names[self.labelled.is_open]
 
     def pairs_to_review(self) -> list[str]:
         keys = self.proposals.rows["key"].to_numpy()
         return pair_ids(keys[self.settled.review["a"]], keys[self.settled.review["b"]])
+
+    @cached_property
+    def _sample(self) -> list[str]:
+        return sample_below_the_cut(self.proposals, self.settings.seed) if self.proposals.knows_faint_pairs else []
+
+    def _without_a_label(self, names: list[str]) -> list[str]:
+        return [name for name in names if name not in self.scored.meta["right"]]
+
+    def _remainder(self) -> Json:
+        """An earlier release kept too few pairs for more than the sum of the score's own chances."""
+        if self.is_training or not self.proposals.knows_faint_pairs:
+            return {"remaining": round(self.settled.remaining, 1)}
+        judgements = self.scored.meta["judgements"]
+        names = (set(judgements.certifying) & set(judgements.right)) - set(judgements.unsure)
+        right = {name: judgements.right[name] for name in sorted(names)}
+        likely, *ends = remainder(self.proposals, self.settled, self.policy.cuts.t_high, right)
+        return {"remaining": likely, "remaining_range": ends, "remaining_labels": len(names.intersection(self._sample))}
 
     @cached_property
     def _every_row(self) -> LabelledRows:
@@ -101,9 +125,9 @@ class TableTest(SequentialTest):
             survivors=len(np.unique(settled.survivors[is_merged])),
             settled=int(settled.is_labelled.sum()),
             to_review=len(settled.review),
-            remaining=round(settled.remaining, 1),
             copies=int(settled.is_copy.sum()),
             contested=len(settled.contested),
+            **self._remainder(),
         )
         learned = Learned(used=True, rows=meta["teaching"], shares=meta["shares"], model=meta["model"])
         return {"table": table, "learned": learned}

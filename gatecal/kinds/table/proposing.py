@@ -91,10 +91,10 @@ class Proposer:
             a, b = np.where(self.ranks[one] > self.ranks[other], [one, other], [other, one])
         values = of_clusters(self._values, clusters.survivors)
         is_open = (a != b) & (clusters.survivors[a] == a) & ~disagree(values[a], values[b])
-        found = pd.DataFrame({"a": a, "b": b, "score": pairs.probabilities})[is_open]
+        found = pd.DataFrame({"a": a, "b": b, "score": pairs.probabilities.clip(0)})[is_open]
         is_faint = found["score"] < _LEAST_DOUBT
         likely = found[~is_faint].groupby(["a", "b"], as_index=False)["score"].mean()
-        faint = found[is_faint & (found["score"] >= 0)].sort_values("score", ascending=False, kind="stable")
+        faint = found[is_faint].sort_values("score", ascending=False, kind="stable")
         found = pd.concat([likely, faint], ignore_index=True).drop_duplicates(["a", "b"])
         return found[(found["score"] >= _LEAST_DOUBT) | (found.groupby("a").cumcount() < _DOUBTS_OF_ANY_ROW)]
 

@@ -38,6 +38,11 @@ class Proposals(NamedTuple):
         return np.asarray(self.rows.get("original", np.arange(len(self.rows))))
 
     @property
+    def knows_faint_pairs(self) -> bool:
+        """Return whether `doubts` has each row's likeliest pairs however unlikely. An earlier release's has not."""
+        return "original" in self.rows
+
+    @property
     def values(self) -> Ints:
         """Return the values that must agree."""
         return agreed_in(self.rows)
