@@ -21,7 +21,8 @@ def sections(store: Store, record: Record) -> dict[str, Table]:
     table = not_none(record.table)
     found = stored_inputs(store, record)
     proposals = proposals_in(found["scores"], record.settings)
-    settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)
+    judgements = Judgements.load(found["judgements"])
+    settled = settle(proposals, record.operating_point.t_high, judgements.right, judgements.own)
     version = TableVersion([found[name] for name in ("labels", "against") if name in found], table.fields)
     rows = version.rows().set_index("key")
 
@@ -33,7 +34,7 @@ def sections(store: Store, record: Record) -> dict[str, Table]:
     merged = np.flatnonzero(settled.is_merged)
     sizes = np.bincount(settled.survivors[merged], minlength=len(settled.survivors))
     largest = [place for place in np.argsort(-sizes, kind="stable")[:_SHOWN] if sizes[place] > table.is_linked]
-    unlabelled = merged[~settled.is_labelled[merged]]
+    unlabelled = merged[~(settled.is_labelled | settled.is_copy)[merged]]
     weakest = unlabelled[np.argsort(settled.scores[unlabelled], kind="stable")[:_SHOWN]]
     survivor = "match" if table.is_linked else "survivor"
     return {

@@ -71,6 +71,7 @@ def facts(record: Record) -> dict[str, str]:
         "left": left and f"{table.to_review:,} to review, and {left}",
         "one_to_one": contested(record),
         "labelled": f"{queue.labelled:,} pairs. {queue_wording.next_step(record) * bool(queue.next_needs)}".strip(),
+        "slips": queue_wording.slips(record),
         "fields": ", ".join(f"{name} {share:.0%}" for name, share in strongest) or ", ".join(table.fields),
     }
     return {heading: text for heading, text in found.items() if text}

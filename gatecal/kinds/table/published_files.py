@@ -24,7 +24,8 @@ def table_files(store: Store, record: Record, scratch: Path) -> dict[str, Path]:
     version = found["candidates"]
     layers = Layers.of(version)
     proposals = proposals_in(found["scores"], record.settings)
-    settled = settle(proposals, record.operating_point.t_high, Judgements.load(found["judgements"]).right)
+    judgements = Judgements.load(found["judgements"])
+    settled = settle(proposals, record.operating_point.t_high, judgements.right, judgements.own)
     snapshots = [found[name] for name in ("labels", "against") if name in found]
     rows = TableVersion(snapshots, not_none(record.table).fields).rows().set_index("key").loc[proposals.rows["key"]]
     places = pd.Index(layers.rows["key"]).get_indexer(rows.index)
