@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from gatecal.base.digests import Json
 from gatecal.encoders.base import PAIR, QUERY, EmbeddingModel, Encoded, Encoder
@@ -18,6 +16,7 @@ from gatecal.encoders.cache import Cache, cache_in
 from gatecal.encoders.probed import probed
 from gatecal.kinds.base import GateKind
 from gatecal.record import probes
+from gatecal.stages.progress import progress
 from gatecal.store.artifacts import Artifact, Store
 
 if TYPE_CHECKING:
@@ -116,10 +115,7 @@ class Resources(ABC):
         if not model.settings.has_files:  # `prune` keeps what was paid for only if it can tell whose it is
             self.store_model(model)
         ordered = [texts[position] for position in todo]
-        columns = ("Embedding", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        console = Console(stderr=True)
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("", total=len(todo))
+        with progress("Embedding", len(todo)) as advance:
             for part, encoded in self.encode(model, ordered):
                 if (answered := np.flatnonzero(~np.isnan(encoded.vectors[:, 0]) & ~encoded.refused)).size:
                     cache.add(
@@ -127,7 +123,7 @@ class Resources(ABC):
                         Encoded(encoded.vectors[answered], encoded.truncated[answered]),
                     )
                 self.embedded += len(answered)
-                progress.advance(task, len(encoded.vectors))
+                advance(len(encoded.vectors))
                 yield todo[part], encoded
 
     def encode(self, model: EmbeddingModel, texts: list[str]) -> Iterator[tuple[slice, Encoded]]:
