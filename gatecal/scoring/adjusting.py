@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
 from gatecal.base.arrays import Floats, Mask
 from gatecal.record.learned import LearnedModel, Signal
@@ -19,6 +20,8 @@ _RIDGE_AROUND_A_GUESS = 1.0
 _LEAST_SPREAD_OF_A_LIKENESS = 0.05  # Without it, the ridge would not hold a signal that is nearly always 0.
 _ROUNDS = 4
 _SMALL_WEIGHT = 0.1
+SLIPS = 0.03  # the share of labels that is taken to be wrong
+_ROUNDS_OF_TRUST = 2
 # For a prior from the pool: its level may be far off, its slope less so, and a single weight hardly.
 _RIDGE_OF_THE_LEVEL = 1.0
 _RIDGE_OF_THE_SLOPE = 10.0
@@ -52,7 +55,7 @@ def fitted_from_a_guess(everything: Signals, labelled: Signals, right: Mask, gue
     design, spread = _standardised(start, everything, labelled, _LEAST_SPREAD_OF_A_LIKENESS)
     guessed = np.array([*(_GUESSED_WEIGHT * (signal.name == guess) for signal in start.signals), _GUESSED_LEVEL])
     ridges = np.append(np.full(len(spread), _RIDGE_AROUND_A_GUESS), _RIDGE_OF_A_NEW_LEVEL)
-    weights = guessed + fit_with_ridges(design, right, ridges, design @ guessed)
+    weights = guessed + _fit_despite_slips(design, right, ridges, design @ guessed)
     return _with(start, weights[:-1] / spread, weights[-1])
 
 
@@ -70,6 +73,23 @@ def adjusted(start: LearnedModel, everything: Signals, labelled: Signals, right:
 
 def sharpened(model: LearnedModel, factor: float) -> LearnedModel:
     return _with(model, factor * np.array([signal.weight for signal in model.signals]), factor * model.intercept)
+
+
+def _fit_despite_slips(design: Floats, right: Mask, ridges: Floats, start: Floats) -> Floats:
+    """Each label counts by the chance that it is no slip, as a fit on the other labels sees it."""
+    trust = np.ones(len(right))
+    for _ in range(_ROUNDS_OF_TRUST):
+        weights = fit_with_ridges(design, right, ridges, start, trust)
+        log_odds = start + design @ weights
+        fitted = expit(log_odds)
+        curvatures = trust * fitted * (1 - fitted)
+        variances = np.vecdot(design, np.linalg.solve(design.T * curvatures @ design + np.diag(ridges), design.T).T)
+        # One Newton step takes each label out of the fit. The others say little about a row that is unlike them all.
+        variances /= 1 - curvatures * variances
+        without = (log_odds - trust * (right - fitted) * variances) / np.sqrt(1 + np.pi / 8 * variances)
+        expected = expit(np.where(right, without, -without))
+        trust = (1 - SLIPS) * expected / ((1 - SLIPS) * expected + SLIPS * (1 - expected))
+    return fit_with_ridges(design, right, ridges, start, trust)
 
 
 def _blank(signals: list[Signal]) -> LearnedModel:

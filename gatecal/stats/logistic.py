@@ -20,8 +20,13 @@ def fit_line(values: Floats, right: Mask) -> tuple[Floats, float]:
     return weights[:-1] / spread, float(weights[-1] - weights[:-1] / spread @ mean)
 
 
-def fit_with_ridges(design: Floats, right: Mask, ridges: Floats, start: Floats | None = None) -> Floats:
-    """Fit logistic weights, which their ridges draw toward 0. `start` has log-odds that the columns add to."""
+def fit_with_ridges(
+    design: Floats, right: Mask, ridges: Floats, start: Floats | None = None, counts: Floats | float = 1
+) -> Floats:
+    """Fit logistic weights, which their ridges draw toward 0. `start` has log-odds that the columns add to.
+
+    `counts` says how much each row counts.
+    """
     weights = np.zeros(design.shape[1])
     diagonal = np.diag(ridges)
     path: list[bytes] = []
@@ -31,8 +36,8 @@ def fit_with_ridges(design: Floats, right: Mask, ridges: Floats, start: Floats |
             return np.frombuffer(path[first + (_STEPS - first) % (len(path) - first)]).copy()
         path.append(bits)
         probabilities = expit(design @ weights + (0 if start is None else start))
-        curvature = design.T * (probabilities * (1 - probabilities)) @ design + diagonal
-        step = np.linalg.solve(curvature, design.T @ (right - probabilities) - ridges * weights)
+        curvature = design.T * (counts * probabilities * (1 - probabilities)) @ design + diagonal
+        step = np.linalg.solve(curvature, design.T @ (counts * (right - probabilities)) - ridges * weights)
         # From a start that is sure and wrong, a full step would overshoot.
         weights += step if start is None else step / max(np.abs(step).max(), 1)
     return weights

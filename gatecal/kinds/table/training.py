@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import bdtrc, logit
 
 from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.kinds.table.conflicts import SUFFIX, Conflicts
 from gatecal.kinds.table.signals import PLAIN
 from gatecal.record.learned import LearnedModel
-from gatecal.scoring.adjusting import fitted_from_a_guess, sharpened
+from gatecal.scoring.adjusting import SLIPS, fitted_from_a_guess, sharpened
 from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
 
@@ -19,9 +19,11 @@ _SAMPLED_BY_RANK = 1000
 _FIRST_ROUND = 20
 _ROUND = 20
 _ROUNDS = 4
+MOST_LABELS = _FIRST_ROUND + _ROUNDS * _ROUND
 _SPOT_CHECKS = 3  # of a round
-_CONFLICTS_ASKED = 4  # of a round
-_TRIES = 2  # for a conflict to prove harmless
+_CONFLICTS_ASKED = 6  # of a round
+_TRIES = 2  # labels that say "different", after which a conflict is not asked about again
+_BY_SLIPS = 0.025  # the chance that slips make a conflict harmless; less than that of a single slip
 _MEASURES = (PLAIN, "codes", "words", "letters")
 _SHARE_EXPLORED = 0.1  # about one pair for each row
 _IN_DOUBT = 0.5
@@ -72,8 +74,7 @@ class PairTraining:
 
     @cached_property
     def harmless(self) -> list[str]:
-        """Return the conflicts that a true duplicate has shown."""
-        return sorted(self._conflicts.by_name(np.flatnonzero(self._known == RIGHT)))
+        return self._harmless(self.labelled)
 
     @property
     def wanted(self) -> Ints:
@@ -86,12 +87,14 @@ class PairTraining:
     @cached_property
     def _asking(self) -> tuple[Ints, int]:
         """Each round follows from the labels of the rounds before, so it stays put while people label it."""
-        if self._is_done or not self._sampled or len(self.labelled) >= _FIRST_ROUND + _ROUNDS * _ROUND:
+        if self._is_done or not self._sampled or len(self.labelled) >= MOST_LABELS:
             return np.empty(0, dtype=int), 0
         asked = new = self._first_round()
         for left in range(_ROUNDS, -1, -1):
             if len(wanted := new[self._known[new] == UNLABELLED]):
-                return wanted, len(wanted) + left * _ROUND
+                return wanted, len(wanted) + np.clip(
+                    MOST_LABELS - len(self.labelled) - len(wanted), 0, left * _ROUND
+                ).item()
             new = self._next_round(asked) if left else new
             asked = np.append(asked, new)
         return wanted, 0
@@ -120,20 +123,29 @@ class PairTraining:
 
     def _with_untested_conflicts(self, probabilities: Floats, asked: Ints) -> Ints:
         """Return the likeliest pair with each of the conflicts that hold back most pairs."""
-        harmless = self._conflicts.by_name(asked[self._known[asked] == RIGHT])
+        harmless = self._harmless(asked[self._known[asked] <= WRONG])
         likely = np.flatnonzero(probabilities >= _IN_DOUBT)
         likely = likely[np.argsort(-probabilities[likely], kind="stable")]
         is_asked = np.isin(likely, asked)
+        has_failed = is_asked & (self._known[likely] != RIGHT)
         untested = [
             has_it & ~is_asked
             for name, has_it in self._conflicts.by_name(likely).items()
-            if name not in harmless and has_it[is_asked].sum() < _TRIES
+            if name not in harmless and has_it[has_failed].sum() < _TRIES
         ]
         chosen: list[int] = []
         for has_it in sorted(untested, key=lambda has_it: -has_it.sum()):
             if has_it.any() and not has_it[chosen].any() and len(chosen) < _CONFLICTS_ASKED:
                 chosen.append(int(has_it.argmax()))
         return np.asarray(likely[chosen])
+
+    def _harmless(self, labelled: Ints) -> list[str]:
+        """Return the conflicts that more duplicates have shown than slips would explain."""
+        is_same = self._known[labelled] == RIGHT
+        counts = {
+            name: (has_it[is_same].sum(), has_it.sum()) for name, has_it in self._conflicts.by_name(labelled).items()
+        }
+        return sorted(name for name, (same, asked) in counts.items() if bdtrc(same - 1, asked, SLIPS) < _BY_SLIPS)
 
     def _by_other_measures(self, pairs: Ints, count: int, asked: int) -> Ints:
         """Look-alikes may outrank every duplicate by one measure, and not by another."""
