@@ -95,5 +95,13 @@ def cora():
     return Table(rows.assign(thing=things[rows["id"].astype(int)]), ["author", "title", "venue", "pages", "year"])
 
 
+def patents():
+    rows, truth = (
+        pd.read_csv(data_folder() / "patents" / f"patstat_{name}.csv", dtype=str) for name in ("input", "reference")
+    )
+    rows["thing"] = rows["person_id"].map(truth.set_index("person_id")["leuven_id"])
+    return Table(rows.rename(columns={"person_id": "id"}), ["Lat", "Lng", "Coauthor", "Name", "Class"])
+
+
 def _barred(name):
     return pd.read_csv(data_folder() / name, sep="|", dtype=str, quoting=csv.QUOTE_NONE)

@@ -16,7 +16,7 @@ VERSIONS = {
     "answer_space": 1,
     "lesson": 1,
     "passages": 1,
-    "candidates": 2,
+    "candidates": 3,
     "scores": 2,
     "learned": 3,
     "signals": 2,

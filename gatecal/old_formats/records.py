@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from gatecal.base.digests import Json
+from gatecal.base.versions import is_outdated
 from gatecal.calibration.breakdown import separability
 from gatecal.calibration.certifiers import certifier_for
 from gatecal.record.parts import not_none
@@ -52,7 +53,10 @@ def after_recomputing(store: Store, record: Record, found: dict[str, Artifact], 
     return None
 
 
-def stages_that_differ(record: Record) -> list[str]:
+def stages_that_differ(store: Store, record: Record) -> list[str]:
+    """A table's scores are trained anew, and by other rules, whenever its candidates have a new version."""
+    if record.table and is_outdated("candidates", stored(store, "candidates", record.inputs["candidates"]).manifest):
+        return ["scores"]
     return ["temperature"] if record.settings.k > _MOST_NEIGHBOURS_AS_BEFORE else []
 
 

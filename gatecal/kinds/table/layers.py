@@ -22,6 +22,7 @@ from gatecal.kinds.table.encoding import Encoded, Weights, encode, fields_of
 from gatecal.kinds.table.rows import columns_of, identified, texts_of
 from gatecal.kinds.table.training import ranking_signals
 from gatecal.scoring.learned import Signals
+from gatecal.stages.progress import progress
 from gatecal.stages.resources import Resources
 from gatecal.stages.snapshots import load_rows, save_rows
 from gatecal.stats.similarity import unit
@@ -57,6 +58,15 @@ class Layers:
 
     def signals(self, number: int, pairs: Ints | slice) -> Signals:
         return {name: values[pairs].astype(np.float64) for name, values in self._stored(number).items()}
+
+    def signals_of(self, ends: Ints) -> tuple[Signals, Ints]:
+        """Return the signals of those of these pairs that are candidates, and which they are."""
+        count = len(self.rows)
+        codes = pd.Index(ends.min(axis=0) * count + ends.max(axis=0))
+        places = [codes.get_indexer(one * count + other) for one, other in map(self.ends, range(len(self.layers)))]
+        parts = [self.signals(number, np.flatnonzero(found >= 0)) for number, found in enumerate(places)]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return joined, np.concatenate([found[found >= 0] for found in places])
 
     def rankings(self, number: int) -> list[Floats]:
         stored = self._stored(number)
@@ -132,6 +142,11 @@ def store_version(
     return engine.put("candidates", key, build, {"inputs": inputs, "params": params})
 
 
+def vectors_of(engine: Resources, model: EmbeddingModel, texts: Sequence[str]) -> Floats:
+    encoded = engine.encoder(model).encode([model.prefix(PAIR) + (text or "-") for text in texts])
+    return np.asarray(np.nan_to_num(unit(encoded.vectors)), dtype=np.float32)
+
+
 def _kinds_of(rows: pd.DataFrame, fields: int) -> list[Json]:
     return [cells.kind_of(column)._asdict() for column in columns_of(rows, fields)]
 
@@ -149,11 +164,13 @@ class _Layer(NamedTuple):
         mapper = self.engine.cluster.map if self.engine.cluster else thread_map
         places = rows["place"].to_numpy()
         count = max(int(places.max()) + 1, len(self.old.rows) if self.old.layers else 0)
-        among_today = self._candidates(encoded, mapper)
+        with progress("Finding similar rows"):
+            among_today = self._candidates(encoded, mapper)
         ends = np.sort(places[among_today], axis=0)
         order = np.argsort(ends[0] * count + ends[1], kind="stable")
         ends = ends[:, order]
-        found = signals.compare(encoded, among_today[:, order], self.kinds, mapper)
+        with progress(f"Comparing {len(order):,} pairs"):
+            found = signals.compare(encoded, among_today[:, order], self.kinds, mapper)
         best = signals.with_bests_of(found, ends, self.old.bests(count))
         found |= signals.against_rivals(found, [best[..., side] for side in ends])
         np.save(folder / _ENDS_FILE, ends)
@@ -164,15 +181,15 @@ class _Layer(NamedTuple):
 
     def _encoded(self, folder: Path) -> Encoded:
         rows = self.rows
-        fields = fields_of(columns_of(rows, len(self.kinds)), self.kinds)
+        with progress(f"Reading {len(rows):,} rows"):
+            fields = fields_of(columns_of(rows, len(self.kinds)), self.kinds)
         if self.old.layers:
             weights = Weights.load(self.old.layers[0].folder / WEIGHTS_FILE)
         else:
             (weights := Weights.of(fields)).save(folder / WEIGHTS_FILE)
         if self.model is None:
             return encode(fields, weights)
-        texts = [self.model.prefix(PAIR) + (text or "-") for text in texts_of(rows[rows["is_new"]], len(self.kinds))]
-        new = np.nan_to_num(unit(self.engine.encoder(self.model).encode(texts).vectors)).astype(np.float32)
+        new = vectors_of(self.engine, self.model, texts_of(rows[rows["is_new"]], len(self.kinds)))
         np.save(folder / _VECTORS_FILE, new)
         before = self.old.vectors() if self.old.layers else None
         return encode(fields, weights, (new if before is None else np.vstack([before, new]))[rows["place"]])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -24,6 +24,7 @@ from gatecal.sources.spec import CARRIED, TWIN, TableSpec
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable, load_rows
+from gatecal.stats.labelled import RIGHT, WRONG
 from gatecal.store.artifacts import Artifact
 from gatecal.store.records import CANDIDATES
 
@@ -127,6 +128,8 @@ class TableRows(LoggedRequests):
     def forget_the_labels(self) -> None:
         """Look at the ledger again, after more labels have been given."""
         vars(self).pop("_labels", None)
+        if "_candidates" in vars(self) and self._may_embed:
+            del self._candidates
 
     def begin_an_epoch(self, scores_anew: bool) -> None:
         """Every label so far trains, and the rows get a new order."""
@@ -135,31 +138,66 @@ class TableRows(LoggedRequests):
                 self.labelling.begin_epoch()
             self.labelling.begin_epoch()
         if scores_anew:
-            vars(self)["_candidates"] = self._next_version(keeps_layers=False)
+            vars(self)["_candidates"] = self._next_version(keeps_layers=False, embeds=False)
         self.forget_the_labels()
 
     def _has_begun(self) -> bool:
         return bool(self.labelling.ledger.read().rows)
 
-    def _training_labels(self) -> Artifact:
+    def _training(self) -> Json:
         from gatecal.kinds.table.scores_stage import known_by_id
 
         judgements = self.judgements(self._labels)
         certifying = set(judgements.certifying)
         known = {name: label for name, label in known_by_id(judgements).items() if name not in certifying}
-        content = {"known": known, "is_done": judgements.training_is_done and len(known) >= _LEAST_THAT_TRAIN}
+        return {"known": known, "is_done": judgements.training_is_done and len(known) >= _LEAST_THAT_TRAIN}
+
+    def _training_labels(self) -> Artifact:
+        content = self._training()
 
         def save(folder: Path) -> Json:
             (folder / JUDGEMENTS_FILE).write_bytes(render(content))
-            return {"rows": len(known)}
+            return {"rows": len(content["known"])}
 
         return self.store.put("judgements", digest("teaching", content), save)
 
     @cached_property
     def _candidates(self) -> Artifact:
-        return self._next_version(keeps_layers=True)
+        found = self._next_version(keeps_layers=True)
+        if not found.meta["embedding"] and self._labels_call_for_meaning(found):
+            return self._next_version(keeps_layers=False, embeds=True)
+        return found
 
-    def _next_version(self, keeps_layers: bool) -> Artifact:
+    @cached_property
+    def _may_embed(self) -> bool:
+        """Return whether the training labels are to decide on an embedding."""
+        from gatecal.kinds.table.cells import is_prose
+        from gatecal.kinds.table.rows import columns_of
+
+        if self._table.embed is not None or self._table.model:
+            return False
+        rows = self.todays_rows
+        return len(rows) <= _MOST_ROWS_TO_EMBED and is_prose(columns_of(rows, len(self.fields)))
+
+    def _labels_call_for_meaning(self, version: Artifact) -> bool:
+        """A score that is being tested must not change, so only a training that is under way has a say."""
+        from gatecal.kinds.table import meaning
+        from gatecal.kinds.table.layers import Layers, vectors_of
+
+        training = self._training()
+        right = {name: state == RIGHT for name, state in training["known"].items() if state in (RIGHT, WRONG)}
+        if training["is_done"] or not (look := meaning.looks_due(len(right))) or not self._may_embed:
+            return False
+
+        def decide() -> Json:
+            embed = partial(vectors_of, self.models.engine, self._table_model())
+            rows = self.todays_rows
+            return {"helps": meaning.labels_call_for(embed, Layers.of(version), rows, len(self.fields), right)}
+
+        return bool(self.store.memo(["meaning", self.gate, version.key, self.labelling.epoch, look], decide)["helps"])
+
+    def _next_version(self, keeps_layers: bool, embeds: bool | None = None) -> Artifact:
+        """`embeds` is what the labels have decided. By default it is what they decided for the version before."""
         from gatecal.kinds.table.layers import store_version
 
         version = self.version
@@ -177,28 +215,26 @@ class TableRows(LoggedRequests):
             if not self._has_begun():  # nothing has been merged yet, so there is nothing to keep
                 before = None
             keeps_layers = bool(before and keeps_layers and rows <= _OUTGROWN * before.segments[0].meta["rows"])
-            model = self._model(before if keeps_layers else None)
+            model = self._model(before, keeps_layers, embeds)
             found = store_version(self.models.engine, version, self.todays_rows, model, before, keeps_layers)
             with suppress(OSError):  # `status` works on a read-only store
                 records.keep_note(CANDIDATES, {"key": found.key, "reading": reading})
         return found
 
-    def _model(self, before: Artifact | None) -> EmbeddingModel | None:
+    def _model(self, before: Artifact | None, keeps_layers: bool, embeds: bool | None) -> EmbeddingModel | None:
         """Later rows are embedded as the first ones were."""
-        from gatecal.kinds.table.cells import is_prose
-        from gatecal.kinds.table.rows import columns_of
+        earlier = before.meta["embedding"] if before else None
+        if keeps_layers:
+            return self._as_before(earlier) if earlier else None
+        is_asked_for = bool(self._table.model) if self._table.embed is None else self._table.embed
+        is_called_for = bool(earlier) if embeds is None else embeds
+        return self._table_model() if is_asked_for or (is_called_for and self._may_embed) else None
 
-        if before:
-            return self._as_before(before.meta["embedding"]) if before.meta["embedding"] else None
-        embeds = self._table.embed
-        if embeds is None:
-            rows = self.todays_rows
-            is_small = len(rows) <= _MOST_ROWS_TO_EMBED
-            embeds = bool(self._table.model) or (is_small and is_prose(columns_of(rows, len(self.fields))))
-        return self.models.identified(self.project.table_model(self.gate)) if embeds else None
+    def _table_model(self) -> EmbeddingModel:
+        return self.models.identified(self.project.table_model(self.gate))
 
     def _as_before(self, description: Json) -> EmbeddingModel:
-        today = self.models.identified(self.project.table_model(self.gate))
+        today = self._table_model()
         if today.version == description["version"]:
             return today
         if (old := stored_model(description)).settings.has_files and not old.folder:

@@ -9,12 +9,13 @@ import pandas as pd
 from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.base.digests import Json
 from gatecal.calibration.exclusions import REASON_NAMES
-from gatecal.kinds.table import clustering
-from gatecal.kinds.table.clustering import Clusters, Pairs
+from gatecal.kinds.table import joins
+from gatecal.kinds.table.clustering import Pairs
 from gatecal.kinds.table.conflicts import Conflicts
 from gatecal.kinds.table.layers import Layers
 from gatecal.kinds.table.pieces import mixed
-from gatecal.kinds.table.rows import keys_of_pairs, pair_ids, survivor_ranks
+from gatecal.kinds.table.proposing import Proposer
+from gatecal.kinds.table.rows import keys_of_pairs, pair_ids
 from gatecal.kinds.table.settling import Proposals
 from gatecal.kinds.table.training import PairTraining, sample_of_pairs
 from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
@@ -30,7 +31,6 @@ from gatecal.store.artifacts import Artifact
 _DOUBTS_FILE = "doubts.parquet"
 _PAIRS_AT_ONCE = 200_000
 _PAIRS_FOR_SHARES = 500
-_LEAST_DOUBT = 0.01
 _SURE = 1e-6  # how near a labelled pair's probability is to 0 or 1
 
 
@@ -38,36 +38,32 @@ def score_table(gate: GateInputs, folder: Path) -> Json:
     version = gate.artifact("candidates")
     layers = Layers.of(version)
     labels = json.loads((gate.artifact("teaching").folder / JUDGEMENTS_FILE).read_bytes())
-    sample = _TrainingPairs(layers, labels["known"], gate.settings.seed)
+    proposer = Proposer(gate, layers)
+    sample = _TrainingPairs(layers, proposer, labels["known"], gate.settings.seed)
     training = PairTraining(sample.signals, sample.sampled, sample.known, labels["is_done"], gate.settings.seed)
-    rows = layers.rows
-    is_present = np.bincount(layers.present, minlength=len(rows)) > 0
-    ranks = survivor_ranks(rows["id"], rows["filled"], [1 - is_present, rows["since"]])
-    clusters = Clusters(np.arange(len(rows)), np.full(len(rows), np.nan))
-    doubts = pd.DataFrame({"a": clusters.survivors[:0], "b": clusters.survivors[:0], "score": clusters.scores[:0]})
-    if not len(training.wanted) and training.model.signals:
+    wanted = pair_ids(*layers.rows["key"].to_numpy()[sample.ends[:, training.wanted]])
+    if not wanted and training.model.signals:
         pairs = _scored(layers, training, sample)
-        if version.meta["is_linked"]:
-            pairs = pairs._replace(ends=np.where(rows["side"].to_numpy()[pairs.ends[0]], pairs.ends[::-1], pairs.ends))
-            pairs = pairs.among(is_present)
-            clusters = clustering.link(pairs, len(rows), gate.settings.matching["one_to_one"])
-        else:
-            clusters = clustering.cluster(pairs, ranks, rows["version"].to_numpy())
-        doubts = _doubts(pairs.among(is_present), clusters, ranks, version, gate.settings)
-    place = np.cumsum(is_present) - 1
-    found = rows[["key", "id", "side"]].assign(rank=ranks, survivor=place[clusters.survivors], score=clusters.scores)
-    save_rows(found[is_present].assign(position=np.arange(is_present.sum())), folder)
-    save_rows(doubts.assign(a=place[doubts["a"]], b=place[doubts["b"]]), folder, _DOUBTS_FILE)
-    save_rows(pd.DataFrame({"position": place[:0]}), folder, EXCLUDED_FILE)
+        if not version.meta["is_linked"]:
+            pairs = joins.with_vetoes(pairs, sample.ends_with(WRONG), layers.rows["version"].to_numpy())
+        found, doubts = proposer.proposed(pairs)
+        if not version.meta["is_linked"]:
+            found = joins.vouched_for(found, layers.rows["key"].to_numpy()[sample.ends_with(RIGHT)])
+            wanted = [] if labels["is_done"] else joins.weighty(found, labels["known"])
+    if wanted or not training.model.signals:
+        found, doubts = proposer.proposed(None)
+    save_rows(found, folder)
+    save_rows(doubts, folder, _DOUBTS_FILE)
+    save_rows(found[["position"]][:0], folder, EXCLUDED_FILE)
     (folder / MODEL_FILE).write_text(json.dumps(training.model.to_json()))
     return {
-        "rows": int(is_present.sum()),
+        "rows": len(found),
         "statistics": [LEARNED],
         "random_directions": {},
         "excluded": dict.fromkeys(REASON_NAMES.values(), 0),
-        "wanted": pair_ids(*rows["key"].to_numpy()[sample.ends[:, training.wanted]]),
-        "labels_left": training.labels_left,
-        "teaching": len(training.labelled),
+        "wanted": wanted,
+        "labels_left": training.labels_left or len(wanted),
+        "teaching": sum(sample.ends_with(state).shape[1] for state in (RIGHT, WRONG)),
         "harmless": training.harmless,
         "shares": _shares(training, sample.signals, version.meta["fields"]),
         **{name: version.meta[name] for name in ("fields", "is_linked")},
@@ -94,28 +90,31 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
     rows = every[every["score"].notna()]
     salt = seeded(settings.seed, f"table {judgements.epoch or 1}").randint(2**62, dtype=np.uint64)
     rows = rows.iloc[np.argsort(mixed(rows["key"].to_numpy() ^ salt))]
-    names = pair_ids(rows["key"].to_numpy(), every["key"].to_numpy()[rows["survivor"]])
+    names = pair_ids(*every["key"].to_numpy()[[proposals.originals[rows["position"]], rows["survivor"]]])
     frame = pd.DataFrame({"position": rows["position"].to_numpy(), LEARNED: rows["score"].to_numpy()})
     frame = frame.assign(queue_id=pd.Series(names, dtype=object), use="certify")
     frame["label_state"] = frame["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
-    own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right}
+    own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right, "judgements": judgements}
     return ScoredRows(frame, scores.meta | own, LEARNED)
 
 
 class _TrainingPairs:
     """It holds a sample of the first version's pairs to ask about, and then every other pair whose label trains."""
 
-    def __init__(self, layers: Layers, labels: dict[str, int], seed: int) -> None:
+    def __init__(self, layers: Layers, proposer: Proposer, labels: dict[str, int], seed: int) -> None:
         count = len(layers.rows)
         places = pd.Index(layers.rows["key"]).get_indexer(keys_of_pairs(list(labels)).ravel()).reshape(2, -1)
         is_there = (places >= 0).all(axis=0)
         codes = places.min(axis=0) * count + places.max(axis=0)
         known = pd.Series(np.array(list(labels.values()), dtype=int)[is_there], codes[is_there])
+        self._labelled = places[:, is_there]
+        self._states = known.to_numpy()
         first = layers.ends(0)
         sample = sample_of_pairs(layers.rankings(0), seed)
         if len(layers.layers) > 1:  # a pair with a row that is gone cannot be shown, but its label still trains
             is_shown = np.isin(first[:, sample], layers.present).all(axis=0)
             sample = sample[is_shown | np.isin(first[0, sample] * count + first[1, sample], known.index)]
+        sample = sample[proposer.is_worth_asking(first[:, sample])]
         chosen = [(0, sample)]
         for number in range(len(layers.layers)):
             ends = layers.ends(number)
@@ -126,6 +125,10 @@ class _TrainingPairs:
         self.ends = np.hstack([layers.ends(number)[:, pairs] for number, pairs in chosen])
         self.signals = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         self.known = known.reindex(self.ends[0] * count + self.ends[1], fill_value=UNLABELLED).to_numpy()
+
+    def ends_with(self, state: int) -> Ints:
+        """Return the pairs with this label, be they candidates or not."""
+        return self._labelled[:, self._states == state]
 
 
 def _scored(layers: Layers, training: PairTraining, sample: _TrainingPairs) -> Pairs:
@@ -147,20 +150,6 @@ def _scored(layers: Layers, training: PairTraining, sample: _TrainingPairs) -> P
         probabilities[labelled] = known[ends[0, labelled] * count + ends[1, labelled]]
         found.append(Pairs(ends, probabilities, np.full(len(probabilities), number, np.int32)))
     return Pairs(*(np.concatenate(arrays, axis=-1) for arrays in zip(*found, strict=True)))
-
-
-def _doubts(pairs: Pairs, clusters: Clusters, ranks: Ints, version: Artifact, settings: Settings) -> pd.DataFrame:
-    """Return the survivors that each row which stays may still belong to."""
-    pairs = pairs.where(pairs.probabilities >= _LEAST_DOUBT)
-    if version.meta["is_linked"]:
-        is_taken = np.bincount(clusters.survivors[~np.isnan(clusters.scores)], minlength=len(ranks)) > 0
-        pairs = pairs.where(~(is_taken[pairs.ends[1]] & settings.matching["one_to_one"]))
-        a, b = pairs.ends
-    else:
-        one, other = clusters.survivors[pairs.ends]
-        a, b = np.where(ranks[one] > ranks[other], [one, other], [other, one])
-    found = pd.DataFrame({"a": a, "b": b, "score": pairs.probabilities})[(a != b) & (clusters.survivors[a] == a)]
-    return found.groupby(["a", "b"], as_index=False)["score"].mean()
 
 
 def _shares(training: PairTraining, signals: Signals, fields: list[str]) -> dict[str, float]:

@@ -56,11 +56,10 @@ def between(kinds: Sequence[Kind], sides: tuple[Encoded, Encoded]) -> Signals:
     found["codes_differ"] = has_codes * (1 - found["codes"])
     found["fields"] = cosines.sum(axis=1) / np.maximum(is_filled.sum(axis=1), min(2, len(kinds)))
     found["equal_values"] = equal.sum(axis=1) / len(kinds)
-    measures = [found["letters"], found["fields"]]
     if a.vectors is not None and b.vectors is not None:
-        found["meaning"] = np.vecdot(a.vectors, b.vectors)
-        measures += [found["meaning"]] * 2
-    found[PLAIN] = np.mean(measures, axis=0)
+        found = with_meaning(found, np.vecdot(a.vectors, b.vectors))
+    else:
+        found[PLAIN] = np.mean([found["letters"], found["fields"]], axis=0)
     for number, kind in enumerate(kinds):
         name = f"field_{number + 1}"
         found[f"{name}_letters"] = cosines[:, number]
@@ -69,6 +68,12 @@ def between(kinds: Sequence[Kind], sides: tuple[Encoded, Encoded]) -> Signals:
         if kind.name != TEXT:
             found[f"{name}_near"] = _nearness(a.amounts[:, number], b.amounts[:, number], kind.name)
     return {name: values.astype(np.float16) for name, values in found.items()}
+
+
+def with_meaning(signals: Signals, meaning: Floats) -> Signals:
+    """Add the likeness of the rows' vectors, which is then half of the plain score."""
+    plain = np.mean([signals["letters"], signals["fields"], meaning, meaning], axis=0)
+    return signals | {"meaning": meaning, PLAIN: plain}
 
 
 def no_bests(rows: int) -> Floats:

@@ -177,7 +177,7 @@ class Verifier:
             )
             self._use_stored(record, ("index", "scores"))
         # A fit need not repeat on another processor or release of scikit-learn, so the stored ones are applied.
-        self._use_stored(record, ("answer_space", "learned", *old_records.stages_that_differ(record)))
+        self._use_stored(record, ("answer_space", "learned", *old_records.stages_that_differ(self.store, record)))
         has_a_model = record.statistic == LEARNED and not KINDS[record.kind].trains_its_own_score
         if has_a_model and not self._model_gives_its_scores(record):
             return False

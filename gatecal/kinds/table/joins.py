@@ -1,0 +1,53 @@
+"""What the training labels say about whole clusters, and which joins are worth a label.
+
+The rows that reach their survivor over the same weakest join are a block: they are right or wrong together. In a table
+of large clusters one wrong join can make a tenth of all merges wrong, and one label can undo it.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from gatecal.base.arrays import Ints
+from gatecal.kinds.table.clustering import Pairs
+from gatecal.kinds.table.rows import pair_ids
+from gatecal.kinds.table.training import MOST_LABELS
+
+_BLOCK = ["survivor", "score"]
+_MOST_QUESTIONS = 12
+_LEAST_ROWS = 4  # of a block that is asked about
+_LEAST_AT_STAKE = 0.001  # as a share of all merges
+_LEAST_DOUBT = 0.02  # of a join, however sure the score is
+_DOUBT_LEFT = 0.05  # the share of a join's doubt that outlasts a label
+
+
+def with_vetoes(pairs: Pairs, different: Ints, versions: Ints) -> Pairs:
+    """Add pairs that outweigh all others between two clusters. `versions` has each row's."""
+    vetoes = Pairs(different, np.full(different.shape[1], -np.inf), versions[different].max(axis=0))
+    return Pairs(*(np.concatenate(arrays, axis=-1) for arrays in zip(pairs, vetoes, strict=True)))
+
+
+def vouched_for(rows: pd.DataFrame, same: Ints) -> pd.DataFrame:
+    """Raise the score of each block that has a row which is labelled as its survivor's duplicate. `same` has keys."""
+    keys = rows["key"].to_numpy()
+    near = rows[np.isin(keys, same) & rows["score"].notna()]
+    vouching = near[np.isin(_names(near, keys), pair_ids(*same))]
+    is_vouched = pd.MultiIndex.from_frame(rows[_BLOCK]).isin(pd.MultiIndex.from_frame(vouching[_BLOCK]))
+    return rows.assign(score=rows["score"].mask(is_vouched, 1 - _DOUBT_LEFT * (1 - rows["score"])))
+
+
+def weighty(rows: pd.DataFrame, asked: Collection[str]) -> list[str]:
+    """Return a pair for each of the blocks with the most at stake: its best row, and the survivor."""
+    merged = rows[rows["score"].notna()].sort_values("rank")
+    sizes = merged.groupby(_BLOCK)["key"].transform("size")
+    blocks = merged.assign(at_stake=sizes * (1 + _LEAST_DOUBT - merged["score"]))[sizes >= _LEAST_ROWS]
+    blocks = blocks[blocks["at_stake"] >= _LEAST_AT_STAKE * len(merged)].drop_duplicates(_BLOCK)
+    names = _names(blocks.sort_values("at_stake", ascending=False, kind="stable"), rows["key"].to_numpy())
+    return [name for name in names if name not in asked][
+        : np.clip(MOST_LABELS + _MOST_QUESTIONS - len(asked), 0, _MOST_QUESTIONS)
+    ]
+
+
+def _names(merged: pd.DataFrame, keys: Ints) -> list[str]:
+    return pair_ids(merged["key"].to_numpy(), keys[merged["survivor"]])
