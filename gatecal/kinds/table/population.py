@@ -145,11 +145,9 @@ class TableRows(LoggedRequests):
         return bool(self.labelling.ledger.read().rows)
 
     def _training(self) -> Json:
-        from gatecal.kinds.table.scores_stage import known_by_id
-
         judgements = self.judgements(self._labels)
         certifying = set(judgements.certifying)
-        known = {name: label for name, label in known_by_id(judgements).items() if name not in certifying}
+        known = {name: label for name, label in judgements.states().items() if name not in certifying}
         return {"known": known, "is_done": judgements.training_is_done and len(known) >= _LEAST_THAT_TRAIN}
 
     def _training_labels(self) -> Artifact:

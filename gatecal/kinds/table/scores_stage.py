@@ -75,11 +75,6 @@ def proposals_in(scores: Artifact, settings: Settings) -> Proposals:
     return Proposals(load_rows(scores), doubts, scores.meta["is_linked"], settings.matching["one_to_one"])
 
 
-def known_by_id(judgements: Judgements) -> dict[str, int]:
-    found = {name: RIGHT if is_right else WRONG for name, is_right in judgements.right.items()}
-    return found | dict.fromkeys(judgements.unsure, UNSURE)
-
-
 def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements) -> ScoredRows:
     """Return the rows that have a survivor, in a random order that each epoch draws anew. A new row moves no other.
 
@@ -93,8 +88,9 @@ def labelled_table(scores: Artifact, settings: Settings, judgements: Judgements)
     names = pair_ids(*every["key"].to_numpy()[[proposals.originals[rows["position"]], rows["survivor"]]])
     frame = pd.DataFrame({"position": rows["position"].to_numpy(), LEARNED: rows["score"].to_numpy()})
     frame = frame.assign(queue_id=pd.Series(names, dtype=object), use="certify")
-    frame["label_state"] = frame["queue_id"].map(known_by_id(judgements)).fillna(UNLABELLED).astype(int)
+    frame["label_state"] = frame["queue_id"].map(judgements.states()).fillna(UNLABELLED).astype(int)
     own = {"proposals": proposals, "model": model_in(scores), "right": judgements.right, "judgements": judgements}
+    own["slips"] = judgements.slips
     return ScoredRows(frame, scores.meta | own, LEARNED)
 
 
