@@ -64,13 +64,14 @@ def facts(record: Record) -> dict[str, str]:
     shares = list(not_none(record.learned).shares.items())
     strongest = sorted(shares, key=lambda item: -item[1])[:_FIELDS_NAMED]
     left = remainder(record)
+    has_a_step = bool(queue.next_needs) or (queue.next_needs is None and record.verdict != "certified")
     found = {
         "matched": f"{merged}{tested}" * table.is_linked,
         "merged": f"{merged}, into {table.survivors:,} survivors{tested}" * (not table.is_linked),
         "copies": f"{table.copies:,} of those are exact copies, which need no label" * bool(table.copies),
         "left": left and f"{table.to_review:,} to review, and {left}",
         "one_to_one": contested(record),
-        "labelled": f"{queue.labelled:,} pairs. {queue_wording.next_step(record) * bool(queue.next_needs)}".strip(),
+        "labelled": f"{queue.labelled:,} pairs. {queue_wording.next_step(record) * has_a_step}".strip(),
         "slips": queue_wording.slips(record),
         "fields": ", ".join(f"{name} {share:.0%}" for name, share in strongest) or ", ".join(table.fields),
     }

@@ -62,17 +62,19 @@ def remainder(proposals: Proposals, settled: Settled, cut: float, right: Mapping
 
     stays = ~settled.is_merged & (proposals.rows["side"] == 0).to_numpy()
     is_proposed = stays & proposals.rows["score"].notna().to_numpy()
-    pairs = pd.concat([settled.left, settled.contested]).groupby("a")["score"].max()
+    # The review's scores have been moved by these same labels, so the score's own are taken.
+    pairs = pd.concat([settled.left, settled.contested]).groupby("a")["own_score"].max()
     as_proposed = duplicates_among(pairs[is_proposed[pairs.index]])
     # Rows that the score has put with the wrong survivor are often duplicates of each other.
     otherwise = random.beta(2, 1, _DRAWS) * (is_proposed.sum() - as_proposed)
     others = duplicates_among(pairs[~is_proposed[pairs.index]])
     unseen = up_to(_BEHIND_A_LIKELY_PAIR * others) + up_to(_OUT_OF_SIGHT * settled.is_merged.sum())
-    staying = np.minimum(as_proposed + otherwise + others + unseen, max(stays.sum() - (not proposals.is_linked), 0))
+    seen = as_proposed + otherwise + others
+    staying = np.minimum(seen + unseen, max(stays.sum() - (not proposals.is_linked), 0))
     tested = labelled["is_same"][is_accepted]
     untested = (settled.is_merged & ~settled.is_labelled & ~settled.is_copy).sum()
     wrong = random.binomial(untested, random.beta((~tested).sum() + 0.5, tested.sum() + 0.5, _DRAWS))
-    low = np.quantile(staying, (1 - _LEVEL) / 2)
+    low = np.quantile(np.minimum(seen, staying), (1 - _LEVEL) / 2)
     high = np.quantile(staying + wrong, (1 + _LEVEL) / 2)
     return Remainder(round(float(np.median(staying)), 1), int(low), round(float(high)))
 

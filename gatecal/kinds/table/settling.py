@@ -57,7 +57,7 @@ class Settled(NamedTuple):
     scores: Floats
     is_labelled: Mask  # a label vouches for the row's merge
     is_copy: Mask  # the row's survivor is its exact copy
-    left: pd.DataFrame  # `a`, `b` and `score` of each staying row's likeliest pair with no label, likeliest first
+    left: pd.DataFrame  # `a`, `b`, `score` and `own_score` of each staying row's likeliest open pair, likeliest first
     contested: pd.DataFrame  # likewise, of the rows whose likely match has gone to another row
 
     @property
@@ -119,7 +119,8 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool], verdicts
     scores[follows] = scores[originals[follows]]
     is_labelled[follows] = is_labelled[originals[follows]]
     unaccepted = pd.DataFrame({"a": own, "b": proposed, "score": scores})[(proposed != own) & (parents == own)]
-    pairs = pd.concat([unaccepted, _corrected(proposals.doubts, codes, is_same, len(rows))])
+    doubts = _corrected(proposals.doubts.assign(own_score=proposals.doubts["score"]), codes, is_same, len(rows))
+    pairs = pd.concat([unaccepted.assign(own_score=unaccepted["score"]), doubts])
     left = _still_open(pairs, survivors, codes, proposals)
     contested = _contested(pairs, survivors, ends, is_same, proposals)
     contested = contested[~contested["a"].isin(left["a"][left["score"] >= WORTH_A_LOOK])]
@@ -237,7 +238,7 @@ def _contested(pairs: pd.DataFrame, survivors: Ints, ends: Ints, is_same: Mask, 
         return pairs[:0]
     count = len(survivors)
     a, b = np.where(proposals.rows["side"].to_numpy()[ends[0]], ends[::-1], ends)
-    pairs = pd.concat([pairs, pd.DataFrame({"a": a[is_same], "b": b[is_same], "score": 1.0})])
+    pairs = pd.concat([pairs, pd.DataFrame({"a": a[is_same], "b": b[is_same], "score": 1.0, "own_score": 1.0})])
     rows = pairs["a"].to_numpy()
     matches = pairs["b"].to_numpy()
     is_taken = np.isin(matches, survivors[survivors != np.arange(count)])
