@@ -8,7 +8,7 @@ from gatecal.assets import drift, record, stages
 from gatecal.assets.budget import budget
 from gatecal.assets.factory import asset
 from gatecal.assets.keys import gate_key, stage_key
-from gatecal.assets.merged_table import merged_table
+from gatecal.assets.merged_table import merged_rows, merged_table
 from gatecal.assets.node import Node
 
 from gatecal.errors import InputError
@@ -16,7 +16,7 @@ from gatecal.project.file import ProjectFile
 from gatecal.project.settings import GateTable, PoolTable
 from gatecal.project.workspace import Workspace
 
-_OWN_ASSETS = {"table": [merged_table]}  # These follow the record of such a kind of gate.
+_OWN_ASSETS = {"table": [merged_table, merged_rows]}  # These follow the record of such a kind of gate.
 
 
 class AssetGraph:

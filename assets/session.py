@@ -1,6 +1,7 @@
 """What the assets of one run share."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from dagster import AssetKey
 
@@ -23,6 +24,7 @@ class Session:
     errors: dict[str, Exception] = field(default_factory=dict)
     checks: dict[str, dict[AssetKey, list[Check]]] = field(default_factory=dict)  # by gate and asset
     versions: dict[AssetKey, str] = field(default_factory=dict)
+    tables: dict[tuple[str, str], Any] = field(default_factory=dict)  # merged ones, by gate and record
     exit: KeyboardInterrupt | SystemExit | None = None  # raised within a step, where Dagster takes it for a failure
 
     def checks_of(self, gate: str) -> list[Check]:

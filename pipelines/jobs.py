@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 from gatecal.assets.graph import AssetGraph
-from gatecal.assets.merged_table import MERGED
+from gatecal.assets.merged_table import TABLES
 from gatecal.assets.session import GATE_LOADER, RESOURCE, Session
 from gatecal.pipelines.runs import GATE_TAG, JOB, TRIGGER_TAG, alive, its_turn, project_tags, prune_history
 
@@ -44,12 +44,12 @@ class _GateLoader(dg.IOManager):
 
     def load_input(self, context: dg.InputContext) -> Any:
         _, gate, name = context.asset_key.path
-        if name != MERGED:
+        if name not in TABLES:
             return Gate.open(self.project_file, gate)
         from gatecal.kinds.table.output import merged_table
 
         with Workspace(ProjectFile.load(self.project_file)) as workspace:
-            return merged_table(workspace, gate, workspace.records(gate).find()).rows
+            return TABLES[name](merged_table(workspace, gate, workspace.records(gate).find()))
 
 
 def resources(project: ProjectFile, given: Session | None = None) -> dict[str, Any]:

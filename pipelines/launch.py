@@ -100,9 +100,9 @@ def _settled(workspace: Workspace, gate: str) -> Json | None:
 
 
 def _question(workspace: Workspace, gate: str) -> list[object]:
-    source = workspace.population(gate).rows().snapshot().source
+    sources = [table.snapshot().source.key for table in workspace.population(gate).live_tables()]
     config = workspace.project.gates[gate]
-    inputs = [inputs_digest(workspace, gate), source.key, mix_version(workspace, gate), suites_version(workspace, gate)]
+    inputs = [inputs_digest(workspace, gate), *sources, mix_version(workspace, gate), suites_version(workspace, gate)]
     return ["run", gate, inputs, config.model_dump(), code_hash()]
 
 

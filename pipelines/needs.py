@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gatecal.assets.merged_table import files_not_yet_shown
+
 from gatecal.errors import DamagedError
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import DAMAGED, PROMISE
@@ -36,7 +38,11 @@ def need_of(workspace: Workspace, gate: str) -> tuple[Need, bool]:
     if look.error:
         raise look.error
     notes = notes_on_models(workspace, gate, look.record)
-    return _need(look, "; ".join([f"looked at {looked_at(workspace, gate)}", *notes, *unpublished])), not unpublished
+    seen = "; ".join([f"looked at {looked_at(workspace, gate)}", *notes, *unpublished])
+    need = _need(look, seen)
+    if not need.reasons and (files := files_not_yet_shown(workspace, gate)):
+        need = Need([VERDICT], [files], seen, "its table has changed beyond the fields")
+    return need, not unpublished
 
 
 def _need(look: Look, seen: str) -> Need:

@@ -22,6 +22,7 @@ from gatecal.base.roles import SIGNAL
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
+from gatecal.kinds.table.filling import MERGED_IDS
 from gatecal.kinds.table.output import decide_its_rows
 from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
@@ -35,7 +36,7 @@ from gatecal.sources.read import read_batches
 from gatecal.sources.spec import TWIN, TableSpec
 from gatecal.sources.writing.results import own_columns, with_results
 from gatecal.sources.writing.review_sheet import review_sheet
-from gatecal.sources.writing.tables import check_format, write_table
+from gatecal.sources.writing.tables import as_csv_cell, check_format, write_table
 
 _RESULTS = (
     "score",
@@ -58,6 +59,7 @@ def apply(
     *,
     output: str | Path | None,
     review: str | Path | None,
+    merged: bool,
     within: bool,
     against: Any,
     neighbours: int | None,
@@ -71,7 +73,9 @@ def apply(
     if data is not None or links or reading:
         KINDS[record.kind].check_it_can("decide other rows", gate)
     if record.kind in _OF_THEIR_OWN_ROWS:
-        return _apply_to_its_own_rows(workspace, gate, record, output, review)
+        return _apply_to_its_own_rows(workspace, gate, record, output, review, merged)
+    if merged:
+        raise InputError(f"--merged is for a table gate, and '{gate}' is a {record.kind} gate. Remove it.")
     if data is None:
         raise InputError(f"Name the rows for gate '{gate}' to decide.")
     if within and against is not None:
@@ -120,14 +124,16 @@ def apply(
 
 
 def _apply_to_its_own_rows(
-    workspace: Workspace, gate: str, record: Record, output: str | Path | None, review: str | Path | None
+    workspace: Workspace, gate: str, record: Record, output: str | Path | None, review: str | Path | None, merged: bool
 ) -> pd.DataFrame | Applied:
     outputs = _claimed(workspace.project, [output, review], [])
-    rows, sheet, counts = _OF_THEIR_OWN_ROWS[record.kind](workspace, gate, record, review is not None)
+    rows, sheet, counts = _OF_THEIR_OWN_ROWS[record.kind](workspace, gate, record, review is not None, merged)
     if sheet is not None:
         write_table(outputs[-1], [sheet])
     if output is None:
         return rows.rename(columns=lambda name: name.rstrip(TWIN))
+    if merged and outputs[0].path.suffix.lower() == ".xlsx":  # A workbook's cell holds no list.
+        rows[MERGED_IDS] = rows[MERGED_IDS].map(as_csv_cell)
     write_table(outputs[0], [rows])
     return Applied(gate=gate, record=record.id, rows=len(rows), truncated=0, unreadable=0, **counts)
 

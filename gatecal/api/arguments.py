@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from gatecal.base.digests import Json
@@ -9,6 +10,7 @@ from gatecal.base.roles import RELEVANT
 from gatecal.base.texts import plain
 from gatecal.encoders.function.naming import name_of
 from gatecal.errors import InputError
+from gatecal.sources.formats.suffixes import SUFFIXES, format_of
 
 
 def is_path(data: object) -> bool:
@@ -28,6 +30,27 @@ def as_source(data: Any) -> str | Json:
         own = data.copy(deep=False) if isinstance(data, pd.DataFrame) else None
         return {"source": "frame", "table": as_arrow(data), "frame": own}
     return os.fspath(data) if is_path(data) else dict(data)
+
+
+def as_sources(data: Any) -> str | Json | list[str | Json]:
+    """Return a `rows` key. A list or a dict of tables is several sources; one of rows, cells or columns is one."""
+    if isinstance(data, list | tuple) and any(map(_is_a_table, data)):
+        return list(map(as_source, data))
+    if (
+        isinstance(data, Mapping)
+        and is_in_memory(data)
+        and any(is_path(one) or _is_a_table(one) for one in data.values())
+    ):
+        return {str(name): as_source(one) for name, one in data.items()}
+    return as_source(data)
+
+
+def _is_a_table(data: object) -> bool:
+    if isinstance(data, str):
+        return format_of(Path(data)) in SUFFIXES
+    if isinstance(data, Mapping):  # A row may have a column called `source` too.
+        return data.get("source") in ("sql", "qdrant", "chroma") and bool({"url", "path"} & set(data))
+    return isinstance(data, os.PathLike) or hasattr(data, "columns")
 
 
 def as_arrow(data: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from gatecal.api.arguments import as_model, as_source
+from gatecal.api.arguments import as_model, as_source, as_sources
 from gatecal.api.new_project import write_project
 from gatecal.api.project import Project
 from gatecal.api.without_project import WithoutProject
@@ -17,8 +17,9 @@ from gatecal.base.digests import Json
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.cache import MemoryCache
 from gatecal.errors import InputError, KeepingResult
+from gatecal.kinds.table.as_it_came import AsItCame, as_they_came
 from gatecal.kinds.table.dispatcher import TableDispatcher
-from gatecal.kinds.table.output import AsItCame, as_they_came, merged_table
+from gatecal.kinds.table.output import MergedRows, merged_table
 from gatecal.kinds.table.population import TableRows
 from gatecal.kinds.table.rows import keys_of_pairs
 from gatecal.labels import exchange
@@ -71,7 +72,7 @@ def deduplicate(
     if budget < 0:
         raise InputError("budget must be a number of labels, from 0 up.")
     store = Store.temporary()
-    gate: Json = {"kind": "table", "rows": as_source(rows), "target": {"error": error, "confidence": confidence}}
+    gate: Json = {"kind": "table", "rows": as_sources(rows), "target": {"error": error, "confidence": confidence}}
     for key, names in {"fields": fields, "must_agree": must_agree}.items():
         gate |= {key: [names] if isinstance(names, str) else list(map(str, names))} if names is not None else {}
     gate |= {"columns": {"id": id}} if id is not None else {}
@@ -86,7 +87,7 @@ def deduplicate(
     with Workspace(ProjectFile.parse(document, Path.cwd() / PROJECT_FILE), store=store) as workspace:
         workspace.engine.cache_for = MemoryCache.of
         workspace.preflight(GATE)
-        tables = as_they_came(cast(TableRows, workspace.population(GATE)), (rows, against))
+        tables = as_they_came(cast(TableRows, workspace.population(GATE)))
         dispatcher = TableDispatcher(workspace, GATE)
         dispatcher.for_slack = False
         session = _Session(dispatcher, tables, document, "function" if label else "you")
@@ -98,11 +99,17 @@ def deduplicate(
 class Deduplicated(WithoutProject):
     """`rows` is the table as it came, with `survivor`, `score` and `action`. `review` has the doubtful pairs."""
 
-    def __init__(self, session: "_Session", record: Record, rows: pd.DataFrame, review: pd.DataFrame) -> None:
+    def __init__(self, session: "_Session", record: Record, table: MergedRows) -> None:
         super().__init__(session.dispatcher.workspace, record, session.document)
-        self.rows = rows
-        self.review = review
+        self.rows = table.rows
+        self.review = session.dispatcher.review_sheet(table.review)
         self.labels = session.labels()
+        self._table = table
+
+    @property
+    def merged(self) -> pd.DataFrame:
+        """Return one row for each cluster: the survivor, filled from the duplicates that `merged_ids` lists."""
+        return self._table.merged
 
     def _copy_to(self, store: Store, name: str) -> None:
         super()._copy_to(store, name)
@@ -180,8 +187,7 @@ class _Session:
         self.store_labels()
         dispatcher.prepare()
         record = build_record(dispatcher.workspace, GATE, Run(None, GATE))
-        merged = merged_table(dispatcher.workspace, GATE, record, self._tables)
-        return Deduplicated(self, record, merged.rows, dispatcher.review_sheet(merged.review))
+        return Deduplicated(self, record, merged_table(dispatcher.workspace, GATE, record, self._tables))
 
     def what_is_left(self) -> Deduplicated | Unfinished:
         try:

@@ -7,6 +7,8 @@ from typing import Any
 from gatecal.base.digests import Json
 from gatecal.base.paths import anchored, local_path
 from gatecal.errors import InputError
+from gatecal.project.settings import TableGate
+from gatecal.sources.several import Several
 from gatecal.store.layout import PROJECT_FILE, check_name
 
 _EXAMPLE = Path(__file__).parents[1] / "example"
@@ -47,7 +49,13 @@ def write_project(folder: Path, name: str, document: Json, base: Path) -> Path:
         return {**table, key: file_name}
 
     if "rows" in gate:
-        gate = with_files(gate, "rows.parquet", "rows")
+        rows = TableGate.model_validate(gate).rows
+        if isinstance(rows, Several):  # Each keeps its name, which is a part of its rows' ids.
+            given = gate["rows"].values() if isinstance(gate["rows"], dict) else gate["rows"]
+            files = (with_files({"data": one}, f"rows-{number}.parquet")["data"] for number, one in enumerate(given, 1))
+            gate = {**gate, "rows": dict(zip(rows.sources, files, strict=True))}
+        else:
+            gate = with_files(gate, "rows.parquet", "rows")
         gate |= {"against": with_files(gate["against"], "against.parquet")["data"]} if "against" in gate else {}
     else:
         gate = with_files(gate, "labels.parquet")

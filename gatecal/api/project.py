@@ -149,6 +149,7 @@ class Project:
         output: str | Path | None = None,
         *,
         review: str | Path | None = None,
+        merged: bool = False,
         within: bool = False,
         against: Any = None,
         neighbours: int | None = None,
@@ -159,7 +160,8 @@ class Project:
 
         A pair gate can also find the duplicates `within` one table, or link a table `against` another, among each
         row's nearest `neighbours`: by default, as many as it was certified on.
-        `reading` takes `columns`, `header` and `encoding`. A table gate takes no `data`, and gives its own table.
+        `reading` takes `columns`, `header` and `encoding`. A table gate takes no `data`, and gives its own table;
+        or, with `merged`, one filled row for each cluster.
         """
         from gatecal.api.applying import apply
         from gatecal.api.deciding import refuse_if_it_learns
@@ -174,6 +176,7 @@ class Project:
                     data,
                     output=output,
                     review=review,
+                    merged=merged,
                     within=within,
                     against=against,
                     neighbours=neighbours,

@@ -34,6 +34,9 @@ def apply(
         str | None, typer.Argument(metavar="[FILE]", help="New pairs, queries or scores. A table gate takes none.")
     ] = None,
     review: Annotated[Path | None, typer.Option(help="Also write the escalated rows as a sheet to label.")] = None,
+    merged: Annotated[
+        bool, typer.Option("--merged", help="For a table gate: one filled row for each cluster.")
+    ] = False,
     within: Annotated[bool, typer.Option("--within", help="Cluster the duplicates among FILE's own rows.")] = False,
     against: Annotated[str | None, typer.Option(metavar="OTHER", help="Link FILE's rows to this table's.")] = None,
     neighbours: Annotated[
@@ -50,12 +53,17 @@ def apply(
     """Score and decide new rows."""
     given = {"columns": assignments(columns, "--columns"), "encoding": encoding, "table": table}
     reading: Json = {key: value for key, value in given.items() if value} | ({"header": False} if no_header else {})
-    pairing: Json = {"within": within, "against": against, "neighbours": neighbours}
+    pairing: Json = {"merged": merged, "within": within, "against": against, "neighbours": neighbours}
     done = open_project(project).apply(gate, file, output, review=review, allow_stale=allow_stale, **pairing, **reading)
     if as_json:
         return print_json(done)
     counts = f"{done.accept:,} accepted, {done.reject:,} rejected, {done.escalate:,} escalated"
-    if file is None:
+    if merged:
+        terminal.say(
+            f"Wrote {output}: {done.rows:,} rows, with {done.accept:,} others merged into them. "
+            f"{done.escalate:,} are in doubt, and stay as they are."
+        )
+    elif file is None:
         terminal.say(f"Wrote {output}: {done.accept:,} rows have a survivor, and {done.escalate:,} are in doubt.")
     elif within or against:
         terminal.say(f"Wrote {output}: {done.rows:,} rows. Of their pairs with near neighbours, {counts}.")

@@ -162,7 +162,7 @@ class ProjectFile:
         if not isinstance(config, TableGate):
             return [] if config.labels_from else [self.labels_table(gate)]
         reading = config.model_dump(include={"columns", "header", "encoding", "table"})
-        sources = [TableSettings.model_validate({**reading, "data": config.rows})]
+        sources = [TableSettings.model_construct(**reading, data=config.rows)]
         if other := config.other_table:
             named = config.against_columns
             identifier = {"id": named["id"]} if isinstance(named, dict) and "id" in named else other.columns

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, create_model, field_validator, model_validator
+from pydantic import AfterValidator, Field, SerializeAsAny, create_model, field_validator, model_validator
 
 from gatecal.base.digests import Json
 from gatecal.base.roles import RELEVANT
@@ -23,7 +23,7 @@ from gatecal.record.learning import CHECK_SHARE, FEEDBACK_MINUTES, MAX_MEMORY
 from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUESTION_QUEUE, QUESTIONS, QUEUE, TABLE
 from gatecal.record.settings import LEARNED, Metric, Settings
 from gatecal.scoring.statistics import STATISTICS
-from gatecal.sources.settings import Source, TableSettings
+from gatecal.sources.settings import OneOrSeveral, Source, TableSettings
 from gatecal.sources.spec import Limits, RowSource
 from gatecal.store.layout import DEFAULT_STORE
 
@@ -369,7 +369,7 @@ class ScoresGate(GateTable):
 
 
 class TableGate(GateTable):
-    rows: Source
+    rows: SerializeAsAny[OneOrSeveral]
     fields: FieldNames = []
     must_agree: FieldNames = []
     against: str | TableSettings | None = None

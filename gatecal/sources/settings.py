@@ -1,15 +1,16 @@
 """Every kind of source that a `data` key can name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, WrapValidator, model_validator
 
 from gatecal.base.sections import one_of
 from gatecal.sources.files import Files
 from gatecal.sources.frame import Frame
 from gatecal.sources.joins import joined_parts
+from gatecal.sources.several import Several, names_of
 from gatecal.sources.spec import Part, RowSource, TableKeys, TableSpec
 from gatecal.sources.stores.chroma import Chroma
 from gatecal.sources.stores.qdrant import Qdrant
@@ -22,6 +23,22 @@ Source = Annotated[
     one_of(SOURCES, "source"),
     BeforeValidator(lambda value: {"source": "files", "path": value} if isinstance(value, str) else value),
 ]
+
+
+def _one_or_several(value: Any, one: Callable[[Any], RowSource]) -> RowSource:
+    """A list names several sources. So does a table that is not itself one, and its keys are their names."""
+    if isinstance(value, Several):
+        return value
+    is_named = isinstance(value, dict) and not isinstance(value.get("source"), str)
+    if not (is_named or isinstance(value, list | tuple)):
+        return one(value)
+    if not value:
+        raise ValueError("it names no source. Add a file.")
+    sources = list(map(one, value.values() if is_named else value))
+    return Several(sources=dict(zip(value if is_named else names_of(sources), sources, strict=True)))
+
+
+OneOrSeveral = Annotated[Source, WrapValidator(_one_or_several)]
 
 
 class TableSettings(TableKeys):

@@ -95,6 +95,10 @@ class LiveTable:
         """Return whether these very files have been snapshotted, which is known without reading them."""
         return self._stored is not None
 
+    def check_its_size(self) -> None:
+        """Refuse to go on within a sensor's tick, if reading the whole table would take too long."""
+        self._patience.check_rows(self.summary["rows"], self.spec.name)
+
     def validate(self) -> int | None:
         """Read and check the table, storing nothing. Return the dimension of its vectors, if it has any."""
         if self._stored:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatecal.base.arrays import Floats
+from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
 from gatecal.old_formats import cells as old_cells
 from gatecal.scoring.spelling import amount_of, is_currency, spelled, without_accents
@@ -119,6 +119,11 @@ def normalised(cells: Any, kind: Kind) -> Cells:
     for _ in range(2):  # "PS-LX350" and "PSLX350" are one code
         letters = pc.replace_substring_regex(letters, _INSIDE_A_WORD, r"\1\2")
     return Cells(pc.utf8_trim(pc.replace_substring_regex(letters, _PUNCTUATION, " "), " "), spellings, amounts)
+
+
+def stands_for_nothing(cells: Any) -> Mask:
+    """Return which cells of a whole column are empty, or hold a placeholder."""
+    return np.asarray(pc.equal(_without_stand_ins(cells, kind_of(cells).words), ""))
 
 
 def _without_stand_ins(cells: Any, words: Sequence[str]) -> Any:

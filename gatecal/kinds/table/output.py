@@ -1,46 +1,39 @@
 """The merged table: today's rows as they came, each with the survivor that the served record gives it."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from gatecal.base.arrays import Ints
-from gatecal.base.texts import plain
+from gatecal.kinds.table.as_it_came import AsItCame, as_they_came
 from gatecal.kinds.table.dispatcher import TableDispatcher
+from gatecal.kinds.table.filling import filled_from_duplicates, filled_from_matches
 from gatecal.kinds.table.population import TableRows
-from gatecal.kinds.table.rows import identified, pair_ids
+from gatecal.kinds.table.rows import pair_ids
 from gatecal.kinds.table.scores_stage import proposals_in
 from gatecal.kinds.table.settling import settle
 from gatecal.project.workspace import Workspace
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
-from gatecal.sources.read import read_batches, stacked
-from gatecal.sources.spec import TableSpec
-from gatecal.sources.writing.results import own_columns, with_results
+from gatecal.sources.writing.results import with_results
 from gatecal.stages.graph import stored
 
 
-class AsItCame(NamedTuple):
-    cells: pd.DataFrame  # every column, under its own name
-    ids: pd.Series  # of the type that they came in
-    keys: Ints
-    has_ids: bool  # if not, its rows are named by their content
-
-
-class MergedRows(NamedTuple):
-    rows: pd.DataFrame
+@dataclass(frozen=True)
+class MergedRows:
+    rows: pd.DataFrame  # all of them, each with its survivor
     review: list[str]  # the ids of the pairs to label, likeliest first
     counts: dict[str, int]  # of each action
+    fill: Callable[[], pd.DataFrame]
 
-
-def as_they_came(population: TableRows, frames: Any = (None, None)) -> list[AsItCame]:
-    """`frames` are the caller's own, where the tables came from those."""
-    return [
-        _read(spec, len(population.fields), side, frame)
-        for side, (spec, frame) in enumerate(zip(population.specs, frames, strict=False))
-    ]
+    @cached_property
+    def merged(self) -> pd.DataFrame:
+        """Return one row for each cluster, filled from its duplicates."""
+        return self.fill()
 
 
 def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[AsItCame] | None = None) -> MergedRows:
@@ -61,25 +54,30 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     )
     doubt = settled.review.set_index("a")["score"].reindex(then).to_numpy()
     actions = np.select([is_merged, is_open], [ACCEPT, ESCALATE], REJECT)
+    leads_to = np.where(is_merged, survivors, -1)
+    scores = np.where(is_merged, settled.scores[then], doubt)
     if own is other:
+        surest_first = np.lexsort((proposals.rows["rank"].to_numpy()[then], -scores))
+        fill = partial(filled_from_duplicates, own, leads_to, surest_first)
         survivor = own.ids.array.take(np.where(is_merged, survivors, np.arange(len(then))))
         of_matches: dict[str, Any] = {}
     else:
-        survivor, of_matches = _matches(other, np.where(is_merged, survivors, -1))
-    scores = np.where(is_merged, settled.scores[then], doubt)
-    results = {"survivor": survivor, "score": scores, "action": actions, **of_matches}
+        fill = partial(filled_from_matches, own, other, leads_to)
+        survivor, of_matches = _matches(other, leads_to)
+    results = {**own.sources, "survivor": survivor, "score": scores, "action": actions, **of_matches}
     ends = keys[settled.review[["a", "b"]].to_numpy(dtype=int).T]
     ends = ends[:, np.isin(ends, np.concatenate([table.keys for table in tables])).all(axis=0)]
     counts = {action: int((actions == action).sum()) for action in (ACCEPT, REJECT, ESCALATE)}
-    return MergedRows(with_results(own.cells, results), pair_ids(*ends), counts)
+    return MergedRows(with_results(own.cells, results), pair_ids(*ends), counts, fill)
 
 
 def decide_its_rows(
-    workspace: Workspace, gate: str, record: Record, with_review: bool
+    workspace: Workspace, gate: str, record: Record, with_review: bool, merged: bool
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[str, int]]:
-    """Return the merged table, the sheet of its doubtful pairs, and the count of each action."""
-    rows, review, counts = merged_table(workspace, gate, record)
-    return rows, TableDispatcher(workspace, gate).review_sheet(review) if with_review else None, counts
+    """Return all rows or the `merged` ones, the sheet of the doubtful pairs, and the count of each action."""
+    table = merged_table(workspace, gate, record)
+    sheet = TableDispatcher(workspace, gate).review_sheet(table.review) if with_review else None
+    return table.merged if merged else table.rows, sheet, table.counts
 
 
 def _matches(other: AsItCame, places: Ints) -> tuple[Any, dict[str, Any]]:
@@ -90,14 +88,3 @@ def _matches(other: AsItCame, places: Ints) -> tuple[Any, dict[str, Any]]:
 
     cells = {} if other.has_ids else {f"match_{name}": taken(column) for name, column in other.cells.items()}
     return taken(other.ids), cells
-
-
-def _read(spec: TableSpec, fields: int, side: int, frame: Any) -> AsItCame:
-    is_own = isinstance(frame, pd.DataFrame)
-    rows = stacked([batch.frame for batch in read_batches(replace(spec, carry=not is_own, verbatim=not is_own))])
-    known = identified(rows, fields, side)
-    cells = frame.iloc[rows["row"].to_numpy() - 1] if is_own else own_columns(rows)
-    column = spec.source.columns.get("id", "id")
-    named = [name for number, name in enumerate(cells, 1) if column == number or plain(name) == plain(column)]
-    has_ids = bool(named and "id" in rows and (rows["id"].fillna("") != "").all())
-    return AsItCame(cells, cells[named[0]] if has_ids else known["id"], known["key"].to_numpy(), has_ids)

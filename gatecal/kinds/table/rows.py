@@ -12,6 +12,7 @@ from gatecal.base.roles import field_roles, joined
 from gatecal.kinds.table.pieces import mixed
 from gatecal.labels.entries import QUEUE
 from gatecal.sources.read import row_hashes
+from gatecal.sources.several import BEFORE_THE_ID, SOURCE
 
 
 def columns_of(rows: Any, fields: int) -> list[Any]:
@@ -24,7 +25,7 @@ def texts_of(rows: Any, fields: int) -> list[str]:
 
 
 def identified(frame: pd.DataFrame, fields: int, side: int) -> pd.DataFrame:
-    """Return each row's `id` and fields, with a `key` that changes with any of them. `side` is 1 for `against`."""
+    """Return each row's `id`, `source` and fields, and a `key` that changes with them. `side` is 1 for `against`."""
     roles = field_roles(fields)
     rows = frame.reindex(columns=["id", *roles], fill_value="").fillna("")
     content = row_hashes(rows, list(rows))
@@ -32,13 +33,16 @@ def identified(frame: pd.DataFrame, fields: int, side: int) -> pd.DataFrame:
     keys = mixed(content + np.uint64(2) * repeat + np.uint64(side))
     if (lacks_id := (rows["id"] == "").to_numpy()).any():
         rows.loc[lacks_id, "id"] = [f"row-{key:016x}" for key in keys[lacks_id].tolist()]
+    rows[SOURCE] = frame.get(SOURCE, "")
     return rows.assign(key=keys, side=np.int8(side), filled=(rows[roles] != "").sum(axis=1).astype(np.int16))
 
 
 def survivor_ranks(ids: pd.Series, filled: Ints, before: Sequence[Ints] = ()) -> Ints:
     """The most complete row comes first, and then the lowest id, as a number if all are. `before` outweighs both."""
-    is_number = ids.str.fullmatch(r"\d+").all()
-    by_id = ids.str.pad(ids.str.len().max(), fillchar="0") if is_number and len(ids) else ids
+    sources = ids.str.replace(f"[^{BEFORE_THE_ID}]*$", "", regex=True)
+    own = ids.str.replace(f"^.*{BEFORE_THE_ID}", "", regex=True)
+    is_number = own.str.fullmatch(r"\d+").all()
+    by_id = sources + own.str.pad(own.str.len().max(), fillchar="0") if is_number and len(ids) else ids
     order = np.lexsort((by_id.factorize(sort=True)[0], -np.asarray(filled), *before[::-1]))
     return np.argsort(order)
 

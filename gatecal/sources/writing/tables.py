@@ -156,7 +156,7 @@ def _as_json(cell: Any) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()  # half a character stays one
 
 
-def _as_csv(cell: Any) -> object:
+def as_csv_cell(cell: Any) -> object:
     if isinstance(cell, str):
         return _whole_characters(f"'{cell}" if _NEEDS_APOSTROPHE.match(cell) else cell)
     if isinstance(cell, list | dict | np.ndarray | tuple):
@@ -168,7 +168,7 @@ def _csv(path: Path, table: _Table, delimiter: str = ",") -> None:
     with path.open("w", encoding="utf-8", newline="") as stream:
         line = _Line()
         writer = csv.writer(line, delimiter=delimiter)  # with its own line end, it quotes a lone carriage return too
-        for row in chain([list(map(_as_csv, table.header))], table.rows(_as_csv)):
+        for row in chain([list(map(as_csv_cell, table.header))], table.rows(as_csv_cell)):
             stream.write(writer.writerow(row).removesuffix("\r\n") + "\n")
 
 
