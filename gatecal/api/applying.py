@@ -20,7 +20,7 @@ from gatecal.base.digests import Json
 from gatecal.base.paths import anchored
 from gatecal.base.roles import SIGNAL
 from gatecal.base.texts import plain
-from gatecal.errors import InputError
+from gatecal.errors import GatecalWarning, InputError
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.filling import MERGED_IDS
 from gatecal.kinds.table.output import decide_its_rows
@@ -37,6 +37,7 @@ from gatecal.sources.spec import TWIN, TableSpec
 from gatecal.sources.writing.results import own_columns, with_results
 from gatecal.sources.writing.review_sheet import review_sheet
 from gatecal.sources.writing.tables import as_csv_cell, check_format, write_table
+from gatecal.wording.table import contested
 
 _RESULTS = (
     "score",
@@ -128,6 +129,8 @@ def _apply_to_its_own_rows(
 ) -> pd.DataFrame | Applied:
     outputs = _claimed(workspace.project, [output, review], [])
     rows, sheet, counts = _OF_THEIR_OWN_ROWS[record.kind](workspace, gate, record, review is not None, merged)
+    if note := contested(record):
+        warnings.warn(note, GatecalWarning, stacklevel=4)
     if sheet is not None:
         write_table(outputs[-1], [sheet])
     if output is None:

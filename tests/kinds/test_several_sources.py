@@ -91,7 +91,9 @@ def test_a_project_of_several_sources_writes_asks_and_follows_each(result, tmp_p
     assert project.apply("g", merged=True)["merged_ids"].tolist() == result.merged["merged_ids"].tolist()
     for suffix, read in {"csv": pd.read_csv, "xlsx": pd.read_excel}.items():
         assert folder.cli("apply", "g", "--merged", "-o", tmp_path / f"out.{suffix}").code == 0
-        assert read(tmp_path / f"out.{suffix}")["merged_ids"].map(json.loads).tolist() == list(result.merged["merged_ids"])
+        assert read(tmp_path / f"out.{suffix}")["merged_ids"].map(json.loads).tolist() == list(
+            result.merged["merged_ids"]
+        )
     assert "would be overwritten" in folder.cli("apply", "g", "--merged", "-o", tmp_path / "rows-2.parquet").err
     known = CRM.dropna().iloc[0]
     assert THINGS[project.gate("g").ask(known[people.FIELDS].to_dict()).answer] == known["thing"]
@@ -112,7 +114,9 @@ def test_files_of_any_format_and_a_database_are_one_table(tmp_path):
     sql = {"source": "sql", "url": f"sqlite:///{tmp_path}/d.db", "table": "people"}
     rows = gatecal.deduplicate([*files, sql], budget=0).rows
     assert rows["source"].value_counts().to_dict() == dict.fromkeys(["a.csv", "b.jsonl", "c.xlsx", "table5"], 20)
-    assert rows["surname"].fillna("").tolist() == list(pd.concat([PEOPLE[:20], PEOPLE[200:220], PEOPLE[20:60]])["surname"].fillna(""))
+    assert rows["surname"].fillna("").tolist() == list(
+        pd.concat([PEOPLE[:20], PEOPLE[200:220], PEOPLE[20:60]])["surname"].fillna("")
+    )
 
 
 @pytest.mark.parametrize(

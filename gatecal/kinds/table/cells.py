@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gatecal.base.arrays import Floats, Mask
+from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import Json
+from gatecal.kinds.table import dates
+from gatecal.kinds.table.rows import columns_of, places_by_source
 from gatecal.old_formats import cells as old_cells
 from gatecal.scoring.spelling import amount_of, is_currency, spelled, without_accents
 
@@ -39,8 +41,6 @@ _MONTHS = re.findall(r"\w+", "january february march april may june july august 
 _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})(?:[t ](\d\d?:.*))?"
 )
-_MONTH_FIRST = re.compile(r"\d\d?\D(1[3-9]|[23]\d)\D")
-_DAY_FIRST = re.compile(r"(1[3-9]|[23]\d)\D\d")
 _MIDNIGHT = re.compile(r"[0:.]+ ?(z|utc|[-+][\d:]+)?")
 _INSIDE_A_WORD = r"([\p{L}\p{N}])[-/.']([\p{L}\p{N}])"
 _PUNCTUATION = r"[^\p{L}\p{N}\p{M}\p{S}\p{Co}\x{10000}-\x{10ffff}#%]+"
@@ -57,8 +57,10 @@ class Kind(NamedTuple):
     words: Sequence[str] = ()  # that would stand for an empty cell in another field
     currency: str = ""  # the usual one, which a cell may leave out
     has_decimal_commas: bool = False
-    is_month_first: bool = False
+    is_month_first: bool = False  # Only a record that has no `orders` goes by this.
     is_released: bool = False  # Such a field is read by `old_formats.cells`.
+    orders: Mapping[str, str] = {}  # of each source's dates. A row from outside has the first.
+    last_year: int = 0  # that a year of two digits can mean
 
 
 class Cells(NamedTuple):
@@ -71,16 +73,45 @@ def stored_kinds(stored: Sequence[str | Json]) -> list[Kind]:
     return [Kind(**old_cells.as_today(kind)) for kind in stored]
 
 
-def kind_of(cells: Any) -> Kind:
+def kinds_of(rows: Any, fields: int) -> list[Kind]:
+    sources = places_by_source(rows)
+    return [kind_of(cells, sources) for cells in columns_of(rows, fields)]
+
+
+def columns_to_compare(rows: Any, kinds: Sequence[Kind]) -> list[Any]:
+    """Return the rows' fields, with the dates of all sources written alike."""
+    sources = places_by_source(rows)
+    return [
+        _with_dates_alike(cells, kind, sources) if kind.orders and sources else cells
+        for cells, kind in zip(columns_of(rows, len(kinds)), kinds, strict=True)
+    ]
+
+
+def _with_dates_alike(cells: Any, kind: Kind, sources: Mapping[str, Ints]) -> Any:
+    columns = _by_source(cells, sources)
+    # A source may have been added since the table's first version.
+    orders = kind.orders if columns.keys() <= kind.orders.keys() else {**dates.orders_of(columns), **kind.orders}
+    parts = [dates.as_iso(column, orders[name], kind.last_year) for name, column in columns.items()]
+    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(list(sources.values()))))
+
+
+def _by_source(cells: Any, sources: Mapping[str, Ints]) -> dict[str, Any]:
+    cells = _without_stand_ins(pa.chunked_array(cells).combine_chunks(), ())
+    return {name: cells.take(places) for name, places in sources.items()}
+
+
+def kind_of(cells: Any, sources: Mapping[str, Ints] | None = None) -> Kind:
     some = _without_stand_ins(cells[:: len(cells) // (4 * _SAMPLE) + 1], ())
-    sample = [cell for cell in some.to_pylist() if cell][:_SAMPLE]
+    filled = [cell for cell in some.to_pylist() if cell]
+    sample = filled[:: len(filled) // _SAMPLE + 1]
 
     def share(test: Callable[[str], object]) -> float:
         return sum(map(bool, map(test, sample))) / max(len(sample), 1)
 
-    if share(lambda cell: _date(cell, False)) >= _MOST:
-        month_first, day_first = (share(start.match) for start in (_MONTH_FIRST, _DAY_FIRST))
-        return Kind(DATE, is_month_first=month_first > 0 and not day_first)
+    if max(share(lambda cell: _date(cell, False)), dates.share_of_dates(sample)) >= _MOST:
+        columns = _by_source(cells, sources or {"": np.arange(len(cells))})
+        orders = dates.orders_of(columns)
+        return Kind(DATE, orders=orders, last_year=dates.last_year_of(columns, orders))
     amounts = [amount for cell in sample if (amount := amount_of(spelled(cell)))]
     if sample and len(amounts) >= _MOST * len(sample):
         currencies = Counter(sorted(amount.signs for amount in amounts if is_currency(amount.signs)))
@@ -107,6 +138,8 @@ def normalised(cells: Any, kind: Kind) -> Cells:
     if kind.is_released:
         return Cells(*old_cells.normalised(cells, kind.name))
     cells = _without_stand_ins(cells, kind.words)
+    if kind.orders:
+        cells = dates.as_iso(cells, kind.orders[min(kind.orders)], kind.last_year)
     if kind.name == TEXT:
         spellings = _changed(pc.ascii_lower(cells), cells, _NEEDS_SPELLING, spelled)
         amounts = np.full(len(cells), np.nan)
@@ -149,6 +182,7 @@ def _read(cell: str, kind: Kind) -> tuple[str, float] | None:
 
 
 def _date(cell: str, is_month_first: bool) -> tuple[str, float] | None:
+    """Return a date as it is compared. It may be one that no calendar has, through a slip."""
     if not (found := _DATE.fullmatch(cell.lower())):
         return None
     *parts, time = found.groups("")

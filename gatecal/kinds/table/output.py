@@ -17,6 +17,7 @@ from gatecal.kinds.table.rows import pair_ids
 from gatecal.kinds.table.scores_stage import proposals_in
 from gatecal.kinds.table.settling import settle
 from gatecal.project.workspace import Workspace
+from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.sources.writing.results import with_results
@@ -41,7 +42,8 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     population = cast(TableRows, workspace.population(gate))
     tables = tables or as_they_came(population)
     proposals = proposals_in(stored(workspace.store, "scores", record.inputs["scores"]), record.settings)
-    settled = settle(proposals, record.operating_point.t_high, population.judgements().right)
+    judgements = population.judgements()
+    settled = settle(proposals, record.operating_point.t_high, judgements.right, judgements.own)
     keys = proposals.rows["key"].to_numpy()
     own = tables[0]
     other = tables[-1]
@@ -49,10 +51,9 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     survivors = pd.Index(other.keys).get_indexer(keys[settled.survivors[then]])
     is_proposed = (then >= 0) & settled.is_merged[then]
     is_merged = is_proposed & (survivors >= 0)
-    is_open = (
-        np.isin(then, settled.review["a"]) | (then < 0) | is_proposed | (not record.learned or not record.learned.rows)
-    )
-    doubt = settled.review.set_index("a")["score"].reindex(then).to_numpy()
+    is_untrained = not not_none(record.learned).rows and not_none(record.queue).next_needs != 0
+    is_open = np.isin(then, settled.escalated["a"]) | (then < 0) | is_proposed | is_untrained
+    doubt = settled.escalated.set_index("a")["score"].reindex(then).to_numpy()
     actions = np.select([is_merged, is_open], [ACCEPT, ESCALATE], REJECT)
     leads_to = np.where(is_merged, survivors, -1)
     scores = np.where(is_merged, settled.scores[then], doubt)

@@ -19,6 +19,14 @@ def columns_of(rows: Any, fields: int) -> list[Any]:
     return [pa.array(rows[role], pa.large_string()) for role in field_roles(fields)]
 
 
+def places_by_source(rows: Any) -> dict[str, Ints]:
+    """Return where each source's rows are, those of `against` last. Rows that are only asked about have none."""
+    if "side" not in rows:
+        return {}
+    groups = rows.groupby([rows["side"], rows.get(SOURCE, np.full(len(rows), ""))]).indices
+    return {f"{side}{BEFORE_THE_ID}{name}": places for (side, name), places in sorted(groups.items())}
+
+
 def texts_of(rows: Any, fields: int) -> list[str]:
     """Return each row as one text."""
     return list(map(joined, zip(*(rows[role] for role in field_roles(fields)), strict=True)))

@@ -117,6 +117,10 @@ def _one_class(table: "Table") -> str | None:
 
 
 def _repeated_ids(table: "Table") -> str | None:
-    if "id" not in table.used or (rows := table.used[table.used["id"].duplicated(keep=False)]).empty:
+    """A table gate requires no role, and names a row that has no id by its content."""
+    if "id" not in table.used:
+        return None
+    ids = table.used["id"]
+    if (rows := table.used[ids.duplicated(keep=False) & ((ids != "") | bool(table.spec.required))]).empty:
         return None
     return f"{_place(table, rows)}: an id such as {rows['id'].min()!r} is used more than once. Give each item its own."
