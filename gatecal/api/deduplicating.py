@@ -26,6 +26,7 @@ from gatecal.record.schema import Record
 from gatecal.release.building import Run, build_record
 from gatecal.store.artifacts import Store
 from gatecal.store.layout import PROJECT_FILE
+from gatecal.store.records import CANDIDATES
 from gatecal.wording.promise import facts
 
 GATE = "deduplicate"
@@ -103,8 +104,7 @@ class Deduplicated(WithoutProject):
         return self._table.merged
 
     def _copy_to(self, store: Store, name: str) -> None:
-        super()._copy_to(store, name)
-        Labelling(self._store.storage, GATE).copy_to(Labelling(store.storage, name))
+        _copy_the_work(self._store, store, name)
 
     def __repr__(self) -> str:
         lines = [f"{heading}: {text}" for heading, text in facts(self._record).items()]
@@ -126,11 +126,19 @@ class Unfinished:
         path = write_project(Path(folder), name, self._document, session.dispatcher.workspace.project.folder)
         store = ProjectFile.load(path).store
         store.create()
-        session.dispatcher.labelling.copy_to(Labelling(store.storage, name))
+        _copy_the_work(session.dispatcher.workspace.store, store, name)
         return Project(path)
 
     def __repr__(self) -> str:
         return f"unfinished, with {len(self.labels):,} labels"
+
+
+def _copy_the_work(temporary: Store, store: Store, name: str) -> None:
+    """The note says which candidates are in use, and so whether the labels have called for an embedding."""
+    Labelling(temporary.storage, GATE).copy_to(Labelling(store.storage, name))
+    temporary.copy_artifacts_to(store)
+    if note := temporary.gate(GATE).note(CANDIDATES):
+        store.gate(name).keep_note(CANDIDATES, note)
 
 
 def _result(session: Session, document: Json) -> Deduplicated:

@@ -46,7 +46,10 @@ def labelled(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("table")).configure(GATE)
     folder.write("people.csv", FIRST.rows)
     assert folder.cli("run").code == 0
-    assert set(merged(folder)["action"]) == {"escalate"}
+    assert merged(folder)["action"].value_counts().to_dict().keys() == {
+        "accept",
+        "escalate",
+    }  # exact copies, and the rest
     assert give_labels(folder, 220).certified
     assert folder.cli("run").code == 0
     return folder
