@@ -51,7 +51,8 @@ class TableTest(SequentialTest):
 
     @cached_property
     def settled(self) -> Settled:
-        return settle(self.proposals, self.policy.cuts.t_high, self.scored.meta["right"])
+        judgements = self.scored.meta["judgements"]
+        return settle(self.proposals, self.policy.cuts.t_high, judgements.right, judgements.own)
 
     @property
     def rows_to_review(self) -> int:

@@ -86,4 +86,4 @@ def _words(letters: Sequence[Any]) -> tuple[Ints, Floats]:
     codes = pc.dictionary_encode(words).indices.to_numpy().astype(np.int64)
     codes, rows = np.divmod(pd.unique((codes * count + rows)[pc.binary_length(words).to_numpy() > 0]), count)
     surprises = np.log(max(count, _LEAST_ROWS) / np.bincount(codes)[codes])
-    return np.bincount(rows, minlength=count), np.bincount(rows, surprises, count)
+    return np.bincount(rows, minlength=count), np.asarray(np.bincount(rows, surprises, count), dtype=float)

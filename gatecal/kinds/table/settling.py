@@ -103,6 +103,7 @@ def settle(proposals: Proposals, cut: float, right: Mapping[str, bool], verdicts
     is_refuted = np.isin(_codes(things, things[proposed], len(rows)), _codes(different[0], different[1], len(rows)))
     is_accepted = (scores >= cut) & rows["score"].notna().to_numpy() & ~is_refuted
     parents = np.where(is_copy | is_accepted, proposed, own)
+    _undo_disagreements(parents, scores, proposals.values, is_copy)
     same = ends[:, is_same]
     if not proposals.is_linked:
         same = same[:, things[same[0]] == things[same[1]]]
@@ -152,6 +153,17 @@ def _things(same: Ints, different: Ints, count: int) -> Ints:
     things = np.arange(count)
     things[list(groups)] = [groups[row] for row in groups]
     return things
+
+
+def _undo_disagreements(parents: Ints, scores: Floats, values: Ints, is_copy: Mask) -> None:
+    """A record may be older than `must_agree`. Of its merges that disagree, the strongest stay."""
+    survivors = flattened(parents, scores).survivors
+    is_split = np.isin(survivors, survivors[disagree(values, of_clusters(values, survivors)[survivors])])
+    rows = np.flatnonzero(is_split & (parents != np.arange(len(parents))) & ~is_copy)
+    agreement = Agreement(values)
+    for row in rows[np.argsort(-scores[rows], kind="stable")].tolist():
+        if not agreement.joins(survivors[row], row):
+            parents[row] = row
 
 
 def _undo_contradictions(parents: Ints, things: Ints, different: Ints) -> None:
