@@ -19,9 +19,10 @@ from gatecal.base.versions import versioned
 from gatecal.encoders.base import PAIR, EmbeddingModel
 from gatecal.kinds.table import candidates, cells, signals
 from gatecal.kinds.table.encoding import Encoded, Weights, encode, fields_of
-from gatecal.kinds.table.rows import columns_of, identified, texts_of
+from gatecal.kinds.table.rows import identified, texts_of
 from gatecal.kinds.table.training import ranking_signals
 from gatecal.scoring.learned import Signals
+from gatecal.sources.several import SOURCE
 from gatecal.stages.progress import progress
 from gatecal.stages.resources import Resources
 from gatecal.stages.snapshots import load_rows, save_rows
@@ -97,7 +98,7 @@ class TableVersion(NamedTuple):
     def rows(self) -> pd.DataFrame:
         """Return the rows in an order that depends on their content alone."""
         roles = field_roles(len(self.fields))
-        sides = (load_rows(snapshot, "id", *roles) for snapshot in self.snapshots)
+        sides = (load_rows(snapshot, "id", SOURCE, *roles) for snapshot in self.snapshots)
         frames = [identified(frame, len(roles), side).sort_values("key") for side, frame in enumerate(sides)]
         return pd.concat(frames, ignore_index=True)
 
@@ -148,7 +149,7 @@ def vectors_of(engine: Resources, model: EmbeddingModel, texts: Sequence[str]) -
 
 
 def _kinds_of(rows: pd.DataFrame, fields: int) -> list[Json]:
-    return [cells.kind_of(column)._asdict() for column in columns_of(rows, fields)]
+    return [kind._asdict() for kind in cells.kinds_of(rows, fields)]
 
 
 class _Layer(NamedTuple):
@@ -182,7 +183,7 @@ class _Layer(NamedTuple):
     def _encoded(self, folder: Path) -> Encoded:
         rows = self.rows
         with progress(f"Reading {len(rows):,} rows"):
-            fields = fields_of(columns_of(rows, len(self.kinds)), self.kinds)
+            fields = fields_of(cells.columns_to_compare(rows, self.kinds), self.kinds)
         if self.old.layers:
             weights = Weights.load(self.old.layers[0].folder / WEIGHTS_FILE)
         else:
