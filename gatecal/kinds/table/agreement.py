@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.texts import plain
 from gatecal.errors import InputError
-from gatecal.kinds.table.cells import Kind, kind_of, normalised
-from gatecal.kinds.table.rows import columns_of
+from gatecal.kinds.table.cells import Kind, columns_to_compare, kinds_of, normalised
 from gatecal.record.settings import Settings
 from gatecal.scoring.spelling import details_of
 
@@ -55,8 +54,8 @@ def with_todays_values(
     rows: pd.DataFrame, today: pd.DataFrame, fields: Sequence[str], settings: Settings
 ) -> pd.DataFrame:
     """Return a record's rows with the values that must agree by these settings. Both frames have `key`."""
-    columns = columns_of(today, len(fields))
-    values = agreed_values(columns, list(map(kind_of, columns)), agreeing_fields(settings, fields))
+    kinds = kinds_of(today, len(fields))
+    values = agreed_values(columns_to_compare(today, kinds), kinds, agreeing_fields(settings, fields))
     found = pd.DataFrame(agreed_columns(values), today["key"]).reindex(rows["key"], fill_value=0)
     return rows.assign(**{f"{name}_today": column.to_numpy() for name, column in found.items()})
 

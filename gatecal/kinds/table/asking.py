@@ -14,11 +14,11 @@ from gatecal.base.arrays import Floats, Ints
 from gatecal.base.digests import Json
 from gatecal.kinds.table import candidates, signals
 from gatecal.kinds.table.agreement import agreed_in, agreed_values, agreeing_fields, disagree
-from gatecal.kinds.table.cells import stored_kinds
+from gatecal.kinds.table.cells import columns_to_compare, stored_kinds
 from gatecal.kinds.table.clustering import linkage
 from gatecal.kinds.table.conflicts import Conflicts
 from gatecal.kinds.table.encoding import Encoded, Weights, encode, fields_of
-from gatecal.kinds.table.rows import columns_of, texts_of
+from gatecal.kinds.table.rows import texts_of
 from gatecal.kinds.table.settling import WORTH_A_LOOK
 from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
@@ -51,7 +51,7 @@ class SearchedTable:
         self.sizes = np.bincount(self.survivors, minlength=len(self.rows))
 
     def encode(self, rows: Any, vectors: Floats | None) -> Encoded:
-        return encode(fields_of(columns_of(rows, len(self.kinds)), self.kinds), self.weights, vectors)
+        return encode(fields_of(columns_to_compare(rows, self.kinds), self.kinds), self.weights, vectors)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class TableDecider(Decider):
         queries = table.encode(rows, meanings)
         step = max(_COMPARISONS_AT_ONCE // table.encoded.size, 1)
         agreeing = agreeing_fields(self.record.settings, not_none(self.record.table).fields)
-        values = agreed_values(columns_of(rows, count), table.kinds, agreeing)
+        values = agreed_values(columns_to_compare(rows, table.kinds), table.kinds, agreeing)
         parts = (slice(start, start + step) for start in range(0, queries.size, step))
         found = [self._best(queries.take(part), values[part]) for part in parts]
         best = pd.concat(found, ignore_index=True)

@@ -10,10 +10,10 @@ from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.kinds.table import clustering, copies
 from gatecal.kinds.table.agreement import agreed_columns, agreed_values, agreeing_fields, disagree, of_clusters
-from gatecal.kinds.table.cells import stored_kinds
+from gatecal.kinds.table.cells import columns_to_compare, stored_kinds
 from gatecal.kinds.table.clustering import Clusters, Pairs
 from gatecal.kinds.table.layers import Layers, TableVersion
-from gatecal.kinds.table.rows import columns_of, survivor_ranks
+from gatecal.kinds.table.rows import survivor_ranks
 from gatecal.stages.inputs import GateInputs
 
 _LEAST_DOUBT = 0.01
@@ -111,5 +111,5 @@ class _Cells:
 def _read(cells: _Cells) -> tuple[Ints, Ints]:
     """Return the values that must agree, and the groups of copies."""
     kinds = stored_kinds(cells.meta["kinds"])
-    columns = columns_of(cells.table.rows(), len(kinds))
+    columns = columns_to_compare(cells.table.rows(), kinds)
     return agreed_values(columns, kinds, cells.agreeing), copies.groups_of_copies(columns, kinds)
