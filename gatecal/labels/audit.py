@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.calibration.certifiers import certifier_for
+from gatecal.labels import second_look
 from gatecal.labels.dispatcher import Dispatcher, shown_cells
-from gatecal.labels.entries import AUDIT, Audited, Entry
+from gatecal.labels.entries import AUDIT, WRONG, Audited, Entry
 from gatecal.labels.leases import Leases
 from gatecal.labels.populations import intake
 from gatecal.labels.populations.log_rows import LogRows, read_log
@@ -26,6 +27,7 @@ from gatecal.stats.rise import start_of_rise
 
 _ROWS_AT_ONCE = 512
 _MOST_REQUESTS_FOR_A_LABEL = 50
+_ROWS_FOR_A_LOOK = 4  # The rest of an audit goes to new requests, however many were wrong.
 
 
 def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seconds: float) -> list[Entry]:
@@ -35,6 +37,10 @@ def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seco
     with dispatcher.writing() as labels:
         log = _newest_first(dispatcher, log, decider.record.seed)
         leases = Leases(dispatcher.labelling)
+        # The gate has accepted each audited row, so every "no" is a surprise.
+        wrong = {name for name, row in labels.standing().items() if row.label == WRONG}
+        waiting = second_look.due(labels, wrong, person, leases, audit=True)
+        looks = [look for look in waiting if look.wait < count][: count // _ROWS_FOR_A_LOOK]
         start = labels.position
         offers: dict[str, Entry] = {}
         repeats: list[Entry] = []
@@ -47,12 +53,15 @@ def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seco
                 repeats = []
             elif (request.arrival, name) not in labels.requests:
                 repeats.append(request._replace(shown={}, is_repeat=True))
-            if len(offers) == count or labels.position - start + len(repeats) >= _MOST_REQUESTS_FOR_A_LABEL * count:
+            requests = labels.position - start + len(repeats)
+            if len(offers) + len(looks) == count or requests >= _MOST_REQUESTS_FOR_A_LABEL * count:
                 break
         for repeat in repeats:
             labels.add(repeat)
-        leases.grant(offers, person, seconds)
-    return list(offers.values())
+        drawn = second_look.woven(list(offers.values()), looks if offers else waiting[:count])
+        labels.draw(offer for offer in drawn if offer.repeats)
+        leases.grant((offer.queue_id for offer in drawn), person, seconds)
+    return drawn
 
 
 def before_the_rise(dispatcher: Dispatcher, requests: Sequence[Audited], target: float) -> list[Ints]:

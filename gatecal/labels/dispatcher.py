@@ -118,8 +118,8 @@ class Dispatcher:
         with self.writing() as labels:
             leases = Leases(self.labelling)
             fresh, surprises = self._next_offers(count, goals, lambda name: leases.is_free(name, person), labels)
-            looks = [] if surprises is None else second_look.due(labels, surprises, self.labelling.queue())
-            offers = second_look.woven(fresh, looks, count, labels, person, leases)
+            looks = [] if surprises is None else second_look.due(labels, surprises, person, leases)
+            offers = second_look.woven(fresh, looks)[:count]
             labels.draw(offers)
             leases.grant((offer.queue_id for offer in offers), person, seconds)
         return offers

@@ -9,6 +9,7 @@ from gatecal.labels.leases import Leases
 
 _LATER = 5  # So many labels lie between two looks of one person, unless nothing else is left to label.
 _LEFT_TO_OTHERS = 60  # For so many labels, a look waits for somebody else who is at work.
+_SPREAD = 2
 _MARK = 8  # digits at the end of a queue_id
 
 
@@ -43,38 +44,30 @@ def surprising(labels: Labels, chances: Mapping[str, float]) -> set[str]:
     return found
 
 
-def due(labels: Labels, surprises: Collection[str], queue: str | None) -> list[Entry]:
-    """Return an offer for each look that is due, the oldest first. `queue` is None for the audit's."""
-    rows = [
-        row
-        for name, row in labels.standing().items()
-        if (row.first.use == "audit") == (queue is None) and row.wants_a_look(name in surprises)
-    ]
-    return [_offer(row) for row in sorted(rows, key=lambda row: row.number)]
+class Look(NamedTuple):
+    offer: Entry
+    wait: int  # So many other rows should be labelled before it.
 
 
-def woven(
-    fresh: list[Entry], looks: list[Entry], count: int, labels: Labels, person: str, leases: Leases
-) -> list[Entry]:
-    """Return so many offers, with this person's looks spread among the fresh ones."""
+def due(labels: Labels, surprises: Collection[str], person: str, leases: Leases, audit: bool = False) -> list[Look]:
+    """Return the looks that this person could take, the soonest first."""
     at_work = leases.people | {entry.by for entry in labels.given[-_LEFT_TO_OTHERS:]}
-    places = []
-    for look in looks:
-        row = labels.rows[look.about]
-        wait = 0
-        if person in row.people:
-            age = labels.count - row.number
-            is_left_to_others = at_work - row.people and age < _LEFT_TO_OTHERS
-            wait = count if is_left_to_others else _LATER - age
-        if leases.is_free(look.queue_id, person) and (wait < count or not fresh):
-            places.append((max(wait, 0), look))
+    found = []
+    for name, row in labels.standing().items():
+        if (row.first.use == "audit") == audit and row.wants_a_look(name in surprises):
+            gap = 0 if person not in row.people else _LEFT_TO_OTHERS if at_work - row.people else _LATER
+            found.append(Look(_offer(row), max(gap - (labels.count - row.number), 0)))
+    return sorted((look for look in found if leases.is_free(look.offer.queue_id, person)), key=lambda look: look.wait)
+
+
+def woven(fresh: list[Entry], looks: list[Look]) -> list[Entry]:
+    """Return the looks spread among the fresh offers. None waits beyond the last of those."""
     offers = list(fresh)
-    place = -2
-    gap = 2 if 2 * len(places) <= count else 1
-    for wait, look in sorted(places, key=lambda one: one[0]):
-        place = max(wait, place + gap)
-        offers.insert(place, look)
-    return offers[:count]
+    place = -_SPREAD
+    for look in looks:
+        place = max(look.wait, place + _SPREAD)
+        offers.insert(place, look.offer)
+    return offers
 
 
 def _offer(row: RowLabels) -> Entry:

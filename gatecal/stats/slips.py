@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-_FEWEST_TO_JUDGE = 4
-_ROOM = 0.25  # Slips that stand may take this share of an error target.
+_FEWEST_TO_JUDGE = 8
+_ROOM = 0.1  # of an error target. It is small, since about half of the slips are found and the rate is squared.
 
 
 class Slips(NamedTuple):
