@@ -60,9 +60,13 @@ class Outlook:
         ]
 
     @property
+    def has_too_many_slips(self) -> bool:
+        return not self.coverage and self.slips.leave_no_room(self.error_target)
+
+    @property
     def is_worth_more(self) -> bool:
         test = self._test
-        if not test.coverage and self.slips.leave_no_room(self.error_target):
+        if self.has_too_many_slips:
             return False
         if test.rows_to_review:
             return True

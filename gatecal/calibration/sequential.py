@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import Self
 
 import numpy as np
+from scipy.special import expit
 
 from gatecal.base.arrays import Ints, Mask
 from gatecal.base.digests import Json
@@ -77,6 +78,13 @@ class SequentialTest(Certifier):
     @property
     def slips(self) -> Slips:
         return self.scored.meta.get("slips") or Slips()
+
+    @property
+    def chances(self) -> dict[str, float]:
+        """Return each judged row's chance of being right by its score, keyed by queue_id."""
+        judged = np.flatnonzero(self.labelled.labels < UNSURE)
+        names = self.ranking.rows.rows["queue_id"].take(judged)
+        return dict(zip(names, expit(self.ranking.log_odds[judged]).tolist(), strict=True))
 
     def at_target(self, rate: float) -> Self:
         """Return this test with another error target, on the same rows and score."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow.parquet as pq
-from scipy.special import expit
 
 from gatecal.base.arrays import Ints
 from gatecal.base.digests import Json
@@ -30,8 +29,8 @@ from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import queued_rows, with_judgements
 from gatecal.stages.segments import Items
-from gatecal.stats.labelled import UNSURE
 from gatecal.wording.outlook import accepted_share, what_labels_would_bring
+from gatecal.wording.slips import looks_due
 
 _FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
 
@@ -77,12 +76,13 @@ class Dispatcher:
         rows = self.rows()
         outlook = Outlook(rows)
         reach = rows.rows_to_reach(goals)
+        waiting = 0 if rows.is_training or outlook.has_too_many_slips else self._looks_due(rows)
         figures = {
             "certified": bool(rows.coverage),
             "coverage": rows.coverage,
             "next_needs": len(reach[1]) if reach else rows.progress.next_needs,
             "forecasts": outlook.forecasts,
-            "worth_more": outlook.is_worth_more,
+            "worth_more": bool(waiting) or outlook.is_worth_more,
             "target_in_reach": outlook.target_in_reach,
         }
         cut = f"a cut that accepts {accepted_share(rows.coverage, rows.settings)}" if rows.coverage else "no cut yet"
@@ -92,7 +92,13 @@ class Dispatcher:
             step = f"The change takes over after about {count:,} more."
         else:
             step = "That lets the change take over at the next run."
-        return figures, f"{rows.progress.labelled:,} labels certify {cut}. {step}"
+        return figures, f"{rows.progress.labelled:,} labels certify {cut}. {step} {looks_due(waiting)}".strip()
+
+    def _looks_due(self, test: SequentialTest) -> int:
+        labels = self.labelling.ledger.read()
+        surprises = second_look.surprising(labels, test.chances)
+        rows = [(name, row) for name, row in labels.standing().items() if row.first.use != "audit"]
+        return sum(row.wants_a_look(name in surprises) for name, row in rows)
 
     def opinion(self, label: str, answer: str | None, shown: Json) -> Opinion:
         """Return what a labeller has said. A right answer says whether the served one is, and is empty for none."""
@@ -172,11 +178,7 @@ class Dispatcher:
             Entry(name, use, shown, queue, not test.is_training)
             for name, use, shown in zip(names[chosen], uses, self._cells_of(chosen), strict=True)
         ]
-        if test.is_training:
-            return Next(fresh, None)
-        judged = np.flatnonzero(test.labelled.labels < UNSURE)
-        chances = dict(zip(names[judged], expit(test.ranking.log_odds[judged]), strict=True))
-        return Next(fresh, second_look.surprising(labels, chances))
+        return Next(fresh, None if test.is_training else second_look.surprising(labels, test.chances))
 
     def release(self, names: Iterable[str], person: str, within: float) -> None:
         """End this person's leases on these rows, but for those that last longer."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gatecal.base.digests import digest
 from gatecal.labels.entries import RIGHT, WRONG, Entry, Labels, RowLabels
 from gatecal.labels.leases import Leases
+from gatecal.stats.slips import Slips
 
 _LATER = 5  # So many labels lie between two looks of one person, unless nothing else is left to label.
 _LEFT_TO_OTHERS = 60  # For so many labels, a look waits for somebody else who is at work.
@@ -20,23 +21,26 @@ class Surprise(NamedTuple):
     no_from: float
 
 
-# A labeller who has never slipped is asked again only where the score is sure. After a slip, far more is worth asking.
-_WITHOUT_SLIPS = Surprise(0.1, 0.8)
+_AT_FIRST = Surprise(0.1, 0.8)
 _AFTER_A_SLIP = Surprise(0.5, 0.5)
+_OF_THE_CAREFUL = Surprise(0.1, 0.97)
+_LOOKS_TO_TRUST = 3  # Labellers are careful once so many looks have found no slip.
 
 
-def surprise_for(trains: bool, has_slipped: bool) -> Surprise:
+def surprise_for(trains: bool, slips: Slips) -> Surprise:
     """No label that certifies has a say in which training labels are looked at again, and so in the score."""
-    return _AFTER_A_SLIP if has_slipped and not trains else _WITHOUT_SLIPS
+    if trains:
+        return _AT_FIRST
+    return _AFTER_A_SLIP if slips.found else _OF_THE_CAREFUL if slips.looked_at >= _LOOKS_TO_TRUST else _AT_FIRST
 
 
 def surprising(labels: Labels, chances: Mapping[str, float]) -> set[str]:
     """Return the rows whose label goes against their chance of being right."""
-    has_slipped = bool(labels.slips.found)
+    slips = labels.slips
     found = set()
     for name in chances.keys() & labels.rows.keys():
         row = labels.rows[name]
-        bar = surprise_for(row.first.use == "train", has_slipped)
+        bar = surprise_for(row.first.use == "train", slips)
         if (row.label == RIGHT and chances[name] < bar.yes_below) or (
             row.label == WRONG and chances[name] >= bar.no_from
         ):

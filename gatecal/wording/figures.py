@@ -38,8 +38,8 @@ def disputes(count: int, gate: str) -> str | None:
     if not count:
         return None
     return (
-        f"Labellers disagree on {count:,} row{'s' * (count > 1)}. A disputed row counts as wrong until it is settled: "
-        f"fill in its label in `gatecal label {gate} --export FILE`, and take that file."
+        f"Labellers disagree on {count:,} row{'s' * (count > 1)}. A disputed row counts as wrong until a third label "
+        f"decides. To settle it now, fill in its label in `gatecal label {gate} --export FILE`, and take that file."
     )
 
 

@@ -14,6 +14,12 @@ def slips_found(slips: Slips | None) -> str:
     return f"{looks}, which found {slips.found:,} slip{'s' * (slips.found > 1)}: a rate of {slips.rate:.1%} or more."
 
 
+def looks_due(count: int) -> str:
+    if not count:
+        return ""
+    return f"The next labels also look again at {count:,} row{'s' * (count > 1)}, which may let a cut pass sooner."
+
+
 def slips_as_the_cause(slips: Slips | None, target: float) -> str | None:
     """Return why no cut is certified, if the slips are the cause."""
     if not (slips and slips.leave_no_room(target)):

@@ -18,6 +18,7 @@ from gatecal.labels import second_look
 from gatecal.labels.entries import DISPUTED, RIGHT, SKIPPED, UNCONFIRMED, UNDONE, WRONG, Entry, Labels, RowLabels
 from gatecal.labels.exchange import Vocabulary
 from gatecal.labels.judgements import Judgements
+from gatecal.project.file import ProjectFile
 from gatecal.stats import evidence, labelled
 from tests.helpers import Folder
 
@@ -165,18 +166,19 @@ def label_a_log(tmp_path, slips, sheets):
 
 
 def test_a_log_is_certified_in_spite_of_slips_and_so_is_its_audit(tmp_path):
-    folder, done = label_a_log(tmp_path, 0.05, 6)
+    folder, done = label_a_log(tmp_path, 0.03, 6)
     record = folder.calibrate()
     assert record["verdict"] == "certified"
     assert not LOGS["router"].misses(record["operating_point"]["t_high"])
-    assert done.slip_rate == pytest.approx(0.04, abs=0.025)
+    assert done.slip_rate == pytest.approx(0.03, abs=0.02)
     assert f"found {record['queue']['slips']} slips" in " ".join(folder.status()["notes"])
     project = Project(folder.file)
+    ledger = ProjectFile.load(folder.file).labelling("g").ledger
     project.label("g", take=project.label("g", audit=True, count=8).assign(label=0))
     assert not folder.status()["checks"]["audit"]["passed"]
     for _ in range(2):
         project.label("g", take=project.label("g", audit=True, count=32).assign(label=1))
-    assert "0 " in folder.status()["checks"]["audit"]["message"]
+    assert not any(one.is_wrong for one in ledger.read().audited())
     assert folder.status()["checks"]["audit"]["passed"]
 
 

@@ -22,6 +22,8 @@ from gatecal.labels.entries import OWN, SKIPPED, Entry, Labels
 from gatecal.labels.exchange import Cells, offers_frame
 from gatecal.scoring.learned import LearnedScore
 
+_WHILE_TRAINING = 0.5  # An unfinished score is often wrong, so one "yes" merges only what it favours.
+
 
 class TableDispatcher(Dispatcher):
     for_slack = True  # whether rows are handed out once nothing is left to certify or to settle
@@ -111,9 +113,7 @@ class TableDispatcher(Dispatcher):
         if not self.judgements(labels).training_is_done:  # The finished score knows better which pairs are unlikely.
             draws = [labels.draws[name]._replace(at="", checksum=None) for name in training if name in labels.draws]
             labels.draw(self._doubting(draws, test, labels))
-        rows = test.scored.rows["queue_id"][~test.labelled.is_open]
-        chances = dict(zip(rows, test.scored.scores[~test.labelled.is_open], strict=True))
-        return Next(fresh, second_look.surprising(labels, chances | training))
+        return Next(fresh, second_look.surprising(labels, test.chances | training))
 
     def _doubting(self, offers: list[Entry], test: TableTest, labels: Labels) -> list[Entry]:
         """Mark the pairs that one "yes" must not merge. A pair that is no candidate has no chance."""
@@ -123,8 +123,11 @@ class TableDispatcher(Dispatcher):
             doubtful = pd.Series(test.settled.review["score"].to_numpy(), test.pairs_to_review())
             for scores in (doubtful, proposed):
                 chances |= scores[scores.index.isin([one.queue_id for one in offers if one.use != "train"])].to_dict()
-        has_slipped = bool(labels.slips.found)
-        bars = (second_look.surprise_for(offer.use == "train", has_slipped).yes_below for offer in offers)
+        slips = labels.slips
+        bars = (
+            _WHILE_TRAINING if test.is_training else second_look.surprise_for(offer.use == "train", slips).yes_below
+            for offer in offers
+        )
         return [
             offer._replace(is_unlikely=bool(chances.get(offer.queue_id, 0) < bar))
             for offer, bar in zip(offers, bars, strict=True)
