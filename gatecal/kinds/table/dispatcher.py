@@ -148,7 +148,7 @@ class TableDispatcher(Dispatcher):
                 there = np.flatnonzero(places >= 0)
                 if len(there):
                     scores = LearnedScore(model).score(layers.signals(number, places[there]))
-                    found.update(zip([names[i] for i in there], scores.tolist(), strict=True))
+                    found.update(zip([names[i] for i in there.tolist()], scores.tolist(), strict=True))
         return found
 
     @cached_property
