@@ -33,13 +33,14 @@ from gatecal.wording.outlook import accepted_share, what_labels_would_bring
 from gatecal.wording.slips import looks_due
 
 _FEW_ERRORS = 25  # the first cut then accepts over a fifth of the rows
+_FEW_LABELS = 20
 
 
 class Next(NamedTuple):
     """A queue has these rows to label next, and these labels surprise its score."""
 
     fresh: list[Entry]
-    surprises: set[str] | None  # None during the training, whose rounds must stay put and whose score is not there yet
+    surprises: set[str] | None  # None where no look is to be handed out now, as during the training
 
 
 class Dispatcher:
@@ -178,7 +179,9 @@ class Dispatcher:
             Entry(name, use, shown, queue, not test.is_training)
             for name, use, shown in zip(names[chosen], uses, self._cells_of(chosen), strict=True)
         ]
-        return Next(fresh, None if test.is_training else second_look.surprising(labels, test.chances))
+        if test.is_training or is_nearly_there(reach):
+            return Next(fresh, None)
+        return Next(fresh, second_look.surprising(labels, test.chances))
 
     def release(self, names: Iterable[str], person: str, within: float) -> None:
         """End this person's leases on these rows, but for those that last longer."""
@@ -233,6 +236,11 @@ class Dispatcher:
     def _shown(self) -> Any:
         table = pq.ParquetDataset(self.labelling.parts()).read(["place", "shown"])
         return table.to_pandas().set_index("place")["shown"]
+
+
+def is_nearly_there(reach: tuple[float, Ints] | None) -> bool:
+    """Return whether so few labels end a hold that no second look could end it much sooner."""
+    return reach is not None and 0 < len(reach[1]) <= _FEW_LABELS
 
 
 def _first_texts(rows: Iterable[int], names: Any, count: int) -> list[int]:

@@ -17,6 +17,7 @@ from gatecal.release.holding import progress_of_successor
 from gatecal.release.looking import Look, look_at, refutes_todays_labels
 from gatecal.release.regression import regression_checks
 from gatecal.release.verdict import Caller, Verdict, decide, is_overdue
+from gatecal.wording import table as table_wording
 from gatecal.wording.figures import disputes
 from gatecal.wording.slips import slips_found, unconfirmed
 
@@ -103,7 +104,7 @@ def _labelling_notes(workspace: Workspace, gate: str) -> list[str]:
 
 
 def _notes(look: Look) -> list[str]:
-    notes = []
+    notes = table_wording.notes(look.record) if look.record and look.record.table else []
     facts = look.facts
     last = facts.last_run
     if facts.is_pinned:

@@ -17,7 +17,7 @@ from gatecal.kinds.table.rows import keys_of_pairs
 from gatecal.kinds.table.scores_stage import labelled_table
 from gatecal.kinds.table.verdicts import read_verdicts
 from gatecal.labels import second_look
-from gatecal.labels.dispatcher import Dispatcher, Next
+from gatecal.labels.dispatcher import Dispatcher, Next, is_nearly_there
 from gatecal.labels.entries import OWN, SKIPPED, Entry, Labels
 from gatecal.labels.exchange import Cells, offers_frame
 from gatecal.scoring.learned import LearnedScore
@@ -107,7 +107,7 @@ class TableDispatcher(Dispatcher):
             if len(chosen) == count:
                 break
         fresh = self._doubting(self._offers_of(list(chosen), trains=test.is_training), test, labels)
-        if test.is_training:
+        if test.is_training or is_nearly_there(reach):
             return Next(fresh, None)
         training = self._chances([name for name, row in labels.standing().items() if row.first.use == "train"], test)
         if not self.judgements(labels).training_is_done:  # The finished score knows better which pairs are unlikely.
