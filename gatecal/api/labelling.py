@@ -14,6 +14,7 @@ from gatecal.api import results
 from gatecal.api.advice import what_learning_would_gain
 from gatecal.api.arguments import as_source, is_path
 from gatecal.api.deciding import decider_for, in_words, look_at_its_record
+from gatecal.api.turns import take_turns
 from gatecal.base.digests import Json
 from gatecal.base.paths import is_url
 from gatecal.errors import GatecalError, GatecalWarning, InputError, KeepingResult, StaleGateError
@@ -131,18 +132,22 @@ class Labeller:
 
     def _ask(self, ask: Ask, count: int | None, done: list[Entry]) -> None:
         offers = drawn = self.next_offers(count or 20, _SECONDS_FOR_ONE_ROW) if self.audits else []
+
+        def upcoming() -> Entry | None:
+            nonlocal offers
+            if len(done) == count:
+                return None
+            offers = drawn[len(done) :] if self.audits else self.next_offers(1, _SECONDS_FOR_ONE_ROW)
+            return next(iter(offers), None)
+
+        def answer(offer: Entry) -> Opinion | None:
+            status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
+            if (label := ask(offer.shown, status)) is None:
+                return None
+            return Opinion(UNDONE, None) if label == UNDONE else self.dispatcher.opinion(label, None, offer.shown)
+
         try:
-            while len(done) != count:
-                offers = drawn[len(done) :] if self.audits else self.next_offers(1, _SECONDS_FOR_ONE_ROW)
-                status = f"Audited {len(done)} of {len(drawn)}." if self.audits else self._standing(len(done)).message
-                if not offers or (label := ask(offers[0].shown, status)) is None:
-                    break
-                if label != UNDONE:
-                    opinion = self.dispatcher.opinion(label, None, offers[0].shown)
-                    done.append(offers[0])
-                    self._store(offers[0], opinion)
-                elif done:
-                    self._store(done.pop(), Opinion(UNDONE, None))
+            take_turns(upcoming, answer, self._store, done)
         finally:
             self.dispatcher.release([offer.queue_id for offer in offers], self.person, within=_SECONDS_FOR_ONE_ROW)
             self.tell_of_the_audit()

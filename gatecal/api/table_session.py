@@ -170,7 +170,7 @@ class Session:
         """Return the offer with its cells, unless one of its rows is no longer as it was."""
         if sum(map(len, self._places_of(offer))) < 2:
             return None
-        (today,) = self.dispatcher._offers_of([offer.about], trains=False)
+        (today,) = self.dispatcher.offers_of([offer.about], trains=False)
         return offer._replace(shown=today.shown, queue=today.queue)
 
     def _places_of(self, offer: Entry) -> list[list[int]]:

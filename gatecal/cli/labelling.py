@@ -7,15 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+from gatecal.api.turns import KEYS
 from gatecal.base.digests import Json
 from gatecal.cli import terminal
 from gatecal.cli.app import AsJson, GateName, ProjectPath, command, open_project, print_json
 from gatecal.cli.options import Host, Port
 from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
-from gatecal.labels.entries import RIGHT, SKIPPED, UNDONE, WRONG, passages_of
+from gatecal.labels.entries import passages_of
 
-_KEYS = {"y": RIGHT, "1": RIGHT, "n": WRONG, "0": WRONG, "s": SKIPPED, "u": UNDONE, "q": None, "": None}
+_KEYS = {**KEYS, "": None}
 _LONGEST = 20_000
 
 

@@ -222,7 +222,7 @@ def test_a_yes_on_the_least_likely_training_pairs_merges_nothing():
 
 def test_own_verdicts_settle_their_pairs_and_certify_nothing(slipped, tmp_path):
     project = slipped.to_project(tmp_path / "project", "g")
-    merged = slipped.rows.query("action == 'accept' and score < 1").iloc[0]
+    merged = slipped.rows.query("action == 'accept'").drop_duplicates("survivor", keep=False).iloc[0]
     alone = slipped.rows["id"][~slipped.rows["survivor"].duplicated(keep=False)]
     pairs = [(merged["survivor"], merged["id"], "no"), (alone.iloc[0], alone.iloc[-1], "yes")]
     pd.DataFrame(pairs, columns=["ID A", "id_b", "Label"]).to_excel(sheet := tmp_path / "own.xlsx", index=False)
@@ -234,9 +234,9 @@ def test_own_verdicts_settle_their_pairs_and_certify_nothing(slipped, tmp_path):
     assert [survivors[one] == survivors[other] for one, other, _ in pairs] == [False, True]
 
 
-def verdicts(*lines, ids=("007", "12", "012", "5", "x", "1234567890123456789"), sides=0):
-    rows = pd.DataFrame({"id": ids, "key": np.arange(len(ids), dtype=np.uint64), "side": sides})
-    sheet = [dict(zip(("ida", "idb", "label"), line.split(","), strict=True)) for line in lines]
+def verdicts(*lines, ids=("007", "12", "012", "5", "x", "1234567890123456789"), sides=0, sources=""):
+    rows = pd.DataFrame({"id": ids, "key": np.arange(len(ids), dtype=np.uint64), "side": sides, "source": sources})
+    sheet = [dict(zip(("ida", "idb", "label", "sourcea"), line.split(","), strict=False)) for line in lines]
     return read_verdicts("own.csv", enumerate(sheet, 1), rows, Vocabulary({}, set))
 
 
@@ -246,6 +246,13 @@ def pair(one, other):
 
 def test_repeats_swaps_and_harmless_changes_of_ids_name_one_pair():
     assert verdicts("007,5,1", "5,007,yes", "7, 5.0,TRUE", "x,nobody,") == {pair(0, 3): RIGHT}
+
+
+def test_an_id_needs_its_source_only_where_it_recurs():
+    table = {"ids": ("crm:1", "shop:1", "shop:2"), "sources": ("crm", "shop", "shop")}
+    assert verdicts("crm:1,2,1", "1,2,0,shop", **table) == {pair(0, 2): RIGHT, pair(1, 2): WRONG}
+    with pytest.raises(GatecalError, match="fits 2 rows"):
+        verdicts("1,2,1", **table)
 
 
 def test_a_links_ids_are_swapped_only_where_they_must_be():

@@ -63,7 +63,7 @@ class TableDispatcher(Dispatcher):
         """Return offers for a review sheet, which anyone may fill in."""
         test = self.rows()
         with self.writing() as labels:
-            offers = self._doubting(self._offers_of(names, trains=False), test, labels)
+            offers = self._doubting(self.offers_of(names, trains=False), test, labels)
             labels.draw(offers)
         return offers
 
@@ -77,14 +77,14 @@ class TableDispatcher(Dispatcher):
         verdicts = read_verdicts(name, sheet, self._population.todays_rows, self.vocabulary())
         with self.writing() as labels:
             start = labels.position
-            for offer in self._offers_of(list(verdicts), trains=False):
+            for offer in self.offers_of(list(verdicts), trains=False):
                 own = OWN + offer.queue_id[1:]
                 if (labels.of(own) or SKIPPED) != verdicts[offer.queue_id]:
                     labels.draw([Entry(own, "settle", offer.shown)])
                     labels.give(own, verdicts[offer.queue_id], person, settles=True, sheet=path)
             return [entry for entry in labels.entries[start:] if entry.label]
 
-    def _offers_of(self, names: Sequence[str], trains: bool) -> list[Entry]:
+    def offers_of(self, names: Sequence[str], trains: bool) -> list[Entry]:
         queue = self.labelling.queue()
         rows = self._population.todays_rows
         ends = self._places.get_indexer(keys_of_pairs(names).ravel()).reshape(2, -1)
@@ -106,7 +106,7 @@ class TableDispatcher(Dispatcher):
             chosen[name] = None
             if len(chosen) == count:
                 break
-        fresh = self._doubting(self._offers_of(list(chosen), trains=test.is_training), test, labels)
+        fresh = self._doubting(self.offers_of(list(chosen), trains=test.is_training), test, labels)
         if test.is_training or is_nearly_there(reach):
             return Next(fresh, None)
         training = self._chances([name for name, row in labels.standing().items() if row.first.use == "train"], test)
