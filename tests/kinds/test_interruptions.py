@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
 import pytest
 
 import gatecal
@@ -132,4 +133,4 @@ def test_ctrl_c_just_after_a_key_keeps_its_label(project, monkeypatch, tmp_path,
     with pytest.raises(KeyboardInterrupt):
         project.label("g", ask=lambda *_: "right")
     assert project.label("g", export=tmp_path / "labels.csv").rows == 1
-    assert "right" not in (tmp_path / "labels.csv").read_text().splitlines()[1]  # which would mark it as a correction
+    assert pd.read_csv(tmp_path / "labels.csv")["corrects"].isna().all()

@@ -135,7 +135,7 @@ def test_a_line_that_was_cut_short_costs_no_other_label(tmp_path):
         path.write_bytes(whole + last[:cut])
         file.append(draws[1], RIGHT)
         assert [Draw.of(cells).offer.queue_id for _, cells in LabelFile(path, []).rows] == ["q0", "q1"]
-    assert list(csv.reader([last.decode()]))[0][2] == "'=1"
+    assert next(csv.reader([last.decode()]))[2] == "'=1"
 
 
 @pytest.mark.parametrize(

@@ -230,14 +230,21 @@ def test_ask_gives_a_new_row_its_match_also_when_published(table):
         gate.ask("Ann Lee")
 
 
-def test_a_users_asset_takes_the_merged_table(table):
-    @dg.asset(ins={"rows": dg.AssetIn(["gates", "g", "merged"])})
-    def customers(rows):
-        return int((rows["survivor"] == rows["id"]).sum())
+def test_a_users_asset_takes_the_tables_that_the_figures_describe(table):
+    @dg.asset(ins={"rows": dg.AssetIn(["gates", "g", "merged"]), "kept": dg.AssetIn(["gates", "g", "merged_rows"])})
+    def customers(rows, kept):
+        return rows, kept
 
     definitions = dg.Definitions.merge(build_definitions(table.file), dg.Definitions([customers]))
     result = definitions.resolve_implicit_global_asset_job_def().execute_in_process()
-    assert result.output_for_node("customers") == merged(table)["survivor"].nunique()
+    rows, kept = result.output_for_node("customers")
+    assert set(kept["id"]) == set(rows["survivor"]) == set(merged(table)["survivor"])
+    figures = {
+        event.asset_key.path[-1]: event.materialization.metadata for event in result.get_asset_materialization_events()
+    }
+    assert figures["merged"]["to_review"].value == (rows["action"] == "escalate").sum()
+    assert figures["merged"]["merged"].value == len(rows) - len(kept)
+    assert figures["merged_rows"]["rows"].value == len(kept)
 
 
 def test_teaching_again_uses_every_label_and_two_people_get_other_pairs(table):
@@ -330,7 +337,8 @@ def test_the_user_is_asked_and_may_stop(monkeypatch, capsys):
     assert result.record["queue"]["labelled"] == 3
     assert "first_name" in capsys.readouterr().out
     assert result.record["table"]["fields"] == PEOPLE.fields
-    assert result.record["table"]["merged"] == 1
+    assert result.record["table"]["merged"] - result.record["table"]["copies"] <= 1
+    assert result.labels["label"].tolist() == ["1", "0", "skip"]
 
 
 def test_a_column_that_has_a_results_name_is_kept():

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import dagster as dg
 import pandas as pd
 import pytest
+from gatecal.assets.history import latest_versions
 from gatecal.pipelines import build_definitions
 
 from gatecal import Gate, Project
@@ -457,3 +458,17 @@ def test_no_more_runs_are_launched_or_work_at_once_than_the_project_allows(daemo
             time.sleep(1.5)
             assert not workspace.store.gate("a").ids()
         assert run.result().success
+
+
+def test_the_merged_assets_follow_a_column_that_is_no_field(daemon, pool_project):
+    pool_project.configure('[gates.g]\nkind = "table"\nrows = "rows.csv"\nfields = ["first_name", "surname"]')
+    daemon.definitions = build_definitions(pool_project.file)
+    key = dg.AssetKey(["gates", "g", "merged_rows"])
+    versions = set()
+    for city in ("Oslo", "Rome"):
+        pool_project.write("rows.csv", example("customers")[:40].assign(city=city))
+        (request,) = daemon.settle()
+        assert daemon.execute(request).success
+        versions.add(latest_versions(daemon.instance, [key])[key])
+    assert len(versions) == 2
+    assert daemon.settle() == []

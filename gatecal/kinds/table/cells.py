@@ -41,6 +41,7 @@ _MONTHS = re.findall(r"\w+", "january february march april may june july august 
 _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})[-/., ]+(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})(?:[t ](\d\d?:.*))?"
 )
+_DIGITS_OF_A_DATE = re.compile(r"\d\D{0,16}\d\d|\d\d\D{1,16}\d")
 _MIDNIGHT = re.compile(r"[0:.]+ ?(z|utc|[-+][\d:]+)?")
 _INSIDE_A_WORD = r"([\p{L}\p{N}])[-/.']([\p{L}\p{N}])"
 _PUNCTUATION = r"[^\p{L}\p{N}\p{M}\p{S}\p{Co}\x{10000}-\x{10ffff}#%]+"
@@ -108,7 +109,8 @@ def kind_of(cells: Any, sources: Mapping[str, Ints] | None = None) -> Kind:
     def share(test: Callable[[str], object]) -> float:
         return sum(map(bool, map(test, sample))) / max(len(sample), 1)
 
-    if max(share(lambda cell: _date(cell, False)), dates.share_of_dates(sample)) >= _MOST:
+    may_be_dates = share(_DIGITS_OF_A_DATE.search) >= _MOST
+    if may_be_dates and max(share(lambda cell: _date(cell, False)), dates.share_of_dates(sample)) >= _MOST:
         columns = _by_source(cells, sources or {"": np.arange(len(cells))})
         orders = dates.orders_of(columns)
         return Kind(DATE, orders=orders, last_year=dates.last_year_of(columns, orders))
