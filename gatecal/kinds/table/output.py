@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gatecal.base.arrays import Ints
+from gatecal.kinds.table.agreement import with_todays_values
 from gatecal.kinds.table.as_it_came import AsItCame, as_they_came
 from gatecal.kinds.table.dispatcher import TableDispatcher
 from gatecal.kinds.table.filling import filled_from_duplicates, filled_from_matches
@@ -42,6 +43,10 @@ def merged_table(workspace: Workspace, gate: str, record: Record, tables: list[A
     population = cast(TableRows, workspace.population(gate))
     tables = tables or as_they_came(population)
     proposals = proposals_in(stored(workspace.store, "scores", record.inputs["scores"]), record.settings)
+    today = workspace.project.settings(gate)
+    if today.matching.get("must_agree") != record.settings.matching.get("must_agree"):  # An older record obeys it too.
+        rows = with_todays_values(proposals.rows, population.todays_rows, population.fields, today)
+        proposals = proposals._replace(rows=rows)
     judgements = population.judgements()
     settled = settle(proposals, record.operating_point.t_high, judgements.right, judgements.own)
     keys = proposals.rows["key"].to_numpy()
