@@ -26,7 +26,7 @@ _LEVEL = 0.9
 # A pair's true log-odds are a shift plus a slope times the score's. Before any label, each has this mean and sd.
 _SHIFT = (0.0, 1.0)
 _LOG_OF_THE_SLOPE = (-0.4, 0.4)
-# No label speaks for the duplicates that are not their row's likeliest pair. There may be up to so many:
+# No label speaks for the duplicates that are not their row's likeliest pair. The upper end allows for so many:
 _BEHIND_A_LIKELY_PAIR = 0.5  # for each one that is
 _OUT_OF_SIGHT = 0.03  # for each row that is merged
 
@@ -69,14 +69,14 @@ def remainder(proposals: Proposals, settled: Settled, cut: float, right: Mapping
     otherwise = random.beta(2, 1, _DRAWS) * (is_proposed.sum() - as_proposed)
     others = duplicates_among(pairs[~is_proposed[pairs.index]])
     unseen = up_to(_BEHIND_A_LIKELY_PAIR * others) + up_to(_OUT_OF_SIGHT * settled.is_merged.sum())
-    seen = as_proposed + otherwise + others
-    staying = np.minimum(seen + unseen, max(stays.sum() - (not proposals.is_linked), 0))
+    most = max(stays.sum() - (not proposals.is_linked), 0)
+    seen = np.minimum(as_proposed + otherwise + others, most)
     tested = labelled["is_same"][is_accepted]
     untested = (settled.is_merged & ~settled.is_labelled & ~settled.is_copy).sum()
     wrong = random.binomial(untested, random.beta((~tested).sum() + 0.5, tested.sum() + 0.5, _DRAWS))
-    low = np.quantile(np.minimum(seen, staying), (1 - _LEVEL) / 2)
-    high = np.quantile(staying + wrong, (1 + _LEVEL) / 2)
-    return Remainder(round(float(np.median(staying)), 1), int(low), round(float(high)))
+    low = np.quantile(seen, (1 - _LEVEL) / 2)
+    high = np.quantile(np.minimum(seen + unseen, most) + wrong, (1 + _LEVEL) / 2)
+    return Remainder(round(float(np.median(seen)), 1), int(low), round(float(high)))
 
 
 def _labelled(proposals: Proposals, right: Mapping[str, bool]) -> pd.DataFrame:
