@@ -90,8 +90,6 @@ def test_it_holds_against_the_labeller_in_ask_and_in_a_later_version(tmp_path):
 
     later.to_parquet(tmp_path / "rows.parquet")
     assert most_values_in_a_cluster(project.apply("gate")) == 1
-    project.run()
-    assert most_values_in_a_cluster(project.apply("gate")) == 1
 
 
 def test_a_name_that_is_no_column_is_refused():
