@@ -35,7 +35,8 @@ def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Map
     start = _blank(signals)
     if not signals:
         return start
-    design, spread = _standardised(start, everything, labelled)
+    spread = _spread(start, everything)
+    design = _standardised(start, labelled, spread)
     own = np.array([ridges[signal.name] for signal in signals])
     weights: Floats = np.ones(len(signals) + 1)
     # Few signals matter, as a rule. So a weight that has come out small is held harder in the next round.
@@ -45,25 +46,32 @@ def fitted_anew(everything: Signals, labelled: Signals, right: Mask, ridges: Map
     return _with(start, weights[:-1] / spread, weights[-1])
 
 
-def fitted_from_a_guess(everything: Signals, labelled: Signals, right: Mask, guess: str) -> LearnedModel:
+class FitFromAGuess:
     """One signal is known to go with being right, so its weight is drawn toward a high one, and not toward 0."""
-    # Nothing is clipped: where duplicates are rare, they are the outliers.
-    described = (_described(name, values, 0) for name, values in everything.items() if len(values))
-    start = _blank([signal for signal in described if signal.high > signal.low or signal.name == guess])
-    if not start.signals:
-        return start
-    design, spread = _standardised(start, everything, labelled, _LEAST_SPREAD_OF_A_LIKENESS)
-    guessed = np.array([*(_GUESSED_WEIGHT * (signal.name == guess) for signal in start.signals), _GUESSED_LEVEL])
-    ridges = np.append(np.full(len(spread), _RIDGE_AROUND_A_GUESS), _RIDGE_OF_A_NEW_LEVEL)
-    weights = guessed + _fit_despite_slips(design, right, ridges, design @ guessed)
-    return _with(start, weights[:-1] / spread, weights[-1])
+
+    def __init__(self, everything: Signals, guess: str) -> None:
+        # Nothing is clipped: where duplicates are rare, they are the outliers.
+        described = (_described(name, values, 0) for name, values in everything.items() if len(values))
+        signals = [signal for signal in described if signal.high > signal.low or signal.name == guess]
+        self._start = _blank(signals)
+        self._spread = _spread(self._start, everything, _LEAST_SPREAD_OF_A_LIKENESS) if signals else np.empty(0)
+        self._guessed = np.array([*(_GUESSED_WEIGHT * (signal.name == guess) for signal in signals), _GUESSED_LEVEL])
+
+    def __call__(self, labelled: Signals, right: Mask) -> LearnedModel:
+        if not self._start.signals:
+            return self._start
+        design = _standardised(self._start, labelled, self._spread)
+        ridges = np.append(np.full(len(self._spread), _RIDGE_AROUND_A_GUESS), _RIDGE_OF_A_NEW_LEVEL)
+        weights = self._guessed + _fit_despite_slips(design, right, ridges, design @ self._guessed)
+        return _with(self._start, weights[:-1] / self._spread, weights[-1])
 
 
 def adjusted(start: LearnedModel, everything: Signals, labelled: Signals, right: Mask) -> LearnedModel:
     """Return the linear model `start`, moved as far as these labels call for."""
     if not len(right):
         return start
-    design, spread = _standardised(start, everything, labelled)
+    spread = _spread(start, everything)
+    design = _standardised(start, labelled, spread)
     before = np.array([signal.weight for signal in start.signals])
     log_odds = start.intercept + design[:, :-1] @ (before * spread)
     ridges = np.array([*[_RIDGE_OF_A_WEIGHT] * len(before), _RIDGE_OF_THE_LEVEL, _RIDGE_OF_THE_SLOPE])
@@ -102,15 +110,15 @@ def _described(name: str, values: Floats, outliers: float) -> Signal:
     return Signal(name=name, low=float(low), high=float(high), mean=mean, weight=0.0)
 
 
-def _standardised(
-    model: LearnedModel, everything: Signals, labelled: Signals, least_spread: float = 0
-) -> tuple[Floats, Floats]:
-    """Return the labelled rows' values with a column of ones after them, and each signal's spread."""
-    score = LearnedScore(model)
-    spread = score.matrix(everything).std(axis=0).clip(least_spread)
-    spread = np.where(spread > 1e-9, spread, 1)
-    values = (score.matrix(labelled) - [signal.mean for signal in model.signals]) / spread
-    return np.column_stack([values, np.ones(len(values))]), spread
+def _spread(model: LearnedModel, everything: Signals, least: float = 0) -> Floats:
+    spread = LearnedScore(model).matrix(everything).std(axis=0).clip(least)
+    return np.where(spread > 1e-9, spread, 1)
+
+
+def _standardised(model: LearnedModel, labelled: Signals, spread: Floats) -> Floats:
+    """Return the labelled rows' values with a column of ones after them."""
+    values = (LearnedScore(model).matrix(labelled) - [signal.mean for signal in model.signals]) / spread
+    return np.column_stack([values, np.ones(len(values))])
 
 
 def _with(model: LearnedModel, weights: Floats, intercept: float) -> LearnedModel:

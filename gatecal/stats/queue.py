@@ -29,6 +29,8 @@ _SPARE_ROWS = 1.4  # A first cut has this many times the rows that it takes if n
 PESSIMISTIC = 1.2  # Rows are handed out for this many times the likely errors.
 OPTIMISTIC = 0.5
 _ROWS_TO_EXPLORE = 40
+_ROWS_TO_TRY = 10  # of a table, beyond its certified cut
+_GAIN_OF_A_TRY = 2  # in rows for each label; one that is spent on review wins at most one
 _MOST_ROWS_AHEAD = 4096
 
 
@@ -215,6 +217,20 @@ class TableQueue(Queue):
 
     def is_enough(self, errors: Mask | Floats, number: int, risk: float) -> Mask:
         return evidence.is_enough(errors, self.rate, risk, among=len(self.above(number)))
+
+    def steps_or_a_try(self) -> Iterator[Step]:
+        """The score may doubt rows that no label has seen. They are tried while a label may win several of them."""
+        if self.cut is None or next(self.steps(), None):
+            yield from super().steps_or_a_try()
+            return
+        labels = 0
+        gain = 0.0
+        for step in self.steps(error_factor=0):
+            gain += step.gain * len(self.scores)
+            if labels >= _ROWS_TO_TRY or gain < _GAIN_OF_A_TRY * (labels + len(step.rows)):
+                return
+            yield step._replace(rows=step.rows[: _ROWS_TO_TRY - labels])
+            labels += len(step.rows)
 
     def _starts(self, reach: int) -> tuple[float, float]:
         strict, main = (max(share * max(reach, len(self.scores) / 2), 1) for share in _STARTS_OF_A_TABLE)

@@ -15,10 +15,12 @@ from gatecal.kinds.table.rows import pair_ids
 from gatecal.kinds.table.training import MOST_LABELS
 
 _BLOCK = ["survivor", "score"]
-_MOST_QUESTIONS = 12
+_ROUND = 8
+_MOST_QUESTIONS = 24
 _LEAST_ROWS = 4  # of a block that is asked about
-_LEAST_AT_STAKE = 0.001  # as a share of all merges
-_LEAST_DOUBT = 0.02  # of a join, however sure the score is
+_LEAST_STAKE = 0.001  # the rows of a block times its doubt, as a share of all merges
+_LARGE = 0.015  # a block, as a share of all merges
+_LEAST_DOUBT = 0.1  # of a join, however sure the score is
 _DOUBT_LEFT = 0.05  # the share of a join's doubt that outlasts a label
 
 
@@ -38,15 +40,23 @@ def vouched_for(rows: pd.DataFrame, same: Ints) -> pd.DataFrame:
 
 
 def weighty(rows: pd.DataFrame, asked: Collection[str]) -> list[str]:
-    """Return a pair for each of the blocks with the most at stake: its best row, and the survivor."""
+    """Return a pair for each of the blocks with the most at stake: its best row, and the survivor.
+
+    An answer may regroup the rows, so a few are asked at a time. The last labels are kept for the largest blocks.
+    """
     merged = rows[rows["score"].notna()].sort_values("rank")
     sizes = merged.groupby(_BLOCK)["key"].transform("size")
-    blocks = merged.assign(at_stake=sizes * (1 + _LEAST_DOUBT - merged["score"]))[sizes >= _LEAST_ROWS]
-    blocks = blocks[blocks["at_stake"] >= _LEAST_AT_STAKE * len(merged)].drop_duplicates(_BLOCK)
-    names = _names(blocks.sort_values("at_stake", ascending=False, kind="stable"), rows["key"].to_numpy())
-    return [name for name in names if name not in asked][
-        : np.clip(MOST_LABELS + _MOST_QUESTIONS - len(asked), 0, _MOST_QUESTIONS)
-    ]
+    stakes = sizes * (1 + _LEAST_DOUBT - merged["score"]) / len(merged)
+    blocks = merged.assign(stake=stakes, is_large=sizes >= _LARGE * len(merged))[sizes >= _LEAST_ROWS].drop_duplicates(
+        _BLOCK
+    )
+    blocks = blocks[blocks["stake"] >= _LEAST_STAKE].sort_values("stake", ascending=False, kind="stable")
+    found: list[str] = []
+    for name, is_large in zip(_names(blocks, rows["key"].to_numpy()), blocks["is_large"], strict=True):
+        most = MOST_LABELS + (_MOST_QUESTIONS if is_large else _ROUND)
+        if name not in asked and len(found) < min(most - len(asked), _ROUND):
+            found.append(name)
+    return found
 
 
 def _names(merged: pd.DataFrame, keys: Ints) -> list[str]:

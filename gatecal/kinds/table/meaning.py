@@ -10,7 +10,7 @@ from gatecal.kinds.table.conflicts import SUFFIX
 from gatecal.kinds.table.layers import Layers
 from gatecal.kinds.table.rows import keys_of_pairs, texts_of
 from gatecal.kinds.table.signals import PLAIN, with_meaning
-from gatecal.scoring.adjusting import fitted_from_a_guess
+from gatecal.scoring.adjusting import FitFromAGuess
 from gatecal.scoring.learned import LearnedScore, Signals
 
 _FIRST_LOOK = 15  # labels
@@ -51,10 +51,11 @@ def meaning_helps(signals: Signals, meaning: Floats, is_same: Mask) -> bool:
 
 
 def _likelihood(signals: Signals, is_same: Mask) -> float:
+    fit = FitFromAGuess(signals, PLAIN)
     chances = np.empty(len(is_same))
     folds = np.arange(len(is_same)) % _FOLDS
     for is_held in (folds == fold for fold in np.unique(folds)):
         seen = {name: values[~is_held] for name, values in signals.items()}
-        model = fitted_from_a_guess(signals, seen, is_same[~is_held], PLAIN)
+        model = fit(seen, is_same[~is_held])
         chances[is_held] = LearnedScore(model).score(signals)[is_held]
     return float(np.log(np.where(is_same, chances, 1 - chances).clip(1 - _SUREST, _SUREST)).sum())

@@ -10,7 +10,7 @@ from gatecal.base.arrays import Floats, Ints, seeded
 from gatecal.kinds.table.conflicts import SUFFIX, Conflicts
 from gatecal.kinds.table.signals import PLAIN
 from gatecal.record.learned import LearnedModel
-from gatecal.scoring.adjusting import SLIPS, fitted_from_a_guess, sharpened
+from gatecal.scoring.adjusting import SLIPS, FitFromAGuess, sharpened
 from gatecal.scoring.learned import LearnedScore, Signals
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG
 
@@ -161,6 +161,9 @@ class PairTraining:
         return np.asarray(stretch[np.linspace(0, len(stretch), min(_ROUND, len(stretch)), endpoint=False).astype(int)])
 
     def _fit(self, pairs: Ints) -> LearnedModel:
-        everything = {name: values[: self._sampled] for name, values in self._signals.items()}
         labelled = {name: values[pairs] for name, values in self._signals.items()}
-        return fitted_from_a_guess(everything, labelled, self._known[pairs] == RIGHT, PLAIN)
+        return self._fit_on(labelled, self._known[pairs] == RIGHT)
+
+    @cached_property
+    def _fit_on(self) -> FitFromAGuess:
+        return FitFromAGuess({name: values[: self._sampled] for name, values in self._signals.items()}, PLAIN)
