@@ -49,6 +49,10 @@ class Draw(NamedTuple):
 class LabelFile:
     """It keeps the separator, the columns and the rows that it is found with."""
 
+    _rows: list[list[str]]
+    _start: int  # So many of them lie above the labels, with the header last.
+    _signature: list[object] | None
+
     def __init__(self, path: str | Path, shown: Iterable[str]) -> None:
         self.path = local_path(Path(path), "`labels`")
         if self.path.suffix.lower() != ".csv":

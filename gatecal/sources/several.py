@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -14,6 +16,8 @@ from gatecal.sources.spec import CARRIED, Part, RawBatch, RowSource, TableSpec
 
 SOURCE = "source"
 BEFORE_THE_ID = ":"
+
+_MOST_LISTED = 12
 
 
 class Several(RowSource):
@@ -58,22 +62,14 @@ class Several(RowSource):
         }
 
     def _renamings(self, spec: TableSpec) -> dict[str, dict[str, str]]:
-        """Return the whole table's name for each column of each source. Refuse the columns that cannot be meant."""
-        headers = {name: header for name, own in self._specs(spec).items() if (header := _header(name, own))}
-        seen = {
-            name: [one.removeprefix(CARRIED) for one in header if one.startswith(CARRIED)]
-            for name, header in headers.items()
-        }
-        named = spec.columns
-        for role in (role for role in named if headers and not any(role in header for header in headers.values())):
-            has = "; ".join(f"{name} has {', '.join(map(repr, columns[:12]))}" for name, columns in seen.items())
-            raise InputError(f"no source has a column {named[role]!r}: {has}. Mend the name in `fields` or `columns`.")
-        fields = {role: column for role, column in named.items() if role != "id"}
-        for name in (name for name, header in headers.items() if fields and not fields.keys() & header):
-            raise InputError(
-                f"{name} has none of the fields {', '.join(map(repr, fields.values()))}; it has "
-                f"{', '.join(map(repr, seen[name][:12]))}. Give its columns the names that the others have."
-            )
+        """Return the whole table's name for each column of each source. Refuse a name that none of them has."""
+        headers = {name: _header(own) for name, own in self._specs(spec).items()}
+        seen = {name: _own_names(header or []) for name, header in headers.items()}
+        if None not in headers.values():
+            found = {role for header in headers.values() for role in header or ()}
+            for column in (column for role, column in spec.columns.items() if role not in found):
+                has = "; ".join(f"{name} has {_listed(columns)}" for name, columns in seen.items())
+                raise InputError(f"no source has a column {column!r}: {has}. Mend the name in `fields` or `columns`.")
         return dict(zip(seen, common_names(seen.values()), strict=True))
 
 
@@ -100,12 +96,19 @@ def common_names(headers: Iterable[Iterable[Any]]) -> list[dict[Any, Any]]:
     return renamings
 
 
-def _header(name: str, spec: TableSpec) -> list[str]:
-    """Return the roles and the carried columns of a source's first rows."""
-    try:
+def _header(spec: TableSpec) -> list[str] | None:
+    """Return the roles and the carried columns of a source's first rows. An error waits until the source is read."""
+    with suppress(InputError):
         return next((list(batch.columns) for part in spec.parts() for batch in part.read(spec)), [])
-    except InputError as error:
-        raise type(error)(f"{name}: {error}", error.checks) from None
+    return None
+
+
+def _own_names(roles: Iterable[str]) -> list[str]:
+    return [role.removeprefix(CARRIED) for role in roles if role.startswith(CARRIED)]
+
+
+def _listed(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, islice(names, _MOST_LISTED)))
 
 
 def _as_part_of_all(batch: RawBatch, name: str, renamings: dict[str, dict[str, str]], spec: TableSpec) -> RawBatch:
@@ -113,6 +116,12 @@ def _as_part_of_all(batch: RawBatch, name: str, renamings: dict[str, dict[str, s
 
     from gatecal.sources.columns.cells import texts
 
+    fields = {role: column for role, column in spec.columns.items() if role != "id"}
+    if fields and not fields.keys() & batch.columns.keys():
+        raise InputError(
+            f"it has none of the fields {_listed(fields.values())}, but {_listed(_own_names(batch.columns))}. "
+            "Give its columns the names that the other sources have."
+        )
     count = len(batch.rows)
     nothing = pa.nulls(count)
     columns = {role: batch.columns.get(role, nothing) for role in ("id", *spec.columns)}
@@ -121,7 +130,6 @@ def _as_part_of_all(batch: RawBatch, name: str, renamings: dict[str, dict[str, s
     columns[SOURCE] = pa.repeat(name, count)
     if spec.carry:
         columns |= {CARRIED + common: nothing for renaming in renamings.values() for common in renaming.values()}
-        for role in (role for role in batch.columns if role.startswith(CARRIED)):
-            own = role.removeprefix(CARRIED)
-            columns[CARRIED + renamings[name].get(own, own)] = batch.columns[role]
+        for own in _own_names(batch.columns):
+            columns[CARRIED + renamings[name].get(own, own)] = batch.columns[CARRIED + own]
     return batch._replace(columns=columns, schema=None)

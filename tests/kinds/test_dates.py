@@ -77,17 +77,15 @@ def test_a_stored_record_reads_its_dates_as_it_did():
 
 
 @pytest.mark.slow
-def test_a_link_is_the_same_however_the_other_table_writes_its_dates():
+def test_tables_that_write_their_dates_in_other_orders_are_linked():
     rows = people.made_up(400).rows
     rows["dob"] = pd.to_datetime(rows["dob"], errors="coerce")
     theirs = rows.drop_duplicates("thing")
     ours = rows.drop(theirs.index).drop_duplicates("thing")
-
-    def matched(form):
-        tables = [
-            table.assign(dob=table["dob"].dt.strftime(one)) for table, one in ((ours, "%d/%m/%y"), (theirs, form))
-        ]
-        options = {"fields": ["surname", "dob"], "label": lambda a, b: a["thing"] == b["thing"], "budget": 160}
-        return (gatecal.deduplicate(tables[0], against=tables[1], **options).rows["action"] == "accept").sum()
-
-    assert matched("%m/%d/%y") >= 0.9 * matched("%d/%m/%y") > 0.4 * len(ours)
+    ours = ours.assign(dob=ours["dob"].dt.strftime("%d/%m/%y"))
+    theirs = theirs.assign(dob=theirs["dob"].dt.strftime("%m/%d/%y"))
+    options = {"must_agree": "dob", "label": lambda a, b: a["thing"] == b["thing"], "budget": 160}
+    found = gatecal.deduplicate(ours, against=theirs, fields=["surname"], **options).rows
+    same_day = ours.merge(rows.loc[theirs.index], on="thing")
+    expected = (same_day["dob_x"] == same_day["dob_y"].dt.strftime("%d/%m/%y")).sum()
+    assert (found["action"] == "accept").sum() >= 0.9 * expected > 30

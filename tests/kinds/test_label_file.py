@@ -2,7 +2,6 @@
 
 import csv
 import shutil
-from collections import Counter
 
 import pandas as pd
 import pytest
@@ -82,9 +81,8 @@ def test_labels_go_on_certifying_after_the_table_has_changed(whole, saved):
     assert result.verdict == "certified"
     assert result.record["queue"]["teaching"] <= before.record["queue"]["teaching"]
     unedited = [pair for pair in asked if asked[0][0] not in pair]
-    assert Counter(label.asked).keys() & unedited <= set(
-        result.labels[result.labels.duplicated(["id_a", "id_b"])].set_index(["id_a", "id_b"]).index
-    )
+    first_looks = pd.read_csv(saved).query("not drawn.str.contains('/q')")
+    assert not first_looks["queue_id"].duplicated().any()
     assert len(label.asked) <= 20 + len(asked) - len(unedited)
 
 

@@ -123,7 +123,7 @@ def test_files_of_any_format_and_a_database_are_one_table(tmp_path):
     ("rows", "fields", "message"),
     [
         ([CRM, SHOP], ["surname", "cty"], "no source has a column 'cty'"),
-        ([CRM, SHOP], ["city"], "table2 has none of the fields 'city'"),
+        ([CRM, SHOP], ["city"], "table2 .frame.: it has none of the fields 'city'"),
         (["a.csv", "a.csv"], None, "a.csv is listed twice"),
         ([CRM, "gone.csv"], None, "gone.csv: there is no such data file"),
     ],
@@ -131,6 +131,12 @@ def test_files_of_any_format_and_a_database_are_one_table(tmp_path):
 def test_sources_that_cannot_be_meant_are_refused(rows, fields, message):
     with pytest.raises(GatecalError, match=message):
         gatecal.deduplicate(rows, fields=fields, budget=0)
+
+
+def test_an_error_names_the_source_that_has_it(tmp_path):
+    (tmp_path / "shop.csv").write_bytes("id,surname\n1,Zoë".encode("cp1252"))
+    with pytest.raises(GatecalError, match=r"^\S*shop.csv: the file is not UTF-8"):
+        gatecal.deduplicate([CRM, tmp_path / "shop.csv"], fields=["surname"], budget=0)
 
 
 def test_only_a_table_gate_has_merged_rows(folder):
