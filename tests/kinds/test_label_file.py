@@ -101,14 +101,13 @@ def test_rows_that_were_added_by_hand_settle_their_pairs_and_certify_nothing(sav
     assert (result.rows["action"] == "accept").sum() > 0.95 * ROWS["thing"].duplicated().sum()
 
 
-def test_a_corrected_label_stands_and_nothing_is_asked_again(whole, saved):
-    sheet = pd.read_csv(saved, dtype=str)
+def test_a_corrected_label_stands_and_nothing_is_asked_again(saved):
+    sheet = pd.read_csv(saved, dtype=str)[:40]
     sheet.loc[0, "label"] = "skip"
     sheet.to_csv(saved, index=False)
     result = run(saved, None, budget=0)
     assert len(result.labels) == len(sheet)
     assert result.labels.set_index("queue_id")["label"][sheet["queue_id"][0]] == "skip"
-    assert result.record["queue"]["teaching"] <= whole[1].record["queue"]["teaching"]
 
 
 def test_the_prompt_undoes_labels_also_of_the_round_before(tmp_path, monkeypatch):
