@@ -30,6 +30,7 @@ PESSIMISTIC = 1.2  # Rows are handed out for this many times the likely errors.
 OPTIMISTIC = 0.5
 _ROWS_TO_EXPLORE = 40
 _ROWS_TO_TRY = 10  # of a table, beyond its certified cut
+_MOST_LABELS_OF_A_TRY = 200  # that its cut would still take if no further row were wrong
 _GAIN_OF_A_TRY = 2  # in rows for each label; one that is spent on review wins at most one
 _MOST_ROWS_AHEAD = 4096
 
@@ -227,7 +228,8 @@ class TableQueue(Queue):
         gain = 0.0
         for step in self.steps(error_factor=0):
             gain += step.gain * len(self.scores)
-            if labels >= _ROWS_TO_TRY or gain < _GAIN_OF_A_TRY * (labels + len(step.rows)):
+            affordable = min(gain / _GAIN_OF_A_TRY, _MOST_LABELS_OF_A_TRY)
+            if labels >= _ROWS_TO_TRY or labels + len(step.rows) > affordable:
                 return
             yield step._replace(rows=step.rows[: _ROWS_TO_TRY - labels])
             labels += len(step.rows)
