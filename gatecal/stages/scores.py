@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from gatecal.base.arrays import Floats, Mask, seeded
+from gatecal.base.arrays import Floats, Ints, Mask, seeded
 from gatecal.base.digests import Json, digest
 from gatecal.base.roles import SIGNAL
 from gatecal.base.versions import versioned
@@ -172,15 +172,19 @@ def _score_queries(
     masked: ExcludedItems | None,
 ) -> Json:
     settings = gate.settings
-    count = len(scored)
     size = len(pool.vectors)
     (vectors,), scored["truncated"] = open_embeddings(gate)
-    queries = np.vstack([vectors[:], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
+    query_of, _ = pd.factorize(vectors.slots)  # A log repeats its texts, and each is scored once.
+    _, first_rows = np.unique(query_of, return_index=True)
+    count = len(first_rows)
+    queries = np.vstack([vectors[first_rows], _random_directions(vectors[:_RANDOM_DIRECTIONS], settings.seed)])
+    masked_rows = int((masked.query_groups >= 0).sum()) if masked else 0
     if masked:
-        masked = masked._replace(query_groups=np.pad(masked.query_groups, (0, _RANDOM_DIRECTIONS), constant_values=-1))
+        groups = np.pad(masked.query_groups[first_rows], (0, _RANDOM_DIRECTIONS), constant_values=-1)
+        masked = masked._replace(query_groups=groups)
     is_top1 = settings.statistic == "top1" and settings.beta != PER_QUERY
     k = scorer.neighbours_read(settings) if is_top1 else settings.k
-    how = versioned("scores", {**settings.only({"metric", "seed", "in_pool"}), "k": k})
+    how = versioned("scores", {**settings.only({"metric", "seed", "in_pool"}), "k": k, "queries": count})
     search = digest([gate.artifact("label_embeddings").key, how, gate.artifact("pool").meta["roles"]])
     memory = gate.engine.store.cache("neighbours", search)
     hashes = pool.items.hashes
@@ -190,7 +194,7 @@ def _score_queries(
     # For these, each fraction would need a fit or an index of its own.
     has_curve = not (learns or settings.beta == PER_QUERY or settings.index == STORE)
     by_size = by_size if has_curve else {size: near}
-    temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)))
+    temperature = _temperature(gate, pool, queries[:count], near.take(slice(count)), query_of)
     scorer = scorer._replace(beta=None if settings.beta == PER_QUERY else temperature["beta"] or 0.0)
     names = _statistics(settings, pool.answers is not None or not size)
     floors = {}
@@ -199,8 +203,8 @@ def _score_queries(
         signals, served = scorer.with_statistic(LEARNED).compare([queries], (pool, near))
         assert served is not None
         for name, column in signals.items():
-            scored[name] = column[:count]
-        scored[f"serving:{LEARNED}"] = served[:count]
+            scored[name] = column[query_of]
+        scored[f"serving:{LEARNED}"] = served[query_of]
     for name in names:
         plain = scorer.with_statistic(name)
         if SIGNAL + name in signals:
@@ -208,19 +212,19 @@ def _score_queries(
         else:
             values = {items: plain.compare([queries], (pool, found)).columns[SCORE] for items, found in by_size.items()}
         for items in values:
-            scored[score_column(name, None if items == size else items)] = values[items][:count]
+            scored[score_column(name, None if items == size else items)] = values[items][query_of]
         floors[score_column(name)] = _summary(values[size][count:])
-    scored["nearest"] = near.ids[:count, 0]
+    scored["nearest"] = near.ids[query_of, 0]
     return {
         "statistics": names,
         "random_directions": floors,
         "pool_sizes": list(by_size) if has_curve else [],
         "attention": {**temperature, "k": min(settings.k, size), "has_answers": pool.answers is not None},
-        "masked": int((masked.query_groups >= 0).sum()) if masked else 0,
+        "masked": masked_rows,
     }
 
 
-def _temperature(gate: GateInputs, pool: Pool, queries: Floats, near: Neighbours) -> Json:
+def _temperature(gate: GateInputs, pool: Pool, queries: Floats, near: Neighbours, query_of: Ints) -> Json:
     beta = gate.settings.beta
     if gate.settings.derives_a_temperature:
         return gate.artifact("temperature").meta
@@ -228,6 +232,7 @@ def _temperature(gate: GateInputs, pool: Pool, queries: Floats, near: Neighbours
     if beta != PER_QUERY:
         return given
     betas = np.concatenate([own_betas(part) for _, part in pool.neighbourhoods(queries, near, with_vectors=True)])
+    betas = betas[query_of]
     return given | {
         "beta": float(np.median(betas)),
         "queries_at_edge": float(np.isin(betas, QUERY_GRID[[0, -1]]).mean()),

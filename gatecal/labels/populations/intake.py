@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from gatecal.base.arrays import Ints, seeded
 from gatecal.errors import InputError
+from gatecal.kinds.registry import KINDS
 from gatecal.labels.entries import QUEUE
 from gatecal.labels.populations.base import Population
 from gatecal.labels.populations.log_rows import read_log
@@ -19,6 +20,8 @@ from gatecal.stats.evidence import least_rows
 _MOST_ROWS_AT_ONCE = 200_000
 _ENOUGH_FOR_A_PILOT = 1000
 _MOST_OF_A_PILOT = 5000
+_ROWS_FOR_A_WHOLE_PILOT = 10 * _MOST_OF_A_PILOT
+_ROWS_FOR_EACH_LABEL = 500  # Even a cut that accepts 1% has five times the rows that its test takes at the least.
 
 
 def widen(population: Population) -> None:
@@ -26,7 +29,7 @@ def widen(population: Population) -> None:
     labelling = population.labelling
     if (parts := labelling.parts()) and not labelling.ledger.version:
         rows = pq.read_metadata(parts[0]).num_rows
-        if rows < _MOST_OF_A_PILOT * 10 and len(read_log(population).frame) >= 2 * rows:
+        if rows < _ROWS_FOR_A_WHOLE_PILOT and len(read_log(population).frame) >= 2 * rows:
             take_in(population, restart=True, with_seen=True)
 
 
@@ -44,7 +47,7 @@ def take_in(
         known = [*([] if with_seen else seen(labelling, QUEUE)), *map(_arrivals_in, parts)]
         is_new = ~np.isin(arrivals, np.concatenate([arrivals[:0], *known]))
         is_wanted = is_new & ~np.isin(arrivals, np.concatenate([arrivals[:0], *too_old]))
-        new = log.take(shuffled(np.flatnonzero(is_wanted), config.seed, len(parts)))
+        new = log.take(shuffled(np.flatnonzero(is_wanted), config.seed, len(parts))[: _most_rows(population)])
         count = len(new.frame)
         pilot_size = 0 if parts else pilot_size_for(count)
         least = least_rows(config.target.error or config.target.frr, 1 - config.target.confidence)
@@ -59,6 +62,18 @@ def take_in(
             labelling.add_part(len(parts) + 1, as_part(placed(as_table(new), len(parts) + 1)))
         remember(labelling, QUEUE, arrivals[is_new])
     return count
+
+
+def _most_rows(population: Population) -> int:
+    """Each query is embedded and searched for before the first is shown, so a queue takes no more than it can use.
+
+    Pairs and slices get all, since few of their rows may lie above a cut.
+    """
+    config = population.config
+    if config.per_slice or not KINDS[config.kind].searches_pool:
+        return _MOST_ROWS_AT_ONCE
+    strictest = min(filter(None, (config.target.error, config.target.frr)))
+    return max(_ROWS_FOR_A_WHOLE_PILOT, _ROWS_FOR_EACH_LABEL * least_rows(strictest, 1 - config.target.confidence))
 
 
 def pilot_size_for(rows: int) -> int:
