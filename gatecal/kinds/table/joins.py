@@ -26,8 +26,11 @@ _DOUBT_LEFT = 0.05  # the share of a join's doubt that outlasts a label
 
 def with_vetoes(pairs: Pairs, different: Ints, versions: Ints) -> Pairs:
     """Add pairs that outweigh all others between two clusters. `versions` has each row's."""
-    vetoes = Pairs(different, np.full(different.shape[1], -np.inf), versions[different].max(axis=0))
-    return Pairs(*(np.concatenate(arrays, axis=-1) for arrays in zip(pairs, vetoes, strict=True)))
+    return Pairs(
+        np.hstack([pairs.ends, different]),
+        np.append(pairs.probabilities, np.full(different.shape[1], -np.inf)),
+        np.append(pairs.versions, versions[different].max(axis=0)),
+    )
 
 
 def vouched_for(rows: pd.DataFrame, same: Ints) -> pd.DataFrame:

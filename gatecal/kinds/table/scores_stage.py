@@ -124,7 +124,7 @@ class _TrainingPairs:
 
     def ends_with(self, state: int) -> Ints:
         """Return the pairs with this label, be they candidates or not."""
-        return self._labelled[:, self._states == state]
+        return np.asarray(self._labelled[:, self._states == state])
 
 
 def _scored(layers: Layers, training: PairTraining, sample: _TrainingPairs) -> Pairs:
