@@ -132,8 +132,7 @@ def sharing_the_default_model(tmp_path_factory, worker_id):
         return known_vectors.of(model, tokens, partial(run, self, skipped))
 
     def loaded(weights, *arguments, **options):
-        path = Path(weights).resolve()
-        if not is_from_the_hub(path):
+        if isinstance(weights, bytes) or not is_from_the_hub(path := Path(weights).resolve()):
             return load(weights, *arguments, **options)
         if path not in known_sessions:
             known_sessions[path] = load(weights, *arguments, **options)

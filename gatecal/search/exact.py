@@ -22,18 +22,35 @@ from gatecal.search.vectors import Vectors
 from gatecal.stats.similarity import closeness
 
 _BLOCK_ITEMS = 8192
-SPARE_CANDIDATES = 8
-_ROUNDING = 1e-5
+_SPARE_CANDIDATES = 8
+ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
 _NUMBERS_AT_ONCE = 256 * 384  # few enough to stay in the processor's cache
+_PARTS_FOR_THREADS = 16  # For fewer, starting threads would take longer.
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
-def rounding(rough: Floats, queries: Floats, metric: str) -> Floats:
+def _rounding(rough: Floats, queries: Floats, metric: str) -> Floats:
     """How far each query's float32 scores may be from the exact ones."""
     size = np.abs(rough[:, 0]) + (0 if metric == "cosine" else np.vecdot(queries, queries))
-    return np.asarray(_ROUNDING * np.maximum(size, 1))
+    return np.asarray(ROUNDING * np.maximum(size, 1))
+
+
+def rescored(queries: Floats, rows: Ints, pool: Vectors, items: Ints, metric: str) -> Floats:
+    """Return the closeness of each of these queries to its item, or minus infinity where a zero vector has none."""
+    size = max(_NUMBERS_AT_ONCE // queries.shape[1], 1)
+
+    def score(pairs: Ints) -> Floats:
+        parts = (pairs[start : start + size] for start in range(0, len(pairs), size))
+        return np.concatenate([[], *(closeness(queries[rows[part]], pool[items[part]], metric) for part in parts)])
+
+    pairs = np.arange(len(items))
+    if len(items) <= _PARTS_FOR_THREADS * size:
+        exact = score(pairs)
+    else:
+        exact = np.concatenate(list(thread_map(score, np.array_split(pairs, cores()))))
+    return np.where(np.isnan(exact), -np.inf, exact)
 
 
 def _search_block(queries: Floats, depth: int, metric: str, block: Floats) -> Neighbours:
@@ -83,7 +100,7 @@ class _Search:
 
     def improve(self, best: Neighbours, items: Ints, queries: Ints) -> None:
         """Merge the nearest of these items into `best`, for these queries."""
-        depth = best.ids.shape[1] + SPARE_CANDIDATES
+        depth = best.ids.shape[1] + _SPARE_CANDIDATES
         while len(queries) and len(items):
             depth = min(depth, len(items))
             parts = np.array_split(queries, min(len(queries) * depth // _MOST_CANDIDATES + 1, len(queries)))
@@ -93,7 +110,7 @@ class _Search:
     def _settle(self, best: Neighbours, items: Ints, queries: Ints, depth: int) -> Ints:
         """Finish the queries whose candidates surely hold their nearest items, and return the others."""
         ids, rough = self._candidates(items, queries, depth)
-        allowance = rounding(rough, self.queries[queries], self.metric)
+        allowance = _rounding(rough, self.queries[queries], self.metric)
         last = rough[:, -1].copy()
         known = best.take(queries)
         if self.excluded:
@@ -103,8 +120,7 @@ class _Search:
         settled = (last < floor) | (depth == len(items))
         rows, columns = np.nonzero((rough >= floor[:, None]) & (rough > -np.inf) & settled[:, None])
         exact = np.full(rough.shape, -np.inf)
-        exact[rows, columns] = self._rescore(queries[rows], ids[rows, columns])
-        exact[np.isnan(exact)] = -np.inf  # a zero vector has no cosine
+        exact[rows, columns] = rescored(self.queries, queries[rows], self.pool, ids[rows, columns], self.metric)
         best.put(queries, known.merge(Neighbours(ids, exact)))
         return np.asarray(queries[~settled])
 
@@ -121,16 +137,3 @@ class _Search:
             ids = np.take_along_axis(ids, order, axis=1)
             rough = np.take_along_axis(rough, order, axis=1)
         return Neighbours(ids, rough)
-
-    def _rescore(self, queries: Ints, items: Ints) -> Floats:
-        size = max(_NUMBERS_AT_ONCE // self.queries.shape[1], 1)
-
-        def score(rows: Ints) -> Floats:
-            parts = (rows[start : start + size] for start in range(0, len(rows), size))
-            return np.concatenate(
-                [[], *(closeness(self.queries[queries[part]], self.pool[items[part]], self.metric) for part in parts)]
-            )
-
-        if len(items) <= size * cores():  # Starting threads would take longer.
-            return score(np.arange(len(items)))
-        return np.concatenate(list(thread_map(score, np.array_split(np.arange(len(items)), cores()))))

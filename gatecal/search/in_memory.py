@@ -1,41 +1,46 @@
-"""Exact search for a service: the same result as `ExactSearcher`, with the pool held ready for one query at a time."""
+"""Exact search for a service: the same result as `ExactSearcher`, from a copy of the pool in 8 bits."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
-import faiss
 import numpy as np
 
 from gatecal.base.arrays import Floats
-from gatecal.search.base import AS_MATRICES, check_dimensions, faiss_metric, prepared
-from gatecal.search.exact import SPARE_CANDIDATES, ExactSearcher, rounding
+from gatecal.search.base import check_dimensions, prepared
+from gatecal.search.exact import ExactSearcher, rescored
 from gatecal.search.neighbours import ExcludedItems, Neighbours
-from gatecal.stats.similarity import closeness
+from gatecal.search.shortlist import Shortlist
 
-_FEW_QUERIES = 64
-_QUERIES_FOR_A_MATRIX = 4  # fewer are faster one by one
+_QUERIES_AT_ONCE = 32
+_NUMBERS_IN_A_BLOCK = 2**24
 
 
 @dataclass(frozen=True)
 class InMemorySearcher(ExactSearcher):
     @cached_property
-    def _matrix(self) -> Floats:
-        return prepared(self.pool[:], self.metric)
+    def _blocks(self) -> list[Shortlist]:
+        size = _NUMBERS_IN_A_BLOCK // self.pool.dimensions
+        starts = range(0, len(self.pool), size)
+        return [Shortlist(self.pool[start : start + size], self.metric) for start in starts]
 
     def nearest(self, queries: Floats, k: int, excluded: ExcludedItems | None = None) -> Neighbours:
-        depth = k + SPARE_CANDIDATES
-        if excluded or len(queries) > _FEW_QUERIES or depth >= len(self.pool):
+        if excluded or not (len(self.pool) and len(queries) and np.isfinite(queries).all()):
             return super().nearest(queries, k, excluded)
         check_dimensions(queries.shape[1], self.pool.dimensions)
+        if len(queries) <= _QUERIES_AT_ONCE:
+            return self._nearest_of_few(k, queries)
+        parts = np.array_split(queries, -(-len(queries) // _QUERIES_AT_ONCE))
+        return Neighbours(*map(np.vstack, zip(*self.mapper(partial(self._nearest_of_few, k), parts), strict=True)))
+
+    def _nearest_of_few(self, k: int, queries: Floats) -> Neighbours:
         ready = prepared(queries.copy(), self.metric)
-        with AS_MATRICES if len(queries) >= _QUERIES_FOR_A_MATRIX else nullcontext():
-            values, ids = faiss.knn(ready, self._matrix, depth, faiss_metric(self.metric))
-        rough = -values if self.metric == "euclidean" else values
-        exact = closeness(queries[:, None, :], self.pool[ids], self.metric)
-        is_settled = rough[:, -1] < rough[:, k - 1] - rounding(rough, queries, self.metric)
-        if not is_settled.all() or np.isnan(exact).any():  # many near ties, or a zero vector among the candidates
-            return super().nearest(queries, k)
-        rows = np.arange(len(ids))[:, None]
-        order = np.lexsort((ids, -exact))[:, :k]
-        return Neighbours(ids[rows, order], exact[rows, order])
+        listed = np.hstack([block.of(ready, k) for block in self._blocks])
+        rows, ids = np.divmod(np.flatnonzero(listed), len(self.pool))
+        exact = rescored(queries, rows, self.pool, ids, self.metric)
+        order = np.lexsort((-exact, rows))  # It is stable, so equals stay in the pool's order.
+        ranks = np.arange(len(rows)) - rows.searchsorted(rows)
+        kept = np.flatnonzero((ranks < k) & (exact[order] > -np.inf))
+        best = Neighbours.none(len(queries), k)
+        best.ids[rows[kept], ranks[kept]] = ids[order[kept]]
+        best.closeness[rows[kept], ranks[kept]] = exact[order[kept]]
+        return best

@@ -6,8 +6,9 @@ import pytest
 
 from gatecal.errors import InputError
 from gatecal.record.settings import Settings
-from gatecal.search import exact
+from gatecal.search import exact, in_memory
 from gatecal.search.in_memory import InMemorySearcher
+from gatecal.search.integer_product import IntegerProduct
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.search.searchers import INDEXES, index_for
 from gatecal.search.vectors import Vectors
@@ -81,3 +82,40 @@ def test_a_service_finds_the_same_neighbours_in_a_batch_of_any_size(metric, batc
     found = [searcher.nearest(queries[start : start + batch], 5) for start in range(0, 96, batch)]
     assert (np.vstack([near.ids for near in found]) == np.argsort(-every)[:, :5]).all()
     assert (np.vstack([near.closeness for near in found]) == -np.sort(-every)[:, :5]).all()
+
+
+def test_the_integer_product_is_exact_at_its_limits():
+    matrix = np.random.default_rng(0).choice([-127, 127], (301, 70)).astype(np.int8)
+    matrix[:, :2] = [127, -127]
+    rows = np.vstack([np.full(301, 63), np.full(301, -63), np.sign(matrix[:, 5]) * 63])
+    product = IntegerProduct(matrix)
+    assert (product.of(rows) == rows @ matrix.astype(int)).all()
+    assert (product.of(rows[:1]) == rows[:1] @ matrix.astype(int)).all()
+
+
+HARD_POOLS = {
+    "two dimensions, where the bound is nearly reached": lambda items: items[:, :2],
+    "near ties": lambda items: items[np.arange(len(items)) % 5] + 1e-3 * items,
+    "copies": lambda items: items[np.arange(len(items)) % 7],
+    "a narrow cone": lambda items: items + 300,
+    "one long vector": lambda items: items * np.where(np.arange(len(items)) == 9, 1e4, 1)[:, None],
+    "one wide dimension, and one constant": lambda items: items * [1e3, 0, *[1] * 14],
+    "short vectors": lambda items: items * 1e-6,
+    "mostly zero vectors": lambda items: items * (np.arange(len(items)) % 90 == 0)[:, None],
+}
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("pool", HARD_POOLS)
+def test_the_scan_in_eight_bits_loses_no_neighbour(monkeypatch, pool, metric):
+    monkeypatch.setattr(in_memory, "_NUMBERS_IN_A_BLOCK", 16 * 197)
+    vectors = HARD_POOLS[pool](np.random.default_rng(0).normal(size=(460, 16))).astype(np.float32)
+    items = vectors[:400]
+    queries = vectors[360:]
+    every = np.nan_to_num(closeness(queries[:, None], items, metric), nan=-np.inf)
+    searcher = InMemorySearcher(Vectors(items, np.arange(400)), metric)
+    for k in (1, 10):
+        found = searcher.nearest(queries, k)
+        best = -np.sort(-every)[:, :k]
+        assert (found.closeness == best).all()
+        assert (found.ids == np.where(best > -np.inf, np.argsort(-every, kind="stable")[:, :k], MISSING)).all()

@@ -1,0 +1,57 @@
+"""A scan in 8 bits that rules out most items, and never one of the k nearest.
+
+Take the items' mean from a query and an item, which leaves s and r. Then their closeness is, but for a term and a
+factor that are the same for all items, s·r plus an offset of the item's own. Only s·r is computed from rounded
+numbers, and the Cauchy-Schwarz inequality bounds its error by the lengths of what the rounding has lost.
+"""
+
+import numpy as np
+
+from gatecal.base.arrays import Floats, Mask
+from gatecal.search.base import prepared
+from gatecal.search.exact import ROUNDING
+from gatecal.search.integer_product import LARGEST_IN_A_ROW, LARGEST_IN_THE_MATRIX, IntegerProduct
+
+_TINY = np.float32(1e-30)
+
+
+class Shortlist:
+    def __init__(self, vectors: Floats, metric: str) -> None:
+        """The vectors are overwritten."""
+        items = prepared(vectors, metric)
+        is_unscored = ~np.isfinite(items).all(axis=1) | (metric == "cosine") & ~items.any(axis=1)
+        items[is_unscored] = 0
+        self._longest = _lengths(items).max()
+        self._mean = items.mean(axis=0)
+        items -= self._mean
+        self._offsets = -np.vecdot(items, items) / 2 if metric == "euclidean" else np.vecdot(items, self._mean)
+        self._offsets[is_unscored] = -np.inf
+        self._steps = np.maximum(np.abs(items).max(axis=0) / LARGEST_IN_THE_MATRIX, _TINY)  # one for each dimension
+        codes = np.rint(items / self._steps)
+        self._longest_code = _lengths(codes).max()
+        self._product = IntegerProduct(codes.astype(np.int8).T)
+        codes *= self._steps
+        items -= codes
+        self._most_lost = _lengths(items).max()
+
+    def of(self, queries: Floats, k: int) -> Mask:
+        """Return which items may be among each query's k nearest. The queries are finite, and `prepared`."""
+        centred = queries - self._mean
+        scaled = centred * self._steps
+        step = np.maximum(np.abs(scaled).max(axis=1, keepdims=True) / LARGEST_IN_A_ROW, _TINY)
+        codes = np.rint(scaled / step)
+        error = (
+            _lengths(centred) * self._most_lost
+            + _lengths(scaled - codes * step) * self._longest_code
+            + ROUNDING * (_lengths(queries) + self._longest) ** 2
+        )
+        rough = self._product.of(codes).astype(np.float32)
+        rough *= step
+        rough += self._offsets
+        place = max(rough.shape[1] - k, 0)
+        kth = rough.max(axis=1) if k == 1 else np.partition(rough, place, axis=1)[:, place]
+        return np.asarray(rough >= (kth - 2 * error).astype(np.float32)[:, None])
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))
