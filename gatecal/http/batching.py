@@ -1,11 +1,14 @@
 """Requests that arrive while a gate is busy are asked together. None waits for company."""
 
 import asyncio
+import math
+import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gatecal.base.parallel import cores
 from gatecal.errors import InputError
 from gatecal.http.bodies import MOST_INPUTS
 from gatecal.http.door import Refusal
@@ -13,6 +16,7 @@ from gatecal.serving.gate import Gate
 from gatecal.serving.outcomes import Outcome
 
 MOST_WAITING = 2048  # inputs, for each gate
+_MOST_THREADS = 8  # More would mostly wait for the interpreter's lock.
 
 
 class Input(NamedTuple):
@@ -28,39 +32,48 @@ class _Request(NamedTuple):
 
 
 class Batcher:
+    """A thread for each core takes batches by itself, so that no core waits for another or for the event loop."""
+
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
+        self._most_working = min(cores(), _MOST_THREADS)
+        self._threads = ThreadPoolExecutor(self._most_working)
+        self._lock = threading.Lock()
         self._waiting = deque[_Request]()
-        self._count = 0
-        self._thread = ThreadPoolExecutor(1)
-        self._task: asyncio.Task[None] | None = None
+        self._count = 0  # inputs, with those that are being asked
+        self._working = 0
 
     async def ask(self, inputs: list[Input]) -> list[Outcome]:
-        if self._count + len(inputs) > MOST_WAITING:
-            raise Refusal(503, f"{self._count:,} inputs are waiting for this gate. Try again, or add a server.")
-        request = _Request(inputs, asyncio.get_running_loop().create_future())
-        self._waiting.append(request)
-        self._count += len(inputs)
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._work())
+        loop = asyncio.get_running_loop()
+        request = _Request(inputs, loop.create_future())
+        with self._lock:
+            if self._count + len(inputs) > MOST_WAITING:
+                raise Refusal(503, f"{self._count:,} inputs are waiting for this gate. Try again, or add a server.")
+            self._waiting.append(request)
+            self._count += len(inputs)
+            if self._working < self._most_working:
+                self._threads.submit(self._work, loop)
+                self._working += 1
         return await request.answer
 
-    async def _work(self) -> None:
-        while self._waiting:
-            batch = [self._waiting.popleft()]
-            size = len(batch[0].inputs)
-            while self._waiting and size + len(self._waiting[0].inputs) <= MOST_INPUTS:
+    def _work(self, loop: asyncio.AbstractEventLoop) -> None:
+        while batch := self._next_batch():
+            answers = self._answers(batch)
+            with self._lock:
+                self._count -= sum(len(request.inputs) for request in batch)
+            loop.call_soon_threadsafe(_deliver, batch, answers)
+
+    def _next_batch(self) -> list[_Request]:
+        """Take one thread's share of the work. A thread that finds none no longer counts as working."""
+        with self._lock:
+            room = min(math.ceil(self._count / self._most_working), MOST_INPUTS)
+            batch: list[_Request] = []
+            while self._waiting and (not batch or len(self._waiting[0].inputs) <= room):
                 batch.append(self._waiting.popleft())
-                size += len(batch[-1].inputs)
-            answers = await asyncio.get_running_loop().run_in_executor(self._thread, self._answers, batch)
-            self._count -= size
-            for request, found in zip(batch, answers, strict=True):
-                if request.answer.cancelled():
-                    continue
-                if isinstance(found, Exception):
-                    request.answer.set_exception(found)
-                else:
-                    request.answer.set_result(found)
+                room -= len(batch[-1].inputs)
+            if not batch:
+                self._working -= 1
+            return batch
 
     def _answers(self, batch: list[_Request]) -> list[list[Outcome] | Exception]:
         inputs = [one for request in batch for one in request.inputs]
@@ -78,6 +91,16 @@ class Batcher:
                 return [self._answers([request])[0] for request in batch]
             return [error] * len(batch)
         return [list(islice(outcomes, len(request.inputs))) for request in batch]
+
+
+def _deliver(batch: list[_Request], answers: list[list[Outcome] | Exception]) -> None:
+    for request, found in zip(batch, answers, strict=True):
+        if request.answer.cancelled():
+            continue
+        if isinstance(found, Exception):
+            request.answer.set_exception(found)
+        else:
+            request.answer.set_result(found)
 
 
 def _unless_empty(values: list[Any]) -> list[Any] | None:

@@ -5,6 +5,7 @@ import hmac
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -57,12 +58,7 @@ class Door:
             self._check_the_sender(scope)
             if self._in_flight > MOST_REQUESTS and scope["path"] not in self._urgent:
                 raise Refusal(503, f"{MOST_REQUESTS} requests are in flight. Try again, or add a server.")
-            whole: list[Message] = [{"type": "http.request", "body": await whole_body(receive)}]
-
-            async def replay() -> Message:
-                return whole.pop() if whole else await receive()
-
-            await self._app(scope, replay, send)
+            await self._app(scope, replaying(await whole_body(receive), receive), send)
         except Refusal as refusal:
             await refusal.response()(scope, receive, send)
         finally:
@@ -85,16 +81,27 @@ class Door:
 def check_the_site(headers: Headers) -> None:
     """Any site in the user's browser can reach loopback: from its own origin, or by a name that it points there."""
     host = headers.get("host", "")
-    if not is_loopback(_name_in(host)):
+    if not _names_loopback(host):
         raise Refusal(403, "Without GATECAL_TOKEN, only requests to localhost are served.", "Host")
     if headers.get("origin", f"http://{host}") != f"http://{host}":
         raise Refusal(403, "Without GATECAL_TOKEN, no request from another site is served.", "Origin")
 
 
-def _name_in(host: str) -> str:
+@lru_cache(16)
+def _names_loopback(host: str) -> bool:
     with suppress(ValueError):
-        return urlsplit(f"//{host}").hostname or ""
-    return ""
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
+    return False
+
+
+def replaying(body: bytes, receive: Receive) -> Receive:
+    """Return what gives a body that has been read already, and then goes on as `receive`."""
+    whole: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return whole.pop() if whole else await receive()
+
+    return replay
 
 
 async def whole_body(receive: Receive, most: int = MOST_BYTES, seconds: float = _SECONDS_FOR_A_BODY) -> bytes:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -43,6 +44,9 @@ class Metrics(Collector):
         self._seconds = Histogram(
             "gatecal_request_seconds", "Requests.", ["route", "status"], buckets=_SECONDS, registry=registry
         )
+        self._decisions_of = cache(self._decisions.labels)
+        self._scores_of = cache(self._scores.labels)
+        self._seconds_of = cache(self._seconds.labels)
         ProcessCollector(registry=registry)
         registry.register(self)
 
@@ -66,7 +70,7 @@ class Metrics(Collector):
             async def noting(message: Message) -> None:
                 if message["type"] == "http.response.start":
                     route = getattr(scope.get("route"), "name", "none")
-                    self._seconds.labels(route, message["status"]).observe(time.perf_counter() - started)
+                    self._seconds_of(route, message["status"]).observe(time.perf_counter() - started)
                 await send(message)
 
             await app(scope, receive, noting)
@@ -108,6 +112,6 @@ class Metrics(Collector):
             yield family
 
     def count(self, gate: str, action: str, reason: str, score: object = None) -> None:
-        self._decisions.labels(gate, action, reason).inc()
+        self._decisions_of(gate, action, reason).inc()
         if isinstance(score, float):
-            self._scores.labels(gate).observe(score)
+            self._scores_of(gate).observe(score)

@@ -62,6 +62,10 @@ def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None],
 
 
 async def _as_response(_request: Request, error: Exception) -> Response:
+    return response_to(error)
+
+
+def response_to(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail, "field": None}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):

@@ -17,6 +17,7 @@ from gatecal.http.batching import Input
 from gatecal.http.catalogue import Catalogue, Entry
 from gatecal.http.door import Door, Refusal
 from gatecal.http.metrics import Metrics
+from gatecal.http.shortcut import with_a_shortcut_to_ask
 from gatecal.record.policy import REJECT
 
 _HEALTH = ("/healthz", "/readyz")
@@ -49,7 +50,7 @@ def application(catalogue: Catalogue, token: str | None) -> ASGIApp:
     _add_decisions(app, catalogue, metrics, gate_name)
     _add_reports(app, catalogue, metrics, gate_name)
     _complete(app.openapi(), list(catalogue.entries), has_token=bool(token))
-    return metrics.timing(Door(app, token, _HEALTH, urgent=["/metrics"]))
+    return metrics.timing(Door(with_a_shortcut_to_ask(app, catalogue.entries), token, _HEALTH, urgent=["/metrics"]))
 
 
 def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name: Any) -> None:
