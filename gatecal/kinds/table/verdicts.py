@@ -96,10 +96,6 @@ class _Ids:
         return pd.Index([_as_number(name) or "" for name in self._bare])
 
 
-def _as_numbers(self) -> pd.Index:
-    return pd.Index([_as_number(name) or "" for name in self._exact])
-
-
 def _as_number(text: str) -> str | None:
     """Return a number without its idle zeros, unless a spreadsheet may have rounded it."""
     try:
