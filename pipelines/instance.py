@@ -7,6 +7,8 @@ from pathlib import Path
 
 import yaml
 from dagster import DagsterInstance
+from dagster._core.instance import InstanceRef
+from gatecal.pipelines.event_log import ConnectedEventLog
 
 from gatecal.base.digests import Json
 from gatecal.base.paths import local_path
@@ -71,15 +73,28 @@ def dagster_home(store: Store) -> Path:
     return home
 
 
-def open_instance(store: Store) -> DagsterInstance:
-    return DagsterInstance.from_config(str(dagster_home(store)))
+def open_instance(store: Store, keeps_connections: bool = True) -> DagsterInstance:
+    """A process that outlives many runs must keep no connections, since each run has a database of its own."""
+    home = dagster_home(store)
+    if not keeps_connections or {"storage", "event_log_storage"} & _given_settings(home).keys():
+        return DagsterInstance.from_config(str(home))
+    log = {
+        "module": ConnectedEventLog.__module__,
+        "class": ConnectedEventLog.__name__,
+        "config": {"base_dir": str(home / "history" / "runs")},
+    }
+    return DagsterInstance.from_ref(InstanceRef.from_dir(str(home), overrides={"event_log_storage": log}))
+
+
+def _given_settings(home: Path) -> Json:
+    path = home / "dagster.yaml"
+    return (yaml.safe_load(path.read_bytes()) if path.exists() else None) or {}
 
 
 def service_settings(home: Path, most_runs: int) -> Json:
     """Return the dagster.yaml of `gatecal serve`: where the instance keeps its data, but not how it launches runs."""
     settings: Json = yaml.safe_load(_SETTINGS)
-    given = yaml.safe_load((home / "dagster.yaml").read_bytes()) if (home / "dagster.yaml").exists() else None
-    given = given or {}
+    given = _given_settings(home)
     places = {
         "compute_logs": _part("local_compute_log_manager", "LocalComputeLogManager", home / "storage"),
         "local_artifact_storage": _part("root", "LocalArtifactStorage", home),

@@ -38,7 +38,7 @@ def serve(project: ProjectFile, port: int, say: Callable[[str], None]) -> None:
     loaded = project.path.read_bytes()
     build_definitions(project.path)
     _check_free(store, port)
-    with _set_by_signals(stop), store.claim("serve"), open_instance(store) as instance:
+    with _set_by_signals(stop), store.claim("serve"), open_instance(store, keeps_connections=False) as instance:
         fail_runs_of(_LOCATION, instance, store)
         with _processes(project, service_settings(dagster_home(store), project.options.max_runs), port) as children:
             say(f"Dagster's UI is starting on http://{HOST}:{port}. Press Ctrl-C to stop.")

@@ -99,3 +99,4 @@ def keep_compiled_statements():
     DagsterInstance.from_config = _copying_empty_databases(DagsterInstance.from_config)
     for module in _MODULES:
         import_module(f"dagster._core.storage.{module}").create_engine = kept
+    import_module("gatecal.pipelines.event_log").create_engine = kept
