@@ -45,4 +45,5 @@ def test_importing_and_running_leave_the_process_as_it_was(pool_project):
 def test_a_run_on_scores_loads_no_extra_and_no_library_that_it_has_no_use_for(scores_project):
     program = "import sys, gatecal; assert gatecal.Project().run().ok; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=scores_project.path, text=True).split()
-    assert not {"distributed", "torch", "openai", "s3fs", "great_expectations", "scipy.stats"} & set(loaded)
+    assert not {"distributed", "torch", "openai", "s3fs", "great_expectations"} & set(loaded)
+    assert not {"scipy.stats", "scipy.cluster", "scipy.linalg"} & set(loaded)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse  # It loads its `csgraph`, and with it all of SciPy's algebra, on first use.
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import digest
@@ -106,7 +105,9 @@ def split_draws(questions: list[Question], seed: int) -> Floats:
     groups = pd.factorize(np.array([one.group or None for one in questions], dtype=object))[0]
     size = len(distinct) + len(questions)
     partners = np.where(groups < 0, texts, len(distinct) + groups)
-    parts = connected_components(coo_array((np.ones(len(texts)), (texts, partners)), (size, size)), directed=False)[1]
+    parts = sparse.csgraph.connected_components(
+        sparse.coo_array((np.ones(len(texts)), (texts, partners)), (size, size)), directed=False
+    )[1]
     first_texts = pd.Series(texts).groupby(parts[texts]).transform("min")
     return np.array([draw("split", seed, distinct[text]) for text in first_texts])
 

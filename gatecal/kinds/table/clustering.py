@@ -5,8 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy import sparse  # It loads its `csgraph`, and with it all of SciPy's algebra, on first use.
 
 from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.kinds.table.agreement import Agreement
@@ -40,8 +39,8 @@ def cluster(pairs: Pairs, ranks: Ints, versions: Ints, values: Ints | None = Non
     """
     count = len(ranks)
     likely = pairs.where(pairs.probabilities >= LIKELY)
-    graph = coo_array((np.ones(len(likely.probabilities), bool), tuple(likely.ends)), shape=(count, count))
-    component = connected_components(graph, directed=False)[1]
+    graph = sparse.coo_array((np.ones(len(likely.probabilities), bool), tuple(likely.ends)), shape=(count, count))
+    component = sparse.csgraph.connected_components(graph, directed=False)[1]
     pairs = pairs.where(component[pairs.ends[0]] == component[pairs.ends[1]])
     forest = _Forest(ranks, versions, Agreement(values))
     for version in np.unique(pairs.versions).tolist():

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import expit, logit
 
 from gatecal.base.arrays import Floats, Ints, Mask
@@ -140,6 +139,8 @@ def _codes(one: Ints, other: Ints, count: int) -> Ints:
 
 def _things(same: Ints, different: Ints, count: int) -> Ints:
     """Return a number for each row, which rows share where labels say so. In a conflict, "different" stands."""
+    from scipy.cluster.hierarchy import DisjointSet  # It is slow to load, and only a table needs it.
+
     groups = DisjointSet(np.union1d(same, different).tolist())
     unlike = defaultdict[int, set[int]](set)  # by each group's root
     for one, other in different.T.tolist():
