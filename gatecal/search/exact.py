@@ -50,7 +50,7 @@ def rescored(queries: Floats, rows: Ints, pool: Vectors, items: Ints, metric: st
         exact = score(pairs)
     else:
         exact = np.concatenate(list(thread_map(score, np.array_split(pairs, cores()))))
-    return np.where(np.isnan(exact), -np.inf, exact)
+    return np.asarray(np.fmax(exact, -np.inf))
 
 
 def _search_block(queries: Floats, depth: int, metric: str, block: Floats) -> Neighbours:

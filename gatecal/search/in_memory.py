@@ -1,4 +1,4 @@
-"""Exact search for a service: the same result as `ExactSearcher`, from a copy of the pool in 8 bits."""
+"""Exact search for a service: the same result as `ExactSearcher`, with the pool held ready in memory."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -34,13 +34,15 @@ class InMemorySearcher(ExactSearcher):
 
     def _nearest_of_few(self, k: int, queries: Floats) -> Neighbours:
         ready = prepared(queries.copy(), self.metric)
-        listed = np.hstack([block.of(ready, k) for block in self._blocks])
-        rows, ids = np.divmod(np.flatnonzero(listed), len(self.pool))
+        listed = np.concatenate([block.of(ready, k) for block in self._blocks], axis=1)
+        rows, ids = np.divmod(listed.ravel().nonzero()[0], len(self.pool))
         exact = rescored(queries, rows, self.pool, ids, self.metric)
         order = np.lexsort((-exact, rows))  # It is stable, so equals stay in the pool's order.
         ranks = np.arange(len(rows)) - rows.searchsorted(rows)
-        kept = np.flatnonzero((ranks < k) & (exact[order] > -np.inf))
+        is_kept = (ranks < k) & (exact[order] > -np.inf)
+        kept = order[is_kept]
+        places = rows[is_kept], ranks[is_kept]
         best = Neighbours.none(len(queries), k)
-        best.ids[rows[kept], ranks[kept]] = ids[order[kept]]
-        best.closeness[rows[kept], ranks[kept]] = exact[order[kept]]
+        best.ids[places] = ids[kept]
+        best.closeness[places] = exact[kept]
         return best

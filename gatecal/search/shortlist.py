@@ -1,8 +1,8 @@
-"""A scan in 8 bits that rules out most items, and never one of the k nearest.
+"""A rough scan that rules out most items, and never one of the k nearest.
 
 Take the items' mean from a query and an item, which leaves s and r. Then their closeness is, but for a term and a
-factor that are the same for all items, s·r plus an offset of the item's own. Only s·r is computed from rounded
-numbers, and the Cauchy-Schwarz inequality bounds its error by the lengths of what the rounding has lost.
+factor that are the same for all items, s·r plus an offset of the item's own. In a large pool, s·r is computed in
+8 bits, and the Cauchy-Schwarz inequality bounds its error by the lengths of what the rounding has lost.
 """
 
 import numpy as np
@@ -12,6 +12,7 @@ from gatecal.search.base import prepared
 from gatecal.search.exact import ROUNDING
 from gatecal.search.integer_product import LARGEST_IN_A_ROW, LARGEST_IN_THE_MATRIX, IntegerProduct
 
+_MOST_IN_FLOAT32 = 2**18  # numbers; up to here, rounding a query takes longer than it saves
 _TINY = np.float32(1e-30)
 
 
@@ -26,6 +27,30 @@ class Shortlist:
         items -= self._mean
         self._offsets = -np.vecdot(items, items) / 2 if metric == "euclidean" else np.vecdot(items, self._mean)
         self._offsets[is_unscored] = -np.inf
+        self._items = _InFloat32(items) if items.size <= _MOST_IN_FLOAT32 else _InEightBits(items)
+
+    def of(self, queries: Floats, k: int) -> Mask:
+        """Return which items may be among each query's k nearest. The queries are finite, and `prepared`."""
+        rough, error = self._items.products(queries - self._mean)
+        rough += self._offsets
+        margin = 2 * (error + ROUNDING * (_lengths(queries) + self._longest) ** 2)
+        place = max(rough.shape[1] - k, 0)
+        kth = rough.max(axis=1) if k == 1 else np.partition(rough, place, axis=1)[:, place]
+        return np.asarray(rough >= (kth - margin)[:, None])
+
+
+class _InFloat32:
+    def __init__(self, items: Floats) -> None:
+        self._items = items
+
+    def products(self, queries: Floats) -> tuple[Floats, float]:
+        """A matrix product would wake the threads of BLAS, which then spin on the cores that the model needs next."""
+        return np.vecdot(queries[:, None, :], self._items), 0.0
+
+
+class _InEightBits:
+    def __init__(self, items: Floats) -> None:
+        """The items are overwritten."""
         self._steps = np.maximum(np.abs(items).max(axis=0) / LARGEST_IN_THE_MATRIX, _TINY)  # one for each dimension
         codes = np.rint(items / self._steps)
         self._longest_code = _lengths(codes).max()
@@ -34,23 +59,14 @@ class Shortlist:
         items -= codes
         self._most_lost = _lengths(items).max()
 
-    def of(self, queries: Floats, k: int) -> Mask:
-        """Return which items may be among each query's k nearest. The queries are finite, and `prepared`."""
-        centred = queries - self._mean
-        scaled = centred * self._steps
+    def products(self, queries: Floats) -> tuple[Floats, Floats]:
+        """Return each query's product with each item, and how far a query's may be from the true ones."""
+        scaled = queries * self._steps
         step = np.maximum(np.abs(scaled).max(axis=1, keepdims=True) / LARGEST_IN_A_ROW, _TINY)
         codes = np.rint(scaled / step)
-        error = (
-            _lengths(centred) * self._most_lost
-            + _lengths(scaled - codes * step) * self._longest_code
-            + ROUNDING * (_lengths(queries) + self._longest) ** 2
-        )
         rough = self._product.of(codes).astype(np.float32)
         rough *= step
-        rough += self._offsets
-        place = max(rough.shape[1] - k, 0)
-        kth = rough.max(axis=1) if k == 1 else np.partition(rough, place, axis=1)[:, place]
-        return np.asarray(rough >= (kth - 2 * error).astype(np.float32)[:, None])
+        return rough, _lengths(queries) * self._most_lost + _lengths(scaled - codes * step) * self._longest_code
 
 
 def _lengths(vectors: Floats) -> Floats:

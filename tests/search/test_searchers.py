@@ -6,7 +6,7 @@ import pytest
 
 from gatecal.errors import InputError
 from gatecal.record.settings import Settings
-from gatecal.search import exact, in_memory
+from gatecal.search import exact, in_memory, shortlist
 from gatecal.search.in_memory import InMemorySearcher
 from gatecal.search.integer_product import IntegerProduct
 from gatecal.search.neighbours import MISSING, ExcludedItems
@@ -107,7 +107,9 @@ HARD_POOLS = {
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("pool", HARD_POOLS)
-def test_the_scan_in_eight_bits_loses_no_neighbour(monkeypatch, pool, metric):
+@pytest.mark.parametrize("most_in_float32", [0, 10**6])
+def test_the_rough_scan_loses_no_neighbour(monkeypatch, pool, metric, most_in_float32):
+    monkeypatch.setattr(shortlist, "_MOST_IN_FLOAT32", most_in_float32)
     monkeypatch.setattr(in_memory, "_NUMBERS_IN_A_BLOCK", 16 * 197)
     vectors = HARD_POOLS[pool](np.random.default_rng(0).normal(size=(460, 16))).astype(np.float32)
     items = vectors[:400]
