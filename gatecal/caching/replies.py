@@ -117,7 +117,7 @@ class Replies:
 
     def add(self, request: Request, reply: Reply | None, logged: str | None, shown: Stored | None) -> int:
         """Store a reply, to be learned by this process. None stands for one that no other request can be given."""
-        terms = ReuseTerms.of(request.text, reply.text if reply else "")
+        terms = ReuseTerms.of(request.text, reply.text if reply else "", request.prompt)
         lesson = Lesson(
             request.scope, request.text[:LONGEST_TEXT], request.has_named_answers, logged, shown and shown.id
         )

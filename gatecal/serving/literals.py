@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from itertools import accumulate, islice
 
 from gatecal.serving.words import is_common, is_unspaced, starts_a_sentence
 
 # A word with what joins its parts, as in 2.5, 03/04, AB-12 or jo@example.com; an option; or any other character.
-_TOKEN = re.compile(r"(?:(?<![\w.])\.(?=\d)|(?<!\S)--?(?=[a-zA-Z]))?\w+(?:(?:[-.@/\\]|(?<=\d)[,:](?=\d))\w+)*|\S")
+_TOKEN = re.compile(r"((?:(?<![\w.])\.(?=\d)|(?<!\S)--?(?=[a-zA-Z]))?\w+(?:(?:[-.@/\\]|(?<=\d)[,:](?=\d))\w+)*|\S)")
 _APOSTROPHE = re.compile(r"(?<=[^\W\d])['\u2019](?:s|t|d|m|ll|re|ve)\b", re.IGNORECASE)
 _CODE = re.compile(r"^-|\w[_.@\\]\w|/.+/|^\w[-/]\w$")
+_ORDINARY = re.compile("[A-Za-z][a-z]+")
 _NUMBER_WITH_A_UNIT = re.compile(r"([\d.,:]+)-?([^\W\d_]+)")
 _OPERATORS = frozenset("+-*/^=<>")
 _DASHES = "-\u2010\u2011\u2012\u2013"
@@ -48,29 +50,46 @@ _PERIODS = {"week", "weekend", "month", "quarter", "year", "night", *_DATES}
 _DURATIONS = {"minute", "hour", "day", "week", "month", "year"}
 _WHICH = _forms("this next last/previous")
 _BEFORE_A_MONTH = {"in", "of", "for", "since", "until", "till", "from", "during", "by", *_WHICH}
+_READ_IN_CONTEXT = {*_BESIDE_A_NUMBER, *_WHICH, *_PERIODS, *_DURATIONS}
+_LISTED = {*_READ_IN_CONTEXT, *_NUMBERS}
 
 
 def literals(text: str) -> tuple[str, ...]:
     """Return the literals in order and in one spelling, so that "two hours" and "2 hours" give the same."""
-    spaced = text if text.isascii() else "".join(f" {one} " if is_unspaced(one) else one for one in text)
+    spaced = text if text.isascii() else text.translate({ord(one): f" {one} " for one in set(text) if is_unspaced(one)})
     spaced = _APOSTROPHE.sub("", spaced)
-    matches = list(_TOKEN.finditer(spaced))
-    tokens = ["", *(match[0] for match in matches), ""]
+    parts = _TOKEN.split(spaced)  # gaps and tokens, in turn
+    tokens = ["", *parts[1::2], ""]
+    starts = islice(accumulate(map(len, parts)), 0, None, 2)
     has_case = not text.isupper()
+    # Most words give the same wherever they stand, so a long text's are read once.
+    anywhere = {token: _of_a_word(token, "", "", False) for token in set(tokens) if _stands_alone(token)}
     found = []
-    for before, match, after in zip(tokens, matches, tokens[2:], strict=False):
-        token = match[0]
-        if token[-1].isalnum() or token[-1] == "_":
-            is_marked = has_case and token[0].isupper() and not starts_a_sentence(spaced, match.start())
+    for before, token, after, start in zip(tokens, tokens[1:], tokens[2:], starts, strict=False):
+        if token in anywhere:
+            found += anywhere[token]
+        elif _is_a_word(token):
+            is_marked = has_case and token[0].isupper() and not starts_a_sentence(spaced, start)
             found += _of_a_word(token, before.casefold(), after.casefold(), is_marked)
         elif _is_a_sign(token, before, after):
             found.append("-" if token in _DASHES else token)
     return tuple(found)
 
 
+def _is_a_word(token: str) -> bool:
+    return token[-1].isalnum() or token[-1] == "_"
+
+
+def _stands_alone(token: str) -> bool:
+    """Return whether it is a word whose literals do not turn on its neighbours."""
+    return len(token) > 1 and _is_a_word(token) and token.casefold() not in _READ_IN_CONTEXT
+
+
 def _of_a_word(token: str, before: str, after: str, is_marked: bool) -> list[str]:
     """`is_marked` says that it has a capital which its place in the sentence does not explain."""
     word = token.casefold()
+    if _ORDINARY.fullmatch(token) and word not in _LISTED:
+        return []
     if (parts := _NUMBER_WITH_A_UNIT.fullmatch(word)) and parts[2] in _BESIDE_A_NUMBER:
         return [parts[1], _BESIDE_A_NUMBER[parts[2]]]
     if any(map(str.isnumeric, token)) or _CODE.search(token):

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from gatecal.base.digests import digest
 from gatecal.serving.literals import literals
-from gatecal.serving.words import is_common, words_of
+from gatecal.serving.words import Words, is_common
 
 _DIGEST_LENGTH = 16
 
@@ -24,7 +24,7 @@ class Prompt(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> Self:
-        return cls(_literals_digest(text), _digests(word for word, _ in words_of(text)))
+        return cls(_literals_digest(text), _digests(Words.of(text).written))
 
 
 class ReuseTerms(NamedTuple):
@@ -34,8 +34,9 @@ class ReuseTerms(NamedTuple):
     echoed: frozenset[str]  # the rare words of that prompt which the reply repeats
 
     @classmethod
-    def of(cls, prompt: str, reply: str) -> Self:
-        return cls(_literals_digest(prompt), _digests(echoed_words(prompt, reply)))
+    def of(cls, prompt: str, reply: str, read: Prompt | None = None) -> Self:
+        """`read` is that prompt, if it has been read already."""
+        return cls(read.literals if read else _literals_digest(prompt), _digests(echoed_words(prompt, reply)))
 
     def allow(self, prompt: Prompt, any_literals: bool = False) -> bool:
         """`any_literals` is for an answer of which `ignores_literals` holds."""
@@ -52,15 +53,11 @@ def ignores_literals(given_to: Iterable[str | None]) -> bool:
 
 def echoed_words(prompt: str, reply: str) -> set[str]:
     """Return the rare words that both have. A common word that is written as a name, such as Bill, counts as rare."""
-    asked = words_of(prompt)
-    said = words_of(reply)
-    names = _capitalised(asked) | (_capitalised(said) - {word for word, _ in said})
-    shared = {word.casefold() for word, _ in asked} & {word.casefold() for word, _ in said}
+    asked = Words.of(prompt)
+    said = Words.of(reply)
+    names = asked.capitalised | (said.capitalised - said.written)
+    shared = asked.casefolded & said.casefolded
     return {word for word in shared if word in names or not is_common(word)}
-
-
-def _capitalised(words: list[tuple[str, bool]]) -> set[str]:
-    return {word.casefold() for word, starts_a_sentence in words if word.istitle() and not starts_a_sentence}
 
 
 def _literals_digest(text: str) -> str:

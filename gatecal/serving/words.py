@@ -4,13 +4,15 @@ import re
 import unicodedata
 from functools import cache
 from importlib.resources import files
-from itertools import groupby, pairwise
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 from gatecal.base.scripts import is_wide, other_script
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _ESCAPES = re.compile(r"\\[nrt]")  # as a reply in JSON has them
 _UNSPACED = {"THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"}
+_NOT_IN_LOWER_CASE = re.compile(r"[^ a-z](?<![^ ].)[^ ]+")  # a word that starts with none of a to z
 _SENTENCE_END = re.compile(r"[.!?:]\W*\s\W*$|\n\W*$|^\W*$")
 
 
@@ -24,22 +26,34 @@ def starts_a_sentence(text: str, position: int) -> bool:
     return bool(_SENTENCE_END.search(text[max(position - 8, 0) : position]))
 
 
-def words_of(text: str) -> list[tuple[str, bool]]:
-    """Return each word of two letters or more, without its accents, and whether it starts a sentence.
+class Words(NamedTuple):
+    """These are a text's words of two letters or more, without their accents."""
 
-    Where no spaces set the words apart, any two letters in a row count as one.
-    """
-    plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", _ESCAPES.sub("\n", text))))
-    found = []
-    position = 0
-    for kind, group in groupby(plain, _kind_of):
-        run = "".join(group)
-        if kind == "unspaced":
-            found += [(first + second, False) for first, second in pairwise(run)]
-        elif kind and len(run) > 1:
-            found.append((run, starts_a_sentence(plain, position)))
-        position += len(run)
-    return found
+    written: set[str]
+    capitalised: set[str]  # those with a capital where no sentence starts, casefolded
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """Where no spaces set the words apart, any two letters in a row count as a word."""
+        plain = _ESCAPES.sub("\n", text)
+        plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", plain)))
+        characters = set(plain)
+        letters, unspaced = (
+            plain.translate({ord(one): one if _kind_of(one) == kind else " " for one in characters})
+            for kind in ("letter", "unspaced")
+        )
+        written = {word for word in set(letters.split()) if len(word) > 1}
+        written.update(first + second for run in unspaced.split() for first, second in pairwise(run))
+        capitalised = {
+            word[0].casefold()
+            for word in _NOT_IN_LOWER_CASE.finditer(letters)
+            if word[0].istitle() and not starts_a_sentence(plain, word.start())
+        }
+        return cls(written, capitalised)
+
+    @property
+    def casefolded(self) -> set[str]:
+        return set(map(str.casefold, self.written))
 
 
 def is_unspaced(character: str) -> bool:
