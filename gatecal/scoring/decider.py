@@ -17,7 +17,7 @@ from gatecal.kinds.base import ScorerInput
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.policy import ACCEPT, ESCALATE, Policy, is_score
 from gatecal.record.schema import Record
-from gatecal.scoring.learned import Signals
+from gatecal.scoring.learned import Signals, only_where
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.texts import second_opinions, unreadable_rows
@@ -124,7 +124,7 @@ class Decider:
             columns["served_item"] = np.where(usable, served, MISSING)
             if "answer" in nearest:
                 columns["served_answer"] = pool.describe(columns["served_item"])["answer"]
-        return columns | {name: np.where(usable, value, np.nan) for name, value in values.items()}, found
+        return columns | only_where(usable, values), found
 
     def _actions(self, columns: Json, slices: Any) -> Json:
         score, second, truncated, unreadable = map(columns.get, ("score", "second_score", "truncated", "unreadable"))

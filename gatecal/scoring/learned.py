@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gatecal.base.arrays import Floats
+from gatecal.base.arrays import Floats, Mask
 from gatecal.base.roles import SIGNAL, field_role, is_field
 from gatecal.errors import InputError, needs_ask
 from gatecal.record.learned import LearnedModel
@@ -17,6 +17,13 @@ Signals = dict[str, Floats]
 FIELD = "field_"
 _SUREST = 30  # in log-odds; beyond it, every probability would round to 1
 _ROWS_AT_ONCE = 2048
+
+
+def only_where(has_them: Mask, signals: Signals) -> Signals:
+    """Return the signals, with NaN in the other rows."""
+    if has_them.all():
+        return signals
+    return {name: np.where(has_them, values, np.nan) for name, values in signals.items()}
 
 
 def compared_texts(rows: Any) -> list[str]:
@@ -36,12 +43,11 @@ def row_signals(
     rows: Any, word_weights: Mapping[str, float] | None, reads_signs: bool = True, reads_values: bool = True
 ) -> Signals:
     """Return all signals of a DataFrame or a dict of arrays. Those from vectors are among its columns already."""
-    signals = {
-        name.removeprefix(SIGNAL): np.asarray(rows[name], dtype=float) for name in rows if name.startswith(SIGNAL)
-    }
-    signals = {name: np.where(is_score(values), values, np.nan) for name, values in signals.items()}
-    has_any = np.isfinite(list(signals.values())).any(axis=0)
-    signals = {f"{name}_missing": np.isnan(values) * 1.0 for name, values in signals.items()} | signals
+    names = [name.removeprefix(SIGNAL) for name in rows if name.startswith(SIGNAL)]
+    given = np.array([np.asarray(rows[SIGNAL + name], dtype=float) for name in names])
+    is_given = is_score(given)
+    signals = {f"{name}_missing": values for name, values in zip(names, ~is_given * 1.0, strict=True)}
+    signals |= zip(names, np.where(is_given, given, np.nan), strict=True)
     if word_weights is not None and (roles := compared_texts(rows)):
         with needs_ask():
             from gatecal.scoring.field_signals import field_signals
@@ -58,7 +64,7 @@ def row_signals(
             missing += [found["missing"]] if found else []
         if missing and reads_values:  # rows that are half empty may be equal and still not the same thing
             signals["equal_texts"] = signals["equal_texts"] * (np.mean(missing, axis=0) < 0.5)
-    return {name: np.where(has_any, values, np.nan) for name, values in signals.items()}
+    return only_where(is_given.any(axis=0), signals)
 
 
 def _columns(rows: Iterable[dict[str, float]]) -> Signals:
@@ -115,9 +121,9 @@ class LearnedScore:
         if lacking := [name for name in self.names if name not in signals and not name.startswith(FIELD)]:
             raise InputError(f"The learned score needs the signal '{lacking[0]}', which these rows do not give.")
         empty = np.full(len(next(iter(signals.values()))), np.nan)
-        values = np.column_stack(
-            [signals.get(name, np.ones(len(empty)) if name.endswith("_missing") else empty) for name in self.names]
-        )
+        ones = np.ones(len(empty))
+        columns = [signals.get(name, ones if name.endswith("_missing") else empty) for name in self.names]
+        values = np.ascontiguousarray(np.array(columns).T)
         return np.where(np.isnan(values), self._mean, values.clip(self._low, self._high))
 
     def _log_odds(self, values: Floats) -> Floats:

@@ -13,6 +13,8 @@ from gatecal.search.vectors import Vectors
 from gatecal.stats.attention import Neighbourhood
 
 _PAIRS_AT_ONCE = 512 * 20**2  # of one query's neighbours
+_MOST_WHITENED = 2**24  # numbers, of 8 bytes each
+_WHITENED_AT_ONCE = 512
 
 
 class Pool(NamedTuple):
@@ -20,6 +22,15 @@ class Pool(NamedTuple):
     items: Any  # a column for each role, in a DataFrame or a dict of arrays
     answers: Ints | None  # a number for each item's answer
     space: AnswerSpace | None = None  # for a learned score
+    whitened: Floats | None = None  # each item's vector in that space, where they are kept
+
+    def for_many_queries(self) -> "Pool":
+        """Return the pool with its items whitened once for all queries, if they fit in memory."""
+        count = len(self.vectors)
+        if not self.space or self.whitened is not None or not 0 < count * len(self.space.mean) <= _MOST_WHITENED:
+            return self
+        parts = np.array_split(np.arange(count), -(-count // _WHITENED_AT_ONCE))
+        return self._replace(whitened=np.vstack([self.space.whitened(self.vectors[part]) for part in parts]))
 
     def neighbourhoods(
         self, queries: Floats, near: Neighbours, with_vectors: bool

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints
-from gatecal.scoring.learned import Signals
+from gatecal.scoring.learned import Signals, only_where
 from gatecal.stats import attention
 from gatecal.stats.attention import Neighbourhood
 from gatecal.stats.similarity import unit
@@ -60,8 +60,13 @@ def neighbour_signals(near: Neighbourhood, beta: attention.Beta) -> Signals:
     }
 
 
-def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple[Signals, Ints]:
-    """The neighbours, the centres and the probe vote on the answer. Return the signals and the winner's rank."""
+def answer_signals(
+    near: Neighbourhood, names: Any, space: AnswerSpace, whitened: Floats | None
+) -> tuple[Signals, Ints]:
+    """The neighbours, the centres and the probe vote on the answer. Return the signals and the winner's rank.
+
+    `whitened` has the neighbours' vectors in the space, if the pool keeps them.
+    """
     assert near.queries is not None
     assert near.vectors is not None
     known = space.names
@@ -75,7 +80,8 @@ def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple
     def among_valid(values: Floats) -> Floats:
         return np.where(valid, values, -1.0)
 
-    items = among_valid(np.vecdot(space.whitened(near.vectors), queries[:, None, :]))
+    whitened = space.whitened(near.vectors) if whitened is None else whitened
+    items = among_valid(np.vecdot(whitened, queries[:, None, :]))
     cosines = {
         "item": np.where(same, items[:, None, :], -1.0).max(axis=2),
         "centre": among_valid(np.vecdot(space.centres[answers], queries[:, None, :])),
@@ -100,4 +106,4 @@ def answer_signals(near: Neighbourhood, names: Any, space: AnswerSpace) -> tuple
         signals[f"{name}_odds"] = np.log((share + 1e-3) / (1 - share + 1e-3))
     signals["answer_tightness"] = space.tightness[answers[rows, served]]
     signals["answer_share"] = same[rows, served].mean(axis=1)
-    return {name: np.where(valid.any(axis=1), values, np.nan) for name, values in signals.items()}, served
+    return only_where(valid.any(axis=1), signals), served

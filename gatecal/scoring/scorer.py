@@ -15,7 +15,7 @@ from gatecal.kinds.base import GateKind, ScorerInput
 from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, PER_QUERY, Settings
-from gatecal.scoring.learned import LearnedScore, Signals, field_numbers
+from gatecal.scoring.learned import LearnedScore, Signals, field_numbers, only_where
 from gatecal.scoring.pool import Pool
 from gatecal.scoring.pool_signals import answer_signals, neighbour_signals
 from gatecal.scoring.statistics import STATISTICS, Statistic
@@ -89,6 +89,7 @@ class Scorer(NamedTuple):
         return self.learned.score(signals), signals
 
     def _pool_signals(self, pool: Pool, queries: Floats, near: Neighbours) -> Comparison:
+        pool = pool.for_many_queries() if near.ids.size > len(pool.vectors) else pool
         found = []
         served = []
         for ids, part in pool.neighbourhoods(queries, near, with_vectors=True):
@@ -97,9 +98,10 @@ class Scorer(NamedTuple):
                 ranks: Ints | int = 0
                 if pool.space:
                     names = np.asarray(pool.items["answer"].take(ids.ravel()), dtype=str).reshape(ids.shape)
-                    more, ranks = answer_signals(part, names, pool.space)
+                    whitened = None if pool.whitened is None else pool.whitened[ids]
+                    more, ranks = answer_signals(part, names, pool.space, whitened)
                     signals |= more
-            found.append({name: np.where(ids[:, 0] == MISSING, np.nan, values) for name, values in signals.items()})
+            found.append(only_where(ids[:, 0] != MISSING, signals))
             served.append(ids[np.arange(len(ids)), ranks])
         columns = {SIGNAL + name: np.concatenate([part[name] for part in found]) for name in found[0]}
         return Comparison(columns, np.concatenate(served))

@@ -166,6 +166,7 @@ class Loader:
             exact = InMemorySearcher(vectors, str(settings.metric))
             searcher = index_for(settings.index).open(exact, settings, _laid_out(files, "index/", Path(scratch)))
         pool = Pool(vectors, items, number_answers(items["answer"]) if "answer" in items else None, space)
+        pool = pool.for_many_queries()
 
         def search(queries: Floats, k: int) -> tuple[Pool, Neighbours]:
             with on_one_thread():

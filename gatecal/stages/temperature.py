@@ -19,7 +19,9 @@ _BETA_OF_ONE_ITEM = 20.0  # with one neighbour, every temperature gives it all t
 
 
 def derive_temperature(gate: GateInputs, _folder: Path) -> Json:
-    (vectors, _, answers, _), searcher = open_pool(gate, indexed=False)  # by cosine, whatever the gate's metric
+    pool, searcher = open_pool(gate, indexed=False)  # by cosine, whatever the gate's metric
+    vectors = pool.vectors
+    answers = pool.answers
     size = len(vectors)
     if (k := min(gate.settings.k, size - 1)) < 2:
         return {"beta": _BETA_OF_ONE_ITEM, "description_length": None, "items": 0, "at_edge": False}

@@ -12,10 +12,14 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 
+from gatecal.kinds.registry import KINDS
 from gatecal.scoring import training
 from gatecal.scoring.field_signals import field_signals
 from gatecal.scoring.learned import LearnedScore
+from gatecal.scoring.pool import Pool, number_answers
+from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.word_signals import word_signals, word_weights
+from gatecal.search.exact import ExactSearcher
 from gatecal.search.vectors import Vectors
 from gatecal.stages.answer_space import fit
 from gatecal.stats.logistic import fit_line, group_offsets
@@ -103,6 +107,20 @@ def test_the_answer_space_whitens_by_the_spread_within_answers():
     for found in (space.whitened(vectors) @ space.centres.T, space.whitened(vectors) @ space.probe[:-1]):
         assert (space.names[found.argmax(axis=1)] == pool["answer"]).mean() > 0.95
     assert fit(Vectors(vectors, np.arange(len(pool))), np.arange(len(pool)).astype(str)) is None
+
+
+def test_a_pool_that_keeps_its_whitened_items_gives_the_same_signals():
+    rows = pool_rows()
+    vectors = Vectors(np.stack(rows["vector"]).astype(np.float32), np.arange(len(rows))[::-1])
+    names = rows["answer"].to_numpy(str)[::-1]
+    pool = Pool(vectors, {"answer": names}, number_answers(names), fit(vectors, names))
+    queries = vectors[:3] + np.float32(0.1)
+    near = ExactSearcher(vectors, "cosine").nearest(queries, 10)
+    scorer = Scorer(KINDS["pool"], "cosine", beta=20.0).with_statistic("learned")
+    kept = pool.for_many_queries()
+    assert kept.whitened.shape == (len(rows), 24)
+    anew, from_kept = (pd.DataFrame(scorer.compare([queries], (one, near)).columns) for one in (pool, kept))
+    pd.testing.assert_frame_equal(anew, from_kept, rtol=0, atol=1e-12)
 
 
 def test_small_logistic_fits():
