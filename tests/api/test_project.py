@@ -8,6 +8,7 @@ from typer.main import get_command
 
 from gatecal import Gate, GatecalWarning, Project
 from gatecal.cli import app
+from tests import helpers
 from tests.helpers import example, letters, query_rows
 
 OWN_MODEL = """
@@ -25,13 +26,16 @@ data = "pairs.csv"
 def own_project(folder):
     (folder.path / "myapp").mkdir()
     folder.module = folder.path / "myapp" / "embedding.py"
-    folder.module.write_text(f"import zlib\nimport numpy as np\n{inspect.getsource(letters)}\nembed = letters\n")
+    imports = "import zlib\nfrom functools import lru_cache\nimport numpy as np\n"
+    functions = "\n".join(map(inspect.getsource, (helpers._trigram_places, letters)))
+    folder.module.write_text(f"{imports}{functions}\nembed = letters\n")
     folder.write("pairs.csv", example("pairs"))
     return folder.configure(OWN_MODEL)
 
 
 def test_there_is_a_method_for_each_command():
-    assert {name.replace("-", "_") for name in get_command(app).commands} - set(dir(Project)) == {"calibrate", "demo"}
+    without_a_project = {"calibrate", "demo", "proxy"}
+    assert {name.replace("-", "_") for name in get_command(app).commands} - set(dir(Project)) == without_a_project
 
 
 def test_each_result_is_its_commands_json(pool_project):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gatecal
 from gatecal.record.facts import Facts, Hold, LastRun, Upkeep
-from gatecal.record.learning import BudgetFacts, FallbackNoise, Learning
+from gatecal.record.learning import BudgetFacts, FallbackNoise, Learning, Savings
 from gatecal.record.schema import QueueProgress, Record
 from gatecal.release.situations import Situation
 from gatecal.release.verdict import Caller, decide
@@ -100,6 +100,7 @@ TABLE = [
     (learning(balance=0, lacks_feedback=True), "FEEDBACK_MISSING", "fresh", True, 1, []),
     (learning(lacks_feedback=True), "FEEDBACK_LATE", "fresh", True, 0, []),
     (learning(is_sure_of_nothing=True), "SURE_OF_NOTHING", "fresh", True, 1, []),
+    (learning(recent_savings=Savings(answered=500, judge_calls=2000)), "COSTS_MORE", "fresh", True, 0, []),
     (learning(is_noisy=True), "FALLBACK_TOO_NOISY", "fresh", True, 0, []),
     (learning() | {"caller": Caller(log_problem="the disk is full")}, "NO_LOG", "stale", False, 1, []),
 ]
