@@ -61,8 +61,9 @@ wheels:
 	cp -R LICENSE gatecal build/wheels/runtime/ && cp packaging/gatecal-runtime.toml build/wheels/runtime/pyproject.toml
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist build/wheels/full build/wheels/runtime
 
+# ONLY names sections, or `eight-bits` for all that compare the precisions. TEXTS is the size of `within`.
 bench: install-all
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(ONLY) $(if $(TEXTS),--texts $(TEXTS))
 
 clean:
 	rm -rf .venv build dist demo

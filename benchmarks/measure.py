@@ -1,10 +1,12 @@
 """Timing, and the rows of the table."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 GATECAL = [sys.executable, "-m", "gatecal"]
@@ -33,6 +35,15 @@ def process(folder, *command, repeats=1):
     if outputs[0].returncode:
         raise SystemExit(outputs[0].stderr)
     return Cost(*map(statistics.median, zip(*(map(float, done.stdout.split()) for done in outputs), strict=True)))
+
+
+def processor():
+    """The processor's name, its cores, and the instructions on which the speed of a matrix product depends."""
+    described = Path("/proc/cpuinfo").read_text()
+    name = "".join(re.findall(r"^model name\s*: (.*)", described, re.M)[:1]) or os.uname().machine
+    flags = {"avx2", "avx_vnni", "avx512f", "avx512_vnni", "amx_int8", "asimddp", "i8mm"} & set(described.split())
+    vnni = "" if any("vnni" in flag for flag in flags) else "; no VNNI"
+    return f"{name}, {len(os.sched_getaffinity(0))} cores: {', '.join(sorted(flags))}{vnni}"
 
 
 def timed(function, *arguments):

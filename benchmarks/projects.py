@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.measure import GATECAL
+from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
 from gatecal.release.building import Run, build_record
@@ -37,6 +38,10 @@ data = "queries.parquet"
 def scratch():
     with tempfile.TemporaryDirectory(prefix="gatecal-bench-") as folder:
         yield Path(folder)
+
+
+def model_table(precision):
+    return f'[models.own]\nname = "{DEFAULT_MODEL}"\nprecision = "{precision}"\n'
 
 
 def vector_table(matrix, **columns):

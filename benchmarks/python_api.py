@@ -10,7 +10,7 @@ import pandas as pd
 import gatecal
 from benchmarks import datasets
 from benchmarks.measure import GATECAL, process, row, timed
-from benchmarks.projects import scratch
+from benchmarks.projects import PAIR_GATE, model_table, scratch
 from gatecal.encoders.backends import DEFAULT_MODEL
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.store.artifacts import Store
@@ -87,18 +87,21 @@ def calibrating():
     row("`calibrate` on 100,000 scores, against `roc_curve`, both with imports", *np.median(rounds, axis=0), 1)
 
 
-def deduplicating():
+def within(count):
     known = pd.concat([datasets.clinc("train", "val", "test"), datasets.banking("train")])["text"].drop_duplicates()
-    texts = [text + ending for ending in ("", " please", " for me", " right now") for text in known][:100_000]
+    texts = [text + ending for ending in ("", " please", " for me", " right now") for text in known][:count]
 
     def bare():
         index, vectors = BareModel(folder).index(texts)
         index.search(vectors, 11)
 
     with scratch() as folder:
-        (folder / "gatecal.toml").write_text('[gates.gate]\nkind = "pair"\ndata = "pairs.csv"')
-        datasets.sick().to_csv(folder / "pairs.csv", index=False)
+        datasets.sick().to_csv(folder / "rows.csv", index=False)
         pd.DataFrame({"text": texts}).to_csv(folder / "table.csv", index=False)
-        process(folder, *GATECAL, "run")
-        ours = process(folder, *GATECAL, "apply", "gate", "table.csv", "--within", "-o", "out.csv")
-        row("`apply --within` on 100,000 rows, against bare embedding and search", ours.seconds, timed(bare), 1.5)
+        baseline = timed(bare)
+        for precision, target in {"float32": 1.5, "int8": 0.6}.items():
+            (folder / "gatecal.toml").write_text(f'{model_table(precision)}{PAIR_GATE}[project]\nstore = "{precision}"')
+            process(folder, *GATECAL, "run")
+            ours = process(folder, *GATECAL, "apply", "gate", "table.csv", "--within", "-o", f"{precision}.csv")
+            work = f"`apply --within` on {len(texts):,} texts in {precision}, against bare float32 embedding and search"
+            row(work, ours.seconds, baseline, target)

@@ -1,49 +1,74 @@
 """Speed as ratios to a baseline that is measured in the same run. Name sections to run only those."""
 
+import argparse
 import shutil
 import sys
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.measure import GATECAL, process, row, timed
+from benchmarks.measure import GATECAL, process, processor, row, timed
 from benchmarks.projects import (
     DIMENSIONS,
     GIVEN_VECTORS,
     POOL_GATE,
     current_id,
+    model_table,
     scratch,
     unit_vectors,
     write_pool,
     write_vector_project,
 )
-from benchmarks.python_api import asking, calibrating, deduplicating
+from benchmarks.python_api import asking, calibrating, within
+from benchmarks.serving import http_service
 from benchmarks.stores import pgvector_cold, pgvector_growth, store_size
 from gatecal.encoders.onnx.settings import OnnxSettings
 
+SCRIPT = [sys.executable, Path(__file__).with_name("baseline.py"), "pool.csv", "queries.csv"]
+CLINC_GATE = POOL_GATE.replace("rows.csv", "queries.csv")
 
-def clinc():
+
+@contextmanager
+def clinc_projects(**projects):
+    """Yield a folder with CLINC150 and these project files, each of which has an empty store of its name."""
     pool, queries = datasets.clinc_gate()
     with scratch() as folder:
-        project = POOL_GATE.replace("rows.csv", "queries.csv")
-        (folder / "gatecal.toml").write_text(project)
-        (folder / "learned.toml").write_text(f'{project}statistic = "learned"\n[project]\nstore = "learned"')
-        script = [sys.executable, Path(__file__).with_name("baseline.py"), "pool.csv", "queries.csv"]
-        # Both models are downloaded, and both programs read from disk once, before any clock starts.
-        queries[::50].to_csv(folder / "queries.csv", index=False)
+        # The models are downloaded and converted, and the programs read from disk once, before any clock starts.
+        queries[::20].to_csv(folder / "queries.csv", index=False)
         pool[::50].to_csv(folder / "pool.csv", index=False)
-        process(folder, *script)
-        process(folder, *GATECAL, "demo")
+        process(folder, *SCRIPT)
+        for name, text in projects.items():
+            (folder / f"{name}.toml").write_text(f'{text}[project]\nstore = "{name}"')
+            process(folder, *GATECAL, "run", "-p", f"{name}.toml")
+            shutil.rmtree(folder / name)
         queries.to_csv(folder / "queries.csv", index=False)
+        pool.to_csv(folder / "pool.csv", index=False)
+        yield folder
+
+
+def first_run():
+    targets = {"float32": None, "int8": 0.24}
+    with clinc_projects(**{precision: model_table(precision) + CLINC_GATE for precision in targets}) as folder:
+        baseline = process(folder, *SCRIPT).seconds
+        for precision, target in targets.items():
+            cold = process(folder, *GATECAL, "run", "-p", f"{precision}.toml").seconds
+            row(f"a first `run` on CLINC150 in {precision}, against the script", cold, baseline, target)
+
+
+def clinc():
+    pool, _ = datasets.clinc_gate()
+    with clinc_projects(gatecal=CLINC_GATE, learned=f'{CLINC_GATE}statistic = "learned"\n') as folder:
         grown = pd.concat([pool, datasets.clinc("val")[::2].drop(columns="label")])
         rounds = []
         for _ in range(3):  # in turn, since a shared machine's speed drifts from minute to minute
-            for store in (".gatecal", "learned"):
+            for store in ("gatecal", "learned"):
                 shutil.rmtree(folder / store, ignore_errors=True)
             pool.to_csv(folder / "pool.csv", index=False)
-            baseline = process(folder, *script)
+            baseline = process(folder, *SCRIPT)
             cold = process(folder, *GATECAL, "run")
             learned = process(folder, *GATECAL, "run", "-p", "learned.toml")
             grown.to_csv(folder / "pool.csv", index=False)
@@ -203,8 +228,9 @@ def importing():
     row("`from gatecal import Gate`, against `import numpy`", *costs, 1.5)
 
 
-if __name__ == "__main__":
-    every = (
+def main():
+    eight_bits = (first_run, http_service, within)
+    others = (
         clinc,
         embedding,
         statistics_on_ten_million,
@@ -216,9 +242,20 @@ if __name__ == "__main__":
         importing,
         asking,
         calibrating,
-        deduplicating,
     )
-    sections = {section.__name__: section for section in every}
-    print("| work | gatecal | baseline | ratio | target | |\n|---|---|---|---|---|---|")
-    for name in sys.argv[1:] or sections:
+    sections = {section.__name__: section for section in (*eight_bits, *others)}
+    groups = {name: [name] for name in sections} | {"eight-bits": [section.__name__ for section in eight_bits]}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=", ".join(groups))
+    parser.add_argument("--texts", type=int, default=100_000, help="how many `within` decides")
+    options = parser.parse_args()
+    if unknown := set(options.only) - set(groups):
+        parser.error(f"there is no {', '.join(sorted(unknown))}. Choose among {', '.join(groups)}.")
+    sections["within"] = partial(within, options.texts)
+    print(f"{processor()}\n\n| work | gatecal | baseline | ratio | target | |\n|---|---|---|---|---|---|", flush=True)
+    for name in dict.fromkeys(name for group in options.only or sections for name in groups[group]):
         sections[name]()
+
+
+if __name__ == "__main__":
+    main()
