@@ -243,7 +243,7 @@ def main():
         asking,
         calibrating,
     )
-    sections = {section.__name__: section for section in (*eight_bits, *others)}
+    sections = {section.__name__: section for section in (*others, *eight_bits)}
     groups = {name: [name] for name in sections} | {"eight-bits": [section.__name__ for section in eight_bits]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=", ".join(groups))
