@@ -91,7 +91,7 @@ def _projects(home, pool, queries):
     for precision, project in projects.items():
         cache_in(Store(project.store), _model(project, precision)).add(texts, encoded)
         project.write("pool.csv", pool)
-        project.write("queries.csv", queries[::20])
+        project.write("queries.csv", queries[::10])
         project.configure(PROJECT.format(model=DEFAULT_MODEL, precision=precision)).calibrate()
     return projects
 
