@@ -20,9 +20,13 @@ from gatecal.stats.error_probabilities import ErrorProbabilities
 from gatecal.stats.labelled import RIGHT, LabelledRows, cuts_below
 
 _STEP = 1.02
-_RISK_OF_THE_MAIN_RUN = 0.85  # The main run gets this share of the risk.
 _FIRST_SHARE_OF_REACH = 0.5
-_STARTS_OF_A_TABLE = (0.2, 0.65)  # A table's two runs start at these shares of the reach.
+_STRICTER_START_OF_A_TABLE = 0.2  # as a share of the reach
+_SURE = 0.04  # The score is sure of a row whose chance of an error is at most this share of the target.
+# Between these shares of sure rows, a table's test goes from a wary one to one that counts on a clean table.
+_SHARES_OF_SURE_ROWS = (0.75, 0.85)
+_MAIN_STARTS_OF_A_TABLE = (0.65, 0.9)  # as shares of the reach
+_LIKELY_ERRORS = (3, 2)  # that a table's test draws
 _STRICTER_START = 0.4  # The stricter run starts at this share of the main run's first coverage.
 _SHARE_WITHOUT_A_GUESS = 0.1  # With nothing to go by, the main run starts at this coverage.
 _SPARE_ROWS = 1.4  # A first cut has this many times the rows that it takes if none is wrong.
@@ -59,6 +63,7 @@ class Queue:
     risk: float
 
     _patience = 2  # The main run may take this many times the labels of the stricter one.
+    _risk_of_the_main_run = 0.85  # as a share of all the risk
 
     @cached_property
     def cuts(self) -> Floats:
@@ -98,15 +103,22 @@ class Queue:
         main, *others = (Run(run.cuts[self._passes_in(run) :], run.risk) for run in self._runs)
         return [run for run in (main, *(others if main == self._runs[0] else ())) if run.cuts]
 
-    def steps(self, error_factor: float = PESSIMISTIC) -> Iterator[Step]:
-        """Yield the likely next steps, for as long as the queue has the rows for them."""
+    def steps(self, error_factor: float = PESSIMISTIC, is_sparing: bool = False) -> Iterator[Step]:
+        """Yield the likely next steps, for as long as the queue has the rows for them.
+
+        Beyond a run's first cut, sparing steps have only the rows that they take if no further row is wrong.
+        """
         errors = self._errors(error_factor)
+        found = self._errors(0) if is_sparing else errors
+        starts = [run.cuts[0] for run in self._runs if run.cuts]
         is_open = self.rows.is_open.copy()
         coverage = self.coverage
         for run in self._way(errors):
             for number in run.cuts:
                 if (rows := self._needed(number, run.risk, errors)) is None:
                     return
+                if is_sparing and number not in starts:
+                    rows = rows[: self.is_enough(found[rows], number, run.risk).argmax() + 1]
                 rows = rows[is_open[rows]]
                 is_open[rows] = False
                 yield Step(self.rows.distinct(rows), self.coverages[number] - coverage, float(self.cuts[number]))
@@ -181,7 +193,7 @@ class Queue:
     @cached_property
     def _runs(self) -> list[Run]:
         cuts, first = self._ladder
-        share = _RISK_OF_THE_MAIN_RUN if first else 1
+        share = self._risk_of_the_main_run if first else 1
         main = Run(range(first, len(cuts)), share * self.risk)
         return [main, Run(range(first), (1 - share) * self.risk)] if first else [main]
 
@@ -215,13 +227,18 @@ class TableQueue(Queue):
     """Its rows are all that the promise is about, and it has no pilot sample."""
 
     _patience = 3
+    _risk_of_the_main_run = 0.95
 
     def is_enough(self, errors: Mask | Floats, number: int, risk: float) -> Mask:
-        return evidence.is_enough(errors, self.rate, risk, among=len(self.above(number)))
+        likely_errors = self._by_sureness(_LIKELY_ERRORS)
+        return evidence.is_enough(errors, self.rate, risk, evidence.Population(len(self.above(number)), likely_errors))
 
     def steps_or_a_try(self) -> Iterator[Step]:
         """The score may doubt rows that no label has seen. They are tried while a label may win several of them."""
-        if self.cut is None or next(self.steps(), None):
+        if next(self.steps(), None):  # A label that the test does not need could have settled a row.
+            yield from self.steps(is_sparing=True)
+            return
+        if self.cut is None:
             yield from super().steps_or_a_try()
             return
         labels = 0
@@ -235,8 +252,18 @@ class TableQueue(Queue):
             labels += len(step.rows)
 
     def _starts(self, reach: int) -> tuple[float, float]:
-        strict, main = (max(share * max(reach, len(self.scores) / 2), 1) for share in _STARTS_OF_A_TABLE)
+        """Each step up from the start takes labels, so a clean table starts late."""
+        shares = (_STRICTER_START_OF_A_TABLE, self._by_sureness(_MAIN_STARTS_OF_A_TABLE))
+        strict, main = (max(share * max(reach, len(self.scores) / 2), 1) for share in shares)
         return strict, main
+
+    def _by_sureness(self, ends: tuple[float, float]) -> float:
+        """Only the trained score has a say in this, so it is fixed before any certifying label is read."""
+        return float(np.interp(self._share_of_sure_rows, _SHARES_OF_SURE_ROWS, ends))
+
+    @cached_property
+    def _share_of_sure_rows(self) -> float:
+        return float((np.isfinite(self.scores) & (expit(-self.log_odds) <= _SURE * self.rate)).mean())
 
     @property
     def _placing_rows(self) -> int:

@@ -8,7 +8,6 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.optimize import brentq
 from scipy.spatial.distance import squareform
 from scipy.special import expit, logit
-from scipy.stats import hypergeom
 from sklearn.feature_extraction.text import CountVectorizer
 
 from benchmarks import people
@@ -19,7 +18,7 @@ from gatecal.kinds.table.rows import pair_ids, survivor_ranks
 from gatecal.kinds.table.settling import Proposals, settle
 from gatecal.kinds.table.training import PairTraining, sample_of_pairs
 from gatecal.scoring.learned import LearnedScore
-from gatecal.stats.evidence import is_enough
+from gatecal.stats.evidence import Population, is_enough
 from gatecal.stats.labelled import RIGHT, UNLABELLED, WRONG, LabelledRows
 from gatecal.stats.queue import TableQueue
 from tests.helpers import SAMPLES, assert_at_most_five_percent, is_above_five_percent
@@ -108,15 +107,39 @@ def test_the_most_complete_row_survives_and_then_the_lowest_id():
     assert survivor_ranks(pd.Series(["10", "9", "2", "11"]), np.array([3, 3, 2, 4])).tolist() == [2, 1, 3, 0]
 
 
-def test_evidence_from_a_table_is_a_ratio_of_hypergeometric_chances():
-    wrong = np.arange(400) % 60 == 59
-    errors, rows = np.cumsum(wrong), np.arange(1, 401)
-    bets = {2: 0.2, 8: 0.7, 18: 0.1}
-    found = sum(stake * hypergeom.pmf(errors, 500, count, rows) for count, stake in bets.items())
-    expected = found >= 20 * hypergeom.pmf(errors, 500, 26, rows)
-    assert is_enough(wrong, 0.05, 0.05, among=500).tolist() == expected.tolist()
-    assert 0 < expected.mean() < 1
-    assert is_enough(np.zeros(3), 0.05, 0.05, among=3).tolist() == [False, False, True]
+def chance_to_pass(population, wrong, rate, risk):
+    """Follow the chance of each number of errors, draw by draw."""
+    counts = np.arange(wrong + 1)
+    streams = np.arange(population.rows) < counts[:, None]
+    passes = is_enough(streams, rate, risk, population) & (streams.cumsum(axis=1) == counts[:, None])
+    chances = np.append(1.0, np.zeros(wrong))
+    for drawn in range(population.rows):
+        erring = chances * (wrong - counts) / (population.rows - drawn)
+        chances = np.where(passes[:, drawn], 0, chances - erring + np.roll(erring, 1))
+    return 1 - chances.sum()
+
+
+@pytest.mark.parametrize("likely_errors", [2, 3])
+@pytest.mark.parametrize(("rows", "rate"), [(100, 0.05), (715, 0.05), (1500, 0.01), (3000, 0.1)])
+def test_a_table_with_one_error_too_many_spends_its_risk_and_no_more(rows, rate, likely_errors):
+    population = Population(rows, likely_errors)
+    wrong = int(rate * rows) + 1
+    assert 0.04 < chance_to_pass(population, wrong, rate, 0.05) <= 0.05
+    assert chance_to_pass(population, wrong + 1, rate, 0.05) < chance_to_pass(population, wrong, rate, 0.05)
+
+
+def test_the_last_row_of_a_table_settles_the_matter():
+    assert is_enough(np.zeros(3), 0.05, 0.05, Population(3, 3)).tolist() == [False, False, True]
+
+
+def test_a_table_starts_its_test_later_if_the_score_is_sure_and_no_label_moves_that():
+    def start(log_odds, label):
+        queue = TableQueue(LabelledRows(np.full(1000, label), 0, 1000), log_odds, log_odds, 0.05, 0.05)
+        return queue.coverages[queue._runs[0].cuts[0]]
+
+    assert start(np.linspace(12, 7, 1000), RIGHT) == pytest.approx(0.9, abs=0.01)
+    assert start(np.linspace(12, 7, 1000), WRONG) == pytest.approx(0.9, abs=0.01)
+    assert start(np.linspace(7, 3, 1000), RIGHT) == pytest.approx(0.65, abs=0.01)
 
 
 @pytest.mark.parametrize("count", [60, 600])

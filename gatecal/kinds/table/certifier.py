@@ -21,7 +21,7 @@ from gatecal.record.settings import LEARNED
 from gatecal.stats.labelled import LabelledRows
 from gatecal.stats.queue import TableQueue
 
-_LABELS_FOR_EACH_SAMPLED = 25  # While labels can still merge rows, one in so many goes to the estimate of what remains.
+_LABELS_FOR_EACH_SAMPLED = 50  # While labels can still merge rows, one in so many goes to the estimate of what remains.
 
 
 class TableTest(SequentialTest):
