@@ -40,11 +40,20 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], Mask]:
         """Return each text's ids, cut to the limit, and which texts were cut."""
-        ids = [encoding.ids for encoding in self._whole.encode_batch(list(texts))]
-        truncated = np.array([len(row) > (self._limit or len(row)) for row in ids], dtype=bool)
+        encodings, truncated = self._encodings(texts)
+        return [encoding.ids for encoding in encodings], truncated
+
+    def encode_pairs(self, pairs: Sequence[tuple[str, ...]]) -> tuple[list[list[int]], list[list[int]], Mask]:
+        """Return the same for pairs, and in between which of its texts each token is from."""
+        encodings, truncated = self._encodings(pairs)
+        return [one.ids for one in encodings], [one.type_ids for one in encodings], truncated
+
+    def _encodings(self, inputs: Sequence[Any]) -> tuple[list[Any], Mask]:
+        encodings = self._whole.encode_batch(list(inputs))
+        truncated = np.array([len(one.ids) > (self._limit or np.inf) for one in encodings], dtype=bool)
         for row in np.flatnonzero(truncated).tolist():
-            ids[row] = self._truncating.encode(texts[row]).ids
-        return ids, truncated
+            (encodings[row],) = self._truncating.encode_batch([inputs[row]])
+        return encodings, truncated
 
     def prompt_length(self, prompt: str) -> int:
         """Return how many tokens of a text are its prompt, with those that open any text."""

@@ -1,8 +1,10 @@
 """What a model's own files ask for, as sentence-transformers reads them."""
 
 from pathlib import Path
+from typing import Any
 
 from gatecal.base.digests import Json
+from gatecal.base.sections import suggest
 from gatecal.encoders.base import DOCUMENT, PAIR, QUERY
 from gatecal.encoders.local.hub import read_setting
 from gatecal.encoders.local.settings import LocalSettings
@@ -59,17 +61,35 @@ def onnx_traits(folder: Path) -> Json:
     return {name: value for name, value in found.items() if value}
 
 
-def activation_traits(wanted: str | None, folder: Path) -> Json:
-    """Return a cross-encoder's traits. Without a trait, one output gets a sigmoid and several a softmax."""
+def named_activation(folder: Path) -> str | None:
+    """Return the PyTorch class that a cross-encoder's files name as its last step."""
     config = read_setting(folder / "config.json")
-    named = (
+    named = str(
         read_setting(folder / "config_sentence_transformers.json").get("activation_fn")
         or config.get("sentence_transformers", {}).get("activation_fn")
         or config.get("sbert_ce_default_activation_function")
     )
+    return named if named.startswith("torch.") else None
+
+
+def output_of(label: str, names: dict[Any, Any]) -> int:
+    """Return the position of a cross-encoder's output, given their names by position."""
+    labels = {str(name).lower(): int(index) for index, name in names.items()}
+    if len(labels) > 1 and label.lower() not in labels:
+        problem = f"no output '{label}'" if label else "several outputs"
+        raise InputError(
+            f"The second stage's model has {problem}. Pick one with `label`. {suggest(label, list(labels))}"
+        )
+    return labels.get(label.lower(), 0)
+
+
+def activation_traits(wanted: str | None, folder: Path) -> Json:
+    """Return a cross-encoder's traits. Without a trait, one output gets a sigmoid and several a softmax."""
+    config = read_setting(folder / "config.json")
+    named = named_activation(folder)
     is_causal = any(name.endswith("ForCausalLM") for name in config.get("architectures") or ())
     has_one = is_causal or len(config.get("id2label", "01")) == 1
-    is_sigmoid = not str(named).startswith("torch.") or str(named).endswith(".Sigmoid")
+    is_sigmoid = not named or named.endswith(".Sigmoid")
     if wanted == "softmax" and has_one:
         raise InputError('The second stage has one output, so a softmax is always 1. Set activation = "sigmoid".')
     if wanted:

@@ -1,37 +1,27 @@
 """The default encoder: ONNX Runtime on the CPU."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
 
-from gatecal.base.arrays import Floats, Ints
+from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.base.parallel import cores
 from gatecal.encoders.base import Encoded, Encoder, unmarked
 from gatecal.encoders.local import traits
-from gatecal.encoders.local.hub import cannot_load, loading, read_setting
+from gatecal.encoders.local.hub import read_setting
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import tokenizer_in
-from gatecal.encoders.onnx.files import weights_in
+from gatecal.encoders.onnx.files import weights_of
+from gatecal.encoders.onnx.network import Network
 from gatecal.errors import InputError
 from gatecal.record import probes
 from gatecal.stats.similarity import unit
 
-_BATCH_TOKENS = 512
 _WHOLE = "sentence_embedding"  # the output of a graph that holds the pooling and all later layers
 
-_INPUTS: dict[str, Callable[[Ints], Ints]] = {
-    "input_ids": np.asarray,
-    "attention_mask": np.ones_like,
-    "token_type_ids": np.zeros_like,
-    "position_ids": lambda ids: np.ones_like(ids).cumsum(axis=1) - 1,
-}
 _POOLINGS: dict[str, Callable[[Floats], Floats]] = {
     "mean": lambda tokens: tokens.mean(axis=1, dtype=np.float64),
     "cls": lambda tokens: tokens[:, 0],
@@ -42,17 +32,10 @@ _POOLING_NAMES = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"
 
 
 class OnnxEncoder(Encoder):
-    """Batches hold texts of equal token length. That needs no padding, and gives the same bits in any batch."""
-
-    def __init__(self, model: LocalSettings, folder: Path, threads: int | None = None, own: Json | None = None) -> None:
+    def __init__(self, model: LocalSettings, folder: Path, network: Network, own: Json | None = None) -> None:
         """`own` holds the model's traits."""
-        weights = weights_in(folder)
         self.traits = own or {}
-        if not weights or not (folder / "tokenizer.json").exists():
-            raise InputError(
-                f"The model '{model.name}' has no model.onnx with a tokenizer.json. "
-                'Name an ONNX export of it, or set backend = "sentence-transformers".'
-            )
+        self.network = network
         self.model = model
         self.folder = folder
         config = read_setting(folder / "sentence_bert_config.json")
@@ -64,17 +47,6 @@ class OnnxEncoder(Encoder):
         tokenizer = tokenizer_in(folder, model, self.traits.get("cuts_start", False))
         assert tokenizer
         self.tokenizer = tokenizer
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # a batch for each core scales better than all cores on one batch
-        options.log_severity_level = 3
-        with loading(model, "InvalidProtobuf", "InvalidGraph", "InvalidArgument", "NoSuchFile", "Fail"):
-            self.session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
-        for wanted in self.session.get_inputs():
-            if wanted.name not in _INPUTS or wanted.type != "tensor(int64)":
-                raise cannot_load(model, f"it takes {wanted.name} as {wanted.type}, which is no text model's input")
-        self.threads = threads or cores()
-        self.outputs = self.session.get_outputs()
 
     @cached_property
     def _head(self) -> "_Head":
@@ -87,7 +59,7 @@ class OnnxEncoder(Encoder):
         pooling = traits.pooling_in(self.folder)
         normalize = ("Normalize" in modules or not modules) if model.normalize is None else model.normalize
         pool = _POOLINGS[model.pooling or _own_pooling(pooling)]
-        return _Head(self.outputs[0].name, pool, pooling.get("include_prompt", True), normalize)
+        return _Head(next(iter(self.network.ranks)), pool, pooling.get("include_prompt", True), normalize)
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         task, texts = unmarked(texts)
@@ -96,20 +68,11 @@ class OnnxEncoder(Encoder):
         skipped = (
             self.tokenizer.prompt_length(self._cased([prompt])[0]) if prompt and not self._head.pools_prompt else 0
         )
-        run = partial(self._run, skipped)
-        by_length = defaultdict(list)
-        for row, ids in enumerate(tokens):
-            by_length[len(ids)].append(row)
-        batches = []
-        for length, rows in sorted(by_length.items(), reverse=True):
-            size = max(_BATCH_TOKENS // length, 1)
-            batches += [rows[start : start + size] for start in range(0, len(rows), size)]
-        if len(batches) == 1:  # as for each request of a service
-            return Encoded(run(tokens), truncated)
-        with ThreadPoolExecutor(self.threads) as workers:
-            parts = list(workers.map(run, ([tokens[row] for row in rows] for rows in batches)))
-        vectors = np.concatenate(parts)[np.argsort(np.concatenate(batches))]
-        return Encoded(vectors, truncated)
+        head = self._head
+        vectors = self.network.run(
+            head.output, lambda rows: head.pool(rows[:, min(skipped, rows.shape[1] - 1) :]), tokens
+        )
+        return Encoded(self._finished(vectors), truncated)
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         return self.tokenizer.unreadable(self._cased(texts))
@@ -117,12 +80,8 @@ class OnnxEncoder(Encoder):
     def _cased(self, texts: Sequence[str]) -> Sequence[str]:
         return [text.lower() for text in texts] if self.lower_case else texts
 
-    def _run(self, skipped: int, tokens: list[list[int]]) -> Floats:
-        ids = np.array(tokens, dtype=np.int64)
+    def _finished(self, vectors: Floats) -> Floats:
         head = self._head
-        inputs = {wanted.name: _INPUTS[wanted.name](ids) for wanted in self.session.get_inputs()}
-        (output,) = self.session.run([head.output], inputs)
-        vectors = head.pool(output[:, min(skipped, ids.shape[1] - 1) :]) if output.ndim == 3 else output
         vectors = unit(vectors) if head.normalize else vectors
         if width := self.traits.get("truncate_dim"):
             vectors = vectors[:, :width]
@@ -143,12 +102,13 @@ class _Head(NamedTuple):
 def read_traits(model: LocalSettings, folder: Path) -> Json:
     found = traits.prompt_traits(model, folder) | traits.onnx_traits(folder)
     pooling = traits.pooling_in(folder)
-    encoder = OnnxEncoder(model, folder, 1, {_WHOLE: True})
+    network = Network(model, weights_of(model, folder), 1)
+    encoder = OnnxEncoder(model, folder, network, {_WHOLE: True})
     drops_prompt = "prompts" in found and not pooling.get("include_prompt", True)
-    has_whole = _WHOLE in (output.name for output in encoder.outputs) and not (model.pooling or drops_prompt)
-    if has_whole and not _is_pooled_alike(encoder, OnnxEncoder(model, folder, 1)):
+    has_whole = _WHOLE in network.ranks and not (model.pooling or drops_prompt)
+    if has_whole and not _is_pooled_alike(encoder, OnnxEncoder(model, folder, network)):
         found[_WHOLE] = True
-    is_pooled = has_whole or len(encoder.outputs[0].shape or ()) == 2
+    is_pooled = has_whole or next(iter(network.ranks.values())) == 2
     unstated = {
         'pooling = "mean", "cls", "max" or "last"': not (
             is_pooled or model.pooling or pooling or traits.original_of(folder)

@@ -3,11 +3,24 @@
 import mmap
 from pathlib import Path
 
+from gatecal.encoders.base import ModelSettings
+from gatecal.errors import InputError
+
 _LOCATION = b"\n\x08location\x12"
 
 
 def weights_in(folder: Path) -> Path | None:
     return next((path for path in (folder / "onnx" / "model.onnx", folder / "model.onnx") if path.exists()), None)
+
+
+def weights_of(model: ModelSettings, folder: Path, is_cross_encoder: bool = False) -> Path:
+    weights = weights_in(folder)
+    if weights and (folder / "tokenizer.json").exists():
+        return weights
+    other = "remove `precision`, to run it on PyTorch" if is_cross_encoder else 'set backend = "sentence-transformers"'
+    raise InputError(
+        f"The model '{model.name}' has no model.onnx with a tokenizer.json. Name an ONNX export of it, or {other}."
+    )
 
 
 def external_data(folder: Path) -> list[str]:

@@ -13,12 +13,11 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from gatecal.base.arrays import Mask
 from gatecal.base.process import Borrowed
-from gatecal.base.sections import suggest
 from gatecal.encoders.base import PAIR, QUERY, Encoded, Encoder, unmarked
 from gatecal.encoders.local.hub import loading, read_setting
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import Tokenizer
-from gatecal.encoders.local.traits import OWN_ACTIVATION, token_limit
+from gatecal.encoders.local.traits import OWN_ACTIVATION, output_of, token_limit
 from gatecal.encoders.local.vocabulary import Vocabulary
 from gatecal.errors import InputError
 
@@ -86,14 +85,7 @@ class PairScorer(Encoder):
     def __init__(self, model: LocalSettings, label: str, folder: Path, activation: str | None) -> None:
         self.network = _load(CrossEncoder, model, folder)
         self.activation = activation or ("sigmoid" if self.network.num_labels == 1 else "softmax")
-        named = self.network.model.config.id2label if self.network.num_labels > 1 else {}
-        labels = {str(name).lower(): int(index) for index, name in named.items()}
-        if len(labels) > 1 and label.lower() not in labels:
-            problem = f"no output '{label}'" if label else "several outputs"
-            raise InputError(
-                f"The second stage's model has {problem}. Pick one with `label`. {suggest(label, list(labels))}"
-            )
-        self.output = labels.get(label.lower(), 0)
+        self.output = output_of(label, self.network.model.config.id2label if self.network.num_labels > 1 else {})
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         pairs = [json.loads(text) for text in texts]
