@@ -122,10 +122,11 @@ def sharing_the_default_model(tmp_path_factory, worker_id):
     known_vectors = SharedVectors((own if worker_id == "master" else own.parent) / "vectors.sqlite")
     known_sessions = {}
     known_readings = {}
-    run, load = OnnxEncoder._run, onnxruntime.InferenceSession
+    run = OnnxEncoder._vectors
+    load = onnxruntime.InferenceSession
 
     def remembered(self, skipped, tokens):
-        weights = [str(path) for path, session in known_sessions.items() if session is self.session]
+        weights = [str(path) for path, session in known_sessions.items() if session is self.network.session]
         if not weights:
             return run(self, skipped, tokens)
         model = (weights, self.model.pooling, self.model.normalize, str(self.traits), skipped)
@@ -151,7 +152,7 @@ def sharing_the_default_model(tmp_path_factory, worker_id):
     parts = {
         "gatecal.encoders.onnx.encoder.tokenizer_in": (tokenizer_in, once(tokenizer_in)),
         "gatecal.encoders.onnx.settings.external_data": (external_data, once(external_data)),
-        "gatecal.encoders.onnx.encoder.OnnxEncoder._run": (run, remembered),
+        "gatecal.encoders.onnx.encoder.OnnxEncoder._vectors": (run, remembered),
         "onnxruntime.InferenceSession": (load, loaded),
     }
     with pytest.MonkeyPatch.context() as patch:

@@ -22,6 +22,7 @@ import typer.testing
 from benchmarks.postgres import free_port  # noqa: F401
 from gatecal import Gate
 from gatecal.cli import app
+from gatecal.encoders.base import EmbeddingModel
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
 from gatecal.release.announcing import tell_services
@@ -290,3 +291,7 @@ def assert_dagster_agrees(project, instance, gate="g"):
 
 def example(name):
     return pd.read_csv(EXAMPLE / f"{name}.csv")
+
+
+def onnx_encoder(settings, folder, threads=None):
+    return settings.load(EmbeddingModel(settings, folder=folder), threads)

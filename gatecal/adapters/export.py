@@ -7,6 +7,7 @@ import numpy as np
 from gatecal.adapters.stores import FAISS_SEARCH, NOTES, STORES
 from gatecal.base.digests import Json
 from gatecal.base.sections import suggest
+from gatecal.encoders.onnx import eight_bits
 from gatecal.errors import FindingError, InputError
 from gatecal.record.policy import Policy, keeps_vectors, slice_named
 from gatecal.record.schema import Record
@@ -58,8 +59,17 @@ def export(engine: Engine, record: Record, store: str, form_name: str | None, sl
         "threshold": threshold,
         "reject_threshold": escalate_until,
         "snippet": snippet.replace("<T>", repr(threshold)),
-        "note": NOTES.get(store),
+        "note": " ".join(filter(None, [_note_on_precision(engine, record), NOTES.get(store)])) or None,
     }
+
+
+def _note_on_precision(engine: Engine, record: Record) -> str | None:
+    if "model" not in record.inputs or eight_bits.TRAIT not in GateInputs.of_record(engine, record).model.traits:
+        return None
+    return (
+        'The threshold is for this model with precision = "int8". The store must use the same for its items and its '
+        "queries. If it embeds in float32, remove `precision` and run the gate again."
+    )
 
 
 def _check_convertible(record: Record, store: str, slice_name: str | None) -> None:

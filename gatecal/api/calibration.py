@@ -74,15 +74,22 @@ def calibrate(
 
 
 def compare(
-    data: Any, *, models: Iterable[Any] | Mapping[str, Any] = (), statistics: Iterable[str] | str = (), **options: Any
+    data: Any,
+    *,
+    models: Iterable[Any] | Mapping[str, Any] = (),
+    statistics: Iterable[str] | str = (),
+    precisions: Iterable[str] | str = (),
+    **options: Any,
 ) -> Any:
     """Return a DataFrame with a row for each model and statistic, at one target. It takes `calibrate`'s arguments too.
 
-    `models` holds hub ids or your own functions; a dict names them. Picking the best row uses the labels twice.
+    `models` holds hub ids or your own functions; a dict names them. `precisions="int8"` shows what that saves and costs.
+    Picking the best row uses the labels twice.
     """
     from gatecal.api import comparing
 
     names = [statistics] if isinstance(statistics, str) else list(statistics)
+    timed = [precisions] if isinstance(precisions, str) else list(precisions)
     listed = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
     named = (
         list(models.items())
@@ -95,7 +102,7 @@ def compare(
         with _workspace(data, given[0], None if named else given[1], model, given[3], options) as (workspace, _):
             workspace.preflight(GATE)
             used = workspace.models.of_gate(GATE)
-            found = comparing.compare(workspace, GATE, names, [], None, by_default=[] if named else ["all"])
+            found = comparing.compare(workspace, GATE, names, [], None, [] if named or timed else ["all"], timed)
             rows += [{**row, "model": name or (used and used.name)} for row in found]
     return pd.DataFrame(rows).drop(columns=["floor", "eer", "decimals"])
 
@@ -190,7 +197,13 @@ def _fitting(documents: list[Json]) -> tuple[ProjectFile, Json]:
         except ValidationError as error:  # a key may suit a later reading
             errors.append(InputError(explain_invalid(error).removeprefix(f"gates.{GATE}").lstrip(".: ")))
             continue
-        project = ProjectFile.parse(document, Path.cwd() / PROJECT_FILE)
+        try:
+            project = ProjectFile.parse(document, Path.cwd() / PROJECT_FILE)
+        except InputError as error:
+            if not (errors and document is documents[-1]):  # The last reading is a guess, which `columns` may not suit.
+                raise
+            errors.append(error)
+            continue
         try:
             for table in (project.labels_table(GATE), *map(project.pool_table, project.pools)):
                 next(read_batches(table), None)

@@ -1,5 +1,7 @@
 """Statistics and models side by side, at one target. Nothing here makes a record."""
 
+import timeit
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gatecal.base.digests import Json
@@ -7,6 +9,7 @@ from gatecal.base.sections import suggest
 from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.figures import calibrate
 from gatecal.encoders.backends import model_settings
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
 from gatecal.project.workspace import Workspace
@@ -15,7 +18,10 @@ from gatecal.scoring.statistics import STATISTICS, available
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.record import check_rows
 from gatecal.stages.scores import first_scores
+from gatecal.stages.snapshots import load_rows
 
+_PRECISIONS = ["float32", "int8"]
+_TEXTS_TIMED = 200
 _SHARES = ("coverage", "ambiguity_fraction", "error_rate")
 _SHOWN = ("statistic", "verdict", "auc", "auc_interval", *_SHARES, "floor", "eer")
 
@@ -27,8 +33,9 @@ def compare(
     models: list[str],
     backend: str | None,
     by_default: list[str],
+    precisions: Sequence[str] = (),
 ) -> list[Json]:
-    """Return a row for each model and statistic, with the first stage alone."""
+    """Return a row for each model and statistic, with the first stage alone. With `precisions`, each is timed."""
     today = workspace.inputs(gate)
     rows = []
     KINDS[today.settings.kind].check_it_can("be compared", gate)
@@ -38,7 +45,8 @@ def compare(
         )
     names = _statistics(today, statistics or by_default)
     variants = {name: _with_model(workspace, today, name, backend) for name in models}
-    for model, inputs in (variants or {workspace.project.gate_model(gate) or "": today}).items():
+    variants = variants or {workspace.project.gate_model(gate) or "": today}
+    for model, inputs, costs in _in_each_precision(workspace, variants, precisions):
         for name in names:
             variant = inputs.using(replace(today.settings, statistic=name, second_stage=None, headroom=False))
             check_rows(variant, workspace.population(gate).rows().snapshot().source)
@@ -47,8 +55,33 @@ def compare(
             shown = figures.to_json() | dict(zip(_SHARES, figures.in_traffic, strict=True))
             cuts = {"decimals": figures.decimals, "t_low": point.t_low, "t_high": point.t_high}
             learned = {"statistic": LEARNED, "learned_is_used": figures.learned.used} if figures.learned else {}
-            rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts, **learned})
+            rows.append({"model": model, **{field: shown[field] for field in _SHOWN}, **cuts, **learned, **costs})
     return rows
+
+
+def _in_each_precision(
+    workspace: Workspace, variants: dict[str, GateInputs], asked: Sequence[str]
+) -> Iterator[tuple[str, GateInputs, Json]]:
+    """Float32 is always among them, as what the others are held against."""
+    for name in set(asked) - set(_PRECISIONS):
+        raise InputError(f"There is no precision '{name}'. {suggest(name, _PRECISIONS)}")
+    for name, inputs in variants.items():
+        if not asked:
+            yield name, inputs, {}
+            continue
+        if not (inputs.has("model") and isinstance(inputs.model.settings, OnnxSettings)):
+            raise InputError("Precisions can be compared only for a model with the onnx backend.")
+        for precision in dict.fromkeys(["float32", *asked]):
+            settings = inputs.model.settings.model_copy(update={"precision": precision})
+            variant = inputs.using(model=workspace.models.identified(settings.locate(workspace.project.folder)))
+            yield name, variant, {"precision": precision, "texts_per_second": _texts_per_second(variant)}
+
+
+def _texts_per_second(inputs: GateInputs) -> float:
+    role = KINDS[inputs.settings.kind].texts[0]
+    texts = [inputs.prefix + text for text in load_rows(inputs.artifact("labels"), role)[role][:_TEXTS_TIMED] if text]
+    encoder = inputs.model.load()
+    return round(len(texts) / min(timeit.repeat(lambda: encoder.encode(texts), number=1, repeat=2)), 1)
 
 
 def _statistics(today: GateInputs, asked: list[str]) -> list[str]:

@@ -251,16 +251,23 @@ class Project:
             return report(workspace, gate, output, record, current)
 
     def compare(
-        self, gate: str, *, statistics: Names = (), models: Names = (), backend: str | None = None
+        self,
+        gate: str,
+        *,
+        statistics: Names = (),
+        models: Names = (),
+        backend: str | None = None,
+        precisions: Names = (),
     ) -> results.Comparison:
-        """Return statistics or models side by side at the gate's target. Nothing is promoted."""
+        """Return statistics, models or precisions side by side at the gate's target. Nothing is promoted."""
         from gatecal.api.comparing import compare
 
         with self._open() as workspace:
             target = workspace.project.gate(gate).target
             named = _flat([models])
             with workspace.store.working():
-                rows = compare(workspace, gate, _flat([statistics]), named, backend, [] if named else ["all"])
+                by_default = [] if named or precisions else ["all"]
+                rows = compare(workspace, gate, _flat([statistics]), named, backend, by_default, _flat([precisions]))
         return results.Comparison(gate=gate, target=target.model_dump(), rows=rows)
 
     def mine(

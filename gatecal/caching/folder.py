@@ -85,9 +85,8 @@ class CacheFolder:
             document = tomlkit.parse(self.file.read_text("utf-8-sig"))
         models = document.setdefault("models", tomlkit.table(is_super_table=True))
         before = self._earlier_arguments()
-        if (self._model or models.get(_MODEL) in (None, before.get(_MODEL))) and models.get(
-            _MODEL
-        ) != self._table_of_the_model():
+        follows_the_arguments = self._model or models.get(_MODEL) in (None, before.get(_MODEL))
+        if follows_the_arguments and models.get(_MODEL) != self._table_of_the_model():
             models[_MODEL] = self._table_of_the_model()
         gates = document.setdefault("gates", tomlkit.table(is_super_table=True))
         gate = gates.setdefault(GATE, _GATE | {"target": {"error": _ERROR}})
@@ -102,7 +101,11 @@ class CacheFolder:
         return document
 
     def _table_of_the_model(self) -> Json:
-        return {"name": DEFAULT_MODEL} | self._model
+        """Only gatecal ever uses a cache's vectors, so they can be the cheaper ones."""
+        table = {"name": DEFAULT_MODEL} | self._model
+        if table.get("backend", "onnx") == "onnx":
+            table.setdefault("precision", "int8" if table["name"] == DEFAULT_MODEL else "auto")
+        return table
 
     def _earlier_arguments(self) -> Json:
         with suppress(OSError, ValueError, TypeError):

@@ -29,15 +29,20 @@ def compare(
     backend: Annotated[
         str | None, typer.Option(help="For models that the project does not describe; onnx by default.")
     ] = None,
+    precisions: Annotated[
+        list[str] | None, typer.Option(metavar="int8", help="Show what this saves and costs against float32.")
+    ] = None,
     project: ProjectPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Set statistics or models side by side at the gate's target. Nothing is promoted."""
-    found = open_project(project).compare(gate, statistics=split(statistics), models=split(models), backend=backend)
+    """Set statistics, models or precisions side by side at the gate's target. Nothing is promoted."""
+    found = open_project(project).compare(
+        gate, statistics=split(statistics), models=split(models), backend=backend, precisions=split(precisions)
+    )
     if as_json:
         return print_json(found)
     header = ["model", "statistic", "AUC", "floor AUC", "coverage", "escalated", "wrong", "t_high", "random", "verdict"]
-    terminal.table(header, map(_cells, found.rows))
+    terminal.table([*header, *["precision", "texts/s"] * bool(precisions)], map(_cells, found.rows))
     terminal.say("\nFloor AUC is what shuffled labels reach; random is the mean score of random directions.")
     terminal.say(
         'Picking the best row uses these labels twice. For a statistic, statistic = "auto" keeps the guarantee.'
@@ -56,6 +61,7 @@ def _cells(row: Json) -> list[str]:
         printed_cut(row["t_high"], row["decimals"]),
         f"{directions['mean']:.3f}" if directions else "-",
         row["verdict"],
+        *([row["precision"], f"{row['texts_per_second']:,.0f}"] if "precision" in row else []),
     ]
 
 

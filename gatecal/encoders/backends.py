@@ -1,5 +1,6 @@
 """Every backend that a project file can name."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,12 @@ AnyModel = Annotated[base.ModelSettings, one_of(BACKENDS, "backend", default="on
 
 
 def model_settings(values: Json) -> base.ModelSettings:
-    return TypeAdapter[base.ModelSettings](AnyModel).validate_python(values)
+    return _validator().validate_python(values)
+
+
+@cache
+def _validator() -> TypeAdapter[base.ModelSettings]:
+    return TypeAdapter(AnyModel)
 
 
 def stored_model(meta: Json) -> base.EmbeddingModel:

@@ -15,6 +15,7 @@ from gatecal.base.texts import plain
 from gatecal.encoders.backends import AnyModel
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
+from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
 from gatecal.errors import InputError
 from gatecal.kinds.base import GateKind
@@ -111,6 +112,7 @@ class SecondStageTable(Section):
     revision: Text | None = None
     label: str | None = None
     activation: Literal["sigmoid", "softmax"] | None = None
+    precision: Literal["float32", "int8"] | None = None  # With either, the model's ONNX export is run.
     column: Column | None = None
     judge: Annotated[str, Field(min_length=1)] | None = None
     base_url: str | None = None
@@ -134,8 +136,9 @@ class SecondStageTable(Section):
             )
         for key in sorted(_JUDGE_KEYS & self.model_fields_set) if not self.judge else ():
             raise ValueError(f"'{key}' is for a 'judge'. Remove it.")
-        if self.activation and not self.model:
-            raise ValueError("'activation' is for a cross-encoder. Remove it.")
+        for key in ("activation", "precision"):
+            if getattr(self, key) and not self.model:
+                raise ValueError(f"'{key}' is for a cross-encoder. Remove it.")
         return self
 
     def locate(self, base: Path) -> EmbeddingModel | None:
@@ -144,7 +147,9 @@ class SecondStageTable(Section):
             return EmbeddingModel(JudgeSettings(name=self.judge, **keys), output="")
         if self.model is None:
             return None
-        located = TransformerSettings(name=self.model, revision=self.revision).locate(base)
+        backend = OnnxSettings if self.precision else TransformerSettings
+        stated = self.model_dump(include={"revision", "precision"}, exclude_none=True)
+        located = backend(name=self.model, **stated).locate(base)
         wanted = {"activation": self.activation} if self.activation else {}
         return EmbeddingModel(located.settings, folder=located.folder, output=self.label or "", traits=wanted)
 

@@ -5,10 +5,9 @@ import uuid
 import pytest
 
 from gatecal import Project
-from gatecal.encoders.onnx.encoder import OnnxEncoder
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.scoring.texts import Remembering
-from tests.helpers import Folder, example
+from tests.helpers import Folder, example, onnx_encoder
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("frameworks"), pytest.mark.filterwarnings("ignore:Relevance")]
 
@@ -31,7 +30,7 @@ def accepted(project):
 
 @pytest.fixture(scope="module")
 def embed(model_folder):
-    encoder = Remembering(OnnxEncoder(OnnxSettings(name="m"), model_folder))
+    encoder = Remembering(onnx_encoder(OnnxSettings(name="m"), model_folder))
     return lambda texts: encoder.encode(texts).vectors.tolist()
 
 

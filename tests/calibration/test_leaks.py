@@ -101,6 +101,7 @@ class Twins:
         with project.workspace() as workspace:
             inputs = workspace.inputs("g")
             self.settings, self.candidates = inputs.settings, inputs.artifact("candidates")
+            self.snapshot = inputs.artifact("labels")
         rows = Layers.of(self.candidates).rows
         self.things = things.mask(is_twin, -is_twin.cumsum())[rows["id"]].set_axis(rows["key"])
         self.path = path
@@ -108,7 +109,11 @@ class Twins:
     def scored(self, known, is_done, seed):
         """What the scores stage makes of these labels."""
         (self.path / JUDGEMENTS_FILE).write_text(json.dumps({"known": known, "is_done": is_done}))
-        artifacts = {"candidates": self.candidates, "teaching": SimpleNamespace(folder=self.path)}
+        artifacts = {
+            "labels": self.snapshot,
+            "candidates": self.candidates,
+            "teaching": SimpleNamespace(folder=self.path),
+        }
         gate = SimpleNamespace(artifact=artifacts.get, settings=replace(self.settings, seed=seed))
         return SimpleNamespace(meta=score_table(gate, self.path), folder=self.path)
 

@@ -10,12 +10,11 @@ import pytest
 
 from gatecal.encoders.backends import BACKENDS, DEFAULT_MODEL, model_settings
 from gatecal.encoders.endpoint.settings import EndpointSettings
-from gatecal.encoders.onnx.encoder import OnnxEncoder
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import InputError
 from gatecal.project.settings import SecondStageTable
 from gatecal.store.artifacts import Store
-from tests.helpers import json_server, pool_rows, require_torch
+from tests.helpers import json_server, onnx_encoder, pool_rows, require_torch
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("encoders")]
 
@@ -39,7 +38,7 @@ def model_of(tmp_path, **settings):
 @pytest.fixture
 def endpoint(model_folder, monkeypatch):
     """A loopback server with the real model behind it, which answers out of order."""
-    state = SimpleNamespace(encoder=OnnxEncoder(OnnxSettings(name="m"), model_folder), requests=[], status=lambda: 200)
+    state = SimpleNamespace(encoder=onnx_encoder(OnnxSettings(name="m"), model_folder), requests=[], status=lambda: 200)
 
     def respond(_path, headers, body):
         if (status := state.status()) != 200:
@@ -99,8 +98,8 @@ def test_onnx_takes_pooling_and_limit_from_the_models_files(tmp_path, model_fold
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}')
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 6}')
-    expected = OnnxEncoder(OnnxSettings(name="m", pooling="cls", max_tokens=6), model_folder).encode(TEXTS).vectors
-    assert (OnnxEncoder(OnnxSettings(name="m"), folder, threads=1).encode(TEXTS).vectors == expected).all()
+    expected = onnx_encoder(OnnxSettings(name="m", pooling="cls", max_tokens=6), model_folder).encode(TEXTS).vectors
+    assert (onnx_encoder(OnnxSettings(name="m"), folder, threads=1).encode(TEXTS).vectors == expected).all()
 
 
 def test_e5_gets_its_two_prefixes(text_project):
@@ -182,7 +181,7 @@ def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, end
         encode=lambda texts: original.encode(texts)._replace(vectors=original.encode(texts).vectors + 1e-4)
     )
     assert text_project.status("dedup")["state"] == "fresh"
-    endpoint.encoder, asked = OnnxEncoder(OnnxSettings(name="m", pooling="cls"), model_folder), len(endpoint.requests)
+    endpoint.encoder, asked = onnx_encoder(OnnxSettings(name="m", pooling="cls"), model_folder), len(endpoint.requests)
     look_at(Workspace(text_project.workspace().project, is_a_tick=True), "dedup")
     assert len(endpoint.requests) == asked  # a sensor does not probe on every tick
     assert text_project.status("dedup")["reasons"] == ["model"]
@@ -193,7 +192,7 @@ def test_an_endpoint_that_swaps_its_model_turns_the_gate_stale(text_project, end
 
 def test_a_swap_in_the_middle_of_a_run_is_caught(tmp_path, endpoint, model_folder):
     encoder = model_of(tmp_path, backend="openai", name="served", base_url=endpoint.url).load()
-    endpoint.encoder = OnnxEncoder(OnnxSettings(name="m", pooling="cls"), model_folder)
+    endpoint.encoder = onnx_encoder(OnnxSettings(name="m", pooling="cls"), model_folder)
     with pytest.raises(InputError, match="changed during the run"):
         encoder.encode(TEXTS)
 
@@ -225,7 +224,7 @@ def test_a_bad_given_vector_is_named_by_row(pool_project, vector, message):
 
 def test_given_pair_vectors_give_the_same_cuts_as_the_model(text_project, model_folder):
     expected, pairs = text_project.calibrate("dedup"), text_project.read("pairs.csv")
-    encoder = OnnxEncoder(OnnxSettings(name="m"), model_folder)
+    encoder = onnx_encoder(OnnxSettings(name="m"), model_folder)
     vectors = {f"vector_{side}": list(encoder.encode(pairs[f"text_{side}"].tolist()).vectors) for side in "ab"}
     text_project.write("pairs.parquet", pairs[["label"]].assign(**vectors))
     text_project.edit("pairs.csv", "pairs.parquet").edit("[models.minilm]", '[models.minilm]\nbackend = "vectors"')

@@ -68,11 +68,7 @@ class OnnxEncoder(Encoder):
         skipped = (
             self.tokenizer.prompt_length(self._cased([prompt])[0]) if prompt and not self._head.pools_prompt else 0
         )
-        head = self._head
-        vectors = self.network.run(
-            head.output, lambda rows: head.pool(rows[:, min(skipped, rows.shape[1] - 1) :]), tokens
-        )
-        return Encoded(self._finished(vectors), truncated)
+        return Encoded(self._vectors(skipped, tokens), truncated)
 
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         return self.tokenizer.unreadable(self._cased(texts))
@@ -80,8 +76,12 @@ class OnnxEncoder(Encoder):
     def _cased(self, texts: Sequence[str]) -> Sequence[str]:
         return [text.lower() for text in texts] if self.lower_case else texts
 
-    def _finished(self, vectors: Floats) -> Floats:
+    def _vectors(self, skipped: int, tokens: list[list[int]]) -> Floats:
+        """The first `skipped` tokens of each text are left out of the pooling."""
         head = self._head
+        vectors = self.network.run(
+            head.output, lambda rows: head.pool(rows[:, min(skipped, rows.shape[1] - 1) :]), tokens
+        )
         vectors = unit(vectors) if head.normalize else vectors
         if width := self.traits.get("truncate_dim"):
             vectors = vectors[:, :width]

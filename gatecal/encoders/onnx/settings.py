@@ -14,7 +14,7 @@ from gatecal.encoders.onnx import eight_bits
 from gatecal.encoders.onnx.files import external_data, weights_of
 from gatecal.store.artifacts import Store
 
-Precision = Literal["float32", "int8"]
+Precision = Literal["float32", "int8", "auto"]  # The last is int8 for a model that can take it.
 
 
 class OnnxSettings(LocalSettings):
@@ -31,8 +31,9 @@ class OnnxSettings(LocalSettings):
 
     def identify(self, model: EmbeddingModel, store: Store, max_age: float) -> EmbeddingModel:
         model = super().identify(_unrounded(model), store, max_age)
-        if self.precision == "int8":
-            with suppress(hub.UnfetchedError):  # the run says why
+        if self.precision != "float32":
+            unsuitable = [eight_bits.PrecisionError] * (self.precision == "auto")
+            with suppress(hub.UnfetchedError, *unsuitable):  # The run says why a model cannot be fetched.
                 question = ["8-bit graph", eight_bits.converter(), model.key]
                 found = store.memo(question, lambda: {eight_bits.TRAIT: self._checked_graph(model)})
                 return replace(model, traits=model.traits | found)
@@ -60,7 +61,7 @@ class OnnxSettings(LocalSettings):
 
     def load(self, model: EmbeddingModel, threads: int | None = None) -> Encoder:
         folder = self.folder(model)
-        if self.precision == "float32":
+        if self.precision != "int8" and eight_bits.TRAIT not in model.traits:
             return self._running(model, folder, weights_of(self, folder), threads)
         graph = model.traits.get(eight_bits.TRAIT) or self._checked_graph(model)
         return self._running(model, folder, eight_bits.path_of(self, folder, graph), threads)
