@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
+from benchmarks.eight_bits import coverage, texts_a_second
 from benchmarks.measure import GATECAL, process, processor, row, timed
 from benchmarks.projects import (
     DIMENSIONS,
@@ -229,7 +230,7 @@ def importing():
 
 
 def main():
-    eight_bits = (first_run, http_service, within)
+    eight_bits = (first_run, http_service, texts_a_second, within, coverage)
     others = (
         clinc,
         embedding,

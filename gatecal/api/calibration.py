@@ -83,8 +83,8 @@ def compare(
 ) -> Any:
     """Return a DataFrame with a row for each model and statistic, at one target. It takes `calibrate`'s arguments too.
 
-    `models` holds hub ids or your own functions; a dict names them. `precisions="int8"` shows what that saves and costs.
-    Picking the best row uses the labels twice.
+    `models` holds hub ids or your own functions; a dict names them. Picking the best row uses the labels twice.
+    `precisions="int8"` shows what that saves and costs.
     """
     from gatecal.api import comparing
 

@@ -18,7 +18,7 @@ from gatecal.kinds.table.certifier import TableTest
 from gatecal.kinds.table.layers import Layers
 from gatecal.kinds.table.rows import keys_of_pairs
 from gatecal.kinds.table.scores_stage import labelled_table, score_table
-from gatecal.labels.judgements import JUDGEMENTS_FILE
+from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
 from gatecal.labels.queues import uses_at
 from gatecal.record.settings import LEARNED
 from gatecal.scoring.learned import LearnedScore
@@ -126,7 +126,7 @@ class Twins:
 
     def in_order(self, scores, epoch=1):
         """The rows that have a survivor, with no label yet."""
-        return labelled_table(scores, self.settings, SimpleNamespace(right={}, unsure=(), epoch=epoch))
+        return labelled_table(scores, self.settings, Judgements({}, epoch=epoch))
 
     def labels(self, pairs):
         one, other = (self.things[keys].to_numpy() for keys in keys_of_pairs(pairs))
