@@ -134,7 +134,7 @@ class Twins:
 
     def outcome(self, rows):
         """Whether these rows certify a cut once all are labelled, and whether that misses."""
-        states = np.array(list(self.labels(rows.rows["queue_id"].tolist()).values()))
+        states = rows.rows["queue_id"].map(self.labels(rows.rows["queue_id"].tolist())).to_numpy()
         test = TableTest(replace(rows, rows=rows.rows.assign(label_state=states)), self.settings)
         cut = test.parts[0].accepting.cut
         return cut is not None, cut is not None and (states[rows.scores >= cut] == WRONG).mean() > 0.05
