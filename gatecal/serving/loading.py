@@ -16,6 +16,7 @@ from gatecal.encoders.function.encoder import OwnEncoder
 from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import tokenizer_in
+from gatecal.encoders.onnx import eight_bits
 from gatecal.errors import InputError, needs_full_install
 from gatecal.kinds.context.retrieval import TERMS_FILE, WINDOWS_FILE, Retriever
 from gatecal.kinds.context.selecting import ContextDecider
@@ -29,6 +30,7 @@ from gatecal.search.vectors import Stacked, Vectors
 from gatecal.serving.own_search import OwnSearch, store_search
 from gatecal.serving.places import Release
 
+_TOLERANCE_OF_EIGHT_BITS = 0.02  # Another processor's last bits can tip a rounding. The graph is known by its digest.
 _SECONDS_FOR_AN_ENDPOINT = 30  # a request is waiting
 
 
@@ -136,7 +138,9 @@ class Loader:
             encoder = replace(
                 model, folder=folder if settings.has_files else None, patience=_SECONDS_FOR_AN_ENDPOINT
             ).load()
-        if role == "model" and not _matches(encoder, model.prefix(KINDS[release.record.kind].task), release):
+        prefix = model.prefix(KINDS[release.record.kind].task)
+        tolerance = _TOLERANCE_OF_EIGHT_BITS if eight_bits.TRAIT in model.traits else None
+        if role == "model" and not _matches(encoder, prefix, release, tolerance):
             raise InputError(f"{model.name} no longer embeds the probe texts as it did for record {release.record.id}.")
         return encoder
 
@@ -184,14 +188,17 @@ def _prompt(release: Release, task: str) -> str:
     return str(model.traits.get("prompts", {}).get(task, unmarked([model.prefix(task)])[1][0]))
 
 
-def _matches(encoder: Encoder, prefix: str, release: Release) -> bool:
+def _matches(encoder: Encoder, prefix: str, release: Release, tolerance: float | None = None) -> bool:
     known = release.record.probes
     if known is None:
         return True
     found = encoder.encode([prefix + text for text in known.texts]).vectors
     normalized = release.parts.get("model", {}).get("model", {}).get("normalize")
     return probes.agree(
-        probes.unpack(vars(known)), found, release.record.metric != "cosine" and not normalized, known.tolerance
+        probes.unpack(vars(known)),
+        found,
+        release.record.metric != "cosine" and not normalized,
+        tolerance or known.tolerance,
     )
 
 
