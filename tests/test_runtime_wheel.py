@@ -11,6 +11,7 @@ from threading import Event
 import pytest
 
 import gatecal
+from gatecal.encoders.backends import DEFAULT_MODEL
 from tests.helpers import ROOT, example, wait_for
 from tests.http.servers import listening
 from tests.test_installation import UV, call
@@ -74,6 +75,29 @@ def test_it_selects_the_passages_that_the_full_install_does(wheel, tmp_path):
     program += "print([[passage.id for passage in gate.select(question)] for question in sys.argv[1:]])"
     printed = call(tmp_path / "env/bin/python", "-c", program, *questions, cwd=tmp_path)
     assert printed.strip() == str([[passage.id for passage in result.gate.select(one)] for one in questions])
+
+
+def test_it_serves_a_published_8_bit_gate_with_no_converter(wheel, tmp_path, folder):
+    assert "onnx" not in install(tmp_path, f"gatecal-runtime[http] @ {wheel.as_uri()}")
+    folder.write("faq.csv", example("faq"))
+    folder.write("queries.csv", example("queries"))
+    folder.configure(f'[models.m]\nname = "{DEFAULT_MODEL}"\nprecision = "int8"\n[pools.faq]\ndata = "faq.csv"\n')
+    folder.add('[gates.g]\nkind = "pool"\npool = "faq"\ndata = "queries.csv"').publishing_to("out")
+    project = gatecal.Project(folder.file)
+    project.run()
+    queries = example("queries")[["text"]][::5]
+    applied = project.apply("g", queries)
+    assert applied["action"].nunique() > 1
+    command = [tmp_path / "env/bin/python", "-m", "gatecal.http", folder.path / "out" / "g"]
+    empty = {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    with listening(command, tmp_path, **empty) as server:
+        server.wait_until_ready()
+        replies = [
+            server.post("/v1/gates/g/ask", json={"text": text}).raise_for_status().json() for text in queries["text"]
+        ]
+    assert [reply["action"] for reply in replies] == applied["action"].tolist()
+    assert [reply["score"] for reply in replies] == pytest.approx(applied["score"].tolist(), abs=1e-6)
+    assert folder.cli("verify", "--deep").code == 0
 
 
 def test_a_service_answers_as_apply_does_and_follows_a_recalibration_under_load(
