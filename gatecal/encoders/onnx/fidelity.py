@@ -33,5 +33,5 @@ def fault_of_scores(exact: Encoder, rounded: Encoder) -> str | None:
     pairs = [json.dumps(pair) for pair in [*product(_TEXTS[5:], _TEXTS[:3]), _TEXTS[2:4], _TEXTS[1:2] * 2]]
     expected, scores = (scorer.encode(pairs).vectors for scorer in (exact, rounded))
     found = np.abs(scores - expected).max()
-    most = MOST_SCORE_ERROR * max(np.ptp(expected), 1)
+    most = MOST_SCORE_ERROR * max(float(np.ptp(expected)), 1)
     return None if found <= most else f"a score is {found:.3f} from its float32 one, and at most {most:.3f} is allowed"

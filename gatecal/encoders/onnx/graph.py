@@ -110,12 +110,13 @@ class Graph:
             initializer=[tensor for name, tensor in self._weights.items() if name in needed],
         )
         operator_sets = [entry for entry in self.model.opset_import if entry.domain != RUNTIME_DOMAIN]
-        return onnx.ModelProto(
+        model = onnx.ModelProto(
             ir_version=max(self.model.ir_version, 4),  # earlier ones list each weight as an input
             opset_import=[*operator_sets, helper.make_opsetid(RUNTIME_DOMAIN, 1)],
             graph=graph,
             functions=self.model.functions,
-        ).SerializeToString(deterministic=True)
+        )
+        return bytes(model.SerializeToString(deterministic=True))
 
 
 def _names_read(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:

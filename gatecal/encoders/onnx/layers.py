@@ -62,7 +62,7 @@ def stack_in(graph: Graph, config: Json) -> Stack | None:
         and not config.get("is_decoder")
         and not config.get("auto_map")
     )
-    depth = config.get("num_hidden_layers", config.get("n_layers", 0))
+    depth = config.get("num_hidden_layers") or config.get("n_layers") or 0
     heads = config.get("num_attention_heads", config.get("n_heads"))
     linears = list(linears_in(graph)) if is_like_bert else []
     norms = list(_norms_in(graph))
