@@ -44,6 +44,57 @@ def embedder(folder, pooling="mean", include_prompt=True, dense=False, router=Fa
     return folder
 
 
+def _as_if_trained(maker, family, **config):
+    """No bias is zero and no gain is one, so a graph that drops or swaps any of them gives other numbers."""
+    torch.manual_seed(0)
+    sizes = _SIZES | {"num_hidden_layers": 2, "initializer_range": 0.15} | config
+    network = maker.from_config(transformers.AutoConfig.for_model(family, **sizes))
+    for name, weights in network.named_parameters():
+        if weights.ndim == 1 or "relative_attention_bias" in name:
+            weights.data += torch.randn_like(weights) * (0.2 if weights.ndim == 1 else 2)
+    return network
+
+
+def deep_embedder(folder, family, outlier=0, **config):
+    """An `outlier` is one large number in each token, which the model ignores. In 8 bits it drowns the others."""
+    network = _as_if_trained(transformers.AutoModel, family, **config)
+    if outlier:
+        network.encoder.layer[0].attention.self.value.bias.data[0] += outlier
+        network.encoder.layer[0].attention.output.dense.weight.data[:, 0] = 0
+    base = saved(folder.with_name("base"), network)
+    layers = [modules.Transformer(str(base), max_seq_length=64), modules.Pooling(WIDTH), modules.Normalize()]
+    SentenceTransformer(modules=layers, device="cpu").save(str(folder), create_model_card=False)
+    return folder
+
+
+def exported_cross_encoder(folder, **config):
+    network = _as_if_trained(transformers.AutoModelForSequenceClassification, "bert", num_labels=1, **config)
+
+    class Graph(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, input_ids, attention_mask, token_type_ids):
+            return self.network(input_ids, attention_mask=attention_mask, token_type_ids=token_type_ids).logits
+
+    _write_graph(saved(folder, network), Graph(), ["input_ids", "attention_mask", "token_type_ids"], ["logits"])
+    return folder
+
+
+def _write_graph(folder, graph, inputs, outputs):
+    (path := folder / "onnx" / "model.onnx").parent.mkdir()
+    pooled = ("sentence_embedding", "logits")
+    axes = {name: {0: "texts"} | ({} if name in pooled else {1: "tokens"}) for name in inputs + outputs}
+    mask = torch.tensor([[1] * 5, [1] * 4 + [0]])
+    example = (torch.full((2, 5), 9), mask, torch.zeros_like(mask))[: len(inputs)]
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            graph.eval(), example, path, input_names=inputs, output_names=outputs, dynamic_axes=axes, dynamo=False
+        )
+    return path
+
+
 def export(folder, whole=False, weights_file=None):
     """Adds onnx/model.onnx: the bare network, or with `whole` all its layers too, as Optimum exports them."""
     import onnx
@@ -59,14 +110,8 @@ def export(folder, whole=False, weights_file=None):
             found = self.model({"input_ids": input_ids, "attention_mask": attention_mask})
             return found["token_embeddings"], *[found["sentence_embedding"]] * whole
 
-    (path := folder / "onnx" / "model.onnx").parent.mkdir()
-    inputs, outputs = ["input_ids", "attention_mask"], ["token_embeddings", *["sentence_embedding"] * whole]
-    axes = {name: {0: "texts"} | ({} if name == "sentence_embedding" else {1: "tokens"}) for name in inputs + outputs}
-    example = (torch.full((2, 5), 9), torch.tensor([[1] * 5, [1] * 4 + [0]]))
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            Graph().eval(), example, path, input_names=inputs, output_names=outputs, dynamic_axes=axes, dynamo=False
-        )
+    outputs = ["token_embeddings", *["sentence_embedding"] * whole]
+    path = _write_graph(folder, Graph(), ["input_ids", "attention_mask"], outputs)
     if weights_file:
         onnx.save(onnx.load(path), path, save_as_external_data=True, location=weights_file)
     return folder
