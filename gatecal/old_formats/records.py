@@ -17,10 +17,9 @@ from gatecal.stages.graph import SCRIPTS_RULE, STAGES, stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import record_rows
-from gatecal.store.artifacts import Artifact, Store
+from gatecal.store.artifacts import Store
 
 _MOST_NEIGHBOURS_AS_BEFORE = 100  # above this, the first release derived the temperature from a larger sample
-_SETTLED_COUNTS = {f"table.{name}" for name in ("merged", "survivors", "settled", "to_review", "remaining")}
 
 
 class Recount(NamedTuple):
@@ -29,8 +28,10 @@ class Recount(NamedTuple):
 
 
 def before_recomputing(store: Store, record: Record) -> Recount | None:
-    """Return the recount of a second release's queue, or of a fallback's epoch, which today's rules cannot test."""
-    if not (record.queue and (record.queue.teaching is None or record.sampling == FALLBACK)):
+    """Return the recount of an earlier queue or table, or of a fallback's epoch, which today's rules cannot test."""
+    if not record.queue:
+        return None
+    if not (record.queue.teaching is None or record.sampling == FALLBACK or _is_an_earlier_table(store, record)):
         return None
     rows = rows_of_record(store, record)
     read, is_wrong = certifier_for(rows, record.settings).accepted_errors(record)
@@ -42,11 +43,8 @@ def before_recomputing(store: Store, record: Record) -> Recount | None:
     return Recount(figures, "was tested by earlier rules, so its rows were counted at its own cut.")
 
 
-def after_recomputing(store: Store, record: Record, found: dict[str, Artifact], differing: list[str]) -> Recount | None:
-    """Return a recount, if earlier rules explain why today's give other values for these fields."""
-    has_old_cells = "candidates" in found and "version" not in found["candidates"].manifest["params"]
-    if has_old_cells and set(differing) <= _SETTLED_COUNTS:
-        return Recount({}, "counted merges that its labels rule out. They are no longer made.")
+def after_recomputing(store: Store, record: Record) -> Recount | None:
+    """Return a recount, if earlier rules explain why today's give other values."""
     if record.rules_version == 1 and _rules_have_changed_for(record):
         note = "was placed by earlier rules, so its rates were counted at its own cuts."
         return Recount(_recount(record, record_rows(store, record)), note)
@@ -55,7 +53,7 @@ def after_recomputing(store: Store, record: Record, found: dict[str, Artifact], 
 
 def stages_that_differ(store: Store, record: Record) -> list[str]:
     """A table's scores are trained anew, and by other rules, whenever its candidates have a new version."""
-    if record.table and is_outdated("candidates", stored(store, "candidates", record.inputs["candidates"]).manifest):
+    if _is_an_earlier_table(store, record):
         return ["scores"]
     return ["temperature"] if record.settings.k > _MOST_NEIGHBOURS_AS_BEFORE else []
 
@@ -79,6 +77,12 @@ def as_its_rules_kept(record: Record, old: pd.DataFrame, new: ScoredRows, has_se
             now = rows["second_score"]
             rows["second_score"] = now.where(was.notna() & now.notna(), was)
     return rows
+
+
+def _is_an_earlier_table(store: Store, record: Record) -> bool:
+    if not record.table:
+        return False
+    return is_outdated("candidates", stored(store, "candidates", record.inputs["candidates"]).manifest)
 
 
 def _rules_have_changed_for(record: Record) -> bool:

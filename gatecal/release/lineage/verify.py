@@ -133,7 +133,7 @@ class Verifier:
 
         if not (earlier := old_records.before_recomputing(self.store, record)):
             fields = differing(_figures(found, record))
-            if not (fields and (earlier := old_records.after_recomputing(self.store, record, found, fields))):
+            if not (fields and (earlier := old_records.after_recomputing(self.store, record))):
                 return fields
         self.notes.append(f"Record {record.id} {earlier.note}")
         return differing(earlier.figures)
