@@ -56,7 +56,7 @@ def init(
         write_example(folder)
         return terminal.say(
             f"Wrote the example project to {folder.absolute()}. Next: gatecal run -p {folder / PROJECT_FILE}\n"
-            'If gatecal is to serve your gates, precision = "int8" makes their model about twice as fast.'
+            'If gatecal is to serve your gates, precision = "int8" makes their model faster.'
         )
 
     from gatecal.api.from_store import write_from_store
