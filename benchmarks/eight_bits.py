@@ -1,6 +1,6 @@
 """What `precision = "int8"` gains in texts a second against other libraries, and what it costs in coverage.
 
-PEERS_PYTHON names the python of an environment with fastembed and sentence-transformers[onnx].
+PEERS_PYTHON names the python of an environment with fastembed, sentence-transformers and optimum-onnx[onnxruntime].
 """
 
 import json

@@ -4,10 +4,10 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from dagster._core.storage.event_log import SqliteEventLogStorage
-from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
 
 _INDEX = "index"
+_SECONDS_FOR_A_LOCK = 30
 
 
 class ConnectedEventLog(SqliteEventLogStorage):
@@ -28,7 +28,7 @@ class ConnectedEventLog(SqliteEventLogStorage):
                 self._engines[run_id] = create_engine(
                     self.conn_string_for_shard(run_id),
                     poolclass=QueuePool,
-                    connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS},
+                    connect_args={"timeout": _SECONDS_FOR_A_LOCK},
                 )
         return self._engines[run_id].begin()
 
