@@ -1,6 +1,7 @@
 """A gate's ledger: one journal of every row that was drawn and every label that was given."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gatecal.base.digests import Json, render, seal, unseal
 from gatecal.errors import DamagedError
@@ -51,6 +52,12 @@ class Ledger:
             self._note_the_end()
 
     def _entries(self) -> list[Entry]:
+        with suppress(DamagedError):
+            return self._checked_entries()
+        self._storage.forget()  # The end may be newer than a journal that is remembered.
+        return self._checked_entries()
+
+    def _checked_entries(self) -> list[Entry]:
         version, entries = self._last_read
         if (today := self.version) != version:
             end = self._storage.read(self._end_key)  # It is read first, as it is written last.

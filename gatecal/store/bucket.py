@@ -73,6 +73,9 @@ class BucketStorage(Storage):
     def at_rest(self) -> AbstractContextManager[object]:
         return self._objects.remembering()
 
+    def forget(self) -> None:
+        self._objects.forget()
+
     def claimed(self, pattern: str) -> bool:
         return self._claims.is_held(pattern)
 

@@ -128,10 +128,14 @@ class GateRecords:
         return self.read().facts
 
     def read(self) -> Stored:
-        content = self._storage.read(self.facts_key)
-        found = self._stored(content)
-        # A promotion may have been written between the reading of the two files.
-        return self.read() if found.damage and self._storage.read(self.facts_key) != content else found
+        found = self._stored(self._storage.read(self.facts_key))
+        while found.damage:  # A promotion may have been written between the reading of the two files.
+            self._storage.forget()
+            found = self._stored(content := self._storage.read(self.facts_key))
+            self._storage.forget()
+            if self._storage.read(self.facts_key) == content:
+                break
+        return found
 
     def keep(self, facts: Facts) -> Facts:
         """Store the facts, and return them with the time of this write. The caller holds their claim."""

@@ -80,6 +80,9 @@ class Storage(ABC):
         """Within this, what has been read may be taken to stand until the next claim or write through this storage."""
         return nullcontext()
 
+    def forget(self) -> None:  # noqa: B027
+        """Read afresh from here on. Two keys that were read at different moments may disagree without any damage."""
+
     @abstractmethod
     def make_private(self, key: str) -> None:
         """Keep other users out of a folder that holds users' texts."""
