@@ -17,6 +17,8 @@ from starlette.types import ASGIApp
 from gatecal.errors import GatecalError, InputError, SourceError
 from gatecal.http.door import Refusal, is_loopback
 
+# Behind a balancer, each open connection first gets a reply that ends it, or a request on its way would be lost.
+_SECONDS_TO_LEAVE = 3
 _SECONDS_TO_FINISH = 25  # Kubernetes waits for 30
 _SECONDS_KEPT_ALIVE = 75  # longer than proxies and clients keep theirs, or a request could meet a closing connection
 
@@ -47,6 +49,7 @@ def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None],
             lifespan="off",
             ws="none",
             timeout_keep_alive=_SECONDS_KEPT_ALIVE,
+            timeout_lame_duck=0 if is_loopback(host) else _SECONDS_TO_LEAVE,
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
             **options,
         )
