@@ -1,7 +1,6 @@
 """`gatecal http`, over a real socket."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -12,12 +11,11 @@ from pathlib import Path
 import httpx
 import pandas as pd
 import pytest
-import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 import gatecal
 from gatecal import Gate
-from tests.helpers import LETTERS_MODEL, ROOT, Folder, cli, example, letters, require, score_rows, wait_for
+from tests.helpers import LETTERS_MODEL, Folder, cli, example, letters, require, score_rows, wait_for
 from tests.http.servers import serving
 
 pytestmark = [pytest.mark.xdist_group("http"), pytest.mark.filterwarnings("ignore")]
@@ -192,15 +190,8 @@ def test_metrics_count_decisions_and_hold_no_text(project, server):
     assert total("gatecal_gate_state", gate="scores", state="due") == 1
     text = server.get("/metrics").text
     assert "Secret" not in text + server.output.read_text()
-    alerts = ROOT / "deploy" / "alerts.yaml"
-    assert set(re.findall(r"gatecal_\w+", alerts.read_text())) <= {
-        *(one.name for one in samples()),
-        "gatecal_last_look_timestamp_seconds",
-    }
     require(shutil.which("promtool"), "needs promtool on PATH")
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
-    subprocess.run(["promtool", "check", "rules", alerts], check=True)
-    assert len(list(yaml.safe_load_all((ROOT / "deploy" / "kubernetes.yaml").read_text()))) == 2
 
 
 def test_feedback_goes_into_the_log(project, server):

@@ -1,14 +1,17 @@
 """Past one machine: a Dask cluster, Dagster on PostgreSQL, and a user's own Dagster project."""
 
+import re
 import shutil
 import subprocess
 import sys
+import textwrap
 import threading
 
 import dagster as dg
 import pytest
+import yaml
 
-from tests.helpers import free_port, wait_for
+from tests.helpers import ROOT, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +91,29 @@ def test_dagster_on_postgresql(scores_project, postgres, tmp_path, monkeypatch):
         assert type(instance.run_storage).__name__ == "PostgresRunStorage"
         assert instance.get_run_by_id(scores_project.history()[0]["run_id"]).is_success
     assert not (scores_project.store / "dagster").exists()
+
+
+def storage_of_the_chart(values, port):
+    """Return the storage that Dagster's Helm chart writes into dagster.yaml for these values."""
+    database = {"username": "gatecal", "password": {"env": "DAGSTER_PG_PASSWORD"}, "db_name": "postgres", "params": {}}
+    database |= {"hostname": "127.0.0.1", "port": port}
+    if scheme := values.get("postgresql", {}).get("postgresqlScheme"):
+        database["scheme"] = scheme
+    classes = {"run_storage": "Run", "event_log_storage": "EventLog", "schedule_storage": "Schedule"}
+    return {
+        key: {"module": "dagster_postgres", "class": f"Postgres{name}Storage", "config": {"postgres_db": database}}
+        for key, name in classes.items()
+    }
+
+
+def test_the_documented_helm_values_open_dagsters_database(postgres, tmp_path, monkeypatch):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.DOTALL)
+    values = yaml.safe_load(textwrap.dedent(next(block for block in blocks if "dagster-user-deployments" in block)))
+    (tmp_path / "dagster.yaml").write_text(yaml.safe_dump(storage_of_the_chart(values, postgres)))
+    monkeypatch.setenv("DAGSTER_PG_PASSWORD", "test")
+    monkeypatch.setitem(sys.modules, "psycopg", None)  # Only the `dev` extra brings psycopg 3.
+    with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+        run = dg.materialize([dg.asset(name="probe")(lambda: 1)], instance=instance)
+        assert instance.get_run_by_id(run.run_id).is_success
+        assert instance.get_latest_materialization_event(dg.AssetKey("probe")).run_id == run.run_id
+        assert instance.all_instigator_state() == []
