@@ -10,6 +10,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+HINT3_BOTS = ("curekart", "powerplay11", "sofmattress")
+
 
 def data_folder():
     if not os.environ.get("GATECAL_DATA"):
@@ -37,6 +39,16 @@ def banking_gate():
     queries = banking("test")
     known = sorted(pool["answer"].unique())[:50]
     return pool[pool["answer"].isin(known)], queries.assign(label=queries["answer"].isin(known).astype(int))
+
+
+def hint3_gate(bot):
+    """A chatbot's own examples as the pool, and what its real users wrote. Many of those have no answer."""
+    names = {"sentence": "text", "label": "answer"}
+    pool, queries = (
+        pd.read_csv(data_folder() / "hint3" / f"{bot}_{part}.csv", usecols=list(names)).rename(columns=names)
+        for part in ("train", "test")
+    )
+    return pool, queries.assign(label=(queries["answer"] != "NO_NODES_DETECTED").astype(int))
 
 
 def squad():

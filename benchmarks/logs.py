@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
+from gatecal.calibration.outlook import Outlook
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.labels.populations.intake import pilot_size_for
 from gatecal.labels.queues import FIRST_PART, PILOT, uses_at
@@ -70,7 +71,7 @@ def queue_cuts(scores, right, labels, batch=50):
 def labelling(scored, right, settings, labels, batch=50):
     """Yields the labels given so far and the queue's test, before each batch and at the end. The rows are in order."""
     pilot_size = pilot_size_for(len(right))
-    rows = scored.rows.assign(**uses_at(pd.Series(places(len(right), pilot_size))))
+    rows = scored.rows.reset_index(drop=True).assign(**uses_at(pd.Series(places(len(right), pilot_size))))
     texts = rows["queue_id"].factorize()[0]
     known = np.full(len(right), UNLABELLED)
     certifies = np.zeros(len(right), dtype=bool)
@@ -87,6 +88,16 @@ def labelling(scored, right, settings, labels, batch=50):
         known[is_asked] = np.where(right[is_asked], RIGHT, WRONG)
         certifies[is_asked] = not test.is_training
         given += len(asked)
+
+
+def advice_given(tests):
+    """Yields the target that is named after each batch at which one is."""
+    advice = None
+    for test in tests:
+        outlook = Outlook(test, advice)
+        if outlook.advice:
+            advice = outlook.advice
+            yield advice.target
 
 
 def unique_everseen(values):

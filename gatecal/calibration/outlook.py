@@ -5,25 +5,33 @@ from functools import cached_property
 import numpy as np
 
 from gatecal.base.arrays import Floats
+from gatecal.base.digests import digest
 from gatecal.calibration.sequential import SequentialTest
 from gatecal.record.schema import QueueProgress
 from gatecal.stats.evidence import least_rows
 from gatecal.stats.forecast import DRAWS, coverages_after
-from gatecal.wording.outlook import Forecast
+from gatecal.stats.queue import Queue
+from gatecal.wording.outlook import Advice, Forecast
 
 _BUDGETS = (50, 200)
 _PATIENCE = 6  # A cut is in reach within this many times the fewest labels that can certify one.
+_LEAST_PATIENCE = 300  # So many labels are in reach, however loose the target is.
 _FAIR_PROBABILITY = 0.3
-_GOOD_PROBABILITY = 0.75
+_GOOD_PROBABILITY = 0.9
+_SURE_PROBABILITY = 0.99
 _RANGE = (0.04, 0.95)  # A forecast spans these quantiles of the simulated draws.
 _WASTED_IN_SHEETS = 0.15  # Sheets waste this share of the labels, compared with one row at a time.
 _LEAST_GAIN = 0.01  # The larger budget must add this much coverage to be worth it.
+_SHARE_OF_A_SMALL_LOG = 0.04  # A log is small if even a flawless cut must accept this much of it.
 _LOOSER_TARGETS = (0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4)
 
 
 class Outlook:
-    def __init__(self, test: SequentialTest) -> None:
+    """Forecasts move with each label. So `earlier` advice stands until the labels clearly speak against it."""
+
+    def __init__(self, test: SequentialTest, earlier: Advice | None = None) -> None:
         self._test = test
+        self._earlier = earlier
         self.error_target = test.settings.target.rates["error"]
         self.coverage = test.coverage
         self.training_labels_left = test.training_labels_left
@@ -39,9 +47,9 @@ class Outlook:
 
     @cached_property
     def is_a_cut_in_reach(self) -> bool:
-        return (
-            bool(self.coverage or self.training_labels_left) or _probability_of_a_cut(self._test) >= _FAIR_PROBABILITY
-        )
+        if self.coverage or self.training_labels_left:
+            return True
+        return _probability_of_a_cut(self._test) >= (_GOOD_PROBABILITY if self._advised else _FAIR_PROBABILITY)
 
     @cached_property
     def forecasts(self) -> list[Forecast]:
@@ -82,9 +90,41 @@ class Outlook:
             return None
         for rate in (rate for rate in _LOOSER_TARGETS if rate > self.error_target):
             looser = self._test.at_target(rate)
-            if looser.coverage or _probability_of_a_cut(looser) >= _GOOD_PROBABILITY:
+            if looser.coverage or _probability_of_a_cut(looser) >= self._probability_to_advise(rate):
                 return rate
         return None
+
+    def _probability_to_advise(self, rate: float) -> float:
+        if rate < self._advised:
+            return _SURE_PROBABILITY
+        return _FAIR_PROBABILITY if rate == self._advised else _GOOD_PROBABILITY
+
+    @property
+    def coverage_in_reach(self) -> float:
+        """Return what the labels already certify at the target that is in reach."""
+        return self._test.at_target(self.target_in_reach).coverage if self.target_in_reach else 0
+
+    @property
+    def least_share(self) -> float | None:
+        """Return the share of a small log that any cut must accept, so that it has the rows for its test."""
+        risk = 1 - self._test.settings.target.confidence
+        share = least_rows(self.error_target, risk) / self._test.labelled.first_length
+        return min(share, 1) if share >= _SHARE_OF_A_SMALL_LOG and self.rows_to_review is None else None
+
+    @property
+    def advice(self) -> Advice | None:
+        """This is what the next outlook should know."""
+        return Advice(self._about, self.target_in_reach) if self.target_in_reach else None
+
+    @property
+    def _advised(self) -> float:
+        """Return the target that was named earlier, or 0."""
+        return self._earlier.target if self._earlier and self._earlier.about == self._about else 0
+
+    @cached_property
+    def _about(self) -> str:
+        trained = self._test.ranking.log_odds[: self._test.labelled.pilot_size]
+        return digest(self.error_target, np.nan_to_num(trained).round(3).tolist())
 
     @property
     def lacks_rows(self) -> bool:
@@ -115,5 +155,8 @@ class Outlook:
 def _probability_of_a_cut(test: SequentialTest) -> float:
     """Return the probability that a cut passes, given several times the fewest labels that one can take."""
     queues = (part.accepting for part in test.parts)
-    found = (coverages_after(queue, [_PATIENCE * least_rows(queue.rate, queue.risk)]) for queue in queues)
-    return max((float((coverages > 0).mean()) for coverages in found), default=0)
+    return max((float((coverages_after(queue, [_patience(queue)]) > 0).mean()) for queue in queues), default=0)
+
+
+def _patience(queue: Queue) -> int:
+    return max(_PATIENCE * least_rows(queue.rate, queue.risk), _LEAST_PATIENCE)

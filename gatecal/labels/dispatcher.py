@@ -75,7 +75,9 @@ class Dispatcher:
     def standing(self, goals: Sequence[float]) -> tuple[Json, str]:
         """Return what the labels have bought so far, in figures and in words."""
         rows = self.rows()
-        outlook = Outlook(rows)
+        outlook = Outlook(rows, earlier := self.labelling.advice())
+        if outlook.advice and outlook.advice != earlier:
+            self.labelling.keep_advice(outlook.advice)
         reach = rows.rows_to_reach(goals)
         waiting = 0 if rows.is_training or outlook.has_too_many_slips else self._looks_due(rows)
         figures = {

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from gatecal.base.digests import render, seal, unseal
 from gatecal.labels.ledger import Ledger
 from gatecal.store import files
 from gatecal.store.storage import Storage
+from gatecal.wording.outlook import Advice
 
 # A row's place starts with one of these. A row that was picked by its score is no part of the log, and comes first.
 PICKED = "-"
 PILOT = "0000"
 FIRST_PART = "0001"
+
+_ADVICE = "advice.json"
 
 
 class Labelling:
@@ -60,6 +64,14 @@ class Labelling:
 
     def add_look(self, purpose: str, content: bytes) -> None:
         self._keep(f"seen/{len(self.looks()):06}-{purpose}", ".npy", content)
+
+    def advice(self) -> Advice | None:
+        """Return the advice that the labellers were last given."""
+        stored = unseal(self.storage.read(f"{self.folder}/{_ADVICE}") or b"")
+        return Advice(stored["about"], stored["target"]) if stored else None
+
+    def keep_advice(self, advice: Advice) -> None:
+        self.storage.replace(f"{self.folder}/{_ADVICE}", render(seal(advice._asdict())))
 
     def checked_files(self) -> Iterator[tuple[str, str]]:
         """Yield the keys of the files that never change, each with the start of its SHA-256, which is in its name."""

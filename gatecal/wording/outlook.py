@@ -20,6 +20,13 @@ class Forecast(NamedTuple):
     high: float
 
 
+class Advice(NamedTuple):
+    """A user was told that no cut is in reach, and that this error target would be."""
+
+    about: str  # It holds for the score and the target that have this digest.
+    target: float
+
+
 class OutlookFigures(Protocol):
     """Several of these take a simulation, so each is read only where a sentence needs it."""
 
@@ -47,7 +54,13 @@ class OutlookFigures(Protocol):
     def lacks_rows(self) -> bool: ...
 
     @property
+    def least_share(self) -> float | None: ...
+
+    @property
     def target_in_reach(self) -> float | None: ...
+
+    @property
+    def coverage_in_reach(self) -> float: ...
 
 
 def accepted_share(coverage: float, settings: Settings) -> str:
@@ -96,11 +109,16 @@ def _all_have_passed(outlook: OutlookFigures) -> str:
 
 def _out_of_reach(outlook: OutlookFigures) -> str:
     cause = f"No cut is in reach at {percent(outlook.error_target)}: "
-    if outlook.lacks_rows:
-        cause += "the log has too few good rows. Collect more traffic."
+    if share := outlook.least_share:
+        cause += (
+            f"in so small a log, a cut must accept at least {share:.0%} of the rows, and too many of those are wrong. "
+            "Log a few thousand more, and start again with --restart."
+        )
     else:
-        cause += "too many of the best rows are wrong. Try another score or model."
+        cause += "too few rows are nearly always right. Try another score or model, or label a larger log."
     rate = outlook.target_in_reach
+    if coverage := outlook.coverage_in_reach:
+        return f"{cause} With a target of error = {rate:g}, these labels already certify {coverage:.0%}."
     return cause + (f" A target of error = {rate:g} would be in reach." if rate else "")
 
 

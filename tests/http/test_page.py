@@ -128,7 +128,9 @@ def test_three_people_certify_a_router_and_node_asks_it_through_a_recalibration(
             return any("certify a cut" in person.page.locator("#bought").inner_text() for person in three)
 
         wait_for(label_a_round, "a certified cut", every=0)
-        assert sorted(given) == sorted(standing(project)) == sorted(entry.queue_id for entry in journal(project))
+        assert sorted(given) == sorted(entry.queue_id for entry in journal(project))
+        second_looks = {entry.queue_id for entry in journal(project) if entry.repeats}
+        assert sorted(set(given) - second_looks) == sorted(standing(project))
         assert {entry.by for entry in journal(project)} == {"ana", "ben", "cy"}
         first = project.calibrate()
         texts = QUERIES["text"].sample(100, random_state=0).tolist()

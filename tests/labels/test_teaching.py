@@ -299,6 +299,25 @@ def test_a_target_out_of_reach_is_named_early_with_one_that_is_not(folder):
     assert folder.calibrate()["verdict"] == "certified"
 
 
+@pytest.mark.filterwarnings("ignore:The queue began")
+def test_real_users_messages_get_steady_advice_that_names_the_small_log(folder, public_data):
+    pool, log = public_data.hint3_gate("sofmattress")
+    folder.write("pool.csv", pool)
+    folder.write("log.csv", log[["text"]])
+    folder.configure(topics.ROUTER.replace(topics.MODEL, "").replace('"log"', '"log.csv"') + 'statistic = "learned"')
+    known = dict(zip(log["text"].str.split().str.join(" "), log["answer"], strict=True))
+    advised = []
+    for _ in range(6):
+        rows = Project(folder.file).label("g", count=30)
+        answers = rows["text"].str.split().str.join(" ").map(known)
+        done = Project(folder.file).label("g", take=rows.assign(label=answers == rows["served_answer"]))
+        assert "in so small a log, a cut must accept at least 26%" in done.message
+        advised += [done.target_in_reach] * bool(done.target_in_reach)
+    assert advised == sorted(advised, reverse=True)
+    assert f"error = {advised[-1]:g}, these labels already certify" in " ".join(folder.cli("status").out.split())
+    assert folder.edit("0.05", str(advised[-1])).calibrate()["verdict"] == "certified"
+
+
 def test_a_small_labelled_file_starts_from_the_pools_own_score(folder):
     folder.write("pool.csv", example("faq"))
     folder.write("few.csv", example("queries").sample(260, random_state=0))

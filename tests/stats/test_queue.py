@@ -1,11 +1,13 @@
 """The labelling queue's procedure, for a user who may stop after any batch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from benchmarks.logs import LOGS, SETTINGS, labelling, queue_cuts
+from benchmarks.logs import LOGS, SETTINGS, Log, advice_given, labelling, queue_cuts
 from gatecal.calibration.outlook import Outlook
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.evidence import is_enough, least_rows, log_evidence
@@ -92,6 +94,19 @@ def test_the_forecast_of_200_labels_holds_its_outcome():
             forecast = Outlook(tests[given]).forecasts[-1]
             held.append(forecast.low <= tests[given + 200].coverage <= forecast.high)
     assert np.mean(held) >= 0.8
+
+
+def test_an_advised_target_can_be_certified_and_does_not_swing():
+    certified = []
+    for seed, (noise, size) in enumerate([(0.07, 600), (0.1, 1000), (0.12, 6000)] * 4):
+        scores, right = Log(0.7, 2.5, noise).draw(seed, size)
+        rows = ScoredRows(pd.DataFrame({"score": scores, "queue_id": range(size)}), {"statistics": [None]})
+        advised = list(advice_given(test for _, test in labelling(rows, right, SETTINGS, 300, 30)))
+        assert advised in (sorted(advised), sorted(advised, reverse=True))
+        looser = replace(SETTINGS, target=replace(SETTINGS.target, error=advised[0]))
+        *_, (_, test) = labelling(rows, right, looser, 400, 100)  # It was advised for 300 beyond the first hundred.
+        certified.append(test.coverage > 0)
+    assert np.mean(certified) >= 0.9
 
 
 def test_labelling_only_the_right_rows_certifies_nothing_and_later_traffic_moves_no_cut():

@@ -57,6 +57,8 @@ class LoggedRequests(Population):
         if not self._has_begun():
             return Progress([f"No row is labelled yet. Start with `gatecal label {self.gate}`."])
 
+        advice = self.labelling.advice()
+
         def count() -> Json:
             from gatecal.calibration.certifiers import sequential_test
             from gatecal.calibration.outlook import Outlook
@@ -70,7 +72,7 @@ class LoggedRequests(Population):
                 goal, wanted = reach
                 return Progress([usable], len(wanted), goal)._asdict()
             needed = 0 if rows.coverage and not goals else rows.progress.next_needs
-            return Progress([f"{usable} {what_labels_would_bring(Outlook(rows))}"], needed)._asdict()
+            return Progress([f"{usable} {what_labels_would_bring(Outlook(rows, advice))}"], needed)._asdict()
 
         pool = self._first_pool.key if self.past_pool() else None
         question = [
@@ -80,6 +82,7 @@ class LoggedRequests(Population):
             pool,
             [part.name for part in self.labelling.parts()[-1:]],
             goals,
+            advice,
             code_hash(),
         ]
         return Progress(**self.store.memo(question, count))
