@@ -62,7 +62,8 @@ spec:
           volumeMounts:
             - { name: cache, mountPath: /tmp }
       volumes:
-        - { name: cache, emptyDir: {} }
+        # A crash leaves its downloads behind. At the limit, the pod is replaced.
+        - { name: cache, emptyDir: { sizeLimit: 10Gi } }
 ---
 apiVersion: v1
 kind: Service
