@@ -48,6 +48,10 @@ class SourceError(InputError):
     """A database is down, or holds no usable rows just now. That is no reason to recalibrate."""
 
 
+class UnavailableError(SourceError):
+    """A service's model is down, or has missed its deadline."""
+
+
 class FindingError(GatecalError):
     """The input is readable, and something in it must be looked at."""
 

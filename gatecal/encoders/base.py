@@ -1,5 +1,6 @@
 """The encoder seam. A backend is a subclass of `ModelSettings` with an `Encoder`, listed in backends.py."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
@@ -11,6 +12,7 @@ from pydantic import Field
 from gatecal.base.digests import Json, digest
 from gatecal.base.sections import Section, Text
 from gatecal.base.versions import versioned
+from gatecal.errors import InputError
 from gatecal.store.artifacts import Store
 
 if TYPE_CHECKING:  # `status` identifies models without loading NumPy
@@ -19,6 +21,7 @@ if TYPE_CHECKING:  # `status` identifies models without loading NumPy
 CHUNK_TEXTS = 1024  # the most that a crash can make a run embed twice
 # How a remote model is reached, which shapes none of its output.
 REACH = {"base_url", "max_calls", "api_key_env", "api_version", "batch_size"}
+ANOTHER_MODEL = "no longer embeds the probe texts as it did"
 
 # The tasks that a text is embedded for.
 PAIR = "pair"
@@ -37,6 +40,19 @@ def unmarked(texts: Sequence[str]) -> tuple[str, list[str]]:
     return task, [text.removeprefix(mark(task)) for text in texts]
 
 
+def harmless_text() -> str:
+    """Return a text that any model takes. It is a new one, which no proxy has cached."""
+    return f"Hello, number {uuid.uuid4().hex[:8]}."
+
+
+class ModelError(InputError):
+    """A model has failed. Its `symptom` follows the model's name in a sentence, and quotes no request."""
+
+    def __init__(self, message: str, symptom: str = "has failed") -> None:
+        super().__init__(message)
+        self.symptom = symptom
+
+
 class Encoded(NamedTuple):
     vectors: "Floats"  # float32, a row for each text
     truncated: "Mask"
@@ -50,6 +66,7 @@ class Encoded(NamedTuple):
 
 class Encoder:
     problem: str | None = None  # why it has given NaN for some texts, where it does that instead of raising
+    most_at_once: int | None = None  # texts, beyond which a call takes another round
 
     def encode(self, texts: Sequence[str]) -> Encoded:
         """Embed the texts as they are; any prefix is already in them."""
@@ -58,6 +75,30 @@ class Encoder:
     def unreadable(self, texts: Sequence[str]) -> Sequence[bool]:
         """Return which of these texts, given without a prefix, the model's vocabulary cannot spell."""
         return [False] * len(texts)
+
+    @property
+    def outage(self) -> str | None:
+        """Why a service does not call it just now."""
+        return None
+
+    def encode_or_fail(self, texts: Sequence[str]) -> Encoded:
+        """Encode, but raise where the model is down, instead of giving NaN."""
+        return self.encode(texts)
+
+    def ping(self) -> None:
+        """Raise unless the model answers."""
+        self.encode([harmless_text()])
+
+    def blames_the_texts(self, error: Exception) -> bool:
+        """Return whether the texts are the cause of an error. They are if the model takes another."""
+        try:
+            self.ping()
+        except Exception:
+            return False
+        return True
+
+    def hang_up(self) -> None:
+        """End the calls that are under way, where that can be done."""
 
 
 class ModelSettings(Section):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from gatecal.base.digests import Json
 from gatecal.base.environment import hidden
 from gatecal.base.paths import url_or_path
-from gatecal.errors import DamagedError, GatecalError, InputError
+from gatecal.errors import DamagedError, GatecalError, InputError, UnavailableError
 from gatecal.http.batching import Batcher
 from gatecal.http.door import Refusal
 from gatecal.learning.budget import Budget
@@ -29,6 +29,7 @@ class Entry:
         self.name = name
         self.gate: Gate | None = None
         self.batcher: Batcher | None = None  # once its models are loaded
+        self.has_been_ready = False  # once they have answered too
         self.problem = "it is being loaded"
         self.is_damaged = False
         self._opener = opener
@@ -41,7 +42,10 @@ class Entry:
         gate = self.open()
         if gate.record.get("probes") or gate.record.get("table"):
             gate.ask_many([])
-        self.batcher = Batcher(gate)
+        self.batcher = self.batcher or Batcher(gate)
+        if outage := gate.outage:
+            raise UnavailableError(f"{outage}.")
+        self.has_been_ready = True
 
     def verdict(self) -> Verdict:
         if self.gate:
@@ -97,7 +101,7 @@ class Catalogue:
     @property
     def is_ready(self) -> bool:
         opened = [entry for entry in self.entries.values() if entry.gate]
-        return bool(opened) and all(entry.batcher for entry in opened)
+        return bool(opened) and all(entry.has_been_ready for entry in opened)
 
     def entry(self, name: str, field: str = "gate") -> Entry:
         if name not in self.entries:
@@ -111,7 +115,7 @@ class Catalogue:
         return entry.gate
 
     def _load(self) -> None:
-        while waiting := [entry for entry in self.entries.values() if entry.batcher is None]:
+        while waiting := [entry for entry in self.entries.values() if not entry.has_been_ready]:
             for entry in waiting:
                 self._try(entry, entry.load)
             if self._stopped.wait(_SECONDS_BETWEEN_TRIES):

@@ -19,6 +19,7 @@ from gatecal.http.door import Door, Refusal
 from gatecal.http.metrics import Metrics
 from gatecal.http.shortcut import with_a_shortcut_to_ask
 from gatecal.record.policy import REJECT
+from gatecal.serving.outcomes import UNAVAILABLE
 
 _HEALTH = ("/healthz", "/readyz")
 _PROBLEMS = {
@@ -32,6 +33,7 @@ _PROBLEMS = {
     422: "A field is missing, wrong or too long.",
     503: "The server is full, or the gate is not ready.",
 }
+_CANNOT_JUDGE = {"stale": "is stale, so it has accepted and rejected nothing", UNAVAILABLE: "cannot reach its model"}
 
 
 def serve(places: Sequence[str], host: str, port: int, log: str | None, say: Callable[[str], None]) -> None:
@@ -118,9 +120,9 @@ def _add_decisions(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_na
             )
             for one, relevance in filters.ranked(judged, body.top_n, gate.record["lower_is_better"])
         ]
-        is_stale = any(one.outcome.reason == "stale" for one in judged)
-        warning = f"Gate '{body.model}' is stale, so it has accepted and rejected nothing."
-        return bodies.Reranked(results=results, meta=bodies.Meta(warnings=[warning]) if is_stale else None)
+        reasons = {one.outcome.reason for one in judged}
+        warnings = [f"Gate '{body.model}' {words}." for reason, words in _CANNOT_JUDGE.items() if reason in reasons]
+        return bodies.Reranked(results=results, meta=bodies.Meta(warnings=warnings) if warnings else None)
 
 
 def _add_reports(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name: Any) -> None:
@@ -138,13 +140,19 @@ def _add_reports(app: FastAPI, catalogue: Catalogue, metrics: Metrics, gate_name
 
     @app.get("/readyz")
     async def readyz() -> bodies.Health:
-        """Whether the models are loaded, and what is known about the gates can be read."""
+        """Whether the models are loaded, and what is known about the gates can be read.
+
+        A model that fails later leaves the server in its balancer, since an escalation is an answer.
+        """
         if not catalogue.is_ready:
-            raise Refusal(503, "A gate is not loaded yet. The server's output says why.")
-        damaged = [entry.gate.is_damaged for entry in catalogue.entries.values() if entry.gate]
+            raise Refusal(
+                503, "A gate is not loaded yet, or has never reached its model. The server's output says why."
+            )
+        opened = [entry.gate for entry in catalogue.entries.values() if entry.gate]
+        damaged = [gate.is_damaged for gate in opened]
         if all(damaged):  # while any gate serves, the server must stay in its balancer
             raise Refusal(503, "What is known about the gates cannot be read. GET /v1/gates says why.")
-        return bodies.Health(ok=not any(damaged))
+        return bodies.Health(ok=not (any(damaged) or any(gate.outage for gate in opened)))
 
     @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
     def for_prometheus() -> bytes:

@@ -10,7 +10,7 @@ from gatecal.labels.feedback_ledger import Head
 from gatecal.learning.budget import DAY, HOUR, Budget
 from gatecal.learning.events import Event, Served, Tick
 from gatecal.learning.intake import Batch, Cursor
-from gatecal.learning.lines import was_sure
+from gatecal.learning.lines import was_scored, was_sure
 from gatecal.learning.terms import Terms
 from gatecal.record.policy import ACCEPT
 
@@ -36,7 +36,7 @@ def advanced(head: Head, batch: Batch, cursor: Cursor, terms: Terms, now: float)
     escalated = [] if batch.pieces else [one["at"] for one in batch.requests if one["action"] != ACCEPT]
     since = None if batch.pieces else head.unanswered_since or min(escalated, default=None)
     last_sure = max((one["at"] for one in batch.requests if was_sure(one)), default=None)
-    unsure = sum(last_sure is None or one["at"] > last_sure for one in batch.requests)
+    unsure = sum(last_sure is None or one["at"] > last_sure for one in batch.requests if was_scored(one))
     return replace(
         head,
         budget=budget.state(),

@@ -15,6 +15,7 @@ CHECK = "check"
 _ITEM = "\0"  # It starts the label of a pool's item that has no answer.
 UNTESTED: Json = {"tests": False}  # It marks a request of which the probability must learn nothing.
 UNCOMPARED: Json = UNTESTED | {"proposed": None}  # Nor does such a request speak against any answer.
+UNSCORED: Json = UNCOMPARED | {"unscored": True}  # It came while the model was unavailable.
 _REPLY = re.compile(r"reply:[0-9a-f]{16}")
 _ID = re.compile(r"r[0-9a-f]{30}|[cr][0-9a-f]{16}")  # The shorter ones are those of earlier releases.
 
@@ -86,6 +87,10 @@ def is_right(piece: Json) -> bool:
 
 def was_sure(piece: Json) -> bool:
     return bool(piece["action"] != ESCALATE)
+
+
+def was_scored(request: Json) -> bool:
+    return not request.get("unscored")
 
 
 def weight_of(piece: Json) -> float:

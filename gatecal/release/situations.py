@@ -8,6 +8,7 @@ class Situation(Enum):
     AUDIT_FAILED = auto()
     NO_LOG = auto()
     STOPPED = auto()
+    MODEL_UNAVAILABLE = auto()
     FEEDBACK_MISSING = auto()
     BUDGET_EMPTY = auto()
     SURE_OF_NOTHING = auto()

@@ -42,6 +42,7 @@ class Caller(NamedTuple):
     behind: str | None = None  # why it cannot follow the gate
     log_problem: str | None = None  # why it cannot log the requests of a gate that learns
     spending: tuple[float, bool] | None = None  # its own balance of such a gate's budget, and whether it has a cut
+    outage: str | None = None  # why it cannot call its model or its judge
 
 
 class Verdict(NamedTuple):
@@ -108,7 +109,7 @@ def decide(gate: str, facts: Facts, record: Record | None, caller: Caller) -> Ve
     state = _state(facts, reasons, on_its_own_pool)
     run_for = _run_for(facts, changes)
     situation = next(_situations(facts, record, caller, state, stops, run_for))
-    case = wording.Case(gate, facts, record, reasons, stops, caller.behind, bool(run_for))
+    case = wording.Case(gate, facts, record, reasons, stops, caller.behind, caller.outage, bool(run_for))
     return Verdict(
         record=facts.record,
         state=state,
@@ -227,6 +228,7 @@ def _situations(
         Situation.DAMAGED: DAMAGED in stops,
         Situation.AUDIT_FAILED: AUDIT in stops,
         Situation.STOPPED: stops,
+        Situation.MODEL_UNAVAILABLE: caller.outage,
         Situation.AUDIT_ABOVE_TARGET: _has_a_bad_audit(facts),
         Situation.PROMISE_BROKEN: facts.findings.get(PROMISE) == "failed",
         Situation.UNCHECKED: "unchecked" in facts.findings.values(),

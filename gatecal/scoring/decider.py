@@ -12,7 +12,7 @@ from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import SIGNAL
 from gatecal.encoders.base import Encoder
-from gatecal.errors import GatecalWarning, InputError
+from gatecal.errors import GatecalWarning, InputError, UnavailableError
 from gatecal.kinds.base import ScorerInput
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.policy import ACCEPT, ESCALATE, Policy, is_score
@@ -22,7 +22,7 @@ from gatecal.scoring.pool import Pool
 from gatecal.scoring.scorer import Scorer
 from gatecal.scoring.texts import second_opinions, unreadable_rows
 from gatecal.search.neighbours import MISSING, Neighbours
-from gatecal.serving.outcomes import Passage
+from gatecal.serving.outcomes import UNAVAILABLE, Passage
 from gatecal.stats.similarity import unit
 
 # From queries' vectors and k to their nearest items, with the pool that those are in.
@@ -78,19 +78,29 @@ class Decider:
         """`rows` has an array for each role, and `vectors` a matrix for each role that is a given vector."""
         scored = self.first_stage(rows, vectors, all_neighbours)
         columns = scored.columns
-        policy = self.policy
-        if policy.cuts.second:
-            sent = policy.cuts.sends(policy.shifted(columns["score"], columns.get("served_answer")))
-            columns["second_score"], truncated = second_opinions(self.cross_encoder, {**rows, **columns}, sent)
-            columns["truncated"] = columns["truncated"] | truncated
-            if self.cross_encoder and self.cross_encoder.problem and np.isnan(columns["second_score"][sent]).any():
-                warnings.warn(f"Rows stay escalated. {self.cross_encoder.problem}", GatecalWarning, stacklevel=2)
+        unasked = self._ask_the_second_stage(rows, columns) if self.policy.cuts.second else None
         columns |= self._actions(columns, rows.get("slice"))
+        if unasked is not None:
+            columns["reason"] = np.where(unasked & (columns["action"] == ESCALATE), UNAVAILABLE, columns["reason"])
         if self.withdrawn and scored.found and scored.served is not None:
             is_gone = (columns["action"] == ACCEPT) & scored.found[0].is_among(scored.served, self.withdrawn)
             columns["action"] = np.where(is_gone, ESCALATE, columns["action"])
             columns["reason"] = np.where(is_gone, WITHDRAWN, columns["reason"])
         return scored
+
+    def _ask_the_second_stage(self, rows: Mapping[str, Any], columns: Json) -> Mask | None:
+        """Add its scores to the columns. Return the rows that needed one, if its model is unavailable."""
+        sent: Mask = self.policy.cuts.sends(self.policy.shifted(columns["score"], columns.get("served_answer")))
+        try:
+            columns["second_score"], truncated = second_opinions(self.cross_encoder, {**rows, **columns}, sent)
+        except UnavailableError as error:
+            warnings.warn(f"Rows stay escalated. {error}", GatecalWarning, stacklevel=3)
+            columns["second_score"] = np.full(len(sent), np.nan)
+            return sent
+        columns["truncated"] = columns["truncated"] | truncated
+        if self.cross_encoder and self.cross_encoder.problem and np.isnan(columns["second_score"][sent]).any():
+            warnings.warn(f"Rows stay escalated. {self.cross_encoder.problem}", GatecalWarning, stacklevel=3)
+        return None
 
     def judge(self, question: Any, documents: Any, scores: Any, withdrawn: Collection[str]) -> list[Passage]:
         """Return every candidate passage of a question with its action, best first."""

@@ -13,7 +13,7 @@ from gatecal.base.arrays import Floats, Mask
 from gatecal.base.digests import Json
 from gatecal.base.roles import field_role, field_roles, joined
 from gatecal.base.texts import clean, plain
-from gatecal.errors import InputError
+from gatecal.errors import InputError, UnavailableError
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.scoring.decider import Decided, Decider
 from gatecal.scoring.pool import Pool
@@ -21,7 +21,7 @@ from gatecal.scoring.scorer import judges_each_document
 from gatecal.scoring.texts import Remembering, unreadable_rows
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Vectors
-from gatecal.serving.outcomes import Outcome
+from gatecal.serving.outcomes import UNAVAILABLE, Outcome
 from gatecal.stats.similarity import closeness
 
 _ROWS_AT_ONCE = 4096
@@ -34,7 +34,18 @@ def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
         {role: values[i : i + _ROWS_AT_ONCE] for role, values in columns.items()}
         for i in range(0, count, _ROWS_AT_ONCE)
     )
-    return [outcome for part in parts for outcome in _listed(decider, decider.decide(part, {}).columns)]
+    return [outcome for part in parts for outcome in _outcomes_of(decider, part)]
+
+
+def _outcomes_of(decider: Decider, part: Json) -> list[Outcome]:
+    try:
+        return _listed(decider, decider.decide(part, {}).columns)
+    except UnavailableError:
+        return _unscored(decider, len(next(iter(part.values()))))
+
+
+def _unscored(decider: Decider, count: int) -> list[Outcome]:
+    return [Outcome(ESCALATE, UNAVAILABLE, decider.record.id, None)] * count
 
 
 def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any = None) -> Json:
@@ -66,8 +77,13 @@ def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any
 def judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:
     """An outcome for each document, as if it were the query's only partner."""
     decider.scorer.kind.check_it_can("judge documents", decider.record.gate)
-    if not documents:
-        return []
+    try:
+        return _judged(decider, query, documents, document_prefix) if documents else []
+    except UnavailableError:
+        return _unscored(decider, len(documents))
+
+
+def _judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:
     if decider.scorer.kind.has_pairs:
         columns = decider.decide(as_columns(decider, [(query, document) for document in documents]), {}).columns
         return _unless_unread(decider, _listed(decider, columns), columns["truncated"], columns["unreadable"])

@@ -13,6 +13,7 @@ from gatecal.base.forks import PerProcess, keep_torch_off_lost_threads
 from gatecal.errors import InputError, StaleGateWarning, needs_ask
 from gatecal.record.facts import DAMAGED
 from gatecal.release.verdict import is_overdue
+from gatecal.serving.deadlines import Deadlines
 from gatecal.serving.places import Place, Release
 from gatecal.serving.served import Served, scoring_changes, served
 from gatecal.wording.verdict import expired
@@ -41,8 +42,9 @@ class State(NamedTuple):
 class Follower:
     """`encoder` and `search` are the service's own, where it has given them."""
 
-    def __init__(self, place: Place, encoder: Any, search: Any, stated: Json) -> None:
+    def __init__(self, place: Place, encoder: Any, search: Any, stated: Json, deadlines: Deadlines) -> None:
         self._place = place
+        self._deadlines = deadlines
         self._encoder = encoder
         self._search = search
         self._swapping = PerProcess(threading.RLock)
@@ -59,6 +61,13 @@ class Follower:
     def is_damaged(self) -> bool:
         """Whether the gate's facts are lost. Asking this loads no model."""
         return DAMAGED in self._place.latest().facts.stale
+
+    @property
+    def outage(self) -> str | None:
+        """Why a model that `ask` uses cannot be called. Asking this loads no model."""
+        decider = self._state.decider
+        encoders = filter(None, [decider.encoder, decider.cross_encoder] if decider else [])
+        return " and ".join(filter(None, (encoder.outage for encoder in encoders))) or None
 
     @property
     def has_been_asked(self) -> bool:
@@ -78,7 +87,7 @@ class Follower:
             if self._loader is None:
                 with needs_ask():
                     from gatecal.serving.loading import Loader
-                self._loader = Loader(self._encoder, self._search)
+                self._loader = Loader(self._encoder, self._search, self._deadlines)
             self._enter_this_process()
             return self._loader
 

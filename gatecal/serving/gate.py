@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from gatecal.base.digests import Json
 from gatecal.base.forks import PerProcess
 from gatecal.base.paths import is_url
-from gatecal.errors import GatecalError, InputError, SourceError
+from gatecal.errors import GatecalError, InputError, SourceError, UnavailableError
 from gatecal.kinds.base import ScorerInput
 from gatecal.kinds.registry import KINDS, PAIRS
 from gatecal.record.learning import NO_LOG
@@ -25,6 +25,7 @@ from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.serving import log as logs
+from gatecal.serving.deadlines import Deadlines
 from gatecal.serving.deciding import Stated, actions_on, decision_on, flattened, warn_of_omissions
 from gatecal.serving.feedback import NOT_GIVEN, checked_scope, feedback_line, request_of_a_score, requests_of
 from gatecal.serving.following import Follower
@@ -59,6 +60,8 @@ class LiveState(TypedDict, total=False):
 class Gate:
     """Decides scores and texts. Make one with `Gate.open` or `Gate.load`; it is safe to share between threads."""
 
+    _deadlines = Deadlines()
+
     def __init__(
         self,
         record: Json | Record | Place,
@@ -69,6 +72,7 @@ class Gate:
         log: str | Path | None = None,
         log_texts: bool = True,
         log_share: float = 1,
+        deadline: float | None = None,
         **live: Unpack[LiveState],
     ) -> None:
         place = record if isinstance(record, Place) else OneRelease(Release.of(_as_record(record)))
@@ -80,7 +84,7 @@ class Gate:
             self._log = logs.DecisionLog(log, log_texts, log_share)
         self._logs_to_its_traffic = partial(logs.DecisionLog, texts=log_texts, share=log_share) if log is None else None
         self._learning: Learning | None = None
-        self._follower = Follower(place, encoder, search, _as_stated(first, live))
+        self._follower = Follower(place, encoder, search, _as_stated(first, live), self._deadlines.unless_set(deadline))
         self._when_stale = StaleRule(on_stale, self._follower)
         self._when_stale.holds_back(self._follower.in_use())
 
@@ -95,6 +99,7 @@ class Gate:
         log: str | Path | None = None,
         log_texts: bool = True,
         log_share: float = 1,
+        deadline: float | None = None,
         **live: Unpack[LiveState],
     ) -> "Gate":
         """Serve one record, from a JSON file or a dict."""
@@ -104,7 +109,15 @@ class Gate:
             parse_record(json.dumps(path).encode(), "The dict") if isinstance(path, dict) else read_record(Path(path))
         )
         return cls(
-            record, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
+            record,
+            on_stale,
+            encoder=encoder,
+            search=search,
+            log=log,
+            log_texts=log_texts,
+            log_share=log_share,
+            deadline=deadline,
+            **live,
         )
 
     @classmethod
@@ -119,6 +132,7 @@ class Gate:
         log: str | Path | None = None,
         log_texts: bool = True,
         log_share: float = 1,
+        deadline: float | None = None,
         refresh: float = 5,
         **live: Unpack[LiveState],
     ) -> Self:
@@ -126,10 +140,19 @@ class Gate:
 
         `encoder` and `search` are the service's own, for `ask`. A URL is looked at every `refresh` seconds.
         `log` is a folder or a bucket's URL for the decisions: a share of them, with or without their texts.
+        `deadline` is how many seconds a call of an endpoint or a function may take, before the gate escalates.
         """
         place = open_place(project_file, name, refresh)
         gate = cls(
-            place, on_stale, encoder=encoder, search=search, log=log, log_texts=log_texts, log_share=log_share, **live
+            place,
+            on_stale,
+            encoder=encoder,
+            search=search,
+            log=log,
+            log_texts=log_texts,
+            log_share=log_share,
+            deadline=deadline,
+            **live,
         )
         source = place.inner if isinstance(place, RemotePlace) else place
         if isinstance(source, PublishedPlace) and "model" in source.release.parts and all(map(find_spec, _ASK_NEEDS)):
@@ -163,7 +186,14 @@ class Gate:
     def serving(self) -> Served:
         """Return the record that is being served, with its facts and its verdict."""
         serving = self._follower.in_use()
+        if outage := self.outage:
+            serving = serving.given(outage=outage)
         return self._learning_for(serving).seen_from_here(serving) if serving.learns else serving
+
+    @property
+    def outage(self) -> str | None:
+        """Why its model or its judge cannot be called just now; None while they answer."""
+        return self._follower.outage
 
     @property
     def is_damaged(self) -> bool:
@@ -247,6 +277,7 @@ class Gate:
         """The passages to keep for a question, best first: of the gate's pool, or of your own retriever's `documents`.
 
         `scores` are that retriever's, for a gate that was calibrated with them. A stale gate keeps every candidate.
+        So does one whose model is unavailable. Without `documents` it then has none, and raises UnavailableError.
         """
         return [one for one in self.judge_passages(question, documents, scores=scores)[1] if one.action != REJECT]
 
@@ -442,7 +473,10 @@ class Gate:
         if not (requests := requests_of(record, columns, scope)):
             return []
         if record.learning:
-            found = process.ask(serving, requests, "stale" if self._when_stale.holds_back(serving) else None)
+            try:
+                found = process.ask(serving, requests, "stale" if self._when_stale.holds_back(serving) else None)
+            except UnavailableError:
+                found = process.pass_on(requests)
         else:
             found = process.vouch_for(self._when_stale.applied_to(serving, outcomes(decider, columns)), requests)
         return self._logged(serving, found, columns)

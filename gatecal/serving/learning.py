@@ -18,15 +18,14 @@ from gatecal.errors import GatecalError
 from gatecal.learning.budget import Budget
 from gatecal.learning.events import Check, Checked, Served, Tick
 from gatecal.learning.intake import Cursor, forgetting
-from gatecal.learning.lines import CHECK, UNTESTED, label_of, mark_of_label
+from gatecal.learning.lines import CHECK, UNSCORED, UNTESTED, label_of, mark_of_label
 from gatecal.learning.terms import Terms
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.learning import NO_LOG
 from gatecal.record.policy import ACCEPT, ESCALATE
-from gatecal.scoring.features import Features
 from gatecal.serving import served
 from gatecal.serving.memories import LiveMemory, StoredMemory, logged_vector
-from gatecal.serving.outcomes import Outcome
+from gatecal.serving.outcomes import UNAVAILABLE, Outcome
 from gatecal.serving.request_log import RequestLog, Writer
 
 if TYPE_CHECKING:
@@ -195,7 +194,6 @@ class Process:
         requests: Sequence[Json],
         held_back: str | None,
         objection_to: Callable[[str, float], Objection | None] | None = None,
-        embed: Callable[[StoredMemory, Sequence[Json]], Features] = StoredMemory.features,
     ) -> list[Outcome]:
         """Decide requests by the memory. `held_back` is a reason to escalate all of them.
 
@@ -206,7 +204,7 @@ class Process:
         assert memory.student
         assert self._budget
         record = memory.stored.record
-        rows, faults = embed(memory.stored, requests)
+        rows, faults = memory.stored.features(requests)
         outcomes = {}
         for scope in dict.fromkeys(request.get("scope") for request in requests):
             places = [place for place, request in enumerate(requests) if request.get("scope") == scope]
@@ -229,6 +227,14 @@ class Process:
                     line |= memory.for_the_log(proposal, rows[place], is_served=not reason) | more
                     outcomes[place] = self._spend(_Candidate(outcome, line, proposal.is_suspect))
         return self._written([outcomes[place] for place in range(len(requests))])
+
+    def pass_on(self, requests: Sequence[Json]) -> list[Outcome]:
+        """Escalate requests that cannot be scored. They leave the budget alone, and are logged for their feedback."""
+        assert self.memory
+        outcome = Outcome(ESCALATE, UNAVAILABLE, self.memory.stored.record.id, None)
+        with self._lock:
+            found = [self._spend(_Candidate(outcome, request | UNSCORED)) for request in requests]
+        return self._written(found)
 
     def repeat(self, request: Json, answer: str) -> Outcome:
         """Decide a request that the fallback has given this answer to before. Only a check escalates it."""

@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,25 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.encoders.backends import stored_model
-from gatecal.encoders.base import DOCUMENT, PAIR, QUERY, EmbeddingModel, Encoder, mark, unmarked
+from gatecal.encoders.base import (
+    ANOTHER_MODEL,
+    DOCUMENT,
+    PAIR,
+    QUERY,
+    EmbeddingModel,
+    Encoder,
+    ModelError,
+    mark,
+    unmarked,
+)
+from gatecal.encoders.breaker import Breaker
 from gatecal.encoders.function.encoder import OwnEncoder
+from gatecal.encoders.function.naming import name_of
 from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import tokenizer_in
 from gatecal.encoders.onnx import eight_bits
-from gatecal.errors import InputError, needs_full_install
+from gatecal.errors import InputError, UnavailableError, needs_full_install
 from gatecal.kinds.context.retrieval import TERMS_FILE, WINDOWS_FILE, Retriever
 from gatecal.kinds.context.selecting import ContextDecider
 from gatecal.kinds.registry import KINDS
@@ -27,18 +40,20 @@ from gatecal.scoring.pool import Pool, number_answers
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Stacked, Vectors
+from gatecal.serving.deadlines import Deadlines
 from gatecal.serving.own_search import OwnSearch, store_search
 from gatecal.serving.places import Release
 
 _TOLERANCE_OF_EIGHT_BITS = 0.02  # Another processor's last bits can tip a rounding. The graph is known by its digest.
-_SECONDS_FOR_AN_ENDPOINT = 30  # a request is waiting
 
 
 class Loader:
     """`encoder` and `search` are the service's own, where it has given them."""
 
-    def __init__(self, encoder: Any, search: Any) -> None:
+    def __init__(self, encoder: Any, search: Any, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
         self._own = None if encoder is None else OwnEncoder(encoder)
+        self._timed_own = self._own and self._timed(self._own)
         self._search = search
         self._prefixes = dict[str | None, str | None]()
         self._encoders = dict[str, Encoder]()
@@ -46,17 +61,21 @@ class Loader:
     def own_prefix(self, release: Release) -> str | None:
         """What to put before a text for the service's encoder to match the probes; None if nothing makes it match."""
         record = release.record
-        if self._own is None or record.probes is None:
+        if self._own is None or self._timed_own is None or record.probes is None:
             return mark(KINDS[record.kind].task)
         if record.space_version not in self._prefixes:
             task = KINDS[record.kind].task
+            own = self._timed_own if self._prefixes else self._own  # Its first call may load a model.
             # The service's function may add the prefix itself.
             matching = (
                 prefix
                 for prefix in dict.fromkeys((mark(task) + _prompt(release, task), mark(task)))
-                if _matches(self._own, prefix, release)
+                if _matches(own, prefix, release)
             )
-            self._prefixes[record.space_version] = next(matching, None)
+            try:
+                self._prefixes[record.space_version] = next(matching, None)
+            except UnavailableError:
+                return None
         return self._prefixes[record.space_version]
 
     def document_prefix(self, release: Release) -> str:
@@ -81,7 +100,7 @@ class Loader:
         }
         model = models.get("model")
         second = models.get("second_model")
-        encoder = encoders[model.key] if model else self._own
+        encoder = encoders[model.key] if model else self._timed_own
         lacks_second = record.asks_a_second_stage and record.settings.second_stage == "model" and not second
         if encoder is None or lacks_second:
             raise InputError(
@@ -115,7 +134,8 @@ class Loader:
 
         described = json.loads(files[asking.ABOUT].read_bytes())["model"]
         model = stored_model(described) if described else None
-        encoder = self._encoder("model", model, release, files) if model else None
+        encoder = self._encoders.get(model.key) or self._encoder("model", model, release, files) if model else None
+        self._encoders = {model.key: encoder} if model and encoder else {}
         prefix = mark(PAIR) if self._own or model is None else model.prefix(PAIR)
         return asking.TableDecider(release.record, encoder, prefix, table=asking.SearchedTable(files))
 
@@ -132,17 +152,29 @@ class Loader:
             folder = _laid_out(files, f"{role}/", Path(scratch))
             if self._own and is_own:
                 tokenizer = tokenizer_in(folder, settings) if isinstance(settings, LocalSettings) else None
-                return OwnEncoder(self._own.model, bool(settings.normalize), tokenizer)
+                return self._timed(OwnEncoder(self._own.model, bool(settings.normalize), tokenizer))
             if release.project_folder and isinstance(settings, FunctionSettings):
                 model = settings.locate(release.project_folder)
-            encoder = replace(
-                model, folder=folder if settings.has_files else None, patience=_SECONDS_FOR_AN_ENDPOINT
-            ).load()
-        prefix = model.prefix(KINDS[release.record.kind].task)
-        tolerance = _TOLERANCE_OF_EIGHT_BITS if eight_bits.TRAIT in model.traits else None
-        if role == "model" and not _matches(encoder, prefix, release, tolerance):
-            raise InputError(f"{model.name} no longer embeds the probe texts as it did for record {release.record.id}.")
-        return encoder
+            seconds = self._deadlines.model if role == "model" else self._deadlines.judge
+            patience = min(seconds, model.patience)
+            encoder = replace(model, folder=folder if settings.has_files else None, patience=patience).load()
+        if role != "model":
+            return encoder if settings.has_files else Breaker(encoder, model.name, seconds)
+        recognise = partial(_recognise, encoder, model, release)
+        if settings.has_files or isinstance(encoder, OwnEncoder):
+            recognise()  # This call has no deadline, since a function may load its model in it.
+            return self._timed(encoder) if isinstance(encoder, OwnEncoder) else encoder
+        breaker = Breaker(encoder, model.name, seconds, recognise)
+        try:
+            breaker.call(recognise)
+        except UnavailableError:
+            if self._encoders:  # The record that is being served goes on. A first one escalates until it is reached.
+                raise
+        return breaker
+
+    def _timed(self, own: OwnEncoder) -> Encoder:
+        """A user's function may well call an endpoint."""
+        return own if own.is_local else Breaker(own, name_of(own.model), self._deadlines.model)
 
     def _searching(self, release: Release, files: dict[str, Path], encoder: Encoder) -> Search:
         settings = release.record.settings
@@ -178,6 +210,13 @@ class Loader:
 
         search(vectors[:1], 1)  # so that no request pays for what the first search prepares
         return search
+
+
+def _recognise(encoder: Encoder, model: EmbeddingModel, release: Release) -> None:
+    """Raise unless it is the model that the record was calibrated on."""
+    tolerance = _TOLERANCE_OF_EIGHT_BITS if eight_bits.TRAIT in model.traits else None
+    if not _matches(encoder, model.prefix(KINDS[release.record.kind].task), release, tolerance):
+        raise ModelError(f"{model.name} {ANOTHER_MODEL} for record {release.record.id}.", ANOTHER_MODEL)
 
 
 def _prompt(release: Release, task: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.errors import InputError
+from gatecal.errors import InputError, UnavailableError
 from gatecal.learning.intake import Cursor
 from gatecal.learning.learner import Learner, Proposal
 from gatecal.learning.lines import can_teach, in_space, is_an_item
@@ -95,7 +95,10 @@ class LiveMemory:
             if self.student and can_teach(piece, record.kind, record.space_version, record.settings.signals)
         ]
         unknown = [piece for piece in pieces if not piece.get("vector")]
-        computed = iter(self.stored.features(unknown).rows if unknown else ())
+        try:
+            computed = iter(self.stored.features(unknown).rows if unknown else ())
+        except UnavailableError:  # They are in the log, so the next record learns from them.
+            return [(piece, logged_vector(piece)) for piece in pieces if piece.get("vector")]
         return [(piece, logged_vector(piece) if piece.get("vector") else next(computed)) for piece in pieces]
 
 

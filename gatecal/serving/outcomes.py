@@ -7,6 +7,7 @@ from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_sco
 from gatecal.record.schema import NEVER, Record, printed_cut
 
 STALE_SINCE = "the gate is stale: "
+UNAVAILABLE = "model unavailable"
 
 
 class Decision(NamedTuple):
@@ -20,7 +21,7 @@ class Outcome(NamedTuple):
     """This is the answer to `ask`. A pool gate fills in the answer and the nearest item, whatever the action."""
 
     action: str
-    reason: str  # as `gatecal apply` words it, or "stale", "learning", "unsure", "check" or "no log"
+    reason: str  # as `gatecal apply` words it, or "stale", "learning", "unsure", "check", "no log" or UNAVAILABLE
     record: str
     score: float | None
     answer: str | None = None

@@ -28,6 +28,10 @@ _WORDS = {
     ),
     Situation.AUDIT_FAILED: ("It accepts nothing, since {audit}.", "{label_afresh}."),
     Situation.STOPPED: ("It accepts nothing, since its record no longer holds: {stops}.", "{restart}"),
+    Situation.MODEL_UNAVAILABLE: (
+        "It escalates all that it cannot score, since {outage}.",
+        "Check that model's endpoint, key and account: the service logs its error. It then recovers by itself.",
+    ),
     Situation.NO_LOG: (
         "It accepts nothing, since its checks cannot be logged: {log_problem}.",
         "Open it with log=, the place that its `traffic` names, and let the service read and write there.",
@@ -125,6 +129,7 @@ class Case(NamedTuple):
     reasons: Mapping[str, str]
     stops: Mapping[str, str]
     behind: str | None
+    outage: str | None
     run_is_due: bool
 
 
@@ -169,6 +174,7 @@ def _fields(case: Case) -> dict[str, object]:
         "stops": _clauses(case.stops),
         "damage": _cause(case.stops.get(DAMAGED, "")),
         "behind": _cause(case.behind or ""),
+        "outage": _cause(case.outage or ""),
         "audit": case.stops.get(AUDIT),
         "label_afresh": record and how_to_label_afresh(record, gate),
         "audit_more": _how_to_audit(gate, record),

@@ -168,7 +168,7 @@ def failing(texts):
 @pytest.mark.parametrize("fault", ["model", "hanging model", "folder", "replies", "log", "gatecal"])
 def test_a_call_goes_through_whatever_fails(tmp_path, monkeypatch, caplog, fault):
     monkeypatch.setattr("gatecal.base.faults._logged_at", {})
-    monkeypatch.setattr("gatecal.caching.gate._SECONDS_TO_EMBED", 0.2)
+    monkeypatch.setenv("GATECAL_DEADLINE", "0.2")
     folder = tmp_path / "cache"
     released = threading.Event()
 

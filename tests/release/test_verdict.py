@@ -103,6 +103,7 @@ TABLE = [
     (learning(recent_savings=Savings(answered=500, judge_calls=2000)), "COSTS_MORE", "fresh", True, 0, []),
     (learning(is_noisy=True), "FALLBACK_TOO_NOISY", "fresh", True, 0, []),
     (learning() | {"caller": Caller(log_problem="the disk is full")}, "NO_LOG", "stale", False, 1, []),
+    ({"caller": Caller(outage="the model 'm' does not answer")}, "MODEL_UNAVAILABLE", "fresh", True, 1, []),
 ]
 
 
@@ -150,6 +151,14 @@ def test_a_failed_runs_message_is_not_published():
 
 
 REASONS = ("model", "corpus", "growth", "withdrawn", "labels", "settings", "audit", "damaged", "published")
+CAUSES = st.sampled_from(["", "a cause", "A cause. Its remedy."])
+CALLERS = st.builds(
+    Caller,
+    has_its_pool=st.booleans(),
+    knows_its_model=st.booleans(),
+    mismatches=st.dictionaries(st.sampled_from(["model", "corpus", "growth", "settings"]), CAUSES),
+    **dict.fromkeys(["behind", "log_problem", "outage"], st.none() | CAUSES),
+)
 FACTS = st.fixed_dictionaries(
     {
         "stale": st.dictionaries(st.sampled_from(REASONS), st.just("something has happened")),
@@ -167,7 +176,7 @@ FACTS = st.fixed_dictionaries(
 
 
 @settings(max_examples=500)
-@given(facts=FACTS, caller=st.builds(Caller, has_its_pool=st.booleans(), knows_its_model=st.booleans()))
+@given(facts=FACTS, caller=CALLERS)
 def test_whatever_the_facts(record, facts, caller):
     found = verdict(record, caller, **facts)
     if {"audit", "damaged"} & set(facts["stale"]):

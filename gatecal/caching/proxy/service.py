@@ -65,7 +65,7 @@ def application(cache: Cache, upstream: Upstream, judge: str | None, token: str 
     @app.get("/readyz")
     async def readyz() -> bodies.Health:
         """It must stay in its balancer even without a gate, since calls still go through."""
-        return bodies.Health(ok=cache.gate is not None)
+        return bodies.Health(ok=cache.gate is not None and not cache.gate.outage)
 
     @app.get("/metrics", name="metrics", response_class=PlainTextResponse)
     def for_prometheus() -> bytes:

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -14,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from gatecal.base.environment import expanded, hidden
 from gatecal.base.forks import PerProcess
+from gatecal.encoders.base import ModelError, harmless_text
 from gatecal.encoders.endpoint.address import AtEndpoint
 from gatecal.errors import InputError, needs_extra
 
@@ -57,7 +57,7 @@ class Endpoint:
         is_azure = "api-version" in parameters
         if is_azure and urlsplit(url).path.strip("/") in ("", "openai"):
             url = f"{url.rstrip('/').removesuffix('/openai')}/openai/deployments/{settings.name}"
-        connect = partial(
+        self._connect = partial(
             openai.OpenAI,
             api_key=key or "none",
             base_url=url or None,
@@ -66,7 +66,13 @@ class Endpoint:
             default_headers={"api-key": key} if is_azure and key else None,
             timeout=min(patience, _SECONDS_TO_ANSWER),
         )
-        self._clients = PerProcess(connect)
+        self._clients = PerProcess(self._connect)
+
+    def hang_up(self) -> None:
+        """A timeout is for each read, so only closing its connection ends a reply that comes a byte at a time."""
+        clients = self._clients
+        self._clients = PerProcess(self._connect)
+        clients.get().close()
 
     def call(self, request: Callable[[Any], Any]) -> Any:
         """A busy endpoint is waited for as long as it asks, within the patience. A failing one gets a few tries."""
@@ -91,7 +97,8 @@ class Endpoint:
                 pause = _asked_pause(error) or min(2**waits / 4, _LONGEST_PAUSE)
                 may_pass = is_busy or status in (None, 408, 409) or (status or 0) >= 500
                 if not may_pass or failures > _MOST_FAILURES or time.monotonic() + pause > deadline:
-                    raise InputError(self._explained(text)) from None
+                    symptom = f"has failed with status {status}" if status else "does not answer"
+                    raise ModelError(self._explained(text), symptom) from None
             cause = f"answered {status}" if status else "did not answer"
             _LOG.warning("The endpoint for '%s' %s. Trying again in %.3g s.", self._settings.name, cause, pause)
             time.sleep(pause)
@@ -105,9 +112,9 @@ class Endpoint:
         with suppress(RefusedError):
             return request()
         try:
-            harmless(f"Hello, number {uuid.uuid4().hex[:8]}.")  # a new one, which no proxy has cached
+            harmless(harmless_text())
         except RefusedError as error:
-            raise InputError(str(error)) from None
+            raise ModelError(str(error), "refuses every text") from None
         return request()
 
     def _explained(self, cause: str) -> str:

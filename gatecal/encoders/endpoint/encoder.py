@@ -9,7 +9,17 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.digests import Json
-from gatecal.encoders.base import DOCUMENT, PAIR, EmbeddingModel, Encoded, Encoder, unmarked
+from gatecal.encoders.base import (
+    ANOTHER_MODEL,
+    DOCUMENT,
+    PAIR,
+    EmbeddingModel,
+    Encoded,
+    Encoder,
+    ModelError,
+    harmless_text,
+    unmarked,
+)
 from gatecal.encoders.endpoint.connection import Endpoint, RefusedError, TooMuchError
 from gatecal.encoders.endpoint.options import EndpointOptions, InputTypes
 from gatecal.errors import InputError
@@ -32,6 +42,15 @@ class EndpointEncoder(Encoder):
         vectors = np.concatenate([self._guarded(plain[part], task) for part in self.settings.chunks(plain)])
         return Encoded(vectors, np.asarray(~vectors.any(axis=1)))
 
+    def ping(self) -> None:
+        self._request([harmless_text()], PAIR)
+
+    def blames_the_texts(self, error: Exception) -> bool:
+        return isinstance(error, RefusedError)
+
+    def hang_up(self) -> None:
+        self._endpoint.hang_up()
+
     def _guarded(self, texts: list[str], task: str) -> Floats:
         """One probe comes last, so that a model swapped in mid-run cannot put its vectors in the old cache."""
         if (known := self.model.probes) is None:
@@ -42,7 +61,9 @@ class EndpointEncoder(Encoder):
         else:
             vectors = self._embedded(texts + probe, task)
         if not probes.agree(probes.unpack(known)[0], vectors[-1], tolerance=known.get("tolerance")):
-            raise InputError(f"The model behind '{self.model.name}' changed during the run. Run it again.")
+            raise ModelError(
+                f"The model behind '{self.model.name}' changed during the run. Run it again.", ANOTHER_MODEL
+            )
         return vectors[:-1]
 
     def _embedded(self, texts: list[str], task: str) -> Floats:
@@ -86,8 +107,9 @@ class EndpointEncoder(Encoder):
             if vectors.shape[:-1] != (len(texts),) or not (np.isfinite(vectors).all() and vectors.any(axis=1).all()):
                 raise ValueError("a vector is missing, zero or not finite")
         except (AttributeError, KeyError, TypeError, ValueError):
-            raise InputError(
-                f"The endpoint for '{self.model.name}' did not return one usable vector for each text. Check base_url."
+            raise ModelError(
+                f"The endpoint for '{self.model.name}' did not return one usable vector for each text. Check base_url.",
+                "gives no usable vectors",
             ) from None
         if (self.settings.dimensions or vectors.shape[1]) != vectors.shape[1]:
             raise InputError(f"The endpoint for '{self.model.name}' ignores `dimensions`. Remove that key.")

@@ -28,6 +28,7 @@ class OwnEncoder(Encoder):
         self.normalize = normalize
         owner = getattr(model, "__self__", model)
         backend = getattr(getattr(owner, "tokenizer", None), "backend_tokenizer", None)
+        self.is_local = backend is not None  # It is a sentence-transformers model.
         self.tokenizer = tokenizer or (backend and Tokenizer(backend.to_str(), getattr(owner, "max_seq_length", None)))
 
     def encode(self, texts: Sequence[str]) -> Encoded:

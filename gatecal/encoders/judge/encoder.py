@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
+from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder, ModelError, harmless_text
 from gatecal.encoders.endpoint.connection import Endpoint, RefusedError
 from gatecal.encoders.judge.options import CALLS_AT_ONCE, JudgeOptions
 from gatecal.encoders.judge.replies import final_text, score_in
@@ -27,6 +27,8 @@ _PAUSE = 30
 class Judge(Encoder):
     """A pair that could not be asked about gets NaN, and `problem` says why. One with no verdict gets infinity."""
 
+    most_at_once = CALLS_AT_ONCE
+
     def __init__(self, settings: JudgeOptions, model: EmbeddingModel) -> None:
         self.settings = settings
         self._endpoint = Endpoint(settings, model.patience)
@@ -34,6 +36,7 @@ class Judge(Encoder):
         self._calls = 0
         self._since = time.monotonic()
         self._paused_until = 0.0
+        self._symptom = ""
         self._has_finished_one = False
         self._remembered = lru_cache(100_000)(self._ask)
 
@@ -41,6 +44,23 @@ class Judge(Encoder):
         with ThreadPoolExecutor(CALLS_AT_ONCE) as threads:
             scores = np.array(list(threads.map(self._score, texts)), dtype=np.float32)
         return Encoded(scores[:, None], np.zeros(len(texts), dtype=bool))
+
+    def encode_or_fail(self, texts: Sequence[str]) -> Encoded:
+        found = self.encode(texts)
+        if time.monotonic() < self._paused_until and np.isnan(found.vectors).any():
+            raise ModelError(str(self.problem), self._symptom)
+        return found
+
+    def ping(self) -> None:
+        """It does not count towards max_calls, or a long outage would use those up."""
+        self._reply("Good morning.", harmless_text())
+        self._paused_until = 0
+
+    def blames_the_texts(self, error: Exception) -> bool:
+        return False
+
+    def hang_up(self) -> None:
+        self._endpoint.hang_up()
 
     def _score(self, pair: str) -> float:
         try:
@@ -58,6 +78,7 @@ class Judge(Encoder):
             return math.inf  # a content filter or a length limit has refused this one alone
         except InputError as error:
             self.problem = str(error)
+            self._symptom = error.symptom if isinstance(error, ModelError) else "gives no usable reply"
             self._paused_until = time.monotonic() + _PAUSE  # or each request would wait for the same failure
             raise
         if is_always_cut:

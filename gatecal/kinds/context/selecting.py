@@ -8,13 +8,13 @@ import numpy as np
 
 from gatecal.base.arrays import Floats
 from gatecal.base.texts import as_text
-from gatecal.errors import InputError
+from gatecal.errors import InputError, UnavailableError
 from gatecal.kinds.context.retrieval import Hits, Retriever
 from gatecal.record.parts import not_none
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT
 from gatecal.scoring.decider import Decided, Decider
 from gatecal.serving.asking import cleaned
-from gatecal.serving.outcomes import Passage
+from gatecal.serving.outcomes import UNAVAILABLE, Passage
 
 DISTANCES = "scores_are_distances"
 
@@ -53,7 +53,10 @@ class ContextDecider(Decider):
         described = list(map(_described, documents))
         texts = [text for text, _, _ in described]
         given = self._retriever_scores([score for _, _, score in described] if scores is None else scores, len(texts))
-        hits = self.retriever.among(question, list(map(cleaned, texts)), given)
+        try:
+            hits = self.retriever.among(question, list(map(cleaned, texts)), given)
+        except UnavailableError:
+            return _unscored([id for _, id, _ in described], texts, range(len(texts)))
         hits = hits._replace(ids=[described[place][1] for place in hits.places])
         return self._passages(hits, hits.places.tolist(), [texts[place] for place in hits.places])
 
@@ -74,9 +77,12 @@ class ContextDecider(Decider):
         context = not_none(self.record.context)
         keeping = (hits.given is None and context.without_scores) or context
         k = self.record.settings.k if self.record.settings.has_pool else len(hits.texts)
-        (scores,) = self.retriever.scores(keeping.model, [hits.first(k)])
-        if len(hits.texts) > k:
-            scores = np.append(scores, self.retriever.scores(keeping.model, [hits])[0][k:])
+        try:
+            (scores,) = self.retriever.scores(keeping.model, [hits.first(k)])
+            if len(hits.texts) > k:
+                scores = np.append(scores, self.retriever.scores(keeping.model, [hits])[0][k:])
+        except UnavailableError:
+            return _unscored(hits.ids, texts or hits.texts, indexes)
         found = []
         for row in np.argsort(-scores, kind="stable").tolist():
             score = None if np.isnan(scores[row]) else float(scores[row])
@@ -85,6 +91,13 @@ class ContextDecider(Decider):
             text = (texts or hits.texts)[row]
             found.append(Passage(hits.ids[row], text, score, indexes[row], action, reason))
         return found
+
+
+def _unscored(ids: Sequence[str | None], texts: Sequence[str], indexes: Sequence[int | None]) -> list[Passage]:
+    return [
+        Passage(id, text, None, index, ESCALATE, UNAVAILABLE)
+        for id, text, index in zip(ids, texts, indexes, strict=True)
+    ]
 
 
 def best_of(scores: Floats) -> float:
