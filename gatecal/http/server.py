@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp
 
 from gatecal.errors import GatecalError, InputError, SourceError
+from gatecal.http.connections import TimedConnection
 from gatecal.http.door import Refusal, is_loopback
 
 # Behind a balancer, each open connection first gets a reply that ends it, or a request on its way would be lost.
@@ -47,6 +48,7 @@ def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None],
             log_level="warning",
             access_log=False,
             lifespan="off",
+            http=TimedConnection,
             ws="none",
             timeout_keep_alive=_SECONDS_KEPT_ALIVE,
             timeout_lame_duck=0 if is_loopback(host) else _SECONDS_TO_LEAVE,
