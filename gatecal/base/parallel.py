@@ -1,14 +1,18 @@
 """Mapping over a stream with few items in flight, on threads or on a cluster."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 
+@cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many this process may use, by its affinity and its container's CPU quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
 
 
 def in_order(futures: Iterable[Any], window: int) -> Iterator[Any]:

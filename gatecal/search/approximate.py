@@ -15,7 +15,15 @@ from gatecal.errors import InputError
 from gatecal.record.policy import without_ids
 from gatecal.record.settings import Settings
 from gatecal.search import fractions
-from gatecal.search.base import AS_MATRICES, Searcher, check_dimensions, faiss_metric, on_one_thread, prepared
+from gatecal.search.base import (
+    AS_MATRICES,
+    Searcher,
+    check_dimensions,
+    faiss_metric,
+    on_one_thread,
+    prepared,
+    within_the_quota,
+)
 from gatecal.search.exact import ExactSearcher
 from gatecal.search.index import Index
 from gatecal.search.neighbours import MISSING, ExcludedItems, Neighbours
@@ -73,7 +81,7 @@ class FaissSearcher(ApproximateSearcher, Index):
     def build(cls, exact: ExactSearcher, settings: Settings, folder: Path) -> float:
         """FAISS seeds its own training, and the pool's order follows from its content, so a build repeats."""
         pool = exact.pool
-        with _explained(settings.index), AS_MATRICES:
+        with _explained(settings.index), AS_MATRICES, within_the_quota():
             index = _empty(settings, pool.dimensions)
             if not index.is_trained:
                 sample = np.sort(seeded(0, "training").permutation(len(pool))[:_TRAINING_ITEMS])
@@ -94,7 +102,7 @@ class FaissSearcher(ApproximateSearcher, Index):
 
     def found(self, queries: Floats, k: int) -> Neighbours:
         check_dimensions(queries.shape[1], self.index.d)
-        with AS_MATRICES:
+        with AS_MATRICES, within_the_quota():
             values, found = self.index.search(prepared(queries, self.metric), k)
         return Neighbours(
             np.where(found == MISSING, MISSING, self.items[found]), -values if self.metric == "euclidean" else values

@@ -1,13 +1,14 @@
 """What every searcher does: find each query's nearest pool items."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import faiss
 import numpy as np
 
 from gatecal.base.arrays import Floats, Ints
+from gatecal.base.parallel import cores
 from gatecal.base.process import Borrowed
 from gatecal.errors import InputError
 from gatecal.search.neighbours import ExcludedItems, Neighbours
@@ -21,11 +22,21 @@ AS_MATRICES = Borrowed(
 )
 
 
+def on_one_thread() -> AbstractContextManager[None]:
+    """FAISS then uses none of OpenMP's threads, which a forked process has lost."""
+    return _on_at_most(1)
+
+
+def within_the_quota() -> AbstractContextManager[None]:
+    """OpenMP would start a thread for each of the node's cores, whatever a container may use."""
+    return _on_at_most(cores())
+
+
 @contextmanager
-def on_one_thread() -> Iterator[None]:
-    """FAISS then uses none of OpenMP's threads, which a forked process has lost. The setting is each thread's own."""
+def _on_at_most(most: int) -> Iterator[None]:
+    """The setting is each thread's own."""
     threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
+    faiss.omp_set_num_threads(min(threads, most))
     try:
         yield
     finally:

@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-from gatecal.base.parallel import in_order
+from gatecal.base.parallel import cores, in_order
 from gatecal.encoders.base import EmbeddingModel, Encoded, Encoder
 from gatecal.errors import InputError, needs_extra
 
@@ -34,6 +34,7 @@ class Cluster:
                 local = distributed.LocalCluster(
                     host="127.0.0.1",
                     dashboard_address=None,
+                    n_workers=cores(),
                     threads_per_worker=1,
                     scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from gatecal.base.arrays import Mask
+from gatecal.base.parallel import cores
 from gatecal.base.process import Borrowed
 from gatecal.encoders.base import PAIR, QUERY, Encoded, Encoder, unmarked
 from gatecal.encoders.local.hub import loading, read_setting
@@ -28,6 +30,12 @@ _ONLY_ERRORS = Borrowed(_LOG.get_verbosity, _LOG.set_verbosity, _LOG.ERROR)
 _NO_BARS = Borrowed(
     _LOG.is_progress_bar_enabled, lambda on: (_LOG.enable_progress_bar if on else _LOG.disable_progress_bar)(), False
 )
+# PyTorch would use a thread for each of the node's cores, whatever a container may use.
+_ON_EACH_CORE = Borrowed(torch.get_num_threads, torch.set_num_threads, cores())
+
+
+def _within_the_quota() -> AbstractContextManager[None]:
+    return _ON_EACH_CORE if torch.get_num_threads() > cores() else nullcontext()
 
 
 class TransformerEncoder(Encoder):
@@ -53,9 +61,10 @@ class TransformerEncoder(Encoder):
         task, plain = unmarked(texts)
         prompt = self.prompts[task] if self.prompts else ""  # without prompts, any prefix is in the texts already
         method = "encode" if task == PAIR else f"encode_{task}"
-        vectors = getattr(self.network, method)(
-            plain, prompt=prompt, normalize_embeddings=self.normalize, show_progress_bar=False
-        )
+        with _within_the_quota():
+            vectors = getattr(self.network, method)(
+                plain, prompt=prompt, normalize_embeddings=self.normalize, show_progress_bar=False
+            )
         reader = self._reader(task)
         limit = getattr(reader, f"{task}_length", None) or reader.max_seq_length
         return Encoded(
@@ -92,9 +101,10 @@ class PairScorer(Encoder):
         function = {OWN_ACTIVATION: None, "sigmoid": torch.nn.Sigmoid(), "softmax": torch.nn.Identity()}[
             self.activation
         ]
-        scores = self.network.predict(
-            pairs, activation_fn=function, apply_softmax=self.activation == "softmax", show_progress_bar=False
-        )
+        with _within_the_quota():
+            scores = self.network.predict(
+                pairs, activation_fn=function, apply_softmax=self.activation == "softmax", show_progress_bar=False
+            )
         truncated = _too_long(self.network.tokenizer, self.network.max_seq_length, *map(list, zip(*pairs, strict=True)))
         return Encoded(np.asarray(scores, dtype=np.float32).reshape(len(pairs), -1)[:, [self.output]], truncated)
 
