@@ -1,7 +1,7 @@
 """The gate's verdict: its current record held against today's system."""
 
 from gatecal.assets.keys import gate_key
-from gatecal.assets.metadata import in_full
+from gatecal.assets.metadata import CURRENT, about, in_full
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import Session
 
@@ -45,6 +45,7 @@ def drift(project: ProjectFile, gate: str) -> Node:
 def shown(workspace: Workspace, look: Look, checks: list[Check]) -> Built:
     """Return the asset as it shows a look's verdict. The first check is `binding`."""
     verdict = look.verdict
+    undecided = [f"{check.name} ({check.level})" for check in checks if check.passed and check.level != "passed"]
     metadata: Json = {
         "health": verdict.health,
         "summary": in_full(verdict.summary),
@@ -52,8 +53,10 @@ def shown(workspace: Workspace, look: Look, checks: list[Check]) -> Built:
         "state": verdict.state,
         "record": verdict.record,
         "failed": ", ".join(check.name for check in checks if not check.passed) or "none",
+        **({"open": ", ".join(undecided)} if undecided else {}),
         **(checks[0].figures or {}),
     }
+    checks = about(checks, verdict.record, CURRENT)
     if look.error:
         return Built(verdict.mark, metadata, checks)
     metadata["looked_at"] = looked_at(workspace, look.gate)

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 from gatecal.assets import history
 from gatecal.assets.keys import gate_key, identifier
+from gatecal.assets.metadata import ABOUT
 from gatecal.assets.node import Built, Node
 from gatecal.assets.session import RESOURCE, Session
 
@@ -108,7 +109,9 @@ class _Step:
         built = node.build(self.session)
         self.session.versions[node.key] = built.version
         for gate in node.gates if node.key.path[0] != "gates" else node.key.path[1:2]:
-            self.session.checks.setdefault(gate, {})[node.key] = list(built.checks)
+            self.session.checks.setdefault(gate, {})[node.key] = list(
+                built.checks if built.findings is None else built.findings
+            )
         return built
 
     def _inputs(self, node: Node, built: Built) -> dict[dg.AssetKey, str | None]:
@@ -140,6 +143,11 @@ def evaluations(node: Node, checks: Sequence[Check], otherwise: str = _UNMEASURE
     return [dg.AssetCheckEvaluation(asset_key=node.key, **result) for result in _results(node, checks, otherwise)]
 
 
+def evaluation(node: Node, check: Check) -> dg.AssetCheckEvaluation:
+    """Return one such result. The asset's other checks stay as they are."""
+    return evaluations(node._replace(checks={check.name: ""}), [check])[0]
+
+
 def _with_the_cause(node: Node, error: GatecalError) -> list[Check]:
     """Where none of the asset's own checks has found it, the first one carries it."""
     if any(check.name in node.checks and check.blocking and not check.passed for check in error.checks):
@@ -150,14 +158,15 @@ def _with_the_cause(node: Node, error: GatecalError) -> list[Check]:
 def _results(node: Node, checks: Sequence[Check], otherwise: str = _UNMEASURED) -> list[Json]:
     """Return a result for each check. One without a result would show as failed, like the real cause."""
     made = {check.name: check for check in checks}
+    subject = {name: value for check in checks[:1] for name, value in (check.figures or {}).items() if name == ABOUT}
     return [
         {
             "check_name": check.name,
-            "passed": check.passed,
+            "passed": check.level == "passed",  # Dagster has no state for one that is open, so that one warns.
             "severity": dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
             # As plain text: Dagster would render a description as Markdown, and a message can quote users' text.
             "metadata": ({"finding": dg.MetadataValue.text(check.message)} if check.message else {})
             | (check.figures or {}),
         }
-        for check in (made.get(name, Check(name, False, otherwise)) for name in node.checks)
+        for check in (made.get(name, Check(name, False, otherwise, figures=subject)) for name in node.checks)
     ]

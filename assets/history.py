@@ -19,6 +19,20 @@ def latest_versions(instance: dg.DagsterInstance, keys: Iterable[dg.AssetKey]) -
     return {entry.asset_key: _version(entry.last_materialization_record) for entry in entries}
 
 
+def latest_entry(instance: dg.DagsterInstance, key: dg.AssetKey, name: str) -> object:
+    """Return the value that the asset's metadata shows under this name, if it has one."""
+    event = instance.get_latest_materialization_event(key)
+    made = event.asset_materialization if event else None
+    return made.metadata[name].value if made and name in made.metadata else None
+
+
+def failure_on_show(instance: dg.DagsterInstance, key: dg.AssetKey, check: str) -> dg.AssetCheckEvaluation | None:
+    """Return the check's last result, if it has failed."""
+    found = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, check))
+    result = found.evaluation if found else None
+    return result if isinstance(result, dg.AssetCheckEvaluation) and not result.passed else None
+
+
 def materialization(
     instance: dg.DagsterInstance, key: dg.AssetKey, built: Built, inputs: Mapping[dg.AssetKey, str | None]
 ) -> dg.AssetMaterialization:

@@ -4,17 +4,15 @@ from dagster import AssetKey
 
 from gatecal.base.digests import digest
 from gatecal.project.file import ProjectFile
-from gatecal.record.sampling import FIXED_SAMPLE, QUESTIONS, TABLE
+from gatecal.record.sampling import rows_called
 from gatecal.stages.graph import STAGES
-
-_ROW_ASSETS = {FIXED_SAMPLE: "labels", QUESTIONS: "labels", TABLE: "rows"}
 
 
 def stage_key(project: ProjectFile, gate: str, stage: str) -> AssetKey:
     """Return the stage's key, such as gates/router/scores, pools/faq/index or models/minilm."""
     scope, _, name = STAGES[stage].asset.partition("/")
     if stage == "labels":
-        name = _ROW_ASSETS.get(project.gates[gate].sampling, "queue")
+        name = rows_called(project.gates[gate].sampling)
     owner = {"gates": gate, "pools": project.gates[gate].pool_name, "models": project.gate_model(gate)}[scope]
     return AssetKey([scope, str(owner), *filter(None, [name])])
 

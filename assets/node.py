@@ -14,6 +14,7 @@ class Built(NamedTuple):
     metadata: Mapping[str, Any]
     checks: Sequence[Check] = ()
     inputs: Mapping[AssetKey, str] = {}  # the versions that it came from, where those need not be today's
+    findings: Sequence[Check] | None = None  # what the run tells its caller, where the checks are about another record
 
 
 class Node(NamedTuple):

@@ -11,13 +11,16 @@ from gatecal.base.digests import Json, digest
 from gatecal.errors import Check
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
+from gatecal.record.sampling import rows_called
 from gatecal.release import expectations
+from gatecal.release.lineage.sources import files_in
 from gatecal.sources.rules.built_in import rules_for
 from gatecal.stages.graph import STAGES
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
 from gatecal.wording.checks import row_checks_for
 
+READABLE = "readable"
 _ICONS = {
     "models": "huggingface",
     "embeddings": "numpy",
@@ -26,6 +29,10 @@ _ICONS = {
     "features": "numpy",
     "memories": "numpy",
     "feedback": "json",
+}
+_OWN_ROWS = {
+    "queue": "The requests that were drawn from the log, in the order in which people label them.",
+    "rows": "A validated copy of the table's rows, keyed by their content.",
 }
 
 
@@ -44,8 +51,8 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
         metadata: Json = (
             _metadata(built[gate, name]) if len(variants) == 1 else {key: a.meta for key, a in variants.items()}
         )
-        if name in ("labels", "pool") and (table := _table(workspace, gate, name)):
-            metadata["sources"] = sources_table({name: table.snapshot().source.meta["files"]})
+        if sources := _sources(workspace, gate, name):
+            metadata = {"sources": sources_table(sources), **metadata}
         if STAGES[name].folder == "embeddings":
             metadata["embedded_now"] = workspace.models.embedded - before
         version = next(iter(variants)) if len(variants) == 1 else digest(list(variants))
@@ -53,9 +60,16 @@ def stage(project: ProjectFile, key: AssetKey, users: list[tuple[str, str]], dep
 
     gates = list(dict(users))
     icon = _ICONS.get(STAGES[name].folder, "parquet")
-    return Node(
-        key, STAGES[name].description, build, gates=gates, deps=deps, checks=_checks(project, gate, name), kind=icon
-    )
+    description = _OWN_ROWS.get(key.path[-1]) if name == "labels" else None
+    checks = _checks(project, gate, name)
+    return Node(key, description or STAGES[name].description, build, gates=gates, deps=deps, checks=checks, kind=icon)
+
+
+def _sources(workspace: Workspace, gate: str, stage: str) -> dict[str, list[Json]]:
+    if stage == "feedback" or (stage == "labels" and rows_called(workspace.project.gates[gate].sampling) == "queue"):
+        return {"log": workspace.population(gate).log_files()}
+    tables = tables_of(workspace, gate, stage)
+    return {role: files_in(workspace.store, table.snapshot().source.manifest) for role, table in tables.items()}
 
 
 def _metadata(artifact: Artifact) -> Json:
@@ -72,22 +86,30 @@ def _checks(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
             project.labels_table(gate) if stage == "labels" else project.pool_table(str(project.gates[gate].pool_name))
         )
         own = {expectations.CHECK: expectations.STATEMENT} if stage in expectations.suites_of(project, gate) else {}
-        return {rule.name: rule.statement for rule in rules_for(spec)} | own
+        return _of_a_database(project, gate, stage) | {rule.name: rule.statement for rule in rules_for(spec)} | own
     if stage == "index" and project.settings(gate).index != "Flat":
         return {"recall": "The index finds at least 90% of the exact nearest neighbours."}
     return {check.name: check.statement for check in row_checks_for(project.settings(gate)) if stage == "scores"}
 
 
-def _table(workspace: Workspace, gate: str, stage: str) -> LiveTable | None:
+def _of_a_database(project: ProjectFile, gate: str, stage: str) -> dict[str, str]:
+    specs = project.own_tables(gate) if stage == "labels" else [project.pool_table(str(project.gates[gate].pool_name))]
+    return {READABLE: "Its database answers, and has usable rows."} if any(spec.is_live for spec in specs) else {}
+
+
+def tables_of(workspace: Workspace, gate: str, stage: str) -> dict[str, LiveTable]:
+    """Return the tables that the stage's asset copies, by what each is read as."""
     if stage == "labels":
-        return workspace.population(gate).rows()
-    return workspace.tables.pool_of(gate) if stage == "pool" else None
+        roles = (rows_called(workspace.project.gates[gate].sampling), "against")
+        return dict(zip(roles, workspace.population(gate).live_tables(), strict=False))
+    pool = workspace.tables.pool_of(gate) if stage == "pool" else None
+    return {"pool": pool} if pool else {}
 
 
 def _results(workspace: Workspace, gate: str, stage: str, variants: list[Artifact]) -> list[Check]:
     # A table is stored only once it has passed its rules.
     results = {name: Check(name, True, "", blocking=True) for name in _checks(workspace.project, gate, stage)}
-    table = _table(workspace, gate, stage)
+    table = next(iter(tables_of(workspace, gate, stage).values()), None)
     if table and (blank := table.snapshot().source.meta["blank"]):
         results["no_empty_text"] = Check("no_empty_text", False, f"{blank} Such rows are left out.")
     if "recall" in results:

@@ -8,9 +8,9 @@ from gatecal.assets.graph import AssetGraph
 from gatecal.assets.history import latest_versions
 from gatecal.assets.keys import gate_key
 from gatecal.assets.session import Session
+from gatecal.pipelines import outages, rollbacks
 from gatecal.pipelines.instance import dagster_home, has_instance, open_instance
 from gatecal.pipelines.jobs import recalibration_job, resources
-from gatecal.pipelines.rollbacks import unreported_promotions
 from gatecal.pipelines.runs import JOB, REASONS_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.schedules import check_schedule
 from gatecal.pipelines.signals import passing_on_signals
@@ -77,8 +77,7 @@ def report_promotion(workspace: Workspace, gate: str) -> None:
             open_instance(workspace.store) as instance,
             Workspace(workspace.project, is_a_tick=True) as glance,
         ):
-            for event in unreported_promotions(instance, glance, AssetGraph(workspace.project), [gate]):
-                instance.report_runless_asset_event(event)
+            rollbacks.report_promotion(instance, glance, AssetGraph(workspace.project), gate)
 
 
 def _settled(workspace: Workspace, gate: str) -> Json | None:
@@ -136,6 +135,8 @@ def _execute(session: Session, gates: list[str], settled: Json) -> None:
     )
     with session.workspace.store.working(), open_instance(session.workspace.store) as instance:
         resumed = [gate for gate, known in settled.items() if _resume(session, instance, gate, known)]
+        for gate in resumed:  # The daemon may have stopped during an outage.
+            outages.report_outages(instance, session.workspace, graph, gate, is_down=False)
         wanted = {gate: [gate_key(gate, "drift")] if gate in resumed else graph.keys_for(gate) for gate in gates}
         result = definitions.resolve_job_def(JOB).execute_in_process(
             run_config=_QUIET,

@@ -8,7 +8,8 @@ import dagster as dg
 from gatecal.assets.graph import AssetGraph
 from gatecal.pipelines.launches import Launches
 from gatecal.pipelines.needs import LOOK, VERDICT
-from gatecal.pipelines.rollbacks import unreported_promotions
+from gatecal.pipelines.outages import report_outages
+from gatecal.pipelines.rollbacks import report_promotion
 from gatecal.pipelines.runs import DETAILS_TAG, JOB, LOOK_JOB, REASONS_TAG, REQUESTED_TAG, TRIGGER_TAG, gate_tags
 from gatecal.pipelines.watch import Watch
 
@@ -58,16 +59,17 @@ def build_sensors(project: ProjectFile, graph: AssetGraph, jobs: list[Any]) -> l
                 # The file is read again on each tick: these definitions may be older than it is.
                 with Workspace(ProjectFile.load(project.path), is_a_tick=True) as workspace:
                     watch = Watch(workspace, json.loads(context.cursor or "{}"))
+                    shown = workspace.project.gates if VERDICT in reasons else ()
+                    for gate in shown:  # first, or a run would be launched to show the same
+                        report_promotion(context.instance, workspace, graph, gate)
                     found = list(_tick(watch, Launches(workspace, context.instance), graph, name))
-                    gates = workspace.project.gates if "recovery" in reasons else ()
-                    events: list[Any] = list(unreported_promotions(context.instance, workspace, graph, gates))
+                    for gate in shown:
+                        report_outages(context.instance, workspace, graph, gate, gate in watch.down)
             except GatecalError as error:
                 return dg.SkipReason(f"Nothing is watched until this is mended: {error}")
             requests = [item for item in found if isinstance(item, dg.RunRequest)]
             skipped = None if requests else "\n".join(map(str, found))
-            return dg.SensorResult(
-                requests, skip_reason=skipped, cursor=json.dumps(watch.first_seen), asset_events=events
-            )
+            return dg.SensorResult(requests, skip_reason=skipped, cursor=json.dumps(watch.first_seen))
 
         return sensor
 

@@ -29,6 +29,7 @@ class Watch:
         self.workspace = workspace
         self.first_seen = first_seen
         self.interval = workspace.project.options.sensor_interval
+        self.down = set[str]()  # the gates whose database this tick could not read
 
     def need(self, gate: str) -> Need:
         files = None
@@ -42,6 +43,7 @@ class Watch:
         except TooMuchForATick as work:
             return need_from_a_look(self.workspace, gate, self._state(gate, files), str(work))
         except SourceError as error:
+            self.down.add(gate)
             self._report(gate, str(error))
             return Need([], [], f"not looked at: {error}")
         except GatecalError as error:
@@ -55,6 +57,7 @@ class Watch:
         found: list[object] = [files, self._settings_digest(gate), records.promotions.version]
         facts, _, damage = records.read()
         found += [facts.for_services()["last_run"], facts.promise_failed_at, facts.stale.get(AUDIT), damage]
+        found.append(facts.has_unreadable_inputs)
         found.append(
             facts.budget and workspace.store.storage.version(FeedbackLedger(workspace.store.storage, gate).head_key)
         )

@@ -8,3 +8,8 @@ QUESTIONS = "questions"  # Questions are drawn at random, and come with their re
 QUESTION_QUEUE = "question_queue"  # People say which candidate answers each of a log's questions.
 
 WITH_THEIR_LABELS = (FIXED_SAMPLE, QUESTIONS)  # Such rows can be scored again on another pool.
+
+
+def rows_called(sampling: str | None) -> str:
+    """Return what a gate's own rows are. Their stage has the name `labels` in every record."""
+    return "labels" if sampling in WITH_THEIR_LABELS else "rows" if sampling == TABLE else "queue"

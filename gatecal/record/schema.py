@@ -279,6 +279,10 @@ class Provenance(Part):
     pool_source: str | None
     traffic: str | None
     labels_source: str
+    log_source: str | None = field(default=None, metadata=IF_SET)
+    """The log that a queue or the feedback came from."""
+    against_source: str | None = field(default=None, metadata=IF_SET)
+    """The files of the table that a table gate's rows are matched with."""
     excluded_rows: dict[str, RowsByFile] = field(default_factory=dict)
     flagged_rows: dict[str, RowsByFile] = field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """The one answer to "is this record stale, and why", for the CLI, the sensors, the drift checks and the runtime."""
 
+import json
 from typing import NamedTuple
 
 from gatecal.base.digests import Json
@@ -10,6 +11,7 @@ _DESCRIPTIVE_SETTINGS = {
     *("escalation", "negatives", "growth_factor", "snapshot", "declared_space", "declared_pool_size"),
     "traffic_prevalence",  # the `promise` check watches it
 }
+_LONGEST_VALUE = 80
 
 
 class Live(NamedTuple):
@@ -76,5 +78,23 @@ def _settings_change(record: Record, live: Live) -> str | None:
     old = record.settings.every()
     new = live.settings or {}
     ignored = _DESCRIPTIVE_SETTINGS - ({"growth_factor"} if old["headroom"] else set())
-    changed = [name for name in new if name not in ignored and old[name] != new[name]]
-    return f"{', '.join(changed)} changed" if changed else None
+    compared = [name for name in new if name not in ignored]
+    return what_changed({name: old[name] for name in compared}, {name: new[name] for name in compared}) or None
+
+
+def what_changed(old: Json, new: Json, within: str = "") -> str:
+    """Return a clause with the old and the new value of each setting that differs."""
+    clauses = []
+    for name in {**old, **new}:
+        was = old.get(name)
+        now = new.get(name)
+        if was != now and isinstance(was, dict) and isinstance(now, dict):
+            clauses.append(what_changed(was, now, f"{within}{name}."))
+        elif was != now:
+            clauses.append(f"{within}{name} changed from {_as_written(was)} to {_as_written(now)}")
+    return ", ".join(clauses)
+
+
+def _as_written(value: object) -> str:
+    text = "unset" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gatecal.base.digests import code_hash
+from gatecal.base.digests import code_hash, digest
 from gatecal.errors import GatecalError
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Provenance, Record
@@ -56,6 +56,8 @@ def todays_record(workspace: Workspace, gate: str, run: Run) -> Record:
         pool_source=pool.snapshot().source.key if pool and not workspace.population(gate).past_pool() else None,
         traffic=_traffic_now(workspace, gate),
         labels_source=source.key if source else "",
+        log_source=_log_source(workspace, gate),
+        against_source=_against_source(workspace, gate) if today.has("against") else None,
     )
     if source is None:
         return sealed_record(gate, today, figures_from(today.settings, today.record_artifacts()), provenance)
@@ -75,6 +77,15 @@ def mix_version(workspace: Workspace, gate: str) -> object:
         if traffic and workspace.project.gate(gate).takes_its_mix_from_traffic:
             return workspace.project.extra_table(gate, traffic).signature()
     return None
+
+
+def _log_source(workspace: Workspace, gate: str) -> str | None:
+    files = workspace.population(gate).log_files()
+    return workspace.store.put("sources", digest("log", files), lambda _: {"files": files}).key if files else None
+
+
+def _against_source(workspace: Workspace, gate: str) -> str:
+    return workspace.population(gate).live_tables()[1].snapshot().source.key
 
 
 def _traffic_now(workspace: Workspace, gate: str) -> str | None:

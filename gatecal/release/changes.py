@@ -2,13 +2,14 @@
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS, is_outdated
-from gatecal.encoders.base import DOCUMENT
+from gatecal.encoders.backends import stored_model
+from gatecal.encoders.base import DOCUMENT, REACH, EmbeddingModel
 from gatecal.kinds.registry import KINDS
 from gatecal.old_formats import facts as old_facts
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.schema import Record
-from gatecal.record.staleness import Live, stale_reasons
+from gatecal.record.staleness import Live, stale_reasons, what_changed
 from gatecal.release.withdrawals import remainder, withdrawn
 
 
@@ -34,6 +35,10 @@ def live_state(workspace: Workspace, gate: str, record: Record | None) -> Live:
 def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str, str]:
     live = live_state(workspace, gate, record)
     reasons = _against_a_memory(workspace, gate, record, live) if record.learning else stale_reasons(record, live)
+    if "model" in reasons:
+        reasons["model"] = _model_changes(workspace, gate, record) or reasons["model"]
+    if "labels" in reasons:
+        reasons["labels"] = workspace.population(gate).labels_changed_since(record) or reasons["labels"]
     if change := workspace.population(gate).change_since(record):
         reasons["corpus"] = change.sentence
     if not record.learning and "corpus" not in reasons and (gone := withdrawn(workspace, gate, record)):
@@ -51,6 +56,31 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
     if record.rules_version != VERSIONS["record"] or _has_outdated_candidates(workspace, record):
         reasons.setdefault("settings", "it was made under rules that have since been corrected")
     return reasons
+
+
+def _model_changes(workspace: Workspace, gate: str, record: Record) -> str:
+    """Name the settings of the gate's models that have changed. A model's version shows them only as a hash."""
+    clauses = []
+    for role, called in (("model", "model"), ("second_model", "second stage")):
+        today = workspace.models.of_gate(gate, role)
+        manifest = workspace.store.manifest("models", record.inputs[role]) if role in record.inputs else None
+        if not (today and manifest) or today.key == record.inputs[role]:
+            continue
+        old = _shaping(stored_model(manifest["meta"]))
+        new = _shaping(today)
+        if (old["backend"], old["name"]) != (new["backend"], new["name"]):  # the two versions say that best
+            return ""
+        if today.probes and old | {"revision": today.revision} != new:  # Its revision is a hash of its answers.
+            del old["revision"], new["revision"]
+        if changes := what_changed(old, new):
+            clauses.append(f"the {called}'s {changes}")
+    return "; ".join(clauses)
+
+
+def _shaping(model: EmbeddingModel) -> Json:
+    """Return all that shapes a model's output, with the defaults that its key leaves out."""
+    settings = model.settings.model_dump(mode="json", exclude={"device", *REACH})
+    return settings | {"name": model.name, "revision": model.revision, "output": model.output, "files": model.traits}
 
 
 def _against_a_memory(workspace: Workspace, gate: str, record: Record, live: Live) -> dict[str, str]:

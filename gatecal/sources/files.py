@@ -1,6 +1,7 @@
 """Rows in a file, a folder or a glob."""
 
 import glob
+import hashlib
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gatecal.base.digests import Json, file_digest
+from gatecal.base.digests import Json
 from gatecal.base.environment import expanded, hidden
 from gatecal.base.paths import is_url, url_or_path
 from gatecal.errors import InputError
@@ -23,6 +24,7 @@ from gatecal.sources.spec import Part, RawBatch, RowSource, TableSpec
 from gatecal.store.files import signature
 
 _YAML = (".yml", ".yaml")
+_BYTES_AT_ONCE = 2**20
 _APPENDABLE = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
 _LONGEST_LAST_LINE = 2**24
 
@@ -85,7 +87,12 @@ def _part(path: Path, base: Path) -> Part:
         return read_file(path, spec)
 
     def describe() -> Json:
-        return {"bytes": path.stat().st_size, "sha256": file_digest(path)}
+        """A log may have grown since, so only the bytes that were read count."""
+        checksum = hashlib.sha256()
+        with path.open("rb") as stream:
+            for start in range(0, size, _BYTES_AT_ONCE):
+                checksum.update(stream.read(min(_BYTES_AT_ONCE, size - start)))
+        return {"bytes": size, "sha256": checksum.hexdigest()}
 
     size = path.stat().st_size
     name = str(path.relative_to(base) if path.is_relative_to(base) else path)

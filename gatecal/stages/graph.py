@@ -68,7 +68,7 @@ STAGES = {
     "labels": Stage(
         "snapshots",
         "gates/labels",
-        "A validated copy of the gate's labelled rows, or of its queue, keyed by their content.",
+        "A validated copy of the gate's labelled rows, keyed by their content.",
         is_built=False,
     ),
     "judgements": Stage(
@@ -99,7 +99,7 @@ STAGES = {
     "label_embeddings": Stage(
         "embeddings",
         "gates/embeddings",
-        "A vector for each labelled text. Texts that the model has seen before come from the cache.",
+        "A vector for each text of the gate's rows. Those that the model has seen before come from the cache.",
         applies=lambda gate: gate.has("model"),
         inputs={"snapshot": "labels", "model": "model"},
         extra=lambda gate: {"prefix": gate.prefix},
@@ -173,7 +173,7 @@ STAGES = {
     "scores": Stage(
         "scores",
         "gates/scores",
-        "A score for each labelled row, and which of the rows may certify.",
+        "A score for each of the gate's rows, and which of them may certify.",
         inputs=_named(
             "labels",
             "model",
@@ -264,8 +264,8 @@ STAGES = {
 }
 
 # What else a record names: where the snapshots' rows stood, and the traffic at calibration.
-_OTHER_FOLDERS = {"labels_source": "sources", "pool_source": "sources", "traffic": "snapshots"}
-FOLDERS = {name: stage.folder for name, stage in STAGES.items()} | _OTHER_FOLDERS
+PROVENANCE = {f"{name}_source": "sources" for name in ("labels", "pool", "log", "against")} | {"traffic": "snapshots"}
+FOLDERS = {name: stage.folder for name, stage in STAGES.items()} | PROVENANCE
 
 
 def stage_of(kind: str, name: str) -> Stage:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gatecal.base.digests import Json
-from gatecal.stages.graph import stored
 from gatecal.stages.snapshots import LiveTable, Snapshot
 
 if TYPE_CHECKING:  # an unchanged pool is known without loading pandas
+    from gatecal.base.arrays import Ints
     from gatecal.sources.read import Table
     from gatecal.stages.pool_reading import PoolReading
     from gatecal.stages.vector_check import Sample
@@ -16,22 +16,6 @@ if TYPE_CHECKING:  # an unchanged pool is known without loading pandas
 
 class LivePool(LiveTable):
     _reading: "PoolReading | None" = None
-
-    def rows_lost_since(self, earlier: str) -> int:
-        """Return how many rows of an earlier snapshot have been edited or removed."""
-        key = self.summary["key"]
-        if known := {"rows": 0} if key == earlier else self.store.recall(["lost", earlier, key]):
-            return int(known["rows"])
-
-        from gatecal.search.fractions import rows_lost
-        from gatecal.stages.segments import Items
-
-        found = self.store.find("snapshots", key)
-        now = Items.of(found).hashes if found else self._read_pool().hashes
-        lost = rows_lost(now, Items.of(stored(self.store, "pool", earlier)).hashes)
-        return int(
-            self.store.remember(["lost", earlier, key if found else self._read_pool().key], {"rows": lost})["rows"]
-        )
 
     def samples(self) -> Iterator["Sample"]:
         """Return texts with their given vectors, from old rows and from new ones."""
@@ -68,6 +52,9 @@ class LivePool(LiveTable):
         self._read()
         assert self._reading
         return self._reading
+
+    def _hashes(self) -> "Ints":
+        return self._read_pool().hashes
 
     def _summarise(self) -> Json:
         reading = self._read_pool()

@@ -22,6 +22,7 @@ from gatecal.record.settings import STORE, Settings
 from gatecal.sources.columns.cells import OTHER
 from gatecal.sources.places import name_places, rows_by_file
 from gatecal.stages.embeddings import is_blank_row
+from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import labelled_rows
 from gatecal.stages.scores import EXCLUDED_FILE, load_scored_rows
@@ -108,7 +109,8 @@ def make_record(name: str, gate: GateInputs, source: Artifact, provenance: Prove
     inputs = gate.record_artifacts()
     second = gate.second_model
     figures = figures_from(settings, inputs)
-    figures.positive_set.source = ", ".join(file["path"] for file in source.meta["files"][:5])
+    origin = stored(gate.engine.store, "log_source", provenance.log_source) if provenance.log_source else source
+    figures.positive_set.source = ", ".join(list(dict.fromkeys(file["path"] for file in origin.meta["files"]))[:5])
     figures.negative_set.descriptor = settings.negatives
     if figures.second_stage and second:
         figures.second_stage.model = second.name

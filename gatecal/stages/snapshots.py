@@ -13,10 +13,12 @@ from gatecal.base.digests import Json, digest
 from gatecal.errors import InputError, SourceError, TooMuchForATick
 from gatecal.sources.rules.built_in import blank_rows, validate
 from gatecal.sources.spec import Part, RawBatch, TableSpec
+from gatecal.stages.graph import stored
 from gatecal.store.artifacts import Artifact, Store
 from gatecal.store.files import make_private
 
 if TYPE_CHECKING:
+    from gatecal.base.arrays import Ints
     from gatecal.search.vectors import VectorWriter
     from gatecal.sources.read import Table
 
@@ -99,6 +101,21 @@ class LiveTable:
         """Refuse to go on within a sensor's tick, if reading the whole table would take too long."""
         self._patience.check_rows(self.summary["rows"], self.spec.name)
 
+    def rows_lost_since(self, earlier: str) -> int:
+        """Return how many rows of an earlier snapshot have been edited or removed."""
+        key = self.summary["key"]
+        if known := {"rows": 0} if key == earlier else self.store.recall(["lost", earlier, key]):
+            return int(known["rows"])
+
+        from gatecal.search.fractions import rows_lost
+        from gatecal.stages.segments import Items
+
+        found = self.store.find("snapshots", key)
+        now = Items.of(found).hashes if found else self._hashes()
+        lost = rows_lost(now, Items.of(stored(self.store, "pool", earlier)).hashes)
+        read = key if found else self._summarise()["key"]  # A database may have changed since its summary.
+        return int(self.store.remember(["lost", earlier, read], {"rows": lost})["rows"])
+
     def validate(self) -> int | None:
         """Read and check the table, storing nothing. Return the dimension of its vectors, if it has any."""
         if self._stored:
@@ -159,6 +176,10 @@ class LiveTable:
 
         if self._table is None or (keeping and self.spec.has_vectors and not self._vectors):
             self._at_one_moment(read)
+
+    def _hashes(self) -> "Ints":
+        hashes: Ints = self._checked_rows().frame["hash"].to_numpy()
+        return hashes
 
     def _summarise(self) -> Json:
         table = self._checked_rows()

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
+from dagster import AssetKey
+from gatecal.assets.history import failure_on_show
 
 from gatecal import Gate
 from tests import topics
@@ -27,6 +29,10 @@ def test_each_change_of_a_table_gives_one_run_or_the_right_refusal(pgvector, fol
     project = project_on(folder, pgvector.put(faq()).data).add('[project]\nsensor_interval = 2\nnotify = "${WEBHOOK}"')
     assert project.cli("run").code == 0
     (service := Service(project)).start()
+
+    def pool_is_shown_as_gone():
+        return failure_on_show(service.instance, AssetKey(["pools", "items", "snapshot"]), "readable")
+
     try:
         service.expect(lambda: pgvector.put(more(20)))
         service.expect(lambda: pgvector.put(more(30, 2000)), "growth")
@@ -35,7 +41,9 @@ def test_each_change_of_a_table_gives_one_run_or_the_right_refusal(pgvector, fol
 
         pgvector.execute("ALTER TABLE faq RENAME TO away")
         service.let_sensors_look("no such table")
+        wait_for(pool_is_shown_as_gone, "the failed check")
         pgvector.execute("ALTER TABLE away RENAME TO faq")
+        wait_for(lambda: not pool_is_shown_as_gone(), "the check to recover")
         assert len(service.runs()) == runs
         assert events[1].count("source_failed") == 1
 

@@ -26,14 +26,13 @@ class Daemon:
 
     def tick(self, after=30):
         self.ahead += after
-        requests, self.skips, self.events = [], "", []
+        requests, self.skips = [], ""
         for sensor in self.definitions.sensors:
             context = dg.build_sensor_context(
                 self.instance, self.cursors.get(sensor.name), definitions=self.definitions
             )
             result = sensor.evaluate_tick(context)
             self.cursors[sensor.name] = result.cursor
-            self.events += result.asset_events
             for event in result.asset_events:
                 self.instance.report_runless_asset_event(event)
             requests, self.skips = requests + result.run_requests, self.skips + (result.skip_message or "")
@@ -48,6 +47,12 @@ class Daemon:
         while reasons_of(requests := self.settle()) == ["look"]:
             assert self.execute(requests[0]).success
         return requests
+
+    def checks(self, asset, only=None):
+        """The result that is on show for each of the asset's checks."""
+        keys = (key for one in self.definitions.assets for key in one.check_keys if key.asset_key.path[-1] == asset)
+        keys = (key for key in keys if only in (None, key.name))
+        return {key.name: self.instance.get_latest_asset_check_evaluation_record(key).evaluation for key in keys}
 
     def execute(self, request):
         job = build_definitions(self.project.file).resolve_job_def(request.job_name or "recalibrate_gates")
@@ -322,11 +327,8 @@ def test_after_a_rollback_the_checks_describe_the_served_record(daemon, pool_pro
     assert daemon.execute(daemon.settle()[0]).success
     pool_project.cli("promote", "g", first)
     daemon.tick()
-    checks = {(one.asset_key.path[-1], one.check_name): one for one in daemon.events if hasattr(one, "check_name")}
-    declared = {key for asset in daemon.definitions.assets for key in asset.check_keys}
-    assert set(checks) == {
-        (key.asset_key.path[-1], key.name) for key in declared if key.asset_key.path[-1] in ("record", "drift")
-    }
+    checks = {(asset, name): one for asset in ("record", "drift") for name, one in daemon.checks(asset).items()}
+    assert {one.metadata["about"].value for one in checks.values()} == {f"record {first}, the current one"}
     assert not checks["drift", "binding"].passed
     assert f"{first} holds on its own pool" in checks["drift", "binding"].metadata["finding"].value
     assert all(check.passed for (asset, _), check in checks.items() if asset == "record")
@@ -384,10 +386,11 @@ def test_an_auditor_sees_facts_and_no_hashes_in_the_tags(daemon, pool_project):
     result = daemon.execute(daemon.settle()[0])
     (facts,) = (event.metadata for event in result.asset_materializations_for_node("gates__g__record"))
     assert facts["model"].value.startswith("clusters@1")
-    assert "At 95% confidence".lower() in str(facts["promise"].records).lower()
+    assert "At 95% confidence".lower() in " ".join(facts["promise"].value.lower().split())
     assert facts["sources"].records[0].data == {
         "read as": "labels",
         "name": "queries.parquet",
+        "rows": 600,
         "bytes": file.stat().st_size,
         "checksum": f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}",
     }

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
-from gatecal.base.digests import Json
+from gatecal.base.digests import Json, digest
 from gatecal.labels.entries import Audited
 from gatecal.labels.queues import Labelling
 from gatecal.project.file import ProjectFile
@@ -18,6 +18,7 @@ from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact, Store
 
 MOST_MARKS = 100_000  # A service is told of at most so many withdrawn answers or rows.
+_LOG_FILES = "log_files"
 
 
 class Progress(NamedTuple):
@@ -64,6 +65,25 @@ class Population(ABC):
     @abstractmethod
     def labels_key(self) -> str:
         """Return a digest that changes whenever the labels could give another record."""
+
+    def labels_changed_since(self, record: Record) -> str | None:
+        """Return a clause that counts how today's labels differ from the record's, where that can be told."""
+        return None
+
+    def log_files(self) -> list[Json]:
+        """Return the files that its rows were drawn from, each as it stood then. A labelled file has none."""
+        if self.config.data is not None or not self.config.traffic:
+            return []
+        return self._noted_log_files() or [{"path": self.project.extra_table(self.gate, self.config.traffic).name}]
+
+    def note_log_files(self, files: list[Json]) -> None:
+        """Note that today's queue has taken in rows of these. The caller holds the claim."""
+        known = {digest(file): file for file in (*self._noted_log_files(), *files)}
+        self.store.gate(self.gate).keep_note(_LOG_FILES, {"queue": self.labelling.queue(), "files": [*known.values()]})
+
+    def _noted_log_files(self) -> list[Json]:
+        note = self.store.gate(self.gate).note(_LOG_FILES)
+        return list(note["files"]) if note and note["queue"] == self.labelling.queue() else []
 
     def live_tables(self) -> list[LiveTable]:
         """Return the tables that must be valid for a run to start."""

@@ -40,7 +40,9 @@ def take_in(
     gate = population.gate
     config = population.config
     labelling = population.labelling
-    log = read_log(population)
+    spec = population.project.log_table(gate)
+    log = read_log(population, spec.log)
+    files = {part.name: {"path": part.name, **part.describe()} for part in spec.parts()}
     arrivals = log.frame["arrival"].to_numpy()
     with population.claim():
         parts = [] if restart else labelling.parts()
@@ -61,6 +63,8 @@ def take_in(
         elif count:
             labelling.add_part(len(parts) + 1, as_part(placed(as_table(new), len(parts) + 1)))
         remember(labelling, QUEUE, arrivals[is_new])
+        if count:
+            population.note_log_files(list(files.values()))
     return count
 
 

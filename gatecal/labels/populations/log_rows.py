@@ -23,7 +23,7 @@ from gatecal.record.settings import NEIGHBOURS
 from gatecal.search.vectors import Vectors
 from gatecal.sources.columns.header import lacks_columns
 from gatecal.sources.read import hashes, is_blank, read_batches, row_hashes
-from gatecal.sources.spec import CARRIED, TWIN, TableSpec
+from gatecal.sources.spec import CARRIED, TWIN, Part, TableSpec
 
 # These would tell the labeller what the gate thinks, or be taken for a sheet's own columns.
 _VERDICTS = ("score", "second_score", "action", "reason", "record", "label")
@@ -79,11 +79,15 @@ def is_bare_table(project: ProjectFile, gate: str) -> bool:
     return False
 
 
-def read_log(population: Population) -> LogRows:
-    """Return the rows that can be scored, in an order that depends on their content alone."""
+def read_log(population: Population, parts: tuple[Part, ...] | None = None) -> LogRows:
+    """Return the rows that can be scored, in an order that depends on their content alone.
+
+    `parts` are the log's files as they stood a moment ago.
+    """
     kind = KINDS[population.config.kind]
     is_table = is_bare_table(population.project, population.gate)
     spec = population.project.log_table(population.gate, of_items=is_table)
+    spec = replace(spec, log=parts or spec.log)
     logged = read_requests(spec, partial(_matches, population) if population.past_pool() else None)
     rows = identified(_near_pairs(population, logged) if is_table else logged, kind.texts)
     return for_a_queue(rows).take(np.argsort(rows.frame["arrival"].to_numpy()))

@@ -10,6 +10,7 @@ from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.populations.base import Population, Progress
 from gatecal.old_formats import labels as old_labels
+from gatecal.record.schema import Record
 from gatecal.stages.inputs import GateInputs
 from gatecal.stages.snapshots import LiveTable
 from gatecal.store.artifacts import Artifact
@@ -40,6 +41,24 @@ class LoggedRequests(Population):
         if self._last_key[0] != state:
             self._last_key = (state, self.judgements().key(queue))
         return self._last_key[1]
+
+    def labels_changed_since(self, record: Record) -> str | None:
+        if not (key := record.inputs.get("judgements")):
+            return None
+
+        def count() -> Json:
+            earlier = self.store.find("judgements", key)
+            if earlier is None:
+                return {}
+            then = Judgements.load(earlier).right
+            now = self.judgements().right
+            changed = sum(now.get(name) != label for name, label in then.items())
+            return {"before": len(then), "new": len(now.keys() - then.keys()), "changed": changed}
+
+        found = self.store.memo(["labels changed", self.gate, key, self.labels_key()], count)
+        if not (found.get("new") or found.get("changed")):
+            return None
+        return "the labels changed: {new:,} new, and {changed:,} of {before:,} corrected or withdrawn".format(**found)
 
     def label_inputs(self) -> dict[str, Callable[[], Artifact]]:
         return {"judgements": self._judgements}

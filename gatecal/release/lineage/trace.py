@@ -6,8 +6,10 @@ from datetime import UTC, date, datetime, time
 
 from gatecal.base.digests import Json
 from gatecal.errors import FindingError, InputError
+from gatecal.record.sampling import rows_called
 from gatecal.record.schema import Record
-from gatecal.stages.graph import FOLDERS
+from gatecal.release.lineage.sources import checksum_of, files_in, name_of
+from gatecal.stages.graph import FOLDERS, PROVENANCE
 from gatecal.store.artifacts import SEGMENTS, Store
 from gatecal.store.records import GateRecords
 
@@ -32,7 +34,7 @@ _SHOWN = (
 
 def depends_on(record: Record) -> dict[str, str]:
     """Return every artifact that a record needs, as its key under its input name."""
-    extra = {name: getattr(record.provenance, name) for name in ("labels_source", "pool_source", "traffic")}
+    extra = {name: getattr(record.provenance, name) for name in PROVENANCE}
     return {**record.inputs, **{name: key for name, key in extra.items() if key}}
 
 
@@ -57,21 +59,24 @@ def current_at(records: GateRecords, moment: str) -> Record:
 
 def lineage(store: Store, gate: str, record: Record) -> Json:
     keys = depends_on(record)
-    name_of = {key: name for name, key in keys.items()}
+    names = {key: name for name, key in keys.items()}
+    own = rows_called(record.sampling)
+    called = {"labels": own, "labels_source": f"{own}_source", "label_embeddings": "embeddings", "judgements": "labels"}
 
     def node(name: str) -> Json:
         manifest = store.manifest(FOLDERS[name], keys[name])
+        known = {"name": name, "called": called.get(name, name), "digest": keys[name]}
         if manifest is None:
-            return {"name": name, "digest": keys[name], "missing": True, "inputs": []}
+            return {**known, "missing": True, "inputs": []}
         meta = manifest["meta"]
-        inputs = [name_of[key] for key in manifest["inputs"].values() if key in name_of]
+        inputs = [names[key] for key in manifest["inputs"].values() if key in names]
         if name.endswith("_source"):
-            return {"name": name, "digest": keys[name], "source_files": meta["files"], "inputs": []}
-        inputs += [f"{name}_source"] * (f"{name}_source" in keys)
+            return {**known, "source_files": files_in(store, manifest), "inputs": []}
+        source = "log_source" if name in ("labels", "feedback") and "log_source" in keys else f"{name}_source"
+        inputs += [source] * (source in keys)
         shown = {field: meta[field] for field in _SHOWN if meta.get(field) is not None}
         return {
-            "name": name,
-            "digest": keys[name],
+            **known,
             **shown,
             **({SEGMENTS: manifest[SEGMENTS]} if SEGMENTS in manifest else {}),
             "files": manifest["files"],
@@ -121,10 +126,9 @@ def tree_text(tree: Json) -> str:
     def grow(parent: Tree, node: Json) -> None:
         is_new = node["name"] not in seen
         seen.add(node["name"])
-        branch = parent.add(Text(f"{node['name']} {node['digest'][:12]}  {_facts(node) if is_new else '(as above)'}"))
+        branch = parent.add(Text(f"{node['called']} {node['digest'][:12]}  {_facts(node) if is_new else '(as above)'}"))
         for file in node.get("source_files", []):
-            size = f", {file['bytes']:,} bytes, sha256 {file['sha256'][:12]}" if "sha256" in file else ""
-            branch.add(Text(file["path"] + size))
+            branch.add(Text(_file_text(file)))
         for child in node["inputs"] * is_new:
             grow(branch, child)
 
@@ -132,6 +136,14 @@ def tree_text(tree: Json) -> str:
         grow(root, node)
     Console(file=(text := io.StringIO()), width=10_000, force_jupyter=False).print(root)
     return "\n".join(map(str.rstrip, text.getvalue().splitlines()))
+
+
+def _file_text(file: Json) -> str:
+    facts = [f"{file[unit]:,} {unit}" for unit in ("rows", "bytes") if file.get(unit) is not None]
+    if checksum := checksum_of(file):
+        kind, value = checksum
+        facts.append(f"{kind} {value if kind == 'version' else value[:12]}")
+    return ", ".join([name_of(file), *facts])
 
 
 def _facts(node: Json) -> str:

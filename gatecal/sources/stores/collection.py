@@ -127,7 +127,7 @@ class Collection(Database):
                 rows, following = client.page(cursor, PAGE_ROWS, fields)
                 marks = digest([client.vector_marks(rows, name) for name in vectors]) if rows else None
                 read = partial(self._read, client, rows, columns, count)
-                yield Part(self.name, [cursor, _mark(rows, fields), marks, where], read)
+                yield Part(self.name, [cursor, _mark(rows, fields), marks, where], read, self.describe)
                 cursor = following
                 count += len(rows)
                 if cursor is None:

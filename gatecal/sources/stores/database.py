@@ -97,6 +97,10 @@ class Database(RowSource):
         """Return the settings that may hold secrets."""
         return [self.url]
 
+    def describe(self) -> Json:
+        """Return its address as the project file writes it, without any key."""
+        return {"database": hidden(next(filter(None, self.addresses()), self.source), *self.addresses())}
+
     def location(self, base: Path) -> str:
         return digest([expanded(setting) for setting in self.addresses() if setting])
 

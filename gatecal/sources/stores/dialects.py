@@ -130,7 +130,7 @@ class Relation:
 
     def part(self, spec: TableSpec, state: object, *conditions: Any, rows_before: int = 0) -> Part:
         fingerprint = digest(self.source.location(self.base), self.columns(spec), str(state))
-        return Part(self.source.name, fingerprint, partial(self._read, conditions, rows_before))
+        return Part(self.source.name, fingerprint, partial(self._read, conditions, rows_before), self.source.describe)
 
     def value(self, name: str) -> Any:
         """Return the expression that fetches a column."""
