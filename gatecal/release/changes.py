@@ -68,12 +68,12 @@ def _model_changes(workspace: Workspace, gate: str, record: Record) -> str:
             continue
         old = _shaping(stored_model(manifest["meta"]))
         new = _shaping(today)
-        if (old["backend"], old["name"]) != (new["backend"], new["name"]):  # the two versions say that best
+        is_another = (old["backend"], old["name"]) != (new["backend"], new["name"])
+        if is_another or old | {"revision": today.revision} == new:  # The two versions show that in full.
             return ""
-        if today.probes and old | {"revision": today.revision} != new:  # Its revision is a hash of its answers.
+        if today.probes:  # Its revision is a hash of its answers.
             del old["revision"], new["revision"]
-        if changes := what_changed(old, new):
-            clauses.append(f"the {called}'s {changes}")
+        clauses.append(f"the {called}'s {what_changed(old, new)}")
     return "; ".join(clauses)
 
 

@@ -142,7 +142,8 @@ def test_the_checks_are_about_the_served_record_while_another_waits(folder, watc
     folder.configure(f'{LETTERS_MODEL}{pool}[gates.g]\nkind = "{kind}"\n{keys} = "rows.csv"\n')
     served = folder.calibrate()["id"]
     folder.add('promotion = "manual"').write("rows.csv", example(name)[:120])
-    assert by_hand(daemon := watching(folder), "record").success
+    daemon = watching(folder)
+    assert by_hand(daemon, "record").success
     assert on_show(daemon, "record")["not_promoted"] != served
     checks = [*daemon.checks("record").values(), *daemon.checks("drift").values()]
     assert {one.metadata["about"].value for one in checks} == {f"record {served}, the current one"}
