@@ -33,8 +33,6 @@ class Daemon:
             )
             result = sensor.evaluate_tick(context)
             self.cursors[sensor.name] = result.cursor
-            for event in result.asset_events:
-                self.instance.report_runless_asset_event(event)
             requests, self.skips = requests + result.run_requests, self.skips + (result.skip_message or "")
         return requests
 
