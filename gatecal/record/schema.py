@@ -423,6 +423,11 @@ class Record(Figures, Conditions):
     def __hash__(self) -> int:
         return hash(self.id)
 
+    def addresses_in(self, reach: Json) -> Json:
+        """Return where a service finds the store that it searches, and a table's model. Neither is an input."""
+        wanted = {"store": self.store_index and reach.get("store"), "table_model": self.table and reach.get("model")}
+        return {part: address for part, address in wanted.items() if address}
+
     def observed(self, rate: str) -> float | None:
         """Return the FAR or the FRR. Labelled rows that were picked by their scores give neither."""
         return None if self.queue or self.learning else getattr(self.operating_point, rate)

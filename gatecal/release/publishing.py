@@ -1,7 +1,7 @@
 """A release: a record with all that `ask` needs for it."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,11 @@ def publish(store: Store, record: Record, place: str, facts: Json, models: Json)
 def reach_of(workspace: Workspace, gate: str) -> Json:
     """Return where today's remote models are, and a searched store. No address that may hold a key is passed on."""
     found = {}
-    for role, model in workspace.project.located_models(gate).items():
+    models = workspace.project.located_models(gate)
+    if KINDS[workspace.project.gates[gate].kind].merges_rows:
+        with suppress(InputError):  # A table that needs no model may name none.
+            models["model"] = workspace.project.table_model(gate)
+    for role, model in models.items():
         if keys := model.settings.model_dump(include=REACH, exclude_none=True):
             found[role] = keys
         if secrets_in(keys.get("base_url", "")):  # left out, it would send the service's texts to the default host
@@ -65,7 +69,7 @@ def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
     return {
         role: {**stored(store, role, record.inputs[role]).meta, "folder": None, "reach": reach.get(role, {})}
         for role in roles
-    } | ({"store": reach["store"]} if record.store_index and "store" in reach else {})
+    } | record.addresses_in(reach)
 
 
 def stored_files(store: Store, record: Record, scratch: Path, pool: str | None = None) -> dict[str, Path]:

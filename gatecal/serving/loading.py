@@ -133,7 +133,7 @@ class Loader:
             from gatecal.kinds.table import asking
 
         described = json.loads(files[asking.ABOUT].read_bytes())["model"]
-        model = stored_model(described) if described else None
+        model = stored_model(described | {"reach": release.parts.get("table_model", {})}) if described else None
         encoder = self._encoders.get(model.key) or self._encoder("model", model, release, files) if model else None
         self._encoders = {model.key: encoder} if model and encoder else {}
         prefix = mark(PAIR) if self._own or model is None else model.prefix(PAIR)
@@ -166,7 +166,7 @@ class Loader:
             return self._timed(encoder) if isinstance(encoder, OwnEncoder) else encoder
         breaker = Breaker(encoder, model.name, seconds, recognise)
         try:
-            breaker.call(recognise)
+            breaker.call(recognise if release.record.probes else encoder.ping)
         except UnavailableError:
             if self._encoders:  # The record that is being served goes on. A first one escalates until it is reached.
                 raise

@@ -135,7 +135,7 @@ class StorePlace(Place):
                 self.storage, "models", record.inputs[role]
             ):  # deciding a score needs no artifact
                 parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
-        parts |= {"store": reach["store"]} if record.store_index and "store" in reach else {}
+        parts |= record.addresses_in(reach)
         downloads = Downloads(None)
 
         def files() -> dict[str, Path]:

@@ -170,10 +170,12 @@ def test_a_call_goes_through_whatever_fails(tmp_path, monkeypatch, caplog, fault
     monkeypatch.setattr("gatecal.base.faults._logged_at", {})
     monkeypatch.setenv("GATECAL_DEADLINE", "0.2")
     folder = tmp_path / "cache"
+    has_hung = threading.Event()
     released = threading.Event()
 
     def hanging(texts):
-        if texts == ["bax a"]:
+        if texts == ["bax a"] or has_hung.is_set():
+            has_hung.set()
             released.wait()
         return embed(texts)
 
@@ -187,6 +189,8 @@ def test_a_call_goes_through_whatever_fails(tmp_path, monkeypatch, caplog, fault
         monkeypatch.setattr("gatecal.learning.learner.Learner.propose", lambda *_: 1 / 0)
     name.flush()
     assert [name("bax a"), name("bex b"), name("bax a")] == ["old_acme_0", "old_acme_1", "old_acme_0"]
+    if fault == "hanging model":
+        assert name.flush.__self__._caches.get().gate.health == "broken"
     released.set()
     name.flush()
     assert llm.calls == (3 if fault in ("folder", "replies") else 2)

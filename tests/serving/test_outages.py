@@ -325,6 +325,24 @@ def test_the_service_escalates_and_stays_ready_once_it_has_been(site, monkeypatc
         assert asked(client) != UNAVAILABLE
 
 
+def test_a_table_gate_calls_its_own_endpoint_and_escalates_without_it(site, folder, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", site.judge.url)  # It stands for the default host.
+    rows = example("customers")[:60]
+    folder.write("rows.csv", rows)
+    model = PROJECT.partition("[pools")[0].format(model=site.model.url)
+    folder.configure(f'{model}[gates.g]\nkind = "table"\nrows = "rows.csv"\nmodel = "m"\n')
+    folder.publishing_to("published").calibrate()
+    folder.look()
+    row = rows.iloc[0].to_dict()
+    site.judge.seen.clear()
+    for where in ([folder.file, "g"], [folder.path / "published" / "g"]):
+        gate = Gate.open(*where)
+        assert gate.ask(row).score is not None
+        with site.model.failing(401):
+            assert (gate.ask(row)[:2], gate.health) == (UNAVAILABLE, "broken")
+    assert not site.judge.seen
+
+
 def test_a_large_batch_has_the_deadline_for_each_call_and_its_calls_grow(monkeypatch):
     calls = []
 

@@ -17,7 +17,6 @@ from gatecal.encoders.base import (
     Encoded,
     Encoder,
     ModelError,
-    harmless_text,
     unmarked,
 )
 from gatecal.encoders.endpoint.connection import Endpoint, RefusedError, TooMuchError
@@ -41,9 +40,6 @@ class EndpointEncoder(Encoder):
         task, plain = unmarked(texts)
         vectors = np.concatenate([self._guarded(plain[part], task) for part in self.settings.chunks(plain)])
         return Encoded(vectors, np.asarray(~vectors.any(axis=1)))
-
-    def ping(self) -> None:
-        self._request([harmless_text()], PAIR)
 
     def blames_the_texts(self, error: Exception) -> bool:
         return isinstance(error, RefusedError)
