@@ -37,7 +37,7 @@ from tests.helpers import (
     score_rows,
     wait_for,
 )
-from tests.objects import object_server
+from tests.objects import blob_server, object_server
 from tests.quick_dagster import keep_compiled_statements
 from tests.shared_vectors import SharedVectors
 
@@ -291,6 +291,24 @@ def seaweedfs(tmp_path_factory):
 def s3(seaweedfs, monkeypatch):
     """An empty place in a bucket of a real S3 server, on loopback."""
     return seaweedfs.place(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    with blob_server(tmp_path_factory.mktemp("azurite")) as server:
+        yield server
+
+
+@pytest.fixture
+def azure(azurite, monkeypatch):
+    """An empty place in a container of Microsoft's emulator of Azure, on loopback."""
+    return azurite.place(monkeypatch)
+
+
+@pytest.fixture(params=["s3", "azure"])
+def bucket(request):
+    """An empty place on each kind of object server."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from gatecal.kinds.registry import KINDS
 from gatecal.record.schema import Record
 from gatecal.serving.log_files import InABucket, InAFolder, LogFiles
 from gatecal.serving.outcomes import Outcome
-from gatecal.store.published import file_system, reaching
+from gatecal.store.clients import file_system, reaching
 
 _MOST_WAITING = 100_000  # rows; past that, the writing is not keeping up and rows are dropped
 _LONGEST_TEXT = 100_000

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gatecal.base.environment import hidden
-from gatecal.base.forks import NO_FORK, only_in_this_process
-from gatecal.errors import GatecalError
+from gatecal.base.forks import only_in_this_process
 from gatecal.store import files
+from gatecal.store.growing import GrowingFile
 from gatecal.store.objects import Objects
 
 _FILE_BYTES = 64 * 2**20
@@ -66,35 +66,39 @@ class InAFolder(LogFiles):
 
 
 class InABucket(LogFiles):
-    """An object cannot be appended to, so a small one is written again with its new lines."""
-
     seconds_between_writes = 5.0
     keeps_lines_that_fail = True  # a request may have arrived although its answer did not
 
     def __init__(self, url: str) -> None:
         self.name = hidden(url, url)
         self._objects = Objects(url)
-        self._key = _new_name()
-        self._content = b""
-        self._has_failed = False
+        self._file = GrowingFile(self._objects, _new_name())
+        self._lock = threading.Lock()
 
     def write(self, lines: bytes) -> None:
-        """Lines that failed go under the same name again, so that none is there twice."""
-        if not self._has_failed and (len(self._content) >= _OBJECT_BYTES or not _is_todays(self._key)):
-            self._key = _new_name()
-            self._content = b""
-        try:
-            with NO_FORK:
-                self._objects.put(self._key, self._content + lines)
-        except GatecalError:
-            self._has_failed = True
-            raise
-        self._has_failed = False
-        self._content += lines
+        """Lines that failed go to the same place again, so that none is there twice."""
+        with self._lock:
+            if not self._file.has_failed and (self._file.has_ended or not _is_todays(self._file.name)):
+                self._start_another()
+            content = self._file.content + lines
+            self._file.write(content, ends=len(content) >= _OBJECT_BYTES)
+            self._file.delete(self._file.take_merged())
 
     def before_exit(self, flush: Callable[[], None]) -> None:
         """The client needs thread pools, which Python closes before it waits for threads or runs `atexit`."""
-        threading._register_atexit(only_in_this_process(flush))  # type: ignore[attr-defined]
+
+        def end() -> None:
+            flush()
+            with self._lock:
+                if not self._file.has_failed:
+                    self._start_another()
+
+        threading._register_atexit(only_in_this_process(end))  # type: ignore[attr-defined]
+
+    def _start_another(self) -> None:
+        self._file.end()
+        self._file.delete(self._file.take_merged())
+        self._file = GrowingFile(self._objects, _new_name())
 
 
 def _new_name() -> str:

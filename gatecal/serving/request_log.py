@@ -13,15 +13,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gatecal.base.digests import Json
-from gatecal.base.forks import NO_FORK, only_in_this_process
+from gatecal.base.forks import only_in_this_process
 from gatecal.errors import GatecalError, SourceError
 from gatecal.learning.budget import DAY
 from gatecal.learning.lines import begun_at, is_id, new_file_name, new_id, place_of
 from gatecal.store import files
+from gatecal.store.clients import SECONDS_BETWEEN_WRITES
+from gatecal.store.growing import SUFFIX, GrowingFile, GrowingFiles
 from gatecal.store.objects import Objects
 
 FOLDER = "_requests"  # Readers of the decision log pass over a name that starts with an underscore.
-_SUFFIX = ".jsonl"
 _BYTES_AT_ONCE = 32 * 2**20
 _MOST_UNWRITTEN_FILES = 8
 
@@ -43,7 +44,7 @@ class _InAFolder:
         with self._reading():  # Unlike a glob, this fails where the folder cannot be read.
             for path in self._folders[-1].iterdir():
                 with suppress(FileNotFoundError):
-                    found[path.name.removesuffix(_SUFFIX)] = path.stat().st_size
+                    found[path.name.removesuffix(SUFFIX)] = path.stat().st_size
         return found
 
     def read(self, name: str, start: int, one_line: bool = False) -> bytes:
@@ -62,6 +63,9 @@ class _InAFolder:
             stream.seek(start)
             stream.write(content)
 
+    def close(self) -> None:
+        """Each write leaves a whole file."""
+
     def remove(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
 
@@ -76,38 +80,57 @@ class _InAFolder:
             ) from None
 
     def _path(self, name: str) -> Path:
-        return self._folders[-1] / (name + _SUFFIX)
+        return self._folders[-1] / (name + SUFFIX)
 
 
 class _InABucket:
-    """An object cannot be appended to, so a small one is written again with its new lines."""
-
     is_remote = True
     file_bytes = 2**17
 
     def __init__(self, log: str, gate: str) -> None:
         self._objects = Objects(f"{log}/{FOLDER}/{gate}")
-        self._last_read = ("", b"")
+        self._files = GrowingFiles(self._objects)
+        self._open: GrowingFile | None = None
+        self._deletions: list[threading.Timer] = []
 
     def create(self) -> None:
         """A bucket has no folders."""
 
     def sizes(self) -> dict[str, int]:
-        return {key.removesuffix(_SUFFIX): entry.size for key, entry in self._objects.under("").items()}
+        return {name.removesuffix(SUFFIX): size for name, size in self._files.sizes().items()}
 
     def read(self, name: str, start: int, one_line: bool = False) -> bytes:
-        known, content = self._last_read
-        if not (one_line and known == name and start < len(content)):
-            content = self._objects.get(name + _SUFFIX) or b""
-            self._last_read = name, content
-        return content[start : content.find(b"\n", start) + 1] if one_line else content[start:]
+        content = self._files.read(name + SUFFIX, start, start + 1 if one_line else None)
+        return content[: content.find(b"\n") + 1] if one_line else content
 
     def write(self, name: str, content: bytes, start: int) -> None:
-        with NO_FORK:
-            self._objects.put(name + _SUFFIX, content)
+        """`content` is the whole file."""
+        if self._open is None or self._open.name != name + SUFFIX:
+            if self._open:
+                self._open.end()
+                self._delete_merged_later(self._open)
+            self._open = GrowingFile(self._objects, name + SUFFIX)
+        self._open.write(content, ends=len(content) >= self.file_bytes)
+        self._delete_merged_later(self._open)
+
+    def close(self) -> None:
+        if self._open:
+            self._open.end()
+            self._open.delete(self._open.take_merged())
+        for deletion in self._deletions:
+            deletion.join()
 
     def remove(self, name: str) -> None:
-        self._objects.delete(name + _SUFFIX)
+        self._files.remove(name + SUFFIX)
+
+    def _delete_merged_later(self, file: GrowingFile) -> None:
+        """A check waits for the write. It need not wait for these keys, which may be too young to be written again."""
+        if merged := file.take_merged():
+            deletion = threading.Timer(SECONDS_BETWEEN_WRITES, file.delete, [merged])
+            deletion.daemon = True
+            with suppress(RuntimeError):  # A program that is ending starts no thread. They then go with their file.
+                deletion.start()
+            self._deletions = [one for one in (*self._deletions, deletion) if one.is_alive()]
 
 
 class RequestLog:
@@ -162,7 +185,7 @@ class Writer:
         self._adding = threading.Lock()
         self._writing = threading.Lock()
         if log.files.is_remote:  # The client needs thread pools, which Python closes before it runs `atexit`.
-            threading._register_atexit(only_in_this_process(self.write))  # type: ignore[attr-defined]
+            threading._register_atexit(only_in_this_process(self._close))  # type: ignore[attr-defined]
 
     @property
     def may_wait(self) -> bool:
@@ -211,6 +234,11 @@ class Writer:
                 if file.name == name:
                     return _request_in(bytes(file.content[offset : file.content.find(b"\n", offset) + 1]), id)
         return self._log.request(id)
+
+    def _close(self) -> None:
+        self.write()
+        with self._writing:
+            self._log.files.close()
 
 
 def _request_in(text: bytes, id: str) -> Json | None:

@@ -2,7 +2,7 @@
 
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ from gatecal.base.environment import expanded, hidden
 from gatecal.errors import InputError, SourceError
 from gatecal.sources.formats.suffixes import is_data_file
 from gatecal.sources.spec import Part, RawBatch, TableSpec
-from gatecal.store.published import file_system, reaching
+from gatecal.store.clients import file_system, reaching
+from gatecal.store.growing import GrowingFiles, Piece, files_among, size_of
+from gatecal.store.objects import Objects
 
 _VERSION_KEYS = ("etag", "md5hash", "generation", "lastmodified", "last-modified", "last_modified", "mtime", "created")
 _PROCESS = uuid.uuid4().hex
@@ -21,13 +23,16 @@ def remote_parts(url: str) -> list[Part]:
     try:
         with reaching(url, SourceError):
             system, path = file_system(url)
-            system.invalidate_cache()
             found = _listed(system, path)
     except FileNotFoundError:
         found = {}
     if not found:
         raise SourceError(f"{hidden(url, url)}: there is no such data file. Mend the URL.")
-    return [_part(system, name, found[name], url) for name in sorted(found)]
+    files = files_among({name: info.get("size") or 0 for name, info in found.items()})
+    return [
+        _whole(system, name, found[name], url) if [one.key for one in pieces] == [name] else _growing(name, pieces, url)
+        for name, pieces in sorted(files.items())
+    ]
 
 
 def _listed(system: Any, path: str) -> dict[str, Json]:
@@ -39,25 +44,42 @@ def _listed(system: Any, path: str) -> dict[str, Json]:
     return {name: info for name, info in found.items() if is_data_file(Path(name.removeprefix(path).lstrip("/")))}
 
 
-def _part(system: Any, path: str, info: Json, url: str) -> Part:
+def _whole(system: Any, path: str, info: Json, url: str) -> Part:
+    lowered = {key.lower(): value for key, value in info.items()}
+    # A server that states no version is read again by each process.
+    version = next((str(lowered[key]) for key in _VERSION_KEYS if lowered.get(key)), _PROCESS)
+    return _part(path, url, info.get("size"), version, lambda copy: system.get_file(path, str(copy)))
+
+
+def _growing(path: str, pieces: list[Piece], url: str) -> Part:
+    """Return a file of a decision log that is still being written, as far as it has been listed."""
+    folder, _, name = path.rpartition("/")
+    listed = {name: [piece._replace(key=piece.key.rpartition("/")[2]) for piece in pieces]}
+    size = size_of(pieces)
+
+    def download(copy: Path) -> None:
+        content = GrowingFiles(Objects(url, root=folder), listed).read(name, 0, size)
+        copy.write_bytes(content[:size].replace(b"\0", b""))
+
+    return _part(path, url, size, str(size), download)
+
+
+def _part(path: str, url: str, size: int | None, version: str, download: Callable[[Path], None]) -> Part:
     def read(spec: TableSpec) -> Iterator[RawBatch]:
         from gatecal.sources.columns.batches import check_size
         from gatecal.sources.formats.readers import read_file
 
-        check_size(info.get("size") or 0, spec)
+        check_size(size or 0, spec)
         with tempfile.TemporaryDirectory(prefix="gatecal-") as folder:
             copy = Path(folder, "data" + "".join(Path(path.partition("?")[0]).suffixes[-2:]))
             try:
                 with reaching(url, SourceError):
-                    system.get_file(path, str(copy))
+                    download(copy)
             except FileNotFoundError:
                 raise InputError("the file was removed while it was being read. Run again.") from None
             yield from read_file(copy, spec)
 
-    lowered = {key.lower(): value for key, value in info.items()}
-    # A server that states no version is read again by each process.
-    version = next((str(lowered[key]) for key in _VERSION_KEYS if lowered.get(key)), _PROCESS)
     whole = path if "://" in path else f"{expanded(url).partition('://')[0]}://{path}"
-    described = {"bytes": info.get("size"), "version": version}
+    described = {"bytes": size, "version": version}
     name = hidden(whole, url).partition("?")[0]  # a signed URL's query is a password
     return Part(name, [name, described], read, lambda: described)

@@ -60,8 +60,7 @@ class BucketStorage(Storage):
         return self._objects.create(_piece(key, 0) if key.endswith(_JOURNAL) else key, content)
 
     def append(self, key: str, content: bytes, after: int) -> None:
-        piece = _piece(key, after)
-        if not self._objects.create(piece, content) and self._objects.get(piece) != content:
+        if not self._objects.create(_piece(key, after), content):
             raise SourceError(f"Another process has written to {self.name(key)} meanwhile. Nothing is lost: try again.")
 
     @contextmanager

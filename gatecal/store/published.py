@@ -4,6 +4,7 @@ So a reader sees one release whole or the next, and a file that two releases sha
 """
 
 import hashlib
+import io
 import re
 import threading
 import weakref
@@ -14,11 +15,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from gatecal.base.digests import Json, render, seal, unseal
-from gatecal.base.environment import expanded, hidden
+from gatecal.base.environment import hidden
 from gatecal.base.forks import PerProcess, only_in_this_process
 from gatecal.base.paths import is_url
-from gatecal.errors import DamagedError, GatecalError, InputError
+from gatecal.errors import DamagedError, InputError
 from gatecal.store import files
+from gatecal.store.clients import file_system, in_one_request, patiently, reaching
 
 POINTER = "current.json"
 FORMAT = 1
@@ -30,6 +32,7 @@ _HEADERS = {"Cache-Control": "no-cache", "User-Agent": "gatecal"}  # some hosts 
 _UNCACHED: dict[str, Json] = {
     "s3": {"CacheControl": "no-cache"},
     "gs": {"fixed_key_metadata": {"cache_control": "no-cache"}},
+    "abfs": {"content_settings": {"cache_control": "no-cache"}},
 }
 
 
@@ -66,11 +69,11 @@ def publish(place: str, release: Json, sources: Mapping[str, Path]) -> None:
         there = file_sizes(place)
         for name, checksum in release["files"].items():
             if there.get(checksum) != sources[name].stat().st_size:  # one that a kill cut short has another size
-                system.put_file(str(sources[name]), f"{root}/files/{checksum}")
+                patiently(system.put_file, str(sources[name]), f"{root}/files/{checksum}")
         write_pointer(place, release)
         if before != release["files"]:
             for checksum in filter(_CHECKSUM.fullmatch, set(there) - {*before.values(), *release["files"].values()}):
-                system.rm_file(f"{root}/files/{checksum}")
+                patiently(system.rm_file, f"{root}/files/{checksum}")
 
 
 def write_pointer(place: str, release: Json) -> None:
@@ -80,7 +83,7 @@ def write_pointer(place: str, release: Json) -> None:
             files.write(Path(root, POINTER), content)
         else:
             options = next((_UNCACHED[name] for name in _UNCACHED if name in system.protocol), {})
-            system.pipe_file(f"{root}/{POINTER}", content, **options)
+            patiently(system.pipe_file, f"{root}/{POINTER}", content, **options)
 
 
 @contextmanager
@@ -98,7 +101,6 @@ def file_sizes(place: str) -> dict[str, int]:
     """Return the files that the place holds, by their checksums."""
     with reaching(place):
         system, root = file_system(place)
-        system.invalidate_cache()
         listed = system.find(f"{root}/files", detail=True)
     return {path.rpartition("/")[2]: entry["size"] for path, entry in listed.items()}
 
@@ -159,30 +161,9 @@ def _opened(place: str, name: str) -> Iterator[IO[bytes]]:
             stream = urlopen(Request(within(place, name), headers=_HEADERS), timeout=_TIMEOUT)
         else:
             system, root = file_system(place)
-            system.invalidate_cache()
-            stream = system.open(f"{root}/{name}", "rb")
+            path = f"{root}/{name}"
+            # An open file asks for its size first, and the pointer may be replaced after that.
+            is_pointer = name == POINTER
+            stream = io.BytesIO(system.cat_file(path, **in_one_request(system))) if is_pointer else system.open(path)
         with stream:
             yield stream
-
-
-@contextmanager
-def reaching(place: str, failure: type[InputError] = InputError) -> Iterator[None]:
-    try:
-        yield
-    except (GatecalError, FileNotFoundError):
-        raise
-    except Exception as error:  # each of fsspec's clients has errors of its own
-        if getattr(error, "code", None) == 404:
-            raise FileNotFoundError from None
-        raise failure(hidden(f"{place} cannot be reached: {type(error).__name__}: {error}", place)) from None
-
-
-def file_system(place: str) -> tuple[Any, str]:
-    try:
-        import fsspec
-
-        return tuple(fsspec.core.url_to_fs(expanded(place)))
-    except ImportError as error:
-        scheme = expanded(place).partition(":")[0]
-        package = "s3fs" if scheme == "s3" else f"'fsspec[{scheme}]'"
-        raise InputError(f"{hidden(place, place)} needs a client ({error}). Run: pip install {package}") from None

@@ -21,7 +21,7 @@ class Storage(ABC):
 
     @abstractmethod
     def write_once(self, key: str, content: bytes) -> bool:
-        """Store the content unless the key has any. Returns whether it was stored."""
+        """Store the content unless the key has any. Returns False where it has other content."""
 
     @abstractmethod
     def append(self, key: str, content: bytes, after: int) -> None:

@@ -21,6 +21,7 @@ import s3fs
 from benchmarks.bucket import counting
 from gatecal import Gate, GatecalError, Project
 from gatecal.store.artifacts import Store
+from gatecal.store.clients import file_system
 from gatecal.store.journal import Journal
 from gatecal.store.objects import Objects
 from tests.helpers import LETTERS_MODEL, ROOT, Folder, cli, example, pool_rows, score_rows, wait_for
@@ -104,6 +105,7 @@ def test_a_server_that_drops_midway_loses_nothing_and_a_service_outlasts_it(pool
 
 
 def logged(place):
+    """Return the rows as any program would read them, object by object."""
     objects = Objects(place)
     return [json.loads(line) for key in objects.under("") for line in objects.get(key).splitlines()]
 
@@ -127,22 +129,22 @@ worker.join()
 """
 
 
-def test_a_process_and_its_fork_write_their_last_rows_as_they_end(scores_project, s3, monkeypatch):
+def test_a_process_and_its_fork_write_their_last_rows_as_they_end(scores_project, bucket, monkeypatch):
     scores_project.calibrate()
-    by_name = os.environ["AWS_ENDPOINT_URL"].replace("127.0.0.1", "localhost")  # a name is resolved on a thread pool
-    command = [sys.executable, "-c", LOGGING, s3]
-    subprocess.run(
-        command, cwd=scores_project.path, env=os.environ | {"AWS_ENDPOINT_URL": by_name}, check=True, timeout=120
-    )
-    assert sorted(line["score"] for line in logged(s3)) == [1, 2, 3]
+    address = "AWS_ENDPOINT_URL" if bucket.startswith("s3") else "AZURE_STORAGE_CONNECTION_STRING"
+    monkeypatch.setenv(address, os.environ[address].replace("127.0.0.1", "localhost"))  # resolved on a thread pool
+    command = [sys.executable, "-c", LOGGING, bucket]
+    subprocess.run(command, cwd=scores_project.path, check=True, timeout=120)
+    assert sorted(line["score"] for line in logged(bucket)) == [1, 2, 3]
+    assert len(Objects(bucket).under("")) == 2
 
 
-def test_a_fallback_labels_a_gate_through_the_bucket_alone(folder, s3, new_machine):
-    keys = f'traffic = "{s3}/log"\nlabels_from = "fallback"\ntarget.error = 0.05'
-    project = Project(in_bucket(folder.configure(f'[gates.g]\nkind = "scores"\n{keys}'), f"{s3}/store").file)
+def test_a_fallback_labels_a_gate_through_the_bucket_alone(folder, bucket, new_machine):
+    keys = f'traffic = "{bucket}/log"\nlabels_from = "fallback"\ntarget.error = 0.05'
+    project = Project(in_bucket(folder.configure(f'[gates.g]\nkind = "scores"\n{keys}'), f"{bucket}/store").file)
     assert project.run().ok
     new_machine()
-    gate = Gate.open(folder.file, "g", log=f"{s3}/log")
+    gate = Gate.open(folder.file, "g", log=f"{bucket}/log")
     for row in score_rows(100, shift=4).sample(frac=1, random_state=0).itertuples():
         gate.feedback(gate.decide(row.score).id, right=bool(row.label))
     gate.flush()
@@ -216,12 +218,12 @@ def test_a_writer_that_is_killed_leaves_nothing_half_visible_and_its_claim_runs_
     assert all((store.find("scores", key).folder / "c").read_text() == key for key in store.keys("scores"))
 
 
-def test_prune_removes_what_a_killed_upload_has_left(scores_project, s3):
-    in_bucket(scores_project, s3).calibrate()
+def test_prune_removes_what_a_killed_upload_has_left(scores_project, bucket):
+    in_bucket(scores_project, bucket).calibrate()
     for name in ("!unfinished", "rows.parquet"):
-        Objects(s3).put(f"artifacts/scores/half/{name}", b"")
+        Objects(bucket).put(f"artifacts/scores/half/{name}", b"")
     assert Project(scores_project.file).prune().removed
-    assert not Objects(s3).under("artifacts/scores/half")
+    assert not Objects(bucket).under("artifacts/scores/half")
 
 
 def test_a_living_holder_keeps_its_claim(s3, monkeypatch):
@@ -229,6 +231,41 @@ def test_a_living_holder_keeps_its_claim(s3, monkeypatch):
     with Store(s3).claim("run"):
         time.sleep(4.5)
         assert Store(s3).claimed("run")
+
+
+def test_azure_holds_a_store_its_data_and_what_it_publishes(folder, azure, new_machine):
+    Objects(azure).put("data/faq.csv", example("faq").to_csv(index=False).encode())
+    folder.write("queries.csv", example("queries")[:300])
+    gate = ROUTER.replace("faq.csv", f"{azure}/data/*.csv")
+    places = f'[project]\nstore = "{azure}/store"\npublish = "{azure}/gates"\n'
+    folder.configure(f'{places}{LETTERS_MODEL}{gate}data = "queries.csv"')
+    record = Project(folder.file).run().gates[0].record
+    new_machine()
+    assert Project(folder.file).verify(deep=True).ok
+    assert Gate.open(f"{azure}/gates/g").decide(1.0).record == record
+    system, root = file_system(azure)
+    assert system.info(f"{root}/gates/g/current.json")["content_settings"]["cache_control"] == "no-cache"
+
+
+def test_a_container_that_is_misspelt_is_named_as_missing(azure):
+    with pytest.raises(GatecalError, match="has no bucket"):
+        Store(azure.replace("bucket", "bukcet")).create()
+
+
+def test_a_claim_runs_out_by_the_servers_clock(bucket, monkeypatch):
+    Objects(bucket).put("locks/claims/run/0", b"")
+    assert Store(bucket).claimed("run")
+    monkeypatch.setattr("gatecal.store.object_claims.SECONDS_TO_LIVE", 0.1)
+    with Store(bucket).claim("run"):
+        assert Objects(bucket).info("locks/claims/run/0") is None
+
+
+def test_a_listing_of_one_thread_answers_no_question_of_another(s3):
+    Objects(s3).put("a/old", b"")
+    system, root = file_system(s3)
+    system.find(root)  # It ends after this thread has cleared the client's cache.
+    s3fs.S3FileSystem(skip_instance_cache=True).pipe_file(f"{root}/a/new", b"")
+    assert system.info(f"{root}/a/new")["type"] == "file"
 
 
 def test_a_server_that_ignores_conditions_is_refused(scores_project, s3, monkeypatch):

@@ -7,11 +7,13 @@ import pytest
 from gatecal.store.bucket import BucketStorage
 from gatecal.store.folder import FolderStorage
 
+IN_A_BUCKET = [pytest.mark.slow, pytest.mark.xdist_group("bucket")]
 
-@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.slow)])
+
+@pytest.fixture(params=["folder", *(pytest.param(server, marks=IN_A_BUCKET) for server in ("s3", "azure"))])
 def storage(request, tmp_path):
-    if request.param == "bucket":
-        return BucketStorage(request.getfixturevalue("s3"), tmp_path / "local")
+    if request.param != "folder":
+        return BucketStorage(request.getfixturevalue(request.param), tmp_path / "local")
     return FolderStorage(tmp_path / "store")
 
 
@@ -58,3 +60,15 @@ def test_a_folder_is_put_fetched_and_removed_whole(storage, tmp_path):
     assert storage.size("artifacts/x") == 3
     storage.remove("artifacts/x")
     assert storage.list("artifacts/*") == []
+
+
+def test_a_single_file_is_fetched_measured_and_removed(storage):
+    storage.replace("a/one", b"abc")
+    storage.replace("a/one-more", b"abcde")
+    before = storage.version("a/one")
+    assert storage.fetch("a/one").read_bytes() == b"abc"
+    assert storage.size("a/one") == 3
+    storage.replace("a/one", b"xyz")
+    assert storage.version("a/one") != before
+    storage.remove("a/one")
+    assert storage.list("a/*") == ["a/one-more"]
