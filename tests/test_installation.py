@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import distributions
+from importlib.metadata import distributions, version
 
 import pytest
 
@@ -15,7 +15,15 @@ from tests.helpers import ROOT, cli
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installation")]
 
 UV = [sys.executable, "-m", "uv"]
-DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+DEPENDENCIES = PROJECT["dependencies"]
+# sentence-transformers would bring a second PyTorch.
+EXTRAS = {
+    requirement
+    for name, requirements in PROJECT["optional-dependencies"].items()
+    if name not in ("dev", "sentence-transformers")
+    for requirement in requirements
+}
 
 
 def call(*command, cwd):
@@ -55,8 +63,37 @@ def install(folder, way, resolution):
     return next(folder.glob("env/lib/*/site-packages"))
 
 
+def use_the_extras(folder, request):
+    """They come after the demo, since they raise some of the other dependencies."""
+    lowest = ["--resolution", "lowest-direct", "--only-binary", "psycopg2-binary"]
+    call(
+        *UV,
+        "pip",
+        "install",
+        "--python",
+        "env",
+        *lowest,
+        *EXTRAS,
+        *DEPENDENCIES,
+        f"pytest=={version('pytest')}",
+        cwd=folder,
+    )
+    for name in ("tests", "benchmarks"):
+        (folder / name).symlink_to(ROOT / name)
+    servers = [str(request.getfixturevalue(name)) for name in ("postgres", "s3", "azure")]
+    request.getfixturevalue("monkeypatch").setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    call(folder / "env/bin/python", "-m", "tests.using_extras", *servers, cwd=folder)
+
+
+def test_both_wheels_declare_the_same_bounds():
+    runtime = tomllib.loads((ROOT / "packaging/gatecal-runtime.toml").read_text())["project"]
+    needed = {one for group in (runtime["dependencies"], *runtime["optional-dependencies"].values()) for one in group}
+    others = needed - {*DEPENDENCIES, *EXTRAS, *PROJECT["optional-dependencies"]["sentence-transformers"]}
+    assert others == {"gatecal-runtime[ask]"}
+
+
 @pytest.mark.parametrize(("way", "resolution"), [("wheel", "highest"), ("git", "lowest-direct")])
-def test_a_fresh_install_runs_the_demo_and_gives_the_same_cuts(tmp_path, expected, way, resolution):
+def test_a_fresh_install_runs_the_demo_and_gives_the_same_cuts(tmp_path, expected, way, resolution, request):
     packages, gatecal = install(tmp_path, way, resolution), tmp_path / "env/bin/gatecal"
     (installed,) = distributions(name="gatecal", path=[str(packages)])
     files = {file.as_posix() for file in installed.files if file.parts[0] != ".." and "dist-info" not in file.parts[0]}
@@ -79,3 +116,5 @@ def test_a_fresh_install_runs_the_demo_and_gives_the_same_cuts(tmp_path, expecte
         call(gatecal, "apply", "dedup", "new.csv", "-o", "out.xlsx", "-p", "demo", "--json", cwd=tmp_path)
     )
     assert (counts["unreadable"], counts["truncated"], counts["accept"]) == (1, 1, 1)
+    if resolution == "lowest-direct":
+        use_the_extras(tmp_path, request)
