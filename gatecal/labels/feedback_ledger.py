@@ -7,6 +7,7 @@ holds the budget. It is written last, so a look that is killed has changed nothi
 import json
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, field, replace
 from typing import Any
 
@@ -87,6 +88,12 @@ class FeedbackLedger:
 
     def head(self, least_looks: int = 0) -> Head | None:
         """`least_looks` is how far the ledger is known to have come."""
+        with suppress(DamagedError):
+            return self._checked_head(least_looks)
+        self._storage.forget()  # What is known may be newer than a head that is remembered.
+        return self._checked_head(least_looks)
+
+    def _checked_head(self, least_looks: int) -> Head | None:
         content = self._storage.read(self.head_key)
         head = Head.of(document) if content and (document := unseal(content)) else None
         if (content is not None and head is None) or (head.looks if head else 0) < least_looks:

@@ -7,6 +7,7 @@ import pytest
 
 from gatecal.errors import DamagedError
 from gatecal.labels.entries import Entry
+from gatecal.labels.feedback_ledger import FeedbackLedger, Head
 from gatecal.labels.ledger import Ledger
 from gatecal.store.bucket import BucketStorage
 from gatecal.store.records import GateRecords
@@ -56,3 +57,11 @@ def test_a_promotion_by_another_is_no_damage(machines):
         facts, _, damage = GateRecords(one, "g").read()
     assert damage is None
     assert facts.record == "second"
+
+
+def test_a_feedback_ledger_that_another_has_moved_on_has_not_gone_backward(machines):
+    one, other = machines
+    with one.at_rest():
+        assert FeedbackLedger(one, "g").head() is None
+        FeedbackLedger(other, "g").commit(Head.beginning_with({}), [], [], kept=10)
+        assert FeedbackLedger(one, "g").head(least_looks=1).looks == 1
