@@ -63,7 +63,7 @@ def install(folder, way, resolution):
     return next(folder.glob("env/lib/*/site-packages"))
 
 
-def use_the_extras(folder, request):
+def use_the_extras(folder, packages, request):
     """They come after the demo, since they raise some of the other dependencies."""
     lowest = ["--resolution", "lowest-direct", "--only-binary", "psycopg2-binary"]
     call(
@@ -80,6 +80,7 @@ def use_the_extras(folder, request):
     )
     for name in ("tests", "benchmarks"):
         (folder / name).symlink_to(ROOT / name)
+    (folder / "gatecal").symlink_to(packages / "gatecal")  # The tests look for the example beside themselves.
     servers = [str(request.getfixturevalue(name)) for name in ("postgres", "s3", "azure")]
     request.getfixturevalue("monkeypatch").setenv("XDG_CACHE_HOME", str(folder / "cache"))
     call(folder / "env/bin/python", "-m", "tests.using_extras", *servers, cwd=folder)
@@ -117,4 +118,4 @@ def test_a_fresh_install_runs_the_demo_and_gives_the_same_cuts(tmp_path, expecte
     )
     assert (counts["unreadable"], counts["truncated"], counts["accept"]) == (1, 1, 1)
     if resolution == "lowest-direct":
-        use_the_extras(tmp_path, request)
+        use_the_extras(tmp_path, packages, request)
