@@ -350,7 +350,8 @@ def test_a_large_batch_has_the_deadline_for_each_call_and_its_calls_grow(monkeyp
         calls.append(len(texts))
         return letters(texts)
 
-    clock = SimpleNamespace(monotonic=lambda: sum(calls) / 100)  # The model takes a second for 100 texts.
+    # The model takes a second for 100 texts.
+    clock = SimpleNamespace(monotonic=lambda: sum(calls) / 100, sleep=time.sleep)
     monkeypatch.setattr("gatecal.encoders.breaker.time", clock)
     texts = [f"text {number}" for number in range(5000)]
     assert (Breaker(OwnEncoder(embed), "m", 5).encode(texts).vectors == letters(texts)).all()
