@@ -51,6 +51,14 @@ class SourceError(InputError):
 class UnavailableError(SourceError):
     """A service's model is down, or has missed its deadline."""
 
+    reason = "model unavailable"
+
+
+class StoreUnavailableError(UnavailableError):
+    """The store that a service searches is down, or has missed its deadline."""
+
+    reason = "store unavailable"
+
 
 class FindingError(GatecalError):
     """The input is readable, and something in it must be looked at."""

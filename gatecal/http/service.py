@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from gatecal.adapters import filters
 from gatecal.base.digests import Json
 from gatecal.base.roles import joined
-from gatecal.errors import InputError, SourceError
+from gatecal.errors import InputError, SourceError, StoreUnavailableError
 from gatecal.http import bodies, server
 from gatecal.http.batching import Input
 from gatecal.http.catalogue import Catalogue, Entry
@@ -33,7 +33,11 @@ _PROBLEMS = {
     422: "A field is missing, wrong or too long.",
     503: "The server is full, or the gate is not ready.",
 }
-_CANNOT_JUDGE = {"stale": "is stale, so it has accepted and rejected nothing", UNAVAILABLE: "cannot reach its model"}
+_CANNOT_JUDGE = {
+    "stale": "is stale, so it has accepted and rejected nothing",
+    UNAVAILABLE: "cannot reach its model",
+    StoreUnavailableError.reason: "cannot reach its store",
+}
 
 
 def serve(places: Sequence[str], host: str, port: int, log: str | None, say: Callable[[str], None]) -> None:

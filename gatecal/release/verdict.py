@@ -42,7 +42,7 @@ class Caller(NamedTuple):
     behind: str | None = None  # why it cannot follow the gate
     log_problem: str | None = None  # why it cannot log the requests of a gate that learns
     spending: tuple[float, bool] | None = None  # its own balance of such a gate's budget, and whether it has a cut
-    outage: str | None = None  # why it cannot call its model or its judge
+    outage: str | None = None  # why it cannot call its model, its judge or its store
 
 
 class Verdict(NamedTuple):

@@ -59,6 +59,12 @@ class Decider:
     def policy(self) -> Policy:
         return Policy.of(self.record)
 
+    @property
+    def outage(self) -> str | None:
+        """Why a model or a store that it calls cannot be called just now."""
+        outages = (getattr(part, "outage", None) for part in (self.encoder, self.cross_encoder, self.search))
+        return " and ".join(filter(None, outages)) or None
+
     def first_stage(
         self, rows: Mapping[str, Any], vectors: Mapping[str, Floats], all_neighbours: bool = False
     ) -> Decided:

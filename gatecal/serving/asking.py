@@ -21,7 +21,7 @@ from gatecal.scoring.scorer import judges_each_document
 from gatecal.scoring.texts import Remembering, unreadable_rows
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Vectors
-from gatecal.serving.outcomes import UNAVAILABLE, Outcome
+from gatecal.serving.outcomes import Outcome
 from gatecal.stats.similarity import closeness
 
 _ROWS_AT_ONCE = 4096
@@ -40,12 +40,12 @@ def outcomes(decider: Decider, columns: Json) -> list[Outcome]:
 def _outcomes_of(decider: Decider, part: Json) -> list[Outcome]:
     try:
         return _listed(decider, decider.decide(part, {}).columns)
-    except UnavailableError:
-        return _unscored(decider, len(next(iter(part.values()))))
+    except UnavailableError as error:
+        return _unscored(decider, error, len(next(iter(part.values()))))
 
 
-def _unscored(decider: Decider, count: int) -> list[Outcome]:
-    return [Outcome(ESCALATE, UNAVAILABLE, decider.record.id, None)] * count
+def _unscored(decider: Decider, error: UnavailableError, count: int) -> list[Outcome]:
+    return [Outcome(ESCALATE, error.reason, decider.record.id, None)] * count
 
 
 def as_columns(decider: Decider, questions: Any, slices: Any = None, second: Any = None) -> Json:
@@ -79,8 +79,8 @@ def judged(decider: Decider, query: str, documents: Sequence[str], document_pref
     decider.scorer.kind.check_it_can("judge documents", decider.record.gate)
     try:
         return _judged(decider, query, documents, document_prefix) if documents else []
-    except UnavailableError:
-        return _unscored(decider, len(documents))
+    except UnavailableError as error:
+        return _unscored(decider, error, len(documents))
 
 
 def _judged(decider: Decider, query: str, documents: Sequence[str], document_prefix: str) -> list[Outcome]:

@@ -1,4 +1,4 @@
-"""How long a request waits for a model that is not on this machine."""
+"""How long a request waits for a model or a store that is not on this machine."""
 
 import math
 import os
@@ -14,6 +14,8 @@ class Deadlines(NamedTuple):
 
     model: float = 5
     judge: float = 30  # An LLM may think first.
+    store: float = 5
+    is_the_programs: bool = False  # whether an argument has set them
 
     def unless_set(self, seconds: float | None) -> Self:
         """Return these, or else the one deadline that the argument or the environment gives."""
@@ -27,4 +29,4 @@ class Deadlines(NamedTuple):
         if not number > 0:
             name = _VARIABLE if seconds is None else "deadline"
             raise InputError(f"{name} is a number of seconds above 0, such as 5, and not {given!r:.40}.")
-        return self._replace(model=number, judge=number)
+        return self._replace(model=number, judge=number, store=number, is_the_programs=seconds is not None)

@@ -64,10 +64,9 @@ class Follower:
 
     @property
     def outage(self) -> str | None:
-        """Why a model that `ask` uses cannot be called. Asking this loads no model."""
+        """Why a model or a store that `ask` uses cannot be called. Asking this loads no model."""
         decider = self._state.decider
-        encoders = filter(None, [decider.encoder, decider.cross_encoder] if decider else [])
-        return " and ".join(filter(None, (encoder.outage for encoder in encoders))) or None
+        return decider.outage if decider else None
 
     @property
     def has_been_asked(self) -> bool:

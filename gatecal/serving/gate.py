@@ -192,7 +192,7 @@ class Gate:
 
     @property
     def outage(self) -> str | None:
-        """Why its model or its judge cannot be called just now; None while they answer."""
+        """Why its model, its judge or its store cannot be called just now; None while they answer."""
         return self._follower.outage
 
     @property
@@ -277,7 +277,7 @@ class Gate:
         """The passages to keep for a question, best first: of the gate's pool, or of your own retriever's `documents`.
 
         `scores` are that retriever's, for a gate that was calibrated with them. A stale gate keeps every candidate.
-        So does one whose model is unavailable. Without `documents` it then has none, and raises UnavailableError.
+        So does one whose model is unavailable. Without `documents`, any outage raises UnavailableError.
         """
         return [one for one in self.judge_passages(question, documents, scores=scores)[1] if one.action != REJECT]
 

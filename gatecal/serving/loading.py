@@ -23,13 +23,13 @@ from gatecal.encoders.base import (
     mark,
     unmarked,
 )
-from gatecal.encoders.breaker import Breaker
 from gatecal.encoders.function.encoder import OwnEncoder
 from gatecal.encoders.function.naming import name_of
 from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.local.settings import LocalSettings
 from gatecal.encoders.local.tokens import tokenizer_in
 from gatecal.encoders.onnx import eight_bits
+from gatecal.encoders.timed import TimedEncoder
 from gatecal.errors import InputError, UnavailableError, needs_full_install
 from gatecal.kinds.context.retrieval import TERMS_FILE, WINDOWS_FILE, Retriever
 from gatecal.kinds.context.selecting import ContextDecider
@@ -41,7 +41,7 @@ from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Stacked, Vectors
 from gatecal.serving.deadlines import Deadlines
-from gatecal.serving.own_search import OwnSearch, store_search
+from gatecal.serving.own_search import OwnSearch, SearchFunction
 from gatecal.serving.places import Release
 
 _TOLERANCE_OF_EIGHT_BITS = 0.02  # Another processor's last bits can tip a rounding. The graph is known by its digest.
@@ -54,7 +54,8 @@ class Loader:
         self._deadlines = deadlines
         self._own = None if encoder is None else OwnEncoder(encoder)
         self._timed_own = self._own and self._timed(self._own)
-        self._search = search
+        self._search = search and SearchFunction(search, deadlines)
+        self._is_serving = False
         self._prefixes = dict[str | None, str | None]()
         self._encoders = dict[str, Encoder]()
 
@@ -112,6 +113,7 @@ class Loader:
         searches = kind.searches_pool and record.settings.has_pool and not record.learning
         search = self._searching(release, files, encoder) if searches else None
         self._encoders = encoders
+        self._is_serving = True
         plain = Decider(
             record, encoder, prefix, search=search, cross_encoder=encoders.get(second.key) if second else None
         )
@@ -159,30 +161,41 @@ class Loader:
             patience = min(seconds, model.patience)
             encoder = replace(model, folder=folder if settings.has_files else None, patience=patience).load()
         if role != "model":
-            return encoder if settings.has_files else Breaker(encoder, model.name, seconds)
+            return encoder if settings.has_files else TimedEncoder(encoder, model.name, seconds)
         recognise = partial(_recognise, encoder, model, release)
         if settings.has_files or isinstance(encoder, OwnEncoder):
             recognise()  # This call has no deadline, since a function may load its model in it.
             return self._timed(encoder) if isinstance(encoder, OwnEncoder) else encoder
-        breaker = Breaker(encoder, model.name, seconds, recognise)
+        timed = TimedEncoder(encoder, model.name, seconds, recognise)
         try:
-            breaker.call(recognise if release.record.probes else encoder.ping)
+            timed.breaker.call(recognise if release.record.probes else encoder.ping)
         except UnavailableError:
             if self._encoders:  # The record that is being served goes on. A first one escalates until it is reached.
                 raise
-        return breaker
+        return timed
 
     def _timed(self, own: OwnEncoder) -> Encoder:
         """A user's function may well call an endpoint."""
-        return own if own.is_local else Breaker(own, name_of(own.model), self._deadlines.model)
+        return own if own.is_local else TimedEncoder(own, name_of(own.model), self._deadlines.model)
+
+    def _of_a_store(self, release: Release, space: AnswerSpace | None) -> Search:
+        from gatecal.serving.store_search import StoreSearch
+
+        store = StoreSearch(release, self._deadlines.store)
+        try:
+            store.open()
+        except UnavailableError:
+            if self._is_serving:  # The record that is being served goes on.
+                raise
+        return OwnSearch(store, store.breaker, release.record, space)
 
     def _searching(self, release: Release, files: dict[str, Path], encoder: Encoder) -> Search:
         settings = release.record.settings
         space = AnswerSpace.load(files.get(SPACE_FILE))
         if self._search:
-            return OwnSearch(self._search, release.record, space).nearest
+            return OwnSearch(self._search, self._search.breaker, release.record, space)
         if release.record.store_index:
-            return OwnSearch(store_search(release), release.record, space).nearest
+            return self._of_a_store(release, space)
         if "items.jsonl" not in files:
             raise InputError(
                 "A record alone holds no pool. Pass search=, or use Gate.open on a project or a saved gate."

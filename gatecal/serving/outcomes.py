@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gatecal.errors import UnavailableError
 from gatecal.record.policy import ACCEPT, ESCALATE, REJECT, Cuts, Policy, is_score
 from gatecal.record.schema import NEVER, Record, printed_cut
 
 STALE_SINCE = "the gate is stale: "
-UNAVAILABLE = "model unavailable"
+UNAVAILABLE = UnavailableError.reason
 
 
 class Decision(NamedTuple):
@@ -21,7 +22,7 @@ class Outcome(NamedTuple):
     """This is the answer to `ask`. A pool gate fills in the answer and the nearest item, whatever the action."""
 
     action: str
-    reason: str  # as `gatecal apply` words it, or "stale", "learning", "unsure", "check", "no log" or UNAVAILABLE
+    reason: str  # as `gatecal apply` words it, or "stale", "learning", "unsure", "check", "no log" or an outage's
     record: str
     score: float | None
     answer: str | None = None

@@ -1,16 +1,14 @@
 """A service's own search, or a vector store's, in place of the calibrated pool."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gatecal.base.arrays import Floats
-from gatecal.base.digests import Json
-from gatecal.base.forks import PerProcess
-from gatecal.errors import InputError, StaleGateWarning
+from gatecal.base.breaker import BackgroundBreaker, Breaker, InlineBreaker, Remote
+from gatecal.errors import InputError, SourceError, StoreUnavailableError
 from gatecal.record.policy import is_score
 from gatecal.record.schema import Record
 from gatecal.scoring.pool import Pool, number_answers
@@ -18,18 +16,25 @@ from gatecal.scoring.pool_signals import AnswerSpace
 from gatecal.scoring.scorer import Scorer
 from gatecal.search.neighbours import Neighbours
 from gatecal.search.vectors import Vectors
+from gatecal.serving.deadlines import Deadlines
 from gatecal.serving.neighbourhood import has_enough
-from gatecal.serving.places import Release
+
+_REMOTE = Remote("the store behind search=", StoreUnavailableError)
 
 
 class OwnSearch(NamedTuple):
     """`search` takes a query's vector and k, and gives the hits. The hits of all queries make a pool of their own."""
 
-    search: Callable[[Floats, int], Iterable[Mapping[str, Any]]]
+    search: Callable[[Floats, int], list[Any]]
+    breaker: Breaker
     record: Record
     space: AnswerSpace | None
 
-    def nearest(self, queries: Floats, k: int) -> tuple[Pool, Neighbours]:
+    @property
+    def outage(self) -> str | None:
+        return self.breaker.outage
+
+    def __call__(self, queries: Floats, k: int) -> tuple[Pool, Neighbours]:
         scorer = Scorer.of(self.record)
         attention = self.record.attention
         model = self.record.learned and self.record.learned.model
@@ -40,7 +45,7 @@ class OwnSearch(NamedTuple):
         near = Neighbours.none(len(queries), k)
         items = list[Mapping[str, Any]]()
         for row, query in enumerate(queries):
-            hits = list(self.search(query, k))
+            hits = self.search(query, k)
             if not all(isinstance(hit, Mapping) and set(needed) <= set(hit) for hit in hits):
                 raise InputError(f"search= must return a dict for each hit, with {', '.join(needed)}.")
             scores = np.array([hit["score"] for hit in hits], dtype=np.float64)
@@ -62,35 +67,37 @@ class OwnSearch(NamedTuple):
         return Pool(Vectors(matrix, np.arange(len(items))), columns, answers, self.space), near
 
 
-def store_search(release: Release) -> Callable[[Floats, int], list[Json]]:
-    """Return the search that a record with index = "store" was calibrated on, as the store answers now."""
-    from gatecal.sources.settings import TableSettings
-    from gatecal.sources.spec import TableSpec
-    from gatecal.sources.stores.database import open_index
+class SearchFunction:
+    """This is a service's `search=`. It may hold a connection or a tenant that is bound to the caller's thread.
 
-    record = release.record
-    reach = release.parts.get("store")
-    if not reach:
-        raise InputError(
-            f"Gate '{record.gate}' searches a store whose address is not known here: one that may hold a key is never "
-            'passed on. Write the address as "${NAME}" in the project file, or pass search=.'
+    So it is called on another only if the program that passes it also passes a deadline.
+    """
+
+    def __init__(self, function: Callable[[Floats, int], Any], deadlines: Deadlines) -> None:
+        self._function = function
+        self._dimensions = 1
+        self.breaker = (
+            BackgroundBreaker(_REMOTE, deadlines.store, self._ping, lambda: None)
+            if deadlines.is_the_programs
+            else InlineBreaker(_REMOTE, deadlines.store)
         )
-    table = TableSettings.model_validate(reach["table"])
-    model = record.learned and record.learned.model
-    spec = TableSpec(Path(reach["base"]), table, ("vector", "id"), ("text", "answer"))
-    indexes = PerProcess(lambda: open_index(spec, str(record.metric), record.settings.search))
-    index = indexes.get()
-    if index.settings != record.store_index:
-        message = (
-            f"Gate '{record.gate}' was calibrated on the index {record.store_index}, and searches {index.settings}."
-        )
-        warnings.warn(message, StaleGateWarning, stacklevel=2)
-    roles = [*index.columns, *["vector"] * bool(Scorer.of(record).uses_vectors or model)]
-    nothing = {**dict.fromkeys(roles, ""), "score": np.nan}
 
-    def search(query: Floats, k: int) -> list[Json]:
-        (found,) = indexes.get().search(query[None], k, roles)
-        hits = [hit for hit in found if hit.get("text") != "" or not record.probes]
-        return [*hits, *[nothing] * (k - len(hits))]
+    def __call__(self, query: Floats, k: int) -> list[Any]:
+        self._dimensions = len(query)
+        found = self.breaker.call(partial(self._hits_or_mistake, query, k))
+        if isinstance(found, Exception):
+            raise found
+        return found
 
-    return search
+    def _ping(self) -> None:
+        self._hits_or_mistake(np.full(self._dimensions, self._dimensions**-0.5, dtype=np.float32), 1)
+
+    def _hits_or_mistake(self, query: Floats, k: int) -> list[Any] | Exception:
+        """A generator searches only when it is read, so that is part of the call."""
+        try:
+            hits = self._function(query, k)
+            return list(hits) if isinstance(hits, Iterable) else [hits]
+        except SourceError:
+            raise
+        except (InputError, TypeError) as error:
+            return error

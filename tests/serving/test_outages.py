@@ -20,8 +20,8 @@ from langchain_core.documents import Document
 import gatecal
 from gatecal import Gate, GatecalError
 from gatecal.adapters.langchain import GateCompressor
-from gatecal.encoders.breaker import Breaker
 from gatecal.encoders.function.encoder import OwnEncoder
+from gatecal.encoders.timed import TimedEncoder
 from gatecal.errors import InputError, UnavailableError
 from gatecal.http.catalogue import Catalogue
 from gatecal.http.service import application
@@ -158,7 +158,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def trying_often(monkeypatch):
-    monkeypatch.setattr("gatecal.encoders.breaker._SECONDS_BETWEEN_TRIES", 0.05)
+    monkeypatch.setattr("gatecal.base.breaker._SECONDS_BETWEEN_TRIES", 0.05)
     monkeypatch.setattr("gatecal.http.catalogue._SECONDS_BETWEEN_TRIES", 0.05)
 
 
@@ -352,9 +352,9 @@ def test_a_large_batch_has_the_deadline_for_each_call_and_its_calls_grow(monkeyp
 
     # The model takes a second for 100 texts.
     clock = SimpleNamespace(monotonic=lambda: sum(calls) / 100, sleep=time.sleep)
-    monkeypatch.setattr("gatecal.encoders.breaker.time", clock)
+    monkeypatch.setattr("gatecal.encoders.timed.time", clock)
     texts = [f"text {number}" for number in range(5000)]
-    assert (Breaker(OwnEncoder(embed), "m", 5).encode(texts).vectors == letters(texts)).all()
+    assert (TimedEncoder(OwnEncoder(embed), "m", 5).encode(texts).vectors == letters(texts)).all()
     assert 125 <= max(calls) <= 250
 
 
@@ -369,20 +369,20 @@ def test_a_function_that_hangs_costs_few_threads_and_its_errors_are_told_apart()
             raise ValueError("It is too long.")
         return letters(texts)
 
-    breaker = Breaker(OwnEncoder(embed), "m", 0.01)
+    encoder = TimedEncoder(OwnEncoder(embed), "m", 0.01)
     started = time.monotonic()
     for _ in range(100):
         with pytest.raises(UnavailableError):
-            breaker.encode(["a text"])
+            encoder.encode(["a text"])
         time.sleep(0.005)
     assert calls.count(["a text"]) == 1
     assert len(calls) <= 3 + math.log2((time.monotonic() - started) / 0.05)
-    breaker._seconds = 30
+    encoder.breaker.seconds = 30
     released.set()
-    wait_for(lambda: not breaker.outage, "the recovery", 30, 0.02)
+    wait_for(lambda: not encoder.outage, "the recovery", 30, 0.02)
     with pytest.raises(ValueError, match="too long"):
-        breaker.encode(["too long"])
-    assert breaker.outage is None
+        encoder.encode(["too long"])
+    assert encoder.outage is None
 
 
 def test_a_gate_that_is_dropped_stops_trying():
@@ -391,11 +391,11 @@ def test_a_gate_that_is_dropped_stops_trying():
         return {thread for thread in threading.enumerate() if thread.name == "gatecal-breaker"}
 
     others = trying()
-    breaker = Breaker(OwnEncoder(lambda _: 1 / 0), "m", 30)
+    encoder = TimedEncoder(OwnEncoder(lambda _: 1 / 0), "m", 30)
     with pytest.raises(UnavailableError, match="ZeroDivisionError"):
-        breaker.encode(["a text"])
+        encoder.encode(["a text"])
     (thread,) = trying() - others
-    del breaker
+    del encoder
     wait_for(lambda: thread not in trying(), "its end", 10, 0.5)
 
 

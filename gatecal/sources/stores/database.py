@@ -50,6 +50,10 @@ class _NamedError(SourceError):
     """Its message names the store already."""
 
 
+class UnreadableError(_NamedError):
+    """The store or the way to it has failed, and none of gatecal's own checks."""
+
+
 class Database(RowSource):
     url: str | None = None
     filter: Json = {}
@@ -118,7 +122,7 @@ class Database(RowSource):
             remedy = "Check that the store is up, and the settings in `data`."
             if "conflict with recovery" in cause:
                 remedy = "Turn on hot_standby_feedback on this replica, or name the primary."
-            raise _NamedError(f"{self.name}: it cannot be read: {cause}. {remedy}") from None
+            raise UnreadableError(f"{self.name}: it cannot be read: {cause}. {remedy}") from None
 
 
 def columns_of(names: Sequence[str], spec: TableSpec) -> dict[str, str]:
