@@ -44,7 +44,7 @@ class Result(WithoutProject):
         super().__init__(workspace, record, document)
         self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
         self._scored = record_rows(workspace.store, record)
-        self._models = publishing.model_descriptions(workspace.store, record, publishing.reach_of(workspace, GATE))
+        self._models = publishing.model_descriptions(workspace.store, record, publishing.reach_of(workspace, GATE, {}))
 
     @cached_property
     def gate(self) -> Gate:

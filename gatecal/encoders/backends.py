@@ -14,6 +14,7 @@ from gatecal.encoders.function.settings import FunctionSettings
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
+from gatecal.record.addresses import REMOTE_BACKENDS
 
 BACKENDS: list[type[base.ModelSettings]] = [
     OnnxSettings,
@@ -39,9 +40,9 @@ def _validator() -> TypeAdapter[base.ModelSettings]:
 def stored_model(meta: Json) -> base.EmbeddingModel:
     """Return the model that the store describes so."""
     folder = Path(meta["folder"]) if meta["folder"] else None
-    is_judge, is_remote = (meta["model"].get("backend") in names for names in (["judge"], ["judge", "openai"]))
-    stated = meta["model"] | (meta.get("reach", {}) if is_remote else {})
-    settings = JudgeSettings(**stated) if is_judge else model_settings(stated)
+    backend = meta["model"].get("backend")
+    stated = meta["model"] | (meta.get("reach", {}) if backend in REMOTE_BACKENDS else {})
+    settings = JudgeSettings(**stated) if backend == "judge" else model_settings(stated)
     return base.EmbeddingModel(
         settings, meta["revision"], folder, meta["output"], meta["probes"], traits=meta.get("traits", {})
     )

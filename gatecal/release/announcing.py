@@ -51,7 +51,7 @@ def store_look(workspace: Workspace, look: Look) -> Look:
         return look
     facts = look.facts
     if "model" not in facts.holds and not look.error:
-        facts = replace(facts, upkeep=replace(facts.upkeep, reach=reach_of(workspace, look.gate)))
+        facts = replace(facts, upkeep=replace(facts.upkeep, reach=reach_of(workspace, look.gate, facts.upkeep.reach)))
     kept = keep(workspace.store, look.gate, facts, look.stored.facts)
     return replace(look, facts=kept, stored=look.stored._replace(facts=kept))
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from gatecal.base.digests import Json
 from gatecal.base.environment import secrets_in
 from gatecal.encoders.base import REACH
+from gatecal.encoders.endpoint.address import AtEndpoint
 from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.steps import own_steps
 from gatecal.project.workspace import Workspace
+from gatecal.record import addresses
 from gatecal.record.learning import CURSOR_FILE, ITEMS_FILE, MEMORY_FILE
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED, STORE
@@ -38,9 +40,10 @@ def publish(store: Store, record: Record, place: str, facts: Json, models: Json)
         published.publish(place, release | {"promise": promise(record)}, files)
 
 
-def reach_of(workspace: Workspace, gate: str) -> Json:
+def reach_of(workspace: Workspace, gate: str, earlier: Json) -> Json:
     """Return where today's remote models are, and a searched store. No address that may hold a key is passed on."""
     found = {}
+    known = dict(earlier.get(addresses.BY_NAME, {}))
     models = workspace.project.located_models(gate)
     if KINDS[workspace.project.gates[gate].kind].merges_rows:
         with suppress(InputError):  # A table that needs no model may name none.
@@ -48,9 +51,11 @@ def reach_of(workspace: Workspace, gate: str) -> Json:
     for role, model in models.items():
         if keys := model.settings.model_dump(include=REACH, exclude_none=True):
             found[role] = keys
-        if secrets_in(keys.get("base_url", "")):  # left out, it would send the service's texts to the default host
-            keys["base_url"] = "${OPENAI_BASE_URL}"
-    return found | _store_reach(workspace, gate)
+        if secrets_in(keys.get("base_url", "")):
+            keys["base_url"] = addresses.UNKNOWN_URL
+        if isinstance(model.settings, AtEndpoint):
+            known[addresses.name_of(model.declared)] = keys
+    return found | {addresses.BY_NAME: known} | _store_reach(workspace, gate)
 
 
 def _store_reach(workspace: Workspace, gate: str) -> Json:
@@ -67,7 +72,7 @@ def model_descriptions(store: Store, record: Record, reach: Json) -> Json:
     """Describe the models without the folders that they lay in, which mean nothing on another machine."""
     roles = [role for role in ("model", "second_model") if role in record.inputs]
     return {
-        role: {**stored(store, role, record.inputs[role]).meta, "folder": None, "reach": reach.get(role, {})}
+        role: addresses.with_address(stored(store, role, record.inputs[role]).meta, role, reach) | {"folder": None}
         for role in roles
     } | record.addresses_in(reach)
 

@@ -7,6 +7,7 @@ from gatecal.encoders.backends import stored_model
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.errors import GatecalError
 from gatecal.project.workspace import Workspace
+from gatecal.record.addresses import with_address
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.stages.inputs import GateInputs
@@ -40,7 +41,7 @@ def _own_model(workspace: Workspace, gate: str, record: Record, role: str) -> Em
         return today
     reach = workspace.store.gate(gate).facts().upkeep.reach
     with suppress(GatecalError):
-        old = stored_model({**stored(workspace.store, role, key).meta, "reach": reach.get(role, {})})
+        old = stored_model(with_address(stored(workspace.store, role, key).meta, role, reach))
         if old.settings.has_files:
             is_there = not old.folder or (
                 old.folder.is_dir() and old.settings.digest(old, workspace.store) == old.revision

@@ -14,6 +14,7 @@ from gatecal.base.environment import hidden
 from gatecal.base.forks import NO_FORK, PerProcess
 from gatecal.base.paths import url_or_path
 from gatecal.errors import DamagedError, FindingError, GatecalError, InputError, needs_full_install
+from gatecal.record.addresses import with_address
 from gatecal.record.facts import DAMAGED, Facts
 from gatecal.record.schema import Record
 from gatecal.store.artifacts import Store, manifest_in
@@ -134,7 +135,7 @@ class StorePlace(Place):
             if manifest := manifest_in(
                 self.storage, "models", record.inputs[role]
             ):  # deciding a score needs no artifact
-                parts[role] = {**manifest["meta"], "reach": reach.get(role, {})}
+                parts[role] = with_address(manifest["meta"], role, reach)
         parts |= record.addresses_in(reach)
         downloads = Downloads(None)
 

@@ -5,6 +5,7 @@ import gc
 import json
 import math
 import os
+import shutil
 import sys
 import threading
 import time
@@ -418,3 +419,16 @@ def test_a_function_that_fails_is_an_outage_too():
 def test_a_deadline_is_a_number_above_zero(site, deadline):
     with pytest.raises(InputError, match="deadline is a number of seconds above 0"):
         Gate.open(site.folder.file, "pool", deadline=deadline)
+
+
+@pytest.mark.filterwarnings("ignore::gatecal.StaleGateWarning")
+def test_a_record_keeps_its_judges_address_when_the_project_has_moved_on(site, folder, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", site.model.url)  # It stands for the default host.
+    shutil.copytree(site.folder.path, folder.path, dirs_exist_ok=True)
+    folder.publishing_to("published").edit("second_stage =", "# second_stage =").look("judged")
+    for where in ([folder.file, "judged"], [folder.path / "published" / "judged"]):
+        site.model.seen.clear()
+        site.judge.seen.clear()
+        Gate.open(*where).ask_many(list(LABELS)[:12])
+        assert not site.model.has_seen("messages")
+        assert site.judge.has_seen("messages")
