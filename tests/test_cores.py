@@ -42,3 +42,22 @@ def test_threads_go_by_the_cgroups_files(tmp_path, files, expected):
     for name, content in files.items():
         (tmp_path / name).write_text(f"{content}\n")
     assert on_a_large_node('mount --bind "$2" /sys/fs/cgroup', tmp_path) == [expected] * 2
+
+
+SERVICE = """
+import numpy, threadpoolctl
+from gatecal.http.server import new_app, run
+
+def report(_address):
+    print(max(library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"))
+    raise KeyboardInterrupt
+
+threadpoolctl.threadpool_limits({blas})
+run(new_app(), "127.0.0.1", 0, report)
+"""
+
+
+@pytest.mark.parametrize(("quota", "blas"), [(1, 2), (2, 1)])
+def test_a_service_holds_blas_to_its_cores_and_never_raises_it(monkeypatch, quota, blas):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", str(quota))
+    assert subprocess.check_output([sys.executable, "-c", SERVICE.format(blas=blas)], cwd=ROOT, text=True) == "1\n"

@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import uvicorn
@@ -13,7 +13,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp
+from threadpoolctl import ThreadpoolController
 
+from gatecal.base.parallel import cores
 from gatecal.errors import GatecalError, InputError, SourceError
 from gatecal.http.connections import TimedConnection
 from gatecal.http.door import Refusal, is_loopback
@@ -59,11 +61,19 @@ def run(app: ASGIApp, host: str, port: int, on_listening: Callable[[str], None],
         before = signal.getsignal(signal.SIGTERM)
         signal.signal(signal.SIGTERM, before if callable(before) else signal.default_int_handler)
         try:
-            with suppress(KeyboardInterrupt):
+            with suppress(KeyboardInterrupt), _blas_within_the_quota():
                 on_listening(f"http://{name}:{listener.getsockname()[1]}")
                 uvicorn.Server(config).run([listener])
         finally:
             signal.signal(signal.SIGTERM, before)
+
+
+def _blas_within_the_quota() -> AbstractContextManager[object]:
+    """BLAS would use a thread for each of the node's cores, whatever a container may use."""
+    blas = ThreadpoolController().select(user_api="blas")
+    most = min([cores(), *(library.num_threads for library in blas.lib_controllers)])
+    limited: AbstractContextManager[object] = blas.limit(limits=most)
+    return limited
 
 
 async def _as_response(_request: Request, error: Exception) -> Response:
