@@ -425,7 +425,7 @@ class Record(Figures, Conditions):
 
     def addresses_in(self, reach: Json) -> Json:
         """Return where a service finds the store that it searches, and a table's model. Neither is an input."""
-        wanted = {"store": self.store_index and reach.get("store"), "table_model": self.table and reach.get("model")}
+        wanted = {"store": self.store_index and reach.get("store"), "table_reach": self.table and reach}
         return {part: address for part, address in wanted.items() if address}
 
     def observed(self, rate: str) -> float | None:

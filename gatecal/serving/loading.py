@@ -35,6 +35,7 @@ from gatecal.kinds.context.retrieval import TERMS_FILE, WINDOWS_FILE, Retriever
 from gatecal.kinds.context.selecting import ContextDecider
 from gatecal.kinds.registry import KINDS
 from gatecal.record import probes
+from gatecal.record.addresses import with_address
 from gatecal.scoring.decider import Decider, Search
 from gatecal.scoring.pool import Pool, number_answers
 from gatecal.scoring.pool_signals import SPACE_FILE, AnswerSpace
@@ -135,7 +136,8 @@ class Loader:
             from gatecal.kinds.table import asking
 
         described = json.loads(files[asking.ABOUT].read_bytes())["model"]
-        model = stored_model(described | {"reach": release.parts.get("table_model", {})}) if described else None
+        reach = release.parts.get("table_reach", {})
+        model = stored_model(with_address(described, "model", reach)) if described else None
         encoder = self._encoders.get(model.key) or self._encoder("model", model, release, files) if model else None
         self._encoders = {model.key: encoder} if model and encoder else {}
         prefix = mark(PAIR) if self._own or model is None else model.prefix(PAIR)

@@ -1,8 +1,9 @@
 """A service's own search, or a vector store's, in place of the calibrated pool."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ from gatecal.serving.neighbourhood import has_enough
 _REMOTE = Remote("the store behind search=", StoreUnavailableError)
 
 
-class OwnSearch(NamedTuple):
+@dataclass(frozen=True)
+class OwnSearch:
     """`search` takes a query's vector and k, and gives the hits. The hits of all queries make a pool of their own."""
 
     search: Callable[[Floats, int], list[Any]]

@@ -326,6 +326,7 @@ def test_the_service_escalates_and_stays_ready_once_it_has_been(site, monkeypatc
         assert asked(client) != UNAVAILABLE
 
 
+@pytest.mark.filterwarnings("ignore::gatecal.StaleGateWarning")
 def test_a_table_gate_calls_its_own_endpoint_and_escalates_without_it(site, folder, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", site.judge.url)  # It stands for the default host.
     rows = example("customers")[:60]
@@ -341,6 +342,10 @@ def test_a_table_gate_calls_its_own_endpoint_and_escalates_without_it(site, fold
         assert gate.ask(row).score is not None
         with site.model.failing(401):
             assert (gate.ask(row)[:2], gate.health) == (UNAVAILABLE, "broken")
+    folder.edit(f'name = "m"\nbase_url = "{site.model.url}"', 'name = "tests.helpers:letters"')
+    folder.edit('"openai"', '"function"').look()
+    for where in ([folder.file, "g"], [folder.path / "published" / "g"]):
+        Gate.open(*where).ask(row)
     assert not site.judge.seen
 
 
