@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install install-dev install-all demo test test-slow test-all lint schema wheels bench clean
+.PHONY: install install-dev install-all demo test test-slow test-all lint reference wheels bench clean
 
 install: .venv/.installed
 install-dev: .venv/.installed-dev
@@ -51,8 +51,8 @@ lint: install-dev
 	cd build/installed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p gatecal
 	cd build/installed && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
-schema: install
-	$(BIN)/python -c 'import json; from gatecal.record.schema import json_schema; print(json.dumps(json_schema(), indent=2))' > docs/record.schema.json
+reference: install
+	$(BIN)/python -m docs.reference
 
 # Each wheel is built in a fresh copy, since setuptools would pack whatever an earlier build left behind.
 wheels:

@@ -21,7 +21,8 @@ from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.cache import MemoryCache, VectorCache
 from gatecal.errors import GatecalWarning, InputError
 from gatecal.project.file import ProjectFile
-from gatecal.project.settings import GATES, ProjectTables, TargetTable
+from gatecal.project.kind_settings import GATES, ProjectTables
+from gatecal.project.settings import TargetTable
 from gatecal.project.workspace import Workspace
 from gatecal.release.building import Run, build_record
 from gatecal.release.expectations import require_expectations

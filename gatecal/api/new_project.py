@@ -7,7 +7,7 @@ from typing import Any
 from gatecal.base.digests import Json
 from gatecal.base.paths import anchored, local_path
 from gatecal.errors import InputError
-from gatecal.project.settings import TableGate
+from gatecal.project.kind_settings import TableGate
 from gatecal.sources.several import Several
 from gatecal.store.layout import PROJECT_FILE, check_name
 

@@ -22,7 +22,7 @@ from gatecal.cli.app import (
     print_json,
     project_path,
 )
-from gatecal.cli.options import Columns, assignments, split
+from gatecal.cli.options import Columns, Encoding, NoHeader, assignments, split
 from gatecal.errors import Check, InputError
 from gatecal.record.schema import Record
 from gatecal.release.verdict import Caller, decide
@@ -106,15 +106,15 @@ def calibrate(
     ],
     far: Annotated[float, typer.Option(help="The share of negatives that may be accepted.")] = 0.05,
     frr: Annotated[float, typer.Option(help="The share of positives that may be rejected.")] = 0.05,
-    confidence: float = 0.95,
+    confidence: Annotated[float, typer.Option(help="The chance that each bound holds.")] = 0.95,
     empirical: Annotated[
         bool, typer.Option("--empirical", help="Cut at the observed rates, with no guarantee.")
     ] = False,
     columns: Columns = None,
     positive: Words = None,
     negative: Words = None,
-    no_header: Annotated[bool, typer.Option("--no-header")] = False,
-    encoding: Annotated[str | None, typer.Option(help="UTF-8 by default.")] = None,
+    no_header: NoHeader = False,
+    encoding: Encoding = None,
     table: Annotated[str | None, typer.Option(help="The key of a JSON object, or a workbook's sheet.")] = None,
     join: Annotated[
         list[str] | None, typer.Option(metavar="ROLE=FILE,...", help="For a column of ids, the file with their texts.")
@@ -127,7 +127,7 @@ def calibrate(
     pooling: Annotated[
         str | None, typer.Option(help="mean, cls, max or last, if the model's files do not say.")
     ] = None,
-    max_tokens: int | None = None,
+    max_tokens: Annotated[int | None, typer.Option(help="Where texts are cut short.")] = None,
     certify_on: Annotated[
         list[str] | None, typer.Option(metavar="mined,escalated", help="Certify for such rows of review sheets alone.")
     ] = None,

@@ -69,7 +69,7 @@ def _cells(row: Json) -> list[str]:
 def mine(
     gate: GateName,
     output: Output,
-    count: Annotated[int, typer.Option("--count", "-n", min=1)] = 200,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many rows to draw.")] = 200,
     source: Annotated[
         str | None, typer.Option("--from", metavar="FILE", help="The corpus, or the traffic, to draw from.")
     ] = None,

@@ -32,5 +32,7 @@ def assignments(values: list[str] | None, option: str) -> Json:
     return found
 
 
+NoHeader = Annotated[bool, typer.Option("--no-header", help="The first row is data.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's; UTF-8 by default.")]
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs GATECAL_TOKEN.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]

@@ -17,7 +17,7 @@ from gatecal.cli.app import (
     open_project,
     print_json,
 )
-from gatecal.cli.options import Columns, assignments
+from gatecal.cli.options import Columns, Encoding, NoHeader, assignments
 from gatecal.record.schema import NEVER
 
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Go on although the model or the pool has changed.")]
@@ -43,8 +43,8 @@ def apply(
         int | None, typer.Option(help="How many near rows each row is compared with: as in the mined labels, or 10.")
     ] = None,
     columns: Columns = None,
-    no_header: Annotated[bool, typer.Option("--no-header")] = False,
-    encoding: str | None = None,
+    no_header: NoHeader = False,
+    encoding: Encoding = None,
     table: Annotated[str | None, typer.Option(help="The key of a JSON object, or a workbook's sheet.")] = None,
     allow_stale: AllowStale = False,
     project: ProjectPath = None,

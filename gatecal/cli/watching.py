@@ -116,7 +116,10 @@ def promote(
 
 
 @command
-def serve(port: Annotated[int, typer.Option(min=1, max=65535)] = 3000, project: ProjectPath = None) -> None:
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The UI's port.")] = 3000,
+    project: ProjectPath = None,
+) -> None:
     """Start Dagster's UI and daemon on 127.0.0.1, and keep every gate calibrated."""
     open_project(project).serve(port, terminal.inform)
 

@@ -105,9 +105,13 @@ class ModelSettings(Section):
     """This is a [models.NAME] table. By itself it stands for vectors that the user gives."""
 
     backend: str = "vectors"
+    """How the model is run."""
     name: Annotated[str, Field(min_length=1)]
+    """A hub id, a folder, your function's path, or the endpoint's or your own name for the model."""
     revision: Text | None = None
+    """A branch, tag or commit on the hub. For any other model, it is your own version."""
     normalize: bool | None = None
+    """Whether vectors are scaled to length 1. By default the model says; a bare ONNX export is scaled."""
 
     embeds_texts: ClassVar[bool] = False
     has_files: ClassVar[bool] = False  # then gatecal can run it again, publish it, and send it to a cluster
@@ -146,7 +150,9 @@ class TextModelSettings(ModelSettings):
     """It holds the settings of a model that gatecal sends texts to."""
 
     query_prefix: str = ""
+    """What is put before a query, and before both texts of a pair. By default it is the model's own prompt."""
     document_prefix: str = ""
+    """What is put before a pool's item. By default it is the model's own prompt."""
 
     embeds_texts: ClassVar[bool] = True
 

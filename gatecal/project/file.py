@@ -17,7 +17,8 @@ from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.errors import GatecalError, InputError
 from gatecal.kinds.registry import KINDS
 from gatecal.labels.queues import Labelling
-from gatecal.project.settings import GateTable, PoolTable, ProjectOptions, ProjectTables, TableGate
+from gatecal.project.kind_settings import ProjectTables, TableGate
+from gatecal.project.settings import GateTable, PoolTable, ProjectOptions
 from gatecal.record.matches import MATCH
 from gatecal.record.settings import LEARNED, STORE, Settings
 from gatecal.sources.joins import with_beir_layout

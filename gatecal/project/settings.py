@@ -1,4 +1,7 @@
-"""The tables of gatecal.toml. Those of models and sources are defined beside their backends."""
+"""The tables of gatecal.toml. Those of models and sources are defined beside their backends.
+
+The sentence under each key is its entry in the manual.
+"""
 
 import re
 from dataclasses import fields
@@ -6,43 +9,25 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, SerializeAsAny, create_model, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gatecal.base.digests import Json
-from gatecal.base.roles import RELEVANT
-from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text, one_of, suggest
-from gatecal.base.texts import plain
-from gatecal.encoders.backends import AnyModel
+from gatecal.base.sections import ONE_OR_MORE, Column, Count, Rate, Section, Text
 from gatecal.encoders.base import EmbeddingModel
 from gatecal.encoders.judge.settings import JudgeSettings
 from gatecal.encoders.onnx.settings import OnnxSettings
 from gatecal.encoders.transformer.settings import TransformerSettings
-from gatecal.errors import InputError
-from gatecal.kinds.base import GateKind
 from gatecal.kinds.registry import KINDS
-from gatecal.record.learning import CHECK_SHARE, FEEDBACK_MINUTES, MAX_MEMORY
-from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUESTION_QUEUE, QUESTIONS, QUEUE, TABLE
-from gatecal.record.settings import LEARNED, Metric, Settings
-from gatecal.scoring.statistics import STATISTICS
-from gatecal.sources.settings import OneOrSeveral, Source, TableSettings
+from gatecal.record.learning import CHECK_SHARE, FEEDBACK_MINUTES
+from gatecal.record.sampling import FALLBACK, FIXED_SAMPLE, QUEUE, TABLE
+from gatecal.record.settings import Metric, Settings
+from gatecal.sources.settings import Source, TableSettings
 from gatecal.sources.spec import Limits, RowSource
 from gatecal.store.layout import DEFAULT_STORE
 
 _JUDGE_KEYS = {"base_url", "api_key_env", "api_version", "prompt", "max_calls"}
 
-_KEYS_OF_A_TABLE = {
-    *("kind", "columns", "header", "encoding", "table", "target", "seed", "positive", "negative"),
-    *("require_certified", "require", "deps", "promotion"),
-}
-_KEYS_OF_A_CONTEXT = {
-    *("kind", "data", "columns", "header", "encoding", "table", "join", "target", "seed", "positive", "negative"),
-    *("repeats", "growth_factor", "query_type", "require_certified", "expectations", "deps", "promotion"),
-    *("traffic", "second_stage"),
-}
-MOST_FIELDS = 50
-
 Share = Annotated[float, Field(ge=0, le=1)]
-FieldNames = Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(max_length=MOST_FIELDS)]
 
 
 def _asset_key(key: str) -> str:
@@ -56,16 +41,27 @@ AssetKeys = Annotated[list[Annotated[str, AfterValidator(_asset_key)]], ONE_OR_M
 
 class ProjectOptions(Section):
     store: str = DEFAULT_STORE
+    """The folder, or the bucket's URL, that holds records, labels and artifacts."""
     schedule: str = "0 3 * * *"
+    """When `serve` recalibrates every gate, as a cron line."""
     timezone: str = "UTC"
+    """The time zone of `schedule`."""
     sensor_interval: Count = 30
+    """The seconds between the daemon's looks for changes."""
     max_runs: Count = 2
+    """How many runs of the sensors and schedules work at once."""
     keep_records: Count = 30
+    """How many of a gate's last records keep their artifacts when only its pool changes."""
     notify: Annotated[str, Field(pattern=r"^(https?://|\$\{)")] | None = None
+    """A webhook's URL, to which events are posted."""
     notify_format: Literal["json", "slack", "discord", "teams"] | None = None
+    """The webhook's format. By default its address tells."""
     dask: str | None = None
+    """A Dask scheduler's address, or `"local"` for a worker on each core."""
     publish: Annotated[str, Field(min_length=1)] | None = None
+    """A folder or a URL to which each promoted gate is copied."""
     limits: Limits = Field(default_factory=Limits)
+    """The largest input that is read."""
 
     @field_validator("timezone")
     @classmethod
@@ -79,20 +75,32 @@ class ProjectOptions(Section):
 
 class PoolTable(TableSettings):
     model: str | None = None
+    """The name of its `[models.NAME]` table, if there are several."""
     snapshot: Text | None = None
+    """Your own name for this version of the pool. A new name makes its gates stale."""
     index: str = "Flat"
+    """The FAISS index that production uses, such as `"IVF1024,Flat"`; or `"store"` for the store's own."""
     search: str | None = None
+    """That index's settings, such as `"nprobe=16"`."""
     churn: Share = 0.0
+    """The share of the rows that may be edited or removed before a gate is stale."""
     turnover: bool = False
+    """Whether its items come and go all the time, as in a cache."""
     expectations: str | None = None
+    """The file of a Great Expectations suite that the items must meet."""
     deps: AssetKeys = []
+    """The keys of your own Dagster assets that write its data."""
 
 
 class TargetTable(Section):
     far: Rate | None = 0.05
+    """The share of the negatives that may be accepted. Naming `error` drops this default."""
     frr: Rate = 0.05
+    """The share of the positives that may be rejected."""
     error: Rate | None = None
+    """The share of the accepted rows that may be wrong."""
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.95
+    """The chance that each bound holds."""
 
     @model_validator(mode="before")
     @classmethod
@@ -102,24 +110,40 @@ class TargetTable(Section):
 
 class RequireTable(Section):
     max_escalated: Share | None = None
+    """The largest share of the rows that it may escalate, after any second stage."""
     min_coverage: Share | None = None
+    """The least share of the rows that it must accept."""
     max_coverage_drop: Share | None = None
+    """How far the share that it accepts may fall below the current record's."""
     max_auc_drop: Share | None = None
+    """How far its AUC may fall below the current record's."""
 
 
 class SecondStageTable(Section):
     model: str | None = None
+    """A cross-encoder's hub id or folder."""
     revision: Text | None = None
+    """The cross-encoder's branch, tag or commit; or your own version of the judge."""
     label: str | None = None
+    """Which of the cross-encoder's outputs is the score."""
     activation: Literal["sigmoid", "softmax"] | None = None
-    precision: Literal["float32", "int8"] | None = None  # With either, the model's ONNX export is run.
+    """A function to apply in place of the cross-encoder's own."""
+    precision: Literal["float32", "int8"] | None = None
+    """With either value, the cross-encoder's ONNX export is run, and PyTorch is not needed."""
     column: Column | None = None
+    """A column with a second score of your own, higher being better."""
     judge: Annotated[str, Field(min_length=1)] | None = None
+    """The name of an LLM at an OpenAI-compatible endpoint."""
     base_url: str | None = None
+    """The judge's endpoint. By default it is OpenAI's."""
     api_key_env: str | None = None
+    """The variable that holds the judge's key. By default it is `OPENAI_API_KEY`."""
     api_version: Text | None = None
+    """The API version, for a judge on Azure."""
     prompt: str | None = None
+    """Your own question to the judge."""
     max_calls: Count | None = None
+    """The most calls of the judge in one run, or in one hour of a service. By default it is 1,000."""
 
     @model_validator(mode="before")
     @classmethod
@@ -158,35 +182,63 @@ class GateTable(TableSettings):
     """It holds the keys that every kind of gate has."""
 
     kind: str
-    data: Source | None = None  # type: ignore[assignment] # without it, the labels come from a queue
+    """`"pair"`, `"pool"`, `"scores"`, `"table"` or `"context"`."""
+    data: Source | None = None  # type: ignore[assignment]
+    """Its labelled rows. Without them, the labels come from a queue on `traffic`."""
     target: TargetTable = Field(default_factory=TargetTable)
+    """The rates that it promises."""
     prevalence: Rate | None = None
+    """The share of positives in real traffic, at which an `error` target is bounded."""
     metric: Metric | None = "cosine"
+    """How two vectors are compared."""
     empirical: bool = False
+    """Whether to cut at the observed rates, which gives up the guarantee."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The seed of its splits and samples."""
     repeats: Literal["drop", "keep"] = "drop"
+    """Whether a row that recurs in `data` counts again."""
     certify_on: Annotated[
         list[Literal["mined", "escalated"]], ONE_OR_MORE, AfterValidator(lambda v: sorted(set(v)))
     ] = []
+    """Certify on these rows of review sheets alone, in place of rows that are drawn like traffic."""
     growth_factor: Annotated[float, Field(gt=1)] = 1.25
+    """By how much the pool may grow before the gate is stale."""
     per_slice: bool = False
+    """Whether each slice is served cuts of its own."""
     allow_truncated: bool = False
+    """Whether a row may be accepted although the model has cut its text short."""
     query_type: str | None = None
+    """Your name for what the queries are like. A service can state its own, to have it checked."""
     escalation: Literal["human", "reranker", "cross-encoder", "second-signal"] = "human"
+    """Where escalated rows go. This is only noted in the record."""
     negatives: str | None = None
+    """How the negatives were made. This is only noted in the record."""
     positive: Annotated[list[Text], ONE_OR_MORE] = []
+    """The labels that mean yes, besides 1, true and yes; or a comparison such as `">=4"`."""
     negative: Annotated[list[Text], ONE_OR_MORE] = []
+    """The labels that mean no, besides 0, false and no; or a comparison such as `"<=2"`."""
     require_certified: bool = False
+    """Whether a provisional record is refused."""
     require: RequireTable | None = None
+    """Limits that a new record must keep to."""
     expectations: str | None = None
+    """The file of a Great Expectations suite that `data` must meet."""
     deps: AssetKeys = []
+    """The keys of your own Dagster assets that write its labels or its log."""
     promotion: Literal["auto", "manual"] = "auto"
+    """With `"manual"`, a new record waits until you promote it."""
     traffic: str | TableSettings | None = None
+    """Its log of real requests, for labelling and for the drift checks."""
     audit: str | TableSettings | None = None
+    """A file of freshly labelled rows, which the `audit` check reads."""
     second_stage: SecondStageTable | None = None
+    """A second opinion on the rows that would be escalated."""
     labels_from: Literal["fallback"] | None = None
+    """Makes the gate learn from its fallback's answers."""
     check_share: Annotated[float, Field(gt=0, le=1)] = CHECK_SHARE
+    """With `labels_from`, the least chance that a request which would be accepted is checked."""
     feedback_minutes: Annotated[float, Field(ge=0, allow_inf_nan=False)] = FEEDBACK_MINUTES
+    """With `labels_from`, how long a check waits for its feedback."""
 
     @property
     def sources(self) -> list[RowSource]:
@@ -298,200 +350,3 @@ class GateTable(TableSettings):
             if applies:
                 raise ValueError(message)
         return self
-
-
-class PairGate(GateTable):
-    statistic: Literal["learned"] | None = None
-    model: str | None = None
-    pool: str | None = None
-    snapshot: Text | None = None
-
-    def _conflicts(self) -> dict[str, object]:
-        return {
-            "give 'snapshot' or 'pool', not both.": self.snapshot and self.pool,
-            'learned needs metric = "cosine".': self.statistic and self.metric != "cosine",
-        }
-
-
-class PoolGate(GateTable):
-    pool: str = ""
-    statistic: str = "top1"
-    k: Annotated[int, Field(ge=2, le=1000)] = 20
-    beta: Annotated[float, Field(gt=0)] | Literal["auto", "per-query"] = "auto"
-    per_answer: bool = False
-    in_pool: Literal["drop", "mask"] = "drop"
-    headroom: bool = False
-    model: str | None = None
-    remember: bool = True
-    max_memory: Count = MAX_MEMORY
-
-    def _derived(self, pool: PoolTable | None) -> Json:
-        if self.labels_from:  # It searches its own copy of the pool, exactly.
-            return {"max_memory": self.max_memory if self.remember else 0}
-        return {"max_memory": 0, **(pool.model_dump(include={"index", "search"}) if pool else {})}
-
-    def _conflicts(self) -> dict[str, object]:
-        name = self.statistic
-        known = [*STATISTICS, "auto"]
-        return {
-            "a pool gate needs 'pool', the name of a [pools.NAME] table.": not (
-                self.pool or (self.labels_from and self.remember)
-            ),
-            "a pool gate uses the model of its pool. Remove 'model'.": self.model and self.pool,
-            f"there is no statistic '{name}'. {suggest(name, known)}": name not in known,
-            f'{name} needs metric = "cosine".': name != "top1" and self.metric != "cosine",
-            "headroom needs the top1 statistic and a far target. Remove it.": self.headroom
-            and (name != "top1" or self.target.far is None),
-            "give per_slice or per_answer, not both.": self.per_slice and self.per_answer,
-            "only a pair gate has mined rows: for a pool gate, `mine` draws from traffic, and such rows certify by "
-            "themselves. Remove 'mined'.": "mined" in self.certify_on,
-        }
-
-
-class ScoresGate(GateTable):
-    metric: Metric | None = None  # scores from another engine have one only where their owner declares it
-    lower_is_better: bool = False
-    statistic: Literal["learned"] | None = None
-    signals: Annotated[list[Annotated[str, Field(min_length=1)]], ONE_OR_MORE, Field(max_length=200)] = []
-    space_version: Text | None = None
-    snapshot: Text | None = None
-    pool_size: Count | None = None
-
-    def _derived(self, pool: PoolTable | None) -> Json:
-        declared = {"declared_space": self.space_version, "declared_pool_size": self.pool_size}
-        learned = {"statistic": LEARNED, "signals": list(dict.fromkeys(self.signals))} if self.signals else {}
-        return {**declared, **learned, "has_pool": bool(self.pool_size)}
-
-    def _conflicts(self) -> dict[str, object]:
-        cross_encoder = self.second_stage and not self.second_stage.column
-        return {
-            "a scores gate has no texts for a cross-encoder or a judge. Use 'column'.": cross_encoder,
-            'learned needs the columns to learn from, such as signals = ["bm25", "cosine"].': self.statistic
-            and not self.signals,
-            "the label cannot be a signal. Remove it from 'signals'.": self.columns.get("label", "label")
-            in self.signals,
-        }
-
-
-class TableGate(GateTable):
-    rows: SerializeAsAny[OneOrSeveral]
-    fields: FieldNames = []
-    must_agree: FieldNames = []
-    against: str | TableSettings | None = None
-    against_columns: dict[str, str] | list[str] = {}
-    one_to_one: bool | None = None
-    model: str | None = None
-    embed: bool | None = None
-    metric: Metric | None = None
-    target: TargetTable = Field(default_factory=lambda: TargetTable(error=0.05))
-
-    @model_validator(mode="after")
-    def _what_must_agree_is_compared(self) -> Self:
-        if self.fields:
-            self.fields.extend(name for name in self.must_agree if plain(name) not in map(plain, self.fields))
-        return self
-
-    @property
-    def sources(self) -> list[RowSource]:
-        return [self.rows, *([other.data] if (other := self.other_table) else [])]
-
-    @property
-    def other_table(self) -> TableSettings | None:
-        return TableSettings.model_validate({"data": self.against}) if isinstance(self.against, str) else self.against
-
-    def _derived(self, pool: PoolTable | None) -> Json:
-        keys = {"fields", "must_agree", "against_columns", "model", "embed"}
-        matching = self.model_dump(include=keys, exclude_defaults=True)
-        matching["one_to_one"] = bool(self.against) and self.one_to_one is not False
-        return {"statistic": LEARNED, "matching": matching}
-
-    def _queue_conflicts(self) -> dict[str, object]:
-        return {}
-
-    def _conflicts(self) -> dict[str, object]:
-        own = set(TableGate.model_fields) - set(GateTable.model_fields)
-        unused = sorted(self.model_fields_set - own - _KEYS_OF_A_TABLE)
-        return {
-            **{f"a table gate cannot use '{key}'. Remove it.": True for key in unused},
-            "a table gate bounds the share of merged rows that are wrong, and no other rate. Set "
-            "target = { error = 0.05 }.": not self.target.error
-            or self.target.far
-            or "frr" in self.target.model_fields_set,
-            "`columns` names only the id of a table. List the columns to compare in 'fields'.": set(self.columns)
-            - {"id"},
-            "a field is named twice. Remove one.": len(set(self.fields)) < len(self.fields),
-            "'against_columns' and 'one_to_one' are for a gate with 'against'.": not self.against
-            and (self.against_columns or self.one_to_one is not None),
-        }
-
-
-class ContextTarget(TargetTable):
-    far: Rate | None = None
-
-
-class ContextGate(GateTable):
-    pool: str | None = None
-    model: str | None = None
-    k: Annotated[int, Field(ge=1, le=1000)] = 10
-    lower_is_better: bool = False
-    target: ContextTarget = Field(default_factory=ContextTarget)
-
-    @property
-    def sampling(self) -> str:
-        return QUESTION_QUEUE if self.data is None else QUESTIONS
-
-    def roles(self, given_vectors: bool, labelled: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        if given_vectors:
-            raise InputError("a context gate needs a model that embeds texts, since it is asked with a question's.")
-        if not labelled:
-            return ("text",), ("group",)
-        return (
-            (("text", RELEVANT), ("group", "grade"))
-            if self.pool
-            else (("text", "document", "label"), ("group", "score"))
-        )
-
-    def _derived(self, pool: PoolTable | None) -> Json:
-        if pool and pool.turnover:
-            raise InputError("a context gate's labels name passages, so its pool cannot have `turnover`. Set `churn`.")
-        matching = {"scores_are_distances": True} if self.lower_is_better else {}
-        own = {"statistic": None, "lower_is_better": False, "allow_truncated": True, "matching": matching}
-        return own | (pool.model_dump(include={"index", "search"}) if pool else {})
-
-    def _queue_conflicts(self) -> dict[str, object]:
-        return {"data is missing. Add it; or to label a log, give 'traffic'.": self.data is None and not self.traffic}
-
-    def _conflicts(self) -> dict[str, object]:
-        own = set(ContextGate.model_fields) - set(GateTable.model_fields)
-        unused = sorted(self.model_fields_set - own - _KEYS_OF_A_CONTEXT)
-        return {
-            **{f"a context gate cannot use '{key}'. Remove it.": True for key in unused},
-            "a context gate bounds the share of questions that lose their passage, and no other rate. Set "
-            "target = { frr = 0.05 }.": self.target.far or self.target.error,
-            "a context gate uses the model of its pool. Remove 'model'.": self.model and self.pool,
-            "'traffic' needs a 'pool' in which to find each question's candidates.": self.traffic and not self.pool,
-            "'lower_is_better' is about the `score` of your own retriever. Remove it, or 'pool'.": self.pool
-            and self.lower_is_better,
-            "a context gate's second stage is a cross-encoder: give its 'model'.": self.second_stage
-            and not self.second_stage.model,
-        }
-
-
-_OWN_KEYS: dict[str, type[GateTable]] = {"table": TableGate, "context": ContextGate}
-
-
-def _table_of(name: str, kind: GateKind) -> type[GateTable]:
-    """A kind of gate takes the keys that suit what it reads."""
-    keys: type[GateTable] = PoolGate if kind.searches_pool else PairGate if kind.texts else ScoresGate
-    keys = _OWN_KEYS.get(name, keys)
-    return create_model(keys.__name__, __base__=keys, kind=(str, name))
-
-
-GATES = [_table_of(name, kind) for name, kind in KINDS.items()]
-
-
-class ProjectTables(Section):
-    project: ProjectOptions = Field(default_factory=ProjectOptions)
-    models: dict[str, AnyModel] = {}
-    pools: dict[str, PoolTable] = {}
-    gates: dict[str, Annotated[GateTable, one_of(GATES, "kind")]] = {}

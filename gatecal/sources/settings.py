@@ -45,7 +45,9 @@ class TableSettings(TableKeys):
     """A string in place of a source names files."""
 
     data: Source
+    """A file, a folder, a glob, a URL or a live store."""
     join: dict[str, "str | TableSettings"] = {}
+    """For a role whose column holds ids, the file with their texts."""
 
     @model_validator(mode="before")
     @classmethod

@@ -79,9 +79,13 @@ class TableKeys(Section):
 
     data: RowSource
     columns: dict[str, Column | list[Column]] = {}
-    header: bool | None = None  # by default there is one, unless the first row is plainly data
+    """Each role's name in the file, or its position from 1. By default a column is named after its role."""
+    header: bool | None = None
+    """Whether the first row has the names. By default it has, unless it is plainly data."""
     encoding: str | None = None
-    table: str | None = None  # the key of a JSON object, or a workbook's sheet
+    """Such as `"cp1252"` or `"utf-16"`. It is UTF-8 by default, and is never guessed."""
+    table: str | None = None
+    """The key of a JSON object that holds the rows, or a workbook's sheet."""
     join: Json = {}  # For a role whose column holds ids, this names the table with their texts.
 
     @abstractmethod
@@ -104,8 +108,11 @@ class TableKeys(Section):
 
 class Limits(Section):
     file_bytes: Count = 20 * 10**9
+    """The bytes of one file, once it is unpacked."""
     rows: Count = 100_000_000
+    """The rows of one table."""
     text_length: Count = 1_000_000
+    """The characters of one text. A row may be 16 times as long."""
 
     @property
     def row_length(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gatecal.kinds.registry import KINDS
-from gatecal.project.settings import GATES
+from gatecal.project.kind_settings import GATES
 from gatecal.record.policy import Policy
 from gatecal.scoring.scorer import Scorer
 from tests.helpers import SCORES_GATE, VECTOR_GATE, VECTOR_PAIR_GATE, pool_rows, query_rows, score_rows, vector_pairs

@@ -21,8 +21,11 @@ class InputTypes(Section):
 class EndpointOptions(ProbedSettings, AtEndpoint):
     backend: str = "openai"
     batch_size: Count | None = None
+    """The most texts in a request. By default a request of 256 is halved until the server takes it."""
     dimensions: Count | None = None
+    """The length of the vectors, for a model that can shorten them."""
     input_type: str | InputTypes | None = None
+    """One for all texts, or `{ query = "search_query", document = "search_document" }`."""
 
     ticks_between_looks: ClassVar[float] = 20  # probing costs money
 

@@ -21,8 +21,11 @@ TEMPLATES = "*.jinja"
 
 class LocalSettings(TextModelSettings):
     max_tokens: Annotated[int, Field(ge=4)] | None = None
+    """Where texts are cut short. By default it is the model's own limit."""
     pooling: Literal["mean", "cls", "max", "last"] | None = None
+    """How the tokens' vectors become one. By default the model says."""
     device: str | None = None
+    """Where PyTorch runs the model, such as `"cuda"`."""
 
     has_files: ClassVar[bool] = True
     shows_tokens: ClassVar[bool] = True

@@ -21,6 +21,7 @@ class OnnxSettings(LocalSettings):
     backend: str = "onnx"
     device: Literal["cpu"] | None = None
     precision: Precision = "float32"
+    """With `"auto"`, it runs in eight bits where the model allows that."""
 
     patterns: ClassVar[list[str]] = ["*.json", "model.onnx*", "onnx/model.onnx*"]
 

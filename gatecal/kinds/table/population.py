@@ -17,7 +17,7 @@ from gatecal.labels.entries import Labels
 from gatecal.labels.judgements import JUDGEMENTS_FILE, Judgements
 from gatecal.labels.populations.base import MOST_MARKS, RowChange
 from gatecal.labels.populations.logged_requests import LoggedRequests
-from gatecal.project.settings import MOST_FIELDS, TableGate
+from gatecal.project.kind_settings import MOST_FIELDS, TableGate
 from gatecal.record.facts import answer_mark
 from gatecal.record.schema import Record
 from gatecal.sources.spec import CARRIED, TWIN, TableSpec
