@@ -9,11 +9,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from typer.main import get_command
 
-from gatecal.cli import app, labelling
-from gatecal.encoders.backends import BACKENDS
-from gatecal.project import settings
+from docs import reference
+from gatecal.cli import labelling
 from gatecal.project.file import ProjectFile
 from tests.helpers import ROOT, Folder, cli
 
@@ -22,15 +20,13 @@ PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CHANGELOG.md",
 ON_THE_EXAMPLE = [
     "concepts",
     "commands",
-    "python",
     "serving",
     "frameworks",
-    "apply",
-    "export",
-    "statistics",
-    "report",
+    "tables",
+    "scores",
+    "health",
     "dagster",
-    "maintenance",
+    "deployment",
 ]
 GUIDES = [name for name in PAGES if name.startswith(("guide", "fallback", "own-cache"))]
 A_PROXYS_CLIENT = r"```python\n[^`]*base_url[^`]*```\s*(```text\n[^`]*```)?"  # test_proxy_clients.py runs these.
@@ -65,9 +61,10 @@ def run_lines(script):
 
 
 def run_python(page):
+    names = {}
     for block in blocks(page, "python"):
         if "base_url" not in block:
-            exec(block, {})
+            exec(block, names)
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +92,8 @@ def test_commands_and_snippets_on_the_example(in_demo, capsys):
 @pytest.mark.slow
 @pytest.mark.xdist_group("docs")
 def test_the_ci_job_fails_a_worse_gate_and_passes_a_harmless_change(in_demo, tmp_path, monkeypatch):
-    run_commands("pull-requests.md")
-    job = yaml.safe_load(blocks("pull-requests.md", "yaml")[0])["jobs"]["gates"]["steps"][-1]["run"]
+    run_commands("dagster.md")
+    job = yaml.safe_load(blocks("dagster.md", "yaml")[-1])["jobs"]["gates"]["steps"][-1]["run"]
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := tmp_path / "summary.md"))
     for kept in ("gates", "artifacts"):  # a CI machine has the checkout alone; the cache only saves time
         shutil.rmtree(in_demo.store / kept)
@@ -124,7 +121,7 @@ def test_a_guide_works_as_it_is_printed(page, demo, tmp_path, monkeypatch, capsy
             assert block.strip() in printed + capsys.readouterr().out
         elif language == "sh":
             printed += run_lines(block)
-        else:
+        elif language == "python":
             exec(block, names)
 
 
@@ -145,11 +142,12 @@ def test_the_readme_takes_a_log_without_labels_to_a_served_gate(in_demo, monkeyp
     run_commands("README.md")
     run_python("README.md")
     assert len(pressed) == 201
-    assert capsys.readouterr().out.startswith("accept track_order\n")
+    assert capsys.readouterr().out.endswith("accept track_order\n")
+    assert cli("status", "-p", "shop").code == 0
 
 
 def test_every_page_with_commands_is_run_and_every_page_is_in_the_readme():
-    run = {"README.md", "proxy.md", "pull-requests.md", *GUIDES, *(f"{page}.md" for page in ON_THE_EXAMPLE)}
+    run = {"README.md", *GUIDES, *(f"{page}.md" for page in ON_THE_EXAMPLE)}
     assert {page for page in PAGES if blocks(page, "sh")} <= run
     assert set(PAGES) - set(re.findall(r"[\w-]+\.md", PAGES["README.md"].read_text())) == {"README.md"}
 
@@ -168,17 +166,8 @@ def test_project_files_parse_and_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_key_and_command_is_documented():
-    sections = (
-        settings.ProjectOptions,
-        *BACKENDS,
-        settings.PoolTable,
-        *settings.GATES,
-        settings.SecondStageTable,
-        settings.RequireTable,
-    )
-    keys = {key for section in sections for key, field in section.model_fields.items() if not field.exclude}
-    assert keys <= set(re.findall(r"`(\w+)`", PAGES["project-file.md"].read_text()))
-    assert set(get_command(app).commands) <= set(
-        re.findall(r"^\| `([\w-]+)", PAGES["commands.md"].read_text(), re.MULTILINE)
-    )
+def test_the_reference_is_what_the_code_gives():
+    outdated = [path.name for path, text in reference.files().items() if path.read_text() != text]
+    assert outdated == [], "Run `make reference`."
+    used = {name for page in PAGES.values() for _, name, _ in reference.PART.findall(page.read_text())}
+    assert used == set(reference.parts())

@@ -105,7 +105,7 @@ class ModelSettings(Section):
     """This is a [models.NAME] table. By itself it stands for vectors that the user gives."""
 
     backend: str = "vectors"
-    """How the model is run."""
+    """How the model is run: `"onnx"`, `"sentence-transformers"`, `"openai"`, `"function"` or `"vectors"`."""
     name: Annotated[str, Field(min_length=1)]
     """A hub id, a folder, your function's path, or the endpoint's or your own name for the model."""
     revision: Text | None = None

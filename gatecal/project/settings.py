@@ -214,9 +214,9 @@ class GateTable(TableSettings):
     negatives: str | None = None
     """How the negatives were made. This is only noted in the record."""
     positive: Annotated[list[Text], ONE_OR_MORE] = []
-    """The labels that mean yes, besides 1, true and yes; or a comparison such as `">=4"`."""
+    """The labels that mean yes, in place of 1, true and yes; or a comparison such as `">=4"`."""
     negative: Annotated[list[Text], ONE_OR_MORE] = []
-    """The labels that mean no, besides 0, false and no; or a comparison such as `"<=2"`."""
+    """The labels that mean no, in place of 0, false and no; or a comparison such as `"<=2"`."""
     require_certified: bool = False
     """Whether a provisional record is refused."""
     require: RequireTable | None = None

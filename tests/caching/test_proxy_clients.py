@@ -19,6 +19,7 @@ from tests.test_docs import blocks
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("llama")]
 
 CLIENTS = Path(__file__).with_name("clients")
+PROXY_LINE = blocks("guide-cache.md", "sh")[0]
 ASKED = [("Italy", True), ("Italy", False), ("Japan", False), ("Japan", True)]
 
 
@@ -27,7 +28,7 @@ def proxy(tmp_path_factory):
     """It is started by the README's own command."""
     home = tmp_path_factory.mktemp("llama")
     with llama_server(home) as upstream:
-        line = blocks("README.md", "sh")[0].replace("https://api.openai.com/v1", upstream)
+        line = PROXY_LINE.replace("https://api.openai.com/v1", upstream)
         assert upstream in line
         with started([*GATECAL, *shlex.split(line)[1:], "--port", "0"], home / "chat", cwd=home) as running:
             yield running
@@ -52,9 +53,9 @@ def printed_by(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "guide-cache.md", "proxy.md"])
-def test_a_page_begins_with_a_proxy_that_works_as_printed(proxy, page, capsys):
-    assert blocks(page, "sh")[0].split()[:5] == blocks("README.md", "sh")[0].split()
+@pytest.mark.parametrize("page", ["README.md", "guide-cache.md"])
+def test_a_page_has_a_proxy_that_works_as_printed(proxy, page, capsys):
+    assert PROXY_LINE in blocks(page, "sh")
     block = next(block for block in blocks(page, "python") if "base_url" in block)
     before = proxy.figure("answered")
     exec(block.replace("http://127.0.0.1:8000", proxy.url), {})
