@@ -98,3 +98,5 @@ class BudgetFacts(Part):
     """For a cache, those of all time."""
     recent_savings: Savings | None = field(default=None, metadata=IF_SET)
     """Those of its last week."""
+    log_in_project: str | None = field(default=None, metadata=IF_SET)
+    """The log's path within the project's folder, if it lies there. A copy of the project has a log of its own."""

@@ -36,8 +36,13 @@ def with_the_budget(workspace: Workspace, gate: str, facts: Facts, record: Recor
         run_is_due=_why_a_run_is_due(head, _last_fitted(workspace, gate, facts) or record),
         savings=head.savings(),
         recent_savings=head.savings(time.time() - 7 * DAY),
+        log_in_project=_within(workspace.project.folder, place),
     )
     return replace(facts, budget=found)
+
+
+def _within(folder: Path, place: Path | str) -> str | None:
+    return place.relative_to(folder).as_posix() if isinstance(place, Path) and place.is_relative_to(folder) else None
 
 
 def _lacks_feedback(head: Head, budget: Budget, now: float) -> bool:

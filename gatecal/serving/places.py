@@ -144,6 +144,8 @@ class StorePlace(Place):
                 from gatecal.release.publishing import stored_files
             return stored_files(Store(self.root), record, downloads.folder, facts.pool)
 
+        if (budget := facts.budget) and budget.log_in_project:
+            facts = replace(facts, budget=replace(budget, log=str(self.folder / budget.log_in_project)))
         facts = replace(facts.damaged(damage.message), written_at=0) if damage else facts
         return Release(record, facts, parts, files, self.folder, lambda: promise(record))
 

@@ -19,6 +19,7 @@ from gatecal.learning.terms import Terms
 from gatecal.release.lineage.prune import tidy
 from gatecal.serving import learning, request_log
 from tests import topics
+from tests.helpers import Folder
 from tests.learning.serving import NO_POOL, ROUTER, SCORES, budget_of, decide, opened, run, serve, started
 
 pytestmark = pytest.mark.filterwarnings("ignore::gatecal.GatecalWarning")
@@ -122,6 +123,19 @@ def test_status_names_a_target_for_a_fallback_that_disagrees_with_itself(folder)
     assert f"error = {workable:g}" in status["next_step"]
     run(folder.edit("0.05", str(workable)))
     assert (decide(opened(folder), 200, scores=scores)["action"] == "accept").mean() > 0.2
+
+
+def test_a_copy_of_a_project_writes_nothing_to_the_originals_log(scores, tmp_path_factory):
+    def logged(folder):
+        return {path: path.stat().st_size for path in (folder.path / "log").rglob("*.jsonl")}
+
+    copy = Folder(shutil.copytree(scores.path, tmp_path_factory.mktemp("copy") / "project"))
+    original_before = logged(scores)
+    copy_before = logged(copy)
+    decide(gate := opened(copy), 50)
+    gate.flush()
+    assert logged(scores) == original_before
+    assert logged(copy) != copy_before
 
 
 def test_a_gate_that_can_log_nowhere_accepts_nothing(scores, monkeypatch):
