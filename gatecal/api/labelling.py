@@ -60,6 +60,7 @@ class Labeller:
         self.population = workspace.population(gate)
         self.named = by
         self.person = by or _user()
+        self.tab = ""  # On the labelling page, each tab of a person has rows of its own.
         self.audits = audits
         self._has_begun = False
 
@@ -181,14 +182,6 @@ class Labeller:
     def what_is_bought(self) -> tuple[Json, str]:
         return self.dispatcher.standing(self._goals)
 
-    def audit_so_far(self) -> str:
-        workspace = self.dispatcher.workspace
-        record = workspace.records(self.gate).find()
-        drawn = audit_of(workspace, self.gate, record)
-        requests = drawn.requests
-        counts = f"Of {len(requests):,} audited requests, {sum(one.is_wrong for one in requests):,} were wrong."
-        return f"{counts} The audit has failed." if drawn.has_failed else counts
-
     def _labels_in(self, source: TableSettings) -> tuple[list[exchange.Given], bool]:
         """Return a sheet's labels, and whether it is a review sheet, whose rows the queue did not hand out."""
         words = self.dispatcher.vocabulary()
@@ -241,9 +234,11 @@ class Labeller:
         if not self._has_begun and (message := dispatcher.begin()):
             warnings.warn(message, GatecalWarning, stacklevel=6)
         self._has_begun = True
-        offers = dispatcher.lease(count, self.person, seconds, self._goals)
+        offers = dispatcher.lease(count, self.person, seconds, self._goals, self.tab)
         has_run_out = len(offers) < count and not (offers and self._goals) and not dispatcher.is_training
-        return dispatcher.lease(count, self.person, seconds) if has_run_out and dispatcher.extend() else offers
+        if has_run_out and dispatcher.extend():
+            return dispatcher.lease(count, self.person, seconds, tab=self.tab)
+        return offers
 
     @cached_property
     def _goals(self) -> list[float]:
@@ -270,7 +265,7 @@ class Labeller:
         if look.verdict.stops.keys() - {AUDIT}:  # a failed audit may go on, since newer labels can outweigh it
             raise StaleGateError(in_words(self.gate, look.verdict))
         decider = decider_for(workspace, look)
-        offers = audit.draw(self.dispatcher, decider, count, self.person, seconds)
+        offers = audit.draw(self.dispatcher, decider, count, self.person, seconds, self.tab)
         self.tell_of_the_audit()  # requests for texts that have a label count at once
         return offers
 

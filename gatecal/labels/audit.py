@@ -15,6 +15,7 @@ from gatecal.labels import second_look
 from gatecal.labels.dispatcher import Dispatcher, shown_cells
 from gatecal.labels.entries import AUDIT, WRONG, Audited, Entry
 from gatecal.labels.leases import Leases
+from gatecal.labels.people import impartial
 from gatecal.labels.populations import intake
 from gatecal.labels.populations.log_rows import LogRows, read_log
 from gatecal.record.matches import MATCH, Match, keeps_its_matches, mark_of
@@ -30,16 +31,19 @@ _MOST_REQUESTS_FOR_A_LABEL = 50
 _ROWS_FOR_A_LOOK = 4  # The rest of an audit goes to new requests, however many were wrong.
 
 
-def draw(dispatcher: Dispatcher, decider: Decider, count: int, person: str, seconds: float) -> list[Entry]:
+def draw(
+    dispatcher: Dispatcher, decider: Decider, count: int, person: str, seconds: float, tab: str = ""
+) -> list[Entry]:
     """Return rows to label, which are this person's for so long. A row that was drawn and not labelled comes again."""
     log = read_log(dispatcher.population)
     certifying = _certifying(dispatcher, decider.record)
     with dispatcher.writing() as labels:
         log = _newest_first(dispatcher, log, decider.record.seed)
-        leases = Leases(dispatcher.labelling)
+        leases = Leases(dispatcher.labelling, tab)
         # The gate has accepted each audited row, so every "no" is a surprise.
         wrong = {name for name, row in labels.standing().items() if row.label == WRONG}
         waiting = second_look.due(labels, wrong, person, leases, audit=True)
+        waiting = impartial(waiting, labels, person) if tab else waiting
         looks = [look for look in waiting if look.wait < count][: count // _ROWS_FOR_A_LOOK]
         start = labels.position
         offers: dict[str, Entry] = {}

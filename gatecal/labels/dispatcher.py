@@ -20,6 +20,7 @@ from gatecal.labels.entries import RIGHT, SKIPPED, WRONG, Entry, Labels, Opinion
 from gatecal.labels.exchange import Given, Vocabulary
 from gatecal.labels.judgements import Judgements
 from gatecal.labels.leases import Leases
+from gatecal.labels.people import impartial
 from gatecal.labels.populations.epochs import train_again
 from gatecal.labels.populations.intake import take_in, widen
 from gatecal.labels.populations.logged_requests import LoggedRequests
@@ -117,7 +118,7 @@ class Dispatcher:
         config = self.population.config
         return Vocabulary(dict.fromkeys(config.positive, RIGHT) | dict.fromkeys(config.negative, WRONG), self.answers)
 
-    def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = ()) -> list[Entry]:
+    def lease(self, count: int, person: str, seconds: float, goals: Sequence[float] = (), tab: str = "") -> list[Entry]:
         """Return the queue's next rows that nobody else has. They are this person's for so long, or until labelled.
 
         Second looks are among them.
@@ -125,9 +126,10 @@ class Dispatcher:
         """
         self.prepare()  # which may take minutes, and so is done before the claim is made
         with self.writing() as labels:
-            leases = Leases(self.labelling)
+            leases = Leases(self.labelling, tab)
             fresh, surprises = self._next_offers(count, goals, lambda name: leases.is_free(name, person), labels)
             looks = [] if surprises is None else second_look.due(labels, surprises, person, leases)
+            looks = impartial(looks, labels, person) if tab else looks
             offers = second_look.woven(fresh, looks)[:count]
             labels.draw(offers)
             leases.grant((offer.queue_id for offer in offers), person, seconds)
@@ -185,10 +187,10 @@ class Dispatcher:
             return Next(fresh, None)
         return Next(fresh, second_look.surprising(labels, test.chances))
 
-    def release(self, names: Iterable[str], person: str, within: float) -> None:
+    def release(self, names: Iterable[str], person: str, within: float, tab: str = "") -> None:
         """End this person's leases on these rows, but for those that last longer."""
         with self.population.claim():
-            leases = Leases(self.labelling)
+            leases = Leases(self.labelling, tab)
             leases.end([name for name in names if leases.is_free(name, person)], within)
 
     def blank_offer(self) -> Json:

@@ -14,12 +14,16 @@ _VERDICTS = ("score", "second_score", "action")  # a labeller who sees these ten
 _PROMINENT = ("text", "served_answer", "nearest")
 
 
-def card(offer: Entry, opinions: Sequence[tuple[str, str]] = ()) -> Json:
+def card(offer: Entry, of_pairs: bool, opinions: Sequence[tuple[str, str]] = ()) -> Json:
+    """Columns named `X_a` and `X_b` are two records only for a gate `of_pairs`, or beside two texts."""
     cells = {name: str(value or "") for name, value in offer.shown.items() if name not in _VERDICTS}
     if passages := passages_of(offer.shown):
         cells = {"text": cells["text"]}
+    if cells.get("nearest") or cells.get("served_answer"):
+        cells.pop("nearest_id", None)
+    has_two_texts = "text" not in cells and any(name.partition(".")[0] == "text_a" for name in cells)
     compared = []
-    for name in list(cells):
+    for name in list(cells) if of_pairs or has_two_texts else ():
         if (match := _FIRST_SIDE.fullmatch(name)) and (other := f"{match[1]}_b{match[2] or ''}") in cells:
             sides = (cells.pop(name), cells.pop(other))
             title = f"field {match[2][1:]}" if match[2] else match[1]
@@ -29,7 +33,7 @@ def card(offer: Entry, opinions: Sequence[tuple[str, str]] = ()) -> Json:
         "queue_id": offer.queue_id,
         "compared": compared,
         "passages": passages,
-        **{name: cells.pop(name, None) for name in _PROMINENT},
+        **{name: None if compared else cells.pop(name, None) for name in _PROMINENT},
         "others": [[name, value] for name, value in cells.items() if value],
         "opinions": opinions,
     }

@@ -4,29 +4,29 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Literal, TypeVar
 
-from fastapi import BackgroundTasks, Response
-from pydantic import Field, StringConstraints
+from fastapi import BackgroundTasks, FastAPI, Response
+from pydantic import Field
 from starlette.types import ASGIApp
 
 from gatecal.base.digests import Json
 from gatecal.http import server
 from gatecal.http.bodies import Body, Text
 from gatecal.http.door import Door
+from gatecal.kinds.registry import KINDS
 from gatecal.labels.entries import AUDIT
+from gatecal.labels.people import person_called
 from gatecal.project.file import ProjectFile
-from gatecal.web.work import LEASE_SECONDS, LabellingWork, Task
+from gatecal.web import storing
+from gatecal.web.sitting import Name, Sitting, Task
+from gatecal.web.work import LabellingWork
 
 _Result = TypeVar("_Result")
-_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/view.js": ("view.js", "text/javascript"),
-}
+_PAGE = Path(__file__).with_name("page")
+_FILES = {"/": _PAGE / "index.html"} | {f"/{path.name}": path for path in _PAGE.iterdir() if path.suffix != ".html"}
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -34,24 +34,31 @@ _HEADERS = {
 }
 
 
-class Person(Body):
-    by: _Name
-    task: Task
+class Arrival(Body):
+    name: Name = Field(max_length=100)
+    browser: Name
+    is_the_same: bool | None = None
 
 
-class Label(Person):
-    queue_id: _Name
+class Asking(Sitting):
+    count: int = Field(5, ge=1, le=100)
+    passed: list[Name] = []
+
+
+class Label(Sitting):
+    queue_id: Name
     label: Literal["right", "wrong", "skipped", "undone"]
     answer: Text | None = None
-    step: _Name
+    step: Name
 
 
-class Leaving(Person):
-    rows: list[_Name] = Field(max_length=200)
+class Holding(Sitting):
+    rows: list[Name] = Field(max_length=200)
 
 
 class Search(Body):
     typed: Text
+    count: int = Field(ge=1)
 
 
 def serve(
@@ -61,6 +68,8 @@ def serve(
     with ThreadPoolExecutor(1) as thread:
         work = thread.submit(LabellingWork, load, gate).result()
         try:
+            if first == "audit":
+                KINDS[work.dispatcher.population.config.kind].check_it_can("be audited", gate)
             app = _application(work, thread, first or work.tasks[0])
             public = _FILES if token else ()  # a browser must load the page before it can send the token
             server.run(Door(app, token, public), *where, lambda url: say(f"Label gate '{gate}' at {url}/"))
@@ -74,40 +83,58 @@ def _application(work: LabellingWork, thread: ThreadPoolExecutor, first: Task) -
     def in_turn(call: Callable[..., _Result], *arguments: object) -> Awaitable[_Result]:
         return asyncio.wrap_future(thread.submit(call, *arguments))
 
-    for path, (name, kind) in _FILES.items():
-        app.get(path)(_file(name, kind))
+    for address, path in _FILES.items():
+        app.get(address)(_file(path))
 
     @app.post("/api/gate")
     async def about() -> Json:
-        return {"gate": work.gate, "tasks": work.tasks, "first": first, "lease_seconds": LEASE_SECONDS}
+        return {"gate": work.gate, "key": work.key, "tasks": work.tasks, "first": first}
 
     @app.post("/api/rows")
-    async def rows(body: Person) -> Json:
-        return {"rows": await in_turn(work.rows, body.task, body.by)}
+    async def rows(body: Asking) -> Json:
+        return await in_turn(work.rows, body, body.count, body.passed)
 
     @app.post("/api/progress")
-    async def progress(body: Person) -> Json:
-        return await in_turn(work.progress, body.task, body.by)
+    async def progress(body: Sitting) -> Json:
+        return await in_turn(work.progress, body.task)
 
     @app.post("/api/answers")
     async def answers(body: Search) -> Json:
-        return {"answers": await in_turn(work.answers, body.typed)}
+        return await in_turn(work.answers, body.typed, body.count)
 
-    @app.post("/api/label")
-    def label(body: Label, afterwards: BackgroundTasks) -> Json:
-        work.store(body.task, body.by, body.queue_id, body.label, body.answer, body.step)
-        if body.queue_id.startswith(AUDIT):
-            afterwards.add_task(lambda: thread.submit(work.tell_of_the_audit).result())
-        return {}
-
-    @app.post("/api/leave")
-    def leave(body: Leaving) -> Json:
-        work.release(body.by, body.rows)
-        return {}
-
+    _add_the_writes(app, work, thread)
     return app
 
 
-def _file(name: str, kind: str) -> Callable[[], Response]:
-    content = (Path(__file__).with_name("page") / name).read_bytes()
-    return lambda: Response(content, media_type=kind, headers=_HEADERS)
+def _add_the_writes(app: FastAPI, work: LabellingWork, thread: ThreadPoolExecutor) -> None:
+    """These do not wait for the work's thread, so a label is stored also while rows are being scored."""
+
+    @app.post("/api/person")
+    def person(body: Arrival) -> Json:
+        with work.dispatcher.population.claim():
+            return {"person": person_called(work.dispatcher.labelling, body.name, body.browser, body.is_the_same)}
+
+    @app.post("/api/label")
+    def label(body: Label, afterwards: BackgroundTasks) -> Json:
+        outcome = storing.store(work.dispatcher, body, body.queue_id, body.label, body.answer, body.step)
+        if body.queue_id.startswith(AUDIT):
+            afterwards.add_task(lambda: thread.submit(work.tell_of_the_audit).result())
+        return {"outcome": outcome}
+
+    @app.post("/api/take")
+    def take(body: Holding) -> Json:
+        return {"rows": storing.lease(work.dispatcher, body, body.rows, len(body.rows))}
+
+    @app.post("/api/renew")
+    def renew(body: Holding) -> Json:
+        return {"lost": storing.renew(work.dispatcher, body, body.rows)}
+
+    @app.post("/api/leave")
+    def leave(body: Holding) -> Json:
+        storing.release(work.dispatcher, body, body.rows)
+        return {}
+
+
+def _file(path: Path) -> Callable[[], Response]:
+    content = path.read_bytes()
+    return lambda: Response(content, media_type=_MEDIA_TYPES.get(path.suffix), headers=_HEADERS)

@@ -1,141 +1,208 @@
-"""What the page asks of a gate's labelling. The scored rows stay in memory, and all else is in the store."""
+"""What the page reads of a gate's labelling. The scored rows stay in memory, and all else is in the store."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from itertools import islice
-from typing import Literal
 
 from gatecal.api.labelling import Labeller
-from gatecal.base.digests import Json
-from gatecal.errors import InputError
+from gatecal.base.digests import Json, digest
+from gatecal.errors import GatecalError
 from gatecal.kinds.registry import KINDS
 from gatecal.kinds.table.dispatcher import TableDispatcher
-from gatecal.labels.entries import RIGHT, UNDONE, WRONG, Labels
+from gatecal.labels.dispatcher import Dispatcher
+from gatecal.labels.entries import AUDIT, Labels
 from gatecal.labels.leases import Leases
 from gatecal.project.file import ProjectFile
 from gatecal.project.workspace import Workspace
-from gatecal.release.looking import stored_look
+from gatecal.release.evidence import DrawnAudit, audit_of
+from gatecal.release.looking import Look, look_at, refutes_todays_labels
+from gatecal.web import storing, words
+from gatecal.web.answers import Answers
 from gatecal.web.cards import card
+from gatecal.web.sitting import LEASE_SECONDS, Sitting, Task
 
-Task = Literal["queue", "audit", "review", "disagreements"]
-
-LEASE_SECONDS = 15 * 60
-_AHEAD = 5  # rows that each person has, so that the next one is there at once
-_AUDITED_AHEAD = 20  # each draw reads the log
-_ANSWERS_SHOWN = 8
+_SECONDS_BETWEEN_COSTLY_LOOKS = 30  # at a database, or at a pool that changes all the time
 
 
 class LabellingWork:
-    """One thread calls `rows`, `progress` and `answers`, which may be slow. Labels are stored from any."""
+    """One thread calls its methods, which may be slow. Any thread may store through its `dispatcher`."""
 
     def __init__(self, load: Callable[[], ProjectFile], gate: str) -> None:
         self.gate = gate
         self._load = load
         self._cleanup = ExitStack()
-        self._opened_at: tuple[object, object] = (None, None)
-        self._open()
+        self._tables: list[object] = []
+        self._is_costly = False
+        self._tables_are_fresh_until = 0.0
+        self._look: Look | None = None
+        self._figures: tuple[int, Json] | None = None
+        self._open(load())
         self._labeller.require_people()
 
     def close(self) -> None:
         self._cleanup.close()
 
     @property
+    def dispatcher(self) -> Dispatcher:
+        return self._labeller.dispatcher
+
+    @property
+    def key(self) -> str:
+        """Return what tells this gate from others that a browser has met at the same address."""
+        return digest(self.dispatcher.labelling.ledger.journal.name)
+
+    @property
     def tasks(self) -> list[Task]:
-        dispatcher = self._labeller.dispatcher
-        checks: list[Task] = ["review"] if isinstance(dispatcher, TableDispatcher) else []
+        checks: list[Task] = ["review"] if isinstance(self.dispatcher, TableDispatcher) else []
         if "be audited" not in KINDS[self._labeller.config.kind].refusals:
             checks.append("audit")
-        return ["queue", *checks, "disagreements"] if dispatcher.has_queue else [*checks, "disagreements"]
+        return ["queue", *checks, "disagreements"] if self.dispatcher.has_queue else [*checks, "disagreements"]
 
-    def rows(self, task: Task, person: str) -> list[Json]:
-        """Return the cards of the next rows, which are this person's for a while."""
-        if task not in self.tasks:
-            raise InputError(f"Gate '{self.gate}' has no {task}.")
-        with self._serving(person, task) as labeller:
-            if task in ("queue", "audit"):
-                offers = labeller.next_offers(_AHEAD if task == "queue" else _AUDITED_AHEAD, LEASE_SECONDS)
-                return list(map(card, offers))
-            dispatcher = labeller.dispatcher
-            if isinstance(dispatcher, TableDispatcher) and task == "review":
-                return list(map(card, dispatcher.to_settle(self._leased(dispatcher.rows().pairs_to_review(), person))))
-            labels = dispatcher.labelling.ledger.read()
-            rows = [labels.rows[name] for name in self._leased(labels.disputed, person)]
-            return [card(row.latest, row.labels) for row in rows]
+    def rows(self, sitting: Sitting, count: int, passed: Collection[str]) -> Json:
+        """Return the cards of the next rows, which are this tab's for a while, or else why there is `none`."""
+        try:
+            with self._today():
+                found = self._next_rows(sitting, count, set(passed))
+        except GatecalError as error:
+            found = {"rows": [], "none": words.not_ready(sitting.task, str(error))}
+        return found | {"edition": self._edition}
 
-    def progress(self, task: Task, person: str) -> Json:
-        with self._serving(person, task) as labeller:
-            verdict = stored_look(self._workspace, self.gate).verdict.in_words()
-            if task == "audit" or not labeller.dispatcher.has_queue:
-                return {"message": labeller.audit_so_far(), "coverage": None, **verdict}
-            figures, message = labeller.what_is_bought()
-            return {"message": message, "coverage": figures["coverage"], **verdict}
+    def progress(self, task: Task) -> Json:
+        """Return the gate's verdict, how far the task has come, and how many rows wait in the others."""
+        self.tell_of_the_audit()  # The page must not call a gate switched off before services can know.
+        labels = self.dispatcher.labelling.ledger.read()
+        found: Json = {"waiting": {"disagreements": len(labels.disputed)}, "message": ""}
+        with suppress(GatecalError):  # The verdict and `rows` tell of an input that cannot be read.
+            self._follow_the_project()
+        look = self._todays_look()
+        if "audit" in self.tasks:
+            audit = audit_of(self._workspace, self.gate, look.record) if look.record else DrawnAudit()
+            found["audit"] = words.about_the_audit(audit)
+        with suppress(GatecalError), self._workspace.store.working():
+            if isinstance(self.dispatcher, TableDispatcher):
+                found["waiting"]["review"] = len(self._to_review() or ())
+            if task == "queue":
+                found["message"] = self._bought(labels, look)
+        return found | {"gate": words.about_the_gate(look.verdict), "edition": self._edition}
 
     def tell_of_the_audit(self) -> None:
         self._labeller.tell_of_the_audit()
 
-    def answers(self, typed: str) -> list[str]:
-        words = typed.casefold().split()
-        found = (answer for folded, answer in self._answers if all(word in folded for word in words))
-        return list(islice(found, _ANSWERS_SHOWN))
+    def answers(self, typed: str, count: int) -> Json:
+        with self._today():
+            return self._answers.search(typed, count)
 
-    def store(self, task: Task, person: str, queue_id: str, label: str, answer: str | None, step: str) -> None:
-        """A `step` that is sent again, after a reload or a lost answer, is stored once."""
-        dispatcher = self._labeller.dispatcher
-        with dispatcher.writing() as labels:
-            if queue_id not in labels.shown:
-                raise InputError("This gate has handed out no such row. Reload the page.")
-            if label != UNDONE or answer is not None:
-                label, answer = dispatcher.opinion(label, answer, labels.shown[queue_id][-1])
-            settles = task == "disagreements" and label in (RIGHT, WRONG)
-            is_idle = task == "disagreements" and not settles and not _undoes_a_ruling(labels, queue_id, label, person)
-            if not (is_idle or any(entry.step == step for entry in labels.entries)):
-                labels.give(queue_id, label, person, settles, right_answer=answer, step=step)
-        if label == UNDONE:
-            self._leased([queue_id], person)
+    def _next_rows(self, sitting: Sitting, count: int, passed: set[str]) -> Json:
+        dispatcher = self.dispatcher
+        of_pairs = isinstance(dispatcher, TableDispatcher) or KINDS[self._labeller.config.kind].has_pairs
+        wanted: list[str] | None = None
+        if sitting.task == "disagreements":
+            labels = dispatcher.labelling.ledger.read()
+            wanted = labels.disputed
+            names = storing.lease(dispatcher, sitting, (name for name in wanted if name not in passed), count)
+            cards = [card(labels.rows[name].latest, of_pairs, labels.rows[name].labels) for name in names]
+        elif sitting.task == "review":
+            if not isinstance(dispatcher, TableDispatcher) or (wanted := self._to_review()) is None:
+                return {"rows": [], "none": words.not_ready("review")}
+            names = storing.lease(dispatcher, sitting, (name for name in wanted if name not in passed), count)
+            cards = [card(offer, of_pairs) for offer in dispatcher.to_settle(names)] if names else []
+        else:
+            cards = [card(offer, of_pairs) for offer in self._labeller_of(sitting).next_offers(count, LEASE_SECONDS)]
+        return {"rows": cards, "none": None if cards else self._why_none(sitting, wanted, passed)}
 
-    def release(self, person: str, names: Sequence[str]) -> None:
-        self._labeller.dispatcher.release(names, person, LEASE_SECONDS)
+    def _labeller_of(self, sitting: Sitting) -> Labeller:
+        labeller = self._labeller
+        labeller.person = sitting.by
+        labeller.tab = sitting.tab
+        labeller.audits = sitting.task == "audit"
+        if labeller.audits:  # It is drawn from the newest requests.
+            self._workspace.tables.forget()
+        return labeller
 
-    def _leased(self, names: Sequence[str], person: str) -> list[str]:
-        dispatcher = self._labeller.dispatcher
-        with dispatcher.population.claim():
-            leases = Leases(dispatcher.labelling)
-            free = list(islice((name for name in names if leases.is_free(name, person)), _AHEAD))
-            leases.grant(free, person, LEASE_SECONDS)
-        return free
+    def _why_none(self, sitting: Sitting, wanted: Sequence[str] | None, passed: set[str]) -> Json:
+        """`wanted` has the task's open rows, where those can be listed."""
+        taken = Leases(self.dispatcher.labelling, sitting.tab).taken_from(sitting.by)
+        if wanted is None:
+            disputed = set(self.dispatcher.labelling.ledger.read().disputed)
+            wanted = [name for name in taken.keys() - disputed if name.startswith(AUDIT) == (sitting.task == "audit")]
+        if holders := [taken[name] for name in wanted if name in taken and name not in passed]:
+            return words.taken(holders, sitting.by)
+        return words.finished(sitting.task, len(passed.intersection(wanted)))
+
+    def _to_review(self) -> list[str] | None:
+        """Return None while the score is trained. To hand out a pair for review would end that."""
+        assert isinstance(self.dispatcher, TableDispatcher)
+        test = self.dispatcher.rows()
+        return None if test.is_training else test.pairs_to_review()
+
+    def _bought(self, labels: Labels, look: Look) -> str:
+        """The figures take a simulation, so they are kept until a label changes."""
+        if self._figures is None or self._figures[0] != labels.count:
+            self._figures = (labels.count, self._labeller.what_is_bought()[0])
+        figures = self._figures[1]
+        is_silent = refutes_todays_labels(self._workspace, look) or (look.verdict.is_refuted and figures["certified"])
+        labelled = sum(row.first.use != "audit" for row in labels.standing().values())
+        return words.about_the_labels(labelled, None if is_silent else figures, self._labeller.config.kind)
+
+    def _todays_look(self) -> Look:
+        """Return the look that `status` would take. A workspace keeps the labels that it first saw, so it is new."""
+        last = self._look
+        is_recent = last and self._is_costly and time.time() < last.now + _SECONDS_BETWEEN_COSTLY_LOOKS
+        if not (last and is_recent and last.stored == self._workspace.records(self.gate).read()):
+            with Workspace(self._workspace.project) as workspace:
+                self._look = last = look_at(workspace, self.gate)
+        return last
 
     @contextmanager
-    def _serving(self, person: str, task: Task) -> Iterator[Labeller]:
-        if self._version() != self._opened_at:
-            self._open()
-        labeller = self._labeller
-        labeller.person = person
-        labeller.audits = task == "audit"
+    def _today(self) -> Iterator[None]:
+        self._follow_the_project()
         with self._workspace.store.working():
-            if labeller.audits:  # it is drawn from the newest requests
-                self._workspace.tables.forget()
-            yield labeller
-        self._opened_at = (self._opened_at[0], self._version()[1])
+            yield
+        self._queue = self._todays_queue()  # What this process has added to it is known here.
 
-    def _open(self) -> None:
+    def _follow_the_project(self) -> None:
+        """Open the gate anew once an edit, a run or another command may have changed what is to be labelled."""
+        project = self._load()
+        tables = self._tables
+        if not self._is_costly or time.monotonic() > self._tables_are_fresh_until:
+            self._tables = self._fingerprints(project)
+            self._tables_are_fresh_until = time.monotonic() + _SECONDS_BETWEEN_COSTLY_LOOKS
+        stored = (self._workspace.records(self.gate).ids(), self._todays_queue())
+        if (self._tables, project.path.read_bytes(), stored) != (tables, self._settings, (self._records, self._queue)):
+            self._open(project)
+
+    def _fingerprints(self, project: ProjectFile) -> list[object]:
+        """Return what changes with the pool, or with a table gate's rows."""
+        with Workspace(project) as workspace:
+            is_a_table = isinstance(self.dispatcher, TableDispatcher)
+            own = workspace.population(self.gate).live_tables() if is_a_table else []
+            tables = [table for table in (workspace.tables.pool_of(self.gate), *own) if table]
+            self._is_costly = project.settings(self.gate).turnover or any(table.spec.is_live for table in tables)
+            return [table.fingerprints for table in tables]
+
+    @property
+    def _edition(self) -> str:
+        """Return a mark that changes when the rows that a page holds may be out of date."""
+        has_turnover = self._workspace.project.settings(self.gate).turnover  # Its rows keep what they were served.
+        return digest(self._settings.hex(), self._queue[0], [] if has_turnover else self._tables)
+
+    def _open(self, project: ProjectFile) -> None:
+        workspace = Workspace(project)
+        self._labeller = Labeller(workspace, self.gate, None, audits=False)
         self.close()
-        self._workspace = self._cleanup.enter_context(Workspace(self._load()))
-        self._labeller = Labeller(self._workspace, self.gate, None, audits=False)
-        self._opened_at = self._version()
+        self._workspace = self._cleanup.enter_context(workspace)
+        self._settings = project.path.read_bytes()
+        self._records = workspace.records(self.gate).ids()
+        self._queue = self._todays_queue()
+        self._figures = None
+        self._look = None
         vars(self).pop("_answers", None)
 
-    def _version(self) -> tuple[object, object]:
-        """Return a value that changes once a run or another command may have changed what is to be labelled."""
-        labelling = self._labeller.dispatcher.labelling
-        return self._workspace.records(self.gate).ids(), (labelling.queue(), labelling.parts())
+    def _todays_queue(self) -> tuple[str, object]:
+        labelling = self.dispatcher.labelling
+        return labelling.queue(), labelling.parts()
 
     @cached_property
-    def _answers(self) -> list[tuple[str, str]]:
-        return sorted((answer.casefold(), answer) for answer in self._labeller.dispatcher.answers())
-
-
-def _undoes_a_ruling(labels: Labels, queue_id: str, label: str, person: str) -> bool:
-    """Return whether someone takes back the label with which they have just settled a dispute."""
-    row = labels.rows.get(queue_id)
-    return label == UNDONE and row is not None and row.latest.settles and row.latest.by == person
+    def _answers(self) -> Answers:
+        return Answers(self._workspace.tables.pool_of(self.gate))

@@ -1,103 +1,78 @@
 """The labelling page, in Chromium."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from gatecal import Gate, Project
-from tests.helpers import LETTERS_MODEL, Folder, example, require, score_rows, wait_for
+from gatecal.base.digests import unseal
+from gatecal.labels.leases import Leases
+from tests.helpers import Folder, example, require, wait_for
+from tests.http.labellers import (
+    PHONE,
+    QUERIES,
+    Person,
+    certified_scores,
+    customers,
+    disagree,
+    journal,
+    ledger,
+    new_browser,
+    questions,
+    router,
+    standing,
+    train_on_customers,
+)
 from tests.http.servers import serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("page"), pytest.mark.filterwarnings("ignore")]
 
 HOSTILE = "</p><b>bold</b><img src=x onerror=alert(1)>"
-QUERIES = example("queries").drop_duplicates("text")
-TRUTH = dict(zip(QUERIES["text"], QUERIES["answer"].where(QUERIES["label"] == 1), strict=True))
-ROUTER = """
-[pools.faq]
-data = "faq.csv"
-[gates.g]
-kind = "pool"
-pool = "faq"
-traffic = "log.csv"
-statistic = "support"
-target.error = 0.15
-"""
-
-
-class Person:
-    def __init__(self, browser, server, name, token=None, **screen):
-        self.page = page = browser.new_page(**screen)
-        self.troubles = []
-        page.on("pageerror", self.troubles.append)
-        page.goto(server.address)
-        page.locator("#name").fill(name)
-        if token:
-            page.locator("#token").fill(token)
-        page.keyboard.press("Enter")
-
-    @property
-    def row(self):
-        return self.page.locator("#card:visible").get_attribute("data-row")
-
-    @property
-    def has_a_row(self):
-        return self.page.locator("#card").is_visible()
-
-    @property
-    def texts(self):
-        assert self.row
-        return self.page.locator("#card .large").all_text_contents()
-
-    def press(self, key):
-        row = self.row
-        self.page.keyboard.press(key)
-        self.moves_on_from(row)
-        return row
-
-    def moves_on_from(self, row):
-        self.page.locator(f'#card:not([data-row="{row}"])').wait_for(state="attached")
-
-    def judge(self):
-        text, answer = self.texts
-        return self.press("y" if TRUTH[text] == answer else "n")
-
-    def turn_to(self, task):
-        self.page.get_by_role("button", name=task).click()
+JARGON = re.compile(r"\bcuts?\b|certif|gatecal|`|--\w|% to \d|\brecord\b", re.IGNORECASE)
 
 
 @pytest.fixture
 def people(browser):
+    """Each person has a browser of their own, unless they open a tab `beside` another."""
+    troubles = []
     with ExitStack() as stack:
 
-        def arrive(*arguments, **options):
-            person = Person(browser, *arguments, **options)
-            stack.callback(person.page.close)
-            stack.callback(lambda: person.troubles and pytest.fail(str(person.troubles)))
-            return person
+        def arrive(server, name, token=None, beside=None, **screen):
+            context = beside.page.context if beside else stack.enter_context(new_browser(browser, **screen))
+            page = context.new_page()
+            page.on("pageerror", lambda error: troubles.append(error))
+            return Person(page, server, name, token)
 
         yield arrive
+    assert not troubles
 
 
-def router(folder, model=LETTERS_MODEL, suffix=""):
-    folder.write("faq.csv", example("faq").assign(answer=lambda rows: rows["answer"] + suffix))
-    folder.write("log.csv", QUERIES[["text"]] + suffix)
-    return folder.configure(model + ROUTER)
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    project = router(Folder(tmp_path_factory.mktemp("page")), suffix=HOSTILE)
+    project.write("log.csv", project.read("log.csv").assign(score=0.4321, plan_a="gold", plan_b="silver"))
+    with serving(project, "label", "g", "--web") as server:
+        yield project, server
 
 
-def journal(project):
+def leased_until(project, person):
     with project.workspace() as workspace:
-        return workspace.project.labelling("g").ledger.read().given
+        labelling = workspace.project.labelling("g")
+        rows = unseal(labelling.storage.read(f"{labelling.folder}/leases.json"))["rows"]
+    return {name: until for name, (holder, until, _) in rows.items() if holder == person}
 
 
-def standing(project):
-    with project.workspace() as workspace:
-        return {name: row.label for name, row in workspace.project.labelling("g").ledger.read().standing().items()}
+def assert_it_shows_the_verdict(person, project, health):
+    status = project.status()
+    assert status["health"] == health
+    person.waits_for(lambda: person.page.locator(f"#health.{health}").is_visible(), f"a gate that is {health}")
+    assert status["summary"].replace("`", "") in person.page.text_content("#verdict")
+    assert not JARGON.search(person.page.inner_text("main"))
 
 
 def node_client(server, folder):
@@ -125,9 +100,10 @@ def test_three_people_certify_a_router_and_node_asks_it_through_a_recalibration(
             rows = [person.row for person in three if person.has_a_row]
             assert len(set(rows)) == len(rows)
             given.extend(person.judge() for person in three if person.has_a_row)
-            return any("certify a cut" in person.page.locator("#bought").inner_text() for person in three)
+            return any("That is enough" in person.page.locator("#bought").inner_text() for person in three)
 
         wait_for(label_a_round, "a certified cut", every=0)
+        assert not JARGON.search(three[0].page.inner_text("main"))
         assert sorted(given) == sorted(entry.queue_id for entry in journal(project))
         second_looks = {entry.queue_id for entry in journal(project) if entry.repeats}
         assert sorted(set(given) - second_looks) == sorted(standing(project))
@@ -161,29 +137,92 @@ def test_nothing_is_lost_or_doubled(folder, people):
         first = ana.press("y")
         assert standing(project) == {first: "right"}
         page.reload()
-        ana.press("u")
+        assert ana.row != first
+        ana.undo()
         assert ana.row == first
         assert not standing(project)
         page.route("**/api/label", lambda route: (route.fetch(), route.abort()), times=1)  # stored, and never told
-        ana.press("n")
-        page.goto(f"{server.address}/page.css"), page.go_back()
+        page.keyboard.press("n")
+        ana.waits_to_see("Stored: Wrong")
+        page.goto(f"{server.address}/page.css")
+        page.go_back()
         second = ana.row
-        server.process.kill(), server.process.wait()
+        ana.looks()
+        server.process.kill()
+        server.process.wait()
         page.keyboard.press("s")
-        page.get_by_text("Nothing is lost").wait_for()
+        ana.sees("has not confirmed your label", "#stored")
         assert ana.row == second
     with serving(project, "label", "g", "--web", port=server.port):
-        ana.moves_on_from(second)
+        ana.waits_to_see("Stored: Skipped")
         assert standing(project) == {first: "wrong", second: "skipped"}
         assert len(journal(project)) == 4
 
 
-@pytest.fixture(scope="module")
-def hostile(tmp_path_factory):
-    project = router(Folder(tmp_path_factory.mktemp("page")), suffix=HOSTILE)
-    project.write("log.csv", project.read("log.csv").assign(score=0.4321, channel="chat"))
-    with serving(project, "label", "g", "--web") as server:
-        yield project, server
+def test_a_label_that_is_given_offline_outlives_its_tab(hostile, people):
+    project, server = hostile
+    flo = people(server, "flo")
+    row = flo.row
+    flo.looks()
+    flo.page.context.set_offline(True)
+    flo.page.keyboard.press("n")
+    flo.sees("This browser keeps it", "#stored")
+    flo.page.close()
+    flo.page.context.set_offline(False)
+    assert row not in standing(project)
+    people(server, "flo", beside=flo).sees("has been sent", "#notice")
+    assert ledger(project).rows[row].labels == [("flo", "wrong")]
+
+
+def test_a_double_tap_labels_one_row_and_the_buttons_stay_in_place(hostile, people):
+    project, server = hostile
+    gus = people(server, "gus", **PHONE)
+    page = gus.page
+    given = []
+    places = set()
+    heights = set()
+    for _ in range(4):
+        given.append(gus.row)
+        request = gus.texts[0]
+        places.add(str([button.bounding_box() for button in page.locator("#keys button").all()]))
+        heights.add(page.locator("#card").bounding_box()["height"])
+        gus.looks()
+        page.tap("#wrong")
+        gus.moves_on_from(given[-1])
+        page.clock.run_for(200)
+        page.tap("#wrong")
+        gus.sees("Stored: Wrong", "#stored")
+        gus.sees(request[:20], "#stored")
+    gus.looks()
+    assert [entry.queue_id for entry in journal(project) if entry.by == "gus"] == given
+    assert len(heights) > 1
+    assert len(places) == 1
+    assert page.evaluate("document.getElementById('main').scrollWidth") <= 390
+
+
+def test_a_second_tab_has_rows_of_its_own_and_frees_only_those(hostile, people):
+    project, server = hostile
+    first = people(server, "hal")
+    assert first.row
+    own = leased_until(project, "hal").keys()
+    second = people(server, "hal", beside=first)
+    assert second.row not in own
+    second.page.goto("about:blank")
+    wait_for(lambda: leased_until(project, "hal").keys() == own, "the second tab's rows to be given back")
+
+
+def test_two_people_of_one_name_are_kept_apart(hostile, people):
+    project, server = hostile
+    first = people(server, "kim")
+    row = first.press("y")
+    other = people(server, "Kim")
+    other.page.get_by_role("button", name="someone else").click()
+    other_row = other.press("n")
+    on_her_phone = people(server, "Kim")
+    on_her_phone.page.get_by_role("button", name="that is me").click()
+    third_row = on_her_phone.press("n")
+    authors = {entry.queue_id: entry.by for entry in journal(project)}
+    assert [authors[name] for name in (row, other_row, third_row)] == ["kim", "Kim (2)", "kim"]
 
 
 def test_texts_stay_text_and_the_right_answer_is_picked_by_key(hostile, people):
@@ -192,35 +231,88 @@ def test_texts_stay_text_and_the_right_answer_is_picked_by_key(hostile, people):
     row = ana.row
     assert all(text.endswith(HOSTILE) for text in ana.texts)
     assert not ana.page.locator("b, img").count()
-    assert "chat" in (shown := ana.page.inner_text("main"))
-    assert "0.4321" not in shown
+    assert "0.4321" not in ana.page.inner_text("main")
     answer = next(name for name in project.read("faq.csv")["answer"] if name != ana.texts[1])
-    ana.page.keyboard.press("a"), ana.page.keyboard.type(answer.upper()), ana.page.keyboard.press("Enter")
+    ana.looks()
+    ana.page.keyboard.press("a")
+    ana.page.fill("#search", answer.upper())
+    ana.page.keyboard.press("Enter")
     ana.moves_on_from(row)
     assert journal(project)[-1]._asdict().items() >= {"label": "wrong", "right_answer": answer, "by": HOSTILE}.items()
 
 
-def test_a_disagreement_is_settled_by_touch_and_undone(hostile, people):
+def test_columns_that_look_like_a_pair_do_not_hide_the_request(hostile, people):
     project, server = hostile
-    sheet = Project(project.file).label("g", count=1, by="dee")
-    for name, label in (("dee", 1), ("eli", 0)):
-        Project(project.file).label("g", take=sheet.assign(label=label), by=name)
-    cy = people(server, "cy", viewport={"width": 390, "height": 700}, has_touch=True)
+    ida = people(server, "ida")
+    assert ida.texts[0] in set(project.read("log.csv")["text"])
+    ida.sees("plan_a: gold", "#card")
+    assert_it_shows_the_verdict(ida, project, "attention")
+
+
+def test_the_picker_counts_its_answers_and_searches_their_questions(hostile, people):
+    jo = people(hostile[1], "jo")
+    assert jo.row
+    jo.click("Other answer")
+    jo.sees("8 of 30 answers", "#found")
+    jo.click("Show more")
+    jo.sees("30 answers", "#found")
+    jo.page.locator("#answers button").nth(29).wait_for()
+    jo.page.fill("#search", "where is my order right now")
+    jo.sees("1 answer", "#found")
+    jo.sees("track_order", "#answers")
+
+
+def test_a_withdrawn_answer_leaves_the_rows_and_the_picker_without_a_run(hostile, people):
+    project, server = hostile
+    lea = people(server, "lea")
+    withdrawn = lea.texts[1]
+    faq = project.read("faq.csv")
+    project.write("faq.csv", faq[faq["answer"] != withdrawn])
+    try:
+        lea.waits_to_see("your row was replaced")
+        assert lea.texts[1] != withdrawn
+        lea.click("Other answer")
+        lea.sees("8 of 29 answers", "#found")
+        lea.page.fill("#search", withdrawn)
+        lea.sees("No answer or example question", "#found")
+    finally:
+        project.write("faq.csv", faq)
+
+
+def test_disagreements_are_counted_outlast_skips_and_are_not_settled_by_a_party(hostile, people):
+    project, server = hostile
+    disagree(project, 7)
+    disputed = ledger(project).disputed
+    dee = people(server, "dee")
+    dee.page.get_by_role("button", name="that is me").click()
+    dee.sees("Disagreements 7", "#tasks")
+    dee.turn_to("Disagreements")
+    dee.sees("eli said: Wrong", "#card")
+    skipped = [dee.press("s") for _ in range(5)]
+    insisted_on = dee.press("y")
+    dee.sees("It stays open", "#stored")
+    assert ledger(project).disputed == disputed
+    conceded = dee.press("n")
+    assert sorted([*skipped, insisted_on, conceded]) == sorted(disputed)
+    assert standing(project)[conceded] == "wrong"
+    dee.sees("You have left 6 rows open for others", "#rest")
+
+    cy = people(server, "cy", **PHONE)
     assert cy.row
     cy.turn_to("Disagreements")
-    cy.page.get_by_text("eli said: wrong").wait_for()
     row = cy.row
-    assert cy.page.evaluate("document.documentElement.scrollWidth") <= 390
-    cy.page.tap("#right"), cy.moves_on_from(row)
+    cy.looks()
+    cy.page.tap("#right")
+    cy.moves_on_from(row)
     assert standing(project)[row] == "right"
-    cy.page.tap("#undone")
+    cy.undo()
     assert cy.row == row
     assert standing(project)[row] == "disputed"
 
 
 def test_another_site_can_neither_read_nor_label(hostile, browser):
     project, server = hostile
-    body = {"by": "site", "task": "queue"}
+    body = {"by": "site", "task": "queue", "tab": "1"}
     assert server.get("/", headers={"X-Forwarded-For": "203.0.113.7"}).status_code == 403
     for headers in (
         {"Origin": "http://localhost:1"},
@@ -239,37 +331,95 @@ def test_another_site_can_neither_read_nor_label(hostile, browser):
     assert "frame-ancestors 'none'" in server.get("/").headers["content-security-policy"]
 
 
-def test_a_table_shows_its_differences_and_its_review_behind_a_token(folder, people):
-    rows = example("customers")
-    folder.write("rows.csv", rows.drop(columns="person"))
-    project = Project(folder.configure('[gates.g]\nkind = "table"\nrows = "rows.csv"').file)
-    person = rows.set_index("id")["person"]
-    for _ in range(5):
-        pairs = project.label("g", count=20)
-        project.label("g", take=pairs.assign(label=pairs["id_a"].map(person) == pairs["id_b"].map(person)))
+def test_a_table_is_reviewed_behind_a_token_and_a_skip_rejects_nothing(folder, people):
+    customers(folder)
     with serving(folder, "label", "g", "--web", GATECAL_TOKEN="s3cret") as server:
-        assert server.post("/api/rows", json={"by": "x", "task": "queue"}).status_code == 401
-        ana = people(server, "ana", token="s3cret")
-        ana.press("y")
-        ana.turn_to("Review")
+        assert server.post("/api/rows", json={"by": "x", "task": "queue", "tab": "1"}).status_code == 401
+        ana = people(server, "ana", token="\u201cs3cret\u201d")
+        ana.sees("It has the character \u201c", "#token-problem")
+        ana.page.fill("#token", "s3cret")
+        ana.page.keyboard.press("Enter")
         assert ana.row
+        ana.turn_to("Review")
+        ana.sees("Not ready yet", "#rest")
+        train_on_customers(folder)
+        ana.waits_for(lambda: ana.has_a_row, "a pair to review")
         assert ana.page.locator("mark").count()
-        assert ana.page.locator("th").all_inner_texts() == list(rows.columns[:-1])
-        row = ana.press("n")
-    assert standing(folder)[row] == "wrong"
+        assert ana.page.locator("th").all_inner_texts() == list(example("customers").columns[:-1])
+        skipped = ana.press("s")
+        assert skipped not in standing(folder)
+        ben = people(server, "ben", token="s3cret")
+        assert ben.row
+        ben.turn_to("Review")
+        assert ben.press("n") == skipped
+        assert not JARGON.search(ben.page.inner_text("main"))
+    assert standing(folder)[skipped] == "wrong"
 
 
-def test_a_failing_audit_of_a_gate_on_scores_stops_it(folder, people):
-    folder.write("scores.csv", score_rows(shift=4))
-    folder.write("log.csv", pd.DataFrame({"score": 5 + pd.RangeIndex(100) / 99, "ticket": range(100)}))
-    folder.configure('[gates.g]\nkind = "scores"\ndata = "scores.csv"\ntraffic = "log.csv"\ntarget.error = 0.05')
-    folder.calibrate()
-    gate = Gate.open(folder.file, "g")
-    with serving(folder, "label", "g", "--web") as server:
+def test_the_passage_that_answers_a_question_is_chosen_by_its_number(folder, people):
+    with serving(questions(folder), "label", "g", "--web") as server:
         ana = people(server, "ana")
         assert ana.row
-        assert "ticket" in ana.page.inner_text("#card")
-        assert gate.decide(6).action == "accept"
-        for _ in range(12):
-            ana.press("n")
-        wait_for(lambda: gate.decide(6).action == "escalate", "the audit to fail")
+        passage = ana.page.inner_text("#passage-2 p")
+        ana.press("2")
+        ana.sees("Stored: Passage 2", "#stored")
+        assert passage[:20] in journal(folder)[-1].right_answer
+        assert_it_shows_the_verdict(ana, folder, "attention")
+
+
+def test_an_audit_counts_its_rows_ends_and_stops_when_it_switches_the_gate_off(folder, people):
+    gate = Gate.open(certified_scores(folder).file, "g")
+    with serving(folder, "label", "g", "--web") as server:
+        ana = people(server, "ana")
+        ana.sees("ticket", "#card")
+        for number in range(1, 21):
+            ana.sees(f"{number} of 20", "#count")
+            ana.press("y")
+            ana.sees(f"cover {number} request", "main")
+            if number == 6:
+                ana.page.reload()
+        assert not ana.has_a_row
+        ana.sees("The audit found nothing against the gate", "#rest")
+        ana.sees("You checked 20 rows: 20 right", "#rest")
+        assert_it_shows_the_verdict(ana, folder, "ok")
+
+        ana.click("Audit 20 more")
+        wrong = 0
+        while not wrong or ana.has_a_row:
+            assert "accepts nothing" not in folder.status()["summary"]
+            last = ana.press("n")
+            wrong += 1
+        assert wrong < 20
+        ana.sees("The audit has failed, and the gate is switched off", "#rest")
+        ana.sees(f"with {wrong} mistakes", "#rest")
+        ana.sees("Tell the person who looks after this gate now", "#rest")
+        assert_it_shows_the_verdict(ana, folder, "broken")
+        wait_for(lambda: gate.decide(6).action == "escalate", "the gate to stop")
+
+        ana.undo()
+        assert ana.row == last
+        ana.sees(f"{wrong} of 20", "#count")
+
+
+def test_an_auditor_keeps_her_rows_and_has_no_deciding_vote_in_her_own_dispute(folder, people):
+    with serving(certified_scores(folder, requests=2), "label", "g", "--web") as server:
+        ana = people(server, "ana")
+        row = ana.row
+        until = leased_until(folder, "ana")[row]
+        ana.waits_for(lambda: leased_until(folder, "ana")[row] > until, "her lease to be renewed")
+        ben = people(server, "ben")
+        ben.sees("The rows that are left are with ana", "#rest")
+
+        with folder.workspace() as workspace:  # Her computer sleeps until the leases have run out.
+            Leases(workspace.project.labelling("g")).end(leased_until(folder, "ana"))
+        ben.waits_for(lambda: ben.has_a_row, "her rows")
+        ana.waits_to_see("The rows that are left are with ben")
+        assert not ana.has_a_row
+
+        assert ben.press("n") == row
+        ben.press("y")
+        ana.waits_for(lambda: ana.has_a_row, "a second look")
+        ana.press("y")
+        assert ledger(folder).disputed == [row]
+        ana.click("Audit 20 more")
+        ana.sees("No request is left to audit", "#rest")

@@ -1,237 +1,105 @@
-// The page has a few rows ahead. It moves on only when the server has stored the label.
-import { card, element } from "./view.js";
+// Starts and ends sittings, and passes the labeller's presses on to the present one.
+import { arrive } from "./arrival.js";
+import { tabMemory } from "./memory.js";
+import { send, unsent } from "./outbox.js";
+import { isDeliberate } from "./pace.js";
+import { openPicker } from "./picker.js";
+import { clear, describe, draw, showPause } from "./screen.js";
+import { Refused } from "./server.js";
+import { Sitting } from "./sitting.js";
+import { $, say } from "./view.js";
 
 const KEYS = { y: "right", 1: "right", n: "wrong", 0: "wrong", s: "skipped", u: "undone", a: "pick" };
-const TASKS = { queue: "Queue", audit: "Audit", review: "Review", disagreements: "Disagreements" };
-const FEW_ROWS = 2;
-const MOST_UNDONE = 20;
-const RETRY_MS = 1000;
-const POLL_MS = 3000;
+const KEEP_UP_MS = 10_000;
+const IDLE_MS = 15 * 60_000;
 
-const $ = (id) => document.getElementById(id);
-const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+let sitting = null;
+let lastActive = Date.now();
+let isKeepingUp = false;
 
-// This outlives a reload. `pending` is a label that the server may not have yet.
-const kept = { by: "", token: "", task: null, done: [], pending: null, ...JSON.parse(sessionStorage.getItem("kept")) };
-let gate = null;
-let sitting = null; // one person at one task, until either changes
-let idleTimer = null;
-
-class Refused extends Error {}
-
-function keep(changes) {
-  sessionStorage.setItem("kept", JSON.stringify(Object.assign(kept, changes)));
-}
-
-function post(path, body, keepalive = false) {
-  const headers = { "Content-Type": "application/json", Authorization: `Bearer ${kept.token}` };
-  return fetch(`api/${path}`, { method: "POST", headers, body: JSON.stringify(body), keepalive });
-}
-
-// Tries until there is an answer.
-async function call(path, body) {
-  for (let hasFailed = false; ; hasFailed = true) {
-    const response = await post(path, body).catch(() => null);
-    const answer = await response?.json().catch(() => null);
-    if (answer && response.status < 500) {
-      if (hasFailed) $("notice").textContent = "";
-      if (response.ok) return answer;
-      throw Object.assign(new Refused(answer.error), { status: response.status });
-    }
-    $("notice").textContent = `${answer?.error ?? "The server does not answer."} Nothing is lost. Trying again…`;
-    await pause(RETRY_MS);
-  }
-}
+const actions = {
+  choosePassage: (number) => press(() => sitting.give("right", number)),
+  again: () => press(() => sitting.again()),
+  turnTo(task) {
+    if (!sitting || sitting.isSending || task === sitting.who.task) return;
+    tabMemory.write("task", task);
+    sitDown(sitting.gate, sitting.who.by).catch(report);
+  },
+};
 
 function report(error) {
   if (!(error instanceof Refused)) throw error;
-  if (error.status === 401) return askForName(true);
-  $("notice").textContent = error.message;
+  if (error.status !== 401) return say(`The server has refused this page. Reload it. ${error.message}`);
+  if (sitting) start();
 }
 
-function draw() {
-  const row = sitting?.rows[0];
-  if ($("card").dataset.row !== row?.queue_id) $("card").replaceChildren(...(row ? card(row, (number) => give("right", number)) : []));
-  $("card").dataset.row = row?.queue_id ?? "";
-  $("card").hidden = !row;
-  $("keys").hidden = $("progress").hidden = !sitting;
-  $("pick").hidden = !row?.served_answer;
-  $("right").hidden = Boolean(row?.passages?.length);
-  $("wrong").firstChild.textContent = $("right").hidden ? "None of these " : "Wrong ";
-  for (const id of ["right", "wrong", "skipped", "pick"]) $(id).disabled = !row;
-  $("undone").disabled = !kept.done.length;
-  for (const button of $("tasks").children) button.ariaCurrent = button.value === kept.task;
-}
-
-async function refill(own) {
-  if (own.isRefilling || own !== sitting) return;
-  own.isRefilling = true;
-  try {
-    const { rows } = await call("rows", own.who);
-    const fresh = rows.filter((row) => !own.seen.has(row.queue_id));
-    if (own !== sitting) return release(own.who, fresh);
-    fresh.forEach((row) => own.seen.add(row.queue_id));
-    own.rows.push(...fresh);
-    $("notice").textContent = own.rows.length ? "" : "No row is free just now. The page keeps looking.";
-    draw();
-    if (!own.rows.length) setTimeout(refill, POLL_MS, own);
-    showProgress(own);
-  } catch (error) {
-    if (own === sitting) report(error);
-  } finally {
-    own.isRefilling = false;
-  }
-}
-
-async function showProgress(own) {
-  const found = await call("progress", own.who).catch(report);
-  if (!found || own !== sitting) return;
-  $("bought").textContent = found.message;
-  Object.assign($("health"), { textContent: `About this gate: ${found.summary}`, hidden: found.health !== "broken" });
-  Object.assign($("coverage"), { value: found.coverage, hidden: found.coverage === null });
-}
-
-async function sendPending() {
-  const { body, row } = kept.pending;
-  try {
-    await call("label", body);
-  } catch (error) {
-    if (error.status !== 401) keep({ pending: null });
-    throw error;
-  }
-  const done = body.label === "undone" ? kept.done.slice(0, -1) : [...kept.done, row].slice(-MOST_UNDONE);
-  keep({ pending: null, done });
-}
-
-async function give(label, answer = null) {
-  const own = sitting;
-  const row = label === "undone" ? kept.done.at(-1) : own?.rows[0];
-  if (!own || !row || kept.pending) return;
-  const step = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  keep({ pending: { row, body: { ...own.who, queue_id: row.queue_id, label, answer, step } } });
-  try {
-    await sendPending();
-  } catch (error) {
-    return report(error);
-  }
-  own.rows = own.rows.filter((other) => other.queue_id !== row.queue_id);
-  own.seen.add(row.queue_id);
-  if (label === "undone") own.rows.unshift(row);
-  stayAwake();
-  draw();
-  scrollTo(0, 0);
-  if (own.rows.length <= FEW_ROWS) refill(own);
-}
-
-function release(who, rows) {
-  if (rows.length) post("leave", { ...who, rows: rows.map((row) => row.queue_id) }, true).catch(() => null);
+function press(act) {
+  if (sitting && !sitting.isSending && isDeliberate()) Promise.resolve(act()).catch(report);
 }
 
 function getUp() {
-  const waiting = sitting?.rows.filter((row) => row.queue_id !== kept.pending?.row.queue_id);
-  if (sitting) release(sitting.who, waiting);
+  sitting?.end();
   sitting = null;
-  clearTimeout(idleTimer);
-  draw();
+  clear();
 }
 
-// Rows that nobody looks at go back before their lease ends, so that no two people have one.
-function stayAwake() {
-  clearTimeout(idleTimer);
-  idleTimer = setTimeout(() => {
+// Labels that an earlier tab could not send go first, whoever gave them.
+async function sendWhatWaits(own) {
+  let news = "";
+  for (const letter of unsent(own.gate)) {
+    const outcome = await send(own.gate, letter, say);
+    if (letter.body.by === own.who.by && letter.body.task === own.who.task) own.note(letter, outcome);
+    news = `A label that waited in this browser has been sent. ${describe({ ...letter.body, row: letter.row, outcome })}.`;
+  }
+  say(news);
+}
+
+async function sitDown(gate, person) {
+  getUp();
+  const task = gate.tasks.find((one) => one === tabMemory.read("task")) ?? gate.first;
+  const own = new Sitting(gate, person, task, () => draw(own, actions));
+  sitting = own;
+  own.onChange();
+  own.isSending = true;
+  await sendWhatWaits(own).finally(() => (own.isSending = false));
+  await own.begin();
+}
+
+function start(asSomeoneElse = false) {
+  getUp();
+  arrive(asSomeoneElse)
+    .then(({ gate, person }) => sitDown(gate, person))
+    .catch(report);
+}
+
+// Rows stay leased for as long as someone is at the page, and go back when nobody is.
+async function keepUp() {
+  if (!sitting || sitting.isSending || isKeepingUp) return;
+  if (Date.now() - lastActive > IDLE_MS) {
+    if (!sitting.row) return;
     getUp();
-    $("notice").textContent = "Paused, so that others can have your rows.";
-    $("resume").hidden = false;
-    $("resume").focus();
-  }, gate.lease_seconds * 500);
+    return showPause(() => start());
+  }
+  isKeepingUp = true;
+  await sitting.keepUp().catch(report).finally(() => (isKeepingUp = false));
 }
 
-async function sitDown() {
-  getUp();
-  $("start").hidden = $("resume").hidden = true;
-  $("notice").textContent = "Getting rows…";
-  gate = await call("gate", {});
-  if (kept.pending) await sendPending();
-  if (!gate.tasks.includes(kept.task)) keep({ task: gate.first, done: [] });
-  $("gate").textContent = gate.gate;
-  $("person").textContent = kept.by;
-  $("person").hidden = false;
-  $("bought").textContent = "";
-  if (!$("tasks").children.length) $("tasks").append(...gate.tasks.map(taskButton));
-  sitting = { who: { by: kept.by, task: kept.task }, rows: [], seen: new Set() };
-  stayAwake();
-  draw();
-  await refill(sitting);
-}
-
-function taskButton(task) {
-  const button = Object.assign(element("button", "quiet", TASKS[task]), { value: task });
-  button.onclick = () => {
-    if (kept.pending || task === kept.task) return;
-    keep({ task, done: [] });
-    sitDown().catch(report);
-  };
-  return button;
-}
-
-function askForName(needsToken) {
-  getUp();
-  $("start").hidden = false;
-  $("token-field").hidden = !needsToken;
-  $("notice").textContent = needsToken && kept.token ? "That token is not right." : "";
-  $("name").value = kept.by;
-  $(needsToken && kept.by ? "token" : "name").focus();
-}
-
-async function search() {
-  const typed = $("search").value;
-  const found = await call("answers", { typed }).catch(report);
-  if (!found || typed !== $("search").value) return;
-  const buttons = found.answers.map((answer) => Object.assign(element("button", "", answer), { onclick: () => pick(answer) }));
-  $("answers").replaceChildren(...(buttons.length ? buttons : ["No answer has these words."]));
-}
-
-function pick(answer) {
-  $("picker").close();
-  give("wrong", answer);
-}
-
-$("pick").onclick = () => {
-  $("search").value = "";
-  $("answers").replaceChildren();
-  $("picker").showModal();
-  search();
-};
-$("search").oninput = search;
-$("search").onkeydown = async (event) => {
-  if (event.key !== "Enter" || event.isComposing) return;
-  await search();
-  const buttons = $("answers").children;
-  if (buttons.length === 1) buttons[0].click();
-  else buttons[0]?.focus();
-};
-$("no-answer").onclick = () => pick("");
-$("cancel").onclick = () => $("picker").close();
-$("resume").onclick = () => sitDown().catch(report);
-$("person").onclick = () => kept.pending || askForName(false);
-for (const label of ["right", "wrong", "skipped", "undone"]) $(label).onclick = () => give(label);
-
-$("start").onsubmit = (event) => {
-  event.preventDefault();
-  const by = $("name").value.trim();
-  keep({ by, done: by === kept.by ? kept.done : [], token: $("token").value.trim() || kept.token });
-  sitDown().catch(report);
-};
+for (const label of ["right", "wrong", "skipped"]) $(label).onclick = () => sitting?.row && press(() => sitting.give(label));
+$("undone").onclick = () => press(() => sitting.undo());
+$("pick").onclick = () => press(() => openPicker(sitting.row, (answer) => sitting.give("wrong", answer).catch(report)));
+$("person").onclick = () => sitting?.isSending || start(true);
 
 addEventListener("keydown", (event) => {
-  const id = $(`passage-${event.key}`)?.id ?? KEYS[event.key.toLowerCase()];
+  const button = $(`passage-${event.key}`) ?? $(KEYS[event.key?.toLowerCase()]);
   const isChord = event.ctrlKey || event.metaKey || event.altKey;
-  if (!id || !sitting || isChord || event.repeat || $("picker").open || $(id).hidden) return;
+  if (!button?.checkVisibility() || isChord || event.repeat || $("picker").open) return;
   event.preventDefault();
-  $(id).click();
+  button.click();
 });
+for (const sign of ["keydown", "pointerdown", "pointermove", "wheel"]) {
+  addEventListener(sign, () => (lastActive = Date.now()), { passive: true });
+}
 addEventListener("pagehide", getUp);
-addEventListener("pageshow", () => {
-  if (kept.by) sitDown().catch(report);
-  else call("gate", {}).then(() => askForName(false), report);
-});
+addEventListener("pageshow", () => start());
+document.addEventListener("visibilitychange", () => document.hidden || keepUp());
+setInterval(keepUp, KEEP_UP_MS);
