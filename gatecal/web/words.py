@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from gatecal.base.digests import Json
 from gatecal.release.evidence import DrawnAudit
+from gatecal.release.looking import Look
 from gatecal.release.situations import Situation
 from gatecal.release.verdict import Verdict
 from gatecal.web.sitting import Task
@@ -100,21 +101,26 @@ def about_the_audit(audit: DrawnAudit) -> Json:
     return {"level": audit.level, "figures": figures, **ending}
 
 
-def about_the_labels(labelled: int, figures: Json | None, kind: str) -> str:
+def about_the_labels(labelled: int, figures: Json | None, kind: str, look: Look) -> str:
     """Return what a queue's labels have bought. Without `figures`, nothing may be claimed for them."""
     so_far = f"{_counted(labelled, 'row')} labelled so far, by everyone."
     if figures is None:
         return so_far
+    is_broken = look.verdict.health == "broken"
+    is_at_work = look.record and look.record.coverage and not is_broken
     is_worth_more = figures.get("worth_more", True)
     if figures["certified"]:
         can = {"table": "merge the clear duplicates", "context": "choose passages"}
         what = can.get(kind, f"handle {_share(figures['coverage'])} of the requests")
+        if is_broken:
+            return f"{so_far} That would be enough for the gate to {what} by itself, once it is mended."
         more = "More labels can improve on that." if is_worth_more else "More labels would add little."
         return f"{so_far} That is enough for the gate to {what} by itself. {more}"
+    goal = "for the gate's next update" if is_at_work else "for the gate to work by itself"
     if not is_worth_more:
-        return f"{so_far} More labels are unlikely to get the gate working. {_TELL}"
+        return f"{so_far} More labels are unlikely to be enough {goal}. {_TELL}"
     needs = f"About {figures['next_needs']:,} more" if figures["next_needs"] else "More"
-    return f"{so_far} {needs} may be needed before the gate can work by itself."
+    return f"{so_far} {needs} may be needed {goal}."
 
 
 def finished(task: Task, passed: int) -> Json:

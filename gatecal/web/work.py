@@ -143,7 +143,7 @@ class LabellingWork:
         figures = self._figures[1]
         is_silent = refutes_todays_labels(self._workspace, look) or (look.verdict.is_refuted and figures["certified"])
         labelled = sum(row.first.use != "audit" for row in labels.standing().values())
-        return words.about_the_labels(labelled, None if is_silent else figures, self._labeller.config.kind)
+        return words.about_the_labels(labelled, None if is_silent else figures, self._labeller.config.kind, look)
 
     def _todays_look(self) -> Look:
         """Return the look that `status` would take. A workspace keeps the labels that it first saw, so it is new."""

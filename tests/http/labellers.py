@@ -60,7 +60,7 @@ class Person:
         """Sit at the page, which renews its rows and hears the news every ten seconds."""
 
         def has_happened():
-            self.page.mouse.move(1, 1)
+            self.page.keyboard.press("Shift")  # Without a sign of life, the page would pause.
             self.page.clock.fast_forward(10_000)
             return condition()
 

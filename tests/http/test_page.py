@@ -71,6 +71,7 @@ def assert_it_shows_the_verdict(person, project, health):
     status = project.status()
     assert status["health"] == health
     person.waits_for(lambda: person.page.locator(f"#health.{health}").is_visible(), f"a gate that is {health}")
+    assert health in person.page.inner_text("#state").lower()
     assert status["summary"].replace("`", "") in person.page.text_content("#verdict")
     assert not JARGON.search(person.page.inner_text("main"))
 
@@ -360,6 +361,8 @@ def test_the_passage_that_answers_a_question_is_chosen_by_its_number(folder, peo
     with serving(questions(folder), "label", "g", "--web") as server:
         ana = people(server, "ana")
         assert ana.row
+        ana.sees("Which of 10 passages", "#card")
+        assert ana.page.locator("#card kbd:visible").all_inner_texts() == list("123456789")
         passage = ana.page.inner_text("#passage-2 p")
         ana.press("2")
         ana.sees("Stored: Passage 2", "#stored")

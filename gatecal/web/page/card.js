@@ -1,6 +1,8 @@
 // Draws a row.
 import { element } from "./view.js";
 
+const KEYED_PASSAGES = 9; // Whoever typed "10" would choose the first.
+
 function paragraph(className, text) {
   return Object.assign(element("p", className, text), { dir: "auto" });
 }
@@ -30,10 +32,12 @@ function requestAndAnswer(row) {
 
 function questionAndPassages(row, choose) {
   const buttons = row.passages.map((text, place) => {
-    const button = element("button", "passage", element("kbd", "", place + 1), paragraph("", text));
+    const key = place < KEYED_PASSAGES ? element("kbd", "", place + 1) : element("kbd", "keyless", "\u2007");
+    const button = element("button", "passage", key, paragraph("", text));
     return Object.assign(button, { id: `passage-${place + 1}`, onclick: () => choose(String(place + 1)) });
   });
-  return [element("h2", "", "Which passage answers this?"), paragraph("large", row.text), ...buttons];
+  const question = buttons.length > 1 ? `Which of ${buttons.length} passages answers this?` : "Does this passage answer it?";
+  return [element("h2", "", question), paragraph("large", row.text), ...buttons];
 }
 
 function subject(row, choose) {

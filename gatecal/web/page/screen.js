@@ -5,6 +5,7 @@ import { AUDIT_ROWS } from "./sitting.js";
 import { $, element, fill } from "./view.js";
 
 const TASKS = { queue: "Queue", audit: "Audit", review: "Review", disagreements: "Disagreements" };
+const STATES = { ok: "OK", attention: "Needs attention", broken: "Broken" };
 const SKIP_COUNTS = "Skip only what you cannot judge. A skip counts against the gate, as a mistake does.";
 const SKIP_PASSES = "Skip leaves a row open for someone else.";
 const WHY_COUNTS_DIFFER = "A row can stand for several requests, or come up twice as a check.";
@@ -84,6 +85,8 @@ function drawGate({ progress, none, row, kept, isAnAudit }) {
   const line = gate && element("p", gate.health, element("strong", "", `${gate.title}. `), gate.plain);
   const isAlarm = gate?.health === "broken" && !(kept.hasEnded && ["failed", "warning"].includes(progress.audit.level));
   if (line) line.id = "health";
+  fill($("state"), STATES[gate?.health] ?? "");
+  $("state").className = gate?.health ?? "";
   fill($("alarm"), ...(isAlarm ? [line] : []));
   fill($("calm"), ...(line && !isAlarm ? [line] : []));
   fill($("bought"), (isAnAudit ? row && progress?.audit.figures : progress?.message) ?? "");
@@ -132,14 +135,14 @@ export function draw(sitting, actions) {
   const skipCounts = sitting.isAnAudit || sitting.who.task === "queue";
   fill($("hint"), sitting.row ? (skipCounts ? SKIP_COUNTS : SKIP_PASSES) : "");
   $("person").textContent = sitting.who.by;
-  for (const id of ["progress", "person", "tasks"]) $(id).hidden = false;
+  for (const id of ["progress", "person", "tasks", "state"]) $(id).hidden = false;
   $("bar").hidden = !sitting.row && !sitting.kept.last;
 }
 
 export function clear() {
   drawRow(null);
   fill($("alarm"));
-  for (const id of ["rest", "count", "progress", "bar", "person", "tasks"]) $(id).hidden = true;
+  for (const id of ["rest", "count", "progress", "bar", "person", "tasks", "state"]) $(id).hidden = true;
 }
 
 export function showPause(resume) {
