@@ -11,8 +11,10 @@ from gatecal.project.file import ProjectFile
 from gatecal.project.outputs import Output, claim
 from gatecal.project.workspace import Workspace
 from gatecal.record.schema import Record
+from gatecal.report.titles import what_was_made
 from gatecal.stages.engine import Engine
 from gatecal.store.artifacts import Store
+from gatecal.wording.numbers import listed
 from gatecal.wording.promise import promise
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ class WithoutProject:
         self._folder = project.folder
         tables = (*project.own_tables(record.gate), *map(project.pool_table, project.pools))
         self._read = [path for table in tables for path in table.files()]
+        names = [path.name for table in project.own_tables(record.gate) for path in table.files()]
+        self._title = listed(names, 3) or what_was_made(record)
 
     @property
     def record(self) -> Json:
@@ -41,11 +45,12 @@ class WithoutProject:
     def promise(self) -> str:
         return promise(self._record)
 
-    def report(self, path: str | Path, title: str = "gatecal", *, current: float | None = None) -> Path:
+    def report(self, path: str | Path, title: str | None = None, *, current: float | None = None) -> Path:
         """Write the HTML page, or for a name such as plot.png the picture. `current` is a threshold to grade on it."""
         from gatecal.report.page import write_report
 
-        write_report(self._claim(path), Engine(self._store, ExitStack()), self._record, title, current=current)
+        engine = Engine(self._store, ExitStack())
+        write_report(self._claim(path), engine, self._record, title or self._title, current=current)
         return Path(path)
 
     def to_project(self, folder: str | Path, name: str = "gate") -> "Project":

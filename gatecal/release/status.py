@@ -16,7 +16,7 @@ from gatecal.release.evidence import with_checks
 from gatecal.release.holding import progress_of_successor
 from gatecal.release.looking import Look, look_at, refutes_todays_labels
 from gatecal.release.regression import regression_checks
-from gatecal.release.verdict import Caller, Verdict, decide, is_overdue
+from gatecal.release.verdict import Caller, decide, is_overdue
 from gatecal.wording import table as table_wording
 from gatecal.wording.figures import disputes
 from gatecal.wording.slips import slips_found, unconfirmed
@@ -32,7 +32,7 @@ class Examination(NamedTuple):
 class GateStatus(NamedTuple):
     report: Json
     exit_status: int
-    verdict: Verdict
+    look: Look
 
 
 def examine(workspace: Workspace, gate: str, thorough: bool) -> Examination:
@@ -54,8 +54,8 @@ def examine(workspace: Workspace, gate: str, thorough: bool) -> Examination:
     return Examination(look, with_the_verdict(look, measured) + others)
 
 
-def gate_status(workspace: Workspace, gate: str) -> GateStatus:
-    look, checks = examine(workspace, gate, thorough=False)
+def gate_status(workspace: Workspace, gate: str, thorough: bool = False) -> GateStatus:
+    look, checks = examine(workspace, gate, thorough)
     verdict = look.verdict
     last = look.facts.last_run
     report: Json = {
@@ -74,12 +74,12 @@ def gate_status(workspace: Workspace, gate: str) -> GateStatus:
             raise look.error
         progress = Progress() if refutes_todays_labels(workspace, look) else _progress(workspace, look)
     except GatecalError as error:
-        return GateStatus({**report, "error": str(error)}, error.exit_code, verdict)
+        return GateStatus({**report, "error": str(error)}, error.exit_code, look)
     notes = [*notes_on_models(workspace, gate, look.record), *report["notes"], *progress.notes]
     report |= {"notes": notes + _labelling_notes(workspace, gate), "labels_needed": progress.labels_needed}
     if look.facts.hold and verdict.state == "holding":
         report["items_waiting"] = look.facts.hold.items_waiting
-    return GateStatus(report | progress.figures, verdict.exit_status, verdict)
+    return GateStatus(report | progress.figures, verdict.exit_status, look)
 
 
 def _progress(workspace: Workspace, look: Look) -> Progress:
@@ -115,7 +115,9 @@ def _notes(look: Look) -> list[str]:
         moment = datetime.fromtimestamp(facts.looked_at, UTC)
         notes.append(f"The daemon last looked at it at {moment:%Y-%m-%d %H:%M} UTC. Is `gatecal serve` running?")
     if last and (look.verdict.state != "fresh" or last.attempt == facts.attempt):
-        if last.result == "candidate" and last.record != facts.record:
+        # That it waits while the current record is served is untrue once the gate has stopped.
+        is_outdated = last.why_waiting and look.verdict.is_refuted
+        if last.result == "candidate" and last.record != facts.record and not is_outdated:
             reason = f"Candidate {last.record} was not promoted. {last.message}" if last.message else last.why_waiting
             notes.append(reason or f"A candidate awaits promotion: gatecal promote {look.gate} {last.record}")
         if last.result in ("failed", "refused"):

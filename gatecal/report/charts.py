@@ -15,6 +15,7 @@ from gatecal.learning.tally import Tally
 from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR
 from gatecal.report.history import Promotion, when
+from gatecal.report.periods import Estimate
 from gatecal.report.production import ACTIONS, Production
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.stats.error_rate import negative_weight
@@ -31,7 +32,8 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _POINTS = 400
-_COLOURS = (POSITIVE_COLOUR, NEGATIVE_COLOUR, "#7a3fa0", "#3f8f5b")
+_MOST_PERIODS = 30
+_COLOURS = (POSITIVE_COLOUR, NEGATIVE_COLOUR, "#7a3fa0", "#8a6a3b")
 
 
 def _chart(x_label: str, y_label: str, draw: Callable[[Any], None]) -> str:
@@ -192,7 +194,7 @@ def over_time(promotions: list[Promotion], this: Record) -> dict[str, str]:
 def coverage_by_labels(points: Sequence[tuple[int, float]], subject: str) -> str:
     def draw(axes: Any) -> None:
         lines = {"drawstyle": "steps-post", "color": POSITIVE_COLOUR, "markersize": 4}
-        axes.plot(*zip(*points, strict=True), "o-", label="certified", clip_on=False, **lines)
+        axes.plot(*zip(*points, strict=True), "o-", label="within the target", clip_on=False, **lines)
         axes.set_ylim(0, 1)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         _as_percent(axes.yaxis)
@@ -224,19 +226,31 @@ def of_production(found: Production, target: float | None) -> dict[str, str]:
                 below += counts
         _name_days(axes, list(found.days))
 
-    def errors(axes: Any) -> None:
-        days = [period.start.toordinal() for period in found.audits]
-        rates = [period.wrong / period.rows for period in found.audits]
-        axes.vlines(days, *zip(*(period.interval for period in found.audits), strict=True), color=NEGATIVE_COLOUR)
-        axes.plot(days, rates, "o", color=NEGATIVE_COLOUR, clip_on=False, label="with its 95% interval")
+    drawn = {"Requests answered": _chart("day (UTC)", "decisions in the log", decisions)} if found.days else {}
+    audited = of_errors([period.estimate for period in found.audits], target, "errors among accepted", "95% interval")
+    return drawn | ({"Audited error": audited} if audited else {})
+
+
+def of_errors(estimates: Sequence[Estimate], target: float | None, label: str, bar: str) -> str | None:
+    """Draw the latest periods that say something, if there are any. `bar` says what their bars span."""
+    shown = [one for one in estimates if one.is_telling][-_MOST_PERIODS:]
+
+    def draw(axes: Any) -> None:
+        for counts, colour, name in (
+            (False, "#8a939c", "outweighed since"),
+            (True, NEGATIVE_COLOUR, f"with its {bar}"),
+        ):
+            if own := {place: one for place, one in enumerate(shown) if one.counts_today == counts}:
+                axes.vlines(list(own), *zip(*((one.low, one.high) for one in own.values()), strict=True), color=colour)
+                axes.plot(list(own), [one.rate for one in own.values()], "o", color=colour, clip_on=False, label=name)
         if target:
             axes.axhline(target, linestyle=":", color="#555", label="target")
-        axes.set_ylim(bottom=0)
-        _name_days(axes, [period.start for period in found.audits])
+        ticks = np.unique(np.linspace(0, len(shown) - 1, 4).round().astype(int))
+        axes.set_xticks(ticks, [shown[tick].days.replace(" to ", "\nto ") for tick in ticks], fontsize=8)
+        axes.set(xlim=(-0.6, len(shown) - 0.4), ylim=(0, min(axes.get_ylim()[1], 1)))
         _as_percent(axes.yaxis)
 
-    drawn = {"Requests answered": _chart("day (UTC)", "decisions in the log", decisions)} if found.days else {}
-    return drawn | ({"Audited error": _chart("day (UTC)", "errors among accepted", errors)} if found.audits else {})
+    return _chart("period (UTC)", label, draw) if shown else None
 
 
 class Day(NamedTuple):
@@ -246,10 +260,9 @@ class Day(NamedTuple):
     requests: int
     lowest_balance: float
     tally: Tally
-    so_far: Tally
 
 
-def of_learning(days: Sequence[Day], target: float, full: float) -> dict[str, str]:
+def of_learning(days: Sequence[Day], errors: Sequence[Estimate], target: float, full: float) -> dict[str, str]:
     places = [day.date.toordinal() for day in days]
     dot = {"marker": "o", "markersize": 3, "clip_on": False}
 
@@ -258,21 +271,6 @@ def of_learning(days: Sequence[Day], target: float, full: float) -> dict[str, st
         others = [day.requests - day.tally.served for day in days]
         axes.bar(places, answered, color=POSITIVE_COLOUR, label="served")
         axes.bar(places, others, bottom=answered, color=BAND_COLOUR, label="sent to the fallback")
-
-    def errors(axes: Any) -> None:
-        lines: dict[str, tuple[list[float | None], dict[str, Any]]] = {
-            "the day's bound": ([day.tally.error_bound for day in days], {"color": "#bbb", **dot}),
-            "bound for all days so far": ([day.so_far.error_bound for day in days], {"color": NEGATIVE_COLOUR}),
-            "the day's estimate": ([day.tally.error for day in days], {"color": POSITIVE_COLOUR, "ls": "", **dot}),
-        }
-        for name, (rates, style) in lines.items():
-            axes.plot(places, np.array(rates, float), label=name, **style)
-        axes.axhline(target, linestyle=":", color="#555", label="target")
-        axes.set_yscale("symlog", linthresh=target, linscale=0.5)
-        axes.set_ylim(0, 1)
-        axes.set_yticks(ticks := [0, target, *(tick for tick in (0.2, 0.5, 1) if tick > 1.5 * target)])
-        axes.set_yticklabels([f"{100 * tick:g}%" for tick in ticks])
-        axes.yaxis.set_minor_locator(NullLocator())
 
     def budget(axes: Any) -> None:
         axes.plot(places, [day.lowest_balance for day in days], color=POSITIVE_COLOUR, label="the day's lowest", **dot)
@@ -286,11 +284,12 @@ def of_learning(days: Sequence[Day], target: float, full: float) -> dict[str, st
 
         return _chart("day (UTC)", label, with_days)
 
-    return {
+    drawn = {
         "What it served": by_day("requests", served),
-        "Its errors": by_day("answers that differ from the fallback's", errors),
+        "Its errors": of_errors(errors, target, "answers that differ from the fallback's", "bound"),
         "Its budget": by_day("wrong answers that it can afford", budget),
     }
+    return {name: svg for name, svg in drawn.items() if svg}
 
 
 def _name_days(axes: Any, days: list[date]) -> None:

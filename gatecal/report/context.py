@@ -61,7 +61,7 @@ def sections(store: Store, record: Record, current: float | None) -> tuple[Json,
     policies = Policies(store, record)
     points = {"this gate": policies.at(policies.scores >= context.cut)}
     if context.fixed_k:
-        points[f"certified k = {context.fixed_k}"] = policies.at(policies.ranks < context.fixed_k)
+        points[f"k = {context.fixed_k}, for the same target"] = policies.at(policies.ranks < context.fixed_k)
     grade: Json | None = None
     graded = None
     if current is not None:

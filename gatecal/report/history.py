@@ -1,5 +1,6 @@
-"""A gate's promotions, and where one record stands among them."""
+"""A gate's promotions."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,25 +25,12 @@ class Promotion(NamedTuple):
 
 
 def promotions(records: GateRecords) -> list[Promotion]:
-    """Return the latest promotions, oldest first."""
+    """Return the latest promotions that can be read, oldest first."""
     found = []
-    for entry in records.history()[-_MOST_PROMOTIONS:]:
+    for entry in records.read().history[-_MOST_PROMOTIONS:]:
         with suppress(DamagedError):
             found.append(Promotion(entry, for_reading(records.load(entry["record"]))))
     return found
-
-
-def notice(records: GateRecords, record: Record) -> tuple[str, str] | None:
-    """Return a word and a sentence for a record that is not the one being served."""
-    history = records.history()
-    own = [number for number, entry in enumerate(history) if entry["record"] == record.id]
-    served = f"The gate serves record {history[-1]['record']}." if history else "The gate has no current record."
-    if not own:
-        return "never promoted", f"This record was never promoted, so its cuts are not served. {served}"
-    if own[-1] < len(history) - 1:
-        until = when(history[own[-1] + 1])
-        return "superseded", f"This record was superseded on {until} UTC, so its cuts are no longer served. {served}"
-    return None
 
 
 def when(entry: Json) -> str:
@@ -56,26 +44,42 @@ def reason(entry: Json) -> str:
     return ", ".join(entry["reasons"]) or (entry["previous"] and _CAUSES.get(entry["trigger"])) or otherwise
 
 
-def history_table(records: GateRecords, shown: list[Promotion], this: Record) -> Table:
+def _cuts(record: Record) -> list[str]:
+    point = record.operating_point
+    if record.learning:
+        return ["-", "-"]
+    if record.served_slices:
+        return ["by slice", "by slice"]
+    return ["-" if record.context else record.printed(point.t_low), record.printed(point.t_high)]
+
+
+def _shares(record: Record) -> list[str]:
+    """A context gate neither accepts nor escalates: it keeps passages."""
+    if record.context:
+        return ["-", "-", f"{record.context.mean_kept:.2f}"]
+    return [share(record.in_traffic.accepted), share(record.in_traffic.escalated), "-"]
+
+
+def history_table(records: GateRecords, shown: list[Promotion], this: Record, audited: Mapping[str, str]) -> Table:
+    """`audited` says what audits have found of the requests that each record served."""
     rows = [
         [
             when(entry),
             record.id[:8] + " (this)" * (record.id == this.id),
-            *(
-                "-" if record.learning else "by slice" if record.served_slices else record.printed(cut)
-                for cut in (record.operating_point.t_low, record.operating_point.t_high)
-            ),
+            *_cuts(record),
             *(share(record.observed(rate)) for rate in ("far", "frr")),
-            share(record.in_traffic.accepted),
-            share(record.in_traffic.escalated),
+            *_shares(record),
+            audited.get(record.id, "-"),
             f"{record.pool_size:,}" if record.pool_size else "-",
             reason(entry),
         ]
         for entry, record in reversed(shown)
     ]
-    total = len(records.history())
+    total = len(records.read().history)
+    figures = ["FAR", "FRR", "accepted", "escalated", "passages kept", "audited", "pool size"]
+    note = "The figures are those of each record when it was made."
     return Table(
-        ["promoted (UTC)", "record", "t_low", "t_high", "FAR", "FRR", "accepted", "escalated", "pool size", "reason"],
+        ["promoted (UTC)", "record", "t_low", "t_high", *figures, "reason"],
         rows,
-        f"{len(rows):,} of {total:,} promotions are shown. `gatecal history` lists all." * (len(rows) < total),
+        note + f" {len(rows):,} of {total:,} promotions are shown. `gatecal history` lists all." * (len(rows) < total),
     ).without_empty_columns()

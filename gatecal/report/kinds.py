@@ -13,7 +13,7 @@ from gatecal.wording.figures import weakest_negatives
 from gatecal.wording.tables import answer_table, negative_table, signal_table, slice_table
 
 
-def _breakdowns(_store: Store, record: Record) -> dict[str, Table]:
+def _breakdowns(record: Record) -> dict[str, Table]:
     record = for_reading(record)
     spread = record.threshold_spread
     return {
@@ -32,18 +32,15 @@ def _breakdowns(_store: Store, record: Record) -> dict[str, Table]:
     }
 
 
-def _of_a_table(store: Store, record: Record) -> dict[str, Table]:
+def _of_a_table(record: Record) -> dict[str, Table]:
     _, shares = signal_table(record)
     note = "How far each moves the score, among the pairs that taught it."
-    return {
-        **merged_table.sections(store, record),
-        "Which fields carry the score": Table(["field", "share"], shares, note),
-    }
+    return {"Which fields carry the score": Table(["field", "share"], shares, note)}
 
 
 class KindPage(NamedTuple):
-    tables: Callable[[Store, Record], dict[str, Table]] = _breakdowns
-    stacks_wide_tables: bool = False
+    tables: Callable[[Record], dict[str, Table]] = _breakdowns
+    comparisons: Callable[[Store, Record], list[merged_table.Section]] = lambda _store, _record: []
     lists_wrong_rows: bool = True
     in_log_odds: bool = False  # This suits probabilities that crowd near 1.
     # A page of its own: its template, and from the user's threshold to its sections and that threshold's grade.
@@ -51,7 +48,7 @@ class KindPage(NamedTuple):
 
 
 _PAGES = {
-    "table": KindPage(_of_a_table, stacks_wide_tables=True, lists_wrong_rows=False, in_log_odds=True),
+    "table": KindPage(_of_a_table, merged_table.sections, lists_wrong_rows=False, in_log_odds=True),
     "context": KindPage(own=("context.html", context.sections)),
 }
 

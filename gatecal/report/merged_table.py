@@ -1,5 +1,9 @@
 """What the page shows of a merged table: its largest clusters, its weakest merges, and what is left to review."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from gatecal.base.roles import field_roles
@@ -9,15 +13,23 @@ from gatecal.kinds.table.settling import settle
 from gatecal.labels.judgements import Judgements
 from gatecal.record.parts import not_none
 from gatecal.record.schema import Record
-from gatecal.report.rendering import Table
+from gatecal.report.differences import Comparison, compare
 from gatecal.stages.graph import stored_inputs
 from gatecal.store.artifacts import Store
 
-_SHOWN = 10
-_LONGEST = 240
+_CLUSTERS_SHOWN = 5
+_MEMBERS_SHOWN = 5  # beside the survivor
+_PAIRS_SHOWN = 10
+_MOST_DECIMALS = 12
 
 
-def sections(store: Store, record: Record) -> dict[str, Table]:
+class Section(NamedTuple):
+    heading: str
+    note: str
+    comparisons: list[Comparison]
+
+
+def sections(store: Store, record: Record) -> list[Section]:
     table = not_none(record.table)
     found = stored_inputs(store, record)
     proposals = proposals_in(found["scores"], record.settings)
@@ -25,32 +37,52 @@ def sections(store: Store, record: Record) -> dict[str, Table]:
     settled = settle(proposals, record.operating_point.t_high, judgements.right, judgements.own)
     version = TableVersion([found[name] for name in ("labels", "against") if name in found], table.fields)
     rows = version.rows().set_index("key")
-
-    def shown(place: int) -> str:
-        row = rows.loc[proposals.rows["key"].iloc[place]]
-        text = " | ".join(filter(None, row[field_roles(len(table.fields))]))
-        return f"{row['id']}: {text[:_LONGEST]}{'…' * (len(text) > _LONGEST)}"
-
-    merged = np.flatnonzero(settled.is_merged)
-    sizes = np.bincount(settled.survivors[merged], minlength=len(settled.survivors))
-    largest = [place for place in np.argsort(-sizes, kind="stable")[:_SHOWN] if sizes[place] > table.is_linked]
-    unlabelled = merged[~(settled.is_labelled | settled.is_copy)[merged]]
-    weakest = unlabelled[np.argsort(settled.scores[unlabelled], kind="stable")[:_SHOWN]]
     survivor = "match" if table.is_linked else "survivor"
-    return {
-        "Largest clusters": Table(
-            ["rows", survivor],
-            [[f"{sizes[place] + (not table.is_linked):,}", shown(place)] for place in largest],
-            "A cluster that is far larger than you expect may be held together by a common value.",
+    merged = np.flatnonzero(settled.is_merged)
+    weakest_first = merged[np.argsort(settled.scores[merged], kind="stable")]
+    sizes = np.bincount(settled.survivors[merged], minlength=len(settled.survivors))
+
+    def side_by_side(caption: str, places: Sequence[int], first: str = survivor) -> Comparison:
+        shown = rows.loc[proposals.rows["key"].iloc[list(places)]]
+        head, *others = shown["id"]
+        cells = zip(table.fields, field_roles(len(table.fields)), strict=True)
+        return compare(caption, [f"{head} ({first})", *others], {name: shown[role].tolist() for name, role in cells})
+
+    def cluster(place: int) -> Comparison:
+        members = weakest_first[settled.survivors[weakest_first] == place]
+        caption = f"{len(members) + (not table.is_linked):,} rows"
+        if len(members) > _MEMBERS_SHOWN:
+            caption += f", of which the {_MEMBERS_SHOWN} that score lowest are shown beside the {survivor}"
+        return side_by_side(caption, [place, *members[:_MEMBERS_SHOWN]])
+
+    largest = [place for place in np.argsort(-sizes, kind="stable")[:_CLUSTERS_SHOWN] if sizes[place] > table.is_linked]
+    weakest = weakest_first[~(settled.is_labelled | settled.is_copy)[weakest_first]][:_PAIRS_SHOWN]
+    how_to_read = f"Words that differ from the {survivor}'s are marked, and a field in which all agree is shown once."
+    return [
+        Section(
+            "Largest clusters",
+            f"A cluster that is far larger than you expect may be held together by a common value. {how_to_read}",
+            list(map(cluster, largest)),
         ),
-        "Weakest merges": Table(
-            ["score", "row", survivor],
-            [[f"{settled.scores[row]:.4f}", shown(row), shown(settled.survivors[row])] for row in weakest],
-            "These were merged with no label, and are the likeliest to be wrong.",
+        Section(
+            f"Weakest {'matches' if table.is_linked else 'merges'}",
+            f"No label vouches for these, and they have the lowest scores, so they are the likeliest to be wrong. "
+            f"{how_to_read}",
+            [side_by_side(_score(settled.scores[row]), [settled.survivors[row], row]) for row in weakest],
         ),
-        "Left to review": Table(
-            ["score", "row", f"possible {survivor}"],
-            [[f"{pair.score:.2f}", shown(pair.a), shown(pair.b)] for pair in settled.review[:_SHOWN].itertuples()],
-            f"The likeliest of {table.to_review:,}. `gatecal apply --review` writes them all.",
+        Section(
+            "Left to review",
+            f"The likeliest of {table.to_review:,}. `gatecal apply --review` writes them all, and a result in Python "
+            "has them as `review`.",
+            [
+                side_by_side(_score(pair.score), [pair.b, pair.a], f"possible {survivor}")
+                for pair in settled.review[:_PAIRS_SHOWN].itertuples()
+            ],
         ),
-    }
+    ]
+
+
+def _score(probability: float) -> str:
+    """Scores crowd near 1, so each gets three digits after its nines."""
+    nines = math.floor(-math.log10(max(1 - probability, 10**-_MOST_DECIMALS)))
+    return f"Score {probability:.{nines + 3}f}".rstrip("0").rstrip(".")

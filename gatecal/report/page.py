@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from gatecal.base.digests import Json
 from gatecal.calibration.certifiers import can_grade_other_scores
 from gatecal.calibration.grading import gradable, grade
 from gatecal.calibration.plan import Plan
-from gatecal.errors import Check, InputError
+from gatecal.errors import InputError
 from gatecal.kinds.registry import KINDS
 from gatecal.labels.feedback_ledger import Head
 from gatecal.labels.queues import Labelling
@@ -20,7 +19,7 @@ from gatecal.project.outputs import Output
 from gatecal.record.schema import Record
 from gatecal.record.settings import LEARNED
 from gatecal.release.lineage.trace import lineage, tree_text
-from gatecal.release.verdict import Verdict
+from gatecal.release.status import GateStatus
 from gatecal.report import charts, history, learning, thresholds
 from gatecal.report.cuts import for_reading
 from gatecal.report.examples import mistakes
@@ -30,6 +29,8 @@ from gatecal.report.picture import IMAGE_FORMATS, write_picture
 from gatecal.report.production import Production
 from gatecal.report.queue import labels_spent, log_of, wrong_rows
 from gatecal.report.rendering import Table, write_page
+from gatecal.report.standing import Standing, standing_alone, standing_in_project, standing_of_gate
+from gatecal.report.titles import what_it_is
 from gatecal.report.what_if import WhatIf
 from gatecal.scoring.scored_rows import ScoredRows
 from gatecal.scoring.split_scorer import make_plan
@@ -38,22 +39,21 @@ from gatecal.stages.inputs import GateInputs
 from gatecal.stages.labels import rows_of_record
 from gatecal.stages.scores import record_rows
 from gatecal.store.records import GateRecords
-from gatecal.wording.checks import record_checks
 from gatecal.wording.figures import grade_in_words
 from gatecal.wording.numbers import percent
-from gatecal.wording.promise import WORDINGS, facts, promise, rules
+from gatecal.wording.promise import WORDINGS, rules
 from gatecal.wording.rules import served_table
 
 _MOST_SLICES = 12
 _MOST_MEMORIES = 10
+_DETAILS = ("score", "signals", "fields")  # These figures name models and signals, and stand at the end of a page.
 
 
 class InProject(NamedTuple):
     """It holds what is known of a record's gate today."""
 
     records: GateRecords
-    verdict: Verdict | None = None  # only of the current record
-    drift: Sequence[Check] = ()
+    status: GateStatus | None = None  # A gate that has left the project file has none.
     labelling: Labelling | None = None
     production: Production | None = None
     head: Head | None = None  # of the ledger of a gate that learns
@@ -69,13 +69,22 @@ def write_report(
     gate: InProject | None = None,
 ) -> Json | None:
     """Return the grade of the `current` threshold."""
+    standing = standing_in_project(record, gate.records, gate.status) if gate else standing_alone(record)
+    is_picture = output.path.suffix.lower() in IMAGE_FORMATS
+
+    def write(template: str, sections: Json) -> None:
+        write_page(output, template, **_on_every_page(engine, record, title, standing, gate), **sections)
+
     if record.learning:
-        _write_the_days(output, engine, record, title, current, gate)
+        if current is not None or is_picture:
+            problem = f"Gate '{record.gate}' learns, and has no fixed cut to draw or to grade."
+            raise InputError(f"{problem} Write an .html page.")
+        write("learning.html", learning.sections(engine.store, record, gate.head if gate else None))
         return None
-    if (own := page_of(record).own) and output.path.suffix.lower() not in IMAGE_FORMATS:
+    if (own := page_of(record).own) and not is_picture:
         template, sections_of = own
         sections, own_grade = sections_of(engine.store, record, current)
-        _write_its_own(output, template, engine, record, title, gate, sections)
+        write(template, sections)
         return own_grade
     is_random_sample = can_grade_other_scores(record.settings)
     if current is not None and not is_random_sample:
@@ -83,77 +92,51 @@ def write_report(
         raise InputError("A queue's labels were picked by their scores, so they cannot grade another threshold.")
     everything = record_rows(engine.store, record) if is_random_sample else None
     graded = grade(record, everything, current) if everything and current is not None else None
-    if output.path.suffix.lower() in IMAGE_FORMATS:
-        write_picture(output, record)
+    if is_picture:
+        write_picture(output, record, standing.caption)
         return graded
-    drift = gate.drift if gate else ()
-    verdict = gate.verdict if gate else None
-    notice = history.notice(gate.records, record) if gate and not verdict else None
-    warnings = [check for check in record_checks(record) if not check.passed]
-    is_well = not notice and (verdict.health == "ok" if verdict else not warnings)
-    is_past = bool((verdict.changes or verdict.stops) if verdict else notice and notice[0] != "never promoted")
     shown = for_reading(record)
     queue = _from_the_queue(engine, record, gate) if record.queue and record.queue.rows else None
-    write_page(
-        output,
-        "record.html",
-        title=title,
-        record=record,
-        notice=notice,
-        verdict=verdict,
-        called=verdict.called(record) if verdict else record.verdict,
-        verdict_level="past" if record.verdict == "certified" and not is_well else record.verdict,
-        is_past=is_past,
-        promise=promise(record),
-        rules=rules(shown),
-        about_the_cuts=_about_the_cuts(record, shown),
-        served=Table(*served_table(shown)),
-        facts=facts(shown) | _lifetime(record),
-        warnings=warnings,
-        histogram=Markup(histogram_svg(shown, queue["log"] if queue else None)),
-        graded=graded and grade_in_words(graded, record.settings.target.rates),
-        sample=everything and _from_the_sample(engine, record, everything, current and float(current), is_past),
-        queue=queue,
-        production=gate and gate.production and _in_production(gate.production, record),
-        tables=page_of(record).tables(engine.store, record),
-        stacks_wide_tables=page_of(record).stacks_wide_tables,
-        history=gate and _history(gate.records, record),
-        drift=drift,
-        lineage=tree_text(lineage(engine.store, record.gate, record)),
-    )
+    sections = {
+        "rules": rules(shown),
+        "about_the_cuts": _about_the_cuts(record, shown),
+        "served": Table(*served_table(shown)),
+        "histogram": Markup(histogram_svg(shown, queue["log"] if queue else None)),
+        "graded": graded and grade_in_words(graded, record.settings.target.rates),
+        "sample": everything
+        and _from_the_sample(engine, record, everything, current and float(current), standing.is_past),
+        "queue": queue,
+        "comparisons": page_of(record).comparisons(engine.store, record),
+        "tables": page_of(record).tables(record),
+    }
+    write("record.html", sections)
     return graded
 
 
-def _write_the_days(
-    output: Output, engine: Engine, record: Record, title: str, current: float | None, gate: InProject | None
-) -> None:
-    if current is not None or output.path.suffix.lower() in IMAGE_FORMATS:
-        raise InputError(f"Gate '{record.gate}' learns, and has no fixed cut to draw or to grade. Write an .html page.")
-    sections = learning.sections(engine.store, record, gate.head if gate else None)
-    _write_its_own(output, "learning.html", engine, record, title, gate, sections)
+def write_verdict(output: Output, status: GateStatus) -> None:
+    """Write the page of a gate that has no record, or whose record cannot be read."""
+    write_page(output, "verdict.html", title=status.look.gate, about="", standing=standing_of_gate(status))
 
 
-def _write_its_own(
-    output: Output, template: str, engine: Engine, record: Record, title: str, gate: InProject | None, sections: Json
-) -> None:
-    """Write the page of a gate that two cuts on a histogram would not describe."""
-    write_page(
-        output,
-        template,
-        called=gate.verdict.called(record) if gate and gate.verdict else record.verdict,
-        warnings=[check for check in record_checks(record) if not check.passed],
-        title=title,
-        record=record,
-        notice=history.notice(gate.records, record) if gate and not gate.verdict else None,
-        verdict=gate and gate.verdict,
-        drift=gate.drift if gate else (),
-        promise=promise(record),
-        facts=facts(record),
-        **sections,
-        history=gate
-        and history.history_table(gate.records, history.promotions(gate.records)[-_MOST_MEMORIES:], record),
-        lineage=tree_text(lineage(engine.store, record.gate, record)),
-    )
+def _on_every_page(engine: Engine, record: Record, title: str, standing: Standing, gate: InProject | None) -> Json:
+    found = standing.figures(for_reading(record))
+    return {
+        "title": title,
+        "about": what_it_is(record),
+        "record": record,
+        "standing": standing,
+        "facts": {name: text for name, text in found.items() if name not in _DETAILS} | _lifetime(record),
+        "details": {name: text for name, text in found.items() if name in _DETAILS},
+        "production": gate and gate.production and _in_production(gate.production, record),
+        "history": gate and _history(gate, record),
+        "lineage": _lineage(engine, record, standing),
+    }
+
+
+def _lineage(engine: Engine, record: Record, standing: Standing) -> str:
+    """The verdict that a record was made with is left out once it says nothing about today."""
+    tree = tree_text(lineage(engine.store, record.gate, record))
+    return tree if standing.is_well else tree.replace(", certified,", ",", 1)
 
 
 def _about_the_cuts(record: Record, shown: Record) -> str:
@@ -166,7 +149,7 @@ def _about_the_cuts(record: Record, shown: Record) -> str:
 
 
 def _lifetime(record: Record) -> dict[str, str]:
-    if not record.pool_size:
+    if not record.pool_size or record.learning:
         return {}
     sentence = f"{record.pool_size:,} items. The gate goes stale at {charts.stale_at(record):,}"
     if record.settings.turnover:
@@ -189,14 +172,27 @@ def _from_the_queue(engine: Engine, record: Record, gate: InProject | None) -> J
 
 
 def _in_production(found: Production, record: Record) -> Json | None:
+    if not (found.days or found.audits):
+        return None
     drawn = charts.of_production(found, record.settings.target.error)
-    return {"sentence": found.sentence, "charts": {name: Markup(drawn[name]) for name in drawn}} if drawn else None
+    return {
+        "sentence": found.sentence,
+        "charts": {name: Markup(drawn[name]) for name in drawn},
+        "audits": found.audit_table(),
+    }
 
 
-def _history(records: GateRecords, record: Record) -> Json:
-    found = history.promotions(records)
-    drawn = charts.over_time(found, record) if len(found) > 1 else {}
-    return {"table": history.history_table(records, found, record), "charts": {n: Markup(drawn[n]) for n in drawn}}
+def _history(gate: InProject, record: Record) -> Json:
+    found = history.promotions(gate.records)
+    if record.learning:  # It makes a record whenever its memory has grown.
+        found = found[-_MOST_MEMORIES:]
+    has_cuts = not (record.learning or page_of(record).own)
+    drawn = charts.over_time(found, record) if has_cuts and len(found) > 1 else {}
+    audited = gate.production.by_record if gate.production else {}
+    return {
+        "table": history.history_table(gate.records, found, record, audited),
+        "charts": {name: Markup(drawn[name]) for name in drawn},
+    }
 
 
 def _from_the_sample(
@@ -215,6 +211,7 @@ def _from_the_sample(
         "scores": [thresholds.steps(record, rows, targets, [own_cut, start]) for rows in scores.values()],
         "start": start,
         "targets": targets,
+        "is_past": is_past,
         "grid": what_if.grid(),
     }
     return {

@@ -10,13 +10,15 @@ from gatecal.errors import InputError
 from gatecal.project.outputs import Output
 from gatecal.record.schema import NEVER, Record
 from gatecal.report.histogram import BAND_COLOUR, NEGATIVE_COLOUR, POSITIVE_COLOUR, class_names, histogram_svg
+from gatecal.report.markup import with_code
 from gatecal.wording.checks import record_checks
 from gatecal.wording.promise import facts, promise, rules
 
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
-def histogram_figure(record: Record) -> Any:
+def histogram_figure(record: Record, caption: str | None = None) -> Any:
+    """`caption` takes the place of the record's own verdict in the title."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
@@ -50,7 +52,7 @@ def histogram_figure(record: Record) -> Any:
         axes.axvline(cut, color="#222", linestyle="--", linewidth=1)
     when = rules(record)
     served = "cuts by slice" if record.served_slices else f"accept {when['accept']}, reject {when['reject']}"
-    axes.set_title(f"{record.verdict}: {served}", fontsize=11)
+    axes.set_title(f"{caption or record.verdict}: {served}", fontsize=11)
     axes.set(xlabel="score", ylabel="share of its class")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
@@ -58,13 +60,13 @@ def histogram_figure(record: Record) -> Any:
     return figure
 
 
-def write_picture(output: Output, record: Record) -> None:
+def write_picture(output: Output, record: Record, caption: str | None = None) -> None:
     if (suffix := output.path.suffix.lower()) not in IMAGE_FORMATS:
         raise InputError(
             f"{output.path}: a plot is saved as {', '.join(IMAGE_FORMATS)}. End the name with one of them."
         )
     with output.replacing() as temporary:
-        histogram_figure(record).savefig(temporary, format=suffix[1:])
+        histogram_figure(record, caption).savefig(temporary, format=suffix[1:])
 
 
 def summary_html(record: Record) -> str:
@@ -72,9 +74,10 @@ def summary_html(record: Record) -> str:
     warnings = [("warning", check.message) for check in record_checks(record) if not check.passed]
     cell = 'style="text-align:left;vertical-align:top"'
     rows = "".join(
-        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(text)}</td></tr>" for name, text in (*lines, *warnings)
+        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{with_code(text)}</td></tr>"
+        for name, text in (*lines, *warnings)
     )
     return (
         f'<div style="max-width:720px" class="tex2jax_ignore mathjax_ignore"><p><b>{record.verdict}</b>. '
-        f"{escape(promise(record))}</p>{histogram_svg(record)}<table>{rows}</table></div>"
+        f"{with_code(promise(record))}</p>{histogram_svg(record)}<table>{rows}</table></div>"
     )

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from gatecal.project.outputs import Output
+from gatecal.report.markup import with_code
 from gatecal.store import files
 from gatecal.wording.subjects import subject_of
 
@@ -30,6 +31,7 @@ def write_page(output: Output, template: str, **values: object) -> None:
         loader=FileSystemLoader(_TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.globals["subject_of"] = subject_of
+    environment.filters["with_code"] = with_code
     values |= {"written": files.now()[:16].replace("T", " ")}
     script = (_TEMPLATES / "record.js").read_text(encoding="utf-8")
     checksum = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

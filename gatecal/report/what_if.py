@@ -32,7 +32,7 @@ class WhatIf:
     """`targets` has the values to choose from, for a rate on the accept side and for the FRR."""
 
     def __init__(self, record: Record, inputs: GateInputs, scored: ScoredRows, is_past: bool) -> None:
-        """A record `is_past` where a run today would start from other inputs."""
+        """A record `is_past` where its inputs have changed, or there is evidence against the gate."""
         self.is_past = is_past
         own = record.settings.target.rates
         self.record = record
@@ -57,7 +57,7 @@ class WhatIf:
             [
                 " / ".join(map(percent, pair)),
                 *(cell[name] for name in shown),
-                " ".join(filter(None, [cell["verdict"], "This is the record." * (list(pair) == self.own)])),
+                " ".join(filter(None, [cell["verdict"], "These are the record's targets." * (list(pair) == self.own)])),
             ]
             for pair, cell in self.cells.items()
             if pair[0] == pair[1] or list(pair) == self.own
@@ -81,7 +81,7 @@ class WhatIf:
         if unasked:
             notes.append(f"A run would escalate less: it would ask the second stage about {unasked:,} more rows.")
         if not certificate.meets_goal and self.record.verdict != "uninformative":
-            notes.append(shortfall(labels_needed(scored, plan, certificate), settings.empirical))
+            notes.append(shortfall(labels_needed(scored, plan, certificate), settings.empirical).replace("`", ""))
         decimals = None if scored.per_answer else decimals_for((policy.cuts[:2], chosen.every_score()))
         decimals = readable_decimals(policy.cuts[:2], decimals, scored.statistic)
         cuts = [printed_cut(cut, decimals) for cut in policy.cuts[:2]]

@@ -1,5 +1,6 @@
 """A verdict in words: one sentence on the gate's situation, and its next step."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from gatecal.wording.promise import WORDINGS, how_to_label_afresh
 DRAWN_AUDIT_FAILED = "an audit shows more accepted rows to be wrong than the target allows"
 AUDIT_FILE_FAILED = "the audit's rows show a target to be broken"
 
+_MODELS = re.compile(r"calibrated on (\S+?)@\S+, now (\S+?)@\S+")
 _RUN = "Run `gatecal run {gate}`."
 _SEE_STATUS = "`gatecal status {gate}` says why. Mend that, and run `gatecal run {gate}`."
 _GIVE_FEEDBACK = (
@@ -116,7 +118,7 @@ _WORDS = {
         "Its daemon has stopped looking, so it may be stale without anyone knowing.",
         "Start `gatecal serve` again.",
     ),
-    Situation.OK: ("It serves record {record}, and nothing speaks against it.", "Nothing needs doing."),
+    Situation.OK: ("It serves, and nothing speaks against it.", "Nothing needs doing."),
 }
 
 
@@ -148,15 +150,20 @@ def expired(cause: str) -> str:
 def what_holds(record: Record, facts: Facts, hold: Hold) -> str:
     """Return what a holding gate serves, and what waits."""
     changes = "; ".join(facts.stale[reason] for reason in facts.holds)
-    sentences = [f"Record {record.id} holds {WORDINGS[record.sampling].holds_on}: {changes}."]
+    sentences = [f"Record {record.id} holds {WORDINGS[record.sampling].holds_on}: {changes}.", *what_waits(hold)]
+    if hold.share_kept < 1 and hold.error_bound:
+        sentences.append(f"At most {hold.error_bound:.2%} of the others are wrong.")
+    return " ".join(sentences)
+
+
+def what_waits(hold: Hold) -> list[str]:
+    sentences = []
     if count := hold.items_waiting:
         sentences.append(f"{count:,} new or edited item{'s wait' if count > 1 else ' waits'}.")
     if hold.share_kept < 1:
         share = 1 - hold.share_kept
         sentences.append(f"Of the rows that it accepted, {share:.1%} would get a withdrawn answer and are escalated.")
-        if hold.error_bound:
-            sentences.append(f"At most {hold.error_bound:.2%} of the others are wrong.")
-    return " ".join(sentences)
+    return sentences
 
 
 def _fields(case: Case) -> dict[str, object]:
@@ -200,7 +207,15 @@ def _about_the_fallback(record: Record | None) -> dict[str, str]:
 
 
 def _clauses(details: Mapping[str, str]) -> str:
-    return "; ".join(map(_cause, details.values()))
+    return "; ".join(map(in_short, details.values()))
+
+
+def in_short(reason: str) -> str:
+    """Return a reason as a summary gives it. Where two models' names differ, their hashes add nothing."""
+    cause = _cause(reason)
+    if (models := _MODELS.fullmatch(cause)) and models[1] != models[2]:
+        return f"calibrated on {models[1]}, now {models[2]}"
+    return cause
 
 
 def _cause(message: str) -> str:

@@ -12,44 +12,12 @@ import gatecal
 from gatecal.record.schema import Record
 from tests import topics
 from tests.helpers import SCORES_GATE, cli, example, pool_rows, require_torch, score_rows
+from tests.report.pages import BROKEN_WORDS, GREEN, TOO_WIDE, column, section, text
 
 # One worker starts the browser, and it is the one that has loaded PyTorch.
 pytestmark = pytest.mark.xdist_group("encoders")
 
 HOSTILE = "</script><b>bold</b><img src=x onerror=console.error(1)>"
-
-
-@pytest.fixture
-def open_page(browser):
-    page, troubles = browser.new_page(viewport={"width": 1280, "height": 900}), []
-    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-    page.on("pageerror", troubles.append)
-    page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
-    yield lambda path: page.goto(path.as_uri()) and page
-    page.close()
-    assert troubles == []
-
-
-@pytest.fixture
-def report(open_page):
-    def write(project, *arguments):
-        result = project.cli("report", *arguments, "-o", project.path / "report.html")
-        assert result.code == 0, result.err
-        return open_page(project.path / "report.html")
-
-    return write
-
-
-def text(page, selector):
-    return page.locator(selector).inner_text()
-
-
-def section(page, heading):
-    return page.locator("section", has=page.get_by_role("heading", name=heading, exact=True))
-
-
-def column(part, name):
-    return part.locator(f'td[data-name="{name}"]').all_inner_texts()
 
 
 def drawn_charts(page):
@@ -72,7 +40,7 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(text_project, open_p
     assert page.locator("b, img").count() == 0
     assert page.locator("script").count() == 1
     assert {lure["text"], HOSTILE, "=1+1"} <= set(page.locator("td").all_inner_texts())
-    assert {"Transfer between slices", "False accepts", "History", "Drift", "Lineage"} <= set(
+    assert {"Transfer between slices", "False accepts", "History", "Other checks", "Lineage"} <= set(
         page.locator("h2").all_inner_texts()
     )
 
@@ -203,20 +171,18 @@ def test_with_per_slice_the_headline_shows_the_cuts_that_are_served(scores_proje
 def test_a_record_that_is_not_served_says_so_and_is_not_green(scores_project, report):
     def shown(record):
         page = report(scores_project, "g", record["id"])
-        return (
-            " ".join(page.locator("h1 .badge").all_inner_texts()[:-1]),
-            page.locator("h1 .certified").count(),
-            page.get_by_role("alert").count(),
-        )
+        return " ".join(page.locator("h1 .badge").all_inner_texts()), bool(page.evaluate(GREEN))
 
     first = scores_project.calibrate()
-    assert shown(first) == ("ok", 1, 0)
+    assert shown(first) == ("ok", True)
     scores_project.write("scores.csv", score_rows(seed=1))
-    assert shown(first) == ("attention stale", 0, 1)
+    assert shown(first) == ("attention stale", False)
     second = scores_project.calibrate()
+    assert shown(first) == ("older record", False)
     scores_project.add('promotion = "manual"').write("scores.csv", score_rows(seed=2))
     candidate = scores_project.calibrate()
-    assert (shown(first), shown(candidate)) == (("superseded", 0, 1), ("never promoted", 0, 1))
+    assert shown(first) == ("older record", False)
+    assert shown(candidate) == ("candidate", False)
     assert second["id"] in text(report(scores_project, "g", first["id"]), ".notice[role]")
 
 
@@ -283,12 +249,9 @@ def test_green_means_that_all_is_well(folder, report):
     assert column(page, "health") == ["ok", *["attention"] * 4]
     assert page.locator("td .passed").count() == 1
     for number, words in list(enumerate(gates))[1:]:
-        assert words in text(page, f"#gate-g{number} .notice")
-    greens = [
-        page.goto((folder.path / f"report-g{i}.html").as_uri()) and page.locator("h1 .certified").count()
-        for i in range(5)
-    ]
-    assert greens == [1, 0, 0, 0, 0]
+        assert words in text(page, f"#gate-g{number} .verdict")
+    greens = [page.goto((folder.path / f"report-g{i}.html").as_uri()) and bool(page.evaluate(GREEN)) for i in range(5)]
+    assert greens == [True, False, False, False, False]
     assert "inconclusive audit:" in text(page, "body")
 
 
@@ -299,7 +262,9 @@ def test_the_headline_is_for_the_stated_prevalence(scores_project, report):
     weights = np.where(rows["label"], 0.2, 0.8) * is_accepted / 4000
     error = weights[rows["label"] == 0].sum() / weights.sum()
     page = report(scores_project, "g")
-    assert f"{weights.sum():.1%} of rows where 20.0% are positives, of which {error:.1%} are wrong" in text(page, "dl")
+    assert f"{weights.sum():.1%} of rows where 20.0% are positives, of which {error:.1%} are wrong" in text(
+        page, ".headline + dl"
+    )
     assert text(page, '[data-figure="error"]').startswith(f"{error:.1%}")
     assert error > 0.06
     assert "20.0% are positives" in section(page, "Coverage against error").inner_text()
@@ -334,12 +299,12 @@ def test_a_queues_page_draws_the_log_and_what_the_gate_did_in_production(folder,
     project.label("g", take=project.label("g", count=20, audit=True).assign(label=[0, 1] * 10))
     page = report(folder, "g")
     assert f"{record['queue']['rows']:,} requests" in page.locator(".headline svg").text_content()
-    assert f"goes stale at {record['pool_size'] * 1.25:.0f}" in text(page, "dl")
+    assert f"goes stale at {record['pool_size'] * 1.25:.0f}" in text(page, ".headline + dl")
     assert f"400 decisions: accept {accepted / 400:.1%}" in section(page, "In production").inner_text()
     assert {"What the labels have bought", "Wrongly accepted", "Audited error"} <= set(
         page.locator("h2, h3").all_inner_texts()
     )
-    assert not page.locator("h1 .certified").count()
+    assert page.evaluate(GREEN) == []
     assert "passed audit" not in text(page, "body")
 
 
@@ -355,18 +320,6 @@ def test_a_queues_report_grades_no_threshold(folder, report):
     assert "cannot grade other thresholds" in text(page, "body")
     assert not page.locator("script").count()
     assert folder.cli("report", "g", "--current", "1", "-o", folder.path / "a.html").code == 2
-
-
-BROKEN_WORDS = """() => [...document.querySelectorAll('td, th span')].flatMap(cell =>
-    [...(cell.firstChild?.data ?? '').matchAll(/[A-Za-z]{2,20}/g)].filter(word => {
-        const range = new Range();
-        range.setStart(cell.firstChild, word.index);
-        range.setEnd(cell.firstChild, word.index + word[0].length);
-        return range.getClientRects().length > 1;
-    }).map(word => word[0]))"""
-TOO_WIDE = (
-    "selector => [...document.querySelectorAll(selector)].filter(one => one.scrollWidth > one.clientWidth + 1).length"
-)
 
 
 def test_it_is_readable_on_a_phone_on_a_desktop_and_in_print(text_project, report):

@@ -42,9 +42,8 @@ function standing(name, rate, bound, step) {
   const shown = `${Number((100 * target).toPrecision(4))}%`;
   const needed = score().rates[name].needed[chosen][step];
   if (needed) return ["warning", `Showing that it is within ${shown} takes at least ${count(needed)} more ${ROWS[name]}.`];
-  return rate < target && bound <= target + 1e-6
-    ? ["passed", `Within the target of ${shown}.`]
-    : ["failed", `Misses the target of ${shown}.`];
+  if (rate >= target || bound > target + 1e-6) return ["failed", `Misses the target of ${shown}.`];
+  return figures.is_past ? ["past", `It was within ${shown} on the labels of that time.`] : ["passed", `Within the target of ${shown}.`];
 }
 
 function grade() {
