@@ -79,7 +79,7 @@ def diff(
         return print_json(found)
     terminal.say(f"{found.gate}: {found.old} -> {found.new}", bold=True)
     for name, change in found.changed.items():
-        terminal.paragraph(_describe(change), name)
+        terminal.paragraph(_describe(change), change.get("called", name))
     terminal.say()
 
     def shown(name: str, value: float, which: int) -> str:
@@ -112,7 +112,9 @@ def _diff_of_files(old: str, new: str, project: Path | None) -> Difference:
 def _describe(change: Json) -> str:
     if "rows_added" in change:
         return f"{change['rows_added']:,} rows added, {change['rows_removed']:,} removed (an edit is one of each)"
-    return f"{change['old']} -> {change['new']}"
+    if "labels_added" in change:
+        return f"{change['labels_added']:,} added, {change['labels_changed']:,} changed or withdrawn"
+    return change.get("settings") or f"{change['old']} -> {change['new']}"
 
 
 @command

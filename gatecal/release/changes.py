@@ -2,14 +2,14 @@
 
 from gatecal.base.digests import Json, digest
 from gatecal.base.versions import VERSIONS, is_outdated
-from gatecal.encoders.backends import stored_model
-from gatecal.encoders.base import DOCUMENT, REACH, EmbeddingModel
+from gatecal.encoders.base import DOCUMENT
 from gatecal.kinds.registry import KINDS
 from gatecal.old_formats import facts as old_facts
 from gatecal.project.workspace import Workspace
 from gatecal.record.facts import WITHDRAWN
 from gatecal.record.schema import Record
-from gatecal.record.staleness import Live, stale_reasons, what_changed
+from gatecal.record.staleness import Live, stale_reasons
+from gatecal.release.model_settings import MODEL_ROLES, changed_settings, model_of
 from gatecal.release.withdrawals import remainder, withdrawn
 
 
@@ -59,28 +59,17 @@ def reasons_against(workspace: Workspace, gate: str, record: Record) -> dict[str
 
 
 def _model_changes(workspace: Workspace, gate: str, record: Record) -> str:
-    """Name the settings of the gate's models that have changed. A model's version shows them only as a hash."""
+    """Name the settings of the gate's models that have changed."""
     clauses = []
-    for role, called in (("model", "model"), ("second_model", "second stage")):
+    for role in MODEL_ROLES:
         today = workspace.models.of_gate(gate, role)
-        manifest = workspace.store.manifest("models", record.inputs[role]) if role in record.inputs else None
-        if not (today and manifest) or today.key == record.inputs[role]:
+        old = model_of(workspace.store, record, role)
+        if not (today and old) or today.key == record.inputs[role]:
             continue
-        old = _shaping(stored_model(manifest["meta"]))
-        new = _shaping(today)
-        is_another = (old["backend"], old["name"]) != (new["backend"], new["name"])
-        if is_another or old | {"revision": today.revision} == new:  # The two versions show that in full.
+        if (clause := changed_settings(old, today, role)) is None:
             return ""
-        if today.probes:  # Its revision is a hash of its answers.
-            del old["revision"], new["revision"]
-        clauses.append(f"the {called}'s {what_changed(old, new)}")
+        clauses.append(clause)
     return "; ".join(clauses)
-
-
-def _shaping(model: EmbeddingModel) -> Json:
-    """Return all that shapes a model's output, with the defaults that its key leaves out."""
-    settings = model.settings.model_dump(mode="json", exclude={"device", *REACH})
-    return settings | {"name": model.name, "revision": model.revision, "output": model.output, "files": model.traits}
 
 
 def _against_a_memory(workspace: Workspace, gate: str, record: Record, live: Live) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A table gate, from its first label through a month of changes."""
 
 import io
+import re
 import shutil
 
 import dagster as dg
@@ -95,6 +96,9 @@ def test_a_table_is_merged_as_it_came_and_every_command_takes_it(table):
 def test_the_page_shows_clusters_merges_and_fields_and_texts_stay_text(table):
     table.write("people.csv", FIRST.rows.assign(city=FIRST.rows["city"] + "<script>"))
     give_labels(table, 250), table.calibrate()
+    changes = " ".join(table.cli("diff", "g").out.split())
+    assert re.search(r"table [\d,]+ rows added", changes)
+    assert re.search(r"labels \d+ added", changes)
     assert table.cli("report", "g", "-o", table.path / "a.html").code == 0
     page = (table.path / "a.html").read_text()
     assert all(part in page for part in ("Largest clusters", "Weakest merges", "Which fields carry", "&lt;script&gt;"))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatecal.base.digests import render, seal
 from gatecal.record.schema import record_id
+from tests import topics
 from tests.helpers import pool_rows, query_rows
 
 
@@ -79,6 +80,17 @@ def test_diff_names_the_inputs_and_their_effect(pool_project):
     assert (found["changed"]["pool"]["rows_added"], found["changed"]["pool"]["rows_removed"]) == (200, 3)
     assert found["figures"]["t_high"]["change"] == new["operating_point"]["t_high"] - old["operating_point"]["t_high"]
     assert "200 rows added, 3 removed" in pool_project.cli("diff", "g", old["id"], new["id"]).out
+
+
+def test_diff_names_the_setting_of_a_model_that_has_changed(folder):
+    folder.write("pool.csv", topics.items(100))
+    unknown = topics.texts(100, "other", range(100, 120)).to_frame().assign(label=0)
+    folder.write("queries.csv", pd.concat([topics.items(100, "query").assign(label=1), unknown]))
+    first = folder.configure(topics.ROUTER.replace('traffic = "log"', 'data = "queries.csv"')).calibrate()
+    second = folder.edit('topics:embed"', 'topics:embed"\nquery_prefix = "topic 150 "').calibrate()
+    said = " ".join(folder.cli("diff", "g", first["id"], second["id"]).out.split())
+    assert """the model's query_prefix changed from "" to "topic 150 \"""" in said
+    assert first["space_version"] not in said
 
 
 def test_prune_removes_only_what_no_kept_record_needs(pool_project):

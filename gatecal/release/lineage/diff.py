@@ -5,8 +5,10 @@ from pathlib import Path
 
 from gatecal.base.digests import Json
 from gatecal.errors import FindingError
+from gatecal.labels.judgements import Judgements
 from gatecal.record.schema import Record
 from gatecal.release.lineage.figure_changes import changes
+from gatecal.release.model_settings import MODEL_ROLES, changed_settings, model_of
 from gatecal.search.fractions import rows_lost
 from gatecal.stages.segments import Items
 from gatecal.store.artifacts import Store
@@ -43,8 +45,10 @@ def diff(store: Store | None, old: Record, new: Record) -> Json:
         for name in {**before, **after}
         if before.get(name) != after.get(name)
     }
-    for name in {"labels", "pool"} & set(changed):
-        changed[name] |= _rows_changed(store, before[name], after[name]) if store else {}
+    for name, change in changed.items():
+        change |= _explained(store, old, new, name) if store else {}
+        if called := _names_in(new).get(name):
+            change["called"] = called
     intervals = {
         name: {"interval": list(one[:2]), "paired": one.paired} for name, one in changes(store, old, new).items()
     }
@@ -78,6 +82,7 @@ def _inputs(record: Record) -> Json:
         "labels": record.inputs.get("labels"),
         "feedback": record.learning and record.learning.position,
         "judgements": record.inputs.get("judgements"),
+        "against": record.inputs.get("against"),
         "pool": record.inputs.get("pool"),
         "pool_size": record.pool_size,
         "store_index": record.store_index,
@@ -88,6 +93,37 @@ def _inputs(record: Record) -> Json:
         "rules": record.rules_version,
         "code": record.code_hash,
     }
+
+
+def _names_in(record: Record) -> dict[str, str]:
+    """Return what a reader calls the inputs of a queue, whose rows are stored apart from their labels."""
+    if record.table:
+        return {"labels": "table", "against": "other table", "judgements": "labels"}
+    return {"labels": "log", "judgements": "labels"} if record.is_from_a_queue else {}
+
+
+def _explained(store: Store, old: Record, new: Record, name: str) -> Json:
+    """Return what the store can tell of a change that the records show only as two hashes."""
+    keys = [record.inputs.get(name) for record in (old, new)]
+    if name in ("labels", "against", "pool"):
+        return _rows_changed(store, *keys)
+    if name == "judgements":
+        return _labels_changed(store, *keys)
+    if name in MODEL_ROLES:
+        before = model_of(store, old, name)
+        after = model_of(store, new, name)
+        if before and after and (clause := changed_settings(before, after, name)):
+            return {"settings": clause}
+    return {}
+
+
+def _labels_changed(store: Store, *keys: str | None) -> Json:
+    stored = [store.find("judgements", key) if key else None for key in keys]
+    if not all(stored):
+        return {}
+    old, new = (Judgements.load(artifact).right for artifact in stored if artifact)
+    changed = sum(new.get(name) != label for name, label in old.items())
+    return {"labels_added": len(new.keys() - old.keys()), "labels_changed": changed}
 
 
 def _rows_changed(store: Store, *keys: str | None) -> Json:
