@@ -2,10 +2,9 @@
 
 import pytest
 
-from benchmarks import people
 from gatecal.report.differences import compare
 from gatecal.report.markup import with_code
-from tests.kinds.test_tables import PEOPLE
+from tests.kinds.test_tables import FIRST, PEOPLE
 from tests.report import gates
 from tests.report.pages import TOO_WIDE, section
 
@@ -16,7 +15,7 @@ LONG = " ".join(f"word{number}" for number in range(40))
 
 def test_a_long_first_field_hides_no_other_and_the_weakest_scores_differ(folder, report):
     first = PEOPLE.fields[0]
-    rows = people.made_up(400).rows
+    rows = FIRST.rows
     gates.table(folder, rows.assign(**{first: f"{LONG} " + rows[first].fillna("")}))
     page = report(folder, "g")
     cluster = section(page, "Largest clusters").locator(".comparison").first
