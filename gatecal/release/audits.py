@@ -68,7 +68,7 @@ class Audit(NamedTuple):
         how_to_audit = f" Run `gatecal label {self.gate} --audit`."
         if level == "failed":
             remedy = how_to_label_afresh(self.record, self.gate)
-            return f"That shows {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."
+            return f"That shows that {above_their_targets(broken, targets)}, so services accept nothing. {remedy}."
         if level == "warning":
             return f"That is above the target of {percent(targets['error'])}.{how_to_audit}"
         if level == "inconclusive":

@@ -97,7 +97,8 @@ def with_the_verdict(look: Look, measured: list[Check]) -> list[Check]:
     if look.facts.budget:
         verdict = look.verdict
         has_failed = verdict.situation in _AGAINST_A_BUDGET
-        checks[BUDGET] = Check(BUDGET, not has_failed, verdict.summary * has_failed, verdict.health == "broken")
+        message = verdict.summary if has_failed else "Neither its budget nor its feedback stands in its way."
+        checks[BUDGET] = Check(BUDGET, not has_failed, message, verdict.health == "broken")
     has_failed_now = AUDIT in checks and checks[AUDIT].level == "failed"
     if (failure := look.verdict.stops.get(AUDIT)) and not has_failed_now:
         message = f"Services accept nothing, since {failure}. That stands until newer labels outweigh it."

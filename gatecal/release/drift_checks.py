@@ -83,7 +83,8 @@ class Drift:
         auc = classes.auc().value if classes.has_both else None
         figures = self._figures(outcome, self.record.operating_point.prevalence)
         broken = [name for name, rate in self.targets.items() if figures[name] > rate]
-        message = f"Today: {rates_in_words(figures)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
+        measured = {name: rate for name, rate in figures.items() if classes.has_both or name in self.targets}
+        message = f"Today: {rates_in_words(measured)}" + (f", AUC {auc:.3f}." if auc is not None else ".")
         if broken:
             message += f" The promise is broken: {above_their_targets(broken, self.targets)}."
         remedy = f" Run `gatecal run {self.gate}`."

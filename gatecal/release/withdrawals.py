@@ -14,6 +14,7 @@ from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
 from gatecal.stages.graph import stored
 from gatecal.stages.pool_snapshots import LivePool
+from gatecal.wording.numbers import counted
 
 if TYPE_CHECKING:
     from gatecal.stages.segments import Items
@@ -34,7 +35,7 @@ class Withdrawn(NamedTuple):
     @property
     def sentence(self) -> str:
         counts = {"answer": self.answers, "item": self.items}
-        listed = " and ".join(f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count)
+        listed = " and ".join(counted(count, name) for name, count in counts.items() if count)
         return f"the pool no longer has {listed} that the record could serve"
 
 

@@ -23,6 +23,12 @@ _LONGEST_TEXT = 400
 _TEXTS = ("text", "text_a", "text_b", "nearest")
 
 
+def how_many(what: str, total: int) -> str:
+    """Return the note of a table of mistakes."""
+    count = f"{what.capitalize()}: {total:,}."
+    return f"{count} The worst {MOST_ROWS} are shown." if total > MOST_ROWS else count
+
+
 def mistakes(record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str, Table]:
     accepted, rejected = scored.decisions(Policy.of(record))
     source = stored(inputs.engine.store, "labels_source", record.provenance.labels_source)
@@ -34,25 +40,24 @@ def mistakes(record: Record, inputs: GateInputs, scored: ScoredRows) -> dict[str
         chosen = scored.where(order[wanted[order]][:MOST_ROWS])
         total = int(wanted.sum())
         if not total:
-            return Table([], [], f"No {what}.")
+            return Table([], [], how_many(what, 0))
         rows = _described(record, inputs, chosen)
         at = places.take(chosen.rows["position"])
         rows = rows.filter(["score", "second score", *_TEXTS, *columns, "slice", "carried by"])
         rows["row"] = [f"{names[file]}:{row}" for file, row in zip(at["file"], at["row"], strict=True)]
         cells = [[cut_short(str(cell)) for cell in row] for row in rows.to_numpy().tolist()]
-        count = "All are shown" if total == len(cells) else f"The worst {len(cells)} are shown"
-        return Table([name.replace("_", " ") for name in rows], cells, f"{total:,} {what}. {count}.")
+        return Table([name.replace("_", " ") for name in rows], cells, how_many(what, total))
 
     found = {
-        "False accepts": table(best_first, accepted & ~scored.is_positive, "negatives were accepted", "negative_type"),
+        "False accepts": table(best_first, accepted & ~scored.is_positive, "accepted negatives", "negative_type"),
         "Wrong answers": table(
             best_first,
             accepted & scored.mask("wrong_answer"),
-            "positives were accepted with another answer than their own",
+            "positives that were accepted with another answer than their own",
             "answer",
             "served answer",
         ),
-        "False rejects": table(best_first[::-1], rejected & scored.is_positive, "positives were rejected"),
+        "False rejects": table(best_first[::-1], rejected & scored.is_positive, "rejected positives"),
     }
     return {name: found[name] for name in found if name != "Wrong answers" or scored.mask("has_answer").any()}
 

@@ -12,7 +12,7 @@ from gatecal.labels.queues import Labelling
 from gatecal.record.parts import not_none
 from gatecal.record.policy import Policy
 from gatecal.record.schema import Record
-from gatecal.report.examples import MOST_ROWS, cut_short
+from gatecal.report.examples import MOST_ROWS, cut_short, how_many
 from gatecal.report.histogram import Log
 from gatecal.report.kinds import page_of
 from gatecal.report.rendering import Table
@@ -67,8 +67,7 @@ def wrong_rows(record: Record, inputs: GateInputs, scored: ScoredRows) -> Table:
     )
     rows = rows.join(served.reset_index(drop=True))
     cells = [[cut_short(str(cell)) for cell in row] for row in rows.to_numpy().tolist()]
-    shown = "All are shown" if len(cells) == len(wrong) else f"The worst {len(cells)} are shown"
-    return Table([name.replace("_", " ") for name in rows], cells, f"{len(wrong):,} accepted rows {fault}. {shown}.")
+    return Table([name.replace("_", " ") for name in rows], cells, how_many(f"accepted rows that {fault}", len(wrong)))
 
 
 def labels_spent(store: Store, record: Record, labelling: Labelling | None) -> list[Spent]:

@@ -9,6 +9,7 @@ from gatecal.release.looking import Look
 from gatecal.release.situations import Situation
 from gatecal.release.verdict import Verdict
 from gatecal.web.sitting import Task
+from gatecal.wording.numbers import counted
 
 _OWNER = "the person who looks after this gate"
 _TELL_NOW = f"Tell {_OWNER} now. If you do not know who that is, ask whoever sent you this page."
@@ -94,7 +95,7 @@ def about_the_audit(audit: DrawnAudit) -> Json:
     figures = "No request has been audited yet."
     if audit.requests:
         figures = (
-            f"All audits so far cover {_counted(len(audit.requests), 'request')}, with {_counted(wrong, 'mistake')}. "
+            f"All audits so far cover {counted(len(audit.requests), 'request')}, with {counted(wrong, 'mistake')}. "
             f"At most {round(100 * audit.target, 2):g} in 100 are allowed."
         )
     ending = dict(zip(("title", "meaning", "to_do"), _ENDINGS[audit.level], strict=True))
@@ -103,7 +104,7 @@ def about_the_audit(audit: DrawnAudit) -> Json:
 
 def about_the_labels(labelled: int, figures: Json | None, kind: str, look: Look) -> str:
     """Return what a queue's labels have bought. Without `figures`, nothing may be claimed for them."""
-    so_far = f"{_counted(labelled, 'row')} labelled so far, by everyone."
+    so_far = f"{counted(labelled, 'row')} labelled so far, by everyone."
     if figures is None:
         return so_far
     is_broken = look.verdict.health == "broken"
@@ -124,7 +125,7 @@ def about_the_labels(labelled: int, figures: Json | None, kind: str, look: Look)
 
 
 def finished(task: Task, passed: int) -> Json:
-    left = f"You have left {_counted(passed, 'row')} open for others, and there are no more."
+    left = f"You have left {counted(passed, 'row')} open for others, and there are no more."
     return {"why": "finished", "title": "Finished", "text": left if passed else _FINISHED[task], "passed": passed}
 
 
@@ -143,7 +144,3 @@ def not_ready(task: Task, cause: str | None = None) -> Json:
 def _share(coverage: float) -> str:
     percent = math.floor(100 * coverage)
     return "nearly all" if percent >= 99 else f"about {percent}%" if percent else "a few"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,7 +6,7 @@ from gatecal.base.digests import Json
 from gatecal.record.schema import Record
 from gatecal.scoring.statistics import uses_beta
 from gatecal.sources.places import name_places
-from gatecal.wording.numbers import RATE_NAMES, number, percent, share
+from gatecal.wording.numbers import RATE_NAMES, counted, number, percent, share
 from gatecal.wording.tables import answer_cuts, signal_table
 
 
@@ -38,7 +38,7 @@ def disputes(count: int, gate: str) -> str | None:
     if not count:
         return None
     return (
-        f"Labellers disagree on {count:,} row{'s' * (count > 1)}. A disputed row counts as wrong until a third label "
+        f"Labellers disagree on {counted(count, 'row')}. A disputed row counts as wrong until a third label "
         f"decides. To settle it now, fill in its label in `gatecal label {gate} --export FILE`, and take that file."
     )
 

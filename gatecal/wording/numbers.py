@@ -19,6 +19,10 @@ def number(value: float) -> str:
     return f"{value:.5g}" if value and not 1e-3 <= abs(value) < 1e6 else f"{value:.4f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listed(names: list[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
@@ -28,4 +32,4 @@ def rates_in_words(rates: Mapping[str, float]) -> str:
 
 
 def above_their_targets(names: list[str], targets: Mapping[str, float]) -> str:
-    return " and ".join(f"{RATE_NAMES[name]} is above its target of {percent(targets[name])}" for name in names)
+    return " and ".join(f"the {RATE_NAMES[name]} is above its target of {percent(targets[name])}" for name in names)

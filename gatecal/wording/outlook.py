@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from gatecal.record.schema import QueueProgress
 from gatecal.record.settings import Settings
 from gatecal.stats.slips import Slips
-from gatecal.wording.numbers import percent
+from gatecal.wording.numbers import counted, percent
 from gatecal.wording.promise import WORDINGS
 from gatecal.wording.slips import slips_as_the_cause
 
@@ -76,7 +76,7 @@ def _ahead(outlook: OutlookFigures) -> str:
     needs = outlook.progress.next_needs
     if count := outlook.training_labels_left:
         return (
-            f"It takes {count:,} more label{'s' * (count > 1)} to find where a cut can lie, and then about "
+            f"It takes {counted(count, 'more label')} to find where a cut can lie, and then about "
             f"{(needs or 0) - count:,} more labels for a first cut, or more if errors are common."
         )
     if needs == 0:

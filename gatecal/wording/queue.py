@@ -6,7 +6,7 @@ from gatecal.record.schema import Record
 from gatecal.stats.slips import Slips
 from gatecal.wording.figures import choices, score_used
 from gatecal.wording.fixed_sample import guards_needed, with_turnover
-from gatecal.wording.numbers import percent
+from gatecal.wording.numbers import counted, percent
 from gatecal.wording.slips import slips_as_the_cause, slips_found
 
 
@@ -64,7 +64,7 @@ def next_step(record: Record) -> str:
     if not queue.next_needs:
         return "Every cut has passed."
     goal = "A first cut" if queue.next_coverage is None else f"Accepting {queue.next_coverage:.1%} of the rows"
-    return f"{goal} is likely to take about {queue.next_needs:,} more label{'s' * (queue.next_needs > 1)}.{again}"
+    return f"{goal} is likely to take about {counted(queue.next_needs, 'more label')}.{again}"
 
 
 def _slips_of(record: Record) -> Slips:

@@ -1,7 +1,7 @@
 """What is said about the labellers' slips."""
 
 from gatecal.stats.slips import Slips
-from gatecal.wording.numbers import percent
+from gatecal.wording.numbers import counted, percent
 
 
 def slips_found(slips: Slips | None) -> str:
@@ -11,13 +11,13 @@ def slips_found(slips: Slips | None) -> str:
     looks = f"{slips.looked_at:,} of {slips.rows:,} labelled rows had a second look"
     if not slips.found:
         return f"{looks}, which found no slip."
-    return f"{looks}, which found {slips.found:,} slip{'s' * (slips.found > 1)}: a rate of {slips.rate:.1%} or more."
+    return f"{looks}, which found {counted(slips.found, 'slip')}: a rate of {slips.rate:.1%} or more."
 
 
 def looks_due(count: int) -> str:
     if not count:
         return ""
-    return f"The next labels also look again at {count:,} row{'s' * (count > 1)}, which may let a cut pass sooner."
+    return f"The next labels also look again at {counted(count, 'row')}, which may let a cut pass sooner."
 
 
 def slips_as_the_cause(slips: Slips | None, target: float) -> str | None:
@@ -34,7 +34,4 @@ def slips_as_the_cause(slips: Slips | None, target: float) -> str | None:
 def unconfirmed(count: int, gate: str) -> str:
     if not count:
         return ""
-    return (
-        f'On {count:,} unlikely pair{"s" * (count > 1)}, one "yes" is not enough to merge. '
-        f"`gatecal label {gate}` asks again."
-    )
+    return f'On {counted(count, "unlikely pair")}, one "yes" is not enough to merge. `gatecal label {gate}` asks again.'

@@ -8,6 +8,7 @@ from gatecal.record.facts import AUDIT, DAMAGED, PUBLISHED, Facts, Hold
 from gatecal.record.learning import NO_LOG
 from gatecal.record.schema import Record
 from gatecal.release.situations import Situation
+from gatecal.wording.numbers import counted
 from gatecal.wording.promise import WORDINGS, how_to_label_afresh
 
 DRAWN_AUDIT_FAILED = "an audit shows more accepted rows to be wrong than the target allows"
@@ -241,7 +242,7 @@ def _what_takes_over(case: Case) -> str:
         return hold.remedy
     if count := hold.labels_needed:
         how = f": `gatecal label {case.gate}` offers them" if hold.labels_are_offered else ""
-        return f"The change takes over after about {count:,} more label{'s' * (count > 1)}{how}."
+        return f"The change takes over after about {counted(count, 'more label')}{how}."
     if case.run_is_due:
         return f"Run `gatecal run {case.gate}`, which tries the new labels."
     return "More labels are unlikely to let the change take over. Check the new pool or model."

@@ -194,7 +194,7 @@ def test_every_kind_of_mistake_is_counted_and_the_weak_spots_are_named(text_proj
     assert 0 < len(wrong) <= 25
     assert set(column(section(page, "Wrong answers"), "text")) == set(wrong["text"])
     rejected = len(rows.query("label == 1 and action == 'reject'"))
-    assert f"{rejected} positives were rejected. The worst 25 are shown." in section(page, "False rejects").inner_text()
+    assert f"Rejected positives: {rejected}. The worst 25 are shown." in section(page, "False rejects").inner_text()
     assert "The weakest type is near_topic" in section(page, "Types of negative").inner_text()
     curve = section(page, "Load curve").inner_text()
     assert record["pool_size"] == 180
