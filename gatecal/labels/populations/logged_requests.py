@@ -74,7 +74,7 @@ class LoggedRequests(Population):
     def progress(self, inputs: GateInputs, inputs_key: str, goals: Sequence[float] = ()) -> Progress:
         """The run that follows embeds nothing again."""
         if not self._has_begun():
-            return Progress([f"No row is labelled yet. Start with `gatecal label {self.gate}`."])
+            return Progress([f"No row is labelled yet. A cut needs labels from `gatecal label {self.gate}`."])
 
         advice = self.labelling.advice()
 
