@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection
-from concurrent.futures import thread  # noqa: F401 - its own clean-up must be registered first, so as to run last
+from concurrent.futures import process, thread  # noqa: F401 - they cannot load at exit, and must clean up after a step
 from contextlib import suppress
 from functools import cached_property
 
