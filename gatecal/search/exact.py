@@ -26,6 +26,7 @@ _SPARE_CANDIDATES = 8
 ROUNDING = 1e-5
 _MOST_CANDIDATES = 2**22
 _NUMBERS_AT_ONCE = 256 * 384  # few enough to stay in the processor's cache
+_SCORES_AT_ONCE = 2**24
 _PARTS_FOR_THREADS = 16  # For fewer, starting threads would take longer.
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
@@ -83,6 +84,20 @@ class ExactSearcher(Searcher):
             self._search(queries, excluded).improve, len(queries), k, hashes, shells, memory
         )
         return {len(items): near for items, near in zip(fractions.nested(shells), found, strict=True) if len(items)}
+
+    def nearest_outside(self, groups: Ints, items: Ints) -> Neighbours:
+        """Return the nearest item of another group, for each of these. FAISS would list a whole group first."""
+        matrix = prepared(self.pool[:], self.metric)
+        offsets = np.vecdot(matrix, matrix) / 2 if self.metric == "euclidean" else 0
+        step = max(_SCORES_AT_ONCE // len(matrix), 1)
+        found = np.empty(len(items), dtype=np.int64)
+        for start in range(0, len(items), step):
+            part = items[start : start + step]
+            scores = matrix[part] @ matrix.T - offsets
+            scores[groups[part, None] == groups] = -np.inf
+            found[start : start + step] = scores.argmax(axis=1)
+        exact = rescored(self.pool[items], np.arange(len(items)), self.pool, found, self.metric)
+        return Neighbours(found[:, None], exact[:, None])
 
     def _search(self, queries: Floats, excluded: ExcludedItems | None) -> "_Search":
         if len(self.pool):

@@ -40,6 +40,6 @@ class ExcludedItems(NamedTuple):
     query_groups: Ints
     item_groups: Ints
 
-    def hides(self, queries: Ints, ids: Ints) -> Mask:
+    def hides(self, queries: Ints, ids: Ints | slice) -> Mask:
         groups = self.query_groups[queries, None]
         return np.asarray((groups >= 0) & (groups == self.item_groups[ids]))

@@ -13,6 +13,8 @@ from gatecal.search.exact import ROUNDING
 from gatecal.search.integer_product import LARGEST_IN_A_ROW, LARGEST_IN_THE_MATRIX, IntegerProduct
 
 _MOST_IN_FLOAT32 = 2**18  # numbers; up to here, rounding a query takes longer than it saves
+_STRIDE = 512
+_LOWEST = np.finfo(np.float32).min  # It is above the score of a hidden item, or of one that has none.
 _TINY = np.float32(1e-30)
 
 
@@ -29,14 +31,15 @@ class Shortlist:
         self._offsets[is_unscored] = -np.inf
         self._items = _InFloat32(items) if items.size <= _MOST_IN_FLOAT32 else _InEightBits(items)
 
-    def of(self, queries: Floats, k: int) -> Mask:
+    def of(self, queries: Floats, k: int, hidden: Mask | None) -> Mask:
         """Return which items may be among each query's k nearest. The queries are finite, and `prepared`."""
         rough, error = self._items.products(queries - self._mean)
         rough += self._offsets
+        if hidden is not None:
+            rough[hidden] = -np.inf
         margin = 2 * (error + ROUNDING * (_lengths(queries) + self._longest) ** 2)
-        place = max(rough.shape[1] - k, 0)
-        kth = rough.max(axis=1) if k == 1 else np.partition(rough, place, axis=1)[:, place]
-        return np.asarray(rough >= (kth - margin)[:, None])
+        floor = np.maximum(_at_most_the_kth(rough, k) - margin, _LOWEST)
+        return np.asarray(rough >= floor[:, None])
 
 
 class _InFloat32:
@@ -67,6 +70,15 @@ class _InEightBits:
         rough = self._product.of(codes).astype(np.float32)
         rough *= step
         return rough, _lengths(queries) * self._most_lost + _lengths(scaled - codes * step) * self._longest_code
+
+
+def _at_most_the_kth(scores: Floats, k: int) -> Floats:
+    """Return a score that at least k of each row reach. Only the best of each strided set is ranked."""
+    stride = max(_STRIDE, 16 * k)
+    if size := scores.shape[1] // stride:
+        scores = scores[:, : size * stride].reshape(len(scores), size, stride).max(axis=1)
+    place = max(scores.shape[1] - k, 0)
+    return np.partition(scores, place, axis=1)[:, place]
 
 
 def _lengths(vectors: Floats) -> Floats:

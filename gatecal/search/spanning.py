@@ -8,18 +8,15 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from gatecal.base.arrays import Floats, Ints
+from gatecal.base.arrays import Ints
+from gatecal.search.exact import ExactSearcher
 from gatecal.search.neighbours import MISSING, Neighbours
-from gatecal.stats.similarity import closeness, unit
-
-_SCORES_AT_ONCE = 2**24
 
 
-def spanning_pairs(vectors: Floats, metric: str, near: Neighbours) -> Ints:
+def spanning_pairs(searcher: ExactSearcher, near: Neighbours) -> Ints:
     """The tree's pairs, as two rows. `near` has each item's nearest others, which settle most of them."""
-    items = np.arange(len(vectors))
+    items = np.arange(len(searcher.pool))
     group = items
-    matrix = unit(vectors).astype(np.float32) if metric == "cosine" else vectors
     # For an item whose neighbours are all in its own group: the nearest beyond them, and a limit on its closeness.
     beyond = np.full(len(items), MISSING)
     limit = near.closeness[:, -1].copy()
@@ -37,8 +34,10 @@ def spanning_pairs(vectors: Floats, metric: str, near: Neighbours) -> Ints:
         best = np.full(group.max() + 1, -np.inf)
         np.maximum.at(best, group, value)
         searched = np.flatnonzero(takes_part & ~is_known & (limit >= best[group]))
-        beyond[searched] = partner[searched] = _nearest_outside(matrix, metric, group, searched)
-        limit[searched] = value[searched] = closeness(vectors[searched], vectors[partner[searched]], metric)
+        if len(searched):
+            outside = searcher.nearest_outside(group, searched)
+            beyond[searched] = partner[searched] = outside.ids[:, 0]
+            limit[searched] = value[searched] = outside.closeness[:, 0]
 
         order = np.lexsort((-value, group))
         leaders = order[np.unique(group[order], return_index=True)[1]]
@@ -47,15 +46,3 @@ def spanning_pairs(vectors: Floats, metric: str, near: Neighbours) -> Ints:
         links = coo_array((np.ones(len(leaders)), (group[leaders], group[partner[leaders]])), (len(best), len(best)))
         group = connected_components(links, directed=False)[1][group]
     return np.hstack(found)
-
-
-def _nearest_outside(matrix: Floats, metric: str, group: Ints, items: Ints) -> Ints:
-    offsets = np.vecdot(matrix, matrix) / 2 if metric == "euclidean" and len(items) else 0
-    step = max(_SCORES_AT_ONCE // len(matrix), 1)
-    found = np.empty(len(items), dtype=np.int64)
-    for start in range(0, len(items), step):
-        part = items[start : start + step]
-        scores = matrix[part] @ matrix.T - offsets
-        scores[group[part, None] == group] = -np.inf
-        found[start : start + step] = scores.argmax(axis=1)
-    return found

@@ -151,12 +151,19 @@ def test_a_pair_with_an_unreadable_text_is_escalated_however_far_apart(text_proj
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean"])
 @pytest.mark.parametrize("neighbours", [1, 3, 200])
-def test_the_pairs_hold_the_closest_spanning_tree(metric, neighbours):
+@pytest.mark.parametrize("in_eight_bits", [False, True])
+def test_the_pairs_hold_the_closest_spanning_tree(monkeypatch, metric, neighbours, in_eight_bits):
     from scipy.sparse.csgraph import minimum_spanning_tree
 
     from gatecal.kinds.table.candidates_stage import near_pairs, side_of_vectors
+    from gatecal.search import in_memory, shortlist
     from gatecal.stats.similarity import closeness
 
+    if in_eight_bits:
+        monkeypatch.setattr(in_memory, "_FEWEST_TO_PAY", 0)
+        monkeypatch.setattr(in_memory, "_TRIAL_QUERIES", 32)
+        monkeypatch.setattr(in_memory, "_MOST_LISTED", 1)
+        monkeypatch.setattr(shortlist, "_MOST_IN_FLOAT32", 0)
     random = np.random.default_rng(0)
     vectors = (random.normal(size=(12, 6))[random.integers(12, size=150)] + random.normal(0, 0.05, (150, 6))).astype(
         "f4"

@@ -108,16 +108,53 @@ HARD_POOLS = {
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("pool", HARD_POOLS)
 @pytest.mark.parametrize("most_in_float32", [0, 10**6])
-def test_the_rough_scan_loses_no_neighbour(monkeypatch, pool, metric, most_in_float32):
+@pytest.mark.parametrize("excluded", [None, ExcludedItems(np.arange(100) % 3 - 1, np.arange(400) // 200)])
+def test_the_rough_scan_loses_no_neighbour(monkeypatch, pool, metric, most_in_float32, excluded):
+    monkeypatch.setattr(shortlist, "_STRIDE", 16)
     monkeypatch.setattr(shortlist, "_MOST_IN_FLOAT32", most_in_float32)
     monkeypatch.setattr(in_memory, "_NUMBERS_IN_A_BLOCK", 16 * 197)
     vectors = HARD_POOLS[pool](np.random.default_rng(0).normal(size=(460, 16))).astype(np.float32)
     items = vectors[:400]
     queries = vectors[360:]
     every = np.nan_to_num(closeness(queries[:, None], items, metric), nan=-np.inf)
+    if excluded:
+        every[excluded.query_groups[:, None] == excluded.item_groups] = -np.inf
     searcher = InMemorySearcher(Vectors(items, np.arange(400)), metric)
-    for k in (1, 10):
-        found = searcher.nearest(queries, k)
+    for k in (1, 3, 10):
+        found = searcher.nearest(queries, k, excluded)
         best = -np.sort(-every)[:, :k]
         assert (found.closeness == best).all()
         assert (found.ids == np.where(best > -np.inf, np.argsort(-every, kind="stable")[:, :k], MISSING)).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_table_is_scanned_in_eight_bits_and_finds_the_same_others(monkeypatch, metric):
+    monkeypatch.setattr(in_memory, "_NUMBERS_IN_A_BLOCK", 64 * 1700)
+    monkeypatch.setattr(shortlist, "_MOST_IN_FLOAT32", 0)
+    random = np.random.default_rng(0)
+    items = random.normal(size=(5000, 64)).astype(np.float32)
+    items[:12] = items[0]  # There are more copies than neighbours.
+    every = np.arange(len(items))
+    pool = Vectors(items, every)
+    searcher = in_memory.cheaper_searcher(pool, metric, items, 1)
+    assert isinstance(searcher, InMemorySearcher)
+    plain = exact.ExactSearcher(pool, metric)
+    found = searcher.nearest(items, 3, ExcludedItems(every, every))
+    expected = plain.nearest(items, 3, ExcludedItems(every, every))
+    assert (found.ids == expected.ids).all()
+    assert (found.closeness == expected.closeness).all()
+
+    groups = every // 2000  # The first group hides a whole block.
+    scores = closeness(items[::20, None], items, metric)
+    scores[groups[::20, None] == groups] = -np.inf
+    for each in (searcher, plain):
+        outside = each.nearest_outside(groups, every[::20])
+        assert (outside.ids[:, 0] == scores.argmax(axis=1)).all()
+        assert (outside.closeness[:, 0] == scores.max(axis=1)).all()
+
+
+def test_a_crowd_of_near_copies_is_left_to_faiss():
+    items = np.random.default_rng(0).normal(size=(5000, 64)).astype(np.float32)
+    items[:1000] = items[0] + 0.05 * items[:1000]
+    searcher = in_memory.cheaper_searcher(Vectors(items, np.arange(5000)), "cosine", items, 3)
+    assert type(searcher) is exact.ExactSearcher

@@ -12,7 +12,7 @@ from gatecal.base.arrays import Floats, Ints, Mask
 from gatecal.base.roles import is_field
 from gatecal.encoders.base import Encoder
 from gatecal.errors import InputError
-from gatecal.search.exact import ExactSearcher
+from gatecal.search.in_memory import cheaper_searcher
 from gatecal.search.neighbours import MISSING, ExcludedItems
 from gatecal.search.spanning import spanning_pairs
 from gatecal.search.vectors import Vectors
@@ -63,11 +63,11 @@ def near_pairs(left: Side, right: Side, metric: str, neighbours: int) -> pd.Data
     if len(left.by_content) and len(right.by_content):
         queries = left.vectors[left.by_content]
         every = np.arange(len(queries))
-        searcher = ExactSearcher(Vectors(right.vectors, right.by_content), metric)
+        searcher = cheaper_searcher(Vectors(right.vectors, right.by_content), metric, queries, neighbours)
         near = searcher.nearest(queries, neighbours, ExcludedItems(every, every) if left is right else None)
         ends = np.array([every.repeat(neighbours), near.ids.ravel()])[:, near.ids.ravel() != MISSING]
         if left is right:
-            low, high = np.sort(np.hstack([ends, spanning_pairs(queries, metric, near)]), axis=0)
+            low, high = np.sort(np.hstack([ends, spanning_pairs(searcher, near)]), axis=0)
             ends = np.array(np.divmod(np.unique(low * len(every) + high), len(every)))
     a = left.by_content[ends[0]]
     b = right.by_content[ends[1]]
