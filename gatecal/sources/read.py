@@ -126,6 +126,8 @@ def _typed(raw: RawBatch, spec: TableSpec, dimensions: int | None) -> Batch:
                 dimensions = vectors[role].shape[1]
             elif is_number_role(role):
                 columns[role] = cells.numbers(column, raw.rows, wanted)
+            elif role == "grade":
+                columns[role] = cells.grades(column, raw.rows, spec)
             elif role == SHEET_MARK:
                 reasons = cells.texts(column, raw.rows, spec)
                 columns |= {role: origins(reasons), **({CARRIED + role: reasons} if spec.carry else {})}

@@ -127,6 +127,13 @@ def test_each_layout_of_the_same_labels_gives_the_same_cut(result, tmp_path):
     assert [one.record["context"]["cut"] for one in found] == pytest.approx([result.record["context"]["cut"]] * 4, 1e-3)
 
 
+def test_a_grade_that_is_no_number_is_refused_with_its_file_and_row(tmp_path):
+    pd.DataFrame({"_id": ["q0"], "text": [TEXTS[1]]}).to_json(tmp_path / "queries.jsonl", orient="records", lines=True)
+    (tmp_path / "qrels.tsv").write_text("query-id\tcorpus-id\tscore\nq0\t1\t1,0\nq0\t2\thigh\n")
+    with pytest.raises(InputError, match=r"qrels\.tsv: row 3: the grade 'high' is no number"):
+        calibrated(tmp_path / "queries.jsonl", qrels=tmp_path / "qrels.tsv")
+
+
 def test_a_label_beside_a_pool_still_gives_a_pool_gate():
     rows = questions().assign(label=[0, 1] * 120)
     assert calibrated(rows).record["kind"] == "pool"

@@ -14,7 +14,6 @@ from gatecal.errors import InputError
 from gatecal.kinds.context.relevant import RelevantIds
 from gatecal.kinds.context.scorer import training_count
 from gatecal.record.settings import Settings
-from gatecal.sources.columns.cells import is_number
 from gatecal.stats import binomial
 
 
@@ -58,11 +57,7 @@ def questions_with_ids(rows: pd.DataFrame, known: Collection[str]) -> list[Quest
 
 def _is_relevant(row: Any) -> bool:
     """A file of qrels grades each passage, and gives 0 to one that is not relevant."""
-    if not (grade := getattr(row, "grade", "")):
-        return True
-    if not is_number(grade):
-        raise InputError(f"The grade {grade[:40]!r} of {row.text[:40]!r} is no number. Write 0, 1 or more.")
-    return float(grade.replace(",", ".").replace("\N{MINUS SIGN}", "-")) > 0
+    return float(getattr(row, "grade", "") or 1) > 0
 
 
 def questions_with_documents(rows: pd.DataFrame) -> list[Question]:

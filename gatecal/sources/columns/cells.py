@@ -40,6 +40,15 @@ def texts(column: pa.Array, rows: Ints, spec: TableSpec) -> pa.Array:
     return pa.array([clean(text) for text in values.to_pylist()], pa.large_string())
 
 
+def grades(column: pa.Array, rows: Ints, spec: TableSpec) -> pa.Array:
+    """Return the grades of qrels as texts that `float` reads. An empty one stays empty."""
+    words = texts(column, rows, spec).to_pylist()
+    for row, word in zip(rows, words, strict=True):
+        if word and not is_number(word):
+            raise InputError(f"row {row}: the grade {word[:40]!r} is no number. Write 0, 1 or more.")
+    return pa.array(map(_with_a_point, words), pa.large_string())
+
+
 def labels(words: pa.Array, spec: TableSpec, is_sheet: bool) -> Ints:
     named = {label_key(word): POSITIVE for word in spec.positive}
     for word in spec.negative:
@@ -69,12 +78,16 @@ def _meets(word: str, rule: str) -> bool:
     """Return whether a grade meets a rule such as ">=4"."""
     if not ((found := _COMPARISON.fullmatch(rule)) and is_number(word := word.strip())):
         return False
-    grade, limit = (float(number.replace("\N{MINUS SIGN}", "-").replace(",", ".")) for number in (word, found[2]))
+    grade, limit = (float(_with_a_point(number)) for number in (word, found[2]))
     return bool(_OPERATORS[found[1]](grade, limit))
 
 
 def is_number(word: str) -> bool:
-    return bool(re.match(_NUMBER, word.replace("\N{MINUS SIGN}", "-").replace(",", ".")))
+    return bool(re.match(_NUMBER, _with_a_point(word)))
+
+
+def _with_a_point(number: str) -> str:
+    return number.replace("\N{MINUS SIGN}", "-").replace(",", ".")
 
 
 def label_key(word: str) -> str:
