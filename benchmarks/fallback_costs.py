@@ -67,6 +67,7 @@ def year(folder):
                         gate.feedback(outcome.id, answer=answer)
         if day in (30, 90, 180, 270, 365):
             say(f"day {day}", seconds[-20:], folder)
+    gate.flush()  # The log would otherwise be written while its folder is removed.
 
 
 def requests(folder):
