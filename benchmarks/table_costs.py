@@ -65,5 +65,5 @@ if __name__ == "__main__":
                 say(f"gatecal, {count:,}", *process.submit(own, count).result())
     if "rivals" in parts:
         say("Splink, splink-people", *rival("splink", tables.TABLES["splink-people"]()))
-        for name, load in tables.TABLES.items():
-            say(f"dedupe, {name}", *rival("dedupe", load()))
+        for name in ("splink-people", "abt-buy", "cora"):  # On patents, dedupe had not ended after 12 minutes.
+            say(f"dedupe, {name}", *rival("dedupe", tables.TABLES[name]()))
