@@ -152,7 +152,9 @@ def site(tmp_path_factory):
     (folder.path / "log").mkdir()
     for gate in ("pool", "judged", "context", "fed"):
         folder.calibrate(gate)
+    gc.freeze()  # A collection of all that earlier tests have loaded could outlast the deadline of a healthy call.
     yield SimpleNamespace(model=model, judge=judge, folder=folder)
+    gc.unfreeze()
     model.stop()
     judge.stop()
 
